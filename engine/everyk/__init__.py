@@ -1,0 +1,1 @@
+"""Nearest-neighbour studies: every k and every rule from one exact search."""

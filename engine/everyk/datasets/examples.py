@@ -1,0 +1,49 @@
+"""Labelled examples in the one form that studies take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from everyk.arrays import Array, Matrix
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the columns of a matrix of features are: the numeric ones first, then the nominal ones."""
+
+    numeric: tuple[str, ...]
+    nominal: Mapping[str, tuple[str, ...]]
+    """Each nominal column's categories, sorted by name. The matrix holds positions in these."""
+    tabular: bool
+    """Whether the columns have units of their own, as in a table, so that `scale=auto` means `minmax`."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.numeric, *self.nominal)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The rows of one input. A training set and its test set share their columns, class names and group codes."""
+
+    name: str
+    values: Matrix
+    """float16, float32 or float64, with NaN where a value is missing."""
+    columns: Columns
+    row: Array
+    """Each row's number in its input, from 0, rising. Rows without a label are left out."""
+    label: Array
+    """int32 positions in `class_names`; -1 throughout in a batch to predict."""
+    class_names: Array
+    """Sorted, and as the user gave them: fixed-width text, integers, floats or booleans."""
+    target: str
+    group: Array | None = None
+    """int32 codes from 0."""
+    id: Array | None = None
+    """Fixed-width text, or integers."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the input was read."""
+    warnings: tuple[str, ...] = ()
+    """What may make the result misleading, each with its remedy."""
+
+    def __len__(self) -> int:
+        return len(self.row)

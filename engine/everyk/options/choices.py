@@ -1,0 +1,80 @@
+"""The named choices, each with its meaning. Kernels number a table's entries in this order."""
+
+METRICS = {
+    "euclidean": "root of the summed squared differences; a nominal column differs by 0 or 1",
+    "manhattan": "the summed absolute differences, with the same overlap",
+    "cosine": "1 - cosine similarity; numeric columns only",
+    "gower": "mean of difference / range or overlap, over the columns present in both rows",
+}
+SCALES = {
+    "auto": "`minmax` for tables and DataFrames; `none` for plain arrays and for `cosine`",
+    "minmax": "each column divided by its range on the training rows",
+    "standard": "each column divided by its standard deviation on the training rows",
+    "none": "the values as given",
+}
+MISSING = {
+    "impute": "the column's mean, or its commonest category",
+    "max": "a pair with a missing side differs by 1 in that column; needs `minmax`",
+}
+RULES = {
+    "majority": "1",
+    "inverse": "1/d; if some of the k are at distance 0, only they vote",
+    "inverse-square": "1/d^2, likewise",
+    "dudani": "(d_k - d) / (d_k - d_1); 1 if d_k = d_1",
+    "softmax": "exp(-(d - d_1) / `temperature`)",
+    "threshold": "1, and the winner needs more than the share `threshold` of the votes",
+}
+TIES = {
+    "share": "all rows as far as the k-th share the remaining places equally",
+    "order": "earlier rows first",
+    "all": "each gets a whole vote",
+}
+VOTE_TIES = {
+    "nearest": "the class whose voters are nearest on average, then the larger class, then undecided",
+    "abstain": "undecided",
+    "first": "the first class in sorted order",
+    "random": "drawn from the seed and the example's number",
+}
+CLASS_WEIGHTS = {
+    "none": "every class's votes count alike",
+    "balanced": "each vote is divided by its class's share of the training rows",
+}
+FUSIONS = {
+    "single": "the unbagged classifier's estimate",
+    "sum": "the sum of the replicas' estimates",
+    "product": "their product",
+    "mproduct": "their product, after raising each estimate below `floor` to `floor`",
+    "min": "their minimum",
+    "max": "their maximum",
+    "median": "their median",
+    "vote": "the replicas that rank the class first; a replica's tie splits its vote",
+    "exact": "the limit of `sum` over infinitely many replicas, in closed form",
+}
+SCORES = {
+    "accuracy": "the share of examples that are right",
+    "balanced": "the mean of the classes' recalls",
+    "f1": "F1 of the positive class if there are two classes, else the mean of the classes' F1",
+    "auc": "area under the ROC curve; two classes",
+    "ap": "average precision of the positive class; two classes",
+}
+PREDICTORS = {
+    "fixed": "the one k that is best on the training rows",
+    "oracle": "right whenever any k is",
+    "linear": "linear regression on the smallest good k",
+    "quadratic": "quadratic regression on the smallest good k",
+    "c45": "a C4.5 tree on the smallest good k",
+    "nearest": "the smallest good k of the nearest training row",
+    "set-linear": "a linear fit to each row's nearest good k",
+    "set-quadratic": "a quadratic fit to each row's nearest good k",
+    "set-rational": "a quotient of two polynomials, fitted likewise",
+    "local": "the k that is good for most of the M nearest training rows",
+    "local-pruned": "the same, after dropping each k that is good for fewer than L training rows",
+    "per-class": "one k for each class; the class with the largest share among its own k wins",
+    "per-cluster": "the best k for each k-means cluster",
+    "enemy": "the best k for each quantile of the nearest distance over the nearest enemy's",
+    "genetic": "a formula found by genetic programming",
+}
+PROTOCOLS = {
+    "nested": "training rows' good values of k are found among the training rows alone",
+    "lookup": "they come from one leave-one-out sweep of all rows, so held-out labels leak into them",
+}

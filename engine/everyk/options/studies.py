@@ -1,0 +1,203 @@
+"""The settings that decide a study's result. A store keeps them as one JSON string."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from everyk.options import choices
+from everyk.options.base import Options, listed, one_of
+
+MOST_K = 10_000
+"""The longest k list."""
+
+
+def k_list(value: Any) -> tuple[int, ...]:
+    """Sorted values of k from whole numbers, or from text such as `1,3,5`, `1-51` or `1-51:2`."""
+    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    found: set[int] = set()
+    for part in parts:
+        match = re.fullmatch(
+            r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.sub(r"\s*([-:])\s*", r"\1", str(part).strip())
+        )
+        first, last, step = (int(match[1]), int(match[2] or match[1]), int(match[3] or 1)) if match else (0, 0, 0)
+        if not 1 <= first <= last or step < 1:
+            raise ValueError(
+                f"{str(part)!r} is not a k or a range of k. Write whole numbers from 1: 1,3,5 or 1-51 or 1-51:2."
+            )
+        found.update(range(first, last + 1, step)[: MOST_K + 1])
+        if len(found) > MOST_K:
+            raise ValueError(f"the list has more than {MOST_K:,} values. Take steps, as in 1-100000:100.")
+    return tuple(sorted(_some(found)))
+
+
+def _some(items: Any) -> Any:
+    if not items:
+        raise ValueError("the list is empty. Give at least one value.")
+    return items
+
+
+def _names(known: Iterable[str]) -> tuple[Any, ...]:
+    check = one_of(known).func
+    return (BeforeValidator(lambda value: [check(name) for name in listed(value)]), AfterValidator(_some))  # type: ignore[call-arg]
+
+
+def _written(pattern: str, example: str) -> BeforeValidator:
+    """Accept a count or a word that matches `pattern`, and keep it as text."""
+
+    def check(value: Any) -> str:
+        text = str(value).replace(" ", "")
+        if not re.fullmatch(rf"[1-9]\d{{0,9}}|{pattern}", text):
+            raise ValueError(f"{value!r} is not understood. Write {example}.")
+        return text
+
+    return BeforeValidator(check)
+
+
+def _words(value: Any) -> list[str]:
+    return list(_some(listed([str(item) for item in listed(value)])))
+
+
+def _among(table: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in table)
+
+
+KList = Annotated[tuple[int, ...], BeforeValidator(k_list)]
+Score = Annotated[str, one_of(choices.SCORES)]
+Size = Annotated[str, _written(r"(\d+\.?\d*|\.\d+)%", "a count of rows or a percentage, such as 25 or 10%")]
+FeatureCount = Annotated[str, _written("all|half", "all, half or a count of columns")]
+KChoice = Annotated[str, _written("sqrt", "sqrt or a whole number")]
+
+
+class Study(Options):
+    """What all studies share: the distance, its ties and the seed."""
+
+    kind: ClassVar[str]
+
+    metric: Annotated[str, one_of(choices.METRICS)] = Field(
+        "euclidean", description=f"The distance: {_among(choices.METRICS)}."
+    )
+    scale: Annotated[str, one_of(choices.SCALES)] = Field(
+        "auto", description=f"Scaling of numeric columns: {_among(choices.SCALES)}."
+    )
+    missing: Annotated[str, one_of(choices.MISSING)] = Field(
+        "impute", description=f"Missing values: {_among(choices.MISSING)}."
+    )
+    ties: Annotated[str, one_of(choices.TIES)] = Field(
+        "share", description=f"Rows as far as the k-th: {_among(choices.TIES)}."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the folds, the draws and random tie-breaks.")
+
+
+class Scored(Options):
+    """How tables judge a result."""
+
+    score: Score = Field("accuracy", description=f"What tables and advice go by: {_among(choices.SCORES)}.")
+    positive: Annotated[str, BeforeValidator(str)] | None = Field(
+        None, description="The positive class of `f1` and `ap`. By default the rarer of the two."
+    )
+
+
+class Voting(Study):
+    """How neighbours vote."""
+
+    vote_ties: Annotated[str, one_of(choices.VOTE_TIES)] = Field(
+        "nearest", description=f"Classes with equal scores: {_among(choices.VOTE_TIES)}."
+    )
+    class_weight: Annotated[str, one_of(choices.CLASS_WEIGHTS)] = Field(
+        "none", description="`balanced` lets a rare class win; `none` counts all votes alike."
+    )
+    temperature: float = Field(0.07, gt=0, description="The temperature of the rule `softmax`.")
+    threshold: float = Field(0.5, ge=0, lt=1, description="The share that the rule `threshold` must pass.")
+
+
+class Sweep(Scored, Voting):
+    """Every k under every rule, by leave-one-out, folds or a test set."""
+
+    kind = "sweep"
+
+    k: KList | None = Field(
+        None, description="Values of k, as in 1,3,5 or 1-51 or 1-51:2. By default 1-51, as far as the rows allow."
+    )
+    rules: Annotated[tuple[str, ...], *_names(choices.RULES)] = Field(
+        ("majority", "inverse"), description=f"Voting rules: {_among(choices.RULES)}."
+    )
+    folds: int | None = Field(None, ge=2, description="Use this many stratified folds in place of leave-one-out.")
+
+
+class Bag(Scored, Study):
+    """Replicas of a training set, fused by several rules."""
+
+    kind = "bag"
+
+    sizes: Annotated[tuple[Size, ...], BeforeValidator(_words)] | None = Field(
+        None,
+        description="Training sizes, as counts or percentages. By default 50%, or all training rows with a test set or folds.",
+    )
+    repeats: int | None = Field(
+        None, ge=1, le=100_000, description="Trials for each size. By default 10, or 1 with a test set or folds."
+    )
+    replicas: int = Field(25, ge=1, le=100_000, description="Replicas in each trial.")
+    features: Annotated[tuple[FeatureCount, ...], BeforeValidator(_words)] = Field(
+        ("all",), description="Columns drawn for each trial: `all`, `half` or counts."
+    )
+    k: Annotated[tuple[KChoice, ...], BeforeValidator(_words)] = Field(
+        ("sqrt",), description="Values of k: whole numbers, or `sqrt` for the root of the training size."
+    )
+    rules: Annotated[tuple[str, ...], *_names(choices.FUSIONS)] = Field(
+        tuple(choices.FUSIONS)[:-1],
+        description=f"Fusion rules: {_among(choices.FUSIONS)}. `single` is always included.",
+    )
+    vote_ties: Annotated[str, one_of(("random", "first", "abstain"))] = Field(
+        "random", description="Classes with equal scores: `random`, `first`, `abstain`."
+    )
+    floor: float | None = Field(
+        None, gt=0, lt=1, description="The least estimate under `mproduct`. By default half a vote, 1/(2k)."
+    )
+    folds: int | None = Field(None, ge=2, description="Test on this many stratified folds, one trial each.")
+    test_size: int | None = Field(None, ge=1, description="Test each trial on at most this many rows, drawn at random.")
+    draw: Size = Field("100%", description="Rows in a replica: a count, or a percentage of the training size.")
+    replace: bool = Field(True, description="Draw a replica's rows with replacement.")
+    stratify: bool = Field(False, description="Give each replica the training set's class proportions.")
+    keep: int | None = Field(
+        None, ge=1, description="Fuse only this many replicas: those with the best out-of-bag accuracy."
+    )
+    subspace: FeatureCount = Field("all", description="Columns drawn for each replica: `all`, `half` or a count.")
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.keep and self.keep > self.replicas:
+            raise ValueError(
+                f"keep={self.keep} is more than the {self.replicas} replicas. Lower keep or raise replicas."
+            )
+        if "exact" in self.rules and (self.ties == "all" or self.stratify or self.keep or self.subspace != "all"):
+            raise ValueError(
+                "The rule `exact` has no closed form with ties=all, stratify, keep or subspace. Use `sum` with many replicas."
+            )
+        return self
+
+
+class LocalK(Voting):
+    """Predictors of k per example, tested on stratified folds."""
+
+    kind = "local-k"
+
+    k: KList | None = Field(
+        None, description="Values of k to choose from. By default 1-51:2, as far as the rows allow."
+    )
+    rule: Annotated[str, one_of(choices.RULES)] = Field(
+        "majority", description=f"The voting rule: {_among(choices.RULES)}."
+    )
+    predictors: Annotated[tuple[str, ...], *_names(choices.PREDICTORS)] = Field(
+        tuple(choices.PREDICTORS)[:-1],
+        description=f"Predictors: {_among(choices.PREDICTORS)}. By default all but `genetic`; `fixed` and `oracle` are always included.",
+    )
+    protocol: Annotated[str, one_of(choices.PROTOCOLS)] = Field(
+        "nested", description="`nested` is fair; `lookup` is the 2003 paper's, and leaks held-out labels."
+    )
+    folds: int = Field(10, ge=2, description="Stratified folds.")
+    repeats: int = Field(1, ge=1, le=1000, description="Times to repeat the study, each on new folds.")
+
+
+STUDIES: dict[str, type[Study]] = {study.kind: study for study in (Sweep, Bag, LocalK)}

@@ -1,0 +1,122 @@
+"""Each variable and attribute of each study's Dataset, declared once."""
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from everyk.errors import EverykError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Variable:
+    dims: tuple[str, ...]
+    meaning: str
+    coordinate: bool = False
+
+
+def _axis(name: str, meaning: str) -> dict[str, Variable]:
+    return {name: Variable((name,), meaning, coordinate=True)}
+
+
+def _verdicts(*dims: str) -> dict[str, Variable]:
+    return {
+        "correct": Variable(dims, "whether the prediction is the example's class"),
+        "predicted": Variable(dims, "the predicted class, as a position in class_name; -1 where undecided"),
+    }
+
+
+_SUPPORT = "the share of the vote that went to the example's own class"
+_BAGGED = ("trial", "example", "k_choice", "rule")
+_SHARED = {
+    **_axis("example", "the evaluated row's number in its input, from 0"),
+    **_axis("class_name", "the classes, sorted, as the input names them"),
+    "label": Variable(("example",), "the example's class, as a position in class_name"),
+    "id": Variable(("example",), "the example's identifier; only with the option id", coordinate=True),
+    "group": Variable(("example",), "the example's group, numbered from 0; only with the option group"),
+}
+
+VARIABLES: dict[str, dict[str, Variable]] = {
+    "sweep": {
+        **_SHARED,
+        **_axis("k", "the number of neighbours that vote"),
+        **_axis("rule", "the voting rule"),
+        **_axis("nth", "a neighbour's place, from 1 to the largest k"),
+        **_axis("train_row", "a training row's number in its input, from 0"),
+        **_axis("sample", "the examples that projection shows: all, or 2,000 drawn at random"),
+        **_verdicts("example", "k", "rule"),
+        "support": Variable(("example", "k", "rule"), _SUPPORT),
+        "neighbour": Variable(("example", "nth"), "the nearest values of train_row, by distance, then by row number"),
+        "distance": Variable(("example", "nth"), "the distance to that neighbour"),
+        "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
+        "train_id": Variable(("train_row",), "the training row's identifier; only with the option id"),
+        "fold": Variable(("example",), "the example's fold: its own under leave-one-out, 0 in a test set"),
+        "first_copy": Variable(("example",), "the first example whose features equal this one's; mostly itself"),
+        "projection": Variable(("sample", "axis"), "the first two principal components of the scaled features"),
+    },
+    "bag": {
+        **_SHARED,
+        **_axis("trial", "one training set with its replicas, numbered from 0"),
+        **_axis("k_choice", "k as it was asked for: sqrt or a number"),
+        **_axis("rule", "the fusion rule; single is the unbagged classifier"),
+        **_verdicts(*_BAGGED),
+        "support": Variable(_BAGGED, f"{_SUPPORT}; NaN where not tested"),
+        "tested": Variable(("trial", "example"), "whether the example was in the trial's test set"),
+        "vetoed": Variable(_BAGGED[:3], "whether every class got no vote from some replica"),
+        "k": Variable(("trial", "k_choice"), "the k that the choice came to"),
+        "one_class": Variable(("trial",), "the share of the fused replicas that hold one class only"),
+        "size": Variable(("trial",), "the training size as it was asked for, such as 25 or 10%", coordinate=True),
+        "train_size": Variable(
+            ("trial",), "the training rows; may differ between the folds of a size", coordinate=True
+        ),
+        "features": Variable(("trial",), "the choice of columns: all, half or a count", coordinate=True),
+        "n_features": Variable(("trial",), "the columns that the choice came to", coordinate=True),
+        "repeat": Variable(("trial",), "the repeat, from 0", coordinate=True),
+        "fold": Variable(("trial",), "the fold that the trial tests on; 0 without folds", coordinate=True),
+    },
+    "local-k": {
+        **_SHARED,
+        **_axis("repeat", "the repeat, from 0; each has its own folds"),
+        **_axis("predictor", "the predictor of k; always includes fixed and oracle"),
+        **_verdicts("repeat", "example", "predictor"),
+        "chosen_k": Variable(("repeat", "example", "predictor"), "the k that the predictor chose; 0 if none"),
+        "fold": Variable(("repeat", "example"), "the fold in which the example was held out"),
+    },
+}
+
+ATTRIBUTES = {
+    "format_version": "the version of this layout",
+    "kind": "sweep, bag or local-k",
+    "dataset": "the data set's name",
+    "study": "the study's name, which tells apart two runs on one data set",
+    "target": "the name of the class column",
+    "evaluation": "leave-one-out, folds, test or random (bagging's random splits)",
+    "settings": "JSON: every option that decides the result, with the defaults resolved",
+    "source": "JSON: the input as it was named (data, test), and the options with which it was read",
+    "notes": "JSON: the notes and warnings of the run",
+    "published": "JSON: a paper's figures for this data set, one object a row; empty unless a job gave some",
+    "input_hash": "SHA-256 of the features, labels, row numbers, groups and identifiers",
+    "versions": "JSON: the versions of everyk and its main libraries",
+}
+
+
+def settings_of(result: "xr.Dataset") -> dict[str, Any]:
+    """The settings that made a result."""
+    return dict(json.loads(result.attrs["settings"]))
+
+
+def kind_of(result: "xr.Dataset") -> str:
+    """The study that made a result. Refuses what is not a result, or is one of a newer format."""
+    attrs = getattr(result, "attrs", {})
+    if attrs.get("format_version", 0) > FORMAT_VERSION:
+        raise EverykError(
+            f"This result has format version {attrs['format_version']}, and this everyk reads up to version "
+            f"{FORMAT_VERSION}. Upgrade everyk."
+        )
+    if attrs.get("kind") not in VARIABLES:
+        raise EverykError("This is not an everyk result. Pass a Dataset from sweep, bag, local_k or open_store.")
+    return str(attrs["kind"])
