@@ -1,0 +1,1 @@
+"""Predictors of k: arrays in, a position in the list of k out."""
