@@ -1,0 +1,82 @@
+"""One k for each class. The class with the largest share among its own k neighbours wins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.kernels.compiling import kernel
+from everyk.predictors.evidence import Choice, Rows, Training
+from everyk.predictors.fixed import best, ranking
+from everyk.predictors.targets import informative, sampled
+
+PASSES = 5
+
+
+@dataclass(frozen=True)
+class PerClass:
+    k_index: Array
+
+    def __call__(self, rows: Rows, training: Training) -> Choice:
+        labels, reach = _voters(rows, training)
+        place, _ = _leaders(labels, reach[self.k_index])
+        predicted = labels[np.arange(len(rows)), place]
+        return Choice(self.k_index[predicted], predicted)
+
+
+def fit(training: Training) -> PerClass:
+    """The best of three ascents, since from a small k for all classes no change of one alone may gain a row."""
+    ranked, last = ranking(training), len(training.k) - 1
+    if not informative(training):
+        return PerClass(np.full(training.n_classes, ranked[0]))
+    rows, truth = sampled(training), training.label[training.sample]
+    labels, reach = _voters(rows, training)
+    starts = [np.full(training.n_classes, start) for start in dict.fromkeys([ranked[0], last // 2, last])]
+    models = [PerClass(_ascend(start, labels, truth, reach, ranked)) for start in starts]
+    return max(models, key=lambda model: np.count_nonzero(model(rows, training).predicted == truth))
+
+
+def _ascend(k_index: Array, labels: Array, truth: Array, reach: Array, ranked: Array) -> Array:
+    """Give each class in turn the k that gets most rows right, until no change gains a row."""
+    for _ in range(PASSES):
+        before = k_index.copy()
+        for code in range(len(k_index)):
+            right = _right_by_k(code, labels, truth, reach, k_index)
+            if right.max() > right[k_index[code]]:
+                k_index[code] = best(right[None], ranked)[0]
+        if np.array_equal(k_index, before):
+            break
+    return k_index
+
+
+def _voters(rows: Rows, training: Training) -> tuple[Array, Array]:
+    """The neighbours' classes, and how many neighbours each k comes to."""
+    labels = training.label[rows.neighbour[:, : training.k[-1]]]
+    return np.ascontiguousarray(labels, np.int32), np.minimum(training.k, labels.shape[1]).astype(np.int64)
+
+
+def _right_by_k(code: int, labels: Array, truth: Array, reach: Array, k_index: Array) -> Array:
+    """Of the rows with a neighbour of class `code`, how many are right under each k for that class."""
+    near = (labels == code).any(axis=1)
+    labels, truth = labels[near], truth[near]
+    place, rival = _leaders(labels, np.where(np.arange(len(k_index)) == code, 0, reach[k_index]))
+    own = labels == code
+    share = own.cumsum(axis=1)[:, reach - 1] / reach
+    wins = np.where((own.argmax(axis=1) <= place)[:, None], share >= rival[:, None], share > rival[:, None])
+    rival_right = labels[np.arange(len(labels)), place] == truth
+    return np.asarray(np.where(wins, (truth == code)[:, None], rival_right[:, None]).sum(axis=0))
+
+
+@kernel
+def _leaders(labels: Array, reach: Array) -> tuple[Array, Array]:
+    """The place of the winning class's nearest member, and that class's share. Of equal shares the nearer wins."""
+    place, share = np.zeros(len(labels), np.int64), np.zeros(len(labels))
+    votes = np.zeros(len(reach), np.int64)
+    for i in range(len(labels)):
+        for nth, code in enumerate(labels[i]):
+            votes[code] += nth < reach[code]
+        for nth, code in enumerate(labels[i]):
+            if votes[code] and votes[code] / reach[code] > share[i]:
+                place[i], share[i] = nth, votes[code] / reach[code]
+            votes[code] = 0
+    return place, share
