@@ -1,9 +1,12 @@
 """Labelled examples in the one form that studies take."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from everyk.arrays import Array, Matrix
+
+Kind = Literal["numeric", "date", "vector", "nominal"]
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,8 @@ class Columns:
     """Each nominal column's categories, sorted by name. The matrix holds positions in these."""
     tabular: bool
     """Whether the columns have units of their own, as in a table, so that `scale=auto` means `minmax`."""
+    kinds: Mapping[str, Kind] = field(default_factory=dict, compare=False)
+    """The input's own columns in their order, by which a later batch is read. Empty for an array of numbers."""
 
     @property
     def names(self) -> tuple[str, ...]:

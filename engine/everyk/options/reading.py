@@ -1,18 +1,74 @@
 """How a file or a DataFrame becomes labelled examples."""
 
-from pydantic import Field
+import os
+from typing import Annotated, Any, ClassVar, Self
 
-from everyk.options.base import Names, Options
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from everyk.options.base import Names, Options, listed, one_of
+
+SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name)]
+Location = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
+Choice = Annotated[
+    str,
+    one_of(("auto", "yes", "no")),
+    BeforeValidator(lambda choice: ("no", "yes")[choice] if isinstance(choice, bool) else choice),
+]
 
 
 class Reading(Options):
     """Options that every command which opens data takes."""
 
-    target: str | None = Field(
+    paths: ClassVar[tuple[str, ...]] = ("labels", "test_labels")
+    """The fields that name files."""
+
+    target: Name | None = Field(
         None, description="The class column. By default `class`, `label` or `target`, else the last."
     )
-    group: str | None = Field(
+    labels: Location | None = Field(None, description="A file with the class of each row, for data that has none.")
+    test_labels: Location | None = Field(None, description="A file with the class of each row of the test set.")
+    group: Name | None = Field(
         None, description="A column whose equal values, such as one patient's, never vote for each other."
     )
-    id: str | None = Field(None, description="A column that names the examples; it is carried into every output.")
+    id: Name | None = Field(None, description="A column that names the examples; it is carried into every output.")
     drop: Names = Field((), description="Columns to leave out.")
+    nominal: Names = Field((), description="Columns that hold categories, even if those look like numbers.")
+    numeric: Names = Field((), description="Columns that hold numbers; a word in them counts as missing.")
+    na_values: Names = Field((), description="More values that mean missing, besides an empty cell, `?` and `NA`.")
+    keep_values: Names = Field((), description="Words such as `NA` that are real values here, not missing ones.")
+    encoding: str = Field("utf-8", description="The encoding of a text file, such as `cp1252` or `utf-16`.")
+    sep: str | None = Field(None, description="The separator: a character, `tab` or `space`. By default detected.")
+    decimal: Annotated[str, one_of((".", ","))] | None = Field(
+        None, description="The decimal mark, `.` or `,`. By default the one that the numbers show."
+    )
+    thousands: Annotated[str, one_of((".", ","))] | None = Field(
+        None, description="The mark between thousands, `,` or `.`."
+    )
+    date_format: str | None = Field(None, description="How dates are written, such as `%d/%m/%Y`.")
+    skip_rows: int | None = Field(None, ge=0, description="The number of lines above the table. By default detected.")
+    header: Choice = Field("auto", description="Whether the first row names the columns: `auto`, `yes` or `no`.")
+    sheet: Name | None = Field(None, description="The sheet of a workbook that has several.")
+    array: str | None = Field(None, description="The array of features in an `.npz` file or Zarr group with several.")
+
+    @field_validator("drop", "nominal", "numeric", "na_values", "keep_values", mode="before")
+    @classmethod
+    def _as_text(cls, names: Any) -> list[str]:
+        return [str(name) for name in listed(names)]
+
+    @field_validator("sep")
+    @classmethod
+    def _one_character(cls, sep: str) -> str:
+        sep = SEPARATORS.get(sep, sep)
+        if len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0':
+            raise ValueError(f"{sep!r} cannot separate cells. Give one ASCII character, `tab` or `space`.")
+        return sep
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.decimal and self.decimal == self.thousands:
+            raise ValueError("--decimal and --thousands must be different marks.")
+        if both := set(self.nominal) & set(self.numeric):
+            raise ValueError(f"Column {min(both)!r} is under both --nominal and --numeric. Keep one.")
+        return self

@@ -1,0 +1,104 @@
+"""Signs that a result will mislead, though the input could be read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.datasets.examples import Examples
+from everyk.datasets.numerals import MISSING
+from everyk.datasets.table import folded, some
+
+SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
+FEW_ROWS = 20
+"""Below this many rows, any pattern may be chance."""
+QUANTITY = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+")
+IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number))|.*[a-z]I[dD]")
+
+
+def column_warnings(examples: Examples) -> Iterator[str]:
+    columns = examples.columns
+    if not columns.tabular:
+        return
+    if isinstance(examples.values, np.ndarray):
+        rows = slice(None, None, len(examples) // SAMPLE_ROWS + 1)
+    else:
+        rows = slice(SAMPLE_ROWS)
+    sample, label, row = examples.values[rows], examples.label[rows], examples.row[rows]
+    names = list(enumerate(columns.names))
+    for at, name in (
+        names if len(names) <= SAMPLE_COLUMNS else names[: SAMPLE_COLUMNS // 2] + names[-SAMPLE_COLUMNS // 2 :]
+    ):
+        present = np.isfinite(sample[:, at])
+        values, categories = sample[present, at].astype(float), columns.nominal.get(name)
+        if _is_identifier(name, values, row[present], is_nominal=categories is not None):
+            yield (
+                f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. "
+                f"Give --id {name!r} or --drop {name!r}."
+            )
+        elif _tells_class(values, label[present], is_nominal=categories is not None):
+            yield (
+                f"Column {name!r} gives the class away: it alone tells the class of every row checked. "
+                f"If it is not known before the class is, give --drop {name!r}."
+            )
+        elif categories and len(categories) > FEW_ROWS and all(QUANTITY.fullmatch(text) for text in categories[:100]):
+            yield (
+                f"Column {name!r} is read as {len(categories):,} unrelated categories, such as {some(categories[:2])}. "
+                "If they are quantities, write them as plain numbers."
+            )
+
+
+def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:
+    if len(values) < 3 or (values != np.round(values)).any():
+        return False
+    is_unique = len(np.unique(values)) > 0.9 * len(values)
+    if IDENTIFIER.fullmatch(name):
+        return is_unique or name.lower() == "id"
+    return len(values) >= FEW_ROWS and (is_unique if is_nominal else np.ptp(values - row) == 0)
+
+
+def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
+    """Whether each category has one class, or each class a range of numbers to itself."""
+    if len(values) < FEW_ROWS:
+        return False
+    order = np.argsort(values)
+    new_value, new_class = np.diff(values[order]) != 0, np.diff(label[order]) != 0
+    if not new_class.any() or (new_class & ~new_value).any():
+        return False
+    if is_nominal:
+        return bool(new_value.sum() < len(values) / 5)
+    return bool(new_class.sum() + 1 == len(np.unique(label)) < len(values) / 5)
+
+
+def class_warnings(examples: Examples) -> Iterator[str]:
+    names = examples.class_names
+    if names.dtype.kind == "U":
+        alike = defaultdict(list)
+        for name in names.tolist():
+            alike[folded(name)].append(name)
+        if groups := [some(group) for group in alike.values() if len(group) > 1]:
+            yield (
+                f"Some class names differ only in case or spaces, and count as different classes: "
+                f"{'; '.join(groups[:5])}. If they are the same, spell them alike."
+            )
+    if len(names) > max(FEW_ROWS, len(examples) / 4):
+        yield (
+            f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. "
+            "If it is a quantity or a name, give the class with --target."
+        )
+
+
+def class_notes(examples: Examples) -> Iterator[str]:
+    if words := [name for name in examples.class_names.tolist() if name in (*MISSING, "None")]:
+        yield f"In the target, {some(words)} is a class name. If it means no label, give --na-values {words[0]!r}."
+
+
+def unseen_classes(train: Examples, test: Examples) -> Iterator[str]:
+    seen, asked = (np.bincount(part.label, minlength=len(train.class_names)) for part in (train, test))
+    if (unseen := (asked > 0) & (seen == 0)).any():
+        yield (
+            f"No training row has the class {some(train.class_names[unseen].tolist())}, so {asked[unseen].sum():,} "
+            "of the test rows count as wrong. Check that both sets spell their classes alike."
+        )

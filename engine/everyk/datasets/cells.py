@@ -1,0 +1,174 @@
+"""One column's cells as numbers, dates, vectors or categories."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from everyk.arrays import Array
+from everyk.datasets import dates
+from everyk.datasets.examples import Kind
+from everyk.datasets.numerals import MISSING, NUMBER_LIKE, Notation
+from everyk.datasets.streams import float_type
+from everyk.datasets.table import Table, some
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+SAMPLE_CELLS = 50_000
+
+
+@dataclass(frozen=True)
+class Parsed:
+    kind: Kind
+    values: Array
+    """Floats, in two dimensions for vectors; or positions in `categories`, with -1 for a missing one."""
+    categories: tuple[str, ...] = ()
+
+
+def spelled(value: Any) -> str:
+    """A value as text, such that 1 and 1.0 are one category."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
+
+
+def is_vectors(cells: pd.Series) -> bool:
+    if isinstance(cells.dtype, pd.ArrowDtype):
+        return hasattr(cells.dtype.pyarrow_dtype, "value_field")
+    return cells.dtype == object and isinstance(next(iter(cells.dropna()), None), list | tuple | np.ndarray)
+
+
+class Parser:
+    """Reads the columns of one table, which share a way to write numbers."""
+
+    def __init__(self, table: Table, reading: Reading) -> None:
+        self.table, self.reading = table, reading
+        self.missing = sorted({*MISSING, *reading.na_values} - {*reading.keep_values})
+        self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
+
+    @cached_property
+    def notation(self) -> Notation:
+        frame = self.table.frame
+        sample = frame.iloc[:: frame.size // SAMPLE_CELLS + 1]
+        texts = [cells for name, cells in sample.items() if cells.dtype.kind in "OU" and name not in self.nominal]
+        cells = (cell for column in texts if not is_vectors(column) for cell in column.tolist())
+        return Notation.shown_by((cell for cell in cells if isinstance(cell, str)), self.reading)
+
+    @cached_property
+    def missing_numbers(self) -> Array:
+        return self.notation.numbers(pd.Series(self.reading.na_values, dtype="str"))
+
+    def parse(self, cells: pd.Series, kind: Kind | None = None) -> Parsed:
+        """Read `cells`, which are indexed by row number, as `kind` or else as what they show."""
+        if cells.name in self.nominal:
+            kind = "nominal"
+        elif cells.name in self.numeric:
+            kind = kind or "numeric"
+        if is_vectors(cells):
+            return Parsed("vector", self._vectors(cells))
+        if cells.dtype == object:
+            cells = cells.infer_objects()
+        if cells.dtype.kind == "c":
+            self._refuse(cells, "is a complex number. Split the column in two")
+        if kind == "nominal" or (kind is None and (cells.dtype.kind == "b" or cells.dtype == "category")):
+            return self._categories(cells)
+        if cells.dtype.kind in "Mm":
+            return Parsed("date", dates.days(cells))
+        if cells.dtype.kind in "biuf":
+            dtype = float_type(getattr(cells.dtype, "numpy_dtype", cells.dtype))
+            return self._numbers(cells.to_numpy(dtype, na_value=np.nan))
+        return self._from_text(self._text(cells), kind)
+
+    def _text(self, cells: pd.Series) -> pd.Series:
+        if not isinstance(cells.dtype, pd.StringDtype):
+            cells = cells.astype(object).map(spelled, na_action="ignore")
+        text = cells.astype("str")
+        if self.table.lines is None:
+            text = text.str.strip()
+        missing = text.isin(self.missing)
+        return text.mask(missing) if missing.any() else text
+
+    def _numbers(self, values: Array) -> Parsed:
+        if self.reading.na_values:
+            values = np.where(np.isin(values, self.missing_numbers.astype(values.dtype)), np.nan, values)
+        return Parsed("numeric", values)
+
+    def _categories(self, cells: pd.Series) -> Parsed:
+        codes, distinct = pd.factorize(cells)
+        names = pd.Series([spelled(value) for value in distinct], dtype="str")
+        # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
+        names = names.mask(names.isin(self.reading.na_values)) if cells.dtype == "category" else self._text(names)
+        place, categories = pd.factorize(names, sort=True)
+        return Parsed("nominal", np.append(place, -1).astype(np.int32)[codes], tuple(categories))
+
+    def _from_text(self, text: pd.Series, kind: Kind | None) -> Parsed:
+        if kind != "date" and (numbers := self.notation.plain(text)) is not None:
+            return self._numbers(numbers)
+        filled = text.dropna()
+        distinct = filled.drop_duplicates()
+
+        def mostly(pattern: str) -> bool:
+            fits = distinct.str.fullmatch(pattern)
+            return bool(fits.any() and (fits.mean() > 0.5 or filled.isin(distinct[fits]).mean() > 0.5))
+
+        if kind == "date" or (kind is None and (mostly(dates.DATE_LIKE) or self._fits_date_format(distinct))):
+            return Parsed("date", self._dates(text))
+        if kind is None and not mostly(NUMBER_LIKE):
+            return self._categories(text)
+
+        numbers = self.notation.numbers(text)
+        unread = text[np.isnan(numbers)].dropna()
+        if len(unclear := unread[unread.str.fullmatch(NUMBER_LIKE)]):
+            self._refuse(
+                unclear,
+                "is not clearly one number. Say what its marks mean with --decimal or --thousands, "
+                f"or give --nominal {text.name!r} if the column holds categories",
+            )
+        if len(unread) and text.name not in self.numeric:
+            is_header = self.table.lines is not None and unread.index[0] < 5
+            self._refuse(
+                unread,
+                f"is a word among numbers. If it means missing, give --na-values {some(unread[:1])}; if the column "
+                f"holds categories, --nominal {text.name!r}" + "; if the header is lower down, --skip-rows" * is_header,
+            )
+        return self._numbers(numbers)
+
+    def _fits_date_format(self, distinct: pd.Series) -> bool:
+        pattern = self.reading.date_format
+        return pattern is not None and dates.readings(distinct.head(100), pattern)[pattern].notna().mean() > 0.5
+
+    def _dates(self, text: pd.Series) -> Array:
+        (pattern, moments), *others = dates.readings(text, self.reading.date_format).items()
+        if len(unread := text[moments.isna()].dropna()):
+            self._refuse(
+                unread,
+                "is not a date like the others. Give --date-format, --na-values if it means missing, "
+                f"or --nominal {text.name!r}",
+            )
+        for other, rival in others:
+            if len(differing := text[moments != rival].dropna()):
+                self._refuse(differing, f"can be read two ways. Give --date-format {pattern!r} or {other!r}")
+        return dates.days(moments)
+
+    def _vectors(self, cells: pd.Series) -> Array:
+        try:
+            lists = pa.array(cells, from_pandas=True)
+            flat = np.asarray(pc.list_flatten(lists))
+        except pa.ArrowException:
+            flat = np.array([None])
+        if flat.dtype.kind not in "biuf":
+            self._refuse(cells, f"is not a list of numbers. Leave the column out with --drop {cells.name!r}")
+        lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
+        width = len(self.table.frame[cells.name].dropna().iloc[0])
+        if (lengths != width).any():
+            self._refuse(cells[lengths != width], f"is not a list of {width} numbers like the first. Mend that row")
+        return flat.astype(float_type(flat.dtype), copy=False).reshape(len(cells), width)
+
+    def _refuse(self, cells: pd.Series, complaint: str) -> NoReturn:
+        """Raise for the first of `cells`."""
+        place = f"{self.table.source}, column {cells.name!r}, {self.table.where(cells.index[0])}"
+        raise EverykError(f"{place}: {some([spelled(cells.iloc[0])])} {complaint}.")

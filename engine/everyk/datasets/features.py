@@ -1,0 +1,128 @@
+"""A table's feature columns as one matrix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from everyk.arrays import Array, Matrix
+from everyk.datasets import limits
+from everyk.datasets.cells import Parsed, Parser, is_vectors
+from everyk.datasets.examples import Columns, Kind
+from everyk.datasets.streams import Streamed
+from everyk.datasets.table import Table, positions
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+BLOCK_ROWS = 8192
+FLOAT16_CODES, FLOAT32_CODES = 2**11, 2**24
+"""The largest counts that these floats hold exactly."""
+
+
+class Features:
+    """The feature columns of one table, each of a settled kind.
+
+    `names` maps the name that a feature has in results to its column here, which in a test set may be spelled otherwise.
+    """
+
+    def __init__(
+        self, table: Table, names: Mapping[str, str], reading: Reading, kinds: Mapping[str, Kind] | None = None
+    ) -> None:
+        self.table, self.names = table, names
+        self.parser = Parser(table, reading)
+        self.parsed: dict[str, Parsed] = {}
+        """Of a stream, only the first rows or the distinct values."""
+        self._distinct: dict[str, pd.Index] = {}
+        for name, column in names.items():
+            kind = kinds[name] if kinds else None
+            self.parsed[name] = self.parser.parse(self._evidence(name, column, kind), kind)
+
+    def _evidence(self, name: str, column: str, kind: Kind | None) -> pd.Series:
+        """As much of the column as its kind and its categories depend on."""
+        cells = self.table.frame[column]
+        is_typed = cells.dtype.kind in "iufMm" and kind != "nominal" and column not in self.parser.nominal
+        if self.table.stream is None or is_typed or is_vectors(cells):
+            return cells
+        distinct = pd.concat(piece.drop_duplicates() for piece in self.table.stream.pieces(column)).drop_duplicates()
+        self._distinct[name] = pd.Index(_comparable(distinct))
+        return distinct.astype("category") if cells.dtype == "category" else distinct
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {name: parsed.kind for name, parsed in self.parsed.items()}
+
+    def columns(self, *others: "Features") -> Columns:
+        """The matrix's columns, with the categories of `others` too."""
+        if self.table.array is not None:
+            return Columns(tuple(positions(self.table.array.shape[1])), {}, self.table.tabular)
+        numeric: list[str] = []
+        nominal = {}
+        for name, parsed in self.parsed.items():
+            if parsed.kind == "nominal":
+                nominal[name] = tuple(sorted({*parsed.categories}.union(*(o.parsed[name].categories for o in others))))
+            else:
+                numeric += parts(name, parsed)
+        limits.check_columns(len(numeric) + len(nominal), self.table.source)
+        return Columns(tuple(numeric), nominal, self.table.tabular and {*self.kinds.values()} != {"vector"}, self.kinds)
+
+    def matrix(self, columns: Columns) -> Matrix:
+        """All the rows, laid out as `columns`."""
+        array, stream = self.table.array, self.table.stream
+        widths = (len(parts(name, parsed)) for name, parsed in self.parsed.items())
+        width = sum(widths) if array is None else array.shape[1]
+        if width != len(columns.names):
+            raise EverykError(
+                f"{self.table.source} has {width} features, but the training set has {len(columns.names)}."
+            )
+        if array is not None:
+            return array
+
+        recode = {
+            name: np.append(pd.Index(known, dtype="str").get_indexer(pd.Index(self.parsed[name].categories)), np.nan)
+            for name, known in columns.nominal.items()
+        }
+        numeric = [name for name in self.parsed if name not in recode]
+        levels = max(map(len, columns.nominal.values()), default=0)
+        codes = "f8" if levels > FLOAT32_CODES else "f4" if levels > FLOAT16_CODES or not numeric else "f2"
+        dtype = np.result_type(codes, *{self.parsed[name].values.dtype for name in numeric})
+
+        def assemble(parsed: Mapping[str, Parsed], length: int) -> Array:
+            matrix = np.empty((length, width), dtype)
+            # Columns are turned into rows a block at a time, which stays in the cache.
+            for start in range(0, length, BLOCK_ROWS):
+                rows = slice(start, start + BLOCK_ROWS)
+                pieces = [parsed[name].values[rows].T for name in numeric]
+                pieces += [recode[name][parsed[name].values[rows]] for name in recode]
+                matrix[rows] = np.vstack(pieces, dtype=dtype).T
+            return matrix
+
+        if stream is None:
+            return assemble(self.parsed, len(self.table))
+        return Streamed((len(stream), width), dtype, lambda start, stop: assemble(self.rows(start, stop), stop - start))
+
+    def rows(self, start: int, stop: int) -> dict[str, Parsed]:
+        """Each feature's values in a range of rows."""
+        if self.table.stream is None:
+            return {name: replace(parsed, values=parsed.values[start:stop]) for name, parsed in self.parsed.items()}
+        frame = self.table.stream.rows(list(self.names.values()), start, stop)
+        found = {}
+        for name, parsed in self.parsed.items():
+            cells = frame[self.names[name]]
+            if name in self._distinct:
+                found[name] = replace(
+                    parsed, values=parsed.values[self._distinct[name].get_indexer(_comparable(cells))]
+                )
+            else:
+                found[name] = self.parser.parse(cells, parsed.kind)
+        return found
+
+
+def parts(name: str, parsed: Parsed) -> Sequence[str]:
+    """The names of the matrix's columns that a feature fills."""
+    return [f"{name}[{at}]" for at in range(parsed.values.shape[1])] if parsed.kind == "vector" else [name]
+
+
+def _comparable(cells: pd.Series) -> pd.Index:
+    """The cells with one spelling of a null, which depends otherwise on the batch."""
+    return pd.Index(cells.astype(object).where(cells.notna(), None), dtype=object)

@@ -1,0 +1,93 @@
+"""The bytes and the text at a path or an fsspec URL."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+from everyk.datasets import limits
+from everyk.errors import EverykError
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def file_name(location: str) -> PurePosixPath:
+    """The last part of `location`, without a URL's query."""
+    if is_url(location):
+        url = urlsplit(location)
+        location = f"{url.hostname or ''}/{url.path}"
+    return PurePosixPath(PurePosixPath(location.replace("\\", "/")).name)
+
+
+def filesystem(location: str) -> tuple[Any, str]:
+    import fsspec
+
+    system, path = fsspec.url_to_fs(location)
+    return system, path
+
+
+@contextmanager
+def reading_errors(location: str) -> Iterator[None]:
+    """Put a library's failure into the user's terms. Each storage backend and decoder has errors of its own."""
+    try:
+        yield
+    except (EverykError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise EverykError(f"There is no file {location}. Check the path.") from None
+    except Exception as error:
+        raise EverykError(f"Cannot read {location}: {error or type(error).__name__}") from error
+
+
+@contextmanager
+def opened(location: str) -> Iterator[IO[bytes]]:
+    """The file, unpacked as it is read if its name says that it is compressed."""
+    compression = COMPRESSIONS.get(file_name(location).suffix.lower())
+    with reading_errors(location), ExitStack() as stack:
+        if is_url(location) or compression:
+            system, path = filesystem(location)
+            file = stack.enter_context(system.open(path, compression=None if compression == "zip" else compression))
+        else:
+            file = stack.enter_context(Path(location).open("rb"))
+        if compression == "zip":
+            archive = zipfile.ZipFile(file)
+            members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
+            if len(members) != 1:
+                raise EverykError(f"{location} holds {len(members)} files. Unpack it and name one of them.")
+            file = stack.enter_context(archive.open(members[0]))
+        yield file
+
+
+def read_text(location: str, encoding: str) -> str:
+    """The file's text without a byte-order mark, and with each line ending in a line feed."""
+    raw = bytearray()
+    with opened(location) as file:
+        while piece := file.read(limits.LINE_BYTES):
+            if len(piece) == limits.LINE_BYTES and b"\n" not in piece and b"\r" not in piece:
+                raise EverykError(f"{location} has a line of over {limits.LINE_BYTES // 2**20} MiB. Is it a table?")
+            raw += piece
+            limits.check_unpacked(len(raw), location)
+    remedy = "Give its encoding, such as --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
+    try:
+        text = raw.decode(encoding).removeprefix("\ufeff")
+    except LookupError:
+        raise EverykError(f"--encoding: {encoding!r} is no text encoding. Try utf-8, cp1252 or utf-16.") from None
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise EverykError(f"{location}, line {line}: this is not {encoding} text. {remedy}") from None
+    if "\0" in text:
+        raise EverykError(f"{location} holds zero bytes, so it is not {encoding} text. {remedy}")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def check_archive(file: IO[bytes], location: str) -> None:
+    """Refuse a zip-based file that would unpack past the limit."""
+    if zipfile.is_zipfile(file):
+        limits.check_unpacked(sum(member.file_size for member in zipfile.ZipFile(file).infolist()), location)
+    file.seek(0)

@@ -1,0 +1,100 @@
+"""One input with its columns in their roles, and a test set read in the same way."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.datasets.features import Features
+from everyk.datasets.label_files import read_labels
+from everyk.datasets.labels import per_row
+from everyk.datasets.roles import assign_roles, default_target, match_features
+from everyk.datasets.sources import is_location, open_table
+from everyk.datasets.table import Table, positions, some
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+
+@dataclass(frozen=True)
+class Input:
+    table: Table
+    features: Features
+    described: dict[str, pd.Series]
+    """Those of `target`, `group` and `id` that it has."""
+    notes: tuple[str, ...] = ()
+
+
+def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True) -> Input:
+    table = open_table(data, reading)
+    described = _given(table, y, reading.labels, reading)
+    own = reading.model_copy(update={role: None for role in ("group", "id") if role in described})
+    if "target" in described:
+        own = own.model_copy(update={"nominal": tuple(set(own.nominal) - {str(described["target"].name)})})
+    if table.array is not None and any(name.isdigit() for name in _columns_named(reading, described)):
+        table = unpacked(table)
+    roles = assign_roles(table, own, has_target=labelled and "target" not in described)
+    for role in ("target", "group", "id"):
+        if role not in described and (name := getattr(roles, role)):
+            described[role] = table.column(name)
+    if not (roles.features if table.array is None else table.array.shape[1]):
+        hint = " If its cells are split by spaces or another mark, give --sep." if table.lines is not None else ""
+        raise EverykError(f"{table.source} has no feature columns; it has only {some(table.names) or 'rows'}.{hint}")
+    return Input(table, Features(table, {name: name for name in roles.features}, reading), described, table.notes)
+
+
+def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> Input:
+    data, y = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
+    table = open_table(data, reading, "the test set")
+    described = _given(table, y, reading.test_labels, reading) if labelled else {}
+    kinds = train.features.kinds
+    if table.array is not None and set(kinds.values()) - {"vector"}:
+        table = unpacked(table)
+
+    columns = {role: table.find(str(column.name)) for role, column in train.described.items()}
+    if "target" not in described and labelled and columns["target"] is None:
+        if table.array is None and train.table.find(str(train.described["target"].name)):
+            table.require(str(train.described["target"].name), "--test")
+        if not (free := [name for name in table.names if name not in kinds and name not in columns.values()]):
+            raise EverykError(f"{table.source} holds no classes. Give --test-labels FILE, or test=(X, y) in Python.")
+        columns["target"] = default_target(table, free)
+    for role, name in columns.items():
+        if name is not None and role not in described and (labelled or role != "target"):
+            described[role] = table.column(name)
+
+    others = [*filter(None, columns.values()), *table.find_all(reading.drop)]
+    if table.array is not None:
+        return Input(table, Features(table, {}, reading), described, table.notes)
+    if train.table.array is not None:
+        names = {name: name for name in table.names if name not in others}
+        kinds = dict.fromkeys(names, "numeric")
+    else:
+        names = match_features(table, list(kinds), others)
+    used = {*others, *names.values()}
+    extra = [name for name in table.names if name not in used]
+    notes = (f"Left out, as the training set lacks them: the columns {some(extra)}.",) if extra else ()
+    return Input(table, Features(table, names, reading, kinds), described, (*table.notes, *notes))
+
+
+def unpacked(table: Table) -> Table:
+    """An array as a table in memory, so that its columns can have roles and kinds of their own."""
+    assert table.array is not None
+    frame = pd.DataFrame(np.asarray(table.array[:]), columns=positions(table.array.shape[1]), copy=False)
+    return replace(table, frame=frame.join(table.frame), array=None)
+
+
+def _columns_named(reading: Reading, described: dict[str, pd.Series]) -> list[str]:
+    """What the options call columns of the features. Missing numbers concern the first as much as any."""
+    roles = [getattr(reading, role) for role in ("target", "group", "id") if role not in described]
+    return [*filter(None, roles), *reading.drop, *reading.nominal, *(["0"] if reading.na_values else [])]
+
+
+def _given(table: Table, y: Any, labels: str | None, reading: Reading) -> dict[str, pd.Series]:
+    """The columns that come from outside the table."""
+    if y is not None and labels is not None:
+        raise EverykError("The classes are given twice, as y and as a file of labels. Keep one.")
+    if y is not None and not is_location(y):
+        return {"target": per_row(y, "y", table)}
+    if isinstance(y, str) and (column := table.find(y)):
+        raise EverykError(f"y must hold the classes themselves. To name their column, give target={column!r}.")
+    return {} if (location := y or labels) is None else read_labels(str(location), table, reading)

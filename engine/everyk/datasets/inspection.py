@@ -1,0 +1,69 @@
+"""A plain report of how an input would be read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.datasets.cells import Parsed, spelled
+from everyk.datasets.inputs import Input, open_training
+from everyk.datasets.preparation import encode
+from everyk.datasets.sources import dataset_name
+from everyk.datasets.table import some
+from everyk.options.reading import Reading
+
+SHOWN_CLASSES, SHOWN_COLUMNS = 50, 200
+STREAMED_ROWS = 10_000
+
+
+def inspect(data: Any, reading: Reading) -> str:
+    """The format, the classes and the columns of `data`, with the notes and warnings that a run would give."""
+    source = open_training(data, None, reading)
+    (examples,) = encode([source], dataset_name(data), reading)
+    counts = np.bincount(examples.label).tolist()
+    classes = [[some([name]), f"{count:,}"] for name, count in zip(examples.class_names.tolist(), counts, strict=True)]
+    sections = [
+        [
+            f"Data set: {examples.name}",
+            *source.table.layout,
+            f"Rows: {len(examples):,}",
+            *(f"{role.capitalize()}: {column.name!r}" for role, column in source.described.items()),
+        ],
+        _aligned(["class", "rows"], classes, SHOWN_CLASSES),
+        list(_features(source)),
+        [*(f"Note: {note}" for note in examples.notes), *(f"Warning: {warning}" for warning in examples.warnings)],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections)
+
+
+def _features(source: Input) -> Iterator[str]:
+    table = source.table
+    count = len(table) if table.stream is None and table.array is None else min(len(table), STREAMED_ROWS)
+    if table.array is None:
+        parsed = source.features.rows(0, count)
+    else:
+        parsed = {"array": Parsed("vector", table.array[:count])}
+    rows = [[some([name]), *_summary(column)] for name, column in parsed.items()]
+    yield from _aligned(["column", "kind", "missing", "examples"], rows, SHOWN_COLUMNS)
+    if count < len(table):
+        yield f"Missing values were counted in the first {count:,} rows."
+
+
+def _summary(column: Parsed) -> list[str]:
+    values = column.values
+    if column.kind == "nominal":
+        return [f"nominal, {len(column.categories):,} values", f"{(values < 0).sum():,}", some(column.categories[:3])]
+    missing = np.isnan(values)
+    shown = list(dict.fromkeys(values[~missing][:1000]))[:3]
+    if column.kind == "date":
+        shown = [str(pd.Timestamp(day, unit="D").round("s")).removesuffix(" 00:00:00") for day in shown]
+    kind = f"{values.shape[1]:,} x {values.dtype}" if column.kind == "vector" else column.kind
+    return [kind, f"{missing.sum():,}", ", ".join(map(spelled, shown))]
+
+
+def _aligned(header: list[str], rows: list[list[str]], most: int) -> list[str]:
+    shown = [header, *rows[:most]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
+    return lines + [f"... and {len(rows) - most:,} more"] * (len(rows) > most)

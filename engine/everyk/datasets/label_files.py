@@ -1,0 +1,57 @@
+"""Classes that come in a file of their own, as those of an `.npy` array do."""
+
+import re
+
+import pandas as pd
+
+from everyk.datasets import files
+from everyk.datasets.labels import per_row
+from everyk.datasets.readers.delimited import read_delimited
+from everyk.datasets.readers.tensors import open_npy, open_zarr, read_npy, read_zarr
+from everyk.datasets.roles import ARRAY_TARGET_NAMES, default_target
+from everyk.datasets.sources import open_table, reader_for
+from everyk.datasets.table import Table, folded
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+SEPARATORS = ",;\t"
+VECTORS = {read_npy: open_npy, read_zarr: open_zarr}
+
+
+def read_labels(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:
+    """The `target` of each row of `table`, and its `group` and `id` if the file has those columns."""
+    reader = reader_for(location)
+    if reader in VECTORS:
+        with files.reading_errors(location):
+            values = VECTORS[reader](location)[:]
+        return {"target": per_row(values, location, table).rename("label")}
+    if reader is read_delimited and (listed := _one_per_line(location, table, reading)) is not None:
+        return {"target": per_row(listed, location, table)}
+
+    labels = open_table(location, reading.model_copy(update={"skip_rows": None}))
+    names = {role: labels.find(name) for role in ("group", "id") if (name := getattr(reading, role))}
+    if reading.target is None:
+        names["target"] = default_target(labels, [name for name in labels.names if name not in names.values()])
+    else:
+        names["target"] = labels.require(reading.target, "--target")
+    return {role: per_row(labels.column(name), location, table) for role, name in names.items() if name}
+
+
+def _one_per_line(location: str, table: Table, reading: Reading) -> pd.Series | None:
+    """A list of labels, if that is what the file is. Its length tells whether its first line is a header."""
+    lines = files.read_text(location, reading.encoding).removesuffix("\n").split("\n")
+    if re.search(f"[{re.escape(reading.sep or SEPARATORS)}]", re.sub('"[^"]*"', "", lines[0])):
+        return None
+    cells = [line.strip().removeprefix('"').removesuffix('"') for line in lines]
+    is_named = folded(cells[0]) in (*ARRAY_TARGET_NAMES, folded(reading.target or "class"))
+    has_header = reading.header == "yes" or (reading.header == "auto" and is_named and cells.count(cells[0]) == 1)
+    while len(cells) > len(table) + has_header and not cells[-1]:
+        cells.pop()
+    if not has_header and len(cells) == len(table) + 1:
+        if reading.header == "no" or cells.count(cells[0]) > 1:
+            raise EverykError(
+                f"{location} has {len(cells):,} lines, but {table.source} has {len(table):,} rows. "
+                "If its first line is a header, give --header yes."
+            )
+        has_header = True
+    return pd.Series(cells[has_header:], dtype="str", name=cells[0] if has_header else "label")

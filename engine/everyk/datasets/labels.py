@@ -1,0 +1,105 @@
+"""Classes, groups and identifiers: the columns that describe a row without being features."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.arrays import Array
+from everyk.datasets import limits
+from everyk.datasets.cells import is_vectors, spelled
+from everyk.datasets.numerals import NUMBER
+from everyk.datasets.table import Table, some
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+FEW_CLASSES = 20
+"""Up to this many values are taken for classes, whatever they look like."""
+
+
+def per_row(values: Any, what: str, table: Table) -> pd.Series:
+    """A user's sequence as a column of `table`."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        array = np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
+        if array.ndim != 1 and array.shape[1:] != (1,):
+            raise EverykError(f"{what} must have one value for each row, but its shape is {array.shape}.")
+        values = array.ravel().astype(object if array.dtype.kind == "T" else array.dtype.newbyteorder("="), copy=False)
+    column = pd.Series(values, copy=False).reset_index(drop=True)
+    if len(column) != len(table):
+        raise EverykError(f"{what} has {len(column):,} values, but {table.source} has {len(table):,} rows.")
+    return column.rename(what) if column.name is None else column
+
+
+def shared_codes(columns: Sequence[pd.Series], reading: Reading) -> tuple[list[Array], Array]:
+    """Each column as positions in the sorted values of all of them, with -1 where it has none; and those values."""
+    missing = {"", "?", *reading.na_values} - {*reading.keep_values}
+    codes, names = [], []
+    for column in columns:
+        if is_vectors(column):
+            raise EverykError(f"Column {column.name!r} holds lists, but a class or group is one value. Give --target.")
+        positions, distinct = pd.factorize(column)
+        absent = {*reading.na_values} if column.dtype == "category" else missing
+        codes.append(positions)
+        names.append([None if spelled(name).strip() in absent else name for name in distinct.tolist()])
+
+    names = _one_type(names)
+    known = sorted({name for part in names for name in part if name is not None})
+    if all(isinstance(name, str) and re.fullmatch(NUMBER, name) for name in known):
+        known.sort(key=float)
+    place = {None: -1} | {name: at for at, name in enumerate(known)}
+    lookups = [np.array([*(place[name] for name in part), -1], np.int32) for part in names]
+    return [lookup[part] for lookup, part in zip(lookups, codes, strict=True)], _fixed_width(known, columns[0])
+
+
+def _one_type(names: list[list[Any]]) -> list[list[Any]]:
+    """Numbers stay numbers unless text is among them. Then `1.0` joins `1`, as one file often has each."""
+    if all(isinstance(name, int | float | None) for part in names for name in part):
+        return names
+    texts = [[None if name is None else spelled(name) for name in part] for part in names]
+    present = {name for part in texts for name in part}
+    whole = {name: name[:-2] for name in present if name and re.fullmatch(r"-?\d+\.0", name) and name[:-2] in present}
+    return [[whole.get(name, name) if name else name for name in part] for part in texts]
+
+
+def _fixed_width(names: list[Any], column: pd.Series) -> Array:
+    if names and isinstance(names[0], str) and len(longest := max(names, key=len)) > limits.NAME_LENGTH:
+        raise EverykError(
+            f"Column {column.name!r} has a value of {len(longest):,} characters, {some([longest])}; "
+            f"the limit for a name is {limits.NAME_LENGTH:,}. Is it the right column?"
+        )
+    array = np.array(names)
+    return array.astype(str) if array.dtype == object else array
+
+
+def identifiers(column: pd.Series) -> Array:
+    if column.dtype.kind in "iu" and not column.hasnans:
+        return np.asarray(column.to_numpy(getattr(column.dtype, "numpy_dtype", None)))
+    codes, distinct = pd.factorize(column)
+    return _fixed_width([*map(spelled, distinct), ""], column)[codes]
+
+
+def check_classes(names: Array, label: Array, target: str, table: Table, *, trusted: bool, tested: bool) -> None:
+    """Refuse a target that is not a classification. With `trusted` the user has said that it is nominal."""
+    counts = np.bincount(label + 1, minlength=len(names) + 1)[1:]
+    used, rows = names[counts > 0], int(counts.sum())
+    subject = f"The target {target!r} of {table.source}"
+    if len(used) < 2:
+        found = f"only one class, {some(used.tolist())}" if len(used) else "no labels"
+        raise EverykError(f"{subject} has {found}. Two classes are needed; is --target the right column?")
+    if len(names) > limits.CLASSES:
+        raise EverykError(f"{subject} has {len(names):,} classes; the limit is {limits.CLASSES:,}. Check --target.")
+    if names.dtype.kind == "f" and len(infinite := np.flatnonzero(np.isinf(names) & (counts > 0))):
+        raise EverykError(f"{subject} is infinite in {table.where(int(np.argmax(label == infinite[0])))}.")
+    if trusted or len(used) <= FEW_CLASSES:
+        return
+    fractions = [name for name in map(spelled, used) if re.fullmatch(r"[+-]?\d*[.,]\d*[1-9]\d*([eE].*)?", name)]
+    if 2 * len(fractions) > len(used) or (not tested and len(used) > 0.9 * rows):
+        raise EverykError(
+            f"{subject} has {len(used):,} different values in {rows:,} rows, such as {some(used[:3].tolist())}, so it "
+            f"looks continuous or like an identifier, and everyk only classifies. Name the class with --target, "
+            f"or give --nominal {target!r} if these are classes."
+        )

@@ -1,0 +1,25 @@
+"""Bounds far above real use. Past them an input is a mistake, and is refused before it fills the memory."""
+
+from everyk.errors import EverykError
+
+COLUMNS = 100_000
+CLASSES = 100_000
+NAME_LENGTH = 1_000
+"""Class names and identifiers are stored at a fixed width, so one long name costs its length in every row."""
+LINE_BYTES = 8 * 2**20
+UNPACKED_BYTES = 4 * 2**30
+"""Of a format that is read whole: text, a workbook or `.npz`."""
+SPARSE_CELLS = 500_000_000
+
+
+def check_columns(count: int, name: str) -> None:
+    if count > COLUMNS:
+        raise EverykError(f"{name} has {count:,} columns; the limit is {COLUMNS:,}. Is each example a row?")
+
+
+def check_unpacked(size: int, name: str) -> None:
+    if size > UNPACKED_BYTES:
+        raise EverykError(
+            f"{name} holds over {UNPACKED_BYTES / 2**30:g} GiB, the limit for a format that is read whole. "
+            "Save it as Parquet, .npy or Zarr, which are streamed."
+        )

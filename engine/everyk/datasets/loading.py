@@ -1,0 +1,82 @@
+"""Inputs for use outside a study: as `X, y` for users, and as a bare matrix for the estimator."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.arrays import Array
+from everyk.datasets.examples import Columns
+from everyk.datasets.features import Features, parts
+from everyk.datasets.inputs import Input, open_training, unpacked
+from everyk.datasets.labels import shared_codes
+from everyk.datasets.roles import match_features
+from everyk.datasets.sources import dataset_name, open_table
+from everyk.options.base import refuse_unknown
+from everyk.options.reading import Reading
+
+
+def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
+    """Read a file, `uci:NAME` or `synthetic:NAME` into memory, as features and classes.
+
+    The features are a DataFrame whose nominal columns are categorical, or an array if they are embeddings. Rows without
+    a label stay, so that a row's position is its number in the file. `options` are those of `everyk inspect`. The
+    columns named by `group` and `id` stay in the DataFrame, which remembers their roles.
+    """
+    refuse_unknown(options, Reading)
+    reading = Reading.parse(options)
+    source = open_training(data, None, reading)
+    columns = source.features.columns()
+    beside = {role: column for role, column in source.described.items() if role != "target"}
+    y = _classes(source.described["target"], reading)
+    y.attrs["dataset"] = dataset_name(data)
+    if not (columns.tabular or columns.nominal or beside):
+        return source.features.matrix(columns)[:], y
+
+    frame = _frame(source).assign(**{str(column.name): column for column in beside.values()})
+    roles = {role: column.name for role, column in beside.items()}
+    frame.attrs = {**y.attrs, "dataset_notes": source.notes, "tabular": columns.tabular, "roles": roles}
+    return frame, y
+
+
+def _classes(target: pd.Series, reading: Reading) -> pd.Series:
+    (codes,), names = shared_codes([target], reading)
+    y = pd.Series(pd.Categorical.from_codes(codes, pd.Index(names)), name=target.name)
+    is_declared = target.dtype == "category" or target.name in reading.nominal
+    return y if is_declared or y.hasnans or "?" in y.cat.categories else y.astype(y.cat.categories.dtype)
+
+
+def _frame(source: Input) -> pd.DataFrame:
+    if source.table.array is not None:
+        return unpacked(replace(source.table, frame=pd.DataFrame())).frame
+    columns: dict[str, Any] = {}
+    for name, parsed in source.features.rows(0, len(source.table)).items():
+        if parsed.kind == "nominal":
+            columns[name] = pd.Categorical.from_codes(parsed.values, pd.Index(parsed.categories, dtype="str"))
+        else:
+            columns |= zip(parts(name, parsed), np.atleast_2d(parsed.values.T), strict=True)
+    return pd.DataFrame(columns)
+
+
+def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns]:
+    """A DataFrame or an array without labels, as a matrix in memory and its columns.
+
+    A later batch is read `like` the first. The columns returned list its unseen categories after the known ones.
+    """
+    reading = Reading()
+    if like is None:
+        features = open_training(X, None, reading, labelled=False).features
+        columns = features.columns()
+        return features.matrix(columns)[:], columns
+
+    table = open_table(X, reading)
+    if table.array is not None and like.kinds:
+        table = unpacked(table)
+    kinds = like.kinds or dict.fromkeys(table.names, "numeric")
+    features = Features(table, match_features(table, list(kinds), ()), reading, kinds)
+    nominal = {
+        name: tuple(dict.fromkeys(known + features.parsed[name].categories)) for name, known in like.nominal.items()
+    }
+    columns = replace(like, nominal=nominal)
+    return features.matrix(columns)[:], columns

@@ -1,0 +1,125 @@
+"""Any input, with or without a test set, as Examples."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.arrays import Array
+from everyk.datasets import cautions
+from everyk.datasets.examples import Examples
+from everyk.datasets.inputs import Input, open_test, open_training
+from everyk.datasets.labels import check_classes, identifiers, per_row, shared_codes
+from everyk.datasets.sources import dataset_name, safe_name
+from everyk.datasets.streams import select_rows
+from everyk.datasets.table import folded
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+
+def prepare(
+    data: Any,
+    y: Any = None,
+    *,
+    test: Any = None,
+    reading: Reading,
+    unlabelled_test: bool = False,
+    name: str | None = None,
+    group: Any = None,
+    id: Any = None,
+) -> tuple[Examples, Examples | None]:
+    """The training set and the test set, which share their columns, class names and group codes.
+
+    `data` is a path, a URL, `uci:NAME`, `synthetic:NAME`, a DataFrame or an array; `test` is one of those or a pair
+    `(X, y)`. With `unlabelled_test` it is a batch to predict, and keeps every row. `group` and `id` have a value for
+    each row of `data`. The notes and warnings of both sets are the training set's.
+    """
+    if isinstance(data, pd.DataFrame):
+        remembered = data.attrs.get("roles", {})
+        unset = {role: name for role, name in remembered.items() if name in data and getattr(reading, role) is None}
+        reading = reading.model_copy(update=unset)
+        if isinstance(y, pd.Series) and not y.index.equals(data.index) and _same_rows(y.index, data.index):
+            raise EverykError("X and y have the same index in different orders. Pass y.loc[X.index], or y.to_numpy().")
+    train = open_training(data, y, reading)
+    given = {
+        role: per_row(values, role, train.table)
+        for role, values in (("group", group), ("id", id))
+        if values is not None
+    }
+    inputs = [replace(train, described=train.described | given)]
+    if test is not None:
+        inputs.append(open_test(test, train, reading, labelled=not unlabelled_test))
+    name = (
+        safe_name(name)
+        if name
+        else dataset_name(data if "dataset" not in getattr(y, "attrs", {}) or isinstance(data, str) else y)
+    )
+    first, *rest = encode(inputs, name, reading)
+    return first, rest[0] if rest else None
+
+
+def _same_rows(first: pd.Index, second: pd.Index) -> bool:
+    """Whether two indexes name the same rows. A fresh range names none: it is what a plain list gets."""
+    is_fresh = any(index.equals(pd.RangeIndex(len(index))) for index in (first, second))
+    return not is_fresh and len(first) == len(second) and bool(first.isin(second).all())
+
+
+def encode(inputs: list[Input], name: str, reading: Reading) -> list[Examples]:
+    """The Examples of a training set and of any test set that follows it."""
+    train, *tests = inputs
+    target = str(train.described["target"].name)
+    labels, class_names = _codes(inputs, "target", reading)
+    groups, _ = _codes(inputs, "group", reading)
+    trusted = folded(target) in map(folded, reading.nominal) or train.described["target"].dtype == "category"
+    check_classes(class_names, labels[0], target, train.table, trusted=trusted, tested=bool(tests))
+    columns = train.features.columns(*(test.features for test in tests))
+
+    parts = []
+    for at, part in enumerate(inputs):
+        label = labels.get(at, np.broadcast_to(np.int32(-1), len(part.table)))
+        is_whole = at not in labels or label.min() >= 0
+        row = np.arange(len(label)) if is_whole else np.flatnonzero(label >= 0)
+        kept = slice(None) if is_whole else row
+        if not len(row):
+            raise EverykError(f"{part.table.source} has no labelled rows. To classify them, use `everyk predict`.")
+        group = groups[at][kept] if at in groups else None
+        if group is not None and group.min() < 0:
+            place = f"column {part.described['group'].name!r}, {part.table.where(row[group.argmin()])}"
+            raise EverykError(f"{part.table.source}, {place}: the group is missing. Give every labelled row one.")
+        id = identifiers(part.described["id"])[kept] if "id" in part.described else None
+        values = select_rows(part.features.matrix(columns), row)
+        label = np.ascontiguousarray(label[kept])
+        parts.append(Examples(name, values, columns, row, label, class_names, target, group, id))
+
+    warnings = [*cautions.column_warnings(parts[0]), *cautions.class_warnings(parts[0])]
+    if 1 in labels:
+        warnings += cautions.unseen_classes(*parts)
+        if 0 in groups and 1 not in groups:
+            warnings.append("The test set has no groups, so any training row may vote for it. Add its group column.")
+    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts)), warnings=tuple(warnings))
+    return parts
+
+
+def _codes(inputs: list[Input], role: str, reading: Reading) -> tuple[dict[int, Array], Array]:
+    """The codes of `role` by the position of each input that has it, and the values that they stand for."""
+    columns = {at: part.described[role] for at, part in enumerate(inputs) if role in part.described}
+    codes, names = shared_codes(list(columns.values()), reading) if columns else ([], np.empty(0))
+    return dict(zip(columns, codes, strict=True)), names
+
+
+def _notes(inputs: list[Input], parts: list[Examples]) -> Iterator[str]:
+    train = parts[0]
+    kinds = Counter(inputs[0].features.kinds.values())
+    found = {"numeric": len(train.columns.numeric) - kinds["date"], "date": kinds["date"], "nominal": kinds["nominal"]}
+    features = ", ".join(f"{count:,} {kind}" for kind, count in found.items() if count)
+    yield f"{len(train):,} rows; target {train.target!r} with {len(train.class_names):,} classes; features: {features}."
+    yield from cautions.class_notes(train)
+    for prefix, part, examples in zip(("", "Test set: "), inputs, parts, strict=False):
+        if prefix:
+            yield f"{prefix}{len(examples):,} rows."
+        yield from (prefix + note for note in part.notes)
+        if unlabelled := len(part.table) - len(examples):
+            yield f"{prefix}Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a label."

@@ -1,0 +1,70 @@
+"""Which columns are the class, the group, the identifier and the features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from everyk.datasets.table import Table, folded, some
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+TARGET_NAMES = ("class", "label", "target")
+ARRAY_TARGET_NAMES = (*TARGET_NAMES, "labels", "targets", "y")
+
+
+@dataclass(frozen=True)
+class Roles:
+    target: str | None
+    group: str | None
+    id: str | None
+    features: list[str]
+
+
+def assign_roles(table: Table, reading: Reading, *, has_target: bool) -> Roles:
+    """The roles in a training set. Without `has_target` its classes come from elsewhere."""
+    for option in ("drop", "nominal", "numeric"):
+        for name in getattr(reading, option):
+            if name != reading.target:
+                table.require(name, f"--{option}")
+    group = reading.group and table.require(reading.group, "--group")
+    id = reading.id and table.require(reading.id, "--id")
+    taken = {group, id, *table.find_all(reading.drop)}
+    free = [name for name in table.names if name not in taken]
+    if reading.target is not None:
+        target = table.require(reading.target, "--target") if has_target else table.find(reading.target)
+    else:
+        target = default_target(table, free) if has_target else None
+    return Roles(target, group, id, [name for name in free if name != target] if table.array is None else [])
+
+
+def default_target(table: Table, free: Sequence[str]) -> str:
+    customary = TARGET_NAMES if table.array is None else ARRAY_TARGET_NAMES
+    named = [name for name in free if folded(name) in customary]
+    if len(named) > 1:
+        raise EverykError(f"{table.source} has the columns {some(named)}. Say which is the class with --target.")
+    if named:
+        return named[0]
+    if table.array is not None and len(free) != 1:
+        if free:
+            raise EverykError(f"{table.source} holds {some(free)}. Say which is the class with --target.")
+        raise EverykError(f"{table.source} holds no classes. Give them with --labels FILE, or as y in Python.")
+    for name in reversed(free):
+        if table.lines is None or not table.frame[name].isin([""]).all():
+            return name
+    raise EverykError(f"{table.source} has no column left for the class. Check --drop, --group and --id.")
+
+
+def match_features(table: Table, features: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+    """The column of a test set for each of the training set's `features`: by name, or by position if it has no names.
+
+    `others` are its columns that have another role.
+    """
+    found = {name: column for name in features if (column := table.find(name)) is not None}
+    if len(found) == len(features):
+        return found
+    free = [name for name in table.names if name not in others]
+    if len(free) == len(features) and (not table.named or all(name.isdigit() for name in features)):
+        return dict(zip(features, free, strict=True))
+    raise EverykError(
+        f"{table.source} lacks the training set's columns {some(name for name in features if name not in found)}; "
+        f"it has {some(table.names)}. Add them, or leave them out of both with --drop."
+    )

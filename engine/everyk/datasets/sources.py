@@ -1,0 +1,93 @@
+"""Which reader an input needs, and what the data set is called."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from everyk.datasets import files
+from everyk.datasets.catalogue import read_uci
+from everyk.datasets.readers.arff import read_arff
+from everyk.datasets.readers.delimited import read_delimited, read_headerless
+from everyk.datasets.readers.memory import from_memory
+from everyk.datasets.readers.parquet import read_parquet
+from everyk.datasets.readers.tensors import read_npy, read_npz, read_zarr
+from everyk.datasets.readers.workbook import read_workbook
+from everyk.datasets.synthetic import read_synthetic
+from everyk.datasets.table import Table
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+Reader = Callable[[str, Reading], Table]
+
+COLLECTIONS: dict[str, Reader] = {"uci": read_uci, "synthetic": read_synthetic}
+FORMATS: dict[str, Reader] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), read_delimited),
+    **dict.fromkeys((".data", ".test"), read_headerless),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    ".arff": read_arff,
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".zarr": read_zarr,
+}
+PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
+
+
+def is_location(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def open_table(data: Any, reading: Reading, source: str = "X") -> Table:
+    """Any input as a table with rows. `source` is what messages call one that is not a file."""
+    if is_location(data):
+        location = os.fspath(data)
+        collection, _, name = location.partition(":")
+        if collection in COLLECTIONS and name:
+            table = COLLECTIONS[collection](name, reading)
+        else:
+            location = location if files.is_url(location) else os.path.expanduser(location)  # noqa: PTH111
+            table = reader_for(location)(location, reading)
+    else:
+        table = from_memory(data, source)
+    if not len(table):
+        raise EverykError(f"{table.source} is empty: it has no rows of data.")
+    return table
+
+
+def reader_for(location: str) -> Reader:
+    suffix = _uncompressed(location).suffix.lower()
+    if suffix in FORMATS:
+        return FORMATS[suffix]
+    if suffix in PICKLES:
+        raise EverykError(f"{location} is a pickle, and opening one can run any code. Save it as .npy or Parquet.")
+    with files.reading_errors(location):
+        system, path = files.filesystem(location)
+        if system.info(path)["type"] == "directory":
+            is_zarr = any(system.exists(f"{path}/{name}") for name in ("zarr.json", ".zarray", ".zgroup"))
+            return read_zarr if is_zarr else read_parquet
+    if suffix:
+        raise EverykError(f"The format of {location} is unknown. Its name must end in one of: {', '.join(FORMATS)}.")
+    return read_delimited
+
+
+def dataset_name(data: Any) -> str:
+    """What results call `data`. It is safe as one part of a path, and found without opening anything."""
+    if not is_location(data):
+        return safe_name(str(getattr(data, "attrs", {}).get("dataset", "data")))
+    location = os.fspath(data)
+    collection, _, name = location.partition(":")
+    if collection in COLLECTIONS and name:
+        return safe_name(name)
+    file = _uncompressed(location if files.is_url(location) else str(Path(location).absolute()))
+    return safe_name(file.stem if file.suffix.lower() in FORMATS else file.name)
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]', "_", name)[:100].strip(". ") or "data"
+
+
+def _uncompressed(location: str) -> PurePosixPath:
+    name = files.file_name(location)
+    return name.with_suffix("") if name.suffix.lower() in files.COMPRESSIONS else name
