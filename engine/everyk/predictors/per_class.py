@@ -32,16 +32,20 @@ def fit(training: Training) -> PerClass:
     rows, truth = sampled(training), training.label[training.sample]
     labels, reach = _voters(rows, training)
     starts = [np.full(training.n_classes, start) for start in dict.fromkeys([ranked[0], last // 2, last])]
-    models = [PerClass(_ascend(start, labels, truth, reach, ranked)) for start in starts]
+    near = [np.flatnonzero((labels == code).any(axis=1)) for code in range(training.n_classes)]
+    models = [PerClass(_ascend(start, near, labels, truth, reach, ranked)) for start in starts]
     return max(models, key=lambda model: np.count_nonzero(model(rows, training).predicted == truth))
 
 
-def _ascend(k_index: Array, labels: Array, truth: Array, reach: Array, ranked: Array) -> Array:
-    """Give each class in turn the k that gets most rows right, until no change gains a row."""
+def _ascend(k_index: Array, near: list[Array], labels: Array, truth: Array, reach: Array, ranked: Array) -> Array:
+    """Give each class in turn the k that gets most rows right, until no change gains a row.
+
+    A class's k matters only to the rows `near` it, those with a neighbour of that class.
+    """
     for _ in range(PASSES):
         before = k_index.copy()
-        for code in range(len(k_index)):
-            right = _right_by_k(code, labels, truth, reach, k_index)
+        for code, rows in enumerate(near):
+            right = _right_by_k(code, labels[rows], truth[rows], reach, k_index)
             if right.max() > right[k_index[code]]:
                 k_index[code] = best(right[None], ranked)[0]
         if np.array_equal(k_index, before):
@@ -56,9 +60,7 @@ def _voters(rows: Rows, training: Training) -> tuple[Array, Array]:
 
 
 def _right_by_k(code: int, labels: Array, truth: Array, reach: Array, k_index: Array) -> Array:
-    """Of the rows with a neighbour of class `code`, how many are right under each k for that class."""
-    near = (labels == code).any(axis=1)
-    labels, truth = labels[near], truth[near]
+    """How many rows are right under each k for the class `code`, while the other classes keep theirs."""
     place, rival = _leaders(labels, np.where(np.arange(len(k_index)) == code, 0, reach[k_index]))
     own = labels == code
     share = own.cumsum(axis=1)[:, reach - 1] / reach

@@ -20,7 +20,7 @@ def gains(columns: Array, n_numeric: int, order: Array, label: Array, counts: Ar
     `order` holds the node's rows sorted by each column, `counts` its classes, and `xlogx[n]` is n log2 n.
     """
     n = order.shape[1]
-    entropy = xlogx[n]
+    entropy = float(xlogx[n])
     for count in counts:
         entropy -= xlogx[count]
     out = np.empty((3, len(columns)))
