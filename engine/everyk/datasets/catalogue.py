@@ -33,8 +33,8 @@ def read_uci(name: str, reading: Reading) -> Table:
     entries = catalogue()
     if name not in entries:
         raise EverykError(f"There is no data set uci:{name}. {suggest(name, entries)}")
-    folders = [shipped_folder(), *filter(None, [os.environ.get("EVERYK_DATA")])]
-    held = (path for folder in folders if (path := Path(folder).expanduser() / f"{name}.arff").is_file())
+    folders = [shipped_folder(), Path(os.environ.get("EVERYK_DATA") or shipped_folder()).expanduser()]
+    held = (path for folder in folders if (path := folder / f"{name}.arff").is_file())
     path = next(held, None) or download(entries[name])
     table = read_arff(str(path), reading.model_copy(update={"encoding": "utf-8"}))
     return replace(table, source=f"uci:{name}", notes=NOTES.get(name, ()))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -48,6 +48,8 @@ def column_warnings(examples: Examples) -> Iterator[str]:
                 f"Column {name!r} is read as {len(categories):,} unrelated categories, such as {some(categories[:2])}. "
                 "If they are quantities, write them as plain numbers."
             )
+        elif categories and (alike := _look_alikes(categories[:SAMPLE_ROWS])):
+            yield f"Column {name!r} has categories that look alike: {alike}. If they are the same, spell them alike."
 
 
 def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:
@@ -74,20 +76,20 @@ def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
 
 def class_warnings(examples: Examples) -> Iterator[str]:
     names = examples.class_names
-    if names.dtype.kind == "U":
-        alike = defaultdict(list)
-        for name in names.tolist():
-            alike[folded(name)].append(name)
-        if groups := [some(group) for group in alike.values() if len(group) > 1]:
-            yield (
-                f"Some class names differ only in case or spaces, and count as different classes: "
-                f"{'; '.join(groups[:5])}. If they are the same, spell them alike."
-            )
+    if names.dtype.kind == "U" and (alike := _look_alikes(names.tolist())):
+        yield f"Some class names differ only in case, spaces or a full stop: {alike}. If they are one class, spell them alike."
     if len(names) > max(FEW_ROWS, len(examples) / 4):
         yield (
             f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. "
             "If it is a quantity or a name, give the class with --target."
         )
+
+
+def _look_alikes(names: Iterable[str]) -> str:
+    groups = defaultdict(list)
+    for name in names:
+        groups[folded(name).removesuffix(".")].append(name)
+    return "; ".join([some(group) for group in groups.values() if len(group) > 1][:5])
 
 
 def class_notes(examples: Examples) -> Iterator[str]:

@@ -79,7 +79,7 @@ class Parser:
         if cells.dtype.kind in "Mm":
             return Parsed("date", dates.days(cells))
         if cells.dtype.kind in "biuf":
-            dtype = float_type(getattr(cells.dtype, "numpy_dtype", cells.dtype))
+            dtype = float_type(np.dtype(f"{cells.dtype.kind}{getattr(cells.dtype, 'itemsize', 8)}"))
             return self._numbers(cells.to_numpy(dtype, na_value=np.nan))
         return self._from_text(self._text(cells), kind)
 
@@ -129,7 +129,7 @@ class Parser:
                 f"or give --nominal {text.name!r} if the column holds categories",
             )
         if len(unread) and text.name not in self.numeric:
-            is_header = self.table.lines is not None and unread.index[0] < 5
+            is_header = self.table.lines is not None and int(unread.index[0]) < 5
             self._refuse(
                 unread,
                 f"is a word among numbers. If it means missing, give --na-values {some(unread[:1])}; if the column "
@@ -163,9 +163,11 @@ class Parser:
         if flat.dtype.kind not in "biuf":
             self._refuse(cells, f"is not a list of numbers. Leave the column out with --drop {cells.name!r}")
         lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
-        width = len(self.table.frame[cells.name].dropna().iloc[0])
-        if (lengths != width).any():
-            self._refuse(cells[lengths != width], f"is not a list of {width} numbers like the first. Mend that row")
+        width = len(next(iter(self.table.frame[cells.name].dropna()), ()))
+        if not width or (lengths != width).any():
+            self._refuse(
+                cells[(lengths != width) | (lengths == 0)], "is empty, or not as long as the first list. Mend that row"
+            )
         return flat.astype(float_type(flat.dtype), copy=False).reshape(len(cells), width)
 
     def _refuse(self, cells: pd.Series, complaint: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """Dates, which count as numbers: days since 1970."""
 
+import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
@@ -26,7 +27,7 @@ def days(moments: pd.Series) -> Array:
     """Dates or durations as days, and NaN where there is none."""
     if moments.dtype.kind != "m":
         moments = pd.to_datetime(moments, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-    return (moments / pd.Timedelta(1, "D")).to_numpy(float, na_value=float("nan"))
+    return np.asarray(pd.to_timedelta(moments).to_numpy() / np.timedelta64(1, "D"))
 
 
 def readings(text: pd.Series, given: str | None) -> dict[str, pd.Series]:

@@ -23,7 +23,7 @@ FLOAT16_CODES, FLOAT32_CODES = 2**11, 2**24
 class Features:
     """The feature columns of one table, each of a settled kind.
 
-    `names` maps the name that a feature has in results to its column here, which in a test set may be spelled otherwise.
+    `names` maps each feature's name to its column here, which a test set may spell otherwise.
     """
 
     def __init__(
@@ -44,8 +44,10 @@ class Features:
         is_typed = cells.dtype.kind in "iufMm" and kind != "nominal" and column not in self.parser.nominal
         if self.table.stream is None or is_typed or is_vectors(cells):
             return cells
-        distinct = pd.concat(piece.drop_duplicates() for piece in self.table.stream.pieces(column)).drop_duplicates()
-        self._distinct[name] = pd.Index(_comparable(distinct))
+        distinct: pd.Series = pd.concat(
+            piece.drop_duplicates() for piece in self.table.stream.pieces(column)
+        ).drop_duplicates()
+        self._distinct[name] = pd.Index(_comparable(distinct), dtype=object)
         return distinct.astype("category") if cells.dtype == "category" else distinct
 
     @property
@@ -111,7 +113,8 @@ class Features:
             cells = frame[self.names[name]]
             if name in self._distinct:
                 found[name] = replace(
-                    parsed, values=parsed.values[self._distinct[name].get_indexer(_comparable(cells))]
+                    parsed,
+                    values=parsed.values[self._distinct[name].get_indexer(pd.Index(_comparable(cells), dtype=object))],
                 )
             else:
                 found[name] = self.parser.parse(cells, parsed.kind)
@@ -123,6 +126,6 @@ def parts(name: str, parsed: Parsed) -> Sequence[str]:
     return [f"{name}[{at}]" for at in range(parsed.values.shape[1])] if parsed.kind == "vector" else [name]
 
 
-def _comparable(cells: pd.Series) -> pd.Index:
+def _comparable(cells: pd.Series) -> pd.Series:
     """The cells with one spelling of a null, which depends otherwise on the batch."""
-    return pd.Index(cells.astype(object).where(cells.notna(), None), dtype=object)
+    return cells.astype(object).where(cells.notna(), None)

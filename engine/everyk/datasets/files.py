@@ -1,5 +1,6 @@
 """The bytes and the text at a path or an fsspec URL."""
 
+import unicodedata
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -52,7 +53,11 @@ def opened(location: str) -> Iterator[IO[bytes]]:
     with reading_errors(location), ExitStack() as stack:
         if is_url(location) or compression:
             system, path = filesystem(location)
-            file = stack.enter_context(system.open(path, compression=None if compression == "zip" else compression))
+            # Readers ask for large pieces themselves, but a decompressor for small ones.
+            options = {} if compression else {"cache_type": "none"}
+            file = stack.enter_context(
+                system.open(path, **options, compression=None if compression == "zip" else compression)
+            )
         else:
             file = stack.enter_context(Path(location).open("rb"))
         if compression == "zip":
@@ -83,7 +88,12 @@ def read_text(location: str, encoding: str) -> str:
         raise EverykError(f"{location}, line {line}: this is not {encoding} text. {remedy}") from None
     if "\0" in text:
         raise EverykError(f"{location} holds zero bytes, so it is not {encoding} text. {remedy}")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return plain_text(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+
+
+def plain_text(text: str) -> str:
+    """Words that look the same made the same, however their accents and spaces were typed."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def check_archive(file: IO[bytes], location: str) -> None:

@@ -51,18 +51,25 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
     if table.array is not None and set(kinds.values()) - {"vector"}:
         table = unpacked(table)
 
-    columns = {role: table.find(str(column.name)) for role, column in train.described.items()}
+    # Where columns have only positions, those of a batch without its class are the features and nothing else.
+    is_bare = not table.named and len(table.names) == len(kinds)
+    columns = {
+        role: None if is_bare or column.name in kinds else table.find(str(column.name))
+        for role, column in train.described.items()
+    }
     if "target" not in described and labelled and columns["target"] is None:
-        if table.array is None and train.table.find(str(train.described["target"].name)):
-            table.require(str(train.described["target"].name), "--test")
-        if not (free := [name for name in table.names if name not in kinds and name not in columns.values()]):
+        target = str(train.described["target"].name)
+        if table.named and target in train.table.names and target not in kinds and train.table.array is None:
+            table.require(target, "--test")
+        taken = {*columns.values(), *table.find_all([*kinds, *reading.drop])}
+        if is_bare or not (free := [name for name in table.names if name not in taken]):
             raise EverykError(f"{table.source} holds no classes. Give --test-labels FILE, or test=(X, y) in Python.")
         columns["target"] = default_target(table, free)
     for role, name in columns.items():
         if name is not None and role not in described and (labelled or role != "target"):
             described[role] = table.column(name)
 
-    others = [*filter(None, columns.values()), *table.find_all(reading.drop)]
+    others = [] if is_bare else [*filter(None, columns.values()), *table.find_all(reading.drop)]
     if table.array is not None:
         return Input(table, Features(table, {}, reading), described, table.notes)
     if train.table.array is not None:
@@ -72,6 +79,8 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
         names = match_features(table, list(kinds), others)
     used = {*others, *names.values()}
     extra = [name for name in table.names if name not in used]
+    if extra and not table.named:
+        raise EverykError(f"{table.source} has {len(extra)} more columns than the training set, and no names to match.")
     notes = (f"Left out, as the training set lacks them: the columns {some(extra)}.",) if extra else ()
     return Input(table, Features(table, names, reading, kinds), described, (*table.notes, *notes))
 

@@ -40,10 +40,7 @@ def inspect(data: Any, reading: Reading) -> str:
 def _features(source: Input) -> Iterator[str]:
     table = source.table
     count = len(table) if table.stream is None and table.array is None else min(len(table), STREAMED_ROWS)
-    if table.array is None:
-        parsed = source.features.rows(0, count)
-    else:
-        parsed = {"array": Parsed("vector", table.array[:count])}
+    parsed = source.features.rows(0, count) if table.array is None else {"array": Parsed("vector", table.array[:count])}
     rows = [[some([name]), *_summary(column)] for name, column in parsed.items()]
     yield from _aligned(["column", "kind", "missing", "examples"], rows, SHOWN_COLUMNS)
     if count < len(table):

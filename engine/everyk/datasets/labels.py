@@ -76,6 +76,7 @@ def _fixed_width(names: list[Any], column: pd.Series) -> Array:
 
 
 def identifiers(column: pd.Series) -> Array:
+    column = column.infer_objects()
     if column.dtype.kind in "iu" and not column.hasnans:
         return np.asarray(column.to_numpy(getattr(column.dtype, "numpy_dtype", None)))
     codes, distinct = pd.factorize(column)

@@ -42,7 +42,7 @@ def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
 
 def _classes(target: pd.Series, reading: Reading) -> pd.Series:
     (codes,), names = shared_codes([target], reading)
-    y = pd.Series(pd.Categorical.from_codes(codes, pd.Index(names)), name=target.name)
+    y = pd.Series(pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(pd.Index(names))), name=target.name)
     is_declared = target.dtype == "category" or target.name in reading.nominal
     return y if is_declared or y.hasnans or "?" in y.cat.categories else y.astype(y.cat.categories.dtype)
 

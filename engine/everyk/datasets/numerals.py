@@ -15,9 +15,10 @@ from everyk.options.reading import Reading
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT")
 
 SPACES = " '\u00a0\u202f\u2019"
+MINUS = "\u2212"
 SIGNS = "$€£¥%"
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)"
-NUMBER_LIKE = rf"[(+\-\u2212{SIGNS} ]*[.,]?\d[\d.,{SPACES}]*([eE][+-]?\d+)?[{SIGNS})\-]*".replace(r"\u2212", "\u2212")
+NUMBER_LIKE = rf"[(+\-{MINUS}{SIGNS} ]*[.,]?\d[\d.,{SPACES}]*([eE][+-]?\d+)?[{SIGNS})\-]*"
 """What a person would take for a number, whether or not its value is clear."""
 
 
@@ -30,7 +31,7 @@ class Notation:
     def shown_by(cls, cells: Iterable[str], reading: Reading) -> Self:
         """The marks that the user gave, or else those that `cells` prove. `1,234` proves nothing."""
         other = {".": ",", ",": "."}
-        text = pd.Series(list(cells), dtype="str").str.replace(f"[{SPACES}{SIGNS}+\u2212-]", "", regex=True)
+        text = pd.Series(list(cells), dtype="str").str.replace(f"[{SPACES}{SIGNS}{MINUS}()+-]", "", regex=True)
 
         def groups(mark: str) -> bool:
             return bool(text.str.fullmatch(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+[{other[mark]}]\d+").any())
@@ -58,11 +59,11 @@ class Notation:
 
     def numbers(self, text: pd.Series) -> Array:
         """The value of each cell, and NaN where it is not clearly a number."""
+        text = text.str.replace(MINUS, "-").str.replace(r"^\((.+)\)$|^([^-]+)-$", r"-\1\2", regex=True)
         signs = [sign for sign in SIGNS if text.str.contains(sign, regex=False).any()]
         percent = text.str.endswith("%").to_numpy()
         if len(signs) == 1:
             text = text.str.replace(f"^([+-]?)[{signs[0]}][{SPACES}]?|[{SPACES}]?[{signs[0]}]$", r"\1", regex=True)
-        text = text.str.replace("\u2212", "-")
         marks = f"[{SPACES}{self.thousands}]"
         grouped = text.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{self.decimal}]\d*)?")
         text = text.mask(grouped, text.str.replace(marks, "", regex=True))

@@ -52,12 +52,9 @@ def prepare(
     inputs = [replace(train, described=train.described | given)]
     if test is not None:
         inputs.append(open_test(test, train, reading, labelled=not unlabelled_test))
-    name = (
-        safe_name(name)
-        if name
-        else dataset_name(data if "dataset" not in getattr(y, "attrs", {}) or isinstance(data, str) else y)
-    )
-    first, *rest = encode(inputs, name, reading)
+    # An array has nowhere to keep its name, so `load` leaves it with the classes.
+    named = y if isinstance(data, np.ndarray) else data
+    first, *rest = encode(inputs, safe_name(name) if name else dataset_name(named), reading)
     return first, rest[0] if rest else None
 
 

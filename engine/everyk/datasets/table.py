@@ -1,5 +1,6 @@
 """What every reader returns: the input's cells, before any column has a role or a kind."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +28,7 @@ class Table:
     source: str
     """What messages call the input."""
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """The cells, indexed by row number. With `stream` only the first rows; with `array` only what describes its rows."""
+    """The cells, indexed by row number. With `stream` only the first rows; with `array` only the other columns."""
     array: Matrix | None = None
     """The features, if they came as one array of numbers."""
     stream: Stream | None = None
@@ -80,7 +81,7 @@ class Table:
 
 def folded(name: str) -> str:
     """A name without its letter case and spaces."""
-    return "".join(name.casefold().split())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def positions(count: int) -> list[str]:

@@ -25,32 +25,48 @@ class Reading(Options):
     """The fields that name files."""
 
     target: Name | None = Field(
-        None, description="The class column. By default `class`, `label` or `target`, else the last."
+        default=None, description="The class column. By default `class`, `label` or `target`, else the last."
     )
-    labels: Location | None = Field(None, description="A file with the class of each row, for data that has none.")
-    test_labels: Location | None = Field(None, description="A file with the class of each row of the test set.")
+    labels: Location | None = Field(
+        default=None, description="A file with the class of each row, for data that has none."
+    )
+    test_labels: Location | None = Field(default=None, description="A file with the class of each row of the test set.")
     group: Name | None = Field(
-        None, description="A column whose equal values, such as one patient's, never vote for each other."
+        default=None, description="A column whose equal values, such as one patient's, never vote for each other."
     )
-    id: Name | None = Field(None, description="A column that names the examples; it is carried into every output.")
-    drop: Names = Field((), description="Columns to leave out.")
-    nominal: Names = Field((), description="Columns that hold categories, even if those look like numbers.")
-    numeric: Names = Field((), description="Columns that hold numbers; a word in them counts as missing.")
-    na_values: Names = Field((), description="More values that mean missing, besides an empty cell, `?` and `NA`.")
-    keep_values: Names = Field((), description="Words such as `NA` that are real values here, not missing ones.")
-    encoding: str = Field("utf-8", description="The encoding of a text file, such as `cp1252` or `utf-16`.")
-    sep: str | None = Field(None, description="The separator: a character, `tab` or `space`. By default detected.")
+    id: Name | None = Field(
+        default=None, description="A column that names the examples; it is carried into every output."
+    )
+    drop: Names = Field(default=(), description="Columns to leave out.")
+    nominal: Names = Field(default=(), description="Columns that hold categories, even if those look like numbers.")
+    numeric: Names = Field(default=(), description="Columns that hold numbers; a word in them counts as missing.")
+    na_values: Names = Field(
+        default=(), description="More values that mean missing, besides an empty cell, `?` and `NA`."
+    )
+    keep_values: Names = Field(
+        default=(), description="Words such as `NA` that are real values here, not missing ones."
+    )
+    encoding: str = Field(default="utf-8", description="The encoding of a text file, such as `cp1252` or `utf-16`.")
+    sep: str | None = Field(
+        default=None, description="The separator: a character, `tab` or `space`. By default detected."
+    )
     decimal: Annotated[str, one_of((".", ","))] | None = Field(
-        None, description="The decimal mark, `.` or `,`. By default the one that the numbers show."
+        default=None, description="The decimal mark, `.` or `,`. By default the one that the numbers show."
     )
     thousands: Annotated[str, one_of((".", ","))] | None = Field(
-        None, description="The mark between thousands, `,` or `.`."
+        default=None, description="The mark between thousands, `,` or `.`."
     )
-    date_format: str | None = Field(None, description="How dates are written, such as `%d/%m/%Y`.")
-    skip_rows: int | None = Field(None, ge=0, description="The number of lines above the table. By default detected.")
-    header: Choice = Field("auto", description="Whether the first row names the columns: `auto`, `yes` or `no`.")
-    sheet: Name | None = Field(None, description="The sheet of a workbook that has several.")
-    array: str | None = Field(None, description="The array of features in an `.npz` file or Zarr group with several.")
+    date_format: str | None = Field(default=None, description="How dates are written, such as `%d/%m/%Y`.")
+    skip_rows: int | None = Field(
+        default=None, ge=0, description="The number of lines above the table. By default detected."
+    )
+    header: Choice = Field(
+        default="auto", description="Whether the first row names the columns: `auto`, `yes` or `no`."
+    )
+    sheet: Name | None = Field(default=None, description="The sheet of a workbook that has several.")
+    array: str | None = Field(
+        default=None, description="The array of features in an `.npz` file or Zarr group with several."
+    )
 
     @field_validator("drop", "nominal", "numeric", "na_values", "keep_values", mode="before")
     @classmethod

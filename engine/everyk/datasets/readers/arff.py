@@ -101,7 +101,8 @@ def _attribute(number: int, name: str, kind: str, *rest: str) -> Attribute:
 
 def _rows(lines: Lines, attributes: list[Attribute]) -> tuple[list[int], list[list[str]]]:
     omitted = [attribute.omitted for attribute in attributes]
-    numbers, rows = [], []
+    numbers: list[int] = []
+    rows: list[list[str]] = []
     for number, tokens in lines:
         if "{" in tokens[1:]:
             raise Damage(number, "weights in braces are not supported. Remove them.")
@@ -130,6 +131,7 @@ def _dense(number: int, tokens: list[str], omitted: list[str]) -> list[str]:
 def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> pd.Series:
     codes, distinct = pd.factorize(np.array(tokens, object))
     text = pd.Series([None if token == "?" else _unquoted(token) for token in distinct], dtype="str")
+    values: pd.Series
     if attribute.kind == "numeric":
         values = pd.Series([_number(value) for value in text.tolist()])
     elif attribute.kind == "date":

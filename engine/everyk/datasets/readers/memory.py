@@ -55,7 +55,7 @@ def from_array(array: Any, source: str) -> Table:
 
 def _as_numpy(data: Any, source: str) -> Any:
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(float_type(data.dtype) if data.dtype.kind in NUMBERS else object).filled(np.nan)
+        return np.ma.filled(data.astype(float_type(data.dtype) if data.dtype.kind in NUMBERS else object), np.nan)
     try:
         array = data if isinstance(data, np.memmap) else np.asarray(data)
     except ValueError:

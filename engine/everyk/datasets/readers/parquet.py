@@ -93,7 +93,7 @@ class ParquetStream:
             if first + sum(lengths) <= start:
                 first += sum(lengths)
                 continue
-            with self.system.open(path) as file:
+            with self.system.open(path, cache_type="none") as file:
                 part = pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
                 stored = sorted(set(names) & set(part.schema_arrow.names))
                 for group, length in enumerate(lengths):

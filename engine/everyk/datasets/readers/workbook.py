@@ -18,7 +18,8 @@ def read_workbook(location: str, reading: Reading) -> Table:
         book = CalamineWorkbook.from_filelike(file)
         if reading.sheet is None:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            names = [name for name in visible if book.get_sheet_by_name(name).height] or book.sheet_names[:1]
+            # A sheet of notes has one column, and cannot hold features and a class.
+            names = [name for name in visible if book.get_sheet_by_name(name).width > 1] or book.sheet_names[:1]
         else:
             names = [name for name in book.sheet_names if folded(name) == folded(reading.sheet)]
             if not names:
@@ -30,7 +31,7 @@ def read_workbook(location: str, reading: Reading) -> Table:
 
     # As text, a sheet has the titles, padding and numbers-as-words of any CSV file, and is read by the same rules.
     mark = "," if reading.decimal == "," or reading.thousands == "." else "."
-    text = as_csv([_written(cell, mark) for cell in row] for row in rows)
+    text = files.plain_text(as_csv([_written(cell, mark) for cell in row] for row in rows))
     table = parse_delimited(text, location, reading.model_copy(update={"sep": ","}), f"workbook, sheet {names[0]!r}")
     return replace(table, layout=table.layout[::2])
 

@@ -1,0 +1,29 @@
+"""Short ways to read an input and to compare what comes of it."""
+
+import numpy as np
+import pytest
+
+from everyk.datasets import prepare
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+
+def read_both(data, y=None, *, test=None, unlabelled_test=False, **options):
+    return prepare(data, y, test=test, unlabelled_test=unlabelled_test, reading=Reading.parse(options))
+
+
+def read(data, y=None, **options):
+    return read_both(data, y, **options)[0]
+
+
+def refusal(data, y=None, **options):
+    with pytest.raises(EverykError) as caught:
+        read(data, y, **options).values[:]
+    return str(caught.value)
+
+
+def assert_same(found, expected):
+    assert found.columns == expected.columns
+    np.testing.assert_array_equal(found.values[:], expected.values[:], strict=True)
+    for name in ("row", "label", "class_names", "group", "id"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), strict=True)

@@ -1,0 +1,102 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from everyk.datasets.readers.arff import read_arff
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+WORDS = st.text("ab ?%{},'\"\\\n\té@1", max_size=5)
+NUMBERS = st.floats(allow_nan=False, allow_infinity=False) | st.just(0.0)
+SAMPLE = """% A comment's quote
+@RELATION 'a sample'
+@attribute 'the size' integer [1,10]
+@attribute mark {'?', b, "c d"} % another
+@attribute seen date "dd/MM/yyyy HH:mm"
+@attribute remark string
+@data
+1, '?', "02/01/1970 12:00", 'it\\'s'
+?, ?, ?, ?
+{1 "c d", 3 x}
+"""
+
+
+@pytest.fixture(scope="module")
+def parse(tmp_path_factory):
+    path = tmp_path_factory.mktemp("arff") / "table.arff"
+
+    def parse(text):
+        path.write_bytes(text.encode())
+        return read_arff(str(path), Reading()).frame
+
+    return parse
+
+
+def cells(frame):
+    return [[None if pd.isna(cell) else cell for cell in row] for row in frame.itertuples(index=False)]
+
+
+def token(value):
+    if isinstance(value, str):
+        return "'" + re.sub(r"['\\]", r"\\\g<0>", value).replace("\n", "\\n") + "'"
+    return "?" if value is None else repr(value)
+
+
+@st.composite
+def tables(draw):
+    kinds = draw(st.dictionaries(WORDS, st.none() | st.lists(WORDS, min_size=1, unique=True), min_size=1, max_size=4))
+    row = st.tuples(*(st.none() | (st.sampled_from(kind) if kind else NUMBERS) for kind in kinds.values()))
+    return kinds, draw(st.lists(row.map(list), min_size=1, max_size=5))
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(table=tables(), sparse=st.booleans())
+def test_a_written_table_comes_back(parse, table, sparse):
+    kinds, rows = table
+    lines = ["@relation r"]
+    for name, kind in kinds.items():
+        lines.append(f"@attribute {token(name)} " + ("{" + ",".join(map(token, kind)) + "}" if kind else "real"))
+    lines.append("@data")
+    zeros = [kind[0] if kind else 0 for kind in kinds.values()]
+    for row in rows:
+        pairs = (f"{at} {token(value)}" for at, value in enumerate(row) if value != zeros[at])
+        lines.append("{" + ", ".join(pairs) + "}" if sparse else ",".join(map(token, row)))
+    frame = parse("\n".join(lines))
+    assert list(frame) == list(kinds)
+    assert cells(frame) == rows
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(at=st.integers(0, len(SAMPLE)), cut=st.integers(0, 12), junk=WORDS)
+def test_damaged_text_is_read_or_refused_with_its_line(parse, at, cut, junk):
+    text = SAMPLE[:at] + junk + SAMPLE[at + cut :]
+    try:
+        assert len(parse(text)) <= text.count("\n")
+    except EverykError as error:
+        assert 1 <= int(re.search(r", line (\d+): ", str(error))[1]) <= text.count("\n") + 1
+
+
+def test_every_type_and_a_quoted_question_mark(parse):
+    noon = pd.Timestamp("1970-01-02 12:00", tz="UTC")
+    assert cells(parse(SAMPLE)) == [[1, "?", noon, "it's"], [None] * 4, [0, "c d", None, "x"]]
+    assert parse(SAMPLE)["the size"].dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("1, z, ?, ?", "'z' in 'mark' is not one of"),
+        ("one, b, ?, ?", "'one' in 'the size'"),
+        ("1, b, ?", "3 values for 4"),
+        ("1, b, ?, 'open", "never closed"),
+        ("1, b, ?, x, {2}", "weights"),
+        ("{4 1}", "not a position"),
+    ],
+)
+def test_a_damaged_row_is_named(parse, row, message):
+    with pytest.raises(EverykError, match=f"line 11: .*{message}"):
+        parse(SAMPLE + row)

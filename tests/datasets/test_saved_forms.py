@@ -1,0 +1,210 @@
+"""A table as people save it reads as the clean file does, or is refused with the option that settles it."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from datasets.reading_checks import assert_same, read, refusal
+
+random = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "size": np.where(np.arange(80) % 9 == 1, np.nan, random.normal(0, 900, 80).round(2)),
+        "count": random.integers(0, 5000, 80),
+        "colour": random.choice(np.array(["red", "dark blue", "grün", None]), 80),
+        "seen": pd.Timestamp("2024-01-03") + pd.to_timedelta(random.integers(0, 300, 80), "D"),
+        "diagnosis": random.choice(["ill", "well"], 80),
+    }
+)
+CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
+
+
+def saved(table=TABLE, **options):
+    return table.to_csv(index=False, **{"lineterminator": "\n", **options})
+
+
+def with_sizes(write, **options):
+    return saved(TABLE.assign(size=TABLE["size"].map(write, na_action="ignore")), **options)
+
+
+FORMS = {
+    "semicolons and decimal commas": saved(sep=";", decimal=","),
+    "quoted decimal commas": saved(decimal=","),
+    "tabs": saved(sep="\t"),
+    "bars": saved(sep="|"),
+    "BOM": "\ufeff" + CLEAN,
+    "CRLF": saved(lineterminator="\r\n"),
+    "CR": saved(lineterminator="\r"),
+    "no last line break": CLEAN.rstrip(),
+    "quoted cells": saved(quoting=1),
+    "padded cells": CLEAN.replace(",", " ,  "),
+    "padded quoted cells": saved(quoting=1).replace(",", ", "),
+    "title": "Patients, spring 2024\n\n" + CLEAN,
+    "padded title": "Patients,,,,\nExported:,today,,,\n,,,,\n" + CLEAN,
+    "separator hint": "sep=;\n" + saved(sep=";"),
+    "empty rows": "\n" + CLEAN.replace("ill\n", "ill\n\n,,,,\n  \n"),
+    "empty columns": re.sub(r"(?m)^([^,\n]*),(.*)$", r",\1,,\2,,", CLEAN),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator below the header": CLEAN.replace("ll\n", "ll,\n"),
+    "trailing separator on the header": CLEAN.replace("\n", ",\n", 1),
+    "column name in capitals": CLEAN.replace("diagnosis", "Diagnosis"),
+    "? for missing": saved(na_rep="?"),
+    "NA for missing": saved(na_rep="NA"),
+    "thousands": with_sizes("{:,.2f}".format),
+    "German thousands": with_sizes(lambda size: f"{size:,.2f}".translate(str.maketrans(",.", ".,")), sep=";"),
+    "accounts": with_sizes(lambda size: f"${size:.2f}" if size > 0 else f"(${-size:.2f})"),
+    "day first": saved(date_format="%d.%m.%Y"),
+    "month first": saved(date_format="%m/%d/%y"),
+    "month names": saved(date_format="%d %b %Y"),
+    "separate accents and hard spaces": CLEAN.replace("ü", "u\u0308", 1).replace(" ", "\u00a0", 1),
+}
+SETTLED = {
+    "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}, r"line \d+.*--encoding"),
+    "utf-16": (saved(sep="\t").encode("utf-16"), {"encoding": "utf-16"}, "--encoding utf-16"),
+    "1,234": (
+        saved(TABLE.assign(count=TABLE["count"].map("{:,}".format))),
+        {"thousands": ","},
+        r"'count', row \d+ \(line \d+\): '\d,\d+'.*--thousands",
+    ),
+    "own word for missing": (saved(na_rep="n.d."), {"na_values": "n.d."}, r"'size', row 1 \(line 3\).*--na-values"),
+    "title as wide as the table": ("a,b,c,d,e\n" + CLEAN, {"skip_rows": 1}, "--skip-rows"),
+    "spaces": (saved(sep=" ", na_rep="?").replace(" ?", "   ?"), {"sep": "space"}, "--sep"),
+}
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clean") / "table.csv"
+    path.write_bytes(CLEAN.encode())
+    return path
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="table.csv"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return write
+
+
+def test_the_clean_file_holds_the_table(clean):
+    examples = read(clean)
+    assert examples.columns.names == ("size", "count", "seen", "colour")
+    assert examples.columns.nominal == {"colour": ("dark blue", "grün", "red")}
+    days = (TABLE["seen"] - pd.Timestamp("1970-01-01")).dt.days
+    colours = TABLE["colour"].map({"dark blue": 0, "grün": 1, "red": 2})
+    np.testing.assert_array_equal(examples.values, np.column_stack([TABLE["size"], TABLE["count"], days, colours]))
+    assert examples.class_names[examples.label].tolist() == TABLE["diagnosis"].tolist()
+    assert examples.warnings == ()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_form_reads_as_the_clean_file(form, clean, write):
+    assert_same(read(write(FORMS[form]), target="diagnosis"), read(clean))
+
+
+@pytest.mark.parametrize("form", SETTLED)
+def test_an_ambiguous_form_is_refused_until_an_option_settles_it(form, clean, write):
+    text, options, message = SETTLED[form]
+    assert re.search(message, refusal(write(text)))
+    assert_same(read(write(text), **options), read(clean))
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_text(suffix, module, clean, write):
+    examples = read(write(module.compress(CLEAN.encode()), f"table.csv.{suffix}"))
+    assert_same(examples, read(clean))
+    assert examples.name == "table"
+
+
+def test_a_zip_file_must_hold_one_table(clean, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "table.zip", "w") as archive:
+        archive.writestr("__MACOSX/._table.csv", "")
+        archive.writestr("table.csv", CLEAN)
+    assert_same(read(path), read(clean))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    assert "holds 2 files" in refusal(path)
+
+
+def test_a_workbook_with_a_title_and_other_sheets(clean, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "table.xlsx") as book:
+        pd.DataFrame({"Read me": ["Made by hand"]}).to_excel(book, sheet_name="Notes", index=False)
+        TABLE.to_excel(book, sheet_name="Spring", index=False, startrow=3, startcol=1)
+        book.sheets["Spring"]["A1"] = "Patients"
+    assert_same(read(path), read(clean))
+    with pd.ExcelWriter(path, mode="a") as book:
+        TABLE[:10].to_excel(book, sheet_name="Autumn", index=False)
+    assert "--sheet" in refusal(path)
+    assert len(read(path, sheet="autumn")) == 10
+
+
+def test_parquet_and_dataframes_read_as_the_clean_file(clean, tmp_path):
+    TABLE.to_parquet(tmp_path / "table.parquet", row_group_size=7)
+    for data in (tmp_path / "table.parquet", TABLE, TABLE.convert_dtypes(), TABLE.astype(object), TABLE.astype(str)):
+        assert_same(read(data), read(clean))
+
+
+@pytest.mark.parametrize("name", ["table.data", "table.csv"])
+def test_a_file_without_a_header_loses_no_row(name, clean, write):
+    examples = read(write(saved(header=False, na_rep="?"), name))
+    np.testing.assert_array_equal(examples.values, read(clean).values)
+
+
+def test_numbered_columns_are_a_header(write):
+    assert len(read(write("0,1,2\n5,3,1\n4,4,0\n"))) == 2
+    assert len(read(write("2019,2020,class\n5,3,a\n4,4,b\n"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("u,v,x\nw,v,y\nu,v,x\n", "--header"),
+        ("2019,2020,outcome\n" + "1,2,a\n3,4,b\n" * 6, "--header"),
+        ("1,5;2,5;a\n3,5;4,5;b\n", "--sep"),
+        ("a,b,class\n1,2,x\n3,y\n4,5,x\n6,7,y\n", "line 3: 2 cells"),
+        ("a,b,class\n1,2,x\n\n3,4,5,y\n4,5,x\n6,7,y\n", "line 4: 4 cells"),
+        ("a,b,class\n3,y\n1,2,x\n4,5,x\n6,7,y\n", "line 3|line 2"),
+        ("a,class\nr1,1,x\nr2,2,y\n", "--skip-rows"),
+        ('a,b,class\n1,2,x\n1,2,y\n3,4,"y\n4,5,x\n6,7,y\n', "line 4: a quote is left open"),
+        ('a,b,class\n1,"two\nlines",x\n2,u,y\nthree,u,x\n4,u,y\n', r"row 2 \(line 5\)"),
+        ("a;b;class\n1,5;1.234;x\n2,5;2.345;y\n", "'b', row 0.*--thousands"),
+        ("a;class\n1,234;x\n2,345;y\n", "'a', row 0.*--decimal"),
+        ("a,class\n01/02/2024,x\n03/04/2024,y\n", "'a', row 0.*--date-format"),
+        ("a,class\n2024-01-02,x\nsoon,y\n2024-03-04,y\n", "'a', row 1.*not a date"),
+        ("a,a,class\n1,2,x\n3,4,y\n", "several columns named 'a'"),
+        ("a,class,label\n1,x,u\n3,y,v\n", "--target"),
+        ("a,b,class\n", "is empty"),
+        ("", "is empty"),
+    ],
+)
+def test_what_could_be_misread_is_refused(text, message, write):
+    assert re.search(message, refusal(write(text)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "values"),
+    [
+        ("1,234|2,5", {}, [1.234, 2.5]),
+        ("1,234|2,345", {"decimal": ","}, [1.234, 2.345]),
+        ("1,234|2,345", {"decimal": "."}, [1234, 2345]),
+        ("1 234|12", {}, [1234, 12]),
+        ("7%|12.5%", {}, [0.07, 0.125]),
+        ("1|low", {"numeric": "a"}, [1, np.nan]),
+        ("1|-999", {"na_values": "-999"}, [1, np.nan]),
+        ("02/01/1970|03/01/1970", {"date_format": "%d/%m/%Y"}, [1, 2]),
+        ("10|9", {"nominal": "A"}, [0, 1]),
+        ("NA|EU", {"keep_values": "NA"}, [1, 0]),
+        ("0.1|0.30000000000000004", {}, [0.1, 0.1 + 0.2]),
+    ],
+)
+def test_the_value_of_a_cell(cells, options, values, write):
+    first, second = cells.split("|")
+    np.testing.assert_array_equal(read(write(f"a;class\n{first};x\n{second};y\n"), **options).values[:, 0], values)
