@@ -1,6 +1,7 @@
 """How Numba compiles the kernels, and where it keeps them."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,3 +41,20 @@ def inlined(function: F) -> F:
 def _part(function: Callable[..., Any], forceinline: bool) -> Any:
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", _nrt=False, forceinline=forceinline, **unwrapped)(function)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Says once why a first run is slow."""
+
+    said = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.said and compilation.data["dispatcher"].py_func.__module__.startswith("everyk."):
+            self.said = True
+            logging.getLogger("everyk").info("Compiling kernels for this processor. Later runs skip this step.")
+
+    def on_end(self, compilation: Any) -> None:
+        """Nothing more to say."""
+
+
+event.register("numba:compile", _Announcer())

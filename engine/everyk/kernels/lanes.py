@@ -1,0 +1,176 @@
+"""Short vectors of floats for kernels, which LLVM maps to whatever SIMD registers the processor has.
+
+Numba vectorises plain loops, but it cannot keep a tile of sums in registers or turn a comparison into a bit mask.
+`+`, `-`, `*`, `/` and `abs` work lane by lane and round as scalars do. An index counts elements of a C-contiguous
+array from its start, whatever its shape, and is not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+WIDTH = 32
+"""Lanes in a vector. Sums depend on it, so it is the same on every processor."""
+
+_I32 = ir.IntType(32)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"lanes({dtype})")
+
+
+@register_model(_Lanes)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
+
+
+def _instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """`typer` takes Numba's typing context and the arguments' types, and returns a signature and an emitter."""
+    return cast(Callable[..., Any], intrinsic(typer))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    element = builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+    return builder.bitcast(element, context.get_value_type(_Lanes(array_type.dtype)).as_pointer())
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    shape = vectors[0].type
+    signature = ir.FunctionType(shape, [shape] * len(vectors))
+    name = f"llvm.{name}.v{WIDTH}{shape.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
+
+
+@_instruction
+def load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args), align=4)
+
+    return _Lanes(array.dtype)(array, types.intp), emit
+
+
+@_instruction
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
+
+    return types.void(array, types.intp, _Lanes(array.dtype)), emit
+
+
+@_instruction
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching the cache line that holds an element."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [line.type, _I32, _I32, _I32])
+        fetch = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(fetch, [line, _I32(0), _I32(3), _I32(1)])
+
+    return types.void(array, types.intp), emit
+
+
+@_instruction
+def spread(_: Any, value: Any) -> Any:
+    """One value in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        blank = context.get_value_type(signature.return_type)(None)
+        return builder.shuffle_vector(
+            builder.insert_element(blank, args[0], _I32(0)), blank, ir.VectorType(_I32, WIDTH)(None)
+        )
+
+    return _Lanes(value)(value), emit
+
+
+@_instruction
+def widen(_: Any, vector: Any) -> Any:
+    """The same values as float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(args[0], context.get_value_type(signature.return_type))
+
+    return _Lanes(types.float64)(vector), emit
+
+
+@_instruction
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, by adding one half to the other until one lane is left."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        while half := value.type.count // 2:
+            picks = (ir.VectorType(_I32, half)(list(range(start, start + half))) for start in (0, half))
+            value = builder.fadd(*[builder.shuffle_vector(value, value, pick) for pick in picks])
+        return builder.extract_element(value, _I32(0))
+
+    return vector.dtype(vector), emit
+
+
+@_instruction
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, fused where the processor can: for shortlists only."""
+    return a(a, b, c), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
+
+
+@_instruction
+def below(_: Any, a: Any, b: Any) -> Any:
+    """A bit for each lane in which a < b."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(WIDTH)), ir.IntType(64))
+
+    return types.int64(a, b), emit
+
+
+def _choice(compare: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def choose(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        return a(a, b, yes, no), lambda context, builder, signature, args: builder.select(
+            compare(builder, *args[:2]), *args[2:]
+        )
+
+    return _instruction(choose)
+
+
+# Each takes (a, b, yes, no), and picks `yes` or `no` lane by lane. A NaN is neither present, equal nor unequal.
+if_present = _choice(lambda builder, a, b: builder.fcmp_ordered("ord", a, b))
+if_equal = _choice(lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+if_unequal = _choice(lambda builder, a, b: builder.fcmp_ordered("!=", a, b))
+
+
+@_instruction
+def lowest_bit(_: Any, mask: Any) -> Any:
+    return mask(mask), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@_instruction
+def count_bits(_: Any, mask: Any) -> Any:
+    return mask(mask), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@_instruction
+def _absolute(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, signature, args: _call(builder, "fabs", *args)
+
+
+def _arithmetic(operation: Callable[..., Any], opcode: str) -> None:
+    @_instruction
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda context, builder, signature, args: getattr(builder, opcode)(*args)
+
+    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, _Lanes) else None)
+
+
+_arithmetic(operator.add, "fadd")
+_arithmetic(operator.sub, "fsub")
+_arithmetic(operator.mul, "fmul")
+_arithmetic(operator.truediv, "fdiv")
+overload(abs)(lambda a: (lambda a: _absolute(a)) if isinstance(a, _Lanes) else None)

@@ -1,0 +1,71 @@
+"""Statistics of columns that depend neither on the order of the rows nor on the pieces that they come in."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.kernels.compiling import kernel
+
+_LIMB, _LIMBS = 30, 4
+
+
+@dataclass(frozen=True)
+class Extent:
+    """For each column: its least and greatest value (0 if it has none), and how many values it has."""
+
+    least: Array
+    greatest: Array
+    present: Array
+
+    @classmethod
+    def of(cls, pieces: Iterable[Array], columns: int) -> "Extent":
+        least, greatest, present = np.full(columns, np.inf), np.full(columns, -np.inf), np.zeros(columns, np.int64)
+        for piece in pieces:
+            _extend(piece, least, greatest, present)
+        return cls(np.where(present, least, 0), np.where(present, greatest, 0), present)
+
+
+@kernel
+def _extend(values: Array, least: Array, greatest: Array, present: Array) -> None:
+    for i in range(len(values)):
+        for c in range(values.shape[1]):
+            value = values[i, c]
+            least[c] = value if value < least[c] else least[c]
+            greatest[c] = value if value > greatest[c] else greatest[c]
+            present[c] += value == value
+
+
+def means(pieces: Iterable[Array], largest: Array, present: Array) -> Array:
+    """Each column's mean, leaving out NaN. `largest` bounds the magnitudes.
+
+    Values are cut into integers of 30 bits, down to 2^-120 of `largest`, and integers add up alike in any order.
+    """
+    exponent = np.frexp(largest)[1]
+    sums = np.zeros((_LIMBS, len(largest)), np.int64)
+    for piece in pieces:
+        rest = np.ldexp(np.where(np.isnan(piece), np.float64(0), piece), -exponent)
+        for limb in sums:
+            rest *= 2.0**_LIMB
+            whole = np.rint(rest)
+            limb += whole.astype(np.int64).sum(axis=0)
+            rest -= whole
+    totals = (sum(Fraction(limb, 1 << _LIMB * at) for at, limb in enumerate(column, 1)) for column in sums.T.tolist())
+    return np.array(
+        [
+            math.ldexp(total / max(n, 1), e)
+            for total, n, e in zip(totals, present.tolist(), exponent.tolist(), strict=True)
+        ]
+    )
+
+
+def modes(pieces: Iterable[Array], greatest: Array) -> Array:
+    """Each column's commonest code; of equals, the lowest."""
+    counts = [np.zeros(int(code) + 1, np.int64) for code in greatest]
+    for piece in pieces:
+        for count, codes in zip(counts, piece.T, strict=True):
+            count += np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(count))
+    return np.array([count.argmax() for count in counts], np.float64)

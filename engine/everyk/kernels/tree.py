@@ -1,0 +1,163 @@
+"""Shortlists from a k-d tree, for few numeric columns. A leaf is one vector of rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.kernels.compiling import helper, inlined, kernel
+from everyk.kernels.lanes import WIDTH, below, load, lowest_bit, multiply_add, spread, store
+from everyk.kernels.panels import Panel
+from everyk.kernels.shortlist import Shortlist, offer, row_of, select
+from everyk.kernels.space import Form
+
+
+def tree_pays(form: Form, n: int, d: int) -> bool:
+    """Whether a tree beats the tiles. The rule is measured on Gaussian data by `benchmarks/tree_rule.py`."""
+    return form.n_numeric == d and not form.gaps and n >= 2 ** (d + 9)
+
+
+class Tree(NamedTuple):
+    """Node 1 is the root and covers all leaves. Node i gives the first half of its leaves to 2i and the rest to 2i + 1."""
+
+    leaves: Array
+    """Leaf, column, row within the leaf. Padding is NaN, which is below no limit."""
+    row: Array
+    circle: Array
+    box: Array
+    """Node, column, (least, greatest)."""
+    span: Array
+    """Node, (first leaf, last leaf + 1)."""
+
+    @classmethod
+    def of(cls, panel: Panel) -> "Tree":
+        values = _rows(panel)
+        n, d = values.shape
+        leaves = math.ceil(n / WIDTH)
+        nodes = 2 << (leaves - 1).bit_length()
+        row = np.arange(n, dtype=np.int32)
+        box, span = np.zeros((nodes, d, 2), np.float32), np.zeros((nodes, 2), np.int32)
+        span[1] = 0, leaves
+        _split(values, row, box, span)
+        padded = np.full((leaves * WIDTH, d), np.nan, np.float32)
+        padded[:n] = values
+        return cls(padded.reshape(leaves, WIDTH, d).transpose(0, 2, 1).copy(), row, panel.circle[row], box, span)
+
+    def order(self, form: Form, queries: Panel) -> Array:
+        """The queries by their nearest leaf: in this order they find the tree in the cache and can guess their limits."""
+        return np.argsort(_homes(form, self, _rows(queries)))
+
+    def collect(self, form: Form, queries: Panel, lists: Shortlist, depth: int) -> None:
+        """Offer each query the rows below its limit. One without a limit gets one that admits at least `depth` rows."""
+        _collect(form, self, _rows(queries), queries.circle, lists, depth)
+
+
+def _rows(panel: Panel) -> Array:
+    return panel.tiles.transpose(0, 2, 1).copy().reshape(-1, panel.tiles.shape[1])[: len(panel.length)]
+
+
+@kernel
+def _split(values: Array, row: Array, box: Array, span: Array) -> None:
+    """Reorder `values` and `row`, halving each node along its widest column."""
+    n, d = values.shape
+    keys, old_values, old_row = np.empty(n, np.int64), np.empty((n, d), np.float32), np.empty(n, np.int32)
+    for node in range(1, len(span)):
+        first, last = span[node, 0], span[node, 1]
+        start, count = first * WIDTH, min(last * WIDTH, n) - first * WIDTH
+        if first == last:
+            continue
+        part, rows, widest = values[start:], row[start:], 0
+        for c in range(d):
+            least = greatest = part[0, c]
+            for i in range(count):
+                least, greatest = min(least, part[i, c]), max(greatest, part[i, c])
+            box[node, c, 0], box[node, c, 1] = least, greatest
+            if greatest - least > box[node, widest, 1] - box[node, widest, 0]:
+                widest = c
+        if last - first == 1:
+            continue
+        middle = (first + last + 1) // 2
+        span[2 * node, 0], span[2 * node, 1], span[2 * node + 1, 0], span[2 * node + 1, 1] = first, middle, middle, last
+        for i in range(count):
+            keys[i] = np.int64(np.float32(part[i, widest] - box[node, widest, 0]).view(np.int32)) << 32 | i
+            old_row[i] = rows[i]
+            for c in range(d):
+                old_values[i, c] = part[i, c]
+        select(keys, count, (middle - first) * WIDTH)
+        for i in range(count):
+            rows[i] = old_row[row_of(keys[i])]
+            for c in range(d):
+                part[i, c] = old_values[row_of(keys[i]), c]
+
+
+@inlined
+def _gap(form: Form, box: Array, node: int, query: Array) -> np.float32:
+    """The estimate of the distance to the nearest point of a node's box."""
+    summed, at = np.float32(0), np.uint64(node)
+    for c in range(len(query)):
+        step = max(box[at, c, 0] - query[c], query[c] - box[at, c, 1], np.float32(0))
+        summed += step * step if form.squared else step
+    return summed
+
+
+@kernel
+def _homes(form: Form, tree: Tree, queries: Array) -> Array:
+    home = np.empty(len(queries), np.int32)
+    for i in range(len(queries)):
+        node, query = 1, queries[i]
+        while tree.span[node, 1] - tree.span[node, 0] > 1:
+            node = 2 * node + (_gap(form, tree.box, 2 * node + 1, query) < _gap(form, tree.box, 2 * node, query))
+        home[i] = tree.span[node, 0]
+    return home
+
+
+@kernel
+def _collect(form: Form, tree: Tree, queries: Array, circle: Array, lists: Shortlist, depth: int) -> None:
+    stack, gaps, line = np.empty(64, np.int64), np.empty(64, np.float32), np.empty(WIDTH, np.float32)
+    wanted, power = 1.4 * depth + 8, (2 if form.squared else 1) / queries.shape[1]
+    guess = np.inf
+    for i in range(len(queries)):
+        if lists.limit[i] < np.inf:
+            _descend(form, tree, queries[i], circle[i], lists, i, stack, gaps, line)
+            continue
+        # The limit that would have admitted `wanted` rows to the last query, were the density even.
+        for limit in (guess, guess * 2.0**power, np.inf):
+            lists.filled[i], lists.limit[i] = 0, limit
+            _descend(form, tree, queries[i], circle[i], lists, i, stack, gaps, line)
+            if lists.filled[i] > depth:
+                break
+        guess = lists.limit[i] * (wanted / max(lists.filled[i], 1)) ** power
+
+
+@helper
+def _descend(
+    form: Form, tree: Tree, query: Array, circle: int, lists: Shortlist, i: int, stack: Array, gaps: Array, line: Array
+) -> None:
+    """Visit the leaves within query i's limit, nearer children first."""
+    d = len(query)
+    stack[0], gaps[0], height = 1, 0, 1
+    while height:
+        height -= 1
+        node = stack[height]
+        if gaps[height] >= lists.limit[i]:
+            continue
+        first, last = tree.span[node, 0], tree.span[node, 1]
+        if last - first > 4:  # Scanning a few leaves costs less than testing their boxes.
+            left, right = _gap(form, tree.box, 2 * node, query), _gap(form, tree.box, 2 * node + 1, query)
+            stack[height], gaps[height] = 2 * node + (left <= right), max(left, right)
+            stack[height + 1], gaps[height + 1] = 2 * node + (left > right), min(left, right)
+            height += 2
+            continue
+        for leaf in range(first, last):
+            sums = spread(np.float32(0))
+            for c in range(d):
+                steps = load(tree.leaves, (leaf * d + c) * WIDTH) - spread(query[c])
+                sums = multiply_add(steps, steps, sums) if form.squared else sums + abs(steps)
+            store(line, 0, sums)
+            hits = below(sums, spread(lists.limit[i]))
+            while hits:
+                lane = lowest_bit(hits)
+                hits &= hits - 1
+                if tree.circle[leaf * WIDTH + lane] != circle:
+                    offer(lists, i, line[lane], np.int64(tree.row[leaf * WIDTH + lane]))
