@@ -56,7 +56,7 @@ VARIABLES: dict[str, dict[str, Variable]] = {
         "train_id": Variable(("train_row",), "the training row's identifier; only with the option id"),
         "fold": Variable(("example",), "the example's fold: its own under leave-one-out, 0 in a test set"),
         "first_copy": Variable(("example",), "the first example whose features equal this one's; mostly itself"),
-        "projection": Variable(("sample", "axis"), "the first two principal components of the scaled features"),
+        "projection": Variable(("sample", "axis"), "the first two principal components, scaled to within 1"),
     },
     "bag": {
         **_SHARED,
@@ -69,7 +69,9 @@ VARIABLES: dict[str, dict[str, Variable]] = {
         "vetoed": Variable(_BAGGED[:3], "whether every class got no vote from some replica"),
         "k": Variable(("trial", "k_choice"), "the k that the choice came to"),
         "one_class": Variable(("trial",), "the share of the fused replicas that hold one class only"),
-        "size": Variable(("trial",), "the training size as it was asked for, such as 25 or 10%", coordinate=True),
+        "size_choice": Variable(
+            ("trial",), "the training size as it was asked for, such as 25 or 10%", coordinate=True
+        ),
         "train_size": Variable(
             ("trial",), "the training rows; may differ between the folds of a size", coordinate=True
         ),

@@ -1,0 +1,69 @@
+"""The shape of a result before it is computed, and what a place for results must offer."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.options.studies import Scored
+from everyk.schema import Variable
+
+Chunk = tuple[str, tuple[int, ...]]
+"""A variable's name, and a chunk's position along each of its dimensions."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    variables: Mapping[str, Variable]
+    attrs: dict[str, Any]
+    known: dict[str, Array]
+    """The coordinates and variables that need no task."""
+    computed: dict[str, np.dtype[Any]]
+    """The variables that tasks fill, a chunk at a time."""
+    chunks: dict[str, int] = field(default_factory=dict)
+    """A chunk's length along the dimensions that are split."""
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(len(self.known[dim]) for dim in self.variables[name].dims)
+
+    def chunk_shape(self, name: str) -> tuple[int, ...]:
+        return tuple(
+            min(self.chunks.get(dim, n), n) for dim, n in zip(self.variables[name].dims, self.shape(name), strict=True)
+        )
+
+    def chunk(self, name: str, **position: int) -> Chunk:
+        return name, tuple(position.get(dim, 0) for dim in self.variables[name].dims)
+
+    @property
+    def nbytes(self) -> int:
+        computed = sum(math.prod(self.shape(name)) * dtype.itemsize for name, dtype in self.computed.items())
+        return computed + sum(array.nbytes for array in self.known.values())
+
+
+def fingerprint(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """What two runs must share to be the same run. Names, and the score that tables go by, may differ."""
+    settings = {name: value for name, value in json.loads(attrs["settings"]).items() if name not in Scored.model_fields}
+    published = hashlib.sha256(attrs["published"].encode()).hexdigest()
+    return {"kind": attrs["kind"], "data": attrs["input_hash"], **settings, "published": published}
+
+
+def region(position: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(at * length, (at + 1) * length) for at, length in zip(position, chunk_shape, strict=True))
+
+
+class Sink(Protocol):
+    """What tasks write to."""
+
+    def write(self, chunks: Mapping[Chunk, Array]) -> None:
+        """Put whole chunks in their places."""
+
+    def save(self, key: str, arrays: dict[str, Array]) -> dict[str, Array] | None:
+        """Keep a step's arrays for a later run, and return None; or keep nothing, and return them."""
+
+    def load(self, key: str) -> dict[str, Array]:
+        """The arrays that `save` kept."""

@@ -1,0 +1,99 @@
+"""Opening and checking finished stores."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import xarray as xr
+from zarr.abc.store import ByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from everyk.errors import EverykError
+from everyk.schema import kind_of
+from everyk.store.place import GROUP, RUN, Place, chunk_key, quietly
+
+REMEDY = "Restore it from a copy, or run the study again with --overwrite."
+
+
+def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
+    """A stored result, opened lazily. Unlike `xarray.open_zarr`, it refuses a chunk that is missing or damaged."""
+    place = Place.at(location)
+    files = place.files() if _is_result(place) else set()
+    if missing := [key for key in _chunk_keys(place) if key not in files]:
+        raise EverykError(f"{place} lacks {len(missing)} of its chunks, such as {missing[0]}. {REMEDY}")
+    store = LocalStore(place.url, read_only=True) if place.local else FsspecStore.from_url(place.url, read_only=True)
+    with quietly():
+        result: xr.Dataset = xr.open_zarr(_Checked(store), zarr_format=3)
+    result.encoding["source"] = place.url
+    return result
+
+
+def open_stores(location: str | os.PathLike[str]) -> list[xr.Dataset]:
+    """The result at `location`, or all results in the folders below it, by name."""
+    return [open_store(place.url) for place in find_stores(location)]
+
+
+def find_stores(location: str | os.PathLike[str]) -> list[Place]:
+    place = Place.at(location)
+    if not place.exists():
+        raise EverykError(f"There is no store or folder {place}. Check the path.")
+    if found := list(_below(place, levels=3)):
+        return found
+    raise EverykError(f"{place} holds no everyk store. Make one with `everyk sweep DATA --out STORE`.")
+
+
+def verify(location: str | os.PathLike[str]) -> list[str]:
+    """Read every chunk of a store. Returns what is wrong, a line each; nothing for a sound store."""
+    place = Place.at(location)
+    _is_result(place)
+    files, keys = place.files(), list(_chunk_keys(place))
+    described = sorted({f"{key.partition('/')[0]}/{GROUP}" for key in keys})
+    faults = [f"{key} is missing" for key in [*described, *keys] if key not in files]
+    return faults + [f"{key} is damaged" for key in keys if key in files and not _sound((place / key).read())]
+
+
+def _below(place: Place, levels: int) -> Iterator[Place]:
+    if place.result_attrs() or (place / RUN).exists():
+        yield place
+    elif levels and not (place / GROUP).exists():
+        for name in place.entries():
+            yield from _below(place / name, levels - 1)
+    elif place.url.endswith(".zarr") and (place / "correct").exists():
+        raise EverykError(f"{place / GROUP} is damaged. {REMEDY}")
+
+
+def _is_result(place: Place) -> bool:
+    if (place / RUN).exists():
+        raise EverykError(f"{place} is unfinished. Repeat the command that began it, and it will carry on.")
+    if not (attrs := place.result_attrs()):
+        raise EverykError(
+            f"{place} is not an everyk store." if place.exists() else f"There is no store {place}. Check the path."
+        )
+    return bool(kind_of(xr.Dataset(attrs=attrs)))
+
+
+def _chunk_keys(place: Place) -> Iterator[str]:
+    arrays: dict[str, Any] = ((place / GROUP).read_json().get("consolidated_metadata") or {}).get("metadata", {})
+    for name, array in arrays.items():
+        grid = map(math.ceil, np.divide(array["shape"], array["chunk_grid"]["configuration"]["chunk_shape"]))
+        yield from (chunk_key(name, position) for position in np.ndindex(*grid))
+
+
+def _sound(chunk: bytes) -> bool:
+    return len(chunk) > 4 and google_crc32c.value(chunk[:-4]) == int.from_bytes(chunk[-4:], "little")
+
+
+class _Checked(WrapperStore[Store]):
+    """Zarr reads a missing chunk as zeros, and does not say which chunk fails its checksum."""
+
+    async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
+        chunk = await super().get(key, prototype, byte_range)
+        if "/c/" in key and (chunk is None or not _sound(chunk.to_bytes())):
+            raise EverykError(
+                f"The chunk {key} of {self._store} is {'missing' if chunk is None else 'damaged'}. {REMEDY}"
+            )
+        return chunk
