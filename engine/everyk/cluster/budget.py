@@ -1,0 +1,43 @@
+"""How much each task may hold, and the block sizes that follow."""
+
+import math
+from dataclasses import dataclass
+
+LARGEST_BLOCK = 1 << 15
+MINUTE = 3e12
+"""Floating-point operations in about a minute of one core's search."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Half of a thread's memory is for reference rows, a quarter for its block, and a quarter is headroom."""
+
+    threads: int
+    """Tasks that run at once, on all workers together."""
+    memory: int
+    """Bytes for each thread."""
+    sharing: int
+    """Threads in one process, which share the reference rows that it keeps."""
+    block: int | None = None
+
+    @property
+    def kept(self) -> int:
+        """Bytes that a process may keep from task to task."""
+        return self.memory * self.sharing // 2
+
+    def slab_rows(self, rows: int, row_bytes: int) -> int:
+        """Reference rows to search at a time: all, if the process can keep them."""
+        if rows * row_bytes <= self.kept:
+            return rows
+        return math.ceil(rows / math.ceil(rows / max(1, self.memory // 2 // row_bytes)))
+
+    def block_rows(self, rows: int, row_bytes: int, row_operations: float, each: int = 2, least: int = 1024) -> int:
+        """Examples in a task: about `each` tasks for every thread, of `least` rows or more, if memory and time allow."""
+        if self.block:
+            return min(self.block, rows)
+        # Below 4,096 queries, reading the reference rows again would outweigh searching them.
+        most = min(LARGEST_BLOCK, max(1, self.memory // 4 // row_bytes), max(4096, int(MINUTE / row_operations)))
+        blocks = max(math.ceil(rows / most), min(each * self.threads, rows // least))
+        if blocks > self.threads:
+            blocks += -blocks % self.threads
+        return math.ceil(rows / blocks)

@@ -1,0 +1,77 @@
+"""How tasks come by their data: from the driver's memory on threads, from the store on a cluster."""
+
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from everyk.arrays import Array, Matrix
+from everyk.cluster.budget import Budget
+from everyk.cluster.memo import remember
+from everyk.errors import EverykError
+from everyk.kernels.space import Points, Space, frozen
+
+if TYPE_CHECKING:
+    from everyk.store.writing import Writer
+
+T = TypeVar("T")
+PIECE = 1 << 23
+"""Bytes to read at a time."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Named arrays. A matrix `train` comes with the vector `train_row`, its rows' numbers in the input."""
+
+    budget: Budget
+    held: Mapping[str, Matrix]
+    store: "Writer | None" = None
+    """Has all that is not held."""
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def keep(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
+        """`make()`, shared by this run's tasks in this process. What has no `size` stays until the run ends."""
+        return remember(self.run, key, size, self.budget.kept, make)
+
+    def matrix(self, name: str) -> Matrix:
+        if self.store is None or name in self.held:
+            return self.held[name]
+        store = self.store
+        return self.keep(("matrix", name), lambda: store.staged(name))
+
+    def vector(self, name: str) -> Array:
+        return self.held[name][:] if name in self.held else self.keep(("vector", name), lambda: self.matrix(name)[:])
+
+    def gather(self, name: str, rows: Array) -> Array:
+        """Rows by their rising positions."""
+        matrix = self.matrix(name)
+        if rows[-1] - rows[0] + 1 == len(rows):
+            return matrix[int(rows[0]) : int(rows[-1]) + 1]
+        if isinstance(matrix, np.ndarray):
+            return matrix[rows]
+        gathered, at = np.empty((len(rows), matrix.shape[1]), matrix.dtype), 0
+        for piece in pieces(matrix, rows):
+            gathered[at : at + len(piece)] = piece
+            at += len(piece)
+        return gathered
+
+    def points(self, name: str, rows: Array, space: Space, circle: Array) -> Points:
+        points = space.points(self.gather(name, rows), circle)
+        if space.form.cosine and np.isinf(points.factor).any():
+            row = self.vector(f"{name}_row")[rows[np.isinf(points.factor).argmax()]]
+            raise EverykError(
+                f"Row {row} is a zero vector once it is scaled or its columns are drawn, so it has no cosine. Use another metric or scale."
+            )
+        return points
+
+
+def pieces(matrix: Matrix, rows: Array | None = None) -> Iterator[Array]:
+    """A matrix, or some of its rows by rising positions, a few megabytes at a time and as kernels take it."""
+    n, d = matrix.shape
+    step, dtype = max(1, PIECE // (d * matrix.dtype.itemsize)), np.promote_types(matrix.dtype, np.float32)
+    for start in range(0, n, step):
+        wanted = slice(None) if rows is None else rows[slice(*np.searchsorted(rows, [start, start + step]))] - start
+        if isinstance(wanted, slice) or len(wanted):
+            yield frozen(np.ascontiguousarray(matrix[start : min(start + step, n)][wanted], dtype))

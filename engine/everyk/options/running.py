@@ -1,0 +1,51 @@
+"""Where and how a study runs. None of this changes a result."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from everyk.options.base import Options
+
+LEAST_MEMORY = 16_000_000
+
+
+def _bytes(value: Any) -> int:
+    from dask.utils import parse_bytes
+
+    if not re.fullmatch(r"\d+(\.\d+)?(e\+?\d+)? ?([kmgt]i?b?|b)?", str(value), re.IGNORECASE):
+        raise ValueError(f"{value!r} is not an amount of memory. Write 500MB or 2GB.")
+    if (amount := parse_bytes(value)) < LEAST_MEMORY:
+        raise ValueError(f"{value!r} is too little to work in. Give at least 16MB.")
+    return amount
+
+
+class Running(Options):
+    """Options that every command which computes takes."""
+
+    workers: int | None = Field(
+        None, ge=1, le=1024, description="Threads, or processes with `processes`. By default one for each core."
+    )
+    processes: bool = Field(
+        False, description="Run on a local cluster of processes, with its dashboard, all on loopback."
+    )
+    scheduler: Annotated[str, BeforeValidator(str)] | None = Field(
+        None, description="A Dask scheduler's address, or its scheduler file."
+    )
+    timeout: float = Field(30, gt=0, description="Seconds to wait for the scheduler, or for a first worker.")
+    memory: Annotated[int, BeforeValidator(_bytes)] | None = Field(
+        None, description="Memory for each worker's arrays, such as 2GB. By default a safe share of what it has."
+    )
+    block: int | None = Field(
+        None, ge=1, description="Examples in a task and in a stored chunk. By default this follows from `memory`."
+    )
+    overwrite: bool = Field(False, description="Replace the everyk store at `out`. Nothing else is ever deleted.")
+    dry_run: bool = Field(
+        False, description="Only say how many tasks, and how much memory, disk and arithmetic, the run needs."
+    )
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.scheduler and (self.processes or self.workers):
+            raise ValueError("A scheduler brings its own workers. Give either scheduler, or workers and processes.")
+        return self
