@@ -1,1 +1,45 @@
 """Nearest-neighbour studies: every k and every rule from one exact search."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from everyk.errors import EverykError
+
+if TYPE_CHECKING:
+    from everyk import tables
+    from everyk.api import bag, bag_draws, local_k, sweep
+    from everyk.datasets import load
+    from everyk.store.reading import open_store, open_stores, verify
+
+__all__ = [
+    "EverykError",
+    "bag",
+    "bag_draws",
+    "load",
+    "local_k",
+    "open_store",
+    "open_stores",
+    "sweep",
+    "tables",
+    "verify",
+]
+
+# Each name is imported when it is first used, so that `everyk --help` and a table do not wait for the whole engine.
+_HOMES = {
+    "api": ("bag", "bag_draws", "local_k", "sweep"),
+    "datasets": ("load",),
+    "store.reading": ("open_store", "open_stores", "verify"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "tables":
+        return import_module(f"everyk.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"everyk.{home}"), name)
+    raise AttributeError(f"module 'everyk' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,188 @@
+"""What every study starts from: checked examples, their metric, and the provenance of the result."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from everyk.arrays import Array, Matrix
+from everyk.cluster.budget import Budget
+from everyk.cluster.execution import Cost
+from everyk.cluster.inputs import pieces
+from everyk.cluster.reference import row_bytes
+from everyk.datasets import Examples
+from everyk.errors import EverykError, suggest
+from everyk.kernels.fitting import Recipe
+from everyk.kernels.search import KEYS
+from everyk.kernels.space import Space
+from everyk.kernels.votes import code_dtype
+from everyk.options.studies import Scored, Study
+from everyk.schema import FORMAT_VERSION, VARIABLES
+from everyk.store.layout import Layout
+from everyk.studies.survey import Survey, flattened
+
+log = logging.getLogger("everyk")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run comes from. A store keeps it, so that its report can say how to repeat it."""
+
+    study: str | None = None
+    source: Mapping[str, Any] = field(default_factory=dict)
+    published: Iterable[Mapping[str, Any]] = ()
+
+
+class Material:
+    def __init__(self, train: Examples, test: Examples | None, settings: Study, origin: Origin) -> None:
+        self.train, self.test, self.evaluated, self.origin = train, test, test or train, origin
+        self.classes, self.d = len(train.class_names), len(train.columns.names)
+        self.notes: list[str] = []
+        for note in train.notes:
+            self.note(note)
+        for warning in train.warnings:
+            self.note(warning, logging.WARNING)
+        metric, self.scale = settings.metric, _scale(train, settings)
+        if isinstance(settings, Scored):
+            _check_score(train, settings)
+        cosine = metric == "cosine" and self.scale == "none"
+        self.surveys = [Survey.of(examples, cosine) for examples in (train, test) if examples]
+        compact = all(examples.values.dtype.itemsize <= 4 for examples in (train, self.evaluated))
+        gaps = any(survey.gaps for survey in self.surveys)
+        self.recipe = Recipe(metric, self.scale, settings.missing, len(train.columns.numeric), self.d, gaps, compact)
+        self._describe(settings)
+
+    @cached_property
+    def space(self) -> Space:
+        """Fitted on all training rows."""
+        return self.recipe.fit(partial(pieces, self.train.values), self.surveys[0].extent)
+
+    def note(self, text: str, level: int = logging.INFO) -> None:
+        self.notes.append(text)
+        log.log(level, "%s", text, extra={"dataset": self.train.name})
+
+    def k_within(self, asked: tuple[int, ...] | None, default: range, limit: int) -> tuple[int, ...]:
+        """The k list, given that some example has only `limit` rows that may vote for it."""
+        if limit < 1:
+            raise EverykError(
+                f"Some example of {self.train.name} has no row that may vote for it. It needs more rows, or more than one group."
+            )
+        if asked and asked[-1] > limit:
+            raise EverykError(
+                f"k={asked[-1]} is too large: only {limit} rows of {self.train.name} may vote for an example. Keep k at {limit} or less."
+            )
+        if not asked and default[-1] > limit:
+            self.note(f"Only {limit} rows may vote for an example, so k goes no higher.")
+        return asked or tuple(k for k in default if k <= limit)
+
+    def arrays(self) -> dict[str, Matrix]:
+        """What tasks read. Without a test set, the rows of `train` are the queries too."""
+        arrays: dict[str, Matrix] = {}
+        for name, examples in (("train", self.train), ("test", self.test)):
+            if examples:
+                arrays |= {name: examples.values, f"{name}_row": examples.row, f"{name}_label": examples.label}
+                arrays |= {} if examples.group is None else {f"{name}_group": examples.group}
+        return arrays
+
+    def layout(
+        self, settings: Study, evaluation: str, known: dict[str, Array | None], computed: dict[str, Any]
+    ) -> Layout:
+        examples = self.evaluated
+        resolved = settings.model_dump(mode="json") | {"scale": self.scale}
+        attrs = {
+            "format_version": FORMAT_VERSION,
+            "kind": settings.kind,
+            "dataset": self.train.name,
+            "study": self.origin.study or settings.kind,
+            "target": self.train.target,
+            "evaluation": evaluation,
+            "settings": json.dumps(resolved),
+            "source": json.dumps(dict(self.origin.source)),
+            "notes": json.dumps(self.notes),
+            "published": json.dumps(list(self.origin.published)),
+            "input_hash": hashlib.sha256(b"".join(survey.checksum for survey in self.surveys)).hexdigest(),
+            "versions": _versions(),
+        }
+        shared = {"example": examples.row, "class_name": examples.class_names, "label": examples.label}
+        present = {
+            name: array
+            for name, array in (shared | {"id": examples.id, "group": examples.group} | known).items()
+            if array is not None
+        }
+        types = {"correct": bool, "predicted": code_dtype(self.classes), **computed}
+        return Layout(
+            VARIABLES[settings.kind], attrs, present, {name: np.dtype(dtype) for name, dtype in types.items()}
+        )
+
+    def operations(self, queries: float, rows: float) -> float:
+        """Of a brute-force search; trees and repeated rows take fewer."""
+        return 2.0 * queries * rows * self.d
+
+    def cost(self, budget: Budget, block_bytes: int, operations: float) -> Cost:
+        """The memory of a study whose tasks search the training rows and hold `block_bytes` of their own."""
+        n, each = len(self.train), row_bytes(self.space, self.d)
+        slab = budget.slab_rows(n, each)
+        vectors, scratch = 32 * n, 32 * KEYS
+        if slab == n:
+            return Cost(vectors + n * each, block_bytes + scratch, operations)
+        return Cost(vectors, slab * each + block_bytes + scratch, operations)
+
+    def _describe(self, settings: Study) -> None:
+        gower, names = settings.metric == "gower", self.train.columns.names
+        filling = {"impute": "imputed", "max": "1 away from all others"}[settings.missing]
+        gaps = f"; missing values are {'left out' if gower else filling}" if self.recipe.gaps else ""
+        self.note(f"Metric {settings.metric}{'' if gower else f', scale {self.scale}'}{gaps}.")
+        if empty := [repr(names[column]) for column in np.flatnonzero(self.surveys[0].extent.present == 0)]:
+            self.note(f"No training row has a value in {_few(empty)}.")
+        if self.scale == "minmax" and (squeezed := flattened(self.train, self.surveys[0])):
+            self.note(
+                f"Outliers flatten {_few([repr(name) for name in squeezed])} under minmax: nine rows in ten lie within "
+                "2% of the range. Check those values, or try --scale standard.",
+                logging.WARNING,
+            )
+
+
+def _scale(train: Examples, settings: Study) -> str:
+    """What `auto` comes to. Refuses a metric that does not suit the columns."""
+    if settings.metric == "gower":
+        return "minmax"
+    cosine = settings.metric == "cosine"
+    if cosine and train.columns.nominal:
+        nominal = _few([repr(name) for name in train.columns.nominal])
+        raise EverykError(
+            f"cosine takes numeric columns only, and {train.name} has the nominal {nominal}. Use --drop or another metric."
+        )
+    scale = settings.scale if settings.scale != "auto" else "minmax" if train.columns.tabular and not cosine else "none"
+    if settings.missing == "max" and (cosine or scale != "minmax"):
+        raise EverykError(
+            "missing=max needs scale=minmax and a metric other than cosine, since it counts a gap as the whole range."
+        )
+    return scale
+
+
+def _check_score(train: Examples, settings: Scored) -> None:
+    names = [str(name) for name in train.class_names.tolist()]
+    if settings.score in ("auc", "ap") and len(names) != 2:
+        raise EverykError(
+            f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
+        )
+    if settings.positive is not None and settings.positive not in names:
+        raise EverykError(
+            f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
+        )
+
+
+def _few(names: list[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return f"column{'s' * (len(names) > 1)} {', '.join(names[:5])}{more}"
+
+
+@cache
+def _versions() -> str:
+    return json.dumps({name: version(name) for name in ("everyk", "numpy", "numba", "dask", "xarray", "zarr")})

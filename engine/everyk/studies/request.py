@@ -1,0 +1,72 @@
+"""From data and options, as a user gives them, to a study that is ready to run."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from everyk.cluster.execution import Study
+from everyk.datasets import prepare
+from everyk.options.base import refuse_unknown
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.studies import STUDIES
+from everyk.studies.material import Material, Origin
+
+
+@dataclass(frozen=True)
+class Request:
+    """One study of one data set."""
+
+    kind: str
+    data: Any
+    options: Mapping[str, Any]
+    """Of the study and of reading. From Python, `group` and `id` may be arrays."""
+    y: Any = None
+    test: Any = None
+    name: str | None = None
+    study: str | None = None
+    published: Iterable[Mapping[str, Any]] = field(default=())
+
+    def material(self, unlabelled_test: bool = False) -> tuple[Material, Any]:
+        """The examples, and the study's settings."""
+        refuse_unknown(self.options, STUDIES[self.kind], Reading, Running, also=("test", "out", "name"))
+        arrays = {
+            role: given for role in ("group", "id") if not isinstance(given := self.options.get(role), str | int | None)
+        }
+        settings = STUDIES[self.kind].parse(self.options)
+        reading = Reading.parse({name: value for name, value in self.options.items() if name not in arrays})
+        train, test = prepare(
+            self.data,
+            self.y,
+            test=self.test,
+            reading=reading,
+            unlabelled_test=unlabelled_test,
+            name=self.name,
+            **arrays,
+        )
+        named = {
+            role: os.fspath(given)
+            for role, given in (("data", self.data), ("test", self.test))
+            if isinstance(given, str | os.PathLike)
+        }
+        origin = Origin(self.study, named | reading.model_dump(mode="json", exclude_defaults=True), self.published)
+        return Material(train, test, settings, origin), settings
+
+    def ready(self) -> Study:
+        return _study_of(self.kind)(*self.material())
+
+
+def _study_of(kind: str) -> Callable[[Material, Any], Study]:
+    # One study's imports should not slow down another's start.
+    if kind == "bag":
+        from everyk.studies.bag import BagStudy
+
+        return BagStudy
+    if kind == "local-k":
+        from everyk.studies.local_k import LocalKStudy
+
+        return LocalKStudy
+    from everyk.studies.sweep import SweepStudy
+
+    return SweepStudy
