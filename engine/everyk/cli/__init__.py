@@ -1,0 +1,43 @@
+"""The `everyk` command: arguments, progress and exit codes. Commands import the engine only when they run."""
+
+import os
+import sys
+
+import click
+
+from everyk.cli import studies, terminal
+from everyk.errors import EverykError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="everyk")
+def everyk() -> None:
+    """Nearest-neighbour studies: every k and every rule from one exact search.
+
+    DATA is a file, uci:NAME or synthetic:NAME. Results go to standard output, notes to standard error.
+    """
+
+
+for module in (studies,):
+    for command in module.COMMANDS:
+        everyk.add_command(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A mistake of the user's, or a failure of the surroundings, ends in one message and exit code 2."""
+    try:
+        with terminal.notes():
+            sys.exit(everyk.main(arguments, "everyk", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except EverykError as error:
+        terminal.complain(str(error))
+    except MemoryError:
+        terminal.complain("Out of memory. Give --out, and a lower --memory.")
+    except OSError as error:
+        terminal.complain(f"{error}. Mend that and repeat the command; a run with a store carries on where it stopped.")
+    except click.Abort:
+        terminal.complain("Interrupted. A run with a store carries on when you repeat the command.")
+        os._exit(130)  # A kernel cannot be interrupted, and Python would wait for its thread.
+    sys.exit(2)

@@ -1,0 +1,46 @@
+"""Command-line flags from the declared options. Values stay text here; the options' own models check them."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+import click
+from pydantic.fields import FieldInfo
+
+from everyk.options.base import Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def flags(
+    *groups: type[Options], without: Collection[str] = (), only: Collection[str] | None = None
+) -> Callable[[F], F]:
+    """Give a command a flag for each option of `groups`. One that is not given arrives as None."""
+
+    def add(command: F) -> F:
+        for name, field in reversed(list(_fields(groups))):
+            if name not in without and (only is None or name in only):
+                command = _flag(name, field)(command)
+        return command
+
+    return add
+
+
+def _fields(groups: tuple[type[Options], ...]) -> Iterator[tuple[str, FieldInfo]]:
+    for group in groups:
+        own = [name for name in group.__annotations__ if name in group.model_fields]
+        yield from ((name, group.model_fields[name]) for name in dict.fromkeys([*own, *group.model_fields]))
+
+
+def _flag(name: str, field: FieldInfo) -> Callable[[F], F]:
+    flag, text = "--" + name.replace("_", "-"), field.description or ""
+    if field.annotation is bool:
+        return click.option(
+            f"{flag}/--no-{flag[2:]}" if field.default else flag, name, is_flag=True, default=None, help=text
+        )
+    if field.default not in (None, ()) and "default" not in text:
+        text += f" By default `{','.join(field.default) if isinstance(field.default, tuple) else field.default}`."
+    return click.option(flag, name, metavar=name.rpartition("_")[2].upper(), help=text)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
