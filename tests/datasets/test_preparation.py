@@ -113,6 +113,7 @@ def test_a_feature_called_y_is_not_the_class_of_the_test_set():
         (NOISE[["class"]], None, {}, "no feature columns"),
         (NOISE, None, {"target": "clas"}, "Did you mean 'class'"),
         (NOISE, None, {"drop": "b"}, "--drop: X has no column 'b'"),
+        (NOISE, None, {"date_format": "%Q"}, "no date format"),
         (NOISE, [0, 1], {}, "y has 2 values, but X has 100 rows"),
         (NOISE[["a"]][::-1], NOISE["class"].sample(frac=1, random_state=0), {}, "different orders"),
         (np.zeros((2, 2, 2)), [0, 1], {}, "reshape"),

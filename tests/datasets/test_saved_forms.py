@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from datasets.reading_checks import assert_same, read, refusal
+import everyk
+from datasets.reading_checks import assert_same, read, read_both, refusal
+from everyk.datasets.readers import bulk
 
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -70,9 +72,9 @@ SETTLED = {
     "1,234": (
         saved(TABLE.assign(count=TABLE["count"].map("{:,}".format))),
         {"thousands": ","},
-        r"'count', row \d+ \(line \d+\): '\d,\d+'.*--thousands",
+        r"'count', row 0.*'\d,\d+'.*--thousands",
     ),
-    "own word for missing": (saved(na_rep="n.d."), {"na_values": "n.d."}, r"'size', row 1 \(line 3\).*--na-values"),
+    "own word for missing": (saved(na_rep="n.d."), {"na_values": "n.d."}, r"'size', row 1.*--na-values"),
     "title as wide as the table": ("a,b,c,d,e\n" + CLEAN, {"skip_rows": 1}, "--skip-rows"),
     "spaces": (saved(sep=" ", na_rep="?").replace(" ?", "   ?"), {"sep": "space"}, "--sep"),
 }
@@ -85,8 +87,11 @@ def clean(tmp_path_factory):
     return path
 
 
-@pytest.fixture
-def write(tmp_path):
+@pytest.fixture(params=["small", "large"])
+def write(tmp_path, request, monkeypatch):
+    """Saves a file, which is then read once as a small one would be, and once as a large one."""
+    monkeypatch.setattr(bulk, "LARGE_BYTES", 2**30 if request.param == "small" else 0)
+
     def write(text, name="table.csv"):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         return tmp_path / name
@@ -108,6 +113,14 @@ def test_the_clean_file_holds_the_table(clean):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_saved_form_reads_as_the_clean_file(form, clean, write):
     assert_same(read(write(FORMS[form]), target="diagnosis"), read(clean))
+
+
+def test_every_saved_form_sweeps_as_the_clean_file(clean, tmp_path):
+    expected = everyk.sweep(clean, k="1-9")["correct"].to_numpy()
+    assert 0 < expected.mean() < 1
+    for form, text in FORMS.items():
+        (path := tmp_path / "table.csv").write_bytes(text.encode())
+        np.testing.assert_array_equal(everyk.sweep(path, k="1-9", target="diagnosis")["correct"], expected, form)
 
 
 @pytest.mark.parametrize("form", SETTLED)
@@ -158,6 +171,24 @@ def test_a_file_without_a_header_loses_no_row(name, clean, write):
     np.testing.assert_array_equal(examples.values, read(clean).values)
 
 
+def test_digits_keep_their_spelling_where_they_are_names(write):
+    train = write("code,key,class,size\n007,01,1.50,1\nx,02,007,2\nx,03,007,3\n")
+    test = write("class,code,key,size\n007,007,04,1\n", "test.csv")
+    train, test = read_both(train, test=test, id="key")
+    assert train.class_names.tolist() == ["1.50", "007"]
+    assert (test.id.tolist(), test.label.tolist(), test.columns.nominal) == (["04"], [1], {"code": ("007", "x")})
+
+
+def test_a_late_fault_is_named_with_its_line(write):
+    assert "row 100 (line 102): 'x'" in refusal(write("a,class\n" + "1,p\n2,q\n" * 50 + "x,p\n"))
+
+
+def test_a_batch_keeps_a_row_whose_values_are_all_missing(write):
+    batch = write("a,b\n1,2\n?,\n,\n3,4\n", "batch.csv")
+    _, test = read_both(write("a,b,class\n1,2,p\n3,4,q\n"), test=batch, unlabelled_test=True)
+    np.testing.assert_array_equal(test.values, [[1, 2], [np.nan, np.nan], [3, 4]])
+
+
 def test_numbered_columns_are_a_header(write):
     assert len(read(write("0,1,2\n5,3,1\n4,4,0\n"))) == 2
     assert len(read(write("2019,2020,class\n5,3,a\n4,4,b\n"))) == 2
@@ -168,6 +199,7 @@ def test_numbered_columns_are_a_header(write):
     [
         ("u,v,x\nw,v,y\nu,v,x\n", "--header"),
         ("2019,2020,outcome\n" + "1,2,a\n3,4,b\n" * 6, "--header"),
+        ("a,b,class\nu,v,x\na,b,class\nw,v,y\n", "repeat of a header"),
         ("1,5;2,5;a\n3,5;4,5;b\n", "--sep"),
         ("a,b,class\n1,2,x\n3,y\n4,5,x\n6,7,y\n", "line 3: 2 cells"),
         ("a,b,class\n1,2,x\n\n3,4,5,y\n4,5,x\n6,7,y\n", "line 4: 4 cells"),
@@ -200,6 +232,7 @@ def test_what_could_be_misread_is_refused(text, message, write):
         ("1|low", {"numeric": "a"}, [1, np.nan]),
         ("1|-999", {"na_values": "-999"}, [1, np.nan]),
         ("02/01/1970|03/01/1970", {"date_format": "%d/%m/%Y"}, [1, 2]),
+        ("19700102|19700201", {"date_format": "%Y%m%d"}, [1, 31]),
         ("10|9", {"nominal": "A"}, [0, 1]),
         ("NA|EU", {"keep_values": "NA"}, [1, 0]),
         ("0.1|0.30000000000000004", {}, [0.1, 0.1 + 0.2]),

@@ -14,7 +14,7 @@ from everyk.datasets.table import folded, some
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20
 """Below this many rows, any pattern may be chance."""
-QUANTITY = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+")
+QUANTITY = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+|\d+(:\d\d)+")
 IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number))|.*[a-z]I[dD]")
 
 
@@ -77,7 +77,7 @@ def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
 def class_warnings(examples: Examples) -> Iterator[str]:
     names = examples.class_names
     if names.dtype.kind == "U" and (alike := _look_alikes(names.tolist())):
-        yield f"Some class names differ only in case, spaces or a full stop: {alike}. If they are one class, spell them alike."
+        yield f"Some class names differ only in case, spaces or a full stop: {alike}. Spell each class one way."
     if len(names) > max(FEW_ROWS, len(examples) / 4):
         yield (
             f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. "

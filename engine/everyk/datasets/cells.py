@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from everyk.arrays import Array
 from everyk.datasets import dates
 from everyk.datasets.examples import Kind
-from everyk.datasets.numerals import MISSING, NUMBER_LIKE, Notation
+from everyk.datasets.numerals import NUMBER_LIKE, Notation, missing_words
 from everyk.datasets.streams import float_type
 from everyk.datasets.table import Table, some
 from everyk.errors import EverykError
@@ -47,11 +47,13 @@ class Parser:
 
     def __init__(self, table: Table, reading: Reading) -> None:
         self.table, self.reading = table, reading
-        self.missing = sorted({*MISSING, *reading.na_values} - {*reading.keep_values})
+        self.missing = missing_words(reading)
         self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
 
     @cached_property
     def notation(self) -> Notation:
+        if self.table.notation:
+            return self.table.notation
         frame = self.table.frame
         sample = frame.iloc[:: frame.size // SAMPLE_CELLS + 1]
         texts = [cells for name, cells in sample.items() if cells.dtype.kind in "OU" and name not in self.nominal]
@@ -81,13 +83,23 @@ class Parser:
         if cells.dtype.kind in "biuf":
             dtype = float_type(np.dtype(f"{cells.dtype.kind}{getattr(cells.dtype, 'itemsize', 8)}"))
             return self._numbers(cells.to_numpy(dtype, na_value=np.nan))
+        if kind is None and (words := self._words(cells)):
+            return words
         return self._from_text(self._text(cells), kind)
+
+    def _words(self, cells: pd.Series) -> Parsed | None:
+        """The categories of a column that has only words, which one pass over it can tell."""
+        if not str(cells.iloc[0])[:1].isalpha() or self.reading.date_format:
+            return None
+        parsed = self._categories(cells)
+        others = pd.Series(parsed.categories, dtype="str").str.fullmatch(f"{NUMBER_LIKE}|{dates.DATE_LIKE}")
+        return parsed if parsed.categories and not others.any() else None
 
     def _text(self, cells: pd.Series) -> pd.Series:
         if not isinstance(cells.dtype, pd.StringDtype):
             cells = cells.astype(object).map(spelled, na_action="ignore")
         text = cells.astype("str")
-        if self.table.lines is None:
+        if not self.table.trimmed:
             text = text.str.strip()
         missing = text.isin(self.missing)
         return text.mask(missing) if missing.any() else text
@@ -106,6 +118,8 @@ class Parser:
         return Parsed("nominal", np.append(place, -1).astype(np.int32)[codes], tuple(categories))
 
     def _from_text(self, text: pd.Series, kind: Kind | None) -> Parsed:
+        if kind is None and self._fits_date_format(text):
+            kind = "date"
         if kind != "date" and (numbers := self.notation.plain(text)) is not None:
             return self._numbers(numbers)
         filled = text.dropna()
@@ -115,7 +129,7 @@ class Parser:
             fits = distinct.str.fullmatch(pattern)
             return bool(fits.any() and (fits.mean() > 0.5 or filled.isin(distinct[fits]).mean() > 0.5))
 
-        if kind == "date" or (kind is None and (mostly(dates.DATE_LIKE) or self._fits_date_format(distinct))):
+        if kind == "date" or (kind is None and mostly(dates.DATE_LIKE)):
             return Parsed("date", self._dates(text))
         if kind is None and not mostly(NUMBER_LIKE):
             return self._categories(text)
@@ -129,7 +143,7 @@ class Parser:
                 f"or give --nominal {text.name!r} if the column holds categories",
             )
         if len(unread) and text.name not in self.numeric:
-            is_header = self.table.lines is not None and int(unread.index[0]) < 5
+            is_header = self.table.trimmed and int(unread.index[0]) < 5
             self._refuse(
                 unread,
                 f"is a word among numbers. If it means missing, give --na-values {some(unread[:1])}; if the column "
@@ -137,9 +151,9 @@ class Parser:
             )
         return self._numbers(numbers)
 
-    def _fits_date_format(self, distinct: pd.Series) -> bool:
+    def _fits_date_format(self, text: pd.Series) -> bool:
         pattern = self.reading.date_format
-        return pattern is not None and dates.readings(distinct.head(100), pattern)[pattern].notna().mean() > 0.5
+        return pattern is not None and dates.readings(text.dropna().head(100), pattern)[pattern].notna().mean() > 0.5
 
     def _dates(self, text: pd.Series) -> Array:
         (pattern, moments), *others = dates.readings(text, self.reading.date_format).items()

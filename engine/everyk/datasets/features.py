@@ -42,8 +42,10 @@ class Features:
         """As much of the column as its kind and its categories depend on."""
         cells = self.table.frame[column]
         is_typed = cells.dtype.kind in "iufMm" and kind != "nominal" and column not in self.parser.nominal
-        if self.table.stream is None or is_typed or is_vectors(cells):
+        if is_typed or is_vectors(cells):
             return cells
+        if self.table.stream is None:
+            return self.table.column(column)
         distinct: pd.Series = pd.concat(
             piece.drop_duplicates() for piece in self.table.stream.pieces(column)
         ).drop_duplicates()

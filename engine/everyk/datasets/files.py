@@ -69,8 +69,11 @@ def opened(location: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-def read_text(location: str, encoding: str) -> str:
-    """The file's text without a byte-order mark, and with each line ending in a line feed."""
+def read_text(location: str, encoding: str, head: int | None = None) -> str:
+    """The file's text without a byte-order mark, and with each line ending in a line feed.
+
+    With `head`, only the whole lines within about that many bytes.
+    """
     raw = bytearray()
     with opened(location) as file:
         while piece := file.read(limits.LINE_BYTES):
@@ -78,6 +81,9 @@ def read_text(location: str, encoding: str) -> str:
                 raise EverykError(f"{location} has a line of over {limits.LINE_BYTES // 2**20} MiB. Is it a table?")
             raw += piece
             limits.check_unpacked(len(raw), location)
+            if head and len(raw) >= head:
+                del raw[max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1 :]
+                break
     remedy = "Give its encoding, such as --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
     try:
         text = raw.decode(encoding).removeprefix("\ufeff")

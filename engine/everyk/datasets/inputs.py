@@ -38,13 +38,13 @@ def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True)
         if role not in described and (name := getattr(roles, role)):
             described[role] = table.column(name)
     if not (roles.features if table.array is None else table.array.shape[1]):
-        hint = " If its cells are split by spaces or another mark, give --sep." if table.lines is not None else ""
-        raise EverykError(f"{table.source} has no feature columns; it has only {some(table.names) or 'rows'}.{hint}")
+        hint = " If its cells are split by spaces or another mark, give --sep." if table.trimmed else ""
+        raise EverykError(f"{table.source} has no feature columns. Found: {some(table.names) or 'none'}.{hint}")
     return Input(table, Features(table, {name: name for name in roles.features}, reading), described, table.notes)
 
 
 def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> Input:
-    data, y = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
+    data, y = test if _is_pair(test) else (test, None)
     table = open_table(data, reading, "the test set")
     described = _given(table, y, reading.test_labels, reading) if labelled else {}
     kinds = train.features.kinds
@@ -83,6 +83,13 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
         raise EverykError(f"{table.source} has {len(extra)} more columns than the training set, and no names to match.")
     notes = (f"Left out, as the training set lacks them: the columns {some(extra)}.",) if extra else ()
     return Input(table, Features(table, names, reading, kinds), described, (*table.notes, *notes))
+
+
+def _is_pair(test: Any) -> bool:
+    """Whether this is `(X, y)`, and not two rows."""
+    if not isinstance(test, tuple | list) or len(test) != 2:
+        return False
+    return isinstance(test, tuple) or getattr(test[0], "ndim", 1) > 1
 
 
 def unpacked(table: Table) -> Table:

@@ -22,6 +22,10 @@ NUMBER_LIKE = rf"[(+\-{MINUS}{SIGNS} ]*[.,]?\d[\d.,{SPACES}]*([eE][+-]?\d+)?[{SI
 """What a person would take for a number, whether or not its value is clear."""
 
 
+def missing_words(reading: Reading) -> list[str]:
+    return sorted({*MISSING, *reading.na_values} - {*reading.keep_values})
+
+
 @dataclass(frozen=True)
 class Notation:
     decimal: str = "."
@@ -46,7 +50,7 @@ class Notation:
         return cls(decimal, other[decimal] if reading.decimal or groups(other[decimal]) else "")
 
     def plain(self, text: pd.Series) -> Array | None:
-        """The numbers, if every cell is one with no ornament. This is the fast path of a large file."""
+        """The numbers, if every cell is one with no ornament."""
         cells = pa.array(text)
         if self.decimal == ",":
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")

@@ -48,7 +48,7 @@ def default_target(table: Table, free: Sequence[str]) -> str:
             raise EverykError(f"{table.source} holds {some(free)}. Say which is the class with --target.")
         raise EverykError(f"{table.source} holds no classes. Give them with --labels FILE, or as y in Python.")
     for name in reversed(free):
-        if table.lines is None or not table.frame[name].isin([""]).all():
+        if not table.trimmed or not table.frame[name].isin([""]).all():
             return name
     raise EverykError(f"{table.source} has no column left for the class. Check --drop, --group and --id.")
 

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from everyk.arrays import Array, Matrix
 from everyk.datasets import limits
+from everyk.datasets.numerals import Notation
 from everyk.errors import EverykError, suggest
 
 
@@ -37,6 +38,11 @@ class Table:
     tabular: bool = True
     lines: Array | None = None
     """The line of the file that holds each row."""
+    trimmed: bool = False
+    """Whether the cells came from text, and have lost the spaces around them."""
+    notation: Notation | None = None
+    as_written: Callable[[str], pd.Series] | None = None
+    """A column as text again. A reader that has converted numbers gives this, and the `notation` that it went by."""
     layout: tuple[str, ...] = ()
     """The format, and what was detected of it."""
     notes: tuple[str, ...] = ()
@@ -57,7 +63,11 @@ class Table:
         return list(self.frame.columns)
 
     def column(self, name: str) -> pd.Series:
-        return self.frame[name] if self.stream is None else pd.concat(self.stream.pieces(name))
+        """All of a column, with the spelling that a class, a category or an identifier needs."""
+        if self.stream is not None:
+            return pd.Series(pd.concat(self.stream.pieces(name)))
+        cells = self.frame[name]
+        return self.as_written(name) if self.as_written and cells.dtype.kind == "f" else cells
 
     def find(self, name: str) -> str | None:
         """The column of that name, in whatever letter case."""

@@ -1,6 +1,8 @@
 """How a file or a DataFrame becomes labelled examples."""
 
 import os
+import re
+import time
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -80,6 +82,15 @@ class Reading(Options):
         if len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0':
             raise ValueError(f"{sep!r} cannot separate cells. Give one ASCII character, `tab` or `space`.")
         return sep
+
+    @field_validator("date_format")
+    @classmethod
+    def _reads_dates(cls, pattern: str) -> str:
+        try:
+            time.strptime(time.strftime(pattern), pattern)
+        except (ValueError, re.error):
+            raise ValueError(f"{pattern!r} is no date format. Write one like %d/%m/%Y.") from None
+        return pattern
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -29,6 +29,8 @@ class Layout:
     width: int
     """The number of cells in that row."""
     titles: list[str]
+    sample: list[list[str]]
+    """The first rows of data."""
 
 
 def find_layout(text: str, source: str, reading: Reading) -> Layout:
@@ -54,16 +56,17 @@ def find_layout(text: str, source: str, reading: Reading) -> Layout:
         counts = [sum(map(bool, cells)) for _, _, cells in rows]
         rows = rows[next(at for at, count in enumerate(counts) if 2 * count > max(counts) or count > 2) :]
     titles = [head[at].rstrip(f"{dialect.sep} ") for at in filled if at < rows[0][0]]
-    if not _has_header([cells for _, _, cells in rows], reading):
+    cells = [row[2] for row in rows]
+    if not _has_header(cells, reading):
         if titles and reading.header == "auto":
             raise EverykError(
                 f"{source}: the lines above line {rows[0][0] + 1}, such as {some(titles[-1:])}, do not fit the rows "
                 f"below, and no header follows. Mend them, or give --skip-rows {rows[0][0]} to leave them out."
             )
-        return Layout(dialect.sep, None, rows[0][0], len(rows[0][2]), titles)
+        return Layout(dialect.sep, None, rows[0][0], len(cells[0]), titles, cells)
     if len(rows) == 1:
         raise EverykError(f"{source} is empty: it has a header but no rows of data.")
-    return Layout(dialect.sep, rows[0][2], rows[0][1], len(rows[1][2]), titles)
+    return Layout(dialect.sep, cells[0], rows[0][1], len(cells[1]), titles, cells[1:])
 
 
 def _split(lines: list[str], above: int, sep: str, source: str) -> list[tuple[int, int, list[str]]]:
@@ -72,7 +75,7 @@ def _split(lines: list[str], above: int, sep: str, source: str) -> list[tuple[in
     rows, start = [], above
     try:
         for cells in reader:
-            if any(cells := [re.sub(r'^"(.*)"$', r"\1", cell.strip()) for cell in cells]):
+            if any(cells := [cell.strip().strip('"') for cell in cells]):
                 rows.append((start, above + reader.line_num, cells))
             start = above + reader.line_num
     except csv.Error as error:
@@ -108,15 +111,15 @@ def confirm_header(frame: pd.DataFrame, layout: Layout, source: str) -> None:
     last = frame.iloc[:, -1]
     if layout.header:
         first = str(last.name)
-        doubtful = folded(first) not in TARGET_NAMES and bool((last == first).any())
+        doubtful = bool((last == first).any())
     else:
-        first = last.iloc[0]
+        first = str(last.iloc[0])
         is_word = first not in MISSING and not re.fullmatch(NUMBER_LIKE, first)
         doubtful = is_word and len(last) > 10 and (last == first).sum() == 1 and last.nunique() < len(last) / 2
     if doubtful:
         raise EverykError(
             f"{source}: the first row, which ends in {some([first])}, could be a header or an example. "
-            "Give --header yes or --header no."
+            "Give --header yes or --header no, and remove any repeat of a header further down."
         )
 
 
@@ -124,7 +127,7 @@ def confirm_separator(frame: pd.DataFrame, layout: Layout, source: str) -> None:
     """Without a header, `1,5;2,5;a` splits evenly at its commas too."""
     if layout.header is None and layout.sep == ",":
         for _, column in frame.iloc[:SAMPLE_LINES, :SNIFFED_COLUMNS].items():
-            if column.str.contains("[;\t]").all():
+            if column.astype("str").str.contains("[;\t]").all():
                 raise EverykError(
                     f"{source}: split at commas, every row has a cell like {some(column[:1])}. "
                     "Give the separator, such as --sep ';' or --sep tab."

@@ -7,8 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from everyk.datasets import limits
-
 OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
 
 
@@ -23,7 +21,7 @@ def sniff(sample: str, **known: str | int | bool | None) -> Dialect:
     """What DuckDB makes of `sample`, given those of its CSV options that are `known`."""
     import duckdb
 
-    options = {"quote": '"', "escape": '"', "comment": "", "max_line_size": 2 * limits.LINE_BYTES}
+    options = {"quote": '"', "escape": '"', "comment": "", "max_line_size": 4 * len(sample) + 2**12}
     options |= {name: value for name, value in known.items() if value is not None}
     arguments = "".join(f", {name} = ${name}" for name in options)
     with TemporaryDirectory() as folder, duckdb.connect(config={**OFFLINE}) as database:
