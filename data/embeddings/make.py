@@ -16,4 +16,6 @@ splits = {"train": slice(1200), "test": slice(1200, None)}
 for name, encoder in ENCODERS.items():
     encoder.fit(X[splits["train"]])
     for split, rows in splits.items():
-        np.savez_compressed(HERE / f"{name}-{split}.npz", X=encoder.transform(X[rows]).astype(np.float16), label=y[rows].astype(np.int8))
+        np.savez_compressed(
+            HERE / f"{name}-{split}.npz", X=encoder.transform(X[rows]).astype(np.float16), label=y[rows].astype(np.int8)
+        )

@@ -8,10 +8,13 @@ from everyk.errors import EverykError
 if TYPE_CHECKING:
     from everyk import tables
     from everyk.api import bag, bag_draws, local_k, sweep
+    from everyk.classifier import EveryKClassifier
     from everyk.datasets import load
+    from everyk.predicting import predict
     from everyk.store.reading import open_store, open_stores, verify
 
 __all__ = [
+    "EveryKClassifier",
     "EverykError",
     "bag",
     "bag_draws",
@@ -19,6 +22,7 @@ __all__ = [
     "local_k",
     "open_store",
     "open_stores",
+    "predict",
     "sweep",
     "tables",
     "verify",
@@ -27,7 +31,9 @@ __all__ = [
 # Each name is imported when it is first used, so that `everyk --help` and a table do not wait for the whole engine.
 _HOMES = {
     "api": ("bag", "bag_draws", "local_k", "sweep"),
+    "classifier": ("EveryKClassifier",),
     "datasets": ("load",),
+    "predicting": ("predict",),
     "store.reading": ("open_store", "open_stores", "verify"),
 }
 

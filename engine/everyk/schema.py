@@ -1,6 +1,7 @@
 """Each variable and attribute of each study's Dataset, declared once."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -114,11 +115,15 @@ def settings_of(result: "xr.Dataset") -> dict[str, Any]:
 def kind_of(result: "xr.Dataset") -> str:
     """The study that made a result. Refuses what is not a result, or is one of a newer format."""
     attrs = getattr(result, "attrs", {})
+    refuse_newer(attrs)
+    if attrs.get("kind") not in VARIABLES:
+        raise EverykError("This is not an everyk result. Pass a Dataset from sweep, bag, local_k or open_store.")
+    return str(attrs["kind"])
+
+
+def refuse_newer(attrs: Mapping[str, Any]) -> None:
     if attrs.get("format_version", 0) > FORMAT_VERSION:
         raise EverykError(
             f"This result has format version {attrs['format_version']}, and this everyk reads up to version "
             f"{FORMAT_VERSION}. Upgrade everyk."
         )
-    if attrs.get("kind") not in VARIABLES:
-        raise EverykError("This is not an everyk result. Pass a Dataset from sweep, bag, local_k or open_store.")
-    return str(attrs["kind"])

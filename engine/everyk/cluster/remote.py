@@ -68,7 +68,7 @@ def _wait(ready: Callable[[], object], timeout: float) -> bool:
     while not ready():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.1)
+        time.sleep(0.02)
     return True
 
 
@@ -99,7 +99,7 @@ class Cluster:
         self.client.run(_hold_blas, on_error="ignore")
         futures = self.client.get(graph.tasks, graph.milestones, sync=False)
         try:
-            finishing = as_completed(futures)
+            finishing = as_completed(futures, loop=self.client.loop)
             for done in range(len(futures)):
                 while not _wait(finishing.has_ready, 2):
                     self._await_workers()

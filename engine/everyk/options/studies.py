@@ -111,6 +111,20 @@ class Voting(Study):
     temperature: float = Field(0.07, gt=0, description="The temperature of the rule `softmax`.")
     threshold: float = Field(0.5, ge=0, lt=1, description="The share that the rule `threshold` must pass.")
 
+    def class_weights(self, sizes: list[int]) -> list[float]:
+        """What each class's votes are multiplied by, given its number of training rows."""
+        rows = sum(sizes)
+        return [rows / max(size, 1) if self.class_weight == "balanced" else 1.0 for size in sizes]
+
+
+class Prediction(Scored, Voting):
+    """One k and one rule, for rows that have no label."""
+
+    k: int | None = Field(None, ge=1, description="The number of neighbours. By default the sweep's recommendation.")
+    rule: Annotated[str, one_of(choices.RULES)] | None = Field(
+        None, description="The voting rule. By default the sweep's recommendation, or `majority` with `k` alone."
+    )
+
 
 class Sweep(Scored, Voting):
     """Every k under every rule, by leave-one-out, folds or a test set."""

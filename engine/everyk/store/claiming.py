@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from everyk.errors import EverykError
-from everyk.schema import VARIABLES
+from everyk.schema import VARIABLES, refuse_newer
 from everyk.store.layout import Layout, fingerprint
 from everyk.store.place import GROUP, RUN, WORK, Place
 
@@ -28,6 +28,8 @@ def finished(place: Place, layout: Layout, overwrite: bool) -> bool:
         return False
     if overwrite:
         return False
+    if attrs:
+        refuse_newer(attrs)
     theirs, ours = fingerprint(attrs) if attrs else begun["fingerprint"], fingerprint(layout.attrs)
     if theirs != ours:
         raise EverykError(

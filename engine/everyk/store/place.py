@@ -16,7 +16,6 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from everyk.errors import EverykError
-from everyk.schema import VARIABLES
 
 WORK = "_work"
 """The folder of an unfinished run: its fingerprint, its input and its saved steps."""
@@ -108,7 +107,7 @@ class Place:
     def result_attrs(self) -> dict[str, Any]:
         """The attributes of the finished everyk store here; empty if there is none."""
         attrs = dict((self / GROUP).read_json().get("attributes", {}))
-        return attrs if {"format_version", "input_hash"} <= attrs.keys() or attrs.get("kind") in VARIABLES else {}
+        return attrs if {"format_version", "input_hash"} <= attrs.keys() else {}
 
     def array(self) -> "zarr.Array[Any]":
         """The array here. It writes empty chunks too, so that a missing chunk always means damage or unfinished work."""

@@ -1,5 +1,6 @@
 """Opening and checking finished stores."""
 
+import json
 import math
 import os
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from everyk.errors import EverykError
-from everyk.schema import kind_of
+from everyk.schema import refuse_newer
 from everyk.store.place import GROUP, RUN, Place, chunk_key, quietly
 
 REMEDY = "Restore it from a copy, or run the study again with --overwrite."
@@ -22,12 +23,13 @@ REMEDY = "Restore it from a copy, or run the study again with --overwrite."
 def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
     """A stored result, opened lazily. Unlike `xarray.open_zarr`, it refuses a chunk that is missing or damaged."""
     place = Place.at(location)
-    files = place.files() if _is_result(place) else set()
-    if missing := [key for key in _chunk_keys(place) if key not in files]:
+    _require_result(place)
+    files, guarded = place.files(), _guarded(place)
+    if missing := [key for key in _chunk_keys(guarded) if key not in files]:
         raise EverykError(f"{place} lacks {len(missing)} of its chunks, such as {missing[0]}. {REMEDY}")
     store = LocalStore(place.url, read_only=True) if place.local else FsspecStore.from_url(place.url, read_only=True)
     with quietly():
-        result: xr.Dataset = xr.open_zarr(_Checked(store), zarr_format=3)
+        result: xr.Dataset = xr.open_zarr(_Checked(store) if guarded else store, zarr_format=3, consolidated=True)
     result.encoding["source"] = place.url
     return result
 
@@ -49,8 +51,8 @@ def find_stores(location: str | os.PathLike[str]) -> list[Place]:
 def verify(location: str | os.PathLike[str]) -> list[str]:
     """Read every chunk of a store. Returns what is wrong, a line each; nothing for a sound store."""
     place = Place.at(location)
-    _is_result(place)
-    files, keys = place.files(), list(_chunk_keys(place))
+    _require_result(place)
+    files, keys = place.files(), list(_chunk_keys(_guarded(place)))
     described = sorted({f"{key.partition('/')[0]}/{GROUP}" for key in keys})
     faults = [f"{key} is missing" for key in [*described, *keys] if key not in files]
     return faults + [f"{key} is damaged" for key in keys if key in files and not _sound((place / key).read())]
@@ -66,18 +68,25 @@ def _below(place: Place, levels: int) -> Iterator[Place]:
         raise EverykError(f"{place / GROUP} is damaged. {REMEDY}")
 
 
-def _is_result(place: Place) -> bool:
+def _require_result(place: Place) -> None:
     if (place / RUN).exists():
         raise EverykError(f"{place} is unfinished. Repeat the command that began it, and it will carry on.")
     if not (attrs := place.result_attrs()):
         raise EverykError(
             f"{place} is not an everyk store." if place.exists() else f"There is no store {place}. Check the path."
         )
-    return bool(kind_of(xr.Dataset(attrs=attrs)))
+    refuse_newer(attrs)
 
 
-def _chunk_keys(place: Place) -> Iterator[str]:
-    arrays: dict[str, Any] = ((place / GROUP).read_json().get("consolidated_metadata") or {}).get("metadata", {})
+def _guarded(place: Place) -> dict[str, Any]:
+    """The metadata of the arrays that have checksums: all that everyk wrote, and none of a copy that xarray wrote."""
+    arrays = ((place / GROUP).read_json().get("consolidated_metadata") or {}).get("metadata")
+    if not arrays or any("pickle" in json.dumps(array.get("codecs")) for array in arrays.values()):
+        raise EverykError(f"{place / GROUP} is not as everyk wrote it. {REMEDY}")
+    return {name: array for name, array in arrays.items() if array.get("codecs", [{}])[-1].get("name") == "crc32c"}
+
+
+def _chunk_keys(arrays: dict[str, Any]) -> Iterator[str]:
     for name, array in arrays.items():
         grid = map(math.ceil, np.divide(array["shape"], array["chunk_grid"]["configuration"]["chunk_shape"]))
         yield from (chunk_key(name, position) for position in np.ndindex(*grid))

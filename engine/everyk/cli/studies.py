@@ -1,0 +1,182 @@
+"""The commands that read data."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from everyk.cli import terminal
+from everyk.cli.flags import flags, given
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.studies import Bag, LocalK, Prediction, Sweep
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_data = click.argument("data")
+_test = click.option("--test", metavar="FILE", help="Evaluate on this test set. Its columns are matched by name.")
+_out = click.option(
+    "--out", metavar="STORE", help="Keep the result in this Zarr store, a path or a URL. The run can then be resumed."
+)
+_name = click.option("--name", metavar="NAME", help="The data set's name in tables. By default the file's.")
+
+
+@click.command()
+@_data
+@_test
+@_out
+@_name
+@flags(Sweep, Reading, Running)
+def sweep(**options: Any) -> None:
+    """Try every k under every voting rule.
+
+    A list given to --metric or --scale runs each combination, and --out is then a folder of stores.
+    """
+    _study("sweep", **given(options))
+
+
+@click.command()
+@_data
+@_test
+@_out
+@_name
+@flags(Bag, Reading, Running)
+def bag(**options: Any) -> None:
+    """Compare the single classifier with bagged ones, under each fusion rule."""
+    _study("bag", **given(options))
+
+
+@click.command("local-k")
+@_data
+@_out
+@_name
+@flags(LocalK, Reading, Running, without=("test_labels",))
+def local_k(**options: Any) -> None:
+    """Test whether k can be predicted for each example."""
+    _study("local-k", **given(options))
+
+
+def _study(
+    kind: str, data: str, test: str | None = None, out: str | None = None, name: str | None = None, **options: Any
+) -> None:
+    from everyk.cluster.execution import execute
+    from everyk.job.file import combinations
+    from everyk.studies.request import Request
+    from everyk.tables.summary import summary
+
+    running, studies = Running.parse(options), []
+    for values, chosen in combinations(options):
+        title = "-".join(values)
+        study = Request(kind, data, chosen, test=test, name=name, study=title or None).ready()
+        studies.append((study, f"{out}/{title}.zarr" if out and title else out))
+    if out and len(studies) > 1:
+        from everyk.job.running import require_folder
+
+        require_folder(out)
+    with terminal.progress() as progress:
+        results = execute(studies, running, progress)
+    texts = [_needs(result) if running.dry_run else summary(result) for result in results]
+    terminal.show(
+        "\n\n".join(
+            texts
+            if len(texts) == 1
+            else (f"== {result.study} ==\n{text}" for result, text in zip(results, texts, strict=True))
+        )
+    )
+
+
+@click.command()
+@click.argument("job", type=click.Path(path_type=Path))
+@click.option(
+    "--out", metavar="FOLDER", help="Where the stores, tables and report go. By default outputs/ and the job's name."
+)
+@flags(Running)
+def run(job: Path, out: str | None, **options: Any) -> None:
+    """Run the studies of a job file side by side, and write their tables and report."""
+    from everyk.job.file import read_job
+    from everyk.job.running import run_job, write_derived
+
+    parsed = read_job(job)
+    running, folder = Running.parse(parsed.running | given(options)), out or parsed.out or f"outputs/{job.stem}"
+    with terminal.progress() as progress:
+        results = run_job(parsed, folder, running, progress)
+    if running.dry_run:
+        terminal.show("\n\n".join(map(_needs, results)))
+        return
+    terminal.show(write_derived(results, folder))
+    terminal.note(f"Wrote the stores, their tables and report.html to {folder}.")
+
+
+@click.command()
+@click.argument("train")
+@click.argument("new")
+@click.option(
+    "--from", "from_", metavar="STORE", help="A sweep of TRAIN, whose settings and recommended k and rule apply."
+)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the predictions to this CSV file, not to standard output.",
+)
+@flags(Prediction, Reading, Running, without=("test_labels",))
+def predict(train: str, new: str, out: Path | None, **options: Any) -> None:
+    """Classify the rows of NEW by their neighbours in TRAIN.
+
+    Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
+    """
+    from everyk.predicting import predicted
+    from everyk.tables.formats import to_csv
+
+    if out:
+        terminal.check_writable(out, inputs=(train, new))
+    with terminal.progress() as progress:
+        answers = predicted(train, new, None, given(options), progress)
+    if options["dry_run"]:
+        terminal.show(_needs(answers))
+    elif out:
+        out.write_text(to_csv(answers), "utf-8", newline="")
+        terminal.note(f"Wrote {len(answers):,} predictions to {out}.")
+    else:
+        terminal.show(to_csv(answers).rstrip("\n"))
+
+
+@click.command()
+@_data
+@flags(Reading, without=("test_labels",))
+def inspect(data: str, **options: Any) -> None:
+    """Show how a file would be read, without running anything."""
+    from everyk import datasets
+
+    terminal.show(datasets.inspect(data, Reading.parse(options)))
+
+
+@click.command()
+@click.argument("store")
+def verify(store: str) -> None:
+    """Read every chunk of a store, or of a folder of stores. Exits with 1 if any is missing or damaged."""
+    from everyk.store import reading
+
+    faults = {place: reading.verify(place.url) for place in reading.find_stores(store)}
+    terminal.show("\n".join(f"{place}: {fault}" for place, found in faults.items() for fault in found or ["sound"]))
+    if any(faults.values()):
+        terminal.note(reading.REMEDY)
+        raise SystemExit(1)
+
+
+def _needs(projection: "xr.Dataset") -> str:
+    from dask.utils import format_bytes
+
+    need = {name: value.item() for name, value in projection.items()}
+    return (
+        f"{projection.study} of {projection.dataset} would need:\n"
+        f"  tasks       {need['tasks']:,}, in blocks of {need['block']:,} examples, on {need['threads']:,} threads\n"
+        f"  memory      {format_bytes(need['process_memory'])} of arrays in each process\n"
+        f"  disk        {format_bytes(need['result_bytes'])} for the result before compression (memory, without --out), "
+        f"and {format_bytes(need['scratch_bytes'])} while it runs\n"
+        f"  arithmetic  {need['operations']:.2g} floating-point operations at most"
+    )
+
+
+COMMANDS = [sweep, bag, local_k, run, predict, inspect, verify]

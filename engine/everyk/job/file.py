@@ -1,0 +1,136 @@
+"""A job file, checked and turned into requests."""
+
+import csv
+import itertools
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from everyk.datasets import dataset_name
+from everyk.datasets.sources import safe_name
+from everyk.errors import EverykError, suggest
+from everyk.options.base import listed, refuse_unknown
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.studies import STUDIES
+from everyk.studies.request import Request
+
+COMBINED = ("metric", "scale", "protocol")
+"""Options that take one value. A list of values makes one study for each combination."""
+
+
+@dataclass(frozen=True)
+class Job:
+    requests: list[Request]
+    running: dict[str, Any]
+    """Options of `Running`, which all studies share."""
+    out: str | None
+
+
+def combinations(options: Mapping[str, Any]) -> Iterator[tuple[list[str], dict[str, Any]]]:
+    """Each combination of listed values: the values that tell it apart, and its options."""
+    lists = {name: values for name in COMBINED if name in options and (values := listed(options[name]))}
+    for values in itertools.product(*lists.values()):
+        chosen = dict(zip(lists, values, strict=True))
+        yield [str(chosen[name]) for name in lists if len(lists[name]) > 1], {**options, **chosen}
+
+
+def read_job(path: Path) -> Job:
+    """Checks every key and value, but opens no data."""
+    try:
+        top = tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        raise EverykError(f"There is no job file {path}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise EverykError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise EverykError(f"{path} is not valid TOML: {error}. In a path, write / for \\.") from None
+    where = str(path)
+    try:
+        if misplaced := [
+            key for key in top if any(key in group.model_fields for group in (Reading, *STUDIES.values()))
+        ]:
+            raise EverykError(f"{misplaced[0]!r} belongs in a study. Move it below a line [[study]].")
+        refuse_unknown(top, Running, also=("study", "out"))
+        studies, out = top.pop("study", None), top.pop("out", None)
+        if not (isinstance(studies, list) and studies and all(isinstance(study, dict) for study in studies)):
+            raise EverykError("There is no study. Begin each with a line [[study]].")
+        requests: dict[tuple[str, ...], Request] = {}
+        for number, study in enumerate(studies, 1):
+            where = f"{path}, study {study.get('name', number)!r}"
+            for name in study.keys() & Running.model_fields.keys():
+                if top.setdefault(name, study[name]) != study.pop(name):
+                    raise EverykError(f"All studies of a job run together, so they need the same {name}.")
+            for request in _requests(study, path.parent):
+                if requests.setdefault(tuple(store_of(request).casefold().split("/")), request) is not request:
+                    raise EverykError(
+                        f"Two results would be called {store_of(request)}. Give each study, and each data set in it, a name of its own."
+                    )
+        where = str(path)
+        Running.parse(top)
+        return Job(list(requests.values()), top, None if out is None else _located("out", out, path.parent))
+    except EverykError as error:
+        raise EverykError(f"{where}: {error}") from None
+
+
+def store_of(request: Request) -> str:
+    """Its path within the job's folder."""
+    return f"{request.study}/{request.name}.zarr"
+
+
+def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
+    kind = study.pop("kind", "sweep")
+    if not isinstance(kind, str) or kind not in STUDIES:
+        raise EverykError(f"kind: {kind!r} is unknown. {suggest(str(kind), STUDIES)}")
+    refuse_unknown(study, STUDIES[kind], Reading, also=("name", "kind", "data", "test", "published"))
+    title, data = str(study.pop("name", kind)), study.pop("data", None)
+    if not re.fullmatch(r"\w([\w .+=-]{0,98}\w)?", title) or title.casefold() in ("tables", "report.html"):
+        raise EverykError(
+            "The name becomes a folder. Use letters, digits, spaces and - . + = in it, and do not call it tables."
+        )
+    if not data:
+        raise EverykError('It has no data. Add a line such as data = ["uci:glass"].')
+    for entry in data if isinstance(data, list) else [data]:
+        own = entry if isinstance(entry, dict) else {"path": entry}
+        refuse_unknown(own, STUDIES[kind], Reading, also=("path", "name", "test", "published"))
+        options = study | own
+        options |= {key: _located(key, options[key], folder) for key in ("test", *Reading.paths) if key in options}
+        source, test, name = (
+            _located("path", options.pop("path", None), folder),
+            options.pop("test", None),
+            options.pop("name", None),
+        )
+        name = dataset_name(source) if name is None else safe_name(str(name))
+        published = _published(options.pop("published", []), name, folder)
+        for values, chosen in combinations(options):
+            STUDIES[kind].parse(chosen)
+            Reading.parse(chosen)
+            yield Request(
+                kind, source, chosen, test=test, name=name, study="-".join([title, *values]), published=published
+            )
+
+
+def _located(key: str, value: Any, folder: Path) -> str:
+    if not isinstance(value, str):
+        raise EverykError(f"{key} must be a path in quotes, not {value!r}.")
+    return value if re.match(r"(uci|synthetic):|[\w+:]+://", value) else str(folder / Path(value).expanduser())
+
+
+def _published(files: Any, dataset: str, folder: Path) -> list[dict[str, Any]]:
+    """A data set's rows in CSV files of a paper's figures."""
+    rows = []
+    for file in files if isinstance(files, list) else [files]:
+        path = Path(_located("published", file, folder))
+        if not path.is_file():
+            raise EverykError(f"published: there is no file {path}.")
+        for row in csv.DictReader(path.read_text("utf-8-sig").splitlines()):
+            if row.get("dataset") == dataset:
+                rows.append({key: _figure(cell) for key, cell in row.items()})
+    return rows
+
+
+def _figure(cell: str) -> Any:
+    return cell if not re.fullmatch(r"-?\d+(\.\d+)?", cell or "") else float(cell) if "." in cell else int(cell)

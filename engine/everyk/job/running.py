@@ -1,0 +1,58 @@
+"""Running a job, and writing what is derived from its stores."""
+
+from collections.abc import Sequence
+
+import xarray as xr
+
+from everyk.cluster.execution import Study, execute
+from everyk.cluster.schedulers import Progress
+from everyk.errors import EverykError
+from everyk.job.file import Job, store_of
+from everyk.options.running import Running
+from everyk.store.place import WORK, Place
+from everyk.studies.request import Request
+from everyk.tables.registry import TABLES, job_tables
+
+SUFFIXES = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
+PRINTED = ("accuracy", "average", "bound", "common-k", "recommendation", "local-k", "fusion", "best-rule", "published")
+
+
+def require_folder(out: str) -> Place:
+    folder = Place.at(out)
+    if folder.is_file() or folder.result_attrs() or (folder / WORK).exists():
+        raise EverykError(
+            f"{folder} is a file or a store, and this run writes a folder of stores. Choose another --out."
+        )
+    return folder
+
+
+def run_job(job: Job, out: str, running: Running, progress: Progress) -> list[xr.Dataset]:
+    """Every input is read and checked before the first search."""
+    folder = require_folder(out)
+    derived = (folder / "report.html").exists() or (folder / "tables").entries()
+    if derived and not (folder / "tables" / "README.txt").exists():
+        raise EverykError(
+            f"{folder} has tables or a report.html that no job wrote, so it is left alone. Choose another --out."
+        )
+    return execute([(_ready(request), (folder / store_of(request)).url) for request in job.requests], running, progress)
+
+
+def _ready(request: Request) -> Study:
+    try:
+        return request.ready()
+    except EverykError as error:
+        raise EverykError(f"Study {request.study!r} of {request.name}: {error}") from None
+
+
+def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
+    """Write every table that applies, in every format, and the report. Returns the main tables as text."""
+    folder, printed = Place.at(out), []
+    (folder / "tables" / "README.txt").write(b"Each run of the job writes these tables, and ../report.html, again.\n")
+    for name, frame, text in job_tables(results):
+        for format, suffix in SUFFIXES.items():
+            (folder / "tables" / f"{name}.{suffix}").write(text(format).encode())
+        if name == "accuracy" and frame.k.nunique() > 13:  # A screen's width; the files have every k.
+            frame = frame[frame.k.isin(range(1, 12, 2))]
+        if name in PRINTED and len(frame):
+            printed.append(TABLES[name].text(frame))
+    return "\n".join(printed).rstrip("\n")

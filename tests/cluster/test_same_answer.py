@@ -1,0 +1,78 @@
+"""Threads, processes and a real cluster give identical arrays, whoever is killed on the way."""
+
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+
+import everyk
+from everyk.cluster.execution import execute
+from everyk.options.running import Running
+from everyk.studies.request import Request
+from studies_in_small import FUNCTIONS, OPTIONS, assert_same, chunk_times, flags, run
+
+each_study = pytest.mark.parametrize("kind", OPTIONS)
+
+
+@pytest.fixture(scope="module")
+def on_threads(data):
+    return {kind: run(kind, data) for kind in OPTIONS}
+
+
+def test_local_processes(data, on_threads):
+    studies = [(Request(kind, data, options).ready(), None) for kind, options in OPTIONS.items()]
+    for kind, result in zip(OPTIONS, execute(studies, Running(processes=True, workers=2, block=250)), strict=True):
+        assert_same(result, on_threads[kind])
+
+
+@each_study
+def test_a_cluster_by_its_scheduler_file(kind, data, cluster, on_threads, tmp_path):
+    assert_same(
+        FUNCTIONS[kind](data, **OPTIONS[kind], scheduler=cluster.file, out=tmp_path / "s.zarr"), on_threads[kind]
+    )
+
+
+def test_an_active_client_shares_tiles_of_a_dask_array(cluster):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(7000, 40)).astype(np.float32), rng.integers(3, size=7000)
+    with Client(cluster.address) as client:
+        result = everyk.sweep(da.from_array(X, chunks=(999, 40)), y, k=5, block=2500)
+        ran = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+    assert any(name.startswith("pair") for name in ran)
+    assert_same(result, everyk.sweep(X, y, k=5))
+
+
+def test_predictions(data, cluster):
+    here = everyk.predict(data, data, k=5)
+    pd.testing.assert_frame_equal(everyk.predict(data, data, k=5, scheduler=cluster.address, block=100), here)
+
+
+@each_study
+def test_a_killed_worker_costs_only_time_and_a_new_one_joins(kind, data, cluster, on_threads, tmp_path):
+    def replace_a_worker(done, total):
+        if done == 1:
+            assert total > 10
+            cluster.workers.pop(0).kill()
+            cluster.add_worker()
+
+    assert_same(
+        run(kind, data, tmp_path / "s.zarr", replace_a_worker, scheduler=cluster.address, block=50), on_threads[kind]
+    )
+    cluster.await_workers()
+
+
+@each_study
+def test_a_killed_driver_carries_on(kind, data, cluster, on_threads, tmp_path):
+    store = tmp_path / "s.zarr"
+    arguments = flags(OPTIONS[kind] | {"scheduler": cluster.address, "out": store, "block": 25})
+    driver = subprocess.Popen([sys.executable, "-m", "everyk", kind, data, *arguments], stderr=subprocess.DEVNULL)
+    cluster.until(lambda: len(chunk_times(store)) >= 3 or driver.poll() is not None)
+    driver.kill()
+    driver.wait()
+    with pytest.raises(everyk.EverykError, match="unfinished"):
+        everyk.open_store(store)
+    assert_same(run(kind, data, store, scheduler=cluster.address), on_threads[kind])

@@ -1,0 +1,47 @@
+"""Stores behind a URL, against a moto server on loopback."""
+
+import fsspec
+import numpy as np
+import pytest
+from moto.server import ThreadedMotoServer
+
+import everyk
+from studies_in_small import assert_same, run, table
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    settings = {
+        "ENDPOINT_URL": endpoint,
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+        "EC2_METADATA_DISABLED": "true",
+    }
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    fsspec.filesystem("s3").mkdir("results")
+    yield "s3://results"
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    server.stop()
+
+
+def test_a_run_resumes_in_s3_on_other_processes(bucket):
+    def interrupt(done, total):
+        if done == 4:
+            raise KeyboardInterrupt
+
+    url = f"{bucket}/runs/s.zarr"
+    with pytest.raises(KeyboardInterrupt):
+        run("sweep", table(), url, interrupt, block=200, workers=1)
+    with pytest.raises(everyk.EverykError, match="other data"):
+        run("sweep", table(seed=1), url)
+    assert_same(run("sweep", table(), url, processes=True, workers=1), run("sweep", table()))
+    assert everyk.verify(url) == []
+    assert np.isfinite(everyk.tables.accuracy(everyk.open_stores(f"{bucket}/runs")).accuracy).all()
+    fsspec.filesystem("s3").rm(f"{url}/support/c/1/0/0")
+    assert everyk.verify(url) == ["support/c/1/0/0 is missing"]
