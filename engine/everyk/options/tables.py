@@ -1,0 +1,35 @@
+"""The tables that a result gives, and the forms in which they are printed."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from everyk.options.base import Options, one_of
+from everyk.options.studies import KList
+
+TABLES = {
+    "accuracy": "the accuracy, or the chosen score, at each k",
+    "average": "its mean over the odd k up to 11, 31 and 51",
+    "bound": "the share that no k gets right, beside that share with shuffled labels",
+    "common-k": "the share that has values of k in common with its nearest neighbour",
+    "bayes": "the Cover-Hart bracket on the Bayes error",
+    "recommendation": "the best k and rule, and how far to trust the choice",
+    "recall": "each class's recall and precision at the recommended k and rule",
+    "confusion": "which class is taken for which, at the recommended k and rule",
+    "local-k": "each predictor of k against one fixed k",
+    "fusion": "the error of each fusion rule",
+    "improvement": "each fusion rule's gain over the single classifier",
+    "best-rule": "the fusion rules that cannot be told from the best",
+    "published": "a paper's figures beside ours",
+}
+FORMATS = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
+"""Each with the suffix of its files."""
+
+
+class Printing(Options):
+    """Which part of a result is shown, and how."""
+
+    k: KList | None = Field(None, description="Use only these values of k, as in 1,3,5 or 1-51 or 1-51:2.")
+    format: Annotated[str, one_of(FORMATS)] = Field(
+        "text", description="`csv` is tidy, with fractions; `text`, `markdown` and `latex` are laid out, in percent."
+    )

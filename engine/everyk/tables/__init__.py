@@ -1,0 +1,31 @@
+"""Everything that is derived from results: Dataset in, tidy DataFrame out. See `docs/tables.md`.
+
+A table takes one result or several, and skips those of a kind that it does not fit.
+"""
+
+from everyk.tables.advice import recommend, recommendation
+from everyk.tables.bagging import best_rule, fusion, improvement
+from everyk.tables.bounds import bayes, bound
+from everyk.tables.classes import confusion, recall
+from everyk.tables.formats import to_csv as to_csv
+from everyk.tables.papers import published
+from everyk.tables.predictors import local_k
+from everyk.tables.registry import job_tables as job_tables
+from everyk.tables.sweeps import accuracy, average, common_k
+
+__all__ = [
+    "accuracy",
+    "average",
+    "bayes",
+    "best_rule",
+    "bound",
+    "common_k",
+    "confusion",
+    "fusion",
+    "improvement",
+    "local_k",
+    "published",
+    "recall",
+    "recommend",
+    "recommendation",
+]

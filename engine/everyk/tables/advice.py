@@ -1,0 +1,117 @@
+"""The best k and rule, and how far to trust the choice."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from everyk.arrays import Array
+from everyk.errors import EverykError
+from everyk.tables.classes import tally_of
+from everyk.tables.contests import main_contest
+from everyk.tables.runs import Results, Run, gathered, runs_of
+
+UNBALANCED = 3
+"""Classes are unbalanced if the commonest has this many times the examples of the rarest."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    rule: str
+    k: int
+    score: str
+    value: float
+    """The score at `k` and `rule`."""
+    low: float
+    """The 95% interval reaches from below `honest` to above `value`."""
+    high: float
+    honest: float
+    """The score to expect, free of the optimism of having picked the best."""
+    as_good_k: str
+    """The k list that a paired test cannot tell from the best, under `rule`."""
+    baseline: float
+    """The score of always answering `commonest`."""
+    commonest: Any
+    rarest: Any
+    rarest_share: float
+    unbalanced: bool
+    worst_class: Any
+    worst_recall: float
+    positive: Any
+    """The class that `f1` or `ap` is about; None for the other scores."""
+
+
+def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any = None) -> Recommendation:
+    """The best of a sweep, or of bagging's largest size. Of equals: the smallest k, then the first rule."""
+    run, *others = runs_of(result, None, score, positive)
+    if others or run.kind == "local-k":
+        raise EverykError("A recommendation needs one result of sweep or bag. Pass such a result or store.")
+    contest = main_contest(run)
+    evidence = contest.evidence()
+    best, honest = evidence.best, evidence.honest()
+    rule, names = contest.rule[best], run.classes.tolist()
+    sizes, hits, _ = tally_of(contest, best)
+    present = np.flatnonzero(sizes)
+    recalls = hits[present, 0] / sizes[present]
+    commonest, rarest = int(sizes.argmax()), present[sizes[present].argmin()]
+    about_one = run.score in ("f1", "ap") and len(names) == 2
+    return Recommendation(
+        rule=str(rule),
+        k=int(contest.k[best]),
+        score=run.score,
+        value=float(evidence.estimate[best]),
+        low=evidence[[best]].interval(np.array([honest]))[0].item(),
+        high=evidence[[best]].interval()[1].item(),
+        honest=honest,
+        as_good_k=k_text(contest.k[(contest.rule == rule) & evidence.level_with_best()].tolist()),
+        baseline=_baseline(run, sizes, commonest),
+        commonest=names[commonest],
+        rarest=names[rarest],
+        rarest_share=float(sizes[rarest] / sizes.sum()),
+        unbalanced=bool(sizes[commonest] >= UNBALANCED * sizes[rarest]),
+        worst_class=names[present[recalls.argmin()]],
+        worst_recall=float(recalls.min()),
+        positive=names[run.positive] if about_one else None,
+    )
+
+
+def recommendation(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+    """A row for each result, with the fields of `recommend`."""
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        yield {name: [value] for name, value in asdict(recommend(run)).items()}
+
+    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows)
+
+
+def k_text(k: Sequence[int]) -> str:
+    """A k list as the options read it, such as `1,3-7,11-51:2`."""
+    values, parts, first = sorted(set(k)), [], 0
+    while first < len(values):
+        last = min(first + 1, len(values) - 1)
+        step = values[last] - values[first]
+        while last + 1 < len(values) and values[last + 1] - values[last] == step:
+            last += 1
+        if last - first < 2:
+            last = first
+        parts.append(f"{values[first]}-{values[last]}{f':{step}' * (step > 1)}" if last > first else str(values[first]))
+        first = last + 1
+    return ",".join(parts)
+
+
+def _baseline(run: Run, sizes: Array, commonest: int) -> float:
+    """The score of one answer for all. The classes' sizes settle it."""
+    share, present = sizes / sizes.sum(), np.count_nonzero(sizes)
+    f1 = 2 * share[commonest] / (1 + share[commonest])
+    return float(
+        {
+            "accuracy": share[commonest],
+            "balanced": 1 / present,
+            "f1": f1 * (run.positive == commonest) if len(sizes) == 2 else f1 / present,
+            "auc": 0.5,
+            "ap": share[run.positive or 0],
+        }[run.score]
+    )

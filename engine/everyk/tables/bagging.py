@@ -1,0 +1,114 @@
+"""Whether bagging helps, and under which fusion rule: the tables of the 2005 paper."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.arrays import Array
+from everyk.tables.contests import Contest, contests
+from everyk.tables.evidence import EQUAL, Evidence
+from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
+
+
+def fusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+    """Each rule's mean error over the repeats, with its interval. `value` holds the chosen score."""
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        for contest in contests(run):
+            plain, scored = contest.evidence("accuracy"), contest.evidence()
+            low, high = plain.interval()
+            yield _described(
+                contest,
+                slice(None),
+                rule=contest.rule,
+                error=1 - plain.estimate,
+                low=1 - high,
+                high=1 - low,
+                undecided=contest.undecided(),
+                vetoed=np.repeat(_vetoed(contest), len(run.rules)),
+                one_class=run.read("one_class", trial=_trials(contest)).mean(),
+                score=run.score,
+                value=scored.estimate,
+                **dict(zip(("value_low", "value_high"), scored.interval(), strict=True)),
+            )
+
+    return gathered(runs_of(results, k, score, positive), "bag", rows)
+
+
+def improvement(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+    """The single classifier's error less each rule's, with the paper's significance and a paired interval.
+
+    `ratio` divides the improvement by the single classifier's error. `gain` is the improvement in the chosen score.
+    """
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        if "single" not in run.rules or len(run.rules) < 2:
+            raise Unfit(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
+        for contest in contests(run):
+            fused = np.flatnonzero(contest.rule != "single")
+            single = np.flatnonzero(contest.rule == "single")[fused // len(run.rules)]
+            plain, scored = contest.evidence("accuracy"), contest.evidence()
+            error, better, gain = (
+                1 - plain.estimate[single],
+                plain[fused] - plain[single],
+                scored[fused] - scored[single],
+            )
+            yield _described(
+                contest,
+                fused,
+                rule=contest.rule[fused],
+                improvement=better.estimate,
+                significance=np.sqrt(error * (1 - error) * len(contest.rounds) / _tested(contest)),
+                ratio=better.estimate / np.where(error, error, np.nan),
+                **dict(zip(("low", "high"), better.span(), strict=True)),
+                score=run.score,
+                gain=gain.estimate,
+                **dict(zip(("gain_low", "gain_high"), gain.span(), strict=True)),
+            )
+
+    return gathered(runs_of(results, k, score, positive), "bag", rows)
+
+
+def best_rule(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+    """`rules` lists those that a paired test cannot tell from the best, best first; `best` those with the top score."""
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        for contest in contests(run):
+            first = np.arange(0, len(contest.k), len(run.rules))
+            level, best, value = zip(
+                *(_leaders(contest.evidence()[at : at + len(run.rules)], run.rules) for at in first), strict=True
+            )
+            yield _described(contest, first, rules=level, best=best, score=run.score, value=value)
+
+    return gathered(runs_of(results, k, score, positive), "bag", rows)
+
+
+def _leaders(evidence: Evidence, rules: Array) -> tuple[str, str, float]:
+    scores = evidence.estimate.round(EQUAL)
+    order = np.argsort(-scores, kind="stable")
+    level = rules[order[evidence.level_with_best()[order]]]
+    return " ".join(level), " ".join(rules[scores == scores.max()]), evidence.estimate[evidence.best]
+
+
+def _described(contest: Contest, at: Any, **columns: Any) -> dict[str, Any]:
+    """`columns` of the candidates `at`, between those that say which trials they are about."""
+    run, about = contest.run, contest.about
+    choice = np.repeat(run.read("k_choice")[contest.rounds[0]["k_choice"]], len(run.rules))
+    ahead = {"features": about["features"], "train_size": about["train_size"], "k": contest.k[at]}
+    return ahead | columns | about | {"k_choice": choice[at], "repeats": len(contest.rounds)}
+
+
+def _trials(contest: Contest) -> Array:
+    return np.concatenate([where["trial"] for where in contest.rounds])
+
+
+def _tested(contest: Contest) -> int:
+    """The test rows of all trials."""
+    return sum(int(tested.sum()) for _, (tested,) in contest.run.blocks("tested", trial=_trials(contest)))
+
+
+def _vetoed(contest: Contest) -> Array:
+    blocks = contest.run.blocks("vetoed", "tested", trial=_trials(contest), k_choice=contest.rounds[0]["k_choice"])
+    return np.asarray(sum(vetoed[tested].sum(axis=0) for _, (vetoed, tested) in blocks) / _tested(contest))

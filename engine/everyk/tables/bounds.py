@@ -1,0 +1,106 @@
+"""How far a choice of k, or any classifier at all, could get."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import eye_array
+
+from everyk.arrays import Array
+from everyk.errors import EverykError
+from everyk.options.studies import Voting
+from everyk.tables.contests import Contest
+from everyk.tables.runs import CELLS, Results, Run, gathered, runs_of
+from everyk.tables.sweeps import by_rule, limits
+
+SAMPLE = 10_000
+"""The examples that vote again."""
+SHUFFLED_ROWS, MOST_SHUFFLES = 2_500, 50
+"""Labels are shuffled until this many examples have voted, for a standard error near one point."""
+
+
+def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
+    """The share of examples that no k up to `k_max` gets right.
+
+    `shuffled` is that share when the stored neighbours vote again with the labels shuffled, and `revoted` when they do
+    so with the real labels. Both use `ties=order` and the same `sampled` examples.
+    """
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        k_max = limits(run.k, run.k[0])
+        last = np.searchsorted(run.k, k_max, side="right") - 1
+        never = sum(_never(correct, last) for _, (correct,) in run.blocks("correct"))
+        yield by_rule(run, "k_max", k_max) | {"unclassifiable": never / len(run.label)} | _voted_again(run, last)
+
+    return gathered(runs_of(results, k), "sweep", rows)
+
+
+def bayes(results: Results) -> pd.DataFrame:
+    """Cover and Hart's bracket on the Bayes error, from the error of the nearest neighbour.
+
+    `low` and `high` are widened by that error's interval. The lower end assumes independent rows, and enough of them
+    that an example and its neighbour have the same class probabilities; with too few it is too high.
+    """
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        nearest = run.read("train_label")[train_positions(run, run.read("neighbour", nth=[0]))]
+        # A sweep of the one candidate 1-NN, whatever values of k the run has.
+        alone = Run(run.result.drop_dims(["k", "rule"], errors="ignore").assign(predicted=("example", nearest[:, 0])))
+        evidence = Contest(alone, [{}], np.array([1]), np.array(["majority"]), {}).evidence("accuracy")
+        error, (most, least) = 1 - evidence.estimate, (1 - end for end in evidence.interval())
+        chance = 1 - 1 / max(2, np.count_nonzero(run.sizes))
+        lowest = [chance * (1 - np.sqrt((1 - each / chance).clip(0))) for each in (least, error)]
+        yield {
+            "nearest_error": error,
+            "low": lowest[0],
+            "high": most.clip(max=chance),
+            "plain_low": lowest[1],
+            "plain_high": error.clip(max=chance),
+        }
+
+    return gathered(runs_of(results), "sweep", rows)
+
+
+def train_positions(run: Run, rows: Array) -> Array:
+    """Where the input's row numbers `rows` lie along `train_row`."""
+    numbers = run.keep("train_row", lambda: run.read("train_row"))
+    return rows if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, rows)
+
+
+def _never(correct: Array, last: Array) -> Array:
+    """For each rule, then each position in `last`: the examples that no k up to there gets right."""
+    return np.asarray((~np.logical_or.accumulate(correct, axis=1)[:, last]).sum(axis=0).T.ravel())
+
+
+def _voted_again(run: Run, last: Array) -> dict[str, Any]:
+    from everyk.kernels.votes import Electorate, vote
+
+    if len(run.read("nth")) < run.k[-1]:
+        raise EverykError(f"This selection of {run.dataset} lacks some of the neighbours. Keep all of nth.")
+    rng, n, classes = np.random.default_rng(run.settings["seed"]), len(run.label), len(run.classes)
+    room = 4 * CELLS // max(run.k[-1], len(run.k) * len(run.rules))
+    sample = np.sort(rng.choice(n, min(n, SAMPLE, max(room, 100)), replace=False))
+    where = {"example": sample, "nth": slice(run.k[-1])}
+    voters, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
+    example, train_label = run.read("example", example=sample), run.read("train_label")
+    settings = Voting.model_construct(**(run.settings | {"ties": "order"}))
+    own = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
+    electorate = Electorate(np.bincount(train_label, minlength=classes), own)
+
+    def never(train_label: Array, label: Array) -> Array:
+        ballot = (settings, tuple(run.k), tuple(run.rules), electorate, train_label[voters], distance)
+        verdicts = vote(*ballot, label=label, example=example, circle=None if own is None else label)
+        return _never(verdicts.predicted == label[:, None, None], last) / len(sample)
+
+    def shuffled() -> Array:
+        labels = rng.permutation(train_label)
+        held_out = run.evaluation == "test"
+        return never(labels, rng.permutation(run.label)[sample] if held_out else labels[train_positions(run, example)])
+
+    shuffles = min(MOST_SHUFFLES, -(-SHUFFLED_ROWS // len(sample)))
+    return {
+        "shuffled": np.mean([shuffled() for _ in range(shuffles)], axis=0),
+        "revoted": never(train_label, run.label[sample]),
+        "sampled": len(sample),
+    }

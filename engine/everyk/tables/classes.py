@@ -1,0 +1,60 @@
+"""What the recommended k and rule do to each class."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.tables.contests import Contest, main_contest
+from everyk.tables.runs import Results, Run, gathered, runs_of
+from everyk.tables.scores import Block, Tally, tally
+
+
+def recall(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+    """Each class's recall and precision at the best of the k and rules. Bagging pools the trials of its largest size."""
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        contest = main_contest(run)
+        best = contest.evidence().best
+        sizes, hits, claims = tally_of(contest, best)
+        present = np.flatnonzero(sizes)
+        sizes, hits, claims = sizes[present], hits[present, 0], claims[present, 0]
+        yield {
+            "rule": contest.rule[best],
+            "k": contest.k[best],
+            "label": run.classes[present],
+            "recall": hits / sizes,
+            "precision": hits / np.where(claims, claims, np.nan),
+            "examples": sizes,
+        }
+
+    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows)
+
+
+def confusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+    """The cells of the confusion matrix that are not 0, as for `recall`. `predicted` is missing where undecided."""
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        contest, width = main_contest(run), len(run.classes) + 1
+        best, counts = contest.evidence().best, pd.Series(dtype=float)
+        for _, label, values in contest.blocks():
+            cell = label.astype(np.int64) * width + values[:, best].astype(np.int64) % width
+            counts = counts.add(pd.Series(cell).value_counts(), fill_value=0)
+        counts = counts.sort_index()
+        (label, predicted), count = np.divmod(counts.index.to_numpy(int), width), counts.to_numpy(int)
+        yield {
+            "rule": contest.rule[best],
+            "k": contest.k[best],
+            "label": run.classes[label],
+            "predicted": pd.Series(np.array([*run.classes.tolist(), None], object)[predicted], dtype=object),
+            "count": count,
+            "share": count / np.bincount(label, count)[label],
+        }
+
+    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows)
+
+
+def tally_of(contest: Contest, candidate: int) -> Tally:
+    blocks = (Block(at, label, values[:, [candidate]]) for at, label, values in contest.blocks())
+    return contest.run.keep((contest, candidate), lambda: tally(blocks, len(contest.run.classes)))

@@ -1,0 +1,142 @@
+"""Candidates that were tested on the same rows: a sweep's k and rules, the predictors of k, or one size's fusions."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csc_array
+
+from everyk.arrays import Array
+from everyk.errors import EverykError
+from everyk.tables.evidence import Evidence
+from everyk.tables.runs import CELLS, Run, Unfit
+from everyk.tables.scores import SCORES, Block
+
+PARTS = 2048
+"""More examples or groups than this are pooled at random, which leaves a standard error uncertain by under 2%."""
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    run: Run
+    rounds: list[dict[str, Any]]
+    """Where each repeat lies in the result. The folds of a repeat count as one test."""
+    k: Array
+    """Of each candidate, as is `rule`."""
+    rule: Array
+    about: dict[str, Any]
+    """What sets this contest apart from the run's others."""
+    overlap: float = 0.0
+    """The share of the rows that a repeat trains on, where repeats split the rows at random."""
+
+    def blocks(self, name: str = "predicted") -> Iterator[Block]:
+        """Of all repeats."""
+        for where in self.rounds:
+            yield from _Blocks(self.run, name, where)
+
+    def evidence(self, score: str | None = None) -> Evidence:
+        """By the run's score, unless another is named."""
+        chosen = score or self.run.score
+        return self.run.keep((self, chosen), lambda: self._weigh(chosen))
+
+    def undecided(self) -> Array:
+        counts = [((block.values < 0).sum(axis=0), len(block.at)) for block in self.blocks()]
+        return np.asarray(sum(count for count, _ in counts) / sum(rows for _, rows in counts))
+
+    def _weigh(self, name: str) -> Evidence:
+        run, score, part = self.run, SCORES[name], self.run.keep("part", lambda: _parts(self.run))
+        if score.variable == "support" and len(run.classes) != 2:
+            raise EverykError(
+                f"score={name} needs two classes, and {run.dataset} has {len(run.classes)}. Use balanced or f1."
+            )
+        count, positive = int(part.max()) + 1, run.positive
+        parts, weights, scores = np.zeros((count, len(self.k))), np.zeros(count), []
+        for where in self.rounds:
+            blocks: Iterable[Block] = _Blocks(run, score.variable, where)
+            if len(run.label) * len(self.k) <= CELLS:
+                blocks = list(blocks)
+            estimate, influence = score.of(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
+            if np.isnan(estimate).any():
+                continue
+            scores.append(estimate)
+            for block in blocks:
+                m, own = len(block.at), part[block.at]
+                parts += csc_array((np.ones(m), own, np.arange(m + 1)), (count, m)) @ influence(block)
+                weights += np.bincount(own, minlength=count)
+        if not scores:
+            raise EverykError(f"score={name} needs test rows of both classes, and {run.dataset} has one. Use accuracy.")
+        repeats, mean = len(scores), np.mean(scores, axis=0)
+        # More repeats cannot average away the training rows that they share: for a share f, that is f(1 - f) of one's variance.
+        scale = (1 / repeats + self.overlap * (1 - self.overlap)) / max(1, repeats - 1)
+        rounds = (np.array(scores) - mean)[: repeats * (repeats > 1)] * scale**0.5
+        freedom = max(1, np.count_nonzero(weights) - 1) if run.has("group") else np.inf
+        rows = len(run.label) if name == "accuracy" else run.sizes[run.sizes > 0].min()
+        rows = min(rows * min(1, weights.sum() / len(run.label)), freedom + 1)
+        return Evidence(mean, parts / repeats, rounds, weights / weights.sum(), freedom, rows)
+
+
+def contests(run: Run) -> list[Contest]:
+    """Candidates come by k, then by rule."""
+    return run.keep(
+        "contests", lambda: list({"sweep": _of_sweep, "bag": _of_bag, "local-k": _of_local_k}[run.kind](run))
+    )
+
+
+def main_contest(run: Run) -> Contest:
+    """Of bagging's several, the one with the most columns and training rows."""
+    return max(contests(run), key=lambda each: (each.about.get("n_features"), each.about.get("train_size")))
+
+
+def _of_sweep(run: Run) -> Iterator[Contest]:
+    yield Contest(run, [{}], np.repeat(run.k, len(run.rules)), np.tile(run.rules, len(run.k)), {})
+
+
+def _of_local_k(run: Run) -> Iterator[Contest]:
+    names = run.read("predictor")
+    yield Contest(run, [{"repeat": [at]} for at in range(len(run.read("repeat")))], np.zeros(len(names)), names, {})
+
+
+def _of_bag(run: Run) -> Iterator[Contest]:
+    trials = pd.DataFrame({name: run.read(name) for name in ("features", "size_choice", "n_features", "train_size")})
+    repeat, k, found = run.read("repeat"), run.read("k"), False
+    for (features, size), cell in trials.groupby(["features", "size_choice"], sort=False):
+        at, train_size = cell.index.to_numpy(), round(cell["train_size"].mean())
+        values = np.rint(k[at].mean(axis=0)).astype(int)
+        if choices := [c for c in np.argsort(values, kind="stable") if run.only_k is None or values[c] in run.only_k]:
+            found = True
+            yield Contest(
+                run,
+                [{"trial": at[repeat[at] == each], "k_choice": choices} for each in np.unique(repeat[at])],
+                np.repeat(values[choices], len(run.rules)),
+                np.tile(run.rules, len(choices)),
+                dict(features=features, train_size=train_size, size_choice=size, n_features=cell["n_features"].iloc[0]),
+                min(1, train_size / len(run.label)) if run.evaluation == "random" else 0.0,
+            )
+    if not found:
+        raise Unfit(f"No trial of {run.dataset} has one of those values of k. Choose among those it ran.")
+
+
+def _parts(run: Run) -> Array:
+    """The part of each example. A group's rows depend on each other, so they stay together."""
+    unit = run.read("group").astype(np.int64) if run.has("group") else np.arange(len(run.label))
+    return (unit if unit.max() < PARTS else pd.util.hash_array(unit) % PARTS).astype(np.int16)
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """One repeat's tested examples, which can be gone through more than once."""
+
+    run: Run
+    name: str
+    where: dict[str, Any]
+
+    def __iter__(self) -> Iterator[Block]:
+        masks = ("tested",) if self.run.kind == "bag" else ()
+        for rows, (values, *tested) in self.run.blocks(self.name, *masks, **self.where):
+            at = np.arange(rows.start, rows.stop)
+            if tested:
+                at, values = at[tested[0].nonzero()[1]], values[tested[0]]
+            if len(at):
+                yield Block(at, self.run.label[at], values.reshape(len(at), -1))

@@ -1,0 +1,97 @@
+"""Scores with their uncertainty: 95% intervals, paired differences, and the price of picking the best."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from everyk.arrays import Array
+
+Z = 1.959963984540054
+EQUAL = 12
+"""Scores that agree to this many decimals are equal."""
+FOLDS, SPLITS = 10, 20
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The last axis of each array runs over the candidates."""
+
+    estimate: Array
+    parts: Array
+    """The summed influence of each independent part of the examples."""
+    rounds: Array
+    """Each repeat's departure from `estimate`, scaled so that the squares sum to the variance that repeats add."""
+    weights: Array
+    """Each part's share of the examples."""
+    freedom: float
+    """The degrees of freedom of `parts`."""
+    rows: float
+    """The examples behind a score that shows no variance, as at 100%."""
+
+    def __getitem__(self, at: Any) -> "Evidence":
+        return replace(self, estimate=self.estimate[at], parts=self.parts[:, at], rounds=self.rounds[:, at])
+
+    def __sub__(self, other: "Evidence") -> "Evidence":
+        """Paired differences within one run. `other` may hold one candidate."""
+        return replace(
+            self,
+            estimate=self.estimate - other.estimate,
+            parts=self.parts - other.parts,
+            rounds=self.rounds - other.rounds,
+        )
+
+    def against(self, other: "Evidence") -> "Evidence":
+        """Paired differences from another run on the same examples, whose repeats are its own."""
+        rounds = np.vstack([self.rounds, other.rounds])
+        return replace(self, estimate=self.estimate - other.estimate, parts=self.parts - other.parts, rounds=rounds)
+
+    @property
+    def best(self) -> int:
+        """Of equals, the first."""
+        return int(self.estimate.round(EQUAL).argmax())
+
+    def span(self) -> tuple[Array, Array]:
+        """The interval of a difference."""
+        variance, quantile = self._spread()
+        margin = quantile * np.sqrt(variance)
+        return self.estimate - margin, self.estimate + margin
+
+    def interval(self, centre: Array | None = None) -> tuple[Array, Array]:
+        """The interval of a score: Wilson's, for as many examples as would give its variance."""
+        variance, quantile = self._spread()
+        binomial = self.estimate * (1 - self.estimate)
+        rows = np.where((variance > 1e-20) & (binomial > 1e-12), binomial / variance.clip(1e-20), self.rows)
+        p, shift = (self.estimate if centre is None else centre).clip(0, 1), quantile**2 / rows
+        margin = np.sqrt(shift * p * (1 - p) + shift**2 / 4)
+        low, high = ((p + shift / 2 + side * margin) / (1 + shift) for side in (-1, 1))
+        return low.clip(0, p), high.clip(p, 1)
+
+    def level_with_best(self) -> Array:
+        """Whether a paired test fails to tell each candidate from the best."""
+        return np.asarray((self - self[[self.best]]).span()[1].round(EQUAL) >= 0)
+
+    def honest(self) -> float:
+        """The score of picking the best on nine tenths of the examples and judging it on the rest."""
+        used = np.flatnonzero(self.weights)
+        parts, weights, folds = self.parts[used], self.weights[used], min(FOLDS, len(used))
+        if folds < 2:
+            return float(self.estimate[self.best])
+        rng, total = np.random.default_rng(0), 0.0
+        for _ in range(SPLITS):
+            member = (rng.permutation(len(used)) % folds == np.arange(folds)[:, None]).astype(float)
+            held_out, share = member @ parts, member @ weights
+            picked = (self.estimate - held_out / (1 - share[:, None])).round(EQUAL).argmax(axis=1)
+            total += (share * self.estimate[picked] + held_out[np.arange(folds), picked]).sum()
+        return float(np.clip(total / SPLITS, 0, self.estimate[self.best]))
+
+    def _spread(self) -> tuple[Array, Array]:
+        """The variance, and Student's quantile at Satterthwaite's degrees of freedom."""
+        within, between = (self.parts**2).sum(axis=0) * (1 + 1 / self.freedom), (self.rounds**2).sum(axis=0)
+        if np.isinf(self.freedom) and not len(self.rounds):
+            return within, np.array(Z)
+        from scipy.special import stdtrit
+
+        share = between / (within + between).clip(1e-300)
+        doubt = (1 - share) ** 2 / self.freedom + share**2 / max(1, len(self.rounds) - 1)
+        return within + between, stdtrit(1 / doubt.clip(1e-9), 0.975)

@@ -1,0 +1,95 @@
+"""The layouts of the recommendation, and of what it does to each class."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.grids import Row, between, grouped, listing, percent, run_name, studies, varying
+from everyk.tables.scores import SCORES
+
+MATRIX, LISTED = 20, 40
+"""With more classes than MATRIX there is no matrix; a list shows the LISTED worst."""
+
+
+def recommendation(rows: list[Row]) -> Iterator[Sheet]:
+    if len(rows) == 1:
+        yield Sheet(notes=tuple(sentences(rows[0])))
+        return
+    columns = {
+        "k": lambda row: row["k"],
+        "rule": lambda row: row["rule"],
+        "best": lambda row: percent(row["value"]),
+        "expect": lambda row: percent(row["honest"]),
+        "95% interval": lambda row: between(row["low"], row["high"]),
+        "baseline": lambda row: percent(row["baseline"]),
+        "worst recall": lambda row: percent(row["worst_recall"]),
+        "unbalanced": lambda row: "yes" * row["unbalanced"],
+        "k as good": lambda row: row["as_good_k"],
+    }
+    scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in rows))
+    stub = ["dataset", *studies(rows), *varying(rows, "score")]
+    yield listing(f"Best k and rule by {scores} (%)", rows, stub, columns)._replace(
+        notes=("Expect: the score without the optimism of having picked the best. Baseline: the commonest class.",)
+    )
+
+
+def sentences(row: Row, weighted: bool | None = False) -> Iterator[str]:
+    """The recommendation in plain words. `weighted` says whether votes were balanced; None where they cannot be."""
+    title = SCORES[row["score"]].title + ("" if pd.isna(row["positive"]) else f" of {row['positive']!r}")
+    yield (
+        f"Best: k={row['k']}, rule {row['rule']}, {title} {percent(row['value'])}% "
+        f"(95% interval {between(row['low'], row['high'])})."
+    )
+    yield (
+        f"A paired test cannot tell it from k={row['as_good_k']}."
+        if row["as_good_k"] != str(row["k"])
+        else ("No other k is as good under that rule.")
+    )
+    yield f"Expect {percent(row['honest'])}% on new data, without the optimism of having picked the best."
+    verdict = "" if row["low"] > row["baseline"] else " The best is not clearly better."
+    yield f"Baseline: always answering {row['commonest']!r} scores {percent(row['baseline'])}%.{verdict}"
+    yield f"Worst class: {row['worst_class']!r}, with a recall of {percent(row['worst_recall'])}%."
+    if row["unbalanced"]:
+        remedies = ["--score balanced (or f1) judges by the rare classes too"] * (row["score"] == "accuracy")
+        remedies += ["--class-weight balanced lets a rare class win the vote"] * (weighted is False)
+        yield (
+            f"The classes are unbalanced: {row['rarest']!r} has {percent(row['rarest_share'])}% of the examples."
+            + " Accuracy hides that." * (row["score"] == "accuracy")
+            + f" {'; '.join(remedies)}." * bool(remedies)
+        )
+
+
+def recall(rows: list[Row]) -> Iterator[Sheet]:
+    columns = {
+        "examples": lambda row: f"{row['examples']:,}",
+        "recall": lambda row: percent(row["recall"]),
+        "precision": lambda row: percent(row["precision"]),
+    }
+    for own in grouped(rows, ["dataset", "study"]).values():
+        shown = own if len(own) <= LISTED else sorted(own, key=lambda row: row["recall"])[:LISTED]
+        cut = (f"These are the worst of {len(own):,} classes; CSV has all.",) * (len(shown) < len(own))
+        yield listing(_title("Recall and precision (%)", own[0], rows), shown, ["label"], columns)._replace(notes=cut)
+
+
+def confusion(rows: list[Row]) -> Iterator[Sheet]:
+    for own in grouped(rows, ["dataset", "study"]).values():
+        counts = {(row["label"], None if pd.isna(row["predicted"]) else row["predicted"]): row["count"] for row in own}
+        labels = list(dict.fromkeys(label for label, _ in counts))
+        answers = sorted(dict.fromkeys([*labels, *(answer for _, answer in counts)]), key=lambda name: name is None)
+        if len(answers) <= MATRIX:
+            body = [[str(label), *(f"{counts.get((label, answer), 0):,}" for answer in answers)] for label in labels]
+            yield Sheet(_title("Confusion", own[0], rows), [["label, taken for", *map(_answer, answers)], *body])
+            continue
+        mistakes = sorted((pair for pair in counts if pair[0] != pair[1]), key=lambda pair: -counts[pair])
+        body = [[str(label), _answer(answer), f"{counts[label, answer]:,}"] for label, answer in mistakes[:LISTED]]
+        note = f"{len(body)} of {len(mistakes):,} kinds of mistake; CSV has all."
+        yield Sheet(_title("Commonest mistakes", own[0], rows), [["label", "taken for", "examples"], *body], 2, (note,))
+
+
+def _answer(name: object) -> str:
+    return "(undecided)" if name is None else str(name)
+
+
+def _title(what: str, row: Row, rows: list[Row]) -> str:
+    return f"{what}: {run_name(row, rows)}, k={row['k']}, {row['rule']}"

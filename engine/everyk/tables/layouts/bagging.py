@@ -1,0 +1,98 @@
+"""The layouts of the bagging tables."""
+
+from collections.abc import Iterator
+
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.grids import (
+    Row,
+    crossed,
+    grouped,
+    noted,
+    percent,
+    run_name,
+    score_title,
+    studies,
+    varying,
+)
+from everyk.tables.scores import SCORES
+
+INITIALS = {"single": "SE", "sum": "S", "mproduct": "M", "product": "P", "max": "MX", "min": "MN", "vote": "V"}
+INITIALS |= {"median": "MD", "exact": "E"}
+
+
+def fusion(rows: list[Row]) -> list[Sheet]:
+    sheets = []
+    for alike in grouped(rows, ["score"]).values():
+        title, value = ("Error", "error") if alike[0]["score"] == "accuracy" else (score_title(alike[0]), "value")
+        for own in grouped(alike, ["dataset", "study"]).values():
+            more = [
+                row | {"rule": name, value: row[column]}
+                for name, column in (("vetoed", "vetoed"), ("one class", "one_class"))
+                for row in own
+            ]
+            sheets.append(crossed(f"{title} (%): {run_name(own[0], rows)}", own + more, _stub(own), "rule", value))
+        if varying(alike, "dataset"):
+            sheets += _means(f"{title} (%), mean over the sizes", alike, value)
+    return noted(
+        sheets,
+        "Vetoed: test rows for which every class got no vote from some replica. One class: replicas with only one.",
+    )
+
+
+def improvement(rows: list[Row]) -> list[Sheet]:
+    sheets = []
+    for own in grouped(rows, ["dataset", "study", "features", "k_choice"]).values():
+        first = own[0]
+        cells = [
+            row | {"cell": percent(row["gain"], "+") + (" *" if row["gain_low"] > 0 or row["gain_high"] < 0 else "  ")}
+            for row in own
+        ]
+        if first["score"] == "accuracy":
+            cells += [row | {"rule": "significance", "cell": percent(row["significance"]) + "  "} for row in own]
+        title = (
+            f"Gain in {SCORES[first['score']].title} over the single classifier (points): {run_name(first, rows)}, "
+            f"features {first['features']}, k={first['k_choice']}"
+        )
+        sheets.append(crossed(title, cells, ["rule"], "train_size", "cell", heading="N={}", cell="{:>8}".format))
+    return noted(sheets, "*: the paired 95% interval excludes 0. N: the training rows.")
+
+
+def best_rule(rows: list[Row]) -> list[Sheet]:
+    sheets = []
+    for own in grouped(rows, [*studies(rows), "features", "k_choice", "score"]).values():
+        cells = [
+            row | {"place": place, "cell": f"{row['train_size']}: {initials(row['rules'])}"}
+            for sizes in grouped(own, ["dataset"]).values()
+            for place, row in enumerate(sorted(sizes, key=lambda row: row["train_size"]), 1)
+        ]
+        first = own[0]
+        title = (
+            f"Rules level with the best by {SCORES[first['score']].title}, best first: {first['study']}, "
+            f"features {first['features']}, k={first['k_choice']}"
+        )
+        sheets.append(crossed(title, cells, ["dataset"], "place", "cell", heading="size {}", cell=str))
+    return noted(sheets, f"Each cell begins with its training size. {legend(row['rules'] for row in rows)}")
+
+
+def initials(rules: str) -> str:
+    return " ".join(INITIALS.get(rule, rule) for rule in rules.split())
+
+
+def legend(lists: Iterator[str]) -> str:
+    used = set(" ".join(lists).split())
+    return ", ".join(f"{initial}: {rule}" for rule, initial in INITIALS.items() if rule in used) + "."
+
+
+def _stub(rows: list[Row]) -> list[str]:
+    return [*varying(rows, "features"), "train_size", "k"]
+
+
+def _means(title: str, rows: list[Row], value: str) -> Iterator[Sheet]:
+    for own in grouped(rows, [*studies(rows), "features", "k_choice"]).values():
+        means = [
+            sizes[0] | {value: sum(row[value] for row in sizes) / len(sizes)}
+            for sizes in grouped(own, ["dataset", "rule"]).values()
+        ]
+        if varying(means, "dataset"):
+            about = f"{own[0]['study']}, features {own[0]['features']}, k={own[0]['k_choice']}"
+            yield crossed(f"{title}: {about}", means, ["dataset"], "rule", value, average=True)

@@ -1,0 +1,63 @@
+"""The layouts of a sweep's tables."""
+
+from collections.abc import Iterator
+
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.grids import (
+    Row,
+    between,
+    by_dataset,
+    grouped,
+    listing,
+    noted,
+    percent,
+    score_title,
+    studies,
+)
+
+
+def accuracy(rows: list[Row]) -> Iterator[Sheet]:
+    for own in grouped(rows, ["score"]).values():
+        sheets = by_dataset(f"{score_title(own[0])} (%)", own, "rule", "k", "value", heading="k={}")
+        most = max(own, key=lambda row: row["undecided"])
+        note = (
+            f"Undecided votes count as wrong. They reach {percent(most['undecided'])}% "
+            f"({most['dataset']}, {most['rule']}, k={most['k']})."
+        )
+        yield from noted(sheets, note) if most["undecided"] else sheets
+
+
+def average(rows: list[Row]) -> Iterator[Sheet]:
+    for own in grouped(rows, ["score"]).values():
+        title = f"{score_title(own[0])} (%), mean over the odd k"
+        yield from by_dataset(title, own, "rule", "k_max", "value", heading="k<={}")
+
+
+def bound(rows: list[Row]) -> list[Sheet]:
+    cells = [
+        row | {"column": f"{prefix}k<={row['k_max']}", "share": row[name]}
+        for prefix, name in (("", "unclassifiable"), ("shuffled ", "shuffled"))
+        for row in sorted(rows, key=lambda row: row["k_max"])
+    ]
+    return noted(
+        by_dataset("Examples that no k gets right (%)", cells, "rule", "column", "share"),
+        "Shuffled: the same with the labels shuffled. What it lacks of 100 is got right by luck alone.",
+    )
+
+
+def common_k(rows: list[Row]) -> Iterator[Sheet]:
+    title = "Examples that share so many good k with their nearest neighbour (%)"
+    return by_dataset(title, rows, "rule", "at_least", "share", heading=">={}")
+
+
+def bayes(rows: list[Row]) -> list[Sheet]:
+    columns = {
+        "1-NN error": lambda row: percent(row["nearest_error"]),
+        "Bayes error": lambda row: between(row["plain_low"], row["plain_high"]),
+        "with sampling error": lambda row: between(row["low"], row["high"]),
+    }
+    return noted(
+        [listing("Cover-Hart bracket on the Bayes error (%)", rows, ["dataset", *studies(rows)], columns)],
+        "It assumes independent rows, and so many that an example and its nearest neighbour have the same class "
+        "probabilities. With few rows, many columns or a poor metric, the lower end is too high.",
+    )

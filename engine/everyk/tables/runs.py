@@ -1,0 +1,172 @@
+"""A result as tables see it: checked, named, narrowed to some k, and read a block at a time."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from everyk.arrays import Array
+from everyk.errors import EverykError, suggest
+from everyk.options.studies import Scored, k_list
+from everyk.schema import VARIABLES, kind_of, settings_of
+
+CELLS = 1 << 21
+"""Values of one variable that are worked on at once."""
+KEPT_BYTES = 1 << 24
+"""A smaller variable is read from its store only once."""
+
+T = TypeVar("T")
+
+
+class Unfit(EverykError):
+    """A table does not apply to a result. Among several results, that one is skipped."""
+
+
+class Run:
+    """Tables that are given the same Run share what it has read and worked out."""
+
+    def __init__(self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None) -> None:
+        self.kind, self.settings = kind_of(result), settings_of(result)
+        self.dataset, self.study = str(result.attrs["dataset"]), str(result.attrs["study"])
+        self.result, self.evaluation = result, str(result.attrs["evaluation"])
+        self._kept: dict[Hashable, Any] = {}
+        try:
+            self.only_k = None if k is None else k_list(k)
+        except ValueError as error:
+            raise EverykError(f"k: {error}") from None
+        if self.kind == "sweep" and "k" in result.dims:
+            stored = result.variables["k"].values
+            chosen = [at for at in np.argsort(stored) if self.only_k is None or stored[at] in self.only_k]
+            if not np.array_equal(chosen, np.arange(len(stored))):
+                self.result = result.isel(k=np.array(chosen, int))
+        if score is not None:
+            Scored.parse({"score": score})
+        self.score: str = score or self.settings.get("score", "accuracy")
+        self._positive = self.settings.get("positive") if positive is None else str(positive)
+
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]  # type: ignore[no-any-return]
+
+    def has(self, name: str) -> bool:
+        return name in self.result.variables
+
+    def read(self, name: str, **where: Any) -> Array:
+        """A variable, or its part at the slices or positions `where`, with the schema's dimensions in their order."""
+        variable = self._variable(name).isel(where, missing_dims="ignore").compute()
+        return np.asarray(variable.set_dims(VARIABLES[self.kind][name].dims).values)
+
+    def blocks(self, *names: str, **where: Any) -> Iterator[tuple[slice, list[Array]]]:
+        """Runs of examples, with their parts of the variables `names`. A store's chunks do not move their borders."""
+        first = self._variable(names[0])
+        width = math.prod(len(where[dim]) if dim in where else n for dim, n in first.sizes.items() if dim != "example")
+        step, n = max(1, CELLS // max(1, width)), len(self.label)
+        span = step * math.ceil(max(first.chunksizes.get("example", (1,))) / step)
+        axes = [VARIABLES[self.kind][name].dims.index("example") for name in names]
+        for start in range(0, n, span):
+            arrays = [self.read(name, example=slice(start, start + span), **where) for name in names]
+            for at in range(0, min(span, n - start), step):
+                cuts = [(*[slice(None)] * axis, slice(at, at + step)) for axis in axes]
+                yield slice(start + at, min(start + at + step, n)), [a[c] for a, c in zip(arrays, cuts, strict=True)]
+
+    @cached_property
+    def label(self) -> Array:
+        if not len(label := self.read("label")):
+            raise EverykError(f"This selection of {self.dataset} has no examples. Select some.")
+        return label
+
+    @cached_property
+    def classes(self) -> Array:
+        return self.read("class_name")
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The examples of each class."""
+        return np.bincount(self.label, minlength=len(self.classes))
+
+    @cached_property
+    def k(self) -> Array:
+        """A sweep's values of k, rising."""
+        if not len(k := self.read("k")):
+            raise Unfit(f"The sweep of {self.dataset} has none of those values of k. Choose among those it ran.")
+        return k
+
+    @cached_property
+    def rules(self) -> Array:
+        return self.read("rule")
+
+    @cached_property
+    def positive(self) -> int | None:
+        """The class that was named, or else the rarer of two."""
+        names = [str(name) for name in self.classes.tolist()]
+        if self._positive is None:
+            return int(self.sizes[1] <= self.sizes[0]) if len(names) == 2 else None
+        if self._positive not in names:
+            raise EverykError(
+                f"positive: {self.dataset} has no class {self._positive!r}. {suggest(self._positive, names)}"
+            )
+        return names.index(self._positive)
+
+    def _variable(self, name: str) -> xr.Variable:
+        if not self.has(name):
+            raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
+        variable = self.result.variables[name]
+        return self.keep(("variable", name), variable.compute) if variable.nbytes <= KEPT_BYTES else variable
+
+
+Results = xr.Dataset | Run | Iterable[xr.Dataset | Run]
+
+
+def runs_of(results: Results, k: Any = None, score: str | None = None, positive: Any = None) -> list[Run]:
+    """A Run for each result. Two that share their data set's and their study's name are told apart by their settings."""
+    several = isinstance(results, Iterable) and not isinstance(results, xr.Dataset)
+    given: list[Any] = list(results) if several else [results]  # type: ignore[arg-type]
+    if not given:
+        raise EverykError("There are no results. Pass a Dataset from sweep, bag, local_k or open_store, or several.")
+    runs = [each if isinstance(each, Run) else Run(each, k, score, positive) for each in given]
+    namesakes: dict[tuple[str, str, str], list[Run]] = {}
+    for run in runs:
+        namesakes.setdefault((run.kind, run.dataset, run.study), []).append(run)
+    for alike in (alike for alike in namesakes.values() if len(alike) > 1):
+        names = [f"{run.study} {own}".strip() for run, own in zip(alike, differences(alike), strict=True)]
+        for run, name in zip(alike, numbered(names), strict=True):
+            run.study = name
+    return runs
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """`names`, with a number after those that repeat."""
+    count = Counter(names)
+    return [f"{name} #{names[: at + 1].count(name)}" if count[name] > 1 else name for at, name in enumerate(names)]
+
+
+def differences(runs: Sequence[Run]) -> list[str]:
+    """For each run, its values of the settings in which the runs differ, but for the lists that a run tries out."""
+    described = [{"evaluation": run.evaluation} | run.settings for run in runs]
+    names = [
+        name
+        for name in dict.fromkeys(name for own in described for name in own)
+        if name not in ("k", "rules", "predictors", "sizes", "features", *Scored.model_fields)
+        and len({str(own[name]) for own in described if name in own}) > 1
+    ]
+    return [" ".join(f"{name}={own[name]}" for name in names if own.get(name) is not None) for own in described]
+
+
+def gathered(runs: list[Run], kinds: str, rows: Callable[[Run], Iterable[dict[str, Any]]]) -> pd.DataFrame:
+    """One table of the runs that it fits. `rows` gives a run's columns in batches; `kinds` reads `sweep or bag`."""
+    fitting, frames = [run for run in runs if run.kind in kinds.split(" or ")], []
+    refusal = Unfit(f"This table needs the result of {kinds}, not of {runs[0].kind}. Choose another table or store.")
+    for run in fitting:
+        try:
+            frames += [pd.DataFrame({"dataset": run.dataset, **batch, "study": run.study}) for batch in rows(run)]
+        except Unfit as error:
+            refusal = error
+    if not frames:
+        raise refusal
+    return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]

@@ -1,0 +1,153 @@
+"""Each score, with the influence of an example on it: the derivative by that example's weight.
+
+Influences sum to zero, their squares sum to the score's variance, and two candidates' influences pair up. So one
+method gives every score its interval and its paired test.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from everyk.arrays import Array
+
+LEVELS = 1 << 21
+"""Thresholds that a ranking keeps, over all candidates. It is exact while every positive example has its own."""
+STEPS = 10**12
+"""Shares are ranked to twelve decimals, so that 1/3 and 1 - 2/3 tie."""
+
+
+class Block(NamedTuple):
+    at: Array
+    """The examples' positions."""
+    label: Array
+    values: Array
+    """Example by candidate: `predicted` or `support`."""
+
+
+Scoring = tuple[Array, Callable[[Block], Array]]
+"""Each candidate's score, and the function that gives a block's influences."""
+
+
+class Tally(NamedTuple):
+    sizes: Array
+    hits: Array
+    """Class by candidate: its examples that were recognised."""
+    claims: Array
+    """Class by candidate: the examples that were taken for it. A last row counts the undecided."""
+
+
+def tally(blocks: Iterable[Block], classes: int) -> Tally:
+    sizes, hits, claims = np.zeros(classes, int), 0, 0
+    for _, label, predicted in blocks:
+        sizes += np.bincount(label, minlength=classes)
+        code = np.where(predicted < 0, np.intp(classes), predicted)
+        claims += _histogram(code, classes + 1)
+        hits += _histogram(np.where(code == label[:, None], code, classes), classes + 1)[:-1]
+    return Tally(sizes, np.asarray(hits), np.asarray(claims))
+
+
+def _histogram(code: Array, bins: int) -> Array:
+    """Bin by candidate."""
+    width = code.shape[1]
+    return np.bincount((code * width + np.arange(width)).ravel(), minlength=bins * width).reshape(bins, width)
+
+
+def _hit(block: Block) -> Array:
+    return np.asarray(block.values == block.label[:, None])
+
+
+def _accuracy(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    n, hits = 0, 0
+    for block in blocks:
+        n, hits = n + len(block.label), hits + _hit(block).sum(axis=0)
+    score = np.asarray(hits / n)
+    return score, lambda block: (_hit(block) - score) / n
+
+
+def _balanced(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    sizes, hits, _ = tally(blocks, classes)
+    recall, present = hits / sizes.clip(1)[:, None], np.count_nonzero(sizes)
+    return recall.sum(axis=0) / present, lambda b: (_hit(b) - recall[b.label]) / (present * sizes[b.label, None])
+
+
+def _f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    sizes, hits, claims = tally(blocks, classes)
+    counted = sizes > 0 if positive is None else np.arange(classes) == positive
+    rate = (counted / counted.sum())[:, None] / (sizes[:, None] + claims[:-1]).clip(1)
+    f1 = 2 * hits / (sizes[:, None] + claims[:-1]).clip(1)
+    cost = np.vstack([rate * f1, np.zeros(f1.shape[1])])
+
+    def influence(block: Block) -> Array:
+        claimed = np.take_along_axis(cost, block.values, axis=0)
+        return np.asarray(2 * _hit(block) * rate[block.label] - cost[block.label] - claimed)
+
+    return f1[counted].mean(axis=0), influence
+
+
+def _ranking(
+    measure: Callable[[Array, Array], tuple[Array, Array, Array]],
+    blocks: Iterable[Block],
+    classes: int,
+    positive: int | None,
+) -> Scoring:
+    """Count both classes on and between thresholds, which are the positive examples' shares or an even sample of them."""
+
+    def keys(block: Block) -> Array:
+        own = np.rint(block.values * STEPS).astype(np.int64)
+        return np.where(block.label[:, None] == positive, own, STEPS - own) + 2 * STEPS * np.arange(own.shape[1])
+
+    kept, stride, seen = np.empty((0, 0), np.int64), 1, 0
+    for block in blocks:
+        found = keys(block)[block.label == positive]
+        kept = np.vstack([kept.reshape(-1, found.shape[1]), found[-seen % stride :: stride]])
+        seen += len(found)
+        while kept.size > LEVELS and len(kept) > 1024:
+            kept, stride = kept[::2], 2 * stride
+    (depth, width), edges = kept.shape, np.append(np.sort(kept, axis=None), -1)
+
+    def bins(block: Block) -> Array:
+        key = keys(block)
+        at = np.searchsorted(edges[:-1], key.T).T
+        rank = 2 * (at - depth * np.arange(width)) + (edges[at] == key)
+        return np.asarray(rank + (2 * depth + 1) * (block.label[:, None] == positive))
+
+    negatives, positives = np.split(np.asarray(sum(_histogram(bins(block), 4 * depth + 2) for block in blocks)), 2)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        score, *by_bin = measure(negatives, positives)
+    table = np.vstack(by_bin)
+    return score, lambda block: np.take_along_axis(table, bins(block), axis=0)
+
+
+def _auc(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
+    """From counts in rising bins: the score, and the influence of a negative and of a positive example (DeLong's)."""
+    n, p = negatives.sum(axis=0), positives.sum(axis=0)
+    below, above = (negatives.cumsum(axis=0) - negatives / 2) / n, 1 - (positives.cumsum(axis=0) - positives / 2) / p
+    score = (positives * below).sum(axis=0) / p
+    return score, (above - score) / n, (below - score) / p
+
+
+def _ap(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
+    p, found = positives.sum(axis=0), positives[::-1].cumsum(axis=0)[::-1]
+    claimed = (found + negatives[::-1].cumsum(axis=0)[::-1]).clip(1)
+    precision = found / claimed
+    score = (positives * precision).sum(axis=0) / p
+    harm, aid = ((positives * share / claimed).cumsum(axis=0) for share in (precision, 1 - precision))
+    return score, -harm / p, (precision - score + aid) / p
+
+
+class Score(NamedTuple):
+    title: str
+    variable: str
+    of: Callable[[Iterable[Block], int, int | None], Scoring]
+    """From blocks that can be gone through several times, the number of classes, and the positive class."""
+
+
+SCORES = {
+    "accuracy": Score("accuracy", "predicted", _accuracy),
+    "balanced": Score("balanced accuracy", "predicted", _balanced),
+    "f1": Score("F1", "predicted", _f1),
+    "auc": Score("AUC", "support", partial(_ranking, _auc)),
+    "ap": Score("average precision", "support", partial(_ranking, _ap)),
+}
