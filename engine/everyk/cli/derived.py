@@ -1,5 +1,6 @@
 """The commands that work from stores alone."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,8 +9,9 @@ from everyk.cli import terminal
 from everyk.cli.flags import flags
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored
-from everyk.options.tables import TABLES, Printing
+from everyk.options.tables import TABLES, Auditing, Printing
 
+_CSV_ROWS = 100_000
 _NAMES = "\b\nNAME is one of:\n" + "\n".join(f"  {name:16}{meaning}" for name, meaning in TABLES.items())
 
 
@@ -31,4 +33,42 @@ def table(store: str, name: str, **options: Any) -> None:
     terminal.show(chosen.text(frame, printing.format).removesuffix("\n"))
 
 
-COMMANDS = [table]
+@click.command()
+@click.argument("store")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write every example to this CSV file.")
+@flags(Auditing)
+def audit(store: str, out: Path | None, **options: Any) -> None:
+    """Rank a sweep's examples by how suspect their labels are."""
+    auditing = Auditing.parse(options)
+    from everyk import tables
+    from everyk.store.reading import open_stores
+    from everyk.tables.formats import rendered
+    from everyk.tables.layouts.suspects import audit_sheets
+    from everyk.tables.suspects import sweep_of
+
+    run = sweep_of(open_stores(store), "An audit")
+    text = rendered(audit_sheets(run, auditing.rule, auditing.top))
+    if out:
+        frame = tables.audit(run, rule=auditing.rule)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("w", encoding="utf-8", newline="") as file:
+            for start in range(0, len(frame), _CSV_ROWS):
+                file.write(tables.to_csv(frame[start : start + _CSV_ROWS], header=not start))
+    terminal.show(text)
+
+
+@click.command()
+@click.argument("stores", nargs=-1, required=True, metavar="STORE|FOLDER...")
+@flags(Printing, Scored)
+def compare(stores: tuple[str, ...], **options: Any) -> None:
+    """Rank runs on the same examples by paired differences, and over several data sets by mean rank."""
+    printing, _ = Printing.parse(options), Scored.parse(options)
+    from everyk.store.reading import open_stores
+    from everyk.tables.registry import COMPARISON
+
+    found = [result for store in stores for result in open_stores(store)]
+    frame = COMPARISON.make(found, k=printing.k, score=options["score"], positive=options["positive"])
+    terminal.show(COMPARISON.text(frame, printing.format).removesuffix("\n"))
+
+
+COMMANDS = [table, audit, compare]

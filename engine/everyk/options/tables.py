@@ -26,6 +26,13 @@ FORMATS = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
 """Each with the suffix of its files."""
 
 
+class Auditing(Options):
+    """What an audit shows."""
+
+    top: int = Field(20, ge=1, description="The suspects that are printed.")
+    rule: str | None = Field(None, description="The rule under which a k is good. By default the sweep's first.")
+
+
 class Printing(Options):
     """Which part of a result is shown, and how."""
 

@@ -10,20 +10,26 @@ from everyk.tables.classes import confusion, recall
 from everyk.tables.formats import to_csv as to_csv
 from everyk.tables.papers import published
 from everyk.tables.predictors import local_k
+from everyk.tables.ranking import compare
 from everyk.tables.registry import job_tables as job_tables
+from everyk.tables.suspects import audit, conflicts, neighbour_graph
 from everyk.tables.sweeps import accuracy, average, common_k
 
 __all__ = [
     "accuracy",
+    "audit",
     "average",
     "bayes",
     "best_rule",
     "bound",
     "common_k",
+    "compare",
+    "conflicts",
     "confusion",
     "fusion",
     "improvement",
     "local_k",
+    "neighbour_graph",
     "published",
     "recall",
     "recommend",

@@ -49,7 +49,7 @@ def bayes(results: Results) -> pd.DataFrame:
         alone = Run(run.result.drop_dims(["k", "rule"], errors="ignore").assign(predicted=("example", nearest[:, 0])))
         evidence = Contest(alone, [{}], np.array([1]), np.array(["majority"]), {}).evidence("accuracy")
         error, (most, least) = 1 - evidence.estimate, (1 - end for end in evidence.interval())
-        chance = 1 - 1 / max(2, np.count_nonzero(run.sizes))
+        chance = 1 - 1 / max(2, int(np.count_nonzero(run.sizes)))
         lowest = [chance * (1 - np.sqrt((1 - each / chance).clip(0))) for each in (least, error)]
         yield {
             "nearest_error": error,
@@ -84,7 +84,7 @@ def _voted_again(run: Run, last: Array) -> dict[str, Any]:
     where = {"example": sample, "nth": slice(run.k[-1])}
     voters, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
     example, train_label = run.read("example", example=sample), run.read("train_label")
-    settings = Voting.model_construct(**(run.settings | {"ties": "order"}))
+    settings = Voting.model_construct(None, **(run.settings | {"ties": "order"}))
     own = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
     electorate = Electorate(np.bincount(train_label, minlength=classes), own)
 

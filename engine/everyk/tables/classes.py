@@ -12,7 +12,7 @@ from everyk.tables.scores import Block, Tally, tally
 
 
 def recall(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """Each class's recall and precision at the best of the k and rules. Bagging pools the trials of its largest size."""
+    """Each class's recall and precision at the best k and rule. Bagging pools its largest size's trials."""
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         contest = main_contest(run)

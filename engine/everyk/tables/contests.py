@@ -46,7 +46,7 @@ class Contest:
         return np.asarray(sum(count for count, _ in counts) / sum(rows for _, rows in counts))
 
     def _weigh(self, name: str) -> Evidence:
-        run, score, part = self.run, SCORES[name], self.run.keep("part", lambda: _parts(self.run))
+        run, score, part = self.run, SCORES[name], self.run.keep("parts", lambda: parts_of(self.run))
         if score.variable == "support" and len(run.classes) != 2:
             raise EverykError(
                 f"score={name} needs two classes, and {run.dataset} has {len(run.classes)}. Use balanced or f1."
@@ -68,10 +68,10 @@ class Contest:
         if not scores:
             raise EverykError(f"score={name} needs test rows of both classes, and {run.dataset} has one. Use accuracy.")
         repeats, mean = len(scores), np.mean(scores, axis=0)
-        # More repeats cannot average away the training rows that they share: for a share f, that is f(1 - f) of one's variance.
+        # Repeats that each train on a share f of the same rows keep about f(1 - f) of one's variance, however many.
         scale = (1 / repeats + self.overlap * (1 - self.overlap)) / max(1, repeats - 1)
         rounds = (np.array(scores) - mean)[: repeats * (repeats > 1)] * scale**0.5
-        freedom = max(1, np.count_nonzero(weights) - 1) if run.has("group") else np.inf
+        freedom = max(1, int(np.count_nonzero(weights)) - 1) if run.has("group") else np.inf
         rows = len(run.label) if name == "accuracy" else run.sizes[run.sizes > 0].min()
         rows = min(rows * min(1, weights.sum() / len(run.label)), freedom + 1)
         return Evidence(mean, parts / repeats, rounds, weights / weights.sum(), freedom, rows)
@@ -103,7 +103,7 @@ def _of_bag(run: Run) -> Iterator[Contest]:
     repeat, k, found = run.read("repeat"), run.read("k"), False
     for (features, size), cell in trials.groupby(["features", "size_choice"], sort=False):
         at, train_size = cell.index.to_numpy(), round(cell["train_size"].mean())
-        values = np.rint(k[at].mean(axis=0)).astype(int)
+        values, width = np.rint(k[at].mean(axis=0)).astype(int), cell["n_features"].iloc[0]
         if choices := [c for c in np.argsort(values, kind="stable") if run.only_k is None or values[c] in run.only_k]:
             found = True
             yield Contest(
@@ -111,14 +111,14 @@ def _of_bag(run: Run) -> Iterator[Contest]:
                 [{"trial": at[repeat[at] == each], "k_choice": choices} for each in np.unique(repeat[at])],
                 np.repeat(values[choices], len(run.rules)),
                 np.tile(run.rules, len(choices)),
-                dict(features=features, train_size=train_size, size_choice=size, n_features=cell["n_features"].iloc[0]),
+                {"features": features, "train_size": train_size, "size_choice": size, "n_features": width},
                 min(1, train_size / len(run.label)) if run.evaluation == "random" else 0.0,
             )
     if not found:
         raise Unfit(f"No trial of {run.dataset} has one of those values of k. Choose among those it ran.")
 
 
-def _parts(run: Run) -> Array:
+def parts_of(run: Run) -> Array:
     """The part of each example. A group's rows depend on each other, so they stay together."""
     unit = run.read("group").astype(np.int64) if run.has("group") else np.arange(len(run.label))
     return (unit if unit.max() < PARTS else pd.util.hash_array(unit) % PARTS).astype(np.int16)

@@ -44,7 +44,8 @@ class Evidence:
     def against(self, other: "Evidence") -> "Evidence":
         """Paired differences from another run on the same examples, whose repeats are its own."""
         rounds = np.vstack([self.rounds, other.rounds])
-        return replace(self, estimate=self.estimate - other.estimate, parts=self.parts - other.parts, rounds=rounds)
+        estimate, parts = self.estimate - other.estimate, self.parts - other.parts
+        return replace(self, estimate=estimate, parts=parts, rounds=rounds, freedom=min(self.freedom, other.freedom))
 
     @property
     def best(self) -> int:

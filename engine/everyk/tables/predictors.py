@@ -12,7 +12,7 @@ from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 
 def local_k(results: Results) -> pd.DataFrame:
-    """Each predictor's accuracy, its paired `difference` from `fixed`, and the share of the gap to `oracle` it closes."""
+    """Each predictor's accuracy, its paired `difference` from `fixed`, and its share of the gap to `oracle`."""
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         contest = main_contest(run)

@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from everyk.tables import advice, bagging, bounds, classes, papers, predictors, sweeps
+from everyk.tables import advice, bagging, bounds, classes, papers, predictors, ranking, sweeps
 from everyk.tables.formats import Sheet, rendered, to_csv
 from everyk.tables.layouts import advice as of_advice
 from everyk.tables.layouts import bagging as of_bagging
 from everyk.tables.layouts import papers as of_papers
 from everyk.tables.layouts import predictors as of_predictors
+from everyk.tables.layouts import ranking as of_ranking
 from everyk.tables.layouts import sweeps as of_sweeps
 from everyk.tables.layouts.grids import Row, records
 from everyk.tables.runs import Results, Unfit, runs_of
 
 
 class Table(NamedTuple):
-    make: Callable[[Results], pd.DataFrame]
+    make: Callable[..., pd.DataFrame]
     kinds: tuple[str, ...]
     layout: Callable[[list[Row]], Iterable[Sheet]]
 
@@ -45,6 +46,7 @@ TABLES = {
     "best-rule": Table(bagging.best_rule, ("bag",), of_bagging.best_rule),
     "published": Table(papers.published, ("sweep", "bag"), of_papers.published),
 }
+COMPARISON = Table(ranking.compare, ("sweep", "bag"), of_ranking.compare)
 
 
 def job_tables(results: Results) -> Iterator[tuple[str, pd.DataFrame, Callable[[str], str]]]:

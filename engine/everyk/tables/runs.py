@@ -60,7 +60,7 @@ class Run:
     def read(self, name: str, **where: Any) -> Array:
         """A variable, or its part at the slices or positions `where`, with the schema's dimensions in their order."""
         variable = self._variable(name).isel(where, missing_dims="ignore").compute()
-        return np.asarray(variable.set_dims(VARIABLES[self.kind][name].dims).values)
+        return np.asarray(variable.set_dims(VARIABLES[self.kind][name].dims).values)  # type: ignore[no-untyped-call]
 
     def blocks(self, *names: str, **where: Any) -> Iterator[tuple[slice, list[Array]]]:
         """Runs of examples, with their parts of the variables `names`. A store's chunks do not move their borders."""
@@ -124,7 +124,7 @@ Results = xr.Dataset | Run | Iterable[xr.Dataset | Run]
 
 
 def runs_of(results: Results, k: Any = None, score: str | None = None, positive: Any = None) -> list[Run]:
-    """A Run for each result. Two that share their data set's and their study's name are told apart by their settings."""
+    """A Run for each result. Those with the same data set and study are told apart by their settings."""
     several = isinstance(results, Iterable) and not isinstance(results, xr.Dataset)
     given: list[Any] = list(results) if several else [results]  # type: ignore[arg-type]
     if not given:

@@ -39,13 +39,13 @@ class Tally(NamedTuple):
 
 
 def tally(blocks: Iterable[Block], classes: int) -> Tally:
-    sizes, hits, claims = np.zeros(classes, int), 0, 0
+    sizes, hits, claims = np.zeros(classes, int), np.zeros((), int), np.zeros((), int)
     for _, label, predicted in blocks:
         sizes += np.bincount(label, minlength=classes)
         code = np.where(predicted < 0, np.intp(classes), predicted)
-        claims += _histogram(code, classes + 1)
-        hits += _histogram(np.where(code == label[:, None], code, classes), classes + 1)[:-1]
-    return Tally(sizes, np.asarray(hits), np.asarray(claims))
+        claims = claims + _histogram(code, classes + 1)
+        hits = hits + _histogram(np.where(code == label[:, None], code, classes), classes + 1)[:-1]
+    return Tally(sizes, hits, claims)
 
 
 def _histogram(code: Array, bins: int) -> Array:
@@ -92,11 +92,12 @@ def _ranking(
     classes: int,
     positive: int | None,
 ) -> Scoring:
-    """Count both classes on and between thresholds, which are the positive examples' shares or an even sample of them."""
+    """Count both classes on and between thresholds, the positive examples' shares, or an even sample of them."""
 
     def keys(block: Block) -> Array:
         own = np.rint(block.values * STEPS).astype(np.int64)
-        return np.where(block.label[:, None] == positive, own, STEPS - own) + 2 * STEPS * np.arange(own.shape[1])
+        share = np.where(block.label[:, None] == positive, own, STEPS - own)
+        return np.asarray(share + 2 * STEPS * np.arange(own.shape[1]))  # Each candidate has a range of its own.
 
     kept, stride, seen = np.empty((0, 0), np.int64), 1, 0
     for block in blocks:

@@ -74,7 +74,9 @@ def recall(rows: list[Row]) -> Iterator[Sheet]:
 
 def confusion(rows: list[Row]) -> Iterator[Sheet]:
     for own in grouped(rows, ["dataset", "study"]).values():
-        counts = {(row["label"], None if pd.isna(row["predicted"]) else row["predicted"]): row["count"] for row in own}
+        counts: dict[tuple[object, object], int] = {
+            (row["label"], None if pd.isna(row["predicted"]) else row["predicted"]): row["count"] for row in own
+        }
         labels = list(dict.fromkeys(label for label, _ in counts))
         answers = sorted(dict.fromkeys([*labels, *(answer for _, answer in counts)]), key=lambda name: name is None)
         if len(answers) <= MATRIX:

@@ -1,0 +1,72 @@
+"""What `everyk audit` prints."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.advice import LISTED
+from everyk.tables.layouts.grids import Row, grouped, listing, percent, records
+from everyk.tables.runs import Run
+from everyk.tables.suspects import KINDS, audit, conflicts, kinds
+from everyk.tables.suspicion import suspicion
+
+FULL = 0.8
+"""One class fills the list if it has this share of it."""
+
+
+def audit_sheets(run: Run, rule: str | None = None, top: int = 20) -> Iterator[Sheet]:
+    frame = audit(run, rule=rule, top=top)
+    rule = rule or str(run.rules[0])
+    name = "id" if run.has("id") else "example"
+    yield _suspects(run, records(frame.head(top)), name, rule)
+    yield _classes(run, records(frame[frame["class_rank"] <= 3]), name, rule)
+    if len(twins := conflicts(run)):
+        yield _conflicts(twins, name, top)
+
+
+def _suspects(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
+    columns = {
+        "label": lambda row: row["label"],
+        "suggested": lambda row: row["suggested"],
+        "score": lambda row: f"{row['score']:.3f}",
+        "good k": lambda row: textwrap.shorten(row["good_k"].replace(",", ", "), 16, placeholder=" ...") or "none",
+        "neighbours against": lambda row: row["neighbours"],
+    }
+    label, count = Counter(row["label"] for row in rows).most_common(1)[0]
+    share = run.sizes[run.classes.tolist().index(label)] / len(run.label)
+    warning = (
+        f"Warning: {count} of these {len(rows)} are labelled {label!r}, which has {percent(share)}% of the examples. "
+        "Its labels may be worse, or it may overlap another class. Check each class's own suspects too."
+    )
+    sheet = listing(f"Most suspect labels: {run.dataset} (good k under {rule})", rows, [name], columns)
+    return sheet._replace(notes=(warning,) * (count >= max(3, FULL * len(rows))))
+
+
+def _classes(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
+    names, classes = run.classes.tolist(), len(run.classes)
+    by_kind = np.bincount(3 * run.label + kinds(run, run.rules.tolist().index(rule)), minlength=3 * classes)
+    suspect = np.bincount(run.label[suspicion(run).score > 0.5], minlength=classes)
+    counts = np.column_stack([run.sizes, by_kind.reshape(classes, 3), suspect])
+    leading = {label: ", ".join(str(row[name]) for row in own) for (label,), own in grouped(rows, ["label"]).items()}
+    present = [at for at in np.argsort(-suspect, kind="stable") if run.sizes[at]]
+    body = [[str(names[at]), *(f"{n:,}" for n in counts[at]), leading[names[at]]] for at in present[:LISTED]]
+    notes = ["Central: every k is right. Border: some k. Unclassifiable: none. Suspect: a score above 0.5."]
+    notes += [f"These {LISTED} of the {len(present):,} classes have the most suspects."] * (len(present) > LISTED)
+    return Sheet("By class", [["label", "examples", *KINDS, "suspect", "most suspect"], *body], 1, tuple(notes))
+
+
+def _conflicts(twins: pd.DataFrame, name: str, top: int) -> Sheet:
+    columns = {
+        "label": lambda row: row["label"],
+        "twin": lambda row: row.get("twin_id", row["twin"]),
+        "its label": lambda row: row["twin_label"],
+        "in": lambda row: row["twin_in"],
+    }
+    title = f"Examples with an identical row that has another label: {len(twins):,}"
+    return listing(
+        title + f", of which the first {top}" * (len(twins) > top), records(twins.head(top)), [name], columns
+    )

@@ -1,0 +1,136 @@
+"""Runs on the same examples, ranked by paired differences."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from everyk.arrays import Array
+from everyk.errors import EverykError
+from everyk.tables.contests import Contest, main_contest, parts_of
+from everyk.tables.evidence import EQUAL
+from everyk.tables.runs import Run, differences, numbered
+
+
+def compare(
+    *results: xr.Dataset | Iterable[xr.Dataset], k: Any = None, score: str | None = None, positive: Any = None
+) -> pd.DataFrame:
+    """Sweeps and bagging runs, each at its own best k and rule, best first. The score defaults to the first run's.
+
+    `difference`, its interval, `wins` and `losses` are against the best run. The same runs on several data sets are
+    ranked on each, and `mean_rank` is over them.
+    """
+    given = [
+        each
+        for part in results
+        for each in (part if isinstance(part, Iterable) and not hasattr(part, "attrs") else [part])
+    ]
+    judged = [run for run in (Run(each) for each in given) if run.kind != "local-k"]  # type: ignore[arg-type]
+    if len(judged) < 2:
+        raise EverykError("A comparison needs two or more results of sweep or bag. Give more stores.")
+    first = judged[0].settings
+    score, positive = score or first["score"], first["positive"] if positive is None else positive
+    fields: list[list[Run]] = []
+    for run in (Run(each.result, k, score, positive) for each in judged):
+        if (field := next((field for field in fields if _difference(field[0], run) is None), None)) is None:
+            fields.append(field := [])
+        field.append(run)
+    names = [_names(field) for field in fields]
+    for field, own in zip(fields[1:], names[1:], strict=True):
+        if len(own) < 2 or set(own) != set(names[0]):
+            one, other = fields[0][0], field[0]
+            raise EverykError(
+                f"The runs {one.dataset} ({one.study}) and {other.dataset} ({other.study}) cannot be paired: "
+                f"{_difference(one, other)}. Give runs on the same examples, or the same runs on several data sets."
+            )
+    titles = numbered([", ".join(dict.fromkeys(run.dataset for run in field)) for field in fields])
+    frames = []
+    for title, field, own in zip(titles, fields, names, strict=True):
+        frame = pd.DataFrame(_rows(field, own)).sort_values("rank", kind="stable")
+        frames.append(frame.assign(examples=title))
+    frame = pd.concat(frames, ignore_index=True)
+    return frame.assign(mean_rank=frame.groupby("run")["rank"].transform("mean"))
+
+
+def _difference(one: Run, other: Run) -> str | None:
+    """How two runs' examples differ, if they do. Their features may, as between two embeddings."""
+    if len(one.label) != len(other.label):
+        return f"they have {len(one.label):,} and {len(other.label):,} examples"
+    for name, what in (
+        ("example", "row numbers"),
+        ("class_name", "classes"),
+        ("label", "labels"),
+        ("id", "identifiers"),
+    ):
+        if one.has(name) and other.has(name):
+            ours, theirs = one.read(name), other.read(name)
+            if ours.dtype.kind != theirs.dtype.kind:
+                ours, theirs = ours.astype(str), theirs.astype(str)
+            if not np.array_equal(ours, theirs):
+                return f"their examples' {what} differ"
+    return None
+
+
+def _names(runs: list[Run]) -> list[str]:
+    """As few of these as tell the runs apart."""
+    stores = [PurePath(run.result.encoding.get("source", "")).stem for run in runs]
+    names = [""] * len(runs)
+    for words in ([run.study for run in runs], [run.dataset for run in runs], None, stores):
+        more = words or _own_settings(runs, names)
+        longer = [f"{name} {word}".strip() for name, word in zip(names, more, strict=True)]
+        if len(set(longer)) > len(set(names)):
+            names = longer
+    return numbered([name or run.study for name, run in zip(names, runs, strict=True)])
+
+
+def _own_settings(runs: list[Run], names: list[str]) -> list[str]:
+    """How each run differs from those that have its name."""
+    namesakes = {name: [run for run, other in zip(runs, names, strict=True) if other == name] for name in names}
+    return [differences(namesakes[name])[namesakes[name].index(run)] for run, name in zip(runs, names, strict=True)]
+
+
+def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
+    parts = parts_of(next((run for run in runs if run.has("group")), runs[0]))
+    for run in runs:
+        run.keep("parts", lambda: parts)
+    contests = [main_contest(run) for run in runs]
+    # Bagging stands for its fused rules here; its single classifier is the plain run's part.
+    entered = [np.flatnonzero((each.rule != "single") | (each.rule == "single").all()) for each in contests]
+    fields = [each.evidence()[at] for each, at in zip(contests, entered, strict=True)]
+    picks = [int(at[field.best]) for at, field in zip(entered, fields, strict=True)]
+    bests = [field[[field.best]] for field in fields]
+    ranks = pd.Series([best.estimate.item() for best in bests]).round(EQUAL).rank(ascending=False).to_numpy()
+    top = int(ranks.argmin())
+    to_beat = _share_right(contests[top], picks[top])
+    for at, (run, contest, settings) in enumerate(zip(runs, contests, differences(runs), strict=True)):
+        behind = bests[at] - bests[at] if at == top else bests[at].against(bests[top])
+        right, (low, high) = _share_right(contest, picks[at]), behind.span()
+        yield {
+            "dataset": run.dataset,
+            "run": names[at],
+            "rank": ranks[at],
+            "rule": str(contest.rule[picks[at]]),
+            "k": contest.k[picks[at]],
+            "score": run.score,
+            "value": bests[at].estimate.item(),
+            "honest": fields[at].honest(),
+            "difference": behind.estimate.item(),
+            "low": low.item(),
+            "high": high.item(),
+            "wins": np.count_nonzero(right > to_beat),
+            "losses": np.count_nonzero(right < to_beat),
+            "settings": f"{settings} train_size={contest.about['train_size']}".strip() if contest.about else settings,
+            "study": run.study,
+        }
+
+
+def _share_right(contest: Contest, candidate: int) -> Array:
+    """For each example, the share of its tests in which it was right; NaN if it had none."""
+    right, tests = np.zeros((2, len(contest.run.label)), np.float32)
+    for at, label, predicted in contest.blocks():
+        right[at] += predicted[:, candidate] == label
+        tests[at] += 1
+    return np.asarray(right / np.where(tests, tests, np.nan))

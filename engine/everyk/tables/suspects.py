@@ -1,0 +1,163 @@
+"""Outputs with a row for each example: the audit of the labels, identical rows that disagree, the neighbour graph."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.sparse import csr_matrix
+
+from everyk.arrays import Array
+from everyk.errors import EverykError, suggest
+from everyk.tables.advice import k_text
+from everyk.tables.bounds import train_positions
+from everyk.tables.runs import Results, Run, runs_of
+from everyk.tables.suspicion import DEPTH, suspicion
+
+KINDS = ("central", "border", "unclassifiable")
+NAMED = 3
+"""The neighbours that are named for each example."""
+
+
+def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None = None) -> pd.DataFrame:
+    """A sweep's examples, most suspect first: all, or the `top` of each class.
+
+    `score` runs from 0 to 1; above one half, `suggested` differs from `label`. `kind` and `good_k` say which k get the
+    example right under `rule`, by default the first. `neighbours` are the nearest of the class `rival`.
+    """
+    run = sweep_of(result, "An audit")
+    rules = run.rules.tolist()
+    if rule is not None and rule not in rules:
+        raise EverykError(f"rule: the sweep of {run.dataset} has no rule {rule!r}. {suggest(rule, rules)}")
+    if top is not None and top < 1:
+        raise EverykError(f"top: {top} would list nothing. Give 1 or more.")
+    score, rival = suspicion(run)
+    order = np.argsort(-score, kind="stable")
+    in_class = pd.Series(order).groupby(run.label[order]).cumcount().to_numpy() + 1
+    ranks = np.flatnonzero(in_class <= (top or len(order)))
+    at, label = order[ranks], run.label[order[ranks]]
+    rising = np.sort(at)
+    back, at_rule = np.searchsorted(rising, at), rules.index(rule or rules[0])
+    columns = {
+        "example": run.read("example")[at],
+        "label": run.classes[label],
+        "suggested": run.classes[np.where(score[at] > 0.5, rival[at], label)],
+        "score": score[at],
+        **({"id": run.read("id")[at]} if run.has("id") else {}),
+        "rank": ranks + 1,
+        "class_rank": in_class[ranks],
+        "class_score": 1 - (in_class[ranks] - 1) / run.sizes[label],
+        "kind": np.array(KINDS, object)[kinds(run, at_rule)[at]],
+        "good_k": _good_k(run, at_rule, rising)[back],
+        "rival": run.classes[rival[at]],
+        "neighbours": _responsible(run, rising, rival)[back],
+        "conflict": np.isin(at, _twins(run).index),
+    }
+    return pd.DataFrame(columns)
+
+
+def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
+    """The examples that have a twin with another label: a row with the same features, or at distance 0.
+
+    `twin` is one such row's number in the input that `twin_in` names: `train`, or a separate `test` set.
+    """
+    run = sweep_of(result, "A list of conflicts")
+    twins = _twins(run)
+    at = twins.index.to_numpy()
+    own = {"example": run.read("example")[at], "label": run.classes[run.label[at]]}
+    return pd.DataFrame(own | ({"id": run.read("id")[at]} if run.has("id") else {})).join(twins.reset_index(drop=True))
+
+
+def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
+    """The distances to the `k` nearest training rows, by default all that are stored, for scikit-learn and cleanlab.
+
+    Rows and columns are positions along `example` and `train_row`. A row's entries rise by distance, and a 0 is kept.
+    """
+    run = sweep_of(result, "A neighbour graph")
+    stored = len(run.read("nth"))
+    if not 1 <= (k := stored if k is None else k) <= stored:
+        raise EverykError(f"k={k} is not among the stored neighbours of {run.dataset}. Give a k from 1 to {stored}.")
+    neighbour, distance = (run.read(name, nth=slice(k)).flatten() for name in ("neighbour", "distance"))
+    n, shape = len(run.label), (len(run.label), len(run.read("train_row")))
+    return csr_matrix((distance, train_positions(run, neighbour), k * np.arange(n + 1)), shape)
+
+
+def sweep_of(result: Results, what: str) -> Run:
+    run, *others = runs_of(result)
+    if others or run.kind != "sweep":
+        found = f"{len(others) + 1} results" if others else f"that of {run.kind}"
+        raise EverykError(f"{what} needs the result of one sweep, not {found}. Pass one sweep's result or store.")
+    return run
+
+
+def kinds(run: Run, rule: int) -> Array:
+    """Each example's position in KINDS."""
+    blocks = (right[..., 0] for _, (right,) in run.blocks("correct", rule=[rule]))
+    return run.keep(
+        ("kinds", rule),
+        lambda: np.concatenate([np.int8(2) - right.any(axis=1) - right.all(axis=1) for right in blocks]),
+    )
+
+
+def _within(rising: Array, rows: slice) -> Array:
+    return rising[slice(*np.searchsorted(rising, [rows.start, rows.stop]))] - int(rows.start)
+
+
+def _good_k(run: Run, rule: int, rising: Array) -> Array:
+    texts = []
+    for rows, (correct,) in run.blocks("correct", rule=[rule]):
+        right = correct[_within(rising, rows), :, 0]
+        packed = np.ascontiguousarray(np.packbits(right, axis=1))
+        _, first, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+        texts.append(np.array([k_text(run.k[each].tolist()) for each in right[first]], object)[which])
+    return np.concatenate(texts)
+
+
+def _responsible(run: Run, rising: Array, rival: Array) -> Array:
+    names, train_label = run.read("train_id" if run.has("train_id") else "train_row"), run.read("train_label")
+    texts = []
+    for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(min(DEPTH, len(run.read("nth"))))):
+        at = _within(rising, rows)
+        voters, against = train_positions(run, neighbour[at]), rival[rows][at, None]
+        named = (train_label[voters] == against) & (against != run.label[rows][at, None])
+        named &= named.cumsum(axis=1) <= NAMED
+        words, ends = list(map(str, names[voters[named]].tolist())), named.sum(axis=1).cumsum().tolist()
+        texts += [", ".join(words[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+    return np.array(texts, object)
+
+
+def _twins(run: Run) -> pd.DataFrame:
+    """Indexed by the examples' positions. A copy among the examples comes before a neighbour at distance 0."""
+
+    def described(at: Array, twin: Array, source: str, row: str, prefix: str) -> pd.DataFrame:
+        label = run.classes[run.read(f"{prefix}label")[twin]]
+        columns: dict[str, Any] = {"twin": run.read(row)[twin], "twin_label": label, "twin_in": source}
+        return pd.DataFrame(
+            columns | ({"twin_id": run.read(f"{prefix}id")[twin]} if run.has(f"{prefix}id") else {}), at
+        )
+
+    def find() -> pd.DataFrame:
+        found = [described(*_copies(run), "test" if run.evaluation == "test" else "train", "example", "")]
+        train_label = run.read("train_label")
+        for rows, (distance, neighbour) in run.blocks("distance", "neighbour"):
+            at = np.flatnonzero(distance[:, 0] == 0)
+            voters = train_positions(run, neighbour[at])
+            clash = (distance[at] == 0) & (train_label[voters] != run.label[rows][at, None])
+            some = clash.any(axis=1)
+            twin = voters[some, clash[some].argmax(axis=1)]
+            found.append(described(rows.start + at[some], twin, "train", "train_row", "train_"))
+        twins = pd.concat(found)
+        return twins[~twins.index.duplicated()].sort_index()
+
+    return run.keep("twins", find)
+
+
+def _copies(run: Run) -> tuple[Array, Array]:
+    """The positions of the examples that have a copy with another label, and of one such copy."""
+    first_copy = run.read("first_copy")
+    at = np.flatnonzero(np.isin(first_copy, first_copy[first_copy != run.read("example")]))
+    copies = pd.Series(run.label[at], at).groupby(first_copy[at])
+    least, greatest = (copies.transform(end).to_numpy(int) for end in ("idxmin", "idxmax"))
+    twin = np.where(run.label[at] == run.label[least], greatest, least)
+    differs = run.label[twin] != run.label[at]
+    return at[differs], twin[differs]

@@ -1,0 +1,94 @@
+"""How likely each label is to be wrong, by Bayes' rule on the stored neighbours.
+
+The odds of class c for an example labelled y are: how well its neighbourhood fits c, times the share of c, times the
+rate at which rows of c get the label y. The fit is per row of c, so a rare class is not suspect for being outnumbered.
+The rates are counted among the rows whose neighbourhoods leave least doubt, so they follow the noise that is there.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from everyk.arrays import Array
+from everyk.tables.bounds import train_positions
+from everyk.tables.runs import Run
+
+DEPTH = 51
+"""The most neighbours that are heard."""
+SOFTENING = 0.05
+"""Of the farthest one's distance, added to each, so that one copy of a row cannot silence the rest."""
+FLOOR, SHARPNESS = 0.02, 4
+"""A fit f counts as (f + FLOOR) ** SHARPNESS: as several independent votes, none of which is certain."""
+PRIOR_ROWS = 5
+"""A class's rates are drawn towards uniform noise by this many imagined rows."""
+
+
+class Suspicion(NamedTuple):
+    score: Array
+    rival: Array
+    """The likeliest other class among the neighbours; the example's own if there is none."""
+
+
+def suspicion(run: Run) -> Suspicion:
+    return run.keep("suspicion", lambda: _weigh(run))
+
+
+def _weigh(run: Run) -> Suspicion:
+    prior = np.bincount(run.read("train_label"), minlength=len(run.classes)).clip(1)
+    rates, score, rival = _rates(run, prior), np.empty(len(run.label)), np.empty_like(run.label)
+    for rows, fit in _fits(run, prior):
+        label = run.label[rows]
+        given, starts = np.repeat(label, np.diff(fit.indptr)), fit.indptr[:-1]
+        own = np.add.reduceat(fit.data * (fit.indices == given), starts)
+        own = (own + FLOOR) ** SHARPNESS * prior[label] * rates(label, label)
+        fit.data = (fit.data + FLOOR) ** SHARPNESS * prior[fit.indices] * rates(fit.indices, given)
+        fit.data[fit.indices == given] = 0
+        others = np.add.reduceat(fit.data, starts)
+        score[rows], rival[rows] = others / (others + own), _leaders(fit)[0]
+    return Suspicion(score, rival)
+
+
+def _fits(run: Run, prior: Array) -> Iterator[tuple[slice, csr_array]]:
+    """Example by class: the share of a class-balanced vote, in which the nth neighbour counts for every k from n on."""
+    train_label, depth = run.read("train_label"), min(DEPTH, len(run.read("nth")))
+    by_place = np.cumsum(1 / np.arange(depth, 0, -1))[::-1]
+    for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=np.arange(depth)):
+        voters, farthest = train_label[train_positions(run, neighbour)], distance[:, -1:]
+        weight = by_place / (distance / np.where(farthest, farthest, 1) + SOFTENING) / prior[voters]
+        weight /= weight.sum(axis=1, keepdims=True)
+        fit = csr_array((weight.ravel(), voters.ravel(), depth * np.arange(len(voters) + 1)), (len(voters), len(prior)))
+        fit.sum_duplicates()
+        yield rows, fit
+
+
+def _leaders(matrix: csr_array) -> tuple[Array, Array]:
+    """The column and the value of each row's largest entry."""
+    starts = matrix.indptr[:-1]
+    top = np.maximum.reduceat(matrix.data, starts)
+    leading = matrix.data == np.repeat(top, np.diff(matrix.indptr))
+    return np.minimum.reduceat(np.where(leading, matrix.indices, matrix.shape[1]), starts), top
+
+
+class _Rates(NamedTuple):
+    counts: csr_array
+    """True class by label."""
+    noise: float
+
+    def __call__(self, true: Array, label: Array) -> Array:
+        uniform = np.where(true == label, 1 - self.noise, self.noise / (self.counts.shape[0] - 1))
+        return np.asarray(
+            (self.counts[true, label] + PRIOR_ROWS * uniform) / (self.counts.sum(axis=1)[true] + PRIOR_ROWS)
+        )
+
+
+def _rates(run: Run, prior: Array) -> _Rates:
+    """Of the examples whose neighbourhood fits a class best, the clearer half is taken to belong to it."""
+    leader, fit = map(np.concatenate, zip(*(_leaders(fit) for _, fit in _fits(run, prior)), strict=True))
+    fit = fit.round(12)
+    clear = fit >= pd.Series(fit).groupby(leader).transform("median").to_numpy()
+    true, label = leader[clear], run.label[clear]
+    counts = csr_array((np.ones(len(true)), (true, label)), (len(prior), len(prior)))
+    return _Rates(counts, (np.count_nonzero(true != label) + 1) / (len(true) + 2))
