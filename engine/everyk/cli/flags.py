@@ -32,14 +32,20 @@ def _fields(groups: tuple[type[Options], ...]) -> Iterator[tuple[str, FieldInfo]
 
 
 def _flag(name: str, field: FieldInfo) -> Callable[[F], F]:
-    flag, text = "--" + name.replace("_", "-"), field.description or ""
+    flag, text = "--" + name.replace("_", "-"), described(field)
     if field.annotation is bool:
         return click.option(
             f"{flag}/--no-{flag[2:]}" if field.default else flag, name, is_flag=True, default=None, help=text
         )
-    if field.default not in (None, ()) and "default" not in text:
-        text += f" By default `{','.join(field.default) if isinstance(field.default, tuple) else field.default}`."
     return click.option(flag, name, metavar=name.rpartition("_")[2].upper(), help=text)
+
+
+def described(field: FieldInfo) -> str:
+    """An option's help, with its default."""
+    text, default = field.description or "", field.default
+    if default is None or default is False or default == () or "default" in text:
+        return text
+    return f"{text} By default `{','.join(default) if isinstance(default, tuple) else str(default).lower()}`."
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
