@@ -1,0 +1,22 @@
+"""Results as figures and as one HTML page. See `docs/report.md`."""
+
+from everyk.report.canvas import save
+from everyk.report.figures.examples import correctness_map, point_map
+from everyk.report.figures.fusion import fusion_curves
+from everyk.report.figures.papers import published_accuracy, published_improvement
+from everyk.report.figures.predictors import predictor_gains
+from everyk.report.figures.scores import score_curve, score_overview
+from everyk.report.page import render
+
+__all__ = [
+    "correctness_map",
+    "fusion_curves",
+    "point_map",
+    "predictor_gains",
+    "published_accuracy",
+    "published_improvement",
+    "render",
+    "save",
+    "score_curve",
+    "score_overview",
+]

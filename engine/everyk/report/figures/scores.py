@@ -1,0 +1,93 @@
+"""The score against k, between the bound and what luck alone reaches."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from everyk.report import frames
+from everyk.report.canvas import BLUE, COLOURS, GREY, INK, blank, in_percent, legend, mark, name_rows, styled
+from everyk.tables.runs import Results, Run
+from everyk.tables.scores import SCORES
+
+DASHES = ("-", (0, (4, 1.2)), (0, (1, 1)), (0, (5, 1, 1, 1)))
+
+
+@styled()
+def score_curve(result: Results, *, title: str | None = None) -> Figure:
+    """A sweep's score against k under each rule, with its 95% band, the bound, and the bound with shuffled labels.
+
+    The bound is one on accuracy, so under another score it gets a second panel.
+    """
+    run = frames.only("sweep", result)
+    best, bound, plain = frames.advice(run), frames.bound(run), run.score == "accuracy"
+    figure = blank(title or run.dataset, 3.7 if plain else 5.2)
+    panels = figure.subplots(1 if plain else 2, sharex=True, squeeze=False)[:, 0]
+    top, bottom = panels[0], panels[-1]
+    entries = _curves(top, run, run.score, "value", "value_low", "value_high")
+    if not plain:
+        _curves(bottom, run, "accuracy", "accuracy", "low", "high")
+    (dot,) = top.plot(best["k"], best["value"], "o", ms=7, color=INK, mec="white", zorder=5, clip_on=False)
+    entries.append((dot, f"best: k={best['k']}, {best['value']:.1%}"))
+    for name, share, colour, dashes in (
+        ("bound", 1 - bound["unclassifiable"], INK, "-"),
+        ("labels shuffled", 1 - bound["shuffled"], GREY, ":"),
+    ):
+        entries.append((bottom.axhline(share, color=colour, ls=dashes, lw=1.2), f"{name}: {share:.1%}"))
+    for axes in panels:
+        low, high = axes.dataLim.intervaly
+        margin = 0.07 * (high - low) or 0.01
+        axes.set_ylim(low - margin, min(high + margin, 1 + margin / 3))
+    _k_axis(bottom, run)
+    legend(figure, entries)
+    return figure
+
+
+@styled()
+def score_overview(results: Results, *, title: str | None = None) -> Figure:
+    """A row for each sweep: the accuracy at its recommended k and rule, the bound, and its chance level."""
+    runs = frames.of_kind("sweep", results)
+    figure = blank(title or "Accuracy and its bound", 1.5 + 0.23 * len(runs))
+    axes, cells = figure.subplots(), []
+    for run, name in zip(runs, frames.names(runs), strict=True):
+        best, bound = frames.advice(run), frames.bound(run)
+        cell = frames.frame("accuracy", run).set_index(["rule", "k"]).loc[best["rule"], best["k"]]
+        cells.append((*cell[["accuracy", "low", "high"]], 1 - bound["unclassifiable"], 1 - bound["shuffled"], name))
+    accuracy, low, high, most, luck, names = zip(*sorted(cells, key=lambda cell: -cell[0]), strict=True)
+    at = np.arange(len(runs))
+    axes.hlines(at, low, high, color=BLUE, lw=5, alpha=0.25)
+    axes.plot(luck, at, "x", color=GREY)
+    axes.plot(most, at, "|", color=INK, ms=10, mew=1.8)
+    axes.plot(accuracy, at, "o", color=BLUE)
+    name_rows(axes, names)
+    in_percent(axes, "x", "accuracy (%)")
+    entries = [(mark("o", BLUE), "best k"), (mark("|", INK), "bound"), (mark("x", GREY), "labels shuffled")]
+    legend(figure, entries, 3)
+    return figure
+
+
+def _curves(axes: Axes, run: Run, score: str, value: str, low: str, high: str) -> list[tuple[Artist, str]]:
+    entries: list[tuple[Artist, str]] = []
+    for at, (rule, own) in enumerate(frames.frame("accuracy", run).groupby("rule", sort=False)):
+        colour, marker = COLOURS[at % len(COLOURS)], "o" if len(own) <= 12 else ""
+        (line,) = axes.plot(own["k"], own[value], color=colour, ls=DASHES[at % len(DASHES)], marker=marker)
+        entries.append((line, str(rule)))
+        if len(own) == 1:
+            axes.vlines(own["k"], own[low], own[high], color=colour, lw=8, alpha=0.2)
+        elif len(run.rules) <= 2 or rule == frames.advice(run)["rule"]:  # More bands would hide each other.
+            axes.fill_between(own["k"], own[low], own[high], color=colour, alpha=0.12, lw=0)
+    in_percent(axes, "y", f"{SCORES[score].title} (%)")
+    return entries
+
+
+def _k_axis(axes: Axes, run: Run) -> None:
+    axes.set_xlabel("k, the neighbours that vote")
+    axes.margins(x=0.02)
+    if len(run.k) > 2 and run.k[-1] > 5 * np.median(run.k):
+        axes.set_xscale("log")
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_locator=NullLocator())
+    elif len(run.k) > 2:
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    else:
+        axes.set_xticks(run.k)

@@ -1,0 +1,58 @@
+"""The tables of runs, each made once however many sentences and figures draw on it."""
+
+from contextlib import suppress
+from functools import partial
+
+import pandas as pd
+
+from everyk.errors import EverykError
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.grids import Row, records
+from everyk.tables.registry import TABLES
+from everyk.tables.runs import Results, Run, Unfit, runs_of
+
+
+def frame(name: str, run: Run) -> pd.DataFrame:
+    return run.keep(("table", name), partial(TABLES[name].make, run))
+
+
+def rows(name: str, runs: list[Run]) -> list[Row]:
+    """Of the runs that the table fits."""
+    found: list[Row] = []
+    for run in runs:
+        with suppress(Unfit):
+            found += records(frame(name, run))
+    return found
+
+
+def sheets(runs: list[Run], *names: str) -> list[Sheet]:
+    return [sheet for name in names if (found := rows(name, runs)) for sheet in TABLES[name].layout(found)]
+
+
+def advice(run: Run) -> Row:
+    return records(frame("recommendation", run))[0]
+
+
+def bound(run: Run) -> Row:
+    """Over all k, under the recommended rule."""
+    return [row for row in rows("bound", [run]) if row["rule"] == advice(run)["rule"]][-1]
+
+
+def of_kind(kind: str, results: Results) -> list[Run]:
+    runs = runs_of(results)
+    if fitting := [run for run in runs if run.kind == kind]:
+        return fitting
+    raise EverykError(f"This figure needs the result of {kind}, not of {runs[0].kind}. Choose another figure.")
+
+
+def only(kind: str, results: Results) -> Run:
+    run, *others = of_kind(kind, results)
+    if others:
+        raise EverykError(f"This figure shows one result of {kind}, and there are {len(others) + 1}. Pass one.")
+    return run
+
+
+def names(runs: list[Run]) -> list[str]:
+    """Each run's data set, with its study where the data sets alone do not tell the runs apart."""
+    distinct = len({run.dataset for run in runs}) == len(runs)
+    return [run.dataset if distinct else f"{run.dataset}, {run.study}" for run in runs]

@@ -1,0 +1,86 @@
+"""One HTML page that holds everything it shows."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from everyk.report import frames, recipe
+from everyk.report.answers import answers
+from everyk.report.canvas import SIGNATURE, encoded
+from everyk.report.sections import Section, sections
+from everyk.report.wording import counted, some, visible
+from everyk.tables.formats import Sheet
+from everyk.tables.runs import Results, Run, runs_of
+
+MOST_FIGURES, MOST_BYTES = 60, 1_600_000
+"""A section draws no further figure once it has this many, or they take this much of the page."""
+
+_STUDIES = {"sweep": "sweep", "local-k": "local-k run", "bag": "bagging run"}
+_EVALUATIONS = {"leave-one-out": "leave-one-out", "folds": "folds", "test": "a test set", "random": "random splits"}
+_FIGURES = re.compile(r"([-+\d.,*=/\s]| to )*")
+
+
+def render(results: Results, title: str | None = None) -> str:
+    """The report on one result or several, as the text of an HTML file that makes no request."""
+    runs = runs_of(results)
+    pages = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
+    )
+    pages.filters |= {"counted": counted, "numeric_columns": _numeric_columns}
+    datasets = list(dict.fromkeys(run.dataset for run in runs))
+    return pages.get_template("page.html").render(
+        signature=SIGNATURE,
+        title=title
+        or f"Nearest neighbours on {some(datasets) if len(datasets) <= 3 else f'{len(datasets)} data sets'}",
+        scope=_scope(runs, len(datasets)),
+        answers=list(answers(runs)),
+        sections=[(section, list(_images(section))) for section in sections(runs)],
+        notes=_notes(runs),
+        recipes=[
+            (name, recipe.command(run), recipe.settings(run))
+            for name, run in zip(frames.names(runs), runs, strict=True)
+        ],
+    )
+
+
+def _scope(runs: list[Run], datasets: int) -> str:
+    if len(runs) > 1:
+        studies = [counted(number, _STUDIES[kind]) for kind, number in Counter(run.kind for run in runs).items()]
+        return " · ".join([counted(datasets, "data set"), *studies])
+    (run,) = runs
+    sizes = [counted(len(run.label), "example"), counted(len(run.classes), "class", "classes")]
+    return " · ".join([*sizes, f"{run.settings['metric']} distance", f"tested by {_EVALUATIONS[run.evaluation]}"])
+
+
+def _images(section: Section) -> Iterator[tuple[str, str]]:
+    """Each figure's name and address. As an image, an SVG can neither run a script nor clash with another's ids."""
+    room = MOST_BYTES
+    for plate in section.plates[:MOST_FIGURES]:
+        svg = " ".join(encoded(plate.draw(), "svg").decode().split())
+        address = "data:image/svg+xml," + quote(svg, safe=" =:/;,.()+-")
+        yield plate.name, address
+        if (room := room - len(address)) < 0:
+            return
+
+
+def _notes(runs: list[Run]) -> dict[str, dict[str, Any]]:
+    """What the runs said of each data set, each sentence once."""
+    notes: dict[str, dict[str, Any]] = {}
+    for run in runs:
+        notes.setdefault(run.dataset, {}).update(dict.fromkeys(json.loads(run.result.attrs["notes"])))
+    return notes
+
+
+def _numeric_columns(sheet: Sheet) -> list[bool]:
+    columns = enumerate(zip(*sheet.rows, strict=True))
+    return [at >= sheet.stub and all(map(_FIGURES.fullmatch, cells[1:])) for at, cells in columns]

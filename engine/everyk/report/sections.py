@@ -1,0 +1,145 @@
+"""The evidence, section by section: figures that are yet to be drawn, how to read them, and their tables."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from everyk.report import frames
+from everyk.report.figures.examples import correctness_map, point_map
+from everyk.report.figures.fusion import fusion_curves
+from everyk.report.figures.papers import published_accuracy, published_improvement
+from everyk.report.figures.predictors import predictor_gains
+from everyk.report.figures.scores import score_curve, score_overview
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.grids import grouped
+from everyk.tables.runs import Run
+
+
+class Plate(NamedTuple):
+    name: str
+    draw: Callable[[], Figure]
+
+
+class Section(NamedTuple):
+    id: str
+    title: str
+    reading: str
+    plates: Sequence[Plate] = ()
+    sheets: Sequence[Sheet] = ()
+    """Shown at once."""
+    folded: Sequence[Sheet] = ()
+
+
+def sections(runs: list[Run]) -> Iterator[Section]:
+    for kind, of in (("sweep", _of_sweeps), ("local-k", _of_local_k), ("bag", _of_bagging)):
+        if own := [run for run in runs if run.kind == kind]:
+            yield from of(own)
+    yield from _of_papers(runs)
+
+
+def _each(draw: Callable[..., Figure], runs: list[Run]) -> list[Plate]:
+    return [Plate(name, partial(draw, run, title=name)) for run, name in zip(runs, frames.names(runs), strict=True)]
+
+
+def _of_sweeps(runs: list[Run]) -> Iterator[Section]:
+    if len(runs) > 1:
+        yield Section(
+            "overview",
+            "All sweeps",
+            "Each row is one sweep: the accuracy at its best k and rule, with a 95% interval. The gap from there to "
+            "the bound is the most that a k for each example could add. Where the cross lies near the bound, luck "
+            "alone explains most of it.",
+            [Plate("all sweeps", partial(score_overview, runs))],
+            frames.sheets(runs, "recommendation"),
+        )
+    yield Section(
+        "score",
+        "Score against k",
+        "Each curve is a voting rule, and a band is its 95% interval. The bound is the share of the examples that "
+        "some k gets right under the best rule. The dotted line is that bound with the labels shuffled: what trying "
+        "every k reaches by luck alone.",
+        _each(score_curve, runs),
+        folded=frames.sheets(runs, "accuracy", "average", "bound", "bayes"),
+    )
+    yield Section(
+        "map",
+        "Which k gets which example right",
+        "Each line is an example, or the mean of several, with the hardest at the bottom. No k gets the solid dark "
+        "lines right. Dark on the left wants a larger k, and dark on the right a smaller one.",
+        _each(correctness_map, runs),
+        folded=frames.sheets(runs, "common-k"),
+    )
+    yield Section(
+        "points",
+        "Central and border points",
+        "Every k gets a central point right; for a border point, the choice of k decides. The view keeps only the "
+        "two directions of greatest spread, so points that touch here may lie far apart.",
+        _each(point_map, runs),
+    )
+    recall, confusion = frames.sheets(runs, "recall"), frames.sheets(runs, "confusion")
+    shown = recall if len(runs) == 1 else []
+    yield Section(
+        "classes",
+        "Classes",
+        "At the best k and rule. Recall is the share of a class that is found; precision is the share of the answers "
+        "naming that class that are right.",
+        sheets=shown,
+        folded=confusion if shown else [sheet for pair in zip(recall, confusion, strict=True) for sheet in pair],
+    )
+
+
+def _of_local_k(runs: list[Run]) -> Iterator[Section]:
+    protocols: dict[str, list[Run]] = {}
+    for run in runs:
+        protocols.setdefault(run.settings["protocol"], []).append(run)
+    plates = [Plate(name, partial(predictor_gains, own)) for name, own in protocols.items() if len(own) > 2]
+    for run, name in zip(runs, frames.names(runs), strict=True):
+        if len(protocols[run.settings["protocol"]]) <= 2:
+            plates.append(Plate(name, partial(predictor_gains, run, title=name if len(runs) > 1 else None)))
+    yield Section(
+        "local-k",
+        "A k for each example",
+        "Each mark is a predictor of k on one data set. To the right of the line it beats one fixed k, and clearly so "
+        "if its paired 95% interval excludes 0. The oracle sees the answer: it is a bound, not a method.",
+        plates,
+        folded=frames.sheets(runs, "local-k"),
+    )
+
+
+def _of_bagging(runs: list[Run]) -> Iterator[Section]:
+    cells = [
+        (features, k, run, name)
+        for run, name in zip(runs, frames.names(runs), strict=True)
+        for features, k in grouped(frames.rows("fusion", [run]), ["features", "k_choice"])
+    ]
+    order = list(dict.fromkeys(cell[:2] for cell in cells))
+    yield Section(
+        "bagging",
+        "Bagging",
+        "Each colour is a rule that fuses the replicas. Black is the single classifier, with its 95% interval. "
+        "Bagging helps where a rule has less error, or a higher score; the paired tests in the tables say whether "
+        "that is clear.",
+        [
+            Plate(f"{name}, features {features}, k {k}", partial(fusion_curves, run, features, k, title=name))
+            for features, k, run, name in sorted(cells, key=lambda cell: order.index(cell[:2]))
+        ],
+        folded=frames.sheets(runs, "best-rule", "fusion", "improvement"),
+    )
+
+
+def _of_papers(runs: list[Run]) -> Iterator[Section]:
+    def having(measure: str) -> list[Run]:
+        return [run for run in runs if any(row["measure"] == measure for row in frames.rows("published", [run]))]
+
+    plates, readings = [], []
+    if sweeps := having("accuracy"):
+        plates.append(Plate("accuracy", partial(published_accuracy, sweeps)))
+        readings.append("Each mark is one published accuracy. On the line, ours is the same; above it, ours is higher.")
+    if bags := having("improvement"):
+        plates += _each(published_improvement, bags)
+        readings.append("An improvement counts as significant where it lies outside the band of its own colour.")
+    if sheets := frames.sheets(runs, "published"):
+        reading = " ".join([*readings, "The tables give each published cell beside ours."])
+        yield Section("published", "Published and reproduced", reading, plates, folded=sheets)
