@@ -44,9 +44,23 @@ def distance(form: Form, weight: Array, a: Points, i: int, b: Points, j: int) ->
     summed += differing
     if form.gower:
         summed = summed / present if present else 1.0
+    elif form.cosine:
+        summed = summed / 2 if summed > _blur(d) ** 2 else 0.0
+    elif form.squared and summed < 1e-280:  # Squares may have underflowed, and a power of two lifts them exactly.
+        summed = 0.0
+        for c in range(form.n_numeric):
+            step = (a.values[i, c] * a_factor - b.values[j, c] * b_factor) * weight[c] * 2.0**600
+            summed += step * step
+        summed = math.sqrt(summed) * 2.0**-600
     elif form.squared:
-        summed = summed / 2 if form.cosine else math.sqrt(summed)
+        summed = math.sqrt(summed)
     return _rounded(summed)
+
+
+@inlined
+def _blur(d: int) -> float:
+    """How far apart rounding can put the unit vectors of parallel rows, such as (3, 3) and (4, 4)."""
+    return (d + 8) * 2.0**-53
 
 
 @inlined
@@ -66,7 +80,7 @@ def reach(form: Form, d: int, length: float, radius: float) -> float:
     any order, errs by `summing` times their magnitudes: the distance itself for differences, and the square of both
     norms for products. The constants cover the rounding of `radius` and underflow.
     """
-    apart = math.sqrt(2 * radius) if form.cosine else radius * d if form.gower and not form.gaps else radius
+    apart = math.sqrt(2 * radius) + _blur(d) if form.cosine else radius * d if form.gower and not form.gaps else radius
     apart = (apart * (1 + 1e-9) + 1e-150) * form.gain
     norms = 2 * length + apart
     moved = apart + ROUNDOFF * norms

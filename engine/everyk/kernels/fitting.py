@@ -48,10 +48,14 @@ class Recipe:
         if imputes:
             fill = np.append(mean, modes((piece[:, p:] for piece in pieces()), extent.greatest[p:]))
         if scale == "standard":
-            origin, unit = mean, np.sqrt(means(((piece[:, :p] - mean) ** 2 for piece in pieces()), unit**2, present))
+            exponent = np.frexp(unit)[1]  # In units of about the range, squares do not underflow.
+            squares = (np.ldexp(piece[:, :p] - mean, -exponent) ** 2 for piece in pieces())
+            origin, unit = mean, np.ldexp(np.sqrt(means(squares, np.ones(p), present)), exponent)
         usable = unit >= np.finfo(float).tiny
         weight = (present > 0) * 1.0 if scale == "none" else np.where(usable, 1 / np.where(usable, unit, 1), 0.0)
-        rescale = (origin, weight) if cosine and scale != "none" else None
+        rescale = None
+        if cosine and (scale != "none" or not present.all()):
+            rescale = (np.zeros(p) if scale == "none" else origin, weight)
         squared, gaps = self.metric in ("euclidean", "cosine"), self.gaps and not imputes
         space = Space(
             Form(p, squared, cosine, gower, gaps, gain=1.0, product=False),
@@ -80,6 +84,7 @@ def _tuned(space: Space, rows: Array, size: int) -> Space:
     spread = float(np.median(np.abs(placed).max(axis=1)))
     plain = form.n_numeric == rows.shape[1] and not form.gaps
     gain = 1 / spread if not form.gower and (spread > 1e6 or (plain and 1e-150 < spread < 1e-6)) else 1.0
+    gain = min(gain, 1e308 / max(float(space.weight.max()), 1.0))  # Panels multiply by both at once.
     product = plain and form.squared and size >= PRODUCTS_FROM and not _blurred(placed * gain)
     return replace(space, form=form._replace(gain=gain, product=product), centre=centre)
 

@@ -63,9 +63,9 @@ def means(pieces: Iterable[Array], largest: Array, present: Array) -> Array:
 
 
 def modes(pieces: Iterable[Array], greatest: Array) -> Array:
-    """Each column's commonest code; of equals, the lowest."""
+    """Each column's commonest code; of equals, the lowest. A column with no value gets -1, which is no category."""
     counts = [np.zeros(int(code) + 1, np.int64) for code in greatest]
     for piece in pieces:
         for count, codes in zip(counts, piece.T, strict=True):
             count += np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(count))
-    return np.array([count.argmax() for count in counts], np.float64)
+    return np.array([count.argmax() if count.any() else -1 for count in counts], np.float64)

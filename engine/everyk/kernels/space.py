@@ -54,7 +54,7 @@ class Space:
     fill: Array | None = None
     """What a missing value becomes, for every column."""
     rescale: tuple[Array, Array] | None = None
-    """Under cosine, angles depend on the origin, so values themselves are shifted by the first and scaled by the second."""
+    """Under cosine, angles depend on the origin, so the values are shifted by the first and scaled by the second."""
     columns: Array | None = None
     """The input's columns that count, rising; None for all."""
 
@@ -99,4 +99,9 @@ def _inverse_lengths(values: Array) -> Array:
         for c in range(values.shape[1]):
             square += np.float64(values[i, c]) * np.float64(values[i, c])
         factor[i] = 1.0 / np.sqrt(square)
+        if not 1e-280 < square < np.inf:  # The squares left float64's range; `hypot` takes none.
+            length = 0.0
+            for c in range(values.shape[1]):
+                length = np.hypot(length, np.float64(values[i, c]))
+            factor[i] = 1.0 / length
     return factor
