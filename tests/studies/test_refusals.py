@@ -1,0 +1,62 @@
+"""Bad input gets one message that names the cause, before any search."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import everyk
+from everyk.kernels import search
+from spying import spy
+
+TABLE = pd.DataFrame({"width": np.arange(12.0), "height": np.arange(12.0) % 5, "class": list("ab") * 6})
+CONTINUOUS = pd.DataFrame({"width": np.arange(1000), "price": np.arange(1000) + 0.5})
+EVERY_STUDY = [
+    ("no-such-file.csv", {}, "no-such-file.csv"),
+    (TABLE, {"target": "diagnosis"}, "diagnosis"),
+    (TABLE[:0], {}, "no rows|empty"),
+    (TABLE.assign(**{"class": "a"}), {}, "'class'.*only one class"),
+    (CONTINUOUS, {}, "'price'.*continuous"),
+    (TABLE.replace({"width": {7.0: np.inf}}), {}, "'width'.*row 7"),
+    (TABLE, {"k": 12}, "k=12 is too large"),
+    (TABLE, {"k": 0}, "k"),
+    (TABLE, {"metric": "manhatan"}, "manhattan"),
+    (TABLE, {"matric": "gower"}, "metric"),
+    (TABLE, {"folds": 13}, "too few for 13 folds"),
+    (TABLE, {"metric": "cosine"}, "Row 0 .*zero vector"),
+    (TABLE.assign(colour=list("rgb") * 4), {"metric": "cosine"}, "'colour'"),
+    (TABLE, {"missing": "max", "scale": "standard"}, "needs scale=minmax"),
+]
+SWEEP = [
+    ({"rules": ["majorty"]}, "majority"),
+    ({"folds": 2, "test": TABLE}, "either folds or a test set"),
+    ({"group": [0] * 12}, "no row that may vote"),
+    ({"group": [0] * 9 + [1] * 3, "k": 4}, "3 or less"),
+    ({"folds": 3, "k": 9}, "8 or less"),
+    ({"test": TABLE, "k": 13}, "12 or less"),
+]
+BAG = [
+    ({"sizes": [12]}, "leaves no test rows"),
+    ({"sizes": ["100%"]}, "leaves no test rows"),
+    ({"sizes": [13], "test": TABLE}, "more than the training rows"),
+    ({"sizes": [8], "group": [0] * 6 + [1] * 6}, "no whole group"),
+    ({"features": [3]}, "more than the 2 columns"),
+    ({"features": [1], "subspace": 2}, "subspace=2"),
+    ({"draw": 7, "replace": False}, "more than the 6 training rows"),
+    ({"draw": 2, "k": 3}, "a replica of 2"),
+    ({"keep": 26}, "more than the 25 replicas"),
+    ({"keep": 2, "replace": False}, "out-of-bag"),
+    ({"rules": ["exact"], "ties": "all"}, "no closed form"),
+    ({"rules": ["prodcut"]}, "product"),
+]
+
+
+@pytest.mark.parametrize(
+    ("study", "data", "options", "message"),
+    [(study, *case) for study in ("sweep", "bag", "local_k") for case in EVERY_STUDY]
+    + [(study, TABLE, *case) for study, some in (("sweep", SWEEP), ("bag", BAG)) for case in some],
+)
+def test_bad_input_is_refused_before_any_search(monkeypatch, study, data, options, message):
+    searches = spy(monkeypatch, search, "rank")
+    with pytest.raises(everyk.EverykError, match=message):
+        getattr(everyk, study)(data, **options)
+    assert not searches

@@ -1,0 +1,65 @@
+"""The sweep against the slow reference, and against scikit-learn."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.neighbors import KNeighborsClassifier
+
+import everyk
+import reference
+from everyk.options.choices import RULES
+from studies.awkward import cases, seeded, votings
+
+STEP = 2.0**-31
+"""Two formulas may round one distance to neighbouring numbers of 32 mantissa bits."""
+BLUR = 1e-20
+"""A cosine distance errs by 1e-16 times the angle, which passes STEP only at angles below 1e-5."""
+
+
+def assert_agrees(result, problem, settings, folds):
+    fold = dict(zip(result.example.values, result.fold.values, strict=True)) if folds else None
+    searches = list(reference.searches(problem, settings, fold))
+    assert result.example.values.tolist() == [example for example, _, _ in searches]
+    assert result.train_row.values.tolist() == problem.labelled
+    assert result.k.values.tolist() == list(range(1, min(len(ranked) for _, _, ranked in searches) + 1))
+    got = {name: values.values for name, values in result.items()}
+    for i, (example, training, ranked) in enumerate(searches):
+        own, (distances, rows) = problem.queries.labels[example], zip(*ranked[: len(result.k)], strict=True)
+        assert got["label"][i] == own
+        assert got["distance"][i].tolist() == pytest.approx(
+            distances, rel=STEP, abs=BLUR * (settings.metric == "cosine")
+        )
+        assert tuple(got["neighbour"][i]) == rows
+        for at, r in np.ndindex(got["predicted"].shape[1:]):
+            verdict = reference.vote(ranked, problem.labels, training, at + 1, list(RULES)[r], settings)
+            assert got["predicted"][i, at, r] in verdict.allowed
+            assert abs(got["support"][i, at, r] - verdict.shares.get(own, 0)) < 1e-7
+    np.testing.assert_array_equal(result.correct, result.predicted == result.label)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("evaluation", ["leave-one-out", "folds", "test"])
+@seeded(40)
+@given(data=st.data(), voting=votings(), block=st.sampled_from([None, 5, 7]))
+def test_sweep_agrees_with_the_reference(evaluation, grouped, data, voting, block):
+    case = data.draw(cases(test=evaluation == "test", grouped=grouped, rows=(8, 18)))
+    folds = data.draw(st.integers(2, 5)) if evaluation == "folds" else None
+    result = case.run(everyk.sweep, rules=list(RULES), folds=folds, block=block, **voting)
+    assert_agrees(result, case.problem(), case.settings(voting), folds)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_scikit_learn_agrees_on_data_without_ties(metric):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(260, 5)), rng.integers(0, 3, 260)
+    result = everyk.sweep(X[:200], y[:200], test=(X[200:], y[200:]), k=[1, 4, 9], metric=metric, vote_ties="first")
+    for k in result.k.values:
+        for rule, weights in (("majority", "uniform"), ("inverse", "distance")):
+            peer = KNeighborsClassifier(k, weights=weights, metric=metric, algorithm="brute").fit(X[:200], y[:200])
+            mine = result.sel(k=k, rule=rule)
+            np.testing.assert_array_equal(mine.predicted, peer.predict(X[200:]))
+            np.testing.assert_allclose(mine.support, peer.predict_proba(X[200:])[np.arange(60), y[200:]], atol=1e-8)
+    distance, neighbour = peer.kneighbors(X[200:])
+    np.testing.assert_array_equal(result.neighbour, neighbour)
+    np.testing.assert_allclose(result.distance, distance, rtol=1e-9)
