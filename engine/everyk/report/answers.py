@@ -5,11 +5,13 @@ from statistics import fmean
 from typing import NamedTuple
 
 from everyk.report import frames
-from everyk.report.wording import counted, some
+from everyk.report.wording import STUDIES, counted, some
+from everyk.tables.layouts import ranking
 from everyk.tables.layouts.advice import sentences
 from everyk.tables.layouts.grids import Row, between, grouped, percent, run_name
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
+from everyk.tables.suspects import conflicts
 
 SPELLED_OUT = 4
 """With more results than this, an answer sums them up and leaves each one's to the tables."""
@@ -25,25 +27,58 @@ class Answer(NamedTuple):
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
     sweeps, locals_, bags = ([run for run in runs if run.kind == kind] for kind in ("sweep", "local-k", "bag"))
+    for own in filter(None, (sweeps, bags)):
+        if rankings := frames.comparisons(own):
+            yield Answer(f"Which {STUDIES[own[0].kind]} is best?", *_ranking(rankings), f"ranking-{own[0].kind}")
     if sweeps:
         yield Answer("Which k and rule work best?", *_best(sweeps), "score")
         yield Answer("How far could any choice of k get?", *_bound(sweeps), "map")
+        yield Answer("Which labels look wrong?", *_suspects(sweeps), "suspects")
     if locals_:
         yield Answer("Can k be predicted for each example?", *_local(locals_), "local-k")
     if bags and (gains := frames.rows("improvement", bags)):
         yield Answer("Does bagging help?", *_bagging(gains), "bagging")
     if cells := [row for row in frames.rows("published", runs) if row["measure"] != "significance"]:
         notes = [sheet.notes[-1] for sheet in frames.sheets(runs, "published")]
-        headline = f"{sum(row['agrees'] for row in cells)} of {counted(len(cells), 'cell')} agree"
+        headline = f"Agreement in {sum(row['agrees'] for row in cells)} of {counted(len(cells), 'cell')}"
         yield Answer("Do the published figures come out again?", headline, notes, "published")
+
+
+def _ranking(rankings: list[list[Row]]) -> tuple[str, list[str]]:
+    details = []
+    for rows in rankings:
+        best, sets = min(rows, key=lambda row: row["mean_rank"]), len(grouped(rows, ["examples"]))
+        if sets == 1:
+            details.append(f"{best['examples']}. " * (len(rankings) > 1) + next(ranking.compare(rows)).notes[-1])
+            headline = f"{best['run']}: {percent(best['value'])}% {SCORES[best['score']].title}"
+        else:
+            behind = sum(row["high"] < 0 for row in rows if row["run"] == best["run"])
+            details.append(f"Its mean rank is {best['mean_rank']:.2f}. It is clearly behind another run on {behind}.")
+            headline = f"{best['run']}, over {sets} data sets"
+    return headline if len(rankings) == 1 else f"{len(rankings)} rankings", details[:SPELLED_OUT]
+
+
+def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
+    counts, twins = [frames.suspects(run) for run in runs], [len(conflicts(run)) for run in runs]
+    shares = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
+    caution = "A suspect's neighbours make another class likelier than its label. It may also be merely unusual."
+    if not any(counts):
+        caution = "For no example do the neighbours make another class likelier than its label."
+    if len(runs) == 1:
+        identical = [f"Examples with an identical row that has another label: {twins[0]:,}."] * bool(twins[0])
+        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} ({percent(shares[0])}%)", [caution, *identical]
+    details = [caution, *[f"The share is highest in {frames.names(runs)[shares.index(max(shares))]}."] * any(counts)]
+    if clashing := [run.dataset for run, count in zip(runs, twins, strict=True) if count]:
+        details.append(f"Identical rows have different labels in {some(clashing)}.")
+    return f"{between(min(shares), max(shares))}% of the labels" if any(counts) else "None", details
 
 
 def _best(runs: list[Run]) -> tuple[str, list[str]]:
     advice = [frames.advice(run) for run in runs]
     if len(runs) == 1:
-        (row,), weighted = advice, runs[0].settings["class_weight"] == "balanced"
+        (row,) = advice
         headline = f"k={row['k']}, {row['rule']}: expect {percent(row['honest'])}% {SCORES[row['score']].title}"
-        return headline, list(sentences(row, weighted))
+        return headline, list(sentences(row))
     low, high = min(row["k"] for row in advice), max(row["k"] for row in advice)
     wins = sorted(grouped(advice, ["rule"]).items(), key=lambda win: -len(win[1]))
     details = [f"The best rule is {', '.join(f'{rule} in {len(own)}' for (rule,), own in wins)} of {len(runs)} sweeps."]
@@ -67,7 +102,9 @@ def _bound(runs: list[Run]) -> tuple[str, list[str]]:
         first = first if never else f"Some k up to {row['k_max']} is right for every example ({row['rule']})."
     else:
         name, row = max(zip(frames.names(runs), bounds, strict=True), key=lambda pair: pair[1]["unclassifiable"])
-        first = f"That is the mean of {len(runs)} sweeps. The lowest is {percent(1 - row['unclassifiable'])}% ({name})."
+        highest = 1 - min(row["unclassifiable"] for row in bounds)
+        first = f"The bound is lowest for {name}. Its mean over the {len(runs)} sweeps is {most}%."
+        most, luck = between(1 - row["unclassifiable"], highest), f"a mean of {luck}"
     flatters = (
         "The bound picks each example's k with its label in hand, so it flatters: "
         f"with the labels shuffled it still reaches {luck}%."
@@ -98,7 +135,7 @@ def _local(runs: list[Run]) -> tuple[str, list[str]]:
         return f"No predictor clearly beats one fixed k{caveat}", details
     pairs = some(f"{row['predictor']} on {run_name(row, judged)}" for row in better)
     details.append(f"Clearly better than one fixed k: {pairs}. {_luck(len(judged))}")
-    return f"A clear gain in {len(better)} of {counted(len(judged), 'comparison')}{caveat}", details
+    return _gains(len(better), len(judged)) + caveat, details
 
 
 def _bagging(rows: list[Row]) -> tuple[str, list[str]]:
@@ -115,7 +152,15 @@ def _bagging(rows: list[Row]) -> tuple[str, list[str]]:
         )
     if not helps and not hurts:
         return "It makes no clear difference", details
-    return f"It clearly helps in {helps:,} and hurts in {hurts:,} of {counted(len(rows), 'comparison')}", details
+    tally = f"Each comparison is of one fusion rule at one training size. There is a clear loss in {hurts:,}."
+    return _gains(helps, len(rows)), [tally, *details]
+
+
+def _gains(clear: int, comparisons: int) -> str:
+    if not clear:
+        return f"No clear gain in {counted(comparisons, 'comparison')}"
+    opening = "Seldom: a" if clear <= comparisons / 20 else "A"
+    return f"{opening} clear gain in {clear:,} of {counted(comparisons, 'comparison')}"
 
 
 def _luck(comparisons: int) -> str:

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from everyk.errors import EverykError
 from everyk.report.wording import visible
@@ -29,7 +29,6 @@ INK, GREY, FAINT = "#1f2933", "#66727f", "#e3e7eb"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288")
 """Okabe and Ito's without the yellow, then two of Tol's: all made for colour-blind readers."""
 BLUE, RED = COLOURS[:2]
-PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 6):zg}".replace("-", "\N{MINUS SIGN}"))
 
 _OTHER_SCRIPTS = (
     *("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai", "Droid Sans Fallback", "WenQuanYi Zen Hei"),
@@ -86,8 +85,14 @@ def blank(title: str, height: float = 3.7) -> Figure:
 def in_percent(axes: Axes, along: str, label: str) -> None:
     """Label the axis `along`, which holds shares, and rule it."""
     axis = axes.xaxis if along == "x" else axes.yaxis
-    axis.set(major_formatter=PERCENT, major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), label_text=label)
+    axis.set(major_formatter=_tick, major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), label_text=label)
     axis.grid(True)
+
+
+def _tick(share: float, _: int) -> str:
+    """The margin above a bound near 100% gets no number."""
+    percent = round(100 * share, 6)
+    return f"{percent:zg}".replace("-", "\N{MINUS SIGN}") if percent <= 100 else ""
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:

@@ -1,15 +1,18 @@
 """The tables of runs, each made once however many sentences and figures draw on it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from everyk.errors import EverykError
 from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, records
-from everyk.tables.registry import TABLES
+from everyk.tables.registry import COMPARISON, TABLES
 from everyk.tables.runs import Results, Run, Unfit, runs_of
+from everyk.tables.suspicion import suspicion
 
 
 def frame(name: str, run: Run) -> pd.DataFrame:
@@ -36,6 +39,38 @@ def advice(run: Run) -> Row:
 def bound(run: Run) -> Row:
     """Over all k, under the recommended rule."""
     return [row for row in rows("bound", [run]) if row["rule"] == advice(run)["rule"]][-1]
+
+
+def suspects(run: Run) -> int:
+    """The examples for which the audit suggests another label."""
+    return int(np.count_nonzero(suspicion(run).score > 0.5))
+
+
+def comparisons(runs: list[Run]) -> list[list[Row]]:
+    """Rankings of the runs of one kind that share their examples: of all together, or else of each data set's."""
+
+    def ranked(own: list[Run]) -> list[list[Row]]:
+        # The stores do not know of a positive class that was chosen for this report.
+        positives = {str(run.classes[run.positive]) for run in own if run.positive is not None}
+        positive = positives.pop() if len(positives) == 1 and all(len(run.classes) == 2 for run in own) else None
+        try:
+            frame = COMPARISON.make([run.result for run in own], score=own[0].score, positive=positive)
+        except EverykError:
+            return []
+        return [records(frame)]
+
+    def make() -> list[list[Row]]:
+        by_dataset = split(runs, lambda run: run.dataset).values()
+        return ranked(runs) or [ranking for own in by_dataset for ranking in ranked(own)]
+
+    return runs[0].keep(("comparisons", *runs), make)
+
+
+def split(runs: list[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups
 
 
 def of_kind(kind: str, results: Results) -> list[Run]:

@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,16 +12,15 @@ from everyk.report import frames, recipe
 from everyk.report.answers import answers
 from everyk.report.canvas import SIGNATURE, encoded
 from everyk.report.sections import Section, sections
-from everyk.report.wording import counted, some, visible
+from everyk.report.wording import STUDIES, counted, some, visible
 from everyk.tables.formats import Sheet
 from everyk.tables.runs import Results, Run, runs_of
 
-MOST_FIGURES, MOST_BYTES = 60, 1_600_000
+MOST_FIGURES, MOST_BYTES = 60, 2_200_000
 """A section draws no further figure once it has this many, or they take this much of the page."""
 
-_STUDIES = {"sweep": "sweep", "local-k": "local-k run", "bag": "bagging run"}
 _EVALUATIONS = {"leave-one-out": "leave-one-out", "folds": "folds", "test": "a test set", "random": "random splits"}
-_FIGURES = re.compile(r"([-+\d.,*=/\s]| to )*")
+_FIGURES = re.compile(r"\s*([-+]?\d+(,\d{3})*(\.\d+)?( to | +[=/] +|[ *]*$))*")
 
 
 def render(results: Results, title: str | None = None) -> str:
@@ -55,7 +53,7 @@ def render(results: Results, title: str | None = None) -> str:
 
 def _scope(runs: list[Run], datasets: int) -> str:
     if len(runs) > 1:
-        studies = [counted(number, _STUDIES[kind]) for kind, number in Counter(run.kind for run in runs).items()]
+        studies = [counted(number, STUDIES[kind]) for kind, number in Counter(run.kind for run in runs).items()]
         return " · ".join([counted(datasets, "data set"), *studies])
     (run,) = runs
     sizes = [counted(len(run.label), "example"), counted(len(run.classes), "class", "classes")]
@@ -73,11 +71,14 @@ def _images(section: Section) -> Iterator[tuple[str, str]]:
             return
 
 
-def _notes(runs: list[Run]) -> dict[str, dict[str, Any]]:
-    """What the runs said of each data set, each sentence once."""
-    notes: dict[str, dict[str, Any]] = {}
-    for run in runs:
-        notes.setdefault(run.dataset, {}).update(dict.fromkeys(json.loads(run.result.attrs["notes"])))
+def _notes(runs: list[Run]) -> dict[str, list[str]]:
+    """What the runs said of each input, each sentence once."""
+    notes = {}
+    for dataset, own in frames.split(runs, lambda run: run.dataset).items():
+        inputs = frames.split(own, lambda run: run.result.attrs["input_hash"]).values()
+        for alike in inputs:
+            name = some([dataset, *(run.study for run in alike if len(inputs) > 1)])
+            notes[name] = list(dict.fromkeys(note for run in alike for note in json.loads(run.result.attrs["notes"])))
     return notes
 
 

@@ -59,7 +59,7 @@ def _options(run: Run) -> dict[str, Any]:
         source["name"] = run.dataset
     if source.get("sep") == "\t":
         source["sep"] = "tab"
-    defaults = STUDIES[run.kind]().model_dump(mode="json")
+    defaults = STUDIES[run.kind].parse({}).model_dump(mode="json")
     return dict(source) | {name: value for name, value in _settings(run).items() if value != defaults.get(name)}
 
 

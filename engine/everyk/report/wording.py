@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+STUDIES = {"sweep": "sweep", "local-k": "local-k run", "bag": "bagging run"}
 # Controls, marks that reverse the writing direction, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 

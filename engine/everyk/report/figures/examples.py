@@ -1,5 +1,7 @@
 """The single examples of a sweep: which values of k get each right, and where it lies."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.colors import LinearSegmentedColormap
@@ -12,25 +14,23 @@ from everyk.errors import EverykError, suggest
 from everyk.report import frames
 from everyk.report.canvas import BLUE, COLOURS, GREY, INK, RED, blank, legend, literal, mark, styled
 from everyk.tables.runs import Results, Run
+from everyk.tables.suspects import KINDS, kinds
 
 LINES = 300
 """With more examples, each line of the map is the mean of several."""
-RIGHT, WRONG = "#dcebf5", "#a8410a"
+RIGHT, WRONG = "#e2eef6", "#27496d"
 
 
 @styled()
 def correctness_map(result: Results, rule: str | None = None, *, title: str | None = None) -> Figure:
-    """Whether each example is right at each k, the hardest at the bottom. By default under the recommended rule.
+    """Whether each example is right at each k, in order of need. By default under the recommended rule.
 
-    Of the examples that every k gets right, only as many are shown as fill a third of the map.
+    Of the examples that every k gets right, only as many are shown as fill a fifth of the map.
     """
     run = frames.only("sweep", result)
     rule, at = _rule(run, rule)
-    right, centre = _difficulty(run, at)
-    n = len(right)
-    shown = min(n, max(20, 3 * int((right < len(run.k)).sum()) // 2))
-    rank = np.empty(n, np.int64)
-    rank[np.lexsort((centre, right))] = np.arange(n)
+    n, rank = len(run.label), _ranks(run, at)
+    shown = min(n, max(20, 5 * int(np.count_nonzero(kinds(run, at))) // 4))
     lines = min(shown, LINES)
     line, image = np.minimum(rank * lines // shown, lines), np.zeros((lines + 1, len(run.k)))
     for rows, (correct,) in run.blocks("correct", rule=[at]):
@@ -66,7 +66,7 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
     """
     run = frames.only("sweep", result)
     rule, at = _rule(run, rule)
-    right, _ = _difficulty(run, at)
+    kind = kinds(run, at)
     place = pd.Index(run.read("example")).get_indexer(pd.Index(run.read("sample")))
     view, place = run.read("projection")[place >= 0], place[place >= 0]
     present = np.flatnonzero(run.sizes)
@@ -74,28 +74,25 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
 
     figure = blank(f"{title or run.dataset}, {rule}", 4.2)
     axes, area, entries = figure.subplots(), float(np.clip(9000 / max(1, len(place)), 9, 26)), []
-    for name, members, marker, colour, size in (
-        ("central", right == len(run.k), ".", "#8fa3b3", 1.8),
-        ("border", (right > 0) & (right < len(run.k)), "o", BLUE, 1),
-        ("never right", right == 0, "x", RED, 1),
-    ):
+    for name, marker, colour, size in zip(KINDS, ".ox", ("#8fa3b3", BLUE, RED), (1.8, 1, 1), strict=True):
+        members = kind == KINDS.index(name)
         own = members[place]
         colours = np.take(COLOURS, np.searchsorted(present, run.label[place[own]])).tolist() if by_class else colour
-        paint = {
+        paints: dict[str, dict[str, Any]] = {
             ".": {"color": colours, "alpha": 0.5, "lw": 0},
             "o": {"facecolors": "none", "edgecolors": colours, "lw": 0.9},
             "x": {"color": colours, "lw": 1.4},
-        }[marker]
-        axes.scatter(*view[own].T, s=area * size, marker=marker, rasterized=True, **paint)
+        }
+        axes.scatter(view[own, 0], view[own, 1], area * size, marker=marker, rasterized=True, **paints[marker])
         entries.append((mark(marker, INK if by_class else colour, marker == "o"), f"{name} {members.mean():.1%}"))
-    sampled = f"{len(place):,} of {len(right):,} examples, on " * (len(place) < len(right))
+    sampled = f"{len(place):,} of {len(kind):,} examples, on " * (len(place) < len(kind))
     axes.set(xticks=[], yticks=[], xlabel=f"{sampled}two principal components")
-    axes.set_aspect("equal", adjustable="datalim")
     axes.spines[:].set(visible=True, color=GREY, alpha=0.3)
-    axes.legend(*zip(*entries, strict=True), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, handletextpad=0.1)
+    spacing = {"handletextpad": 0, "columnspacing": 0.6, "borderpad": 0}
+    axes.legend(*zip(*entries, strict=True), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, **spacing)
     if by_class:
         names = [literal(name, 24) for name in run.classes[present]]
-        columns = int(np.clip(56 // (max(map(len, names)) + 6), 2, 4))
+        columns = int(np.clip(60 // (max(map(len, names)) + 7), 2, 8))
         legend(figure, [(mark("s", colour), name) for colour, name in zip(COLOURS, names, strict=False)], columns)
     return figure
 
@@ -107,13 +104,10 @@ def _rule(run: Run, rule: str | None) -> tuple[str, int]:
     return str(rule), rules.index(rule)
 
 
-def _difficulty(run: Run, rule: int) -> tuple[Array, Array]:
-    """For each example, how many values of k get it right, and the sum of their positions."""
-
-    def count() -> tuple[Array, Array]:
-        right, centre = np.zeros((2, len(run.label)), np.int32)
-        for rows, (correct,) in run.blocks("correct", rule=[rule]):
-            right[rows], centre[rows] = correct[..., 0].sum(axis=1), correct[..., 0] @ np.arange(len(run.k))
-        return right, centre
-
-    return run.keep(("difficulty", rule), count)
+def _ranks(run: Run, rule: int) -> Array:
+    """Each example's place on the map: never right, then right at smaller k, at larger k, and always right."""
+    right, larger = np.zeros(len(run.label), np.int32), np.zeros(len(run.label), bool)
+    lean = 2 * np.arange(len(run.k)) - len(run.k) + 1
+    for rows, (correct,) in run.blocks("correct", rule=[rule]):
+        right[rows], larger[rows] = correct[..., 0].sum(axis=1), correct[..., 0] @ lean > 0
+    return np.argsort(np.lexsort((right, larger, -kinds(run, rule))))

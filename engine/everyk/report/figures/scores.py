@@ -1,5 +1,8 @@
 """The score against k, between the bound and what luck alone reaches."""
 
+from operator import itemgetter
+from typing import Any
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -16,7 +19,7 @@ DASHES = ("-", (0, (4, 1.2)), (0, (1, 1)), (0, (5, 1, 1, 1)))
 
 @styled()
 def score_curve(result: Results, *, title: str | None = None) -> Figure:
-    """A sweep's score against k under each rule, with its 95% band, the bound, and the bound with shuffled labels.
+    """A sweep's score against k under each rule, the best rule's 95% band, its bound, and that with shuffled labels.
 
     The bound is one on accuracy, so under another score it gets a second panel.
     """
@@ -30,17 +33,9 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
         _curves(bottom, run, "accuracy", "accuracy", "low", "high")
     (dot,) = top.plot(best["k"], best["value"], "o", ms=7, color=INK, mec="white", zorder=5, clip_on=False)
     entries.append((dot, f"best: k={best['k']}, {best['value']:.1%}"))
-    for name, share, colour, dashes in (
-        ("bound", 1 - bound["unclassifiable"], INK, "-"),
-        ("labels shuffled", 1 - bound["shuffled"], GREY, ":"),
-    ):
-        entries.append((bottom.axhline(share, color=colour, ls=dashes, lw=1.2), f"{name}: {share:.1%}"))
-    for axes in panels:
-        low, high = axes.dataLim.intervaly
-        margin = 0.07 * (high - low) or 0.01
-        axes.set_ylim(low - margin, min(high + margin, 1 + margin / 3))
+    _bounds(bottom, 1 - bound["unclassifiable"], 1 - bound["shuffled"])
     _k_axis(bottom, run)
-    legend(figure, entries)
+    legend(figure, entries, 3)
     return figure
 
 
@@ -54,13 +49,14 @@ def score_overview(results: Results, *, title: str | None = None) -> Figure:
         best, bound = frames.advice(run), frames.bound(run)
         cell = frames.frame("accuracy", run).set_index(["rule", "k"]).loc[best["rule"], best["k"]]
         cells.append((*cell[["accuracy", "low", "high"]], 1 - bound["unclassifiable"], 1 - bound["shuffled"], name))
-    accuracy, low, high, most, luck, names = zip(*sorted(cells, key=lambda cell: -cell[0]), strict=True)
+    accuracy, low, high, most, luck, names = zip(*sorted(cells, key=itemgetter(0), reverse=True), strict=True)
     at = np.arange(len(runs))
     axes.hlines(at, low, high, color=BLUE, lw=5, alpha=0.25)
     axes.plot(luck, at, "x", color=GREY)
     axes.plot(most, at, "|", color=INK, ms=10, mew=1.8)
     axes.plot(accuracy, at, "o", color=BLUE)
     name_rows(axes, names)
+    axes.yaxis.grid(True, alpha=0.5)
     in_percent(axes, "x", "accuracy (%)")
     entries = [(mark("o", BLUE), "best k"), (mark("|", INK), "bound"), (mark("x", GREY), "labels shuffled")]
     legend(figure, entries, 3)
@@ -73,12 +69,34 @@ def _curves(axes: Axes, run: Run, score: str, value: str, low: str, high: str) -
         colour, marker = COLOURS[at % len(COLOURS)], "o" if len(own) <= 12 else ""
         (line,) = axes.plot(own["k"], own[value], color=colour, ls=DASHES[at % len(DASHES)], marker=marker)
         entries.append((line, str(rule)))
+        if rule != frames.advice(run)["rule"]:  # More bands would hide each other.
+            continue
         if len(own) == 1:
             axes.vlines(own["k"], own[low], own[high], color=colour, lw=8, alpha=0.2)
-        elif len(run.rules) <= 2 or rule == frames.advice(run)["rule"]:  # More bands would hide each other.
+        else:
             axes.fill_between(own["k"], own[low], own[high], color=colour, alpha=0.12, lw=0)
     in_percent(axes, "y", f"{SCORES[score].title} (%)")
     return entries
+
+
+def _bounds(axes: Axes, most: float, luck: float) -> None:
+    """A chance level so low that it would flatten the curves is only named, at the foot."""
+    low, high = axes.dataLim.intervaly
+    high = max(high, most, luck)
+    far = luck < low - 1.5 * (high - low)
+    foot = low if far else min(low, luck)
+    span = high - foot or 0.02
+    axes.set_ylim(foot - 0.13 * span, high + 0.12 * span)
+    ends = np.array([np.asarray(line.get_ydata())[[0, -1]] for line in axes.lines])
+    side = int(np.abs(ends - luck).min(axis=0).argmax())  # Left or right, where the curves leave more room.
+    axes.axhline(most, color=INK, lw=1.2)
+    axes.axhline(luck, color=GREY, lw=1.2, ls=":")
+    for text, x, y, lift, colour in (
+        (f"bound: some k is right for {most:.1%}", 1, most, 3, INK),
+        (f"{'↓ ' * int(far)}bound with shuffled labels: {luck:.1%}", side, max(luck, foot), -11, GREY),
+    ):
+        where: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
+        axes.annotate(text, (x, y), (4 - 8 * x, lift), ha=("left", "right")[x], color=colour, size=9, **where)
 
 
 def _k_axis(axes: Axes, run: Run) -> None:
