@@ -42,6 +42,8 @@ class Recommendation:
     worst_recall: float
     positive: Any
     """The class that `f1` or `ap` is about; None for the other scores."""
+    class_weight: str | None
+    """The sweep's setting; None for bagging, which has none."""
 
 
 def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any = None) -> Recommendation:
@@ -75,6 +77,7 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
         worst_class=names[present[recalls.argmin()]],
         worst_recall=float(recalls.min()),
         positive=names[run.positive] if about_one else None,
+        class_weight=run.settings.get("class_weight"),
     )
 
 
@@ -92,7 +95,7 @@ def k_text(k: Sequence[int]) -> str:
     values, parts, first = sorted(set(k)), [], 0
     while first < len(values):
         last = min(first + 1, len(values) - 1)
-        step = values[last] - values[first]
+        step = int(values[last] - values[first])
         while last + 1 < len(values) and values[last + 1] - values[last] == step:
             last += 1
         if last - first < 2:

@@ -28,8 +28,6 @@ class Contest:
     rule: Array
     about: dict[str, Any]
     """What sets this contest apart from the run's others."""
-    overlap: float = 0.0
-    """The share of the rows that a repeat trains on, where repeats split the rows at random."""
 
     def blocks(self, name: str = "predicted") -> Iterator[Block]:
         """Of all repeats."""
@@ -52,7 +50,9 @@ class Contest:
                 f"score={name} needs two classes, and {run.dataset} has {len(run.classes)}. Use balanced or f1."
             )
         count, positive = int(part.max()) + 1, run.positive
-        parts, weights, scores = np.zeros((count, len(self.k))), np.zeros(count), []
+        halves, weights = np.zeros((min(2, len(self.rounds)), count, len(self.k))), np.zeros(count)
+        scores: list[Array] = []
+        sampling = np.zeros(len(self.k))
         for where in self.rounds:
             blocks: Iterable[Block] = _Blocks(run, score.variable, where)
             if len(run.label) * len(self.k) <= CELLS:
@@ -60,21 +60,25 @@ class Contest:
             estimate, influence = score.of(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
             if np.isnan(estimate).any():
                 continue
-            scores.append(estimate)
             for block in blocks:
-                m, own = len(block.at), part[block.at]
-                parts += csc_array((np.ones(m), own, np.arange(m + 1)), (count, m)) @ influence(block)
+                m, own, pull = len(block.at), part[block.at], influence(block)
+                halves[len(scores) % 2] += csc_array((np.ones(m), own, np.arange(m + 1)), (count, m)) @ pull
                 weights += np.bincount(own, minlength=count)
+                sampling += np.einsum("ij,ij->j", pull, pull)
+            scores.append(estimate)
         if not scores:
             raise EverykError(f"score={name} needs test rows of both classes, and {run.dataset} has one. Use accuracy.")
-        repeats, mean = len(scores), np.mean(scores, axis=0)
-        # Repeats that each train on a share f of the same rows keep about f(1 - f) of one's variance, however many.
-        scale = (1 / repeats + self.overlap * (1 - self.overlap)) / max(1, repeats - 1)
-        rounds = (np.array(scores) - mean)[: repeats * (repeats > 1)] * scale**0.5
+        sizes = run.sizes[run.sizes > 0] * min(1, weights.sum() / len(run.label))
         freedom = max(1, int(np.count_nonzero(weights)) - 1) if run.has("group") else np.inf
-        rows = len(run.label) if name == "accuracy" else run.sizes[run.sizes > 0].min()
-        rows = min(rows * min(1, weights.sum() / len(run.label)), freedom + 1)
-        return Evidence(mean, parts / repeats, rounds, weights / weights.sum(), freedom, rows)
+        # A few examples of a rare class understate the variance, so the square of what one is worth is added.
+        rows, worth = (sizes.sum(), 0) if name == "accuracy" else (sizes.min(), 1 / (len(sizes) * max(1, sizes.min())))
+        slack = np.full(len(self.k), worth**2)
+        if run.evaluation == "random" and len(scores) > 1:
+            # Repeats that each train on a share f of the same rows keep up to f of the variance that training causes.
+            untested = 1 - weights.sum() / len(scores) / len(run.label)
+            training = (np.var(scores, axis=0, ddof=1) - untested * sampling / len(scores)).clip(0)
+            slack = slack + min(1, self.about["train_size"] / len(run.label)) * training
+        return Evidence.of(np.array(scores), halves, slack, weights / weights.sum(), freedom, min(rows, freedom + 1))
 
 
 def contests(run: Run) -> list[Contest]:
@@ -112,7 +116,6 @@ def _of_bag(run: Run) -> Iterator[Contest]:
                 np.repeat(values[choices], len(run.rules)),
                 np.tile(run.rules, len(choices)),
                 {"features": features, "train_size": train_size, "size_choice": size, "n_features": width},
-                min(1, train_size / len(run.label)) if run.evaluation == "random" else 0.0,
             )
     if not found:
         raise Unfit(f"No trial of {run.dataset} has one of those values of k. Choose among those it ran.")

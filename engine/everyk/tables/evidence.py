@@ -11,6 +11,7 @@ Z = 1.959963984540054
 EQUAL = 12
 """Scores that agree to this many decimals are equal."""
 FOLDS, SPLITS = 10, 20
+_LINEAR = ("estimate", "parts", "noise", "rounds")
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,12 @@ class Evidence:
     estimate: Array
     parts: Array
     """The summed influence of each independent part of the examples."""
+    noise: Array
+    """Squared and summed, what `parts` owes to having few repeats. `rounds` counts that already."""
     rounds: Array
-    """Each repeat's departure from `estimate`, scaled so that the squares sum to the variance that repeats add."""
+    """Each repeat's departure from `estimate`, scaled so that the squares sum to the variance of the repeats' mean."""
+    slack: Array
+    """Further variance of a score, which paired candidates share."""
     weights: Array
     """Each part's share of the examples."""
     freedom: float
@@ -29,23 +34,33 @@ class Evidence:
     rows: float
     """The examples behind a score that shows no variance, as at 100%."""
 
+    @classmethod
+    def of(cls, scores: Array, halves: Array, slack: Array, weights: Array, freedom: float, rows: float) -> "Evidence":
+        """From each repeat's scores, and the parts' influences summed over the even and over the odd repeats."""
+        repeats, mean = len(scores), scores.mean(axis=0)
+        noise = rounds = scores[:0]
+        if odd := repeats // 2:
+            noise = (halves[0] / (repeats - odd) - halves[1] / odd) * (odd * (repeats - odd)) ** 0.5 / repeats
+            rounds = (scores - mean) / (repeats * (repeats - 1)) ** 0.5
+        return cls(mean, halves.sum(axis=0) / repeats, noise, rounds, slack, weights, freedom, rows)
+
     def __getitem__(self, at: Any) -> "Evidence":
-        return replace(self, estimate=self.estimate[at], parts=self.parts[:, at], rounds=self.rounds[:, at])
+        return replace(self, **{name: getattr(self, name)[..., at] for name in (*_LINEAR, "slack")})
 
     def __sub__(self, other: "Evidence") -> "Evidence":
         """Paired differences within one run. `other` may hold one candidate."""
+        return replace(self, **{name: getattr(self, name) - getattr(other, name) for name in _LINEAR})
+
+    def against(self, other: "Evidence") -> "Evidence":
+        """Paired differences from another run on the same examples, whose repeats are its own."""
         return replace(
             self,
             estimate=self.estimate - other.estimate,
             parts=self.parts - other.parts,
-            rounds=self.rounds - other.rounds,
+            noise=np.vstack([self.noise, other.noise]),
+            rounds=np.vstack([self.rounds, other.rounds]),
+            freedom=min(self.freedom, other.freedom),
         )
-
-    def against(self, other: "Evidence") -> "Evidence":
-        """Paired differences from another run on the same examples, whose repeats are its own."""
-        rounds = np.vstack([self.rounds, other.rounds])
-        estimate, parts = self.estimate - other.estimate, self.parts - other.parts
-        return replace(self, estimate=estimate, parts=parts, rounds=rounds, freedom=min(self.freedom, other.freedom))
 
     @property
     def best(self) -> int:
@@ -62,7 +77,8 @@ class Evidence:
         """The interval of a score: Wilson's, for as many examples as would give its variance."""
         variance, quantile = self._spread()
         binomial = self.estimate * (1 - self.estimate)
-        rows = np.where((variance > 1e-20) & (binomial > 1e-12), binomial / variance.clip(1e-20), self.rows)
+        shown = (variance > 1e-20) & (binomial > 1e-12)
+        rows = np.where(shown, binomial / (variance.clip(1e-20) + self.slack), self.rows)
         p, shift = (self.estimate if centre is None else centre).clip(0, 1), quantile**2 / rows
         margin = np.sqrt(shift * p * (1 - p) + shift**2 / 4)
         low, high = ((p + shift / 2 + side * margin) / (1 + shift) for side in (-1, 1))
@@ -88,7 +104,8 @@ class Evidence:
 
     def _spread(self) -> tuple[Array, Array]:
         """The variance, and Student's quantile at Satterthwaite's degrees of freedom."""
-        within, between = (self.parts**2).sum(axis=0) * (1 + 1 / self.freedom), (self.rounds**2).sum(axis=0)
+        parts, noise, between = ((each**2).sum(axis=0) for each in (self.parts, self.noise, self.rounds))
+        within = (parts - noise).clip(0) * (1 + 1 / self.freedom)
         if np.isinf(self.freedom) and not len(self.rounds):
             return within, np.array(Z)
         from scipy.special import stdtrit

@@ -30,17 +30,18 @@ def _sheets(name: str, run: Run) -> list[Sheet]:
 def _sweep(run: Run) -> Iterator[Sheet]:
     yield from _sheets("accuracy", run)
     yield from _sheets("bound", run)
-    yield Sheet(notes=tuple(sentences(asdict(recommend(run)), run.settings["class_weight"] == "balanced")))
+    yield Sheet(notes=tuple(sentences(asdict(recommend(run)))))
 
 
 def _bag(run: Run) -> Iterator[Sheet]:
     yield from _sheets("fusion", run)
-    if len(run.rules) > 1:
+    if len(run.rules) > 1 and "single" in run.rules:
         yield Sheet(notes=tuple(_bagging_verdicts(run)))
     advice = asdict(recommend(run))
     about = main_contest(run).about
-    lines = [line for line in sentences(advice, None) if "paired" not in line and "No other" not in line]
-    yield Sheet(f"With {about['train_size']:,} training rows and features {about['features']}:", notes=tuple(lines))
+    yield Sheet(
+        f"With {about['train_size']:,} training rows and features {about['features']}:", notes=tuple(sentences(advice))
+    )
 
 
 def _bagging_verdicts(run: Run) -> Iterator[str]:

@@ -22,8 +22,8 @@ NAMED = 3
 def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None = None) -> pd.DataFrame:
     """A sweep's examples, most suspect first: all, or the `top` of each class.
 
-    `score` runs from 0 to 1; above one half, `suggested` differs from `label`. `kind` and `good_k` say which k get the
-    example right under `rule`, by default the first. `neighbours` are the nearest of the class `rival`.
+    `score` runs from 0 to 1, and `suggested` is the class that the neighbours point to. `kind` and `good_k` say which k
+    get it right under `rule`, by default the first. `neighbours` are the nearest of the class `rival`.
     """
     run = sweep_of(result, "An audit")
     rules = run.rules.tolist()
@@ -31,7 +31,7 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
         raise EverykError(f"rule: the sweep of {run.dataset} has no rule {rule!r}. {suggest(rule, rules)}")
     if top is not None and top < 1:
         raise EverykError(f"top: {top} would list nothing. Give 1 or more.")
-    score, rival = suspicion(run)
+    score, rival, suggested = suspicion(run)
     order = np.argsort(-score, kind="stable")
     in_class = pd.Series(order).groupby(run.label[order]).cumcount().to_numpy() + 1
     ranks = np.flatnonzero(in_class <= (top or len(order)))
@@ -41,7 +41,7 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
     columns = {
         "example": run.read("example")[at],
         "label": run.classes[label],
-        "suggested": run.classes[np.where(score[at] > 0.5, rival[at], label)],
+        "suggested": run.classes[suggested[at]],
         "score": score[at],
         **({"id": run.read("id")[at]} if run.has("id") else {}),
         "rank": ranks + 1,

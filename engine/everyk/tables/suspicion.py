@@ -20,8 +20,8 @@ DEPTH = 51
 """The most neighbours that are heard."""
 SOFTENING = 0.05
 """Of the farthest one's distance, added to each, so that one copy of a row cannot silence the rest."""
-FLOOR, SHARPNESS = 0.02, 4
-"""A fit f counts as (f + FLOOR) ** SHARPNESS: as several independent votes, none of which is certain."""
+FLOOR, SHARPNESS = 0.02, 2
+"""A fit f counts as (f + FLOOR) ** SHARPNESS: as two independent votes, neither of which is certain."""
 PRIOR_ROWS = 5
 """A class's rates are drawn towards uniform noise by this many imagined rows."""
 
@@ -30,6 +30,8 @@ class Suspicion(NamedTuple):
     score: Array
     rival: Array
     """The likeliest other class among the neighbours; the example's own if there is none."""
+    suggested: Array
+    """The likeliest class by the neighbours alone, or the rival if the label is more likely wrong than right."""
 
 
 def suspicion(run: Run) -> Suspicion:
@@ -38,17 +40,19 @@ def suspicion(run: Run) -> Suspicion:
 
 def _weigh(run: Run) -> Suspicion:
     prior = np.bincount(run.read("train_label"), minlength=len(run.classes)).clip(1)
-    rates, score, rival = _rates(run, prior), np.empty(len(run.label)), np.empty_like(run.label)
+    rates, found = _rates(run, prior), Suspicion(np.empty(len(run.label)), *np.empty((2, len(run.label)), np.int32))
     for rows, fit in _fits(run, prior):
         label = run.label[rows]
         given, starts = np.repeat(label, np.diff(fit.indptr)), fit.indptr[:-1]
         own = np.add.reduceat(fit.data * (fit.indices == given), starts)
         own = (own + FLOOR) ** SHARPNESS * prior[label] * rates(label, label)
-        fit.data = (fit.data + FLOOR) ** SHARPNESS * prior[fit.indices] * rates(fit.indices, given)
-        fit.data[fit.indices == given] = 0
+        fit.data = (fit.data + FLOOR) ** SHARPNESS * prior[fit.indices]
+        likeliest = _leaders(fit)[0]
+        fit.data *= rates(fit.indices, given) * (fit.indices != given)
         others = np.add.reduceat(fit.data, starts)
-        score[rows], rival[rows] = others / (others + own), _leaders(fit)[0]
-    return Suspicion(score, rival)
+        found.score[rows], found.rival[rows] = others / (others + own), _leaders(fit)[0]
+        found.suggested[rows] = np.where(others > own, found.rival[rows], likeliest)
+    return found
 
 
 def _fits(run: Run, prior: Array) -> Iterator[tuple[slice, csr_array]]:
@@ -85,10 +89,11 @@ class _Rates(NamedTuple):
 
 
 def _rates(run: Run, prior: Array) -> _Rates:
-    """Of the examples whose neighbourhood fits a class best, the clearer half is taken to belong to it."""
+    """Of the examples whose neighbourhood fits a class best, the clearest quarter is taken to belong to it."""
     leader, fit = map(np.concatenate, zip(*(_leaders(fit) for _, fit in _fits(run, prior)), strict=True))
-    fit = fit.round(12)
-    clear = fit >= pd.Series(fit).groupby(leader).transform("median").to_numpy()
+    place = pd.Series(fit.round(12)).groupby(leader).rank(method="min", ascending=False).to_numpy()
+    # A balanced vote hands a rare class many more examples than it has.
+    clear = place <= np.ceil(np.minimum(np.bincount(leader, minlength=len(prior)), run.sizes) / 4)[leader]
     true, label = leader[clear], run.label[clear]
     counts = csr_array((np.ones(len(true)), (true, label)), (len(prior), len(prior)))
     return _Rates(counts, (np.count_nonzero(true != label) + 1) / (len(true) + 2))

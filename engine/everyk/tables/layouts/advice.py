@@ -34,25 +34,22 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
     )
 
 
-def sentences(row: Row, weighted: bool | None = False) -> Iterator[str]:
-    """The recommendation in plain words. `weighted` says whether votes were balanced; None where they cannot be."""
+def sentences(row: Row) -> Iterator[str]:
+    """The recommendation in plain words."""
     title = SCORES[row["score"]].title + ("" if pd.isna(row["positive"]) else f" of {row['positive']!r}")
     yield (
         f"Best: k={row['k']}, rule {row['rule']}, {title} {percent(row['value'])}% "
         f"(95% interval {between(row['low'], row['high'])})."
     )
-    yield (
-        f"A paired test cannot tell it from k={row['as_good_k']}."
-        if row["as_good_k"] != str(row["k"])
-        else ("No other k is as good under that rule.")
-    )
+    if row["as_good_k"] != str(row["k"]):
+        yield f"As good, by a paired test under that rule: k={row['as_good_k']}."
     yield f"Expect {percent(row['honest'])}% on new data, without the optimism of having picked the best."
     verdict = "" if row["low"] > row["baseline"] else " The best is not clearly better."
     yield f"Baseline: always answering {row['commonest']!r} scores {percent(row['baseline'])}%.{verdict}"
     yield f"Worst class: {row['worst_class']!r}, with a recall of {percent(row['worst_recall'])}%."
     if row["unbalanced"]:
         remedies = ["--score balanced (or f1) judges by the rare classes too"] * (row["score"] == "accuracy")
-        remedies += ["--class-weight balanced lets a rare class win the vote"] * (weighted is False)
+        remedies += ["--class-weight balanced lets a rare class win the vote"] * (row["class_weight"] == "none")
         yield (
             f"The classes are unbalanced: {row['rarest']!r} has {percent(row['rarest_share'])}% of the examples."
             + " Accuracy hides that." * (row["score"] == "accuracy")

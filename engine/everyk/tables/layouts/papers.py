@@ -35,9 +35,9 @@ def _accuracy(rows: list[Row]) -> Sheet:
     gaps = [abs(row["difference"]) for row in rows]
     return noted(
         [crossed("Accuracy (%), ours / Table 1 of 2003", cells, ["dataset"], "k", "cell", heading=" k={}", cell=str)],
-        f"Mean absolute difference {percent(fmean(gaps))} points. Of {len(rows)} cells, "
-        f"{sum(row['agrees'] for row in rows)} are equal to the printed digit and "
-        f"{sum(gap <= 0.01 for gap in gaps)} lie within 1 point.",
+        f"Mean absolute difference {percent(fmean(gaps))} points; "
+        f"{sum(row['agrees'] for row in rows)} of {len(rows)} cells equal to the printed digit, "
+        f"{sum(gap <= 0.01 for gap in gaps)} within 1 point.",
     )[0]
 
 

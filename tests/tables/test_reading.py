@@ -1,0 +1,64 @@
+"""Tables do not depend on where a result lies, on its chunks, or on its company."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import everyk
+from everyk import tables
+from everyk.options.tables import FORMATS, TABLES
+from everyk.tables import contests, registry, runs
+
+
+def everything(results):
+    frames = {name: frame for name, frame, _ in tables.job_tables(results)}
+    ranked = [tables.accuracy(results, score="ap", k="3,4"), tables.fusion(results, score="f1", k=1)]
+    return [*frames.values(), *ranked, tables.audit(results[0]), tables.conflicts(results[0])]
+
+
+@pytest.fixture(scope="module")
+def stored(patients, tmp_path_factory):
+    folder, options = tmp_path_factory.mktemp("stores"), {"id": "name", "block": 110}
+    everyk.sweep(patients, k="1-5", out=folder / "a.zarr", **options)
+    everyk.bag(patients, sizes=30, k=[1, 3], rules="sum", repeats=2, replicas=3, out=folder / "b.zarr", **options)
+    return [folder / "a.zarr", folder / "b.zarr"]
+
+
+@pytest.mark.parametrize("opened", [everyk.open_store, lambda path: xr.open_zarr(path, chunks=None)])
+def test_small_blocks_of_a_store_give_the_numbers_of_memory(stored, opened, monkeypatch):
+    expected = everything([xr.open_zarr(path).load() for path in stored])
+    monkeypatch.setattr(runs, "CELLS", 480)
+    monkeypatch.setattr(contests, "CELLS", 480)
+    monkeypatch.setattr(runs, "KEPT_BYTES", 0)
+    for ours, theirs in zip(everything([opened(path) for path in stored]), expected, strict=True):
+        pd.testing.assert_frame_equal(ours, theirs, rtol=1e-10)
+
+
+@pytest.mark.parametrize("table", [tables.accuracy, tables.average, tables.bound, tables.common_k, tables.recall])
+def test_selecting_k_first_is_the_same(glass, table):
+    pd.testing.assert_frame_equal(table(glass.sel(k=[13, 1, 5])), table(glass, k="1,5,13"))
+    pd.testing.assert_frame_equal(table(glass.sel(k=5)), table(glass, k=5))
+
+
+def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicted_k):
+    assert list(registry.TABLES) == list(TABLES)
+    folded = glass.assign_attrs(evaluation="folds")
+    made = {name: (frame, text) for name, frame, text in tables.job_tables([swept, folded, bagged, predicted_k])}
+    assert set(made) == set(TABLES) - {"published"}
+    assert set(made["common-k"][0]["dataset"]) == {"patients"}
+    for _, text in made.values():
+        assert all("patients" in text(format) for format in FORMATS)
+
+
+def test_two_runs_on_one_data_set_are_told_apart(glass):
+    table = tables.average([glass, everyk.sweep("uci:glass", metric="manhattan"), glass])
+    assert set(table["study"]) == {"sweep metric=euclidean #1", "sweep metric=manhattan", "sweep metric=euclidean #2"}
+
+
+def test_tables_import_nothing_heavy():
+    heavy = ("scipy.stats", "sklearn", "jinja2", "matplotlib", "dask.array", "numba", "everyk.studies")
+    code = f"import sys, everyk.tables.summary; print([name for name in {heavy} if name in sys.modules])"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
