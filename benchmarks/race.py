@@ -51,16 +51,17 @@ class Outcome:
 def race(ours: Contender, theirs: Contender, agree: Callable[[Any, Any], None], turns: int) -> Outcome:
     """Warm both up, check their answers, find each one's best thread count, then time them in turns."""
     ours(CORES)
-    best = []
-    for contender in (ours, theirs):
-        tries = {threads: timed(contender, threads) for threads in sorted({1, CORES})}
-        threads = min(tries, key=lambda threads: tries[threads][0])
-        best.append((threads, tries[threads][1]))
-    agree(best[0][1], best[1][1])
-    threads = best[0][0], best[1][0]
-    del best, tries
+    threads, answers = zip(*map(_at_its_best, (ours, theirs)), strict=True)
+    agree(*answers)
+    del answers
     times = [(timed(ours, threads[0])[0], timed(theirs, threads[1])[0]) for _ in range(turns)]
     return Outcome(*map(statistics.median, zip(*times, strict=True)), [peer / own for own, peer in times], threads)
+
+
+def _at_its_best(contender: Contender) -> tuple[int, Any]:
+    tries = {threads: timed(contender, threads) for threads in sorted({1, CORES})}
+    best = min(tries, key=lambda threads: tries[threads][0])
+    return best, tries[best][1]
 
 
 def peak_memory(code: str) -> int:

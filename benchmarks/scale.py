@@ -62,7 +62,8 @@ def out_of_core(folder: Path, rows: int) -> None:
         idle = client.run(resident, "VmRSS")
         options = {"labels": str(folder / "y.npy"), "k": "1-51:2", "scheduler": workers.scheduler_address}
         projected = everyk.sweep(folder / "X.npy", test=test, dry_run=True, **options)
-        call = f"everyk.sweep({str(folder / 'X.npy')!r}, test=race.gaussians({QUERIES}, {COLUMNS}, seed=1), out={str(store)!r}, **{options!r})"
+        options |= {"X": str(folder / "X.npy"), "out": str(store)}
+        call = f"everyk.sweep(test=race.gaussians({QUERIES}, {COLUMNS}, seed=1), **{options!r})"
         seconds, driver = timed(peak_memory, f"import everyk, race; {call}")
         peaks = client.run(resident, "VmHWM")
     assert peaks.keys() == idle.keys(), "a worker was restarted"
@@ -70,7 +71,8 @@ def out_of_core(folder: Path, rows: int) -> None:
     growth = max(peaks[worker] - idle[worker] for worker in peaks)
     sizes = (4 * rows * COLUMNS, max(peaks.values()), growth, projected.process_memory.item(), driver)
     print(
-        f"| {rows:,} | {' | '.join(f'{size / 1e9:.2f}' for size in sizes)} | {seconds:.0f} | {projected.operations.item() / seconds / 2e9:.0f} |",
+        f"| {rows:,} | {' | '.join(f'{size / 1e9:.2f}' for size in sizes)} | {seconds:.0f} | "
+        f"{projected.operations.item() / seconds / 2e9:.0f} |",
         flush=True,
     )
 
@@ -101,12 +103,16 @@ def speed_up(turns: int = 5) -> None:
     ours, theirs = map(statistics.median, zip(*gains, strict=True))
     share = statistics.median(own / best for own, best in gains)
     print(
-        f"\nFrom one worker to two, a sweep gains {ours:.2f} times and independent products {theirs:.2f} times; the median share is {share:.0%}."
+        f"\nFrom one worker to two, a sweep gains {ours:.2f} times and independent products {theirs:.2f} times; the "
+        f"median share is {share:.0%}."
     )
 
 
 def bagging_memory() -> None:
-    call = "import everyk, race; everyk.bag(*race.gaussians(2000, 16), test=race.gaussians({}, 16, seed=1), replicas={}, rules='sum,median', memory='200MB')"
+    call = (
+        "import everyk, race; everyk.bag(*race.gaussians(2000, 16), test=race.gaussians({}, 16, seed=1), "
+        "replicas={}, rules='sum,median', memory='200MB')"
+    )
     peak_memory(call.format(1000, 25))  # Compiling takes memory too.
     peaks = [
         f"{peak_memory(call.format(examples, replicas)) / 1e9:.2f} GB for {replicas} replicas of {examples:,} examples"

@@ -289,7 +289,8 @@ def extras() -> None:
             min(timed(sweep(*gaussians(n, columns)), CORES)[0] for _ in range(2)) for n in (rows, 10 * rows)
         )
         print(
-            f"From {rows:,} to {10 * rows:,} rows x {columns}: {small:.2f} s to {large:.2f} s, {large / small:.0f} times as long."
+            f"From {rows:,} to {10 * rows:,} rows x {columns}: {small:.2f} s to {large:.2f} s, {large / small:.0f} "
+            "times as long."
         )
 
 

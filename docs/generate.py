@@ -15,7 +15,11 @@ def options(name: str) -> Iterable[tuple[str, ...]]:
     """A group's options, less those that it shares with `Study`, `Voting` and `Scored`."""
     group = next(getattr(module, name) for module in (studies, reading, running) if hasattr(module, name))
     yield "option", "meaning"
-    yield from ((f"`{option}`", described(group.model_fields[option])) for option in group.__annotations__ if option in group.model_fields)
+    yield from (
+        (f"`{option}`", described(group.model_fields[option]))
+        for option in group.__annotations__
+        if option in group.model_fields
+    )
 
 
 def values(name: str) -> Iterable[tuple[str, ...]]:
@@ -26,9 +30,14 @@ def values(name: str) -> Iterable[tuple[str, ...]]:
 def variables(kind: str) -> Iterable[tuple[str, ...]]:
     sweep, *others = schema.VARIABLES.values()
     shared = {name: each for name, each in sweep.items() if all(other.get(name) == each for other in others)}
-    own = shared if kind == "all" else {name: each for name, each in schema.VARIABLES[kind].items() if name not in shared}
+    own = (
+        shared if kind == "all" else {name: each for name, each in schema.VARIABLES[kind].items() if name not in shared}
+    )
     yield "variable", "dimensions", "meaning"
-    yield from ((f"`{name}`", "coordinate" if each.dims == (name,) else ", ".join(each.dims), each.meaning) for name, each in own.items())
+    yield from (
+        (f"`{name}`", "coordinate" if each.dims == (name,) else ", ".join(each.dims), each.meaning)
+        for name, each in own.items()
+    )
 
 
 def attributes(_: str) -> Iterable[tuple[str, ...]]:

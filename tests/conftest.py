@@ -12,3 +12,19 @@ def uci_folder() -> Path:
         return Path(folder)
     stop = pytest.fail if os.environ.get("EVERYK_REQUIRE_DATA") == "1" else pytest.skip
     stop("EVERYK_DATA does not name a folder of the catalogue's files.")
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `everyk` with some words in an empty folder, requires an exit code, and returns what was printed."""
+    from everyk.cli import main
+
+    def run(*words, code=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert stop.value.code == code, printed.err
+        return printed
+
+    monkeypatch.chdir(tmp_path)
+    return run

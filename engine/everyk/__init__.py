@@ -6,23 +6,27 @@ from typing import TYPE_CHECKING, Any
 from everyk.errors import EverykError
 
 if TYPE_CHECKING:
-    from everyk import tables
+    from everyk import report, tables
     from everyk.api import bag, bag_draws, local_k, sweep
     from everyk.classifier import EveryKClassifier
     from everyk.datasets import load
     from everyk.predicting import predict
     from everyk.store.reading import open_store, open_stores, verify
+    from everyk.tables import audit, compare
 
 __all__ = [
     "EveryKClassifier",
     "EverykError",
+    "audit",
     "bag",
     "bag_draws",
+    "compare",
     "load",
     "local_k",
     "open_store",
     "open_stores",
     "predict",
+    "report",
     "sweep",
     "tables",
     "verify",
@@ -35,11 +39,12 @@ _HOMES = {
     "datasets": ("load",),
     "predicting": ("predict",),
     "store.reading": ("open_store", "open_stores", "verify"),
+    "tables": ("audit", "compare"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "tables":
+    if name in ("report", "tables"):
         return import_module(f"everyk.{name}")
     for home, names in _HOMES.items():
         if name in names:

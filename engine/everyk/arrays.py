@@ -9,7 +9,7 @@ Array = NDArray[Any]
 
 
 class Matrix(Protocol):
-    """Rows by columns, perhaps larger than memory. A slice of rows comes back as a NumPy array; threads may share it."""
+    """Rows by columns, perhaps larger than memory. A slice of rows is a NumPy array; threads may share it."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...

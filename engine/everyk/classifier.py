@@ -89,7 +89,7 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         values, columns = encode_features(self._checked(X, reset=False), like=self._train.columns)
         batch = self._examples(values, columns, np.full(len(values), -1))
         material = Material(replace(self._train, columns=columns), batch, self._chosen, Origin(), quiet=True)
-        return self._run(PredictStudy(material, self._chosen)).probability.values
+        return np.asarray(self._run(PredictStudy(material, self._chosen)).probability)
 
     def predict(self, X: Any) -> Array:
         best = self.predict_proba(X).argmax(axis=1)
@@ -122,7 +122,8 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         if "threshold" in settings.rules:
             raise EverykError(
-                "The rule threshold can leave a row undecided, which predict cannot say. Use majority, and a threshold on predict_proba."
+                "The rule threshold can leave a row undecided, which predict cannot say. "
+                "Use majority, and a threshold on predict_proba."
             )
         return settings
 

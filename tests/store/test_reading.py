@@ -42,17 +42,19 @@ def test_a_missing_chunk(store):
     assert everyk.verify(store) == ["correct/c/1/0/0 is missing"]
     with pytest.raises(EverykError, match="correct/c/1/0/0"):
         everyk.open_store(store)
-    with pytest.raises(EverykError, match="correct/c/1/0/0 .* is missing"):
-        everyk.tables.accuracy(opened)
+    with pytest.raises(EverykError, match=r"correct/c/1/0/0 .* is missing"):
+        everyk.tables.bound(opened)
 
 
 @pytest.mark.parametrize("harm", [lambda chunk: chunk[:20] + bytes([chunk[20] ^ 1]) + chunk[21:], lambda chunk: b""])
 def test_a_damaged_chunk(store, harm):
-    chunk = store / "correct/c/2/0/0"
+    chunk, opened = store / "correct/c/2/0/0", everyk.open_store(store)
     chunk.write_bytes(harm(chunk.read_bytes()))
     assert everyk.verify(store) == ["correct/c/2/0/0 is damaged"]
-    with pytest.raises(EverykError, match="correct/c/2/0/0 .* is damaged"):
-        everyk.tables.bound(everyk.open_store(store))
+    with pytest.raises(EverykError, match="correct/c/2/0/0 is damaged"):
+        everyk.open_store(store)
+    with pytest.raises(EverykError, match=r"correct/c/2/0/0 .* is damaged"):
+        everyk.tables.bound(opened)
 
 
 def test_a_newer_format_is_refused_by_name(store):

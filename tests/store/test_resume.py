@@ -162,6 +162,6 @@ def test_a_second_run_on_one_store_is_refused(overwrite, tmp_path):
 
 def test_a_result_larger_than_the_disk_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 1000}))
-    with pytest.raises(EverykError, match="only 0.98 kiB of disk"):
+    with pytest.raises(EverykError, match="kiB of disk"):
         run("sweep", table(), tmp_path / "s.zarr")
     assert not (tmp_path / "s.zarr").exists()

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from everyk.cli import studies, terminal
+from everyk.cli import derived, reporting, studies, terminal
 from everyk.errors import EverykError
 
 
@@ -18,7 +18,7 @@ def everyk() -> None:
     """
 
 
-for module in (studies,):
+for module in (studies, derived, reporting):
     for command in module.COMMANDS:
         everyk.add_command(command)
 

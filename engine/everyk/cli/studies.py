@@ -173,7 +173,8 @@ def _needs(projection: "xr.Dataset") -> str:
         f"{projection.study} of {projection.dataset} would need:\n"
         f"  tasks       {need['tasks']:,}, in blocks of {need['block']:,} examples, on {need['threads']:,} threads\n"
         f"  memory      {format_bytes(need['process_memory'])} of arrays in each process\n"
-        f"  disk        {format_bytes(need['result_bytes'])} for the result before compression (memory, without --out), "
+        f"  disk        {format_bytes(need['result_bytes'])} for the result before compression (memory, without "
+        "--out), "
         f"and {format_bytes(need['scratch_bytes'])} while it runs\n"
         f"  arithmetic  {need['operations']:.2g} floating-point operations at most"
     )

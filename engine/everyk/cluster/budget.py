@@ -32,7 +32,7 @@ class Budget:
         return math.ceil(rows / math.ceil(rows / max(1, self.memory // 2 // row_bytes)))
 
     def block_rows(self, rows: int, row_bytes: int, row_operations: float, each: int = 2, least: int = 1024) -> int:
-        """Examples in a task: about `each` tasks for every thread, of `least` rows or more, if memory and time allow."""
+        """Examples in a task: `each` tasks for every thread, of `least` rows or more, if memory and time allow."""
         if self.block:
             return min(self.block, rows)
         # Below 4,096 queries, reading the reference rows again would outweigh searching them.

@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,7 +49,7 @@ class Study(Protocol):
     """A study of one data set, checked and ready to run."""
 
     layout: Layout
-    arrays: Mapping[str, Matrix]
+    arrays: dict[str, Matrix]
 
     def chunks(self, budget: Budget) -> dict[str, int]: ...
 
@@ -194,5 +194,6 @@ class _Run:
 def _require(needed: int, free: int, what: str, remedy: str) -> None:
     if needed > free:
         raise EverykError(
-            f"The result needs up to {format_bytes(needed)}, but only {format_bytes(free)} of {what} is free. {remedy}, or ask for fewer values of k, rules or trials."
+            f"The result needs up to {format_bytes(needed)}, but only {format_bytes(free)} of {what} is free. "
+            f"{remedy}, or ask for fewer values of k, rules or trials."
         )

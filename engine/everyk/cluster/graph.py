@@ -12,7 +12,7 @@ from everyk.store.layout import Chunk, Sink
 
 @dataclass(frozen=True)
 class Step:
-    """A task. Its function is small and picklable, loads its own data, and takes the results of the steps that it needs."""
+    """A task. Its function is small and picklable, loads its own data, and takes the results of its `needs`."""
 
     function: Callable[..., Any]
     needs: tuple[str, ...] = ()

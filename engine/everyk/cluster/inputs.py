@@ -62,7 +62,8 @@ class Inputs:
         if space.form.cosine and np.isinf(points.factor).any():
             row = self.vector(f"{name}_row")[rows[np.isinf(points.factor).argmax()]]
             raise EverykError(
-                f"Row {row} is a zero vector once it is scaled or its columns are drawn, so it has no cosine. Use another metric or scale."
+                f"Row {row} is a zero vector once it is scaled or its columns are drawn, so it has no cosine. "
+                "Use another metric or scale."
             )
         return points
 

@@ -21,7 +21,7 @@ _lock = threading.Lock()
 
 
 def remember(run: str, key: Hashable, size: int, room: int, make: Callable[[], T]) -> T:
-    """`make()`, once for all threads. The entries that were used longest ago go when all take more than `room` bytes."""
+    """`make()`, once for all threads. Past `room` bytes in all, the entries that were used longest ago go."""
     with _lock:
         if (run, key) not in _entries:
             held = size + sum(entry.size for entry in _entries.values())

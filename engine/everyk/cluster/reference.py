@@ -14,7 +14,7 @@ from everyk.kernels.space import Points, Space
 
 
 def row_bytes(space: Space, columns: int) -> int:
-    """What a reference row takes at most: as read, as imputed or scaled, as packed (a tree holds copies), and its notes."""
+    """What a reference row takes at most: as read, as imputed or scaled, as packed or in a tree, and its norms."""
     copies = 1 if space.fill is None and space.rescale is None else 3
     return columns * (copies * space.dtype.itemsize + (16 if columns <= 16 else 6)) + 96
 

@@ -59,7 +59,8 @@ def _connect(scheduler: str, timeout: float) -> Client:
         return Client(**where, timeout=timeout, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise EverykError(
-            f"No Dask scheduler answers at {scheduler} ({error}). Start one with `dask scheduler`, check the address, or raise --timeout."
+            f"No Dask scheduler answers at {scheduler} ({error}). "
+            "Start one with `dask scheduler`, check the address, or raise --timeout."
         ) from None
 
 
@@ -92,7 +93,8 @@ class Cluster:
         answers = self.client.run(probe, on_error="return")
         if faults := [f"{worker} ({answer})" for worker, answer in answers.items() if answer is not None]:
             raise EverykError(
-                f"These workers cannot reach the store: {'; '.join(faults)}. Give an --out that all workers share: a shared disk, or a URL such as s3://."
+                f"These workers cannot reach the store: {'; '.join(faults)}. "
+                "Give an --out that all workers share: a shared disk, or a URL such as s3://."
             )
 
     def compute(self, graph: Graph, runs: list[str], progress: Progress) -> None:
@@ -108,7 +110,8 @@ class Cluster:
                 progress(done + 1, len(futures))
         except KilledWorker as error:
             raise EverykError(
-                f"Workers keep dying on the task {error.task}, most likely for lack of memory. Lower --memory and repeat the command."
+                f"Workers keep dying on the task {error.task}, most likely for lack of memory. "
+                "Lower --memory and repeat the command."
             ) from None
         except (FutureCancelledError, ConnectionError) as error:
             raise EverykError(f"The scheduler was lost ({error}). Repeat the command to carry on.") from None
@@ -121,7 +124,8 @@ class Cluster:
     def _await_workers(self) -> None:
         if not _wait(lambda: self.client.status == "running" and self.client.nthreads(), self.timeout):
             raise EverykError(
-                f"The scheduler has had no workers for {self.timeout:g} s, or is gone. Start some with `dask worker ADDRESS`, or raise --timeout; the same command then carries on."
+                f"The scheduler has had no workers for {self.timeout:g} s, or is gone. "
+                "Start some with `dask worker ADDRESS`, or raise --timeout; the same command then carries on."
             )
 
     def _check_code(self) -> None:
@@ -129,15 +133,16 @@ class Cluster:
             found = find_spec("everyk")
             if found is None or found.origin is None:
                 return "is not installed"
-            sources = sorted(Path(found.origin).parent.rglob("*.py"))
-            return f"is build {hashlib.sha256(''.join(path.read_text('utf-8') for path in sources).encode()).hexdigest()[:8]}"
+            sources = "".join(path.read_text("utf-8") for path in sorted(Path(found.origin).parent.rglob("*.py")))
+            return f"is build {hashlib.sha256(sources.encode()).hexdigest()[:8]}"
 
         ours = code()
         if faults := [
             f"{worker} (everyk {theirs})" for worker, theirs in self.client.run(code).items() if theirs != ours
         ]:
             raise EverykError(
-                f"Here everyk {ours}, but not on these workers: {'; '.join(faults)}. Install the same everyk there, and restart them."
+                f"Here everyk {ours}, but not on these workers: {'; '.join(faults)}. "
+                "Install the same everyk there, and restart them."
             )
 
 

@@ -61,7 +61,7 @@ def local_workers(running: Running) -> tuple[int, int]:
 
 @cache
 def blas() -> Any:
-    """The BLAS libraries that NumPy and the kernels call. Dask owns all parallelism, so runs hold them to one thread."""
+    """The BLAS libraries of NumPy and the kernels. Dask owns all parallelism, so runs hold them to one thread."""
     import scipy.linalg.cython_blas  # noqa: F401
 
     return ThreadpoolController().select(user_api="blas")

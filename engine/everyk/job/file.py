@@ -20,6 +20,7 @@ from everyk.studies.request import Request
 
 COMBINED = ("metric", "scale", "protocol")
 """Options that take one value. A list of values makes one study for each combination."""
+_OF_STUDIES = {*Reading.model_fields, *(name for study in STUDIES.values() for name in study.model_fields)}
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Job:
 def combinations(options: Mapping[str, Any]) -> Iterator[tuple[list[str], dict[str, Any]]]:
     """Each combination of listed values: the values that tell it apart, and its options."""
     lists = {name: values for name in COMBINED if name in options and (values := listed(options[name]))}
-    for values in itertools.product(*lists.values()):
-        chosen = dict(zip(lists, values, strict=True))
+    for picks in itertools.product(*lists.values()):
+        chosen = dict(zip(lists, picks, strict=True))
         yield [str(chosen[name]) for name in lists if len(lists[name]) > 1], {**options, **chosen}
 
 
@@ -50,9 +51,7 @@ def read_job(path: Path) -> Job:
         raise EverykError(f"{path} is not valid TOML: {error}. In a path, write / for \\.") from None
     where = str(path)
     try:
-        if misplaced := [
-            key for key in top if any(key in group.model_fields for group in (Reading, *STUDIES.values()))
-        ]:
+        if misplaced := [key for key in top if key in _OF_STUDIES]:
             raise EverykError(f"{misplaced[0]!r} belongs in a study. Move it below a line [[study]].")
         refuse_unknown(top, Running, also=("study", "out"))
         studies, out = top.pop("study", None), top.pop("out", None)
@@ -67,7 +66,8 @@ def read_job(path: Path) -> Job:
             for request in _requests(study, path.parent):
                 if requests.setdefault(tuple(store_of(request).casefold().split("/")), request) is not request:
                     raise EverykError(
-                        f"Two results would be called {store_of(request)}. Give each study, and each data set in it, a name of its own."
+                        f"Two results would be called {store_of(request)}. "
+                        "Give each study, and each data set in it, a name of its own."
                     )
         where = str(path)
         Running.parse(top)

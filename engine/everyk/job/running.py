@@ -9,6 +9,7 @@ from everyk.cluster.schedulers import Progress
 from everyk.errors import EverykError
 from everyk.job.file import Job, store_of
 from everyk.options.running import Running
+from everyk.report import render
 from everyk.store.place import WORK, Place
 from everyk.studies.request import Request
 from everyk.tables.registry import TABLES, job_tables
@@ -55,4 +56,5 @@ def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
             frame = frame[frame.k.isin(range(1, 12, 2))]
         if name in PRINTED and len(frame):
             printed.append(TABLES[name].text(frame))
+    (folder / "report.html").write(render(results, title=folder.url.rpartition("/")[2]).encode())
     return "\n".join(printed).rstrip("\n")

@@ -11,7 +11,7 @@ from everyk.kernels.votes import EQUAL, lot
 
 def _in_order(terms: Array) -> Array:
     """The sum over replicas, first to last. NumPy's own sum changes its order with the array's shape."""
-    total = terms[0].astype(np.float64)
+    total: Array = terms[0].astype(np.float64)
     for term in terms[1:]:
         total += term
     return total
@@ -59,11 +59,11 @@ FUSE: dict[str, Callable[[Array, float], Array]] = {
 
 def vetoed(estimates: Array) -> Array:
     """The queries for which every class got no vote from some replica."""
-    return np.asarray(~estimates.all(axis=0).any(axis=1))
+    return np.asarray(estimates.min(axis=0).max(axis=1) == 0)
 
 
 def decide(scores: Array, known: Array, label: Array, example: Array, vote_ties: str, seed: int) -> tuple[Array, Array]:
-    """The winners, and the own classes' shares. The columns of `scores` are the `known` classes of the training rows."""
+    """The winners, and the own classes' shares. The columns of `scores` are the `known` classes."""
     return _decide(
         np.ascontiguousarray(scores), known, label, example, vote_ties == "random", vote_ties == "abstain", seed
     )

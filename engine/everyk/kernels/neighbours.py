@@ -15,7 +15,7 @@ class Neighbours:
     row: Array
     distance: Array
     tail: csr_array
-    """Query by kind: how many more rows are as far as the last. A vote needs their classes only, however many they are."""
+    """Query by kind: how many more rows are as far as the last. A vote needs only their classes."""
 
     def take(self, queries: Array) -> "Neighbours":
         return Neighbours(self.row[queries], self.distance[queries], self.tail[queries])

@@ -35,7 +35,7 @@ def rank(
     near, far, work = np.empty(room, np.int64), np.empty(room), np.empty(room, np.int64)
     again = np.full(len(which), np.nan)
     for i in range(len(which)):
-        keys, listed = lists.keys[i], np.int64(lists.filled[i])
+        keys, listed = lists.keys[i], int(lists.filled[i])
         if listed > depth:
             select(keys, listed, depth)
         for j in range(min(listed, depth)):

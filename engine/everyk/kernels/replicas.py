@@ -44,7 +44,7 @@ def limit_estimates(found: Neighbours, label: Array, classes: int, empty: Array,
     return shares
 
 
-def _lists(found: Neighbours) -> tuple[Array, ...]:
+def _lists(found: Neighbours) -> tuple[Array, Array, Array, Array]:
     found.tail.eliminate_zeros()
     found.tail.sort_indices()
     return found.row, found.distance, found.tail.indptr.astype(np.int64), found.tail.indices.astype(np.int32)
@@ -94,7 +94,7 @@ def _fill(
                         line[r] += taken
                         left[r] -= taken
                         most = max(most, left[r])
-                    wanting = most > 0
+                    wanting = bool(most > 0)
                 else:
                     drawn[:] = 0
                     for place in range(start, start + size):

@@ -45,7 +45,7 @@ class Index:
         self.space = space
 
     def limits(self, queries: Panel, depth: int) -> Array:
-        """Limits that admit the nearest `depth` rows of all but a few queries in a thousand, whatever the rows' order."""
+        """Limits that admit the nearest `depth` rows of all but a few queries in a thousand, in any order of rows."""
         unlimited = np.full(len(queries.length), np.inf, np.float32)
         if self.sample is None:
             return unlimited

@@ -62,7 +62,7 @@ def offer(lists: Shortlist, i: int, estimate: float, row: int) -> None:
 def trim(lists: Shortlist, i: int, keep: int) -> None:
     """Keep the best of query i's rows, and lower its limit to the first that goes."""
     if lists.filled[i] > keep:
-        select(lists.keys[i], np.int64(lists.filled[i]), keep)
+        select(lists.keys[i], int(lists.filled[i]), keep)
         lists.limit[i] = min(lists.limit[i], estimate_of(lists.keys[i, keep]))
         lists.filled[i] = keep
 

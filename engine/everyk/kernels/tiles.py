@@ -34,7 +34,7 @@ def collect(form: Form, queries: Panel, reference: Panel, lists: Shortlist) -> N
 def collect_both(
     form: Form, a: Panel, b: Panel, a_lists: Shortlist, b_lists: Shortlist, a_first: int, b_first: int
 ) -> None:
-    """Offer two panels' rows to each other, numbered from `a_first` and `b_first`: each tile serves its mirror image."""
+    """Offer two panels' rows to each other, numbered from `a_first` and `b_first`, from one set of tiles."""
     _walk(form, a, b, a_lists, b_lists, True, a_first, b_first)
 
 

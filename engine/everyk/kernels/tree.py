@@ -19,7 +19,7 @@ def tree_pays(form: Form, n: int, d: int) -> bool:
 
 
 class Tree(NamedTuple):
-    """Node 1 is the root and covers all leaves. Node i gives the first half of its leaves to 2i and the rest to 2i + 1."""
+    """Node 1 is the root and covers all leaves. Node i halves its leaves between nodes 2i and 2i + 1."""
 
     leaves: Array
     """Leaf, column, row within the leaf. Padding is NaN, which is below no limit."""
@@ -45,7 +45,7 @@ class Tree(NamedTuple):
         return cls(padded.reshape(leaves, WIDTH, d).transpose(0, 2, 1).copy(), row, panel.circle[row], box, span)
 
     def order(self, form: Form, queries: Panel) -> Array:
-        """The queries by their nearest leaf: in this order they find the tree in the cache and can guess their limits."""
+        """The queries by their nearest leaf: so they find the tree in the cache, and can guess their limits."""
         return np.argsort(_homes(form, self, _rows(queries)))
 
     def collect(self, form: Form, queries: Panel, lists: Shortlist, depth: int) -> None:
@@ -107,7 +107,7 @@ def _homes(form: Form, tree: Tree, queries: Array) -> Array:
     for i in range(len(queries)):
         node, query = 1, queries[i]
         while tree.span[node, 1] - tree.span[node, 0] > 1:
-            node = 2 * node + (_gap(form, tree.box, 2 * node + 1, query) < _gap(form, tree.box, 2 * node, query))
+            node = 2 * node + int(_gap(form, tree.box, 2 * node + 1, query) < _gap(form, tree.box, 2 * node, query))
         home[i] = tree.span[node, 0]
     return home
 
@@ -160,4 +160,4 @@ def _descend(
                 lane = lowest_bit(hits)
                 hits &= hits - 1
                 if tree.circle[leaf * WIDTH + lane] != circle:
-                    offer(lists, i, line[lane], np.int64(tree.row[leaf * WIDTH + lane]))
+                    offer(lists, i, line[lane], int(tree.row[leaf * WIDTH + lane]))

@@ -98,14 +98,14 @@ def vote(
         settings.temperature,
         settings.threshold,
         settings.seed,
-        sizes.sum() / sizes.clip(1) if settings.class_weight == "balanced" else np.ones(len(sizes)),
+        np.array(settings.class_weights(sizes.tolist())),
         sizes,
         _Sparse.of(electorate.barred, 1),
     )
     shape = (m, len(k), len(rules))
     verdicts = Verdicts(np.empty(shape, np.int32), np.empty(shape), np.zeros((m if shares else 0, len(sizes))))
     who = np.stack([label, example, np.zeros(m, int) if circle is None else circle], axis=1).astype(np.int64)
-    voters, distance = np.require(voters, np.int32, "CW"), np.require(distance, np.float64, "CW")
+    voters, distance = np.require(voters, np.int32, ["C", "W"]), np.require(distance, np.float64, ["C", "W"])
     if tail is not None:
         tail.sort_indices()
     _vote_all(ballot, voters, distance, _Sparse.of(tail, m), who, verdicts)
@@ -135,7 +135,7 @@ def _vote(
     table: Array,
     verdicts: Verdicts,
 ) -> None:
-    """Equally distant rows enter together, as a count for each class, so neither their order nor the largest k matters."""
+    """Tied rows enter together, as a count for each class, so neither their order nor the largest k matters."""
     rule, depth, nearest = ballot.rules[r], len(voters), distance[0]
     met = start = at = 0
     while at < len(ballot.k):

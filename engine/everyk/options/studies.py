@@ -147,7 +147,8 @@ class Bag(Scored, Study):
 
     sizes: Annotated[tuple[Size, ...], BeforeValidator(_words)] | None = Field(
         None,
-        description="Training sizes, as counts or percentages. By default 50%, or all training rows with a test set or folds.",
+        description="Training sizes, as counts or percentages. "
+        "By default 50%, or all training rows with a test set or folds.",
     )
     repeats: int | None = Field(
         None, ge=1, le=100_000, description="Trials for each size. By default 10, or 1 with a test set or folds."
@@ -187,7 +188,8 @@ class Bag(Scored, Study):
             )
         if "exact" in self.rules and (self.ties == "all" or self.stratify or self.keep or self.subspace != "all"):
             raise ValueError(
-                "The rule `exact` has no closed form with ties=all, stratify, keep or subspace. Use `sum` with many replicas."
+                "The rule `exact` has no closed form with ties=all, stratify, keep or subspace. "
+                "Use `sum` with many replicas."
             )
         return self
 
@@ -205,7 +207,8 @@ class LocalK(Voting):
     )
     predictors: Annotated[tuple[str, ...], *_names(choices.PREDICTORS)] = Field(
         tuple(choices.PREDICTORS)[:-1],
-        description=f"Predictors: {_among(choices.PREDICTORS)}. By default all but `genetic`; `fixed` and `oracle` are always included.",
+        description=f"Predictors: {_among(choices.PREDICTORS)}. "
+        "By default all but `genetic`; `fixed` and `oracle` are always included.",
     )
     protocol: Annotated[str, one_of(choices.PROTOCOLS)] = Field(
         "nested", description="`nested` is fair; `lookup` is the 2003 paper's, and leaks held-out labels."

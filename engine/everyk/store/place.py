@@ -71,10 +71,10 @@ class Place:
             else []
         )
 
-    def files(self) -> set[str]:
-        """All files below, by their paths from here."""
+    def files(self) -> dict[str, int]:
+        """The sizes of all files below, by their paths from here."""
         files, path = self._opened
-        return {found[len(path) + 1 :] for found in files.find(path)}
+        return {name[len(path) + 1 :]: about["size"] for name, about in files.find(path, detail=True).items()}
 
     def read(self) -> bytes:
         files, path = self._opened
@@ -110,7 +110,7 @@ class Place:
         return attrs if {"format_version", "input_hash"} <= attrs.keys() else {}
 
     def array(self) -> "zarr.Array[Any]":
-        """The array here. It writes empty chunks too, so that a missing chunk always means damage or unfinished work."""
+        """The array here. It writes empty chunks too, so that a missing chunk means damage or unfinished work."""
         return zarr.open_array(self.url, mode="r+", zarr_format=3).with_config({"write_empty_chunks": True})
 
     def create_array(

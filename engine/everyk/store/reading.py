@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import google_crc32c
@@ -18,6 +18,8 @@ from everyk.schema import refuse_newer
 from everyk.store.place import GROUP, RUN, Place, chunk_key, quietly
 
 REMEDY = "Restore it from a copy, or run the study again with --overwrite."
+READ_AT_ONCE = 50_000_000
+"""A store of fewer bytes is checked whole when it is opened. In a larger one, each chunk is checked as it is read."""
 
 
 def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
@@ -25,8 +27,9 @@ def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
     place = Place.at(location)
     _require_result(place)
     files, guarded = place.files(), _guarded(place)
-    if missing := [key for key in _chunk_keys(guarded) if key not in files]:
-        raise EverykError(f"{place} lacks {len(missing)} of its chunks, such as {missing[0]}. {REMEDY}")
+    small = place.local and sum(files.values()) <= READ_AT_ONCE
+    if fault := next(_faults(place, guarded, files, read=small), None):
+        raise EverykError(f"In {place}, {fault}. {REMEDY}")
     store = LocalStore(place.url, read_only=True) if place.local else FsspecStore.from_url(place.url, read_only=True)
     with quietly():
         result: xr.Dataset = xr.open_zarr(_Checked(store) if guarded else store, zarr_format=3, consolidated=True)
@@ -52,10 +55,16 @@ def verify(location: str | os.PathLike[str]) -> list[str]:
     """Read every chunk of a store. Returns what is wrong, a line each; nothing for a sound store."""
     place = Place.at(location)
     _require_result(place)
-    files, keys = place.files(), list(_chunk_keys(_guarded(place)))
-    described = sorted({f"{key.partition('/')[0]}/{GROUP}" for key in keys})
-    faults = [f"{key} is missing" for key in [*described, *keys] if key not in files]
-    return faults + [f"{key} is damaged" for key in keys if key in files and not _sound((place / key).read())]
+    return list(_faults(place, _guarded(place), place.files(), read=True))
+
+
+def _faults(place: Place, arrays: dict[str, Any], files: Collection[str], read: bool) -> Iterator[str]:
+    yield from (f"{name}/{GROUP} is missing" for name in arrays if f"{name}/{GROUP}" not in files)
+    for key in _chunk_keys(arrays):
+        if key not in files:
+            yield f"{key} is missing"
+        elif read and not _sound((place / key).read()):
+            yield f"{key} is damaged"
 
 
 def _below(place: Place, levels: int) -> Iterator[Place]:

@@ -65,7 +65,8 @@ class Writer:
         """A task that outlives its run, or whose worker sees another disk, must write nothing."""
         if (self.place / RUN).read_json().get("fingerprint") != self.fingerprint:
             raise EverykError(
-                f"This run's store is not at {self.place}: it is out of reach, or another run has finished or replaced it."
+                f"This run's store is not at {self.place}: it is out of reach, or another run has finished or replaced "
+                "it."
             )
 
     def probe(self) -> None:

@@ -54,7 +54,7 @@ class Ensemble:
         return self._search(source, asked, self.draw.columns, self.draw.counts[:0], whole=True)
 
     def best(self, block: int) -> Array:
-        """For each k, the `keep` replicas that classify most of their out-of-bag rows correctly; of equals, the first."""
+        """For each k, the `keep` replicas with the best out-of-bag accuracy; of equals, the first."""
         n, replicas = self.trial.train_size, self.settings.replicas
         judged = np.sort(np.random.default_rng(self.settings.seed).choice(n, min(n, OUT_OF_BAG_ROWS), replace=False))
         credit = np.empty((replicas, len(self.trial.k), len(judged)))

@@ -40,7 +40,10 @@ class Origin:
 
 
 class Material:
-    def __init__(self, train: Examples, test: Examples | None, settings: Study, origin: Origin) -> None:
+    def __init__(
+        self, train: Examples, test: Examples | None, settings: Study, origin: Origin, quiet: bool = False
+    ) -> None:
+        self.quiet = quiet
         self.train, self.test, self.evaluated, self.origin = train, test, test or train, origin
         self.classes, self.d = len(train.class_names), len(train.columns.names)
         self.notes: list[str] = []
@@ -65,17 +68,19 @@ class Material:
 
     def note(self, text: str, level: int = logging.INFO) -> None:
         self.notes.append(text)
-        log.log(level, "%s", text, extra={"dataset": self.train.name})
+        log.log(logging.DEBUG if self.quiet else level, "%s", text, extra={"dataset": self.train.name})
 
     def k_within(self, asked: tuple[int, ...] | None, default: range, limit: int) -> tuple[int, ...]:
         """The k list, given that some example has only `limit` rows that may vote for it."""
         if limit < 1:
             raise EverykError(
-                f"Some example of {self.train.name} has no row that may vote for it. It needs more rows, or more than one group."
+                f"Some example of {self.train.name} has no row that may vote for it. "
+                "It needs more rows, or more than one group."
             )
         if asked and asked[-1] > limit:
             raise EverykError(
-                f"k={asked[-1]} is too large: only {limit} rows of {self.train.name} may vote for an example. Keep k at {limit} or less."
+                f"k={asked[-1]} is too large: only {limit} rows of {self.train.name} may vote for an example. "
+                f"Keep k at {limit} or less."
             )
         if not asked and default[-1] > limit:
             self.note(f"Only {limit} rows may vote for an example, so k goes no higher.")
@@ -156,7 +161,8 @@ def _scale(train: Examples, settings: Study) -> str:
     if cosine and train.columns.nominal:
         nominal = _few([repr(name) for name in train.columns.nominal])
         raise EverykError(
-            f"cosine takes numeric columns only, and {train.name} has the nominal {nominal}. Use --drop or another metric."
+            f"cosine takes numeric columns only, and {train.name} has the nominal {nominal}. "
+            "Use --drop or another metric."
         )
     scale = settings.scale if settings.scale != "auto" else "minmax" if train.columns.tabular and not cosine else "none"
     if settings.missing == "max" and (cosine or scale != "minmax"):

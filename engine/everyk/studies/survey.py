@@ -1,4 +1,4 @@
-"""One pass over an input before any search: its checksum, its extent, its repeated rows, and values that cannot be used."""
+"""One pass over an input before any search: its checksum, extent, repeated rows and unusable values."""
 
 import hashlib
 import json
@@ -47,7 +47,8 @@ class Survey:
                 if cosine and not (some := piece.any(axis=1)).all():
                     row = examples.row[start + some.argmin()]
                     raise EverykError(
-                        f"Row {row} of {examples.name} is a zero vector, which has no cosine. Remove it, or use another metric."
+                        f"Row {row} of {examples.name} is a zero vector, which has no cosine. "
+                        "Remove it, or use another metric."
                     )
                 yield piece
                 start = stop

@@ -1,5 +1,6 @@
 """The sweep: every k under every rule, from one search."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -75,6 +76,7 @@ class SweepStudy:
         )
         tasks = _Tasks(jury, material.space, "test" if material.test else "train", len(material.evaluated), block)
         blocks, steps = range(-(-tasks.n // block)), {}
+        work: Callable[..., dict[str, Array]]
         if self._refits:
             steps = {
                 f"space-{fold}": Step(partial(tasks.fold_jury(fold).fit, material.recipe)) for fold in range(folds or 0)
@@ -119,7 +121,7 @@ def most_barred(material: Material, fold: Array | None = None) -> int:
 
 
 def query_bytes(material: Material, depth: int, verdicts: int) -> int:
-    """What a query takes in a task at most: its features, its neighbours while slabs merge, its tail and its verdicts."""
+    """What a query takes in a task at most: its features, merging neighbours, tail and verdicts."""
     return 16 * material.d + 72 * depth + 12 * material.classes + 24 * verdicts
 
 

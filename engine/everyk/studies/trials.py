@@ -134,7 +134,7 @@ def _classes_in_order(label: Array) -> Array:
 
 
 def _apportion(sizes: Array, total: int) -> Array:
-    """`total` draws in proportion to `sizes`, by largest remainders. Every class gets one first, if there are enough."""
+    """`total` draws in proportion to `sizes`, by largest remainders. Each class gets one first, if it can."""
     first = int(len(sizes) <= total <= sizes.sum())
     quotas, remainders = np.divmod((sizes - first) * (total - first * len(sizes)), max((sizes - first).sum(), 1))
     quotas += first

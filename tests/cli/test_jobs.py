@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import everyk
+from everyk.job.file import read_job
+from studies_in_small import assert_same, chunk_times, table
+
+JOBS = Path(__file__).parents[2] / "jobs"
+
+
+@pytest.mark.parametrize("job", sorted(JOBS.glob("*.toml")), ids=lambda job: job.name)
+def test_shipped_jobs_are_valid(job):
+    for request in read_job(job).requests:
+        assert request.data.startswith(("uci:", "synthetic:")) or Path(request.data).exists()
+
+
+def test_the_quickstart_needs_no_download_and_skips_what_is_finished(command, monkeypatch):
+    monkeypatch.delenv("EVERYK_DATA", raising=False)
+    monkeypatch.setattr("pooch.retrieve", lambda *_, **__: pytest.fail("downloaded"))
+    first, folder = command("run", JOBS / "quickstart.toml"), Path("outputs/quickstart")
+    assert {result.kind for result in everyk.open_stores(folder)} == {"sweep", "bag", "local-k"}
+    assert "patchwork" in (folder / "report.html").read_text("utf-8")
+    assert "tasks done" in first.err
+    before = chunk_times(folder / "sweep" / "glass.zarr")
+    again = command("run", JOBS / "quickstart.toml")
+    assert (again.out, chunk_times(folder / "sweep" / "glass.zarr")) == (first.out, before)
+
+
+def test_the_probe_ranks_embeddings(command):
+    command("run", JOBS / "embedding-probe.toml", "--out", "probe")
+    assert everyk.compare(everyk.open_stores("probe")).study.iloc[-1] == "random"
+
+
+def test_the_2003_job_reproduces_table_1(uci_folder):
+    requests = [request for request in read_job(JOBS / "ferrer-2003.toml").requests if request.kind == "sweep"]
+    ours = everyk.tables.accuracy([everyk.sweep(request.data, **request.options) for request in requests])
+    cells = pd.read_csv(JOBS.parent / "data/published/ferrer-2003-table-1.csv").merge(ours[ours.rule == "majority"])
+    difference = 100 * cells.accuracy - cells.accuracy_percent
+    assert len(cells) == 144
+    assert difference.abs().mean() <= 0.5
+    assert difference.between(-1e-9, 0.01 - 1e-9).sum() >= 70
+
+
+def test_paths_are_relative_and_entries_override(command):
+    Path("elsewhere").mkdir()
+    table().to_csv("elsewhere/t.csv", index=False)
+    entry = '{ path = "t.csv", name = "../../up", k = 5, drop = "a" }'
+    job = f'\ufeff[[study]]\r\nk = [1, 3]\r\ndata = ["uci:iris", {entry}]\r\n'
+    Path("elsewhere/job.toml").write_text(job, "utf-8")
+    command("run", "elsewhere/job.toml", "--out", "o")
+    assert sorted(path.name for path in Path().iterdir()) == ["elsewhere", "o"]
+    mine, iris = everyk.open_stores("o/sweep")
+    assert_same(mine, everyk.sweep("elsewhere/t.csv", k=5, drop="a"))
+    assert iris.k.values.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [
+        ('[[study]]\ndata = ["uci:iris"]\nrule = "majority"', "Did you mean 'rules'"),
+        ('[[study]]\ndata = ["uci:iris"]\nvote-ties = "first"', "Did you mean 'vote_ties'"),
+        ('[[study]]\ndata = [{ path = "uci:iris", traget = "x" }]', "Did you mean 'target'"),
+        ('[[studies]]\ndata = ["uci:iris"]', "Did you mean 'study'"),
+        ('[[study]]\nkind = "local_k"\ndata = ["uci:iris"]', "Did you mean 'local-k'"),
+        ('k = 3\n[[study]]\ndata = ["uci:iris"]', "belongs in a study"),
+        ('[study]\ndata = ["uci:iris"]', "[[study]]"),
+        ('[[study]]\nname = "x"', "no data"),
+        ("[[study]]\ndata = [3]", "path in quotes"),
+        ('[[study]]\ndata = ["C:\\Users\\x.csv"]', "not valid TOML"),
+        ('[[study]]\nname = "../x"\ndata = ["uci:iris"]', "becomes a folder"),
+        ('[[study]]\ndata = ["uci:iris", "other/Iris.csv"]', "Two results"),
+        ('[[study]]\ndata = ["uci:iris", { path = "uci:glass", k = 999 }]', "of glass: k=999"),
+    ],
+)
+def test_a_faulty_job_runs_nothing(job, said, command):
+    Path("job.toml").write_text(job)
+    assert said in command("run", "job.toml", code=2).err
+    assert not Path("outputs").exists()
+
+
+def test_a_job_replaces_no_report_of_the_users(command):
+    Path("job.toml").write_text('[[study]]\ndata = ["uci:iris"]')
+    Path("report.html").write_text("mine")
+    assert "left alone" in command("run", "job.toml", "--out", ".", code=2).err
+    assert Path("report.html").read_text() == "mine"

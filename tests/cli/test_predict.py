@@ -1,0 +1,55 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import everyk
+from studies_in_small import table
+
+SETTINGS = ["--metric", "manhattan", "--scale", "standard", "--class-weight", "balanced", "--drop", "b", "--id", "name"]
+
+
+@pytest.fixture
+def files(command):
+    for name, seed in (("train", 0), ("new", 1)):
+        frame = table(300, seed).dropna(subset="class").assign(name=lambda frame: [f"={row}" for row in frame.index])
+        frame.to_csv(f"{name}.csv", index=False)
+    frame.drop(columns="class").iloc[:, ::-1].to_csv("unlabelled.csv", index=False)
+
+
+def test_predictions_are_those_of_the_sweep_at_its_recommendation(command, files):
+    command("sweep", "train.csv", *SETTINGS, "--score", "balanced", "--out", "s.zarr")
+    command("sweep", "train.csv", *SETTINGS, "--test", "new.csv", "--out", "tested.zarr")
+    command("predict", "train.csv", "unlabelled.csv", "--from", "s.zarr", "--out", "made/p.csv")
+    best = everyk.tables.recommend(everyk.open_store("s.zarr"))
+    tested, answers = everyk.open_store("tested.zarr").sel(k=best.k, rule=best.rule).load(), pd.read_csv("made/p.csv")
+    assert list(answers) == ["example", "id", "predicted", "p_ant", "p_bee", "p_cricket", "distance"]
+    assert answers.example.tolist() == list(range(299))
+    assert answers.id.tolist() == [f"'{name}" for name in tested.id.values]
+    assert answers.predicted.tolist() == tested.class_name.values[tested.predicted].tolist()
+    np.testing.assert_allclose(answers.filter(like="p_").to_numpy()[answers.example, tested.label], tested.support)
+    np.testing.assert_allclose(answers.distance, tested.distance[:, 0])
+    unswept = command("predict", "train.csv", "unlabelled.csv", *SETTINGS, "--score", "balanced")
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(unswept.out)), answers)
+
+
+def test_a_given_k_wins_and_an_undecided_row_stays(caplog):
+    answers = everyk.predict(([[-1.0], [1.0], [9.0]], [7, 5000, 7]), [[0.0], [0.9]], k=1, vote_ties="abstain")
+    assert answers.predicted.isna().tolist() == [True, False]
+    assert answers.predicted[1] == 5000
+    assert answers.p_7.tolist() == [0.5, 0]
+    assert "undecided" in caplog.text
+
+
+def test_mistakes(command, files):
+    before = Path("unlabelled.csv").read_text()
+    assert (
+        "one of the inputs" in command("predict", "train.csv", "unlabelled.csv", "--out", "unlabelled.csv", code=2).err
+    )
+    assert Path("unlabelled.csv").read_text() == before
+    command("bag", "uci:iris", "--out", "bag.zarr")
+    assert "from a sweep" in command("predict", "train.csv", "new.csv", "--from", "bag.zarr", code=2).err
+    command("sweep", "new.csv", *SETTINGS, "--out", "other.zarr")
+    assert "other training rows" in command("predict", "train.csv", "new.csv", "--from", "other.zarr").err
