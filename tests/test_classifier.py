@@ -46,4 +46,4 @@ def test_class_weights_multiply_the_votes():
     )
     assert model.predict_proba([[1]]).tolist() == [[0.4, 0.6]]
     with pytest.raises(ValueError, match="undecided"):
-        model.set_params(rules="threshold").fit([[0], [1]], [0, 1])
+        EveryKClassifier(rules="threshold").fit([[0], [1]], [0, 1])

@@ -32,6 +32,16 @@ class _Weighted(Sweep):
         return [own * usual for own, usual in zip(self.weights, super().class_weights(sizes), strict=True)]
 
 
+def _best(sweep: xr.Dataset, settings: _Weighted) -> tuple[int, str]:
+    """Accuracy takes a user's weights too, or it would choose a k too small for them to count."""
+    if settings.score != "accuracy" or len(set(settings.weights)) == 1:
+        best = recommend(sweep)
+        return best.k, best.rule
+    gained = sum(weight * sweep.correct[sweep.label == at].sum("example") for at, weight in enumerate(settings.weights))
+    k, rule = np.unravel_index(np.asarray(gained).argmax(), sweep.correct.shape[1:])
+    return int(sweep.k[k]), str(sweep.rule[rule].item())
+
+
 class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """k nearest neighbours, with k and the voting rule chosen in `fit` by leave-one-out, from one exact search.
 
@@ -78,9 +88,8 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._train = self._examples(values, columns, label)
         settings = self._settings()
         self.sweep_ = self._run(SweepStudy(Material(self._train, None, settings, Origin()), settings))
-        best = recommend(self.sweep_)
-        self.k_, self.rule_ = best.k, best.rule
-        self._chosen = settings.model_copy(update={"k": (best.k,), "rules": (best.rule,)})
+        self.k_, self.rule_ = _best(self.sweep_, settings)
+        self._chosen = settings.model_copy(update={"k": (self.k_,), "rules": (self.rule_,)})
         return self
 
     def predict_proba(self, X: Any) -> Array:
