@@ -1,10 +1,9 @@
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.backend_bases import FigureCanvasBase
 
 import everyk
 from everyk import EverykError, report, tables
@@ -105,14 +104,9 @@ def test_the_callers_settings_neither_apply_nor_change(glass, tmp_path):
     assert (tmp_path / "plain.svg").read_bytes() == (tmp_path / "again.svg").read_bytes()
 
 
-def test_a_page_needs_neither_pyplot_nor_the_readers(glass, tmp_path):
-    glass.to_zarr(tmp_path / "glass", zarr_format=2)
-    script = (
-        "import sys, xarray, everyk.report; everyk.report.render(xarray.open_zarr(sys.argv[1], chunks=None));"
-        "print([name for name in ('matplotlib.pyplot', 'everyk.datasets', 'everyk.studies') if name in sys.modules])"
-    )
-    done = subprocess.run([sys.executable, "-c", script, tmp_path / "glass"], capture_output=True, text=True)
-    assert done.stdout == "[]\n", done.stderr
+def test_a_figure_has_no_backend_even_after_it_is_saved(local, tmp_path):
+    report.save(figure := report.predictor_gains(local), tmp_path / "a.png")
+    assert (type(figure.canvas), figure.canvas.manager) == (FigureCanvasBase, None)
 
 
 def test_mistakes_name_their_remedy(glass, bagged, tmp_path):

@@ -98,7 +98,7 @@ def _bound(runs: list[Run]) -> tuple[str, list[str]]:
     if len(runs) == 1:
         (run,), (row,) = runs, bounds
         never = round(row["unclassifiable"] * len(run.label))
-        first = f"No k up to {row['k_max']} gets {never:,} of the {len(run.label):,} examples right ({row['rule']})."
+        first = f"Every k up to {row['k_max']} fails on {never:,} of the {len(run.label):,} examples ({row['rule']})."
         first = first if never else f"Some k up to {row['k_max']} is right for every example ({row['rule']})."
     else:
         name, row = max(zip(frames.names(runs), bounds, strict=True), key=lambda pair: pair[1]["unclassifiable"])

@@ -14,6 +14,7 @@ from everyk.report.figures.predictors import predictor_gains
 from everyk.report.figures.scores import score_curve, score_overview
 from everyk.report.wording import STUDIES
 from everyk.tables.formats import Sheet
+from everyk.tables.layouts.advice import MATRIX
 from everyk.tables.layouts.grids import grouped, percent
 from everyk.tables.layouts.suspects import audit_sheets
 from everyk.tables.registry import COMPARISON
@@ -67,7 +68,8 @@ def _ranking(runs: list[Run]) -> Iterator[Section]:
 def _suspects(runs: list[Run]) -> Section:
     reading = (
         "A score above 0.5 means that the neighbours make the suggested class likelier than the label. Examples are "
-        "named by their identifier, or else by their row in the input, from 0. everyk audit lists them all."
+        "named by their identifier, or else by their row in the input, from 0. The command "
+        "everyk audit lists them all."
     )
     each = [list(audit_sheets(run, frames.advice(run)["rule"], LISTED)) for run in runs]
     if len(runs) == 1:
@@ -96,9 +98,9 @@ def _of_sweeps(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "score",
         "Score against k",
-        "Each curve is a voting rule, and the band is the best one's 95% interval. The bound is the share of the examples that "
-        "some k gets right under that rule. The dotted line is that bound with the labels shuffled: what trying "
-        "every k reaches by luck alone.",
+        "Each curve is a voting rule, and the band is the best one's 95% interval. The bound is the share of the "
+        "examples that some k gets right under that rule. The dotted line is that bound with the labels shuffled: "
+        "what trying every k reaches by luck alone.",
         _each(score_curve, runs),
         folded=frames.sheets(runs, "accuracy", "average", "bound", "bayes"),
         fold="The score at each k, the bound and the Bayes error",
@@ -120,16 +122,20 @@ def _of_sweeps(runs: list[Run]) -> Iterator[Section]:
         _each(point_map, runs),
     )
     yield _suspects(runs)
+    yield _classes(runs)
+
+
+def _classes(runs: list[Run]) -> Section:
     recall, confusion = frames.sheets(runs, "recall"), frames.sheets(runs, "confusion")
-    shown = recall if len(runs) == 1 else []
-    yield Section(
+    shown = recall if len(runs) == 1 and len(runs[0].classes) <= MATRIX else []
+    return Section(
         "classes",
         "Classes",
         "At the best k and rule. Recall is the share of a class that is found; precision is the share of the answers "
         "naming that class that are right.",
         sheets=shown,
         folded=confusion if shown else [sheet for pair in zip(recall, confusion, strict=True) for sheet in pair],
-        fold="Which class is taken for which" if shown else "Recall, precision and confusion of each sweep",
+        fold="Which class is taken for which" if shown else "Recall, precision and confusion",
     )
 
 
@@ -160,7 +166,7 @@ def _of_bagging(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "bagging",
         "Bagging",
-        "Each colour is a rule that fuses the replicas. Black is the single classifier, with its 95% interval. "
+        "Each coloured mark is a rule that fuses the replicas. Black is the single classifier, with its 95% interval. "
         "Bagging helps where a rule has less error, or a higher score; the paired tests in the tables say whether "
         "that is clear.",
         [

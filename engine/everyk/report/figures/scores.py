@@ -87,16 +87,30 @@ def _bounds(axes: Axes, most: float, luck: float) -> None:
     foot = low if far else min(low, luck)
     span = high - foot or 0.02
     axes.set_ylim(foot - 0.13 * span, high + 0.12 * span)
-    ends = np.array([np.asarray(line.get_ydata())[[0, -1]] for line in axes.lines])
-    side = int(np.abs(ends - luck).min(axis=0).argmax())  # Left or right, where the curves leave more room.
+    side, above = (1, False) if far else _room(axes, luck, most, 0.11 * span)
     axes.axhline(most, color=INK, lw=1.2)
     axes.axhline(luck, color=GREY, lw=1.2, ls=":")
     for text, x, y, lift, colour in (
         (f"bound: some k is right for {most:.1%}", 1, most, 3, INK),
-        (f"{'↓ ' * int(far)}bound with shuffled labels: {luck:.1%}", side, max(luck, foot), -11, GREY),
+        (f"{'↓ ' * int(far)}bound with shuffled labels: {luck:.1%}", side, max(luck, foot), 3 if above else -11, GREY),
     ):
         where: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
         axes.annotate(text, (x, y), (4 - 8 * x, lift), ha=("left", "right")[x], color=colour, size=9, **where)
+
+
+def _room(axes: Axes, line: float, ceiling: float, height: float) -> tuple[int, bool]:
+    """The place along a line where a label of `height` meets the curves least: left (0) or right, and whether above."""
+    along = np.linspace(0, 1, 200)
+    heights = [np.asarray(curve.get_ydata()) for curve in axes.lines]
+    curves = [np.interp(along, np.linspace(0, 1, len(y)), y) for y in heights if len(y) > 1]
+
+    def crossings(place: tuple[int, bool]) -> int:
+        side, above = place
+        middle, near = line + (above - 0.5) * height, np.abs(along - side) < 0.6
+        return sum(int((np.abs(curve[near] - middle) < height / 2).sum()) for curve in curves)
+
+    places = [(side, above) for above in (False, True) for side in (1, 0) if not above or ceiling - line > height]
+    return min(places, key=crossings)
 
 
 def _k_axis(axes: Axes, run: Run) -> None:
