@@ -30,9 +30,17 @@ def stored(patients, tmp_path_factory):
 @pytest.mark.parametrize("opened", [everyk.open_store, lambda path: xr.open_zarr(path, chunks=None)])
 def test_small_blocks_of_a_store_give_the_numbers_of_memory(stored, opened, monkeypatch):
     expected = everything([xr.open_zarr(path).load() for path in stored])
-    monkeypatch.setattr(runs, "CELLS", 480)
-    monkeypatch.setattr(contests, "CELLS", 480)
+    monkeypatch.setattr(runs, "CELLS", 600)
+    monkeypatch.setattr(contests, "CELLS", 600)
     monkeypatch.setattr(runs, "KEPT_BYTES", 0)
+    read = runs.Run.read
+
+    def read_a_part(run, name, **where):
+        values = read(run, name, **where)
+        assert run.result[name].ndim < 3 or values.size < run.result[name].size
+        return values
+
+    monkeypatch.setattr(runs.Run, "read", read_a_part)
     for ours, theirs in zip(everything([opened(path) for path in stored]), expected, strict=True):
         pd.testing.assert_frame_equal(ours, theirs, rtol=1e-10)
 

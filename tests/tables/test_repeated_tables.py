@@ -58,9 +58,9 @@ def test_best_rule_keeps_the_level_rules_and_drops_a_clear_loser(bagged):
     for row in table.itertuples():
         error = errors(trials_of(bagged, row)).round(12)
         assert set(row.best.split()) == set(error["rule"].values[error == error.min()]) <= set(row.rules.split())
-    nearest = table.query("train_size == 60 and k == 1")["rules"].item().split()
-    assert {"single", "sum"} <= set(nearest)
-    assert "min" not in nearest
+    level = tables.best_rule(everyk.bag("uci:soybean", sizes=50, rules="sum,mproduct,min"))["rules"].item().split()
+    assert {"sum", "mproduct"} <= set(level)
+    assert "min" not in level
 
 
 def test_folds_count_as_one_test_of_all_rows(patients):

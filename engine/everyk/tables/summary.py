@@ -45,15 +45,21 @@ def _bag(run: Run) -> Iterator[Sheet]:
 
 
 def _bagging_verdicts(run: Run) -> Iterator[str]:
-    cells = grouped(records(improvement(run)), ["features", "train_size", "k"])
+    """A line for the only setting, or for each in which the best fusion clearly differs from the single classifier."""
+    cells, unclear = grouped(records(improvement(run)), ["features", "train_size", "k"]), 0
     for (features, size, k), rows in cells.items():
         best = max(rows, key=lambda row: row["gain"])
-        verdict = "helps" if best["gain_low"] > 0 else "hurts" if best["gain_high"] < 0 else "makes no clear difference"
+        verdict = "helps" if best["gain_low"] > 0 else "hurts" if best["gain_high"] < 0 else ""
+        if not verdict and len(cells) > 1:
+            unclear += 1
+            continue
         yield (
-            f"N={size}, features {features}, k={k}: bagging {verdict}; {best['rule']} "
-            f"{percent(best['gain'], '+')} in {SCORES[run.score].title} "
+            f"Bagging {verdict or 'makes no clear difference'} at N={size}, features {features}, k={k}: {best['rule']} "
+            f"{percent(best['gain'], '+')} points of {SCORES[run.score].title} "
             f"({between(best['gain_low'], best['gain_high'], '+')})."
         )
+    if unclear:
+        yield f"Bagging makes no clear difference in {unclear} of the {len(cells)} settings above."
 
 
 def _local_k(run: Run) -> Iterator[Sheet]:

@@ -25,6 +25,7 @@ def fusion(rows: list[Row]) -> list[Sheet]:
     for alike in grouped(rows, ["score"]).values():
         title, value = ("Error", "error") if alike[0]["score"] == "accuracy" else (score_title(alike[0]), "value")
         for own in grouped(alike, ["dataset", "study"]).values():
+            own = [row for block in grouped(own, ["features"]).values() for row in block]
             more = [
                 row | {"rule": name, value: row[column]}
                 for name, column in (("vetoed", "vetoed"), ("one class", "one_class"))
