@@ -1,5 +1,6 @@
 """The two pieces of arithmetic that exactness rests on: the error bound of estimates, and order-independent sums."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everyk.kernels import tiles
+from everyk.kernels import panels, tiles
 from everyk.kernels.distance import reach
 from everyk.kernels.fitting import Recipe
 from everyk.kernels.moments import means
@@ -39,13 +40,14 @@ def bounding(form, d, length, radius):
 @pytest.mark.parametrize("name", HOSTILE)
 @pytest.mark.parametrize(
     ("metric", "product"),
-    [("euclidean", False), ("euclidean", True), ("cosine", False), ("cosine", True), ("manhattan", False)],
+    [*itertools.product(["euclidean", "cosine"], [None, "own", "blas"]), ("manhattan", None)],
 )
-def test_no_estimate_passes_the_reach_of_its_distance(metric, product, name):
+def test_no_estimate_passes_the_reach_of_its_distance(metric, product, name, monkeypatch):
+    monkeypatch.setattr(panels, "BLAS", product == "blas")
     for d in (2, 33, 700):
         X = HOSTILE[name](np.random.default_rng(d), d).astype(float)
         space = Recipe(metric, "none", "impute", d, d, gaps=False, compact=False).fit([X].copy)
-        form = space.form._replace(product=product)
+        form = space.form._replace(product=bool(product))
         panel = Panel.of(replace(space, form=form), space.points(X, np.arange(N)))
         lists = Shortlist.empty(np.full(N, np.inf), N)
         tiles.collect(form, panel, panel, lists)

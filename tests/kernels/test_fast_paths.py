@@ -89,7 +89,9 @@ def test_queries_far_outside_the_range_are_exact(paths, path):
     assert {path, "again"} <= paths()
 
 
-def test_mirror_tiles_of_products_keep_groups_apart(paths):
+@pytest.mark.parametrize("blas", [False, True])
+def test_mirror_tiles_of_products_keep_groups_apart(paths, blas, monkeypatch):
+    monkeypatch.setattr("everyk.kernels.panels.BLAS", blas)
     n = 4 * SAMPLED_FROM + 13
     X, y = drawn(n, PRODUCTS_FROM // n + 1)
     group = np.arange(n) % 1000

@@ -51,7 +51,7 @@ def test_shared_tiles_are_saved_as_they_are_done(tmp_path, monkeypatch):
     expected, collect = everyk.sweep(X, y, k=5), mirror.collect_both
 
     def counted(*given):
-        pairs.append(given[-2:])
+        pairs.append((given[1].first, given[2].first))
         if len(pairs) == 7:
             raise KeyboardInterrupt
         collect(*given)

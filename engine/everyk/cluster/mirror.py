@@ -13,7 +13,7 @@ from everyk.kernels.panels import Panel
 from everyk.kernels.search import SAMPLED_FROM, Index, capacity_for
 from everyk.kernels.shortlist import Shortlist
 from everyk.kernels.space import Space
-from everyk.kernels.tiles import collect_both
+from everyk.kernels.tiles import Side, collect_both
 from everyk.kernels.tree import tree_pays
 
 MOST_BLOCKS = 128
@@ -83,5 +83,5 @@ class Mirror:
             side: Shortlist.empty(limit, capacity_for(self.depth), len(panels[side].square))
             for side, limit in zip((a, b), limits, strict=True)
         }
-        collect_both(self.index().space.form, panels[a], panels[b], lists[a], lists[b], a * self.block, b * self.block)
+        collect_both(self.index().space.form, *(Side(panels[side], lists[side], side * self.block) for side in (a, b)))
         return {f"{field}{side}": array for side in lists for field, array in lists[side].packed().items()}

@@ -4,14 +4,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
 from everyk.arrays import Array
 from everyk.kernels.compiling import kernel
 from everyk.kernels.lanes import WIDTH
 from everyk.kernels.space import Form, Points, Space
 
-TILE = 13 * WIDTH
-"""A square of estimates this wide stays in the L2 cache. Not a power of two, whose columns would share cache sets."""
+BLAS = "+avx512f" not in get_host_cpu_features()
+"""Whether products come from BLAS. With AVX-512, a loop of our own is as fast and has nothing to pack or call."""
 _CLIP = 1e15
 """Keeps every estimate finite. Clipping only brings rows closer, so no neighbour is lost by it."""
 
@@ -26,9 +27,11 @@ class Panel(NamedTuple):
     circle: Array
 
     @classmethod
-    def of(cls, space: Space, points: Points, tile: int = TILE) -> "Panel":
+    def of(cls, space: Space, points: Points) -> "Panel":
         n, d = points.values.shape
-        count = math.ceil(n / tile)
+        # A square of estimates stays in the L1 cache, or in L2 to amortise a call of BLAS. Columns whose length is a
+        # power of two would share cache sets.
+        count = math.ceil(n / (WIDTH * (13 if space.form.product and BLAS else 3)))
         tile = math.ceil(n / count / WIDTH) * WIDTH
         panel = cls(aligned(count, d, tile), np.full(count * tile, np.inf, np.float32), np.empty(n), points.circle)
         panel.tiles[-1] = 0

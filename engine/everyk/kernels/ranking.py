@@ -3,7 +3,7 @@
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import helper, kernel
+from everyk.kernels.compiling import helper, inlined, kernel
 from everyk.kernels.distance import distance, reach
 from everyk.kernels.lanes import WIDTH, below, count_bits, load, prefetch, spread
 from everyk.kernels.shortlist import Shortlist, estimate_of, row_of, select
@@ -11,6 +11,8 @@ from everyk.kernels.space import Form, Points
 
 SORTED_HERE = 512
 """Sorting by counting takes depth^2 steps, so the caller sorts deeper lists."""
+AHEAD = 8
+"""Rows that are on their way from memory while one is measured."""
 
 
 @kernel
@@ -38,11 +40,13 @@ def rank(
         keys, listed = lists.keys[i], int(lists.filled[i])
         if listed > depth:
             select(keys, listed, depth)
-        for j in range(min(listed, depth)):
-            prefetch(reference.values, row_of(keys[j]) * d)
+        for j in range(min(listed, AHEAD)):
+            _fetch(reference, row_of(keys[j]))
         # The best estimates give a radius; of the other rows, only those within its reach can matter.
         n, radius, bound = 0, 0.0, np.inf
         for j in range(listed):
+            if j + AHEAD < min(listed, depth):
+                _fetch(reference, row_of(keys[j + AHEAD]))
             if j == depth:
                 bound = reach(form, d, length[i], radius)
             if estimate_of(keys[j]) <= bound:
@@ -61,6 +65,14 @@ def rank(
         lists.filled[i] = tied
         _sort(near, far, min(n, depth), work, rows[which[i]], distances[which[i]])
     return again
+
+
+@inlined
+def _fetch(points: Points, row: int) -> None:
+    d = points.values.shape[1]
+    prefetch(points.factor, row)
+    for c in range(0, min(d, 512), 64 // points.values.itemsize):
+        prefetch(points.values, row * d + c)
 
 
 @helper
