@@ -13,7 +13,7 @@ from everyk.kernels.space import Form, Space
 PROBE = 255
 """Rows enough to place the centre and to see whether products can tell neighbours apart."""
 PRODUCTS_FROM = 1 << 18
-"""With fewer values than this in the training rows, differences are done before BLAS has started."""
+"""With fewer values in the training rows, products save less time than it takes to load their kernel."""
 
 
 @dataclass(frozen=True)

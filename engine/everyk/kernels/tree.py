@@ -15,7 +15,7 @@ from everyk.kernels.space import Form
 
 def tree_pays(form: Form, n: int, d: int) -> bool:
     """Whether a tree beats the tiles. The rule is measured on Gaussian data by `benchmarks/tree_rule.py`."""
-    return form.n_numeric == d and not form.gaps and n >= 2 ** (d + 9)
+    return form.n_numeric == d and not form.gaps and n >= (2048 if d <= 6 else 64 * 3 ** min(d, 20))
 
 
 class Tree(NamedTuple):
