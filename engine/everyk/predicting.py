@@ -47,19 +47,16 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
     # The batch is read first, so that a fault in it is found before any search.
     material, settings = Request("sweep", X, options, y, new).material(unlabelled_test=True)
     if sweep is None and asked.k is None and not running.dry_run:
-        sweep = execute([(Request("sweep", X, options | {"rules": asked.rule}, y).ready(), None)], running, progress)[0]
+        own = {"rules": asked.rule} | ({"id": None} if material.train.id is None else {})
+        sweep = execute([(Request("sweep", X, options | own, y).ready(), None)], running, progress)[0]
     k, rule = asked.k or 1, asked.rule or "majority"
     if sweep is not None:
-        if not np.array_equal(
-            sweep.class_name.values[sweep.train_label.values], material.train.class_names[material.train.label]
-        ):
+        swept = sweep.class_name.values[sweep.train_label.values]
+        if not np.array_equal(swept, material.train.class_names[material.train.label]):
             log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
         wanted = {"k": asked.k, "rule": asked.rule}
-        best = recommend(
-            sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep[dim].values.tolist()}),
-            settings.score,
-            settings.positive,
-        )
+        narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep[dim].values.tolist()})
+        best = recommend(narrowed, settings.score, settings.positive)
         k, rule = asked.k or best.k, asked.rule or best.rule
     log.info("Predicting with k=%d and the rule %s.", k, rule)
     study = PredictStudy(material, settings.model_copy(update={"k": (k,), "rules": (rule,)}))

@@ -45,11 +45,29 @@ def test_a_given_k_wins_and_an_undecided_row_stays(caplog):
 
 def test_mistakes(command, files):
     before = Path("unlabelled.csv").read_text()
-    assert (
-        "one of the inputs" in command("predict", "train.csv", "unlabelled.csv", "--out", "unlabelled.csv", code=2).err
-    )
+    assert "left alone" in command("predict", "train.csv", "unlabelled.csv", "--out", "unlabelled.csv", code=2).err
     assert Path("unlabelled.csv").read_text() == before
     command("bag", "uci:iris", "--out", "bag.zarr")
     assert "from a sweep" in command("predict", "train.csv", "new.csv", "--from", "bag.zarr", code=2).err
     command("sweep", "new.csv", *SETTINGS, "--out", "other.zarr")
     assert "other training rows" in command("predict", "train.csv", "new.csv", "--from", "other.zarr").err
+
+
+def test_only_the_batch_needs_identifiers(command):
+    Path("known.csv").write_text("weight,class\n1,small\n2,small\n8,large\n9,large\n")
+    Path("new.csv").write_text("name,weight\n007,2.5\nBo,7\n")
+    lines = command("predict", "known.csv", "new.csv", "--id", "name").out.splitlines()
+    assert [line.split(",")[1:3] for line in lines] == [["id", "predicted"], ["007", "small"], ["Bo", "large"]]
+    assert "new.csv has no column 'nome'" in command("predict", "known.csv", "new.csv", "--id", "nome", code=2).err
+
+
+@pytest.mark.parametrize("words", [["audit", "s.zarr"], ["predict", "train.csv", "new.csv", "--from", "s.zarr"]])
+def test_an_output_replaces_only_an_earlier_one(command, files, words):
+    command("sweep", "train.csv", *SETTINGS, "--out", "s.zarr")
+    for _ in range(2):
+        command(*words, "--out", "out.csv")
+    pd.read_csv("out.csv").assign(checked="yes").to_csv("annotated.csv", index=False)
+    for name in ("train.csv", "annotated.csv"):
+        before = Path(name).read_text()
+        assert "left alone" in command(*words, "--out", name, code=2).err
+        assert Path(name).read_text() == before

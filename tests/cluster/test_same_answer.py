@@ -46,9 +46,11 @@ def test_an_active_client_shares_tiles_of_a_dask_array(cluster):
     assert_same(result, everyk.sweep(X, y, k=5))
 
 
-def test_predictions(data, cluster):
+def test_predictions(data, cluster, tmp_path):
     here = everyk.predict(data, data, k=5)
-    pd.testing.assert_frame_equal(everyk.predict(data, data, k=5, scheduler=cluster.address, block=100), here)
+    there = everyk.predict(data, data, k=5, scheduler=cluster.address, block=100, scratch=tmp_path / "shared")
+    pd.testing.assert_frame_equal(there, here)
+    assert list((tmp_path / "shared").iterdir()) == []
 
 
 @each_study

@@ -7,7 +7,7 @@ import pytest
 
 import everyk
 from everyk import tables
-from everyk.tables.formats import WIDTH, Sheet, rendered
+from everyk.tables.formats import WIDTH, Sheet, rendered, to_csv
 from everyk.tables.registry import TABLES
 from everyk.tables.summary import summary
 
@@ -16,7 +16,7 @@ from everyk.tables.summary import summary
 def test_csv_disarms_formulas_and_leaves_numbers(dtype):
     formulas, harmless = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1"], ["-1", "+2.5e3", "a=b", 'a,"b"', "NA"]
     texts = pd.Series([*formulas, *harmless, "a;=1", "a\r=1", None], dtype=dtype)
-    header, *rows = csv.reader(io.StringIO(tables.to_csv(pd.DataFrame({"=name": texts, "n": -1}))))
+    header, *rows = csv.reader(io.StringIO(to_csv(pd.DataFrame({"=name": texts, "n": -1}))))
     assert header == ["'=name", "n"]
     assert [text for text, _ in rows] == [*(f"'{text}" for text in formulas), *harmless, "a;'=1", "a\n'=1", ""]
     assert {number for _, number in rows} == {"-1"}

@@ -11,10 +11,11 @@ import everyk
 from everyk import tables
 from everyk.options.tables import FORMATS, TABLES
 from everyk.tables import contests, registry, runs
+from everyk.tables.registry import job_tables
 
 
 def everything(results):
-    frames = {name: frame for name, frame, _ in tables.job_tables(results)}
+    frames = {name: frame for name, frame, _ in job_tables(results)}
     ranked = [tables.accuracy(results, score="ap", k="3,4"), tables.fusion(results, score="f1", k=1)]
     return [*frames.values(), *ranked, tables.audit(results[0]), tables.conflicts(results[0])]
 
@@ -54,7 +55,7 @@ def test_selecting_k_first_is_the_same(glass, table):
 def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicted_k):
     assert list(registry.TABLES) == list(TABLES)
     folded = glass.assign_attrs(evaluation="folds")
-    made = {name: (frame, text) for name, frame, text in tables.job_tables([swept, folded, bagged, predicted_k])}
+    made = {name: (frame, text) for name, frame, text in job_tables([swept, folded, bagged, predicted_k])}
     assert set(made) == set(TABLES) - {"published"}
     assert set(made["common-k"][0]["dataset"]) == {"patients"}
     for _, text in made.values():

@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from everyk.cli import terminal
+from everyk.cli import outputs, terminal
 from everyk.cli.flags import flags
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored
 from everyk.options.tables import TABLES, Auditing, Printing
 
-_CSV_ROWS = 100_000
 _NAMES = "\b\nNAME is one of:\n" + "\n".join(f"  {name:16}{meaning}" for name, meaning in TABLES.items())
 
 
@@ -47,13 +46,12 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
     from everyk.tables.suspects import sweep_of
 
     run = sweep_of(open_stores(store), "An audit")
+    if out:
+        outputs.require_free(out, "audit")
     text = rendered(audit_sheets(run, auditing.rule, auditing.top))
     if out:
-        frame = tables.audit(run, rule=auditing.rule)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("w", encoding="utf-8", newline="") as file:
-            for start in range(0, len(frame), _CSV_ROWS):
-                file.write(tables.to_csv(frame[start : start + _CSV_ROWS], header=not start))
+        outputs.write(tables.audit(run, rule=auditing.rule), out)
+        terminal.note(f"Wrote the audit of all {len(run.label):,} examples to {out}.")
     terminal.show(text)
 
 

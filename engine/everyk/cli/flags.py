@@ -11,14 +11,12 @@ from everyk.options.base import Options
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def flags(
-    *groups: type[Options], without: Collection[str] = (), only: Collection[str] | None = None
-) -> Callable[[F], F]:
+def flags(*groups: type[Options], without: Collection[str] = ()) -> Callable[[F], F]:
     """Give a command a flag for each option of `groups`. One that is not given arrives as None."""
 
     def add(command: F) -> F:
         for name, field in reversed(list(_fields(groups))):
-            if name not in without and (only is None or name in only):
+            if name not in without:
                 command = _flag(name, field)(command)
         return command
 

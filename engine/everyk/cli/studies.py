@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from everyk.cli import terminal
+from everyk.cli import outputs, terminal
 from everyk.cli.flags import flags, given
 from everyk.options.reading import Reading
 from everyk.options.running import Running
@@ -77,13 +77,9 @@ def _study(
     with terminal.progress() as progress:
         results = execute(studies, running, progress)
     texts = [_needs(result) if running.dry_run else summary(result) for result in results]
-    terminal.show(
-        "\n\n".join(
-            texts
-            if len(texts) == 1
-            else (f"== {result.study} ==\n{text}" for result, text in zip(results, texts, strict=True))
-        )
-    )
+    if len(texts) > 1:
+        texts = [f"== {result.study} ==\n{text}" for result, text in zip(results, texts, strict=True)]
+    terminal.show("\n\n".join(texts))
 
 
 @click.command()
@@ -120,7 +116,7 @@ def run(job: Path, out: str | None, **options: Any) -> None:
     type=click.Path(path_type=Path),
     help="Write the predictions to this CSV file, not to standard output.",
 )
-@flags(Prediction, Reading, Running, without=("test_labels",))
+@flags(Prediction, Reading, Running, without=("test_labels", "overwrite"))
 def predict(train: str, new: str, out: Path | None, **options: Any) -> None:
     """Classify the rows of NEW by their neighbours in TRAIN.
 
@@ -130,13 +126,13 @@ def predict(train: str, new: str, out: Path | None, **options: Any) -> None:
     from everyk.tables.formats import to_csv
 
     if out:
-        terminal.check_writable(out, inputs=(train, new))
+        outputs.require_free(out, "predictions")
     with terminal.progress() as progress:
         answers = predicted(train, new, None, given(options), progress)
     if options["dry_run"]:
         terminal.show(_needs(answers))
     elif out:
-        out.write_text(to_csv(answers), "utf-8", newline="")
+        outputs.write(answers, out)
         terminal.note(f"Wrote {len(answers):,} predictions to {out}.")
     else:
         terminal.show(to_csv(answers).rstrip("\n"))
@@ -174,8 +170,7 @@ def _needs(projection: "xr.Dataset") -> str:
         f"  tasks       {need['tasks']:,}, in blocks of {need['block']:,} examples, on {need['threads']:,} threads\n"
         f"  memory      {format_bytes(need['process_memory'])} of arrays in each process\n"
         f"  disk        {format_bytes(need['result_bytes'])} for the result before compression (memory, without "
-        "--out), "
-        f"and {format_bytes(need['scratch_bytes'])} while it runs\n"
+        f"--out), and {format_bytes(need['scratch_bytes'])} while it runs\n"
         f"  arithmetic  {need['operations']:.2g} floating-point operations at most"
     )
 

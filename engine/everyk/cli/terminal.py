@@ -3,13 +3,10 @@
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import click
-
-from everyk.errors import EverykError
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -25,13 +22,6 @@ def show(text: str) -> None:
 
 def note(text: str) -> None:
     click.echo(harmless(text), err=True)
-
-
-def check_writable(out: Path, inputs: Iterable[str] = ()) -> None:
-    """Before the work that fills `out`: make its folder, and refuse a folder or an input in its place."""
-    if out.is_dir() or (out.exists() and any(Path(name).exists() and out.samefile(name) for name in inputs)):
-        raise EverykError(f"{out} is a folder or one of the inputs. Choose another --out.")
-    out.parent.mkdir(parents=True, exist_ok=True)
 
 
 def complain(text: str) -> None:

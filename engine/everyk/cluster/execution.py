@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,10 +17,11 @@ from dask.utils import format_bytes
 
 from everyk.arrays import Matrix
 from everyk.cluster.budget import Budget
+from everyk.cluster.choosing import scheduler_for
 from everyk.cluster.graph import Graph, Step
 from everyk.cluster.inputs import Inputs
 from everyk.cluster.memo import forget
-from everyk.cluster.schedulers import Progress, Scheduler, blas, scheduler_for
+from everyk.cluster.schedulers import Progress, Scheduler, blas
 from everyk.errors import EverykError
 from everyk.options.running import Running
 from everyk.store.layout import Layout
@@ -74,9 +74,7 @@ def execute(
         stack.enter_context(blas().limit(limits=1))
         graph = Graph({}, [])
         runs = {
-            at: _Run(*studies[at], scheduler, running.overwrite, stack, graph)
-            for at in range(len(studies))
-            if at not in results
+            at: _Run(*studies[at], scheduler, running, stack, graph) for at in range(len(studies)) if at not in results
         }
         names = [run.inputs.run for run in runs.values()]
         stack.callback(forget, names)
@@ -134,7 +132,7 @@ class _Run:
     """One study on its way: it adds its remaining steps to the graph, and holds its store until `stack` closes."""
 
     def __init__(
-        self, study: Study, out: Location | None, scheduler: Scheduler, overwrite: bool, stack: ExitStack, graph: Graph
+        self, study: Study, out: Location | None, scheduler: Scheduler, running: Running, stack: ExitStack, graph: Graph
     ) -> None:
         self.out, self.layout = out, replace(study.layout, chunks=study.chunks(scheduler.budget))
         if out is None:
@@ -148,8 +146,7 @@ class _Run:
             self.sink, self.inputs = InMemory(self.layout), Inputs(scheduler.budget, held)
             graph.add(self.inputs.run, study.steps(self.inputs, self.layout), self.sink, in_memory=True)
             return
-        location = out or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="everyk-")), "result.zarr")
-        self.sink = writer = self._open(location, sum(map(_bytes, staged.values())), overwrite, stack)
+        self.sink = writer = self._open(sum(map(_bytes, staged.values())), running, stack)
         scheduler.check(writer.probe)
         written, saved = writer.done(self.layout)
         for name, array in staged.items():
@@ -167,18 +164,17 @@ class _Run:
             )
         graph.add(self.inputs.run, steps, writer, written, saved)
 
-    def _open(self, location: Location, scratch: int, overwrite: bool, stack: ExitStack) -> "Writer":
+    def _open(self, scratch: int, running: Running, stack: ExitStack) -> "Writer":
         from everyk.store.claiming import claimed
-        from everyk.store.place import Place
+        from everyk.store.place import Place, temporary
         from everyk.store.writing import Writer
 
-        place = Place.at(location)
+        place = Place.at(self.out) if self.out else stack.enter_context(temporary(running.scratch))
         if place.local and not place.entries():
             disk = next(folder for folder in Path(place.url).parents if folder.exists())
-            _require(
-                self.layout.nbytes + scratch, shutil.disk_usage(disk).free, f"disk at {disk}", "Choose another --out"
-            )
-        self.layout = stack.enter_context(claimed(place, self.layout, overwrite))
+            remedy = f"Choose another {'--out' if self.out else '--scratch'}"
+            _require(self.layout.nbytes + scratch, shutil.disk_usage(disk).free, f"disk at {disk}", remedy)
+        self.layout = stack.enter_context(claimed(place, self.layout, running.overwrite))
         return Writer.begin(place, self.layout)
 
     def finish(self) -> xr.Dataset:

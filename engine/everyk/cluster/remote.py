@@ -94,7 +94,7 @@ class Cluster:
         if faults := [f"{worker} ({answer})" for worker, answer in answers.items() if answer is not None]:
             raise EverykError(
                 f"These workers cannot reach the store: {'; '.join(faults)}. "
-                "Give an --out that all workers share: a shared disk, or a URL such as s3://."
+                "Keep the store (--out, or else --scratch) on a shared disk, or at a URL such as s3://."
             )
 
     def compute(self, graph: Graph, runs: list[str], progress: Progress) -> None:

@@ -1,8 +1,6 @@
-"""Choosing what runs the graph, and running it on threads."""
+"""What runs a graph, and running it on threads."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from typing import Any, Protocol
 
@@ -28,29 +26,6 @@ class Scheduler(Protocol):
         """Raise, naming the workers on which `probe` fails."""
 
     def compute(self, graph: Graph, runs: list[str], progress: Progress) -> None: ...
-
-
-@contextmanager
-def scheduler_for(running: Running) -> Iterator[Scheduler]:
-    """The cluster that `running` asks for; else an active Client, unless `workers` is given; else threads."""
-    # If distributed was never imported there is no Client, and importing it takes a second.
-    client = None if running.workers or "distributed" not in sys.modules else _active_client()
-    if running.scheduler or running.processes or client:
-        from everyk.cluster.remote import connected
-
-        with connected(running, client) as cluster:
-            yield cluster
-    else:
-        yield Threads(running)
-
-
-def _active_client() -> Any:
-    from distributed import default_client
-
-    try:
-        return default_client()
-    except ValueError:
-        return None
 
 
 def local_workers(running: Running) -> tuple[int, int]:

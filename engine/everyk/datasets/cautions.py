@@ -28,9 +28,9 @@ def column_warnings(examples: Examples) -> Iterator[str]:
         rows = slice(SAMPLE_ROWS)
     sample, label, row = examples.values[rows], examples.label[rows], examples.row[rows]
     names = list(enumerate(columns.names))
-    for at, name in (
-        names if len(names) <= SAMPLE_COLUMNS else names[: SAMPLE_COLUMNS // 2] + names[-SAMPLE_COLUMNS // 2 :]
-    ):
+    if len(names) > SAMPLE_COLUMNS:
+        names = names[: SAMPLE_COLUMNS // 2] + names[-SAMPLE_COLUMNS // 2 :]
+    for at, name in names:
         present = np.isfinite(sample[:, at])
         values, categories = sample[present, at].astype(float), columns.nominal.get(name)
         if _is_identifier(name, values, row[present], is_nominal=categories is not None):

@@ -25,9 +25,12 @@ class Input:
     notes: tuple[str, ...] = ()
 
 
-def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True) -> Input:
+def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True, needs_id: bool = True) -> Input:
+    """Without `needs_id`, the column `id` may be one that only a batch to predict has."""
     table = open_table(data, reading)
     described = _given(table, y, reading.labels, reading)
+    if not needs_id and reading.id and table.find(reading.id) is None:
+        reading = reading.model_copy(update={"id": None})
     own = reading.model_copy(update={role: None for role in ("group", "id") if role in described})
     if "target" in described:
         own = own.model_copy(update={"nominal": tuple(set(own.nominal) - {str(described["target"].name)})})
@@ -57,6 +60,8 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
         role: None if is_bare or column.name in kinds else table.find(str(column.name))
         for role, column in train.described.items()
     }
+    if reading.id and "id" not in columns:
+        columns["id"] = table.require(reading.id, "--id")
     if "target" not in described and labelled and columns["target"] is None:
         target = str(train.described["target"].name)
         if table.named and target in train.table.names and target not in kinds and train.table.array is None:

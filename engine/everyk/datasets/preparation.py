@@ -43,7 +43,7 @@ def prepare(
         reading = reading.model_copy(update=unset)
         if isinstance(y, pd.Series) and not y.index.equals(data.index) and _same_rows(y.index, data.index):
             raise EverykError("X and y have the same index in different orders. Pass y.loc[X.index], or y.to_numpy().")
-    train = open_training(data, y, reading)
+    train = open_training(data, y, reading, needs_id=not unlabelled_test)
     given = {
         role: per_row(values, role, train.table)
         for role, values in (("group", group), ("id", id))

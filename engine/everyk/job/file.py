@@ -98,11 +98,8 @@ def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
         refuse_unknown(own, STUDIES[kind], Reading, also=("path", "name", "test", "published"))
         options = study | own
         options |= {key: _located(key, options[key], folder) for key in ("test", *Reading.paths) if key in options}
-        source, test, name = (
-            _located("path", options.pop("path", None), folder),
-            options.pop("test", None),
-            options.pop("name", None),
-        )
+        source = _located("path", options.pop("path", None), folder)
+        test, name = options.pop("test", None), options.pop("name", None)
         name = dataset_name(source) if name is None else safe_name(str(name))
         published = _published(options.pop("published", []), name, folder)
         for values, chosen in combinations(options):

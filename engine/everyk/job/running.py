@@ -9,12 +9,12 @@ from everyk.cluster.schedulers import Progress
 from everyk.errors import EverykError
 from everyk.job.file import Job, store_of
 from everyk.options.running import Running
+from everyk.options.tables import FORMATS
 from everyk.report import render
 from everyk.store.place import WORK, Place
 from everyk.studies.request import Request
 from everyk.tables.registry import TABLES, job_tables
 
-SUFFIXES = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
 PRINTED = ("accuracy", "average", "bound", "common-k", "recommendation", "local-k", "fusion", "best-rule", "published")
 
 
@@ -50,7 +50,7 @@ def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
     folder, printed = Place.at(out), []
     (folder / "tables" / "README.txt").write(b"Each run of the job writes these tables, and ../report.html, again.\n")
     for name, frame, text in job_tables(results):
-        for format, suffix in SUFFIXES.items():
+        for format, suffix in FORMATS.items():
             (folder / "tables" / f"{name}.{suffix}").write(text(format).encode())
         if name == "accuracy" and frame.k.nunique() > 13:  # A screen's width; the files have every k.
             frame = frame[frame.k.isin(range(1, 12, 2))]

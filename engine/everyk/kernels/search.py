@@ -66,9 +66,8 @@ class Index:
         while len(pending):
             capacity = min(capacity, self.n + 1)
             again = np.empty(m)
-            for which in np.array_split(
-                pending, 1 if ready else min(math.ceil(len(pending) * capacity / KEYS), len(pending))
-            ):
+            batches = 1 if ready else min(math.ceil(len(pending) * capacity / KEYS), len(pending))
+            for which in np.array_split(pending, batches):
                 batch = queries.take(which)
                 panel = Panel.of(space, batch)
                 lists = ready or self._shortlist(space, panel, depth, capacity, None if limit is None else limit[which])

@@ -185,9 +185,8 @@ def _vote(
                 _seat(s, weight, far, table)
         start = stop
     for s in range(met):
-        if len(
-            verdicts.shares
-        ):  # Tied classes get one share, so that the first of the largest is the winner under `first`.
+        if len(verdicts.shares):
+            # Tied classes get one share, so that the first of the largest is the winner under `first`.
             verdicts.shares[i, class_of[s]] = (top if table[SCORE, s] >= level else table[SCORE, s]) / summed
         slot_of[class_of[s]] = -1
 

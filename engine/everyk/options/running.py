@@ -39,6 +39,10 @@ class Running(Options):
     block: int | None = Field(
         None, ge=1, description="Examples in a task and in a stored chunk. By default this follows from `memory`."
     )
+    scratch: Annotated[str, BeforeValidator(str)] | None = Field(
+        None,
+        description="A folder or URL that all workers reach, for runs without a store. By default a temporary one.",
+    )
     overwrite: bool = Field(False, description="Replace the everyk store at `out`. Nothing else is ever deleted.")
     dry_run: bool = Field(
         False, description="Only say how many tasks, and how much memory, disk and arithmetic, the run needs."

@@ -2,10 +2,11 @@
 
 import json
 import os
+import tempfile
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -126,6 +127,16 @@ class Place:
             codecs = [*([ZstdCodec(level=1)] if compress else []), Crc32cCodec()]
             with quietly():
                 zarr.create_array(self.url, shape=shape, chunks=chunks, dtype=dtype, compressors=codecs, **metadata)
+
+
+@contextmanager
+def temporary(folder: str | None) -> Iterator[Place]:
+    """A place for a store that goes when its run ends: within `folder`, or else in a private folder of this machine."""
+    with ExitStack() as stack:
+        folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="everyk-"))
+        place = Place.at(folder) / f"everyk-{uuid.uuid4().hex}.zarr"
+        stack.callback(place.remove)
+        yield place
 
 
 def chunk_key(name: str, position: tuple[int, ...]) -> str:

@@ -47,10 +47,8 @@ class BagStudy:
         }
         self.material, self.arrays = material, material.arrays()
         self.settings = settings = settings.model_copy(update=defaults)
-        if (
-            len(settings.sizes or ()) * len(settings.features) * (settings.repeats or 1) * (settings.folds or 1)
-            > MOST_TRIALS
-        ):
+        cells = len(settings.sizes or ()) * len(settings.features)
+        if cells * (settings.repeats or 1) * (settings.folds or 1) > MOST_TRIALS:
             raise EverykError(f"That makes more than {MOST_TRIALS:,} trials. Ask for fewer sizes or repeats.")
         pools = [len(train)]
         if settings.folds:
@@ -114,21 +112,11 @@ class BagStudy:
 
     def cost(self, budget: Budget, layout: Layout) -> Cost:
         material, sizes = self.material, np.array([trial.train_size for trial in self.trials], float)
-        tested = (
-            len(material.test)
-            if material.test
-            else len(material.train) / self.settings.folds
-            if self.settings.folds
-            else len(material.train) - sizes
-        )
-        operations = material.operations(
-            self._searches, float((np.minimum(tested, self.settings.test_size or np.inf) * sizes).sum())
-        )
-        return material.cost(
-            budget,
-            layout.chunks["example"] * self.row_bytes + 3 * self.settings.replicas * int(sizes.max()),
-            operations,
-        )
+        n, folds = len(material.train), self.settings.folds
+        tested = len(material.test) if material.test else n / folds if folds else n - sizes
+        pairs = float((np.minimum(tested, self.settings.test_size or np.inf) * sizes).sum())
+        held = layout.chunks["example"] * self.row_bytes + 3 * self.settings.replicas * int(sizes.max())
+        return material.cost(budget, held, material.operations(self._searches, pairs))
 
     @property
     def _searches(self) -> int:
@@ -178,10 +166,8 @@ class _Tasks:
 
     def block_of(self, trial: Trial, at: int, prepared: Prepared, *replicas: Array) -> dict[str, Array]:
         (space, best), asked, start = prepared, self._asked(trial, at), at * self.block
-        ensemble, shape = (
-            self._ensemble(trial, space),
-            (1, min(self.block, self.n - start), len(trial.k), len(self.settings.rules)),
-        )
+        ensemble = self._ensemble(trial, space)
+        shape = (1, min(self.block, self.n - start), len(trial.k), len(self.settings.rules))
         chunks: dict[str, Array] = {
             "correct": np.zeros(shape, bool),
             "predicted": np.full(shape, -1, code_dtype(self.classes)),

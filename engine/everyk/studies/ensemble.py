@@ -99,13 +99,10 @@ class Ensemble:
         space = self.space if len(columns) == self.inputs.matrix("train").shape[1] else self.space.narrowed(columns)
         key = (self.trial, tuple(columns)) if self.kept else None
         reference = Reference(self.inputs, space, self.draw.train, np.arange(n, dtype=np.int32), n, self.group, key)
-        own = (
-            np.full(len(asked), -1)
-            if source == "test"
-            else asked
-            if self.group is None
-            else self.inputs.vector("train_group")[asked]
-        )
+        if source == "test":
+            own = np.full(len(asked), -1)
+        else:
+            own = asked if self.group is None else self.inputs.vector("train_group")[asked]
         queries, drawn = self.inputs.points(source, asked, space, own), rows_of(settings.draw, n)
         counts = np.ascontiguousarray((np.vstack([counts, np.ones(n, np.uint8)]) if whole else counts).T)
         limits = (

@@ -75,10 +75,8 @@ class LocalKStudy:
         steps = dict(looked_up)
         for repeat in range(settings.repeats):
             for number in range(settings.folds):
-                fold, tag = (
-                    replace(everyone, jury=replace(jury, without=(f"fold{repeat}", number))),
-                    f"{repeat}-{number}",
-                )
+                fold = replace(everyone, jury=replace(jury, without=(f"fold{repeat}", number)))
+                tag = f"{repeat}-{number}"
                 spaces, training = f"spaces-{tag}", f"training-{tag}"
                 steps[spaces] = Step(fold.spaces)
                 for at in blocks:
@@ -173,11 +171,8 @@ class _Fold:
             return {}
         found, verdicts = self.jury.hear(spaces[0], "train", rows, self.depth)
         by_k = looked_up[0]["predicted"][rows - at * self.block] if looked_up else verdicts.predicted[..., 0]
-        label, evidence, each = (
-            self.jury.inputs.vector("train_label")[rows],
-            describe(self.jury, *spaces, rows, found),
-            np.arange(len(rows)),
-        )
+        label, each = self.jury.inputs.vector("train_label")[rows], np.arange(len(rows))
+        evidence = describe(self.jury, *spaces, rows, found)
         choices = [model(evidence, training) for model in models]
         chosen = [training.k[choice.k_index] for choice in choices]
         predicted = [by_k[each, choice.k_index] if choice.predicted is None else choice.predicted for choice in choices]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from importlib.metadata import version
@@ -17,6 +17,7 @@ from everyk.cluster.execution import Cost
 from everyk.cluster.inputs import pieces
 from everyk.cluster.reference import row_bytes
 from everyk.datasets import Examples
+from everyk.datasets.table import some
 from everyk.errors import EverykError, suggest
 from everyk.kernels.fitting import Recipe
 from everyk.kernels.search import KEYS
@@ -143,11 +144,11 @@ class Material:
         filling = {"impute": "imputed", "max": "1 away from all others"}[settings.missing]
         gaps = f"; missing values are {'left out' if gower else filling}" if self.recipe.gaps else ""
         self.note(f"Metric {settings.metric}{'' if gower else f', scale {self.scale}'}{gaps}.")
-        if empty := [repr(names[column]) for column in np.flatnonzero(self.surveys[0].extent.present == 0)]:
-            self.note(f"No training row has a value in {_few(empty)}.")
+        if empty := [names[column] for column in np.flatnonzero(self.surveys[0].extent.present == 0)]:
+            self.note(f"No training row has a value in {_columns(empty)}.")
         if self.scale == "minmax" and (squeezed := flattened(self.train, self.surveys[0])):
             self.note(
-                f"Outliers flatten {_few([repr(name) for name in squeezed])} under minmax: nine rows in ten lie within "
+                f"Outliers flatten {_columns(squeezed)} under minmax: nine rows in ten lie within "
                 "2% of the range. Check those values, or try --scale standard.",
                 logging.WARNING,
             )
@@ -159,7 +160,7 @@ def _scale(train: Examples, settings: Study) -> str:
         return "minmax"
     cosine = settings.metric == "cosine"
     if cosine and train.columns.nominal:
-        nominal = _few([repr(name) for name in train.columns.nominal])
+        nominal = _columns(train.columns.nominal)
         raise EverykError(
             f"cosine takes numeric columns only, and {train.name} has the nominal {nominal}. "
             "Use --drop or another metric."
@@ -184,9 +185,8 @@ def _check_score(train: Examples, settings: Scored) -> None:
         )
 
 
-def _few(names: list[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return f"column{'s' * (len(names) > 1)} {', '.join(names[:5])}{more}"
+def _columns(names: Collection[str]) -> str:
+    return f"column{'s' * (len(names) > 1)} {some(names)}"
 
 
 @cache

@@ -70,10 +70,8 @@ def plan_trials(settings: Bag, pools: list[int], columns: int, separate_test: bo
 
 
 def _k_for(settings: Bag, n: int) -> tuple[int, ...]:
-    k, drawn = (
-        tuple(round(math.sqrt(n)) if choice == "sqrt" else int(choice) for choice in settings.k),
-        rows_of(settings.draw, n),
-    )
+    k = tuple(round(math.sqrt(n)) if choice == "sqrt" else int(choice) for choice in settings.k)
+    drawn = rows_of(settings.draw, n)
     if not settings.replace and drawn > n:
         raise EverykError(
             f"draw={settings.draw} is more than the {n} training rows. Lower it, or draw with replacement."

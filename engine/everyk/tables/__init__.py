@@ -7,11 +7,9 @@ from everyk.tables.advice import recommend, recommendation
 from everyk.tables.bagging import best_rule, fusion, improvement
 from everyk.tables.bounds import bayes, bound
 from everyk.tables.classes import confusion, recall
-from everyk.tables.formats import to_csv as to_csv
 from everyk.tables.papers import published
 from everyk.tables.predictors import local_k
 from everyk.tables.ranking import compare
-from everyk.tables.registry import job_tables as job_tables
 from everyk.tables.suspects import audit, conflicts, neighbour_graph
 from everyk.tables.sweeps import accuracy, average, common_k
 

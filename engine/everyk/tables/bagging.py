@@ -50,11 +50,8 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
             fused = np.flatnonzero(contest.rule != "single")
             single = np.flatnonzero(contest.rule == "single")[fused // len(run.rules)]
             plain, scored = contest.evidence("accuracy"), contest.evidence()
-            error, better, gain = (
-                1 - plain.estimate[single],
-                plain[fused] - plain[single],
-                scored[fused] - scored[single],
-            )
+            error = 1 - plain.estimate[single]
+            better, gain = plain[fused] - plain[single], scored[fused] - scored[single]
             yield _described(
                 contest,
                 fused,

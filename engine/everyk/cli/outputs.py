@@ -1,0 +1,36 @@
+"""CSV files with a row for each example, written over nothing but an earlier one of their kind."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from everyk.errors import EverykError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+HEADERS = {
+    "audit": rb"example,label,suggested,score,.*,conflict",
+    "predictions": rb"example,(id,)?predicted,.*,distance",
+}
+"""A file to which a user has added a column is theirs."""
+ROWS = 100_000
+
+
+def require_free(out: Path, kind: str) -> None:
+    """To be called before the work that fills `out`."""
+    if out.is_file():
+        with out.open("rb") as file:
+            if re.fullmatch(rb"(%s\n)?" % HEADERS[kind], file.readline(1 << 24)):
+                return
+    if out.is_file() or out.is_dir():
+        raise EverykError(f"{out} exists and holds no earlier {kind}, so it is left alone. Choose another --out.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write(frame: "pd.DataFrame", out: Path) -> None:
+    from everyk.tables.formats import to_csv
+
+    with out.open("w", encoding="utf-8", newline="") as file:
+        for start in range(0, len(frame), ROWS):
+            file.write(to_csv(frame[start : start + ROWS], header=not start))
