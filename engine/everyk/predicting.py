@@ -43,7 +43,11 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
     if sweep is not None:
         stored = settings_of(sweep) | json.loads(sweep.attrs["source"])
         inherited = {*Prediction.model_fields, *Reading.model_fields} - {"k", "test_labels"}
-        options = {name: value for name, value in stored.items() if name in inherited} | options
+        inherited -= {"labels"} if y is not None else set()
+        taken = {name: value for name, value in stored.items() if name in inherited and name not in options}
+        if read_as := {name: value for name, value in taken.items() if name in Reading.model_fields}:
+            log.info("Read as in the sweep: %s.", ", ".join(f"{name}={value!r}" for name, value in read_as.items()))
+        options |= taken
     # The batch is read first, so that a fault in it is found before any search.
     material, settings = Request("sweep", X, options, y, new).material(unlabelled_test=True)
     if sweep is None and asked.k is None and not running.dry_run:
@@ -55,7 +59,7 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
         if not np.array_equal(swept, material.train.class_names[material.train.label]):
             log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
         wanted = {"k": asked.k, "rule": asked.rule}
-        narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep[dim].values.tolist()})
+        narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep.indexes.get(dim, ())})
         best = recommend(narrowed, settings.score, settings.positive)
         k, rule = asked.k or best.k, asked.rule or best.rule
     log.info("Predicting with k=%d and the rule %s.", k, rule)

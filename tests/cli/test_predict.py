@@ -71,3 +71,20 @@ def test_an_output_replaces_only_an_earlier_one(command, files, words):
         before = Path(name).read_text()
         assert "left alone" in command(*words, "--out", name, code=2).err
         assert Path(name).read_text() == before
+    assert "local path" in command(*words, "--out", "s3://bucket/out.csv", code=2).err
+    command(*words, "--out", Path("by-url.csv").absolute().as_uri())
+    assert Path("by-url.csv").read_text() == Path("out.csv").read_text()
+
+
+def test_a_selection_of_a_sweep_serves_too():
+    X, y = everyk.load("uci:iris")
+    chosen = everyk.predict((X, y), X, from_=everyk.sweep(X, y).sel(k=3, rule="inverse"))
+    pd.testing.assert_frame_equal(chosen, everyk.predict((X, y), X, k=3, rule="inverse"))
+
+
+def test_options_for_reading_are_inherited_aloud(command):
+    np.save("X.npy", X := np.array([[0.0], [1], [8], [9]]))
+    np.save("y.npy", y := np.array([0, 0, 1, 1]))
+    command("sweep", "X.npy", "--labels", "y.npy", "--out", "s.zarr")
+    assert "labels='y.npy'" in command("predict", "X.npy", "X.npy", "--from", "s.zarr").err
+    assert everyk.predict((X, y), X, from_="s.zarr").predicted.tolist() == y.tolist()

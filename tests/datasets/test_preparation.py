@@ -70,7 +70,8 @@ def test_a_test_set_shares_names_categories_classes_and_groups(people):
     assert test.values.tolist() == [[20, 0], [20, 3]]
     assert (train.label.tolist(), test.label.tolist()) == ([0, 1, 0], [2, 0])
     assert (train.group.tolist(), test.group.tolist()) == ([1, 2, 1], [0, 2])
-    assert "No training row has the class 'z'" in train.warnings[0]
+    assert "No training row has the class 'z'" in train.warnings[1]
+    assert "'7' in 'colour'" in train.warnings[0]
     assert "lacks the training set's columns 'age'" in refusal(people, test=other.drop(columns="age"), drop="name")
     assert "no column 'Class'" in refusal(people, test=other.drop(columns="class"), drop="name")
     assert "'age', row 0: 'old'" in refusal(people, test=other.assign(age="old"), drop="name")
@@ -215,3 +216,7 @@ def test_inspect_reports_how_a_file_is_read(people):
     report = inspect(people, Reading(id="name"))
     for line in ("Separator: ','", "Header: line 1", "Target: 'Class'", "'x' +2", "'age' +numeric +1 +30, 41, 50"):
         assert re.search(f"(?m)^{line}$", report)
+
+
+def test_huge_whole_numbers_stay_distinct_classes():
+    assert len(read(np.eye(3), np.array([1, 2**63 + 1, 2**63 + 2], np.uint64)).class_names) == 3

@@ -60,3 +60,15 @@ def test_bad_input_is_refused_before_any_search(monkeypatch, study, data, option
     with pytest.raises(everyk.EverykError, match=message):
         getattr(everyk, study)(data, **options)
     assert not searches
+
+
+def test_k_may_come_from_a_result_or_as_a_range():
+    first = everyk.sweep("uci:iris", k=[1, 4])
+    for k, expected in ((first.k, [1, 4]), (first.k[1], [4]), (np.array(3), [3])):
+        assert everyk.sweep("uci:iris", k=k).k.values.tolist() == expected
+    assert everyk.bag("uci:iris", k="1-5:2,sqrt", repeats=1).k.values.tolist() == [[1, 3, 5, 9]]
+
+
+def test_an_argument_of_another_function_is_not_ignored():
+    with pytest.raises(everyk.EverykError, match="no option 'test'"):
+        everyk.local_k("uci:iris", test="uci:iris")

@@ -133,3 +133,16 @@ def test_scikit_learn_votes_alike_on_the_neighbour_graph(swept):
     assert (graph.shape, graph.nnz) == ((297, 297), 297 * 5)
     peer = KNeighborsClassifier(5, metric="precomputed").fit(graph, y).predict(graph)
     np.testing.assert_array_equal(peer, swept["predicted"].sel(k=5, rule="majority"))
+
+
+def test_a_comparison_does_not_take_its_score_from_the_order_of_the_runs():
+    runs = [everyk.sweep("uci:iris", k=1, score=score) for score in ("accuracy", "balanced")]
+    with pytest.raises(everyk.EverykError, match="Choose one with --score"):
+        tables.compare(*runs)
+    assert set(tables.compare(*runs, score="f1").score) == {"f1"}
+
+
+def test_the_positive_class_is_the_rarer_in_training():
+    X, test = np.arange(6.0)[:, None], ([[0.0], [4.5], [5.0]], ["well", "sick", "sick"])
+    result = everyk.sweep(X, ["well"] * 4 + ["sick"] * 2, test=test, k=1)
+    assert tables.recommend(result, score="f1").positive == "sick"

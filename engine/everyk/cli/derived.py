@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from everyk.cli import outputs, terminal
-from everyk.cli.flags import flags
+from everyk.cli.flags import flags, local_path
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored
 from everyk.options.tables import TABLES, Auditing, Printing
@@ -34,7 +34,7 @@ def table(store: str, name: str, **options: Any) -> None:
 
 @click.command()
 @click.argument("store")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write every example to this CSV file.")
+@click.option("--out", metavar="FILE", type=local_path, help="Write every example to this CSV file.")
 @flags(Auditing)
 def audit(store: str, out: Path | None, **options: Any) -> None:
     """Rank a sweep's examples by how suspect their labels are."""

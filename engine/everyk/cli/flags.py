@@ -1,6 +1,7 @@
 """Command-line flags from the declared options. Values stay text here; the options' own models check them."""
 
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -44,6 +45,13 @@ def described(field: FieldInfo) -> str:
     if default is None or default is False or default == () or "default" in text:
         return text
     return f"{text} By default `{','.join(default) if isinstance(default, tuple) else str(default).lower()}`."
+
+
+def local_path(text: str) -> Path:
+    """The type of a flag that names a file to write."""
+    if "://" in (text := text.removeprefix("file://")):
+        raise click.BadParameter("only a store can be written to a URL. Give a local path.")
+    return Path(text).expanduser()
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from everyk.cli import terminal
-from everyk.cli.flags import flags
+from everyk.cli.flags import flags, local_path
 from everyk.errors import EverykError
 from everyk.options.studies import Scored
 
@@ -17,11 +17,11 @@ from everyk.options.studies import Scored
 @click.option(
     "--out",
     metavar="FILE.html",
-    type=click.Path(path_type=Path),
+    type=local_path,
     help="Where the page goes. By default NAME.html beside the store NAME.zarr, or report.html in the folder.",
 )
 @click.option("--title", metavar="TITLE", help="The page's heading. By default it names the data.")
-@click.option("--figures", metavar="FOLDER", type=click.Path(path_type=Path), help="Also save each figure here.")
+@click.option("--figures", metavar="FOLDER", type=local_path, help="Also save each figure here.")
 @click.option("--format", type=click.Choice(["svg", "png"]), help="The format of those figures. By default `svg`.")
 @flags(Scored)
 def report(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from everyk.cli import outputs, terminal
-from everyk.cli.flags import flags, given
+from everyk.cli.flags import flags, given, local_path
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import Bag, LocalK, Prediction, Sweep
@@ -113,7 +113,7 @@ def run(job: Path, out: str | None, **options: Any) -> None:
 @click.option(
     "--out",
     metavar="FILE",
-    type=click.Path(path_type=Path),
+    type=local_path,
     help="Write the predictions to this CSV file, not to standard output.",
 )
 @flags(Prediction, Reading, Running, without=("test_labels", "overwrite"))

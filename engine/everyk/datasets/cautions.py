@@ -8,7 +8,9 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.datasets.examples import Examples
+from everyk.datasets.features import Features
 from everyk.datasets.numerals import MISSING
+from everyk.datasets.roles import encoding_hint
 from everyk.datasets.table import folded, some
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
@@ -72,6 +74,31 @@ def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
     if is_nominal:
         return bool(new_value.sum() < len(values) / 5)
     return bool(new_class.sum() + 1 == len(np.unique(label)) < len(values) / 5)
+
+
+def kind_warnings(features: Features) -> Iterator[str]:
+    for name, parsed in features.parsed.items():
+        if parsed.code:
+            yield (
+                f"Column {name!r} is read as numbers, though {parsed.code!r} looks like a code. "
+                f"Give --nominal {name!r} or --numeric {name!r}."
+            )
+    plain = [name for name, kind in features.kinds.items() if kind != "vector"]
+    if 0 < len(plain) < len(features.kinds):
+        yield f"The distance counts {some(plain)} beside the embedding. If it should not, give --drop."
+
+
+def unseen_categories(train: Features, test: Features) -> Iterator[str]:
+    unseen = [
+        f"{some(sorted(new), 3)} in {name!r}"
+        for name, parsed in test.parsed.items()
+        if parsed.categories and (new := {*parsed.categories} - {*train.parsed[name].categories})
+    ]
+    if unseen:
+        yield (
+            f"No training row has these categories of {test.table.source}: {'; '.join(unseen[:5])}. Each differs from "
+            f"all known ones. Check that both sets spell them alike.{encoding_hint(test.parser.reading)}"
+        )
 
 
 def class_warnings(examples: Examples) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """One column's cells as numbers, dates, vectors or categories."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from everyk.arrays import Array
 from everyk.datasets import dates
 from everyk.datasets.examples import Kind
-from everyk.datasets.numerals import NUMBER_LIKE, Notation, missing_words
+from everyk.datasets.numerals import CODE, NUMBER_LIKE, Notation, missing_words
 from everyk.datasets.streams import float_type
-from everyk.datasets.table import Table, some
+from everyk.datasets.table import Table, folded, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
-SAMPLE_CELLS = 50_000
+SAMPLE_CELLS, SAMPLE_ROWS = 50_000, 1000
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,17 @@ class Parsed:
     values: Array
     """Floats, in two dimensions for vectors; or positions in `categories`, with -1 for a missing one."""
     categories: tuple[str, ...] = ()
+    code: str | None = None
+    """A cell such as `01067`, if one was read as a number."""
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How a file has shown that it writes numbers and dates."""
+
+    notation: Notation | None = None
+    date_formats: dict[str, str] = field(default_factory=dict)
+    """By the column's folded name."""
 
 
 def spelled(value: Any) -> str:
@@ -43,10 +54,11 @@ def is_vectors(cells: pd.Series) -> bool:
 
 
 class Parser:
-    """Reads the columns of one table, which share a way to write numbers."""
+    """Reads the columns of one table, which share a way to write numbers. `usual` settles what they leave open."""
 
-    def __init__(self, table: Table, reading: Reading) -> None:
-        self.table, self.reading = table, reading
+    def __init__(self, table: Table, reading: Reading, usual: Habits | None = None) -> None:
+        self.table, self.reading, self.usual = table, reading, usual or Habits()
+        self._date_formats: dict[str, str] = {}
         self.missing = missing_words(reading)
         self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
 
@@ -58,7 +70,14 @@ class Parser:
         sample = frame.iloc[:: frame.size // SAMPLE_CELLS + 1]
         texts = [cells for name, cells in sample.items() if cells.dtype.kind in "OU" and name not in self.nominal]
         cells = (cell for column in texts if not is_vectors(column) for cell in column.tolist())
-        return Notation.shown_by((cell for cell in cells if isinstance(cell, str)), self.reading)
+        written = (cell for cell in cells if isinstance(cell, str))
+        return Notation.shown_by(written, self.reading, self.table.sep, self.usual.notation)
+
+    def habits_for(self, other: Table) -> Habits:
+        """What the columns read so far say of another file. One with another separator has another origin."""
+        if self.table.sep != other.sep:
+            return Habits()
+        return Habits(self.notation if other.sep else None, self._date_formats)
 
     @cached_property
     def missing_numbers(self) -> Array:
@@ -85,7 +104,11 @@ class Parser:
             return self._numbers(cells.to_numpy(dtype, na_value=np.nan))
         if kind is None and (words := self._words(cells)):
             return words
-        return self._from_text(self._text(cells), kind)
+        parsed = self._from_text(text := self._text(cells), kind)
+        if kind is None and parsed.kind == "numeric":
+            first = text.iloc[:SAMPLE_ROWS]
+            return replace(parsed, code=next(iter(first[first.str.fullmatch(CODE)]), None))
+        return parsed
 
     def _words(self, cells: pd.Series) -> Parsed | None:
         """The categories of a column that has only words, which one pass over it can tell."""
@@ -156,7 +179,12 @@ class Parser:
         return pattern is not None and dates.readings(text.dropna().head(100), pattern)[pattern].notna().mean() > 0.5
 
     def _dates(self, text: pd.Series) -> Array:
-        (pattern, moments), *others = dates.readings(text, self.reading.date_format).items()
+        name, readings = folded(str(text.name)), dates.readings(text, self.reading.date_format)
+        if (usual := self.usual.date_formats.get(name)) in readings:
+            readings = {usual: readings[usual]}
+        (pattern, moments), *others = readings.items()
+        if not others:
+            self._date_formats[name] = pattern
         if len(unread := text[moments.isna()].dropna()):
             self._refuse(
                 unread,

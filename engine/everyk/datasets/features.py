@@ -8,7 +8,7 @@ import pandas as pd
 
 from everyk.arrays import Array, Matrix
 from everyk.datasets import limits
-from everyk.datasets.cells import Parsed, Parser, is_vectors
+from everyk.datasets.cells import Habits, Parsed, Parser, is_vectors
 from everyk.datasets.examples import Columns, Kind
 from everyk.datasets.streams import Streamed
 from everyk.datasets.table import Table, positions
@@ -27,10 +27,15 @@ class Features:
     """
 
     def __init__(
-        self, table: Table, names: Mapping[str, str], reading: Reading, kinds: Mapping[str, Kind] | None = None
+        self,
+        table: Table,
+        names: Mapping[str, str],
+        reading: Reading,
+        kinds: Mapping[str, Kind] | None = None,
+        usual: Habits | None = None,
     ) -> None:
         self.table, self.names = table, names
-        self.parser = Parser(table, reading)
+        self.parser = Parser(table, reading, usual)
         self.parsed: dict[str, Parsed] = {}
         """Of a stream, only the first rows or the distinct values."""
         self._distinct: dict[str, pd.Index] = {}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
 from everyk.datasets.label_files import read_labels
 from everyk.datasets.labels import per_row
@@ -78,16 +79,18 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
     if table.array is not None:
         return Input(table, Features(table, {}, reading), described, table.notes)
     if train.table.array is not None:
-        names = {name: name for name in table.names if name not in others}
+        free = [name for name in table.names if name not in others]
+        names = {name: name for name in [name for name in free if is_vectors(table.frame[name])] or free}
         kinds = dict.fromkeys(names, "numeric")
     else:
-        names = match_features(table, list(kinds), others)
+        names = match_features(table, list(kinds), others, reading)
     used = {*others, *names.values()}
     extra = [name for name in table.names if name not in used]
     if extra and not table.named:
         raise EverykError(f"{table.source} has {len(extra)} more columns than the training set, and no names to match.")
     notes = (f"Left out, as the training set lacks them: the columns {some(extra)}.",) if extra else ()
-    return Input(table, Features(table, names, reading, kinds), described, (*table.notes, *notes))
+    features = Features(table, names, reading, kinds, train.features.parser.habits_for(table))
+    return Input(table, features, described, (*table.notes, *notes))
 
 
 def _is_pair(test: Any) -> bool:

@@ -72,7 +72,8 @@ def _fixed_width(names: list[Any], column: pd.Series) -> Array:
             f"the limit for a name is {limits.NAME_LENGTH:,}. Is it the right column?"
         )
     array = np.array(names)
-    return array.astype(str) if array.dtype == object else array
+    is_exact = array.dtype != object and (array.dtype.kind != "f" or array.tolist() == names)
+    return array if is_exact else np.array([spelled(name) for name in names])
 
 
 def identifiers(column: pd.Series) -> Array:

@@ -74,7 +74,7 @@ def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns
     if table.array is not None and like.kinds:
         table = unpacked(table)
     kinds = like.kinds or dict.fromkeys(table.names, "numeric")
-    features = Features(table, match_features(table, list(kinds), ()), reading, kinds)
+    features = Features(table, match_features(table, list(kinds), (), reading), reading, kinds)
     nominal = {
         name: tuple(dict.fromkeys(known + features.parsed[name].categories)) for name, known in like.nominal.items()
     }

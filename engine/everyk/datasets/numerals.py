@@ -20,6 +20,8 @@ SIGNS = "$€£¥%"
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)"
 NUMBER_LIKE = rf"[(+\-{MINUS}{SIGNS} ]*[.,]?\d[\d.,{SPACES}]*([eE][+-]?\d+)?[{SIGNS})\-]*"
 """What a person would take for a number, whether or not its value is clear."""
+CODE = r"0\d\d+"
+"""Digits that are more likely a code, such as a postcode, than a quantity."""
 
 
 def missing_words(reading: Reading) -> list[str]:
@@ -30,10 +32,15 @@ def missing_words(reading: Reading) -> list[str]:
 class Notation:
     decimal: str = "."
     thousands: str = ""
+    is_known: bool = False
+    """Whether the decimal mark was given or proved, and is no mere default."""
 
     @classmethod
-    def shown_by(cls, cells: Iterable[str], reading: Reading) -> Self:
-        """The marks that the user gave, or else those that `cells` prove. `1,234` proves nothing."""
+    def shown_by(cls, cells: Iterable[str], reading: Reading, sep: str | None, usual: Self | None = None) -> Self:
+        """The marks that the user gave, or else those that `cells` prove, or else the `usual` ones.
+
+        `1,234` proves nothing. Nor does `1.234`, which is a doubt where semicolons separate the cells.
+        """
         other = {".": ",", ",": "."}
         text = pd.Series(list(cells), dtype="str").str.replace(f"[{SPACES}{SIGNS}{MINUS}()+-]", "", regex=True)
 
@@ -45,9 +52,15 @@ class Notation:
             return groups(other[mark]) or not fractions.str.fullmatch(r"[1-9]\d{0,2}.\d{3}").all()
 
         if reading.thousands:
-            return cls(other[reading.thousands], reading.thousands)
-        decimal = reading.decimal or ("," if divides(",") and not divides(".") else ".")
-        return cls(decimal, other[decimal] if reading.decimal or groups(other[decimal]) else "")
+            return cls(other[reading.thousands], reading.thousands, True)
+        if reading.decimal:
+            return cls(reading.decimal, other[reading.decimal], True)
+        if decimal := next(filter(divides, ".,"), None):
+            shown = cls(decimal, other[decimal] if groups(other[decimal]) else "", True)
+            return usual if usual and usual.decimal == decimal and usual.thousands else shown
+        if usual and usual.is_known:
+            return usual
+        return cls("," if sep == ";" and text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}").any() else ".")
 
     def plain(self, text: pd.Series) -> Array | None:
         """The numbers, if every cell is one with no ornament."""

@@ -41,7 +41,8 @@ def prepare(
         remembered = data.attrs.get("roles", {})
         unset = {role: name for role, name in remembered.items() if name in data and getattr(reading, role) is None}
         reading = reading.model_copy(update=unset)
-        if isinstance(y, pd.Series) and not y.index.equals(data.index) and _same_rows(y.index, data.index):
+    for features, classes in ((data, y), test if isinstance(test, tuple) and len(test) == 2 else (None, None)):
+        if isinstance(features, pd.DataFrame) and isinstance(classes, pd.Series) and _reordered(classes, features):
             raise EverykError("X and y have the same index in different orders. Pass y.loc[X.index], or y.to_numpy().")
     train = open_training(data, y, reading, needs_id=not unlabelled_test)
     given = {
@@ -58,10 +59,11 @@ def prepare(
     return first, rest[0] if rest else None
 
 
-def _same_rows(first: pd.Index, second: pd.Index) -> bool:
-    """Whether two indexes name the same rows. A fresh range names none: it is what a plain list gets."""
-    is_fresh = any(index.equals(pd.RangeIndex(len(index))) for index in (first, second))
-    return not is_fresh and len(first) == len(second) and bool(first.isin(second).all())
+def _reordered(y: pd.Series, X: pd.DataFrame) -> bool:
+    """Whether y names X's rows in another order. A fresh range names none: it is what a plain list gets."""
+    if len(y) != len(X) or y.index.equals(X.index) or y.index.equals(pd.RangeIndex(len(y))):
+        return False
+    return y.index.is_unique and bool(y.index.isin(X.index).all())
 
 
 def encode(inputs: list[Input], name: str, reading: Reading) -> list[Examples]:
@@ -91,7 +93,10 @@ def encode(inputs: list[Input], name: str, reading: Reading) -> list[Examples]:
         label = np.ascontiguousarray(label[kept])
         parts.append(Examples(name, values, columns, row, label, class_names, target, group, id))
 
-    warnings = [*cautions.column_warnings(parts[0]), *cautions.class_warnings(parts[0])]
+    warnings = [*cautions.column_warnings(parts[0]), *cautions.kind_warnings(train.features)]
+    warnings += cautions.class_warnings(parts[0])
+    for test in tests:
+        warnings += cautions.unseen_categories(train.features, test.features)
     if 1 in labels:
         warnings += cautions.unseen_classes(*parts)
         if 0 in groups and 1 not in groups:

@@ -53,7 +53,7 @@ def default_target(table: Table, free: Sequence[str]) -> str:
     raise EverykError(f"{table.source} has no column left for the class. Check --drop, --group and --id.")
 
 
-def match_features(table: Table, features: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+def match_features(table: Table, features: Sequence[str], others: Sequence[str], reading: Reading) -> dict[str, str]:
     """The column of a test set for each of the training set's `features`: by name, or by position if it has no names.
 
     `others` are its columns that have another role.
@@ -66,5 +66,10 @@ def match_features(table: Table, features: Sequence[str], others: Sequence[str])
         return dict(zip(features, free, strict=True))
     raise EverykError(
         f"{table.source} lacks the training set's columns {some(name for name in features if name not in found)}; "
-        f"it has {some(table.names)}. Add them, or leave them out of both with --drop."
+        f"it has {some(table.names)}. Add them, or leave them out of both with --drop.{encoding_hint(reading)}"
     )
+
+
+def encoding_hint(reading: Reading) -> str:
+    """For a message on two files whose words differ."""
+    return f" Both are read as {reading.encoding}, so save them in one encoding." * (reading.encoding != "utf-8")

@@ -40,6 +40,8 @@ class Table:
     """The line of the file that holds each row."""
     trimmed: bool = False
     """Whether the cells came from text, and have lost the spaces around them."""
+    sep: str | None = None
+    """The separator of a text file."""
     notation: Notation | None = None
     as_written: Callable[[str], pd.Series] | None = None
     """A column as text again. A reader that has converted numbers gives this, and the `notation` that it went by."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from everyk.datasets import dataset_name
+from everyk.datasets.files import read_text
 from everyk.datasets.sources import safe_name
 from everyk.errors import EverykError, suggest
 from everyk.options.base import listed, refuse_unknown
@@ -123,7 +124,7 @@ def _published(files: Any, dataset: str, folder: Path) -> list[dict[str, Any]]:
         path = Path(_located("published", file, folder))
         if not path.is_file():
             raise EverykError(f"published: there is no file {path}.")
-        for row in csv.DictReader(path.read_text("utf-8-sig").splitlines()):
+        for row in csv.DictReader(read_text(str(path), "utf-8").splitlines()):
             if row.get("dataset") == dataset:
                 rows.append({key: _figure(cell) for key, cell in row.items()})
     return rows

@@ -1,6 +1,6 @@
 """What all groups of options share: how lists are typed, and how a mistake is put into words."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -12,9 +12,14 @@ def listed(value: Any) -> list[Any]:
     """`"a, b"`, any iterable or a single value, as a list of plain Python values without repeats."""
     if isinstance(value, str):
         value = [part.strip() for part in value.split(",") if part.strip()]
-    items = value if isinstance(value, Iterable) else [value]
-    plain = [item.item() if hasattr(item, "item") else item for item in items]
+    plain = list(items(value))
     return [item for at, item in enumerate(plain) if item not in plain[:at]]
+
+
+def items(value: Any) -> Iterator[Any]:
+    """The plain Python values in an iterable, in an array of any library, or in a single value."""
+    is_several = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    return (item.item() if hasattr(item, "item") else item for item in (value if is_several else [value]))
 
 
 def one_of(known: Iterable[str]) -> BeforeValidator:
@@ -50,9 +55,12 @@ class Options(BaseModel):
             raise EverykError(f"{first['loc'][0]}: {reason}" if first["loc"] else reason) from None
 
 
-def refuse_unknown(given: Iterable[str], *groups: type[Options], also: Iterable[str] = ()) -> None:
-    """Raise if `given` names an option that none of `groups` has."""
+def refuse_unknown(
+    given: Iterable[str], *groups: type[Options], also: Iterable[str] = (), arguments: Iterable[str] = ()
+) -> None:
+    """Raise if `given` names an option that none of `groups` has. A function's own `arguments` are only suggested."""
     known = [*also, *(name for group in groups for name in group.model_fields)]
     for name in given:
         if name not in known:
-            raise EverykError(f"There is no option {name!r}. {suggest(name, known)}")
+            offered = [other for other in (*arguments, *known) if other != name]
+            raise EverykError(f"There is no option {name!r}. {suggest(name, offered)}")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from everyk.options import choices
-from everyk.options.base import Options, listed, one_of
+from everyk.options.base import Options, items, listed, one_of
 
 MOST_K = 10_000
 """The longest k list."""
@@ -15,7 +15,7 @@ MOST_K = 10_000
 
 def k_list(value: Any) -> tuple[int, ...]:
     """Sorted values of k from whole numbers, or from text such as `1,3,5`, `1-51` or `1-51:2`."""
-    parts = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    parts = value.split(",") if isinstance(value, str) else items(value)
     found: set[int] = set()
     for part in parts:
         match = re.fullmatch(
@@ -32,10 +32,10 @@ def k_list(value: Any) -> tuple[int, ...]:
     return tuple(sorted(_some(found)))
 
 
-def _some(items: Any) -> Any:
-    if not items:
+def _some(values: Any) -> Any:
+    if not values:
         raise ValueError("the list is empty. Give at least one value.")
-    return items
+    return values
 
 
 def _names(known: Iterable[str]) -> tuple[Any, ...]:
@@ -57,6 +57,11 @@ def _written(pattern: str, example: str) -> BeforeValidator:
 
 def _words(value: Any) -> list[str]:
     return list(_some(listed([str(item) for item in listed(value)])))
+
+
+def _k_words(value: Any) -> list[str]:
+    """Words, with each range of k written out."""
+    return _words([k for word in _words(value) for k in (k_list(word) if "-" in word else [word])])
 
 
 def _among(table: Iterable[str]) -> str:
@@ -95,7 +100,7 @@ class Scored(Options):
 
     score: Score = Field("accuracy", description=f"What tables and advice go by: {_among(choices.SCORES)}.")
     positive: Annotated[str, BeforeValidator(str)] | None = Field(
-        None, description="The positive class of `f1` and `ap`. By default the rarer of the two."
+        None, description="The positive class of `f1` and `ap`. By default the rarer of the two in training."
     )
 
 
@@ -157,8 +162,8 @@ class Bag(Scored, Study):
     features: Annotated[tuple[FeatureCount, ...], BeforeValidator(_words)] = Field(
         ("all",), description="Columns drawn for each trial: `all`, `half` or counts."
     )
-    k: Annotated[tuple[KChoice, ...], BeforeValidator(_words)] = Field(
-        ("sqrt",), description="Values of k: whole numbers, or `sqrt` for the root of the training size."
+    k: Annotated[tuple[KChoice, ...], BeforeValidator(_k_words)] = Field(
+        ("sqrt",), description="Values of k, as in 1,3,5 or 1-9:2, or `sqrt` for the root of the training size."
     )
     rules: Annotated[tuple[str, ...], *_names(choices.FUSIONS)] = Field(
         tuple(choices.FUSIONS)[:-1],

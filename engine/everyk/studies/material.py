@@ -20,13 +20,14 @@ from everyk.datasets import Examples
 from everyk.datasets.table import some
 from everyk.errors import EverykError, suggest
 from everyk.kernels.fitting import Recipe
+from everyk.kernels.moments import Extent
 from everyk.kernels.search import KEYS
 from everyk.kernels.space import Space
 from everyk.kernels.votes import code_dtype
 from everyk.options.studies import Scored, Study
 from everyk.schema import FORMAT_VERSION, VARIABLES
 from everyk.store.layout import Layout
-from everyk.studies.survey import Survey, flattened
+from everyk.studies.survey import Survey, flattened, shifted
 
 log = logging.getLogger("everyk")
 
@@ -150,6 +151,19 @@ class Material:
             self.note(
                 f"Outliers flatten {_columns(squeezed)} under minmax: nine rows in ten lie within "
                 "2% of the range. Check those values, or try --scale standard.",
+                logging.WARNING,
+            )
+        if self.test and self.train.columns.tabular:
+            self._compare(self.surveys[0].extent, self.surveys[1])
+
+    def _compare(self, train: Extent, test: Survey) -> None:
+        names = self.train.columns.names
+        if empty := [names[column] for column in np.flatnonzero((test.extent.present == 0) & (train.present > 0))]:
+            self.note(f"No new row has a value in {_columns(empty)}. Fill it in, or use --drop.", logging.WARNING)
+        if moved := shifted(self.train, train, test):
+            self.note(
+                f"Most new rows lie far outside the training range in {_columns(moved)}. "
+                "Check that both sets have the same units.",
                 logging.WARNING,
             )
 

@@ -30,7 +30,7 @@ class Request:
 
     def material(self, unlabelled_test: bool = False) -> tuple[Material, Any]:
         """The examples, and the study's settings."""
-        refuse_unknown(self.options, STUDIES[self.kind], Reading, Running, also=("test", "out", "name"))
+        refuse_unknown(self.options, STUDIES[self.kind], Reading, Running, arguments=("test", "out", "name"))
         arrays = {
             role: given for role in ("group", "id") if not isinstance(given := self.options.get(role), str | int | None)
         }

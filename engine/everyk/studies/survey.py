@@ -84,3 +84,13 @@ def flattened(examples: Examples, survey: Survey) -> list[str]:
     bulk = ordered[last - trimmed, np.arange(p)].astype(float) - ordered[trimmed, np.arange(p)]
     squeezed = (bulk > 0) & (bulk < (survey.extent.greatest - survey.extent.least)[:p] / 50)
     return [examples.columns.numeric[column] for column in np.flatnonzero(squeezed)]
+
+
+def shifted(examples: Examples, train: Extent, test: Survey) -> list[str]:
+    """The numeric columns in which most test rows lie outside the training range, by over half its width."""
+    p = len(examples.columns.numeric)
+    values, least, greatest = test.sampled[:, :p], train.least[:p], train.greatest[:p]
+    margin = (greatest - least) / 2
+    outside = ((values < least - margin) | (values > greatest + margin)).sum(axis=0)
+    moved = (2 * outside > np.isfinite(values).sum(axis=0)) & (margin > 0)
+    return [examples.columns.numeric[column] for column in np.flatnonzero(moved)]

@@ -18,7 +18,7 @@ from everyk.tables.runs import Run, differences, numbered
 def compare(
     *results: xr.Dataset | Iterable[xr.Dataset], k: Any = None, score: str | None = None, positive: Any = None
 ) -> pd.DataFrame:
-    """Sweeps and bagging runs, each at its own best k and rule, best first. The score defaults to the first run's.
+    """Sweeps and bagging runs, each at its own best k and rule, best first. The score defaults to the runs' own.
 
     `difference`, its interval, `wins` and `losses` are against the best run. The same runs on several data sets are
     ranked on each, and `mean_rank` is over them.
@@ -31,8 +31,7 @@ def compare(
     judged = [run for run in (Run(each) for each in given) if run.kind != "local-k"]  # type: ignore[arg-type]
     if len(judged) < 2:
         raise EverykError("A comparison needs two or more results of sweep or bag. Give more stores.")
-    first = judged[0].settings
-    score, positive = score or first["score"], first["positive"] if positive is None else positive
+    score, positive = score or _agreed(judged, "score"), _agreed(judged, "positive") if positive is None else positive
     fields: list[list[Run]] = []
     for run in (Run(each.result, k, score, positive) for each in judged):
         if (field := next((field for field in fields if _difference(field[0], run) is None), None)) is None:
@@ -53,6 +52,13 @@ def compare(
         frames.append(frame.assign(examples=title))
     frame = pd.concat(frames, ignore_index=True)
     return frame.assign(mean_rank=frame.groupby("run")["rank"].transform("mean"))
+
+
+def _agreed(runs: list[Run], setting: str) -> Any:
+    values = sorted({run.settings[setting] for run in runs} - {None})
+    if len(values) > 1:
+        raise EverykError(f"The runs differ in their {setting}: {', '.join(values)}. Choose one with --{setting}.")
+    return next(iter(values), None)
 
 
 def _difference(one: Run, other: Run) -> str | None:

@@ -103,10 +103,12 @@ class Run:
 
     @cached_property
     def positive(self) -> int | None:
-        """The class that was named, or else the rarer of two."""
+        """The class that was named, or else the rarer of two: among a sweep's training rows, since a test set may be
+        balanced."""
         names = [str(name) for name in self.classes.tolist()]
         if self._positive is None:
-            return int(self.sizes[1] <= self.sizes[0]) if len(names) == 2 else None
+            sizes = np.bincount(self.read("train_label"), minlength=2) if self.has("train_label") else self.sizes
+            return int(sizes[1] <= sizes[0]) if len(names) == 2 else None
         if self._positive not in names:
             raise EverykError(
                 f"positive: {self.dataset} has no class {self._positive!r}. {suggest(self._positive, names)}"

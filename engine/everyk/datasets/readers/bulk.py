@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyk.datasets import files, limits
-from everyk.datasets.numerals import NUMBER, Notation, missing_words
+from everyk.datasets.numerals import CODE, NUMBER, Notation, missing_words
 from everyk.datasets.readers.layout import Layout
 from everyk.datasets.readers.splitting import unpadded
 from everyk.datasets.roles import TARGET_NAMES
@@ -41,11 +41,11 @@ class BulkFile:
         self.missing = missing_words(reading)
         names = filter(None, [*TARGET_NAMES, reading.target, reading.group, reading.id, *reading.nominal])
         self.spelled = {folded(name) for name in names}
-        self.notation = Notation.shown_by({cell for row in layout.sample for cell in row}, reading)
+        self.notation = Notation.shown_by({cell for row in layout.sample for cell in row}, reading, layout.sep)
 
     def columns(self) -> list[Any] | None:
         """Each column as floats or as text; None if a line is irregular or a number is not plain."""
-        number = re.compile(NUMBER.replace(r"\.", re.escape(self.notation.decimal)))
+        number = re.compile(f"(?!{CODE}$)" + NUMBER.replace(r"\.", re.escape(self.notation.decimal)))
         rows = [row for row in self.layout.sample if len(row) == self.layout.width]
         samples = [{*cells} - {*self.missing} for cells in zip(*rows, strict=True)]
         # A column that proves to hold names has to be read again for their spelling, so likely ones stay text.

@@ -85,6 +85,7 @@ def _table(columns: dict[int, Any], layout: Layout, source: str, reading: Readin
         frame,
         named=layout.header is not None,
         trimmed=True,
+        sep=layout.sep,
         layout=(f"Format: {kind}", f"Separator: {layout.sep!r}", f"Header: {header}"),
         notes=(f"Skipped above the table: {some(layout.titles, 3)}.",) if layout.titles else (),
     )

@@ -27,7 +27,7 @@ def compare(rows: list[Row]) -> Iterator[Sheet]:
     level = [row["run"] for row in others if row["high"] >= 0]
     yield listing(f"{title}: {best['examples']}", rows, ["run"], columns)._replace(
         notes=(
-            "Wins and losses: the examples on which a run does better and worse than the first.",
+            "Wins and losses: examples that only this run, or only the first, gets right, whatever the score.",
             f"A paired test cannot tell {best['run']} from: {'; '.join(level)}."
             if level
             else f"A paired test puts {best['run']} ahead of every other run.",
