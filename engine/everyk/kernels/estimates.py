@@ -6,11 +6,22 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.kernels.compiling import helper, inlined
-from everyk.kernels.lanes import WIDTH, if_equal, if_present, if_unequal, load, multiply_add, spread, store
+from everyk.kernels.lanes import (
+    WIDTH,
+    below,
+    if_equal,
+    if_present,
+    if_unequal,
+    load,
+    lowest_bit,
+    multiply_add,
+    spread,
+    store,
+)
 from everyk.kernels.space import Form
 
 # What one column adds to a pair's sum.
-SQUARE, ABSOLUTE, SQUARE_OR_ONE, ABSOLUTE_OR_ONE, ABSOLUTE_IF_PRESENT, OVERLAP, OVERLAP_IF_PRESENT, PRESENT = range(8)
+SQUARE, ABSOLUTE, SQUARE_OR_ONE, ABSOLUTE_OR_ONE, ABSOLUTE_IF_PRESENT, OVERLAP, OVERLAP_IF_PRESENT = range(7)
 
 
 @helper
@@ -59,15 +70,17 @@ def differences(form: Form, a: Array, b: Array, tile: Array) -> None:
     d, p = len(a), form.n_numeric
     height, width = tile.shape
     zero, one = spread(np.float32(0)), spread(np.float32(form.gain * form.gain if form.squared else form.gain))
+    if form.gower and form.gaps:
+        _count_shared(a, b, tile)
     for j in range(0, width, WIDTH):
         for i in range(0, height, 4):
             sums = (zero, zero, zero, zero)
             if form.gower and form.gaps:
                 sums = _add_columns(ABSOLUTE_IF_PRESENT, sums, one, a, i, b, j, 0, p)
                 sums = _add_columns(OVERLAP_IF_PRESENT, sums, one, a, i, b, j, p, d)
-                counts = _add_columns(PRESENT, (zero, zero, zero, zero), spread(np.float32(1)), a, i, b, j, 0, d)
                 for row in range(4):
-                    store(tile, (i + row) * width + j, if_equal(counts[row], zero, one, sums[row] / counts[row]))
+                    counts = load(tile, (i + row) * width + j)
+                    store(tile, (i + row) * width + j, if_equal(counts, zero, one, sums[row] / counts))
                 continue
             if form.gaps and form.squared:
                 sums = _add_columns(SQUARE_OR_ONE, sums, one, a, i, b, j, 0, p)
@@ -80,6 +93,33 @@ def differences(form: Form, a: Array, b: Array, tile: Array) -> None:
             sums = _add_columns(OVERLAP, sums, one, a, i, b, j, p, d)
             for row in range(4):
                 store(tile, (i + row) * width + j, sums[row])
+
+
+@helper
+def _count_shared(a: Array, b: Array, tile: Array) -> None:
+    """The columns in which both rows have a value: those of b's row, less a's gaps among them, which are few."""
+    height, width = tile.shape
+    zero, one = spread(np.float32(0)), spread(np.float32(1))
+    for j in range(0, width, WIDTH):
+        counts = zero
+        for c in range(len(b)):
+            counts = counts + _has(b, c * width + j)
+        for i in range(height):
+            store(tile, i * width + j, counts)
+        for c in range(len(a)):
+            has = _has(b, c * width + j)
+            for i in range(0, height, WIDTH):
+                gaps = below(_has(a, c * height + i), one)
+                while gaps:
+                    at = (i + lowest_bit(gaps)) * width + j
+                    store(tile, at, load(tile, at) - has)
+                    gaps &= gaps - 1
+
+
+@inlined
+def _has(tile: Array, at: int) -> Any:
+    values = load(tile, at)
+    return if_present(values, values, spread(np.float32(1)), spread(np.float32(0)))
 
 
 @inlined
@@ -107,6 +147,4 @@ def _add(term: int, summed: Any, one: Any, x: Any, y: Any) -> Any:
         return if_present(x, y, summed + abs(step), summed)
     if term == OVERLAP:
         return if_equal(x, y, summed, summed + one)
-    if term == OVERLAP_IF_PRESENT:
-        return if_unequal(x, y, summed + one, summed)
-    return if_present(x, y, summed + one, summed)
+    return if_unequal(x, y, summed + one, summed)
