@@ -75,16 +75,16 @@ def _scan(product: bool, a: Side, s: int, b: Side, t: int, mirror: bool, tile: A
     height, width = tile.shape
     top, left, found = s * height, t * width, np.uint64(0)
     rows, both = min(height, len(a.panel.length) - top), mirror and (a.first != b.first or s != t)
-    for c in range(0, width, WIDTH):
-        squares = load(b.panel.square, left + c)
-        limits = load(b.lists.limit, left + c) if both else spread(np.float32(-np.inf))
-        for i in range(rows):
-            at, row = i * width + c, np.uint64(top + i)
-            estimates = load(tile, at)
+    for i in range(rows):
+        square, limit = spread(a.panel.square[top + i]), spread(a.lists.limit[top + i])
+        for c in range(0, width, WIDTH):
+            estimates = load(tile, i * width + c)
             if product:
-                estimates = multiply_add(estimates, spread(np.float32(-2)), squares + spread(a.panel.square[row]))
-                store(tile, at, estimates)
-            lanes = below(estimates, spread(a.lists.limit[row])) | below(estimates, limits)
+                estimates = multiply_add(estimates, spread(np.float32(-2)), load(b.panel.square, left + c) + square)
+                store(tile, i * width + c, estimates)
+            lanes = below(estimates, limit)
+            if both:
+                lanes |= below(estimates, load(b.lists.limit, left + c))
             hits[found, 0], hits[found, 1] = i << 32 | c, lanes
             found += np.uint64(lanes != 0)
     for hit in range(found):
