@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -70,6 +73,7 @@ def test_paths_are_relative_and_entries_override(command):
         ("[[study]]\ndata = [3]", "path in quotes"),
         ('[[study]]\ndata = ["C:\\Users\\x.csv"]', "not valid TOML"),
         ('[[study]]\nname = "../x"\ndata = ["uci:iris"]', "becomes a folder"),
+        ('[[study]]\nname = "Tables"\ndata = ["uci:iris"]', "its own Tables"),
         ('[[study]]\ndata = ["uci:iris", "other/Iris.csv"]', "Two results"),
         ('[[study]]\ndata = ["uci:iris", { path = "uci:glass", k = 999 }]', "of glass: k=999"),
     ],
@@ -85,3 +89,27 @@ def test_a_job_replaces_no_report_of_the_users(command):
     Path("report.html").write_text("mine")
     assert "left alone" in command("run", "job.toml", "--out", ".", code=2).err
     assert Path("report.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["Zu\u0308rich", "हिन्दी", "R&D #2 [50%] (new)"])
+def test_a_study_may_be_named_in_any_script(name, command):
+    Path("job.toml").write_text(f'[[study]]\nname = "{name}"\nk = 1\ndata = ["uci:iris"]', "utf-8")
+    command("run", "job.toml", "--out", "out")
+    assert everyk.open_store(f"out/{name}/iris.zarr").sizes["example"] == 150
+
+
+def test_figures_keep_the_vowel_marks_of_a_name(command):
+    Path("job.toml").write_text('[[study]]\nk = "1-3"\ndata = [{ path = "uci:iris", name = "हिन्दी" }]', "utf-8")
+    command("run", "job.toml", "--out", "out")
+    command("report", "out", "--out", "page.html", "--figures", "figures")
+    assert any("हिन्दी" in path.name for path in Path("figures").iterdir())
+
+
+def test_a_name_that_the_locale_cannot_write_gets_a_message(tmp_path):
+    (tmp_path / "job.toml").write_text('[[study]]\nname = "Zürich"\ndata = ["uci:iris"]', "utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run = subprocess.run(
+        [sys.executable, "-m", "everyk", "run", "job.toml"], cwd=tmp_path, env=ascii_only, capture_output=True
+    )
+    assert run.returncode == 2
+    assert b"PYTHONUTF8=1" in run.stderr

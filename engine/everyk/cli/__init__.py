@@ -35,6 +35,10 @@ def main(arguments: list[str] | None = None) -> None:
         terminal.complain(str(error))
     except MemoryError:
         terminal.complain("Out of memory. Give --out, and a lower --memory.")
+    except UnicodeEncodeError as error:
+        terminal.complain(
+            f"{error.object[:200]!r} cannot be written in {error.encoding}. If that is your locale's, set PYTHONUTF8=1."
+        )
     except OSError as error:
         terminal.complain(f"{error}. Mend that and repeat the command; a run with a store carries on where it stopped.")
     except click.Abort:

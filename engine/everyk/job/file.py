@@ -88,10 +88,10 @@ def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
         raise EverykError(f"kind: {kind!r} is unknown. {suggest(str(kind), STUDIES)}")
     refuse_unknown(study, STUDIES[kind], Reading, also=("name", "kind", "data", "test", "published"))
     title, data = str(study.pop("name", kind)), study.pop("data", None)
-    if not re.fullmatch(r"\w([\w .+=-]{0,98}\w)?", title) or title.casefold() in ("tables", "report.html"):
-        raise EverykError(
-            "The name becomes a folder. Use letters, digits, spaces and - . + = in it, and do not call it tables."
-        )
+    if title.casefold() in ("tables", "report.html"):
+        raise EverykError(f"The name becomes a folder, and the job writes its own {title} there. Choose another.")
+    if title != safe_name(title):
+        raise EverykError(f"The name becomes a folder, and not every system takes it. Try {safe_name(title)!r}.")
     if not data:
         raise EverykError('It has no data. Add a line such as data = ["uci:glass"].')
     for entry in data if isinstance(data, list) else [data]:

@@ -1,6 +1,7 @@
 """Writing the page and its figures, over nothing but earlier ones."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,8 +42,13 @@ def _named(runs: list[Run]) -> Iterator[tuple[str, Plate]]:
     taken: set[str] = set()
     for section in sections(runs):
         for plate in section.plates:
-            stem = "-".join([section.id, *re.findall(r"\w+", plate.name.casefold())])[:60]
+            stem = "-".join([section.id, *_words(plate.name.casefold())])[:60]
             while stem in taken:
                 stem += f"-{len(taken)}"
             taken.add(stem)
             yield stem, plate
+
+
+def _words(text: str) -> list[str]:
+    """Runs of letters and digits, with the combining marks that many scripts write their vowels in."""
+    return "".join(sign if unicodedata.category(sign)[0] in "LMN" else " " for sign in text).split()
