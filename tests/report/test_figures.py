@@ -29,6 +29,13 @@ def test_the_curve_shows_the_scores_the_band_and_both_bounds(glass):
     assert axes.collections[0].get_paths()[0].vertices[:, 1].max() == band["high"].max()
 
 
+def test_the_overview_draws_the_interval_that_the_recommendation_prints(glass):
+    (segment,) = report.score_overview(glass).axes[0].collections[0].get_segments()
+    advice = tables.recommend(glass)
+    assert advice.honest < advice.value
+    assert segment[:, 0].tolist() == [advice.low, advice.high]
+
+
 def test_the_bound_stays_off_the_axis_of_another_score():
     top, bottom = report.score_curve(everyk.sweep("uci:iris", k="1,5", score="balanced")).axes
     assert (top.get_ylabel(), len(top.lines)) == ("balanced accuracy (%)", 3)

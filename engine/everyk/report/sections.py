@@ -98,9 +98,9 @@ def _of_sweeps(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "score",
         "Score against k",
-        "Each curve is a voting rule, and the band is the best one's 95% interval. The bound is the share of the "
-        "examples that some k gets right under that rule. The dotted line is that bound with the labels shuffled: "
-        "what trying every k reaches by luck alone.",
+        "Each curve is a voting rule, and the band is the best one's 95% interval at each k. The bound is the share "
+        "of the examples that some k gets right under that rule. The dotted line is that bound with the labels "
+        "shuffled: what trying every k reaches by luck alone.",
         _each(score_curve, runs),
         folded=frames.sheets(runs, "accuracy", "average", "bound", "bayes"),
         fold="The score at each k, the bound and the Bayes error",

@@ -48,7 +48,9 @@ def score_overview(results: Results, *, title: str | None = None) -> Figure:
     for run, name in zip(runs, frames.names(runs), strict=True):
         best, bound = frames.advice(run), frames.bound(run)
         cell = frames.frame("accuracy", run).set_index(["rule", "k"]).loc[best["rule"], best["k"]]
-        cells.append((*cell[["accuracy", "low", "high"]], 1 - bound["unclassifiable"], 1 - bound["shuffled"], name))
+        ends = best if run.score == "accuracy" else cell  # A recommendation's interval allows for the picking.
+        limits = 1 - bound["unclassifiable"], 1 - bound["shuffled"]
+        cells.append((cell["accuracy"], ends["low"], ends["high"], *limits, name))
     accuracy, low, high, most, luck, names = zip(*sorted(cells, key=itemgetter(0), reverse=True), strict=True)
     at = np.arange(len(runs))
     axes.hlines(at, low, high, color=BLUE, lw=5, alpha=0.25)
