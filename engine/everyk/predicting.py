@@ -2,6 +2,7 @@
 
 import json
 import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import xarray as xr
 
 from everyk.cluster.execution import Location, execute
 from everyk.cluster.schedulers import Progress
+from everyk.datasets.files import file_name, is_url
+from everyk.datasets.sources import is_location
 from everyk.errors import EverykError
 from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading
@@ -47,11 +50,14 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
         taken = {name: value for name, value in stored.items() if name in inherited and name not in options}
         if read_as := {name: value for name, value in taken.items() if name in Reading.model_fields}:
             log.info("Read as in the sweep: %s.", ", ".join(f"{name}={value!r}" for name, value in read_as.items()))
+        _check_sources(stored, taken, X)
         options |= taken
     # The batch is read first, so that a fault in it is found before any search.
     material, settings = Request("sweep", X, options, y, new).material(unlabelled_test=True)
+    if material.train.id is not None and material.evaluated.id is None:
+        log.info("The batch has no identifiers, so its rows go by number. --test-labels takes a table of them.")
     if sweep is None and asked.k is None and not running.dry_run:
-        own = {"rules": asked.rule} | ({"id": None} if material.train.id is None else {})
+        own = {"rules": asked.rule, "test_labels": None} | ({"id": None} if material.train.id is None else {})
         sweep = execute([(Request("sweep", X, options | own, y).ready(), None)], running, progress)[0]
     k, rule = asked.k or 1, asked.rule or "majority"
     if sweep is not None:
@@ -76,6 +82,15 @@ def _sweep(given: xr.Dataset | Location | None) -> xr.Dataset | None:
     if given is not None and kind_of(given) != "sweep":
         raise EverykError(f"Predictions take their settings from a sweep, and this result is of {kind_of(given)}.")
     return given
+
+
+def _check_sources(stored: dict[str, Any], taken: dict[str, Any], X: Any) -> None:
+    """A sweep names its files as they were typed, so from where it ran."""
+    labels, data = taken.get("labels"), stored.get("data")
+    if labels and not is_url(labels) and not Path(labels).expanduser().exists():
+        raise EverykError(f"The sweep read its classes from {labels}, which is not there from here. Give --labels.")
+    if data and is_location(X) and file_name(data) != file_name(str(X)):
+        log.warning("The sweep read %s, not %s. Its k and rule suit only the same features.", data, X)
 
 
 def _frame(result: xr.Dataset) -> pd.DataFrame:

@@ -25,7 +25,7 @@ def test_the_quickstart_needs_no_download_and_skips_what_is_finished(command, mo
     first, folder = command("run", JOBS / "quickstart.toml"), Path("outputs/quickstart")
     assert {result.kind for result in everyk.open_stores(folder)} == {"sweep", "bag", "local-k"}
     assert "patchwork" in (folder / "report.html").read_text("utf-8")
-    assert "tasks done" in first.err
+    assert "parts done" in first.err
     before = chunk_times(folder / "sweep" / "glass.zarr")
     again = command("run", JOBS / "quickstart.toml")
     assert (again.out, chunk_times(folder / "sweep" / "glass.zarr")) == (first.out, before)

@@ -88,3 +88,31 @@ def test_options_for_reading_are_inherited_aloud(command):
     command("sweep", "X.npy", "--labels", "y.npy", "--out", "s.zarr")
     assert "labels='y.npy'" in command("predict", "X.npy", "X.npy", "--from", "s.zarr").err
     assert everyk.predict((X, y), X, from_="s.zarr").predicted.tolist() == y.tolist()
+
+
+@pytest.fixture
+def embedded(command):
+    np.save("X.npy", np.array([[0.0], [1], [8], [9]]))
+    Path("rows.csv").write_text("image,patient,label\na,p,cat\nb,q,cat\nc,r,dog\nd,s,dog\n")
+    return command("sweep", "X.npy", "--labels", "rows.csv", "--id", "image", "--k", "1", "--out", "s.zarr")
+
+
+def test_a_column_of_labels_that_may_be_the_group_is_named(embedded):
+    assert "Unused columns of rows.csv: 'patient'" in embedded.err
+
+
+@pytest.mark.parametrize("how", [["--from", "s.zarr"], ["--labels", "rows.csv", "--id", "image"]])
+def test_a_bare_batch_takes_its_identifiers_from_a_table(command, embedded, how):
+    np.save("new.npy", np.array([[8.6], [0.2]]))
+    Path("names.csv").write_text("image\n007\nx\n")
+    assert "--test-labels" in command("predict", "X.npy", "new.npy", *how).err
+    lines = command("predict", "X.npy", "new.npy", *how, "--test-labels", "names.csv").out.splitlines()
+    assert [line.split(",")[1:3] for line in lines] == [["id", "predicted"], ["007", "dog"], ["x", "cat"]]
+
+
+def test_a_sweep_of_other_files_is_pointed_out(command, embedded):
+    assert "Warning" not in command("predict", "./X.npy", "X.npy", "--from", "s.zarr").err
+    np.save("wide.npy", np.eye(4))
+    assert "read X.npy, not wide.npy" in command("predict", "wide.npy", "wide.npy", "--from", "s.zarr").err
+    Path("rows.csv").unlink()
+    assert "Give --labels" in command("predict", "X.npy", "X.npy", "--from", "s.zarr", code=2).err

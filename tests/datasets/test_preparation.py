@@ -149,6 +149,10 @@ def test_text_past_the_limits_is_refused(tmp_path, monkeypatch):
         ("person", [f"p{at}" for at in range(100)], "identifier"),
         ("outcome", NOISE["class"].str.upper(), "gives the class away"),
         ("score", (NOISE["class"] == "x") + NOISE["a"] / 2, "gives the class away"),
+        ("patient_id", np.arange(100) // 4, "--group 'patient_id'"),
+        ("patient", NOISE["class"] + (NOISE.groupby("class").cumcount() // 2).astype(str), "--group 'patient'"),
+        ("region", ["EU", "NA", "APAC", "EU"] * 25, "--keep-values NA"),
+        ("area", ["3M", "NA", "EU", "US"] * 25, "--keep-values NA"),
         ("weight", [f"{at % 40} kg" for at in range(100)], "plain numbers"),
         ("colour", random.choice(["Red", "red"], 100), "look alike"),
         ("class", random.choice(["Cat", "cat ", "dog"], 100), "differ only in case"),
@@ -162,6 +166,12 @@ def test_a_misleading_column_gets_one_warning(column, values, warning):
 
 def test_ordinary_columns_get_no_warning():
     assert read(NOISE.assign(paid=random.integers(0, 10**6, 100))).warnings == read("uci:iris").warnings == ()
+
+
+def test_na_among_codes_is_no_warning_once_it_is_settled():
+    frame = NOISE.assign(region=["EU", "NA"] * 50)
+    assert read(frame, keep_values="NA").warnings == read(frame, na_values="NA").warnings == ()
+    assert read(NOISE.assign(sex=["F", "M", "NA", "F"] * 25)).warnings == ()
 
 
 def test_a_compact_table_stays_compact_unless_its_codes_would_not_fit():

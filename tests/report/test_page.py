@@ -11,6 +11,8 @@ import pytest
 import everyk
 from everyk import tables
 from everyk.report import page, render
+from everyk.report.answers import answers
+from everyk.tables.runs import runs_of
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -118,3 +120,11 @@ def test_chromium_shows_it_whole_wide_and_narrow_without_a_request(everything, t
             "lost": 0,
             "scripts": 0,
         }
+
+
+def test_runs_with_different_scores_are_ranked_by_each_in_any_order():
+    plain = everyk.sweep("uci:glass", k="1-5")
+    weighted = everyk.sweep("uci:glass", k="1-5", class_weight="balanced", score="balanced")
+    one, other = (next(answers(runs_of(pair))) for pair in ([plain, weighted], [weighted, plain]))
+    assert one == other
+    assert [detail.partition(".")[0] for detail in one.details] == ["glass, by accuracy", "glass, by balanced accuracy"]

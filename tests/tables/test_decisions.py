@@ -146,3 +146,18 @@ def test_the_positive_class_is_the_rarer_in_training():
     X, test = np.arange(6.0)[:, None], ([[0.0], [4.5], [5.0]], ["well", "sick", "sick"])
     result = everyk.sweep(X, ["well"] * 4 + ["sick"] * 2, test=test, k=1)
     assert tables.recommend(result, score="f1").positive == "sick"
+
+
+def test_a_k_list_that_may_be_too_short_is_pointed_out():
+    assert "largest tried" in summary(everyk.sweep("uci:pima-diabetes", k="1,9"))
+    assert "largest tried" not in summary(everyk.sweep("uci:glass", k="1,51"))
+    assert "Only k=200 was tried" in summary(everyk.sweep("uci:glass", k=200, rules="majority"))
+
+
+@pytest.mark.parametrize(("top", "warned"), [(10, True), (20, False)])
+def test_a_rare_class_that_has_half_the_list_is_pointed_out(top, warned):
+    place = np.r_[np.arange(200.0), 1000 + np.arange(200.0), 2000 + np.arange(20.0)]
+    label = np.repeat(["a", "b", "rare"], [200, 200, 20])
+    label[10:190:30] = "rare"
+    first = next(audit_sheets(Run(everyk.sweep(place[:, None], label, k="1-15")), top=top))
+    assert any(f"6 of these {top} are labelled 'rare'" in note for note in first.notes) == warned

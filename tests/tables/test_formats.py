@@ -55,3 +55,8 @@ def test_many_k_and_many_classes_stay_readable(glass):
         frame = TABLES[name].make(result)
         assert frame["label"].nunique() == 1000
         assert len(TABLES[name].text(frame).splitlines()) < 50
+
+
+def test_an_average_that_skips_odd_k_says_so(glass):
+    assert "Only the odd k" not in TABLES["average"].text(tables.average(glass))
+    assert "2 of the 25 up to 50" in TABLES["average"].text(tables.average(glass, k="1,3,20,50"))

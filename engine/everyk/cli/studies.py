@@ -116,7 +116,7 @@ def run(job: Path, out: str | None, **options: Any) -> None:
     type=local_path,
     help="Write the predictions to this CSV file, not to standard output.",
 )
-@flags(Prediction, Reading, Running, without=("test_labels", "overwrite"))
+@flags(Prediction, Reading, Running, without=("overwrite",))
 def predict(train: str, new: str, out: Path | None, **options: Any) -> None:
     """Classify the rows of NEW by their neighbours in TRAIN.
 

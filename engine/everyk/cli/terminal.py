@@ -59,12 +59,12 @@ def notes() -> Iterator[None]:
 
 @contextmanager
 def progress() -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal. In a log, a line for each tenth of a run that has many tasks."""
+    """A bar on a terminal. In a log, a line for each tenth of a run that has many parts to save."""
     if not sys.stderr.isatty():
 
         def line(done: int, total: int) -> None:
             if total >= 20 and 10 * done // total > 10 * (done - 1) // total:
-                print(f"{done:,} of {total:,} tasks done.", file=sys.stderr)
+                print(f"{done:,} of {total:,} parts done.", file=sys.stderr)
 
         yield line
         return

@@ -17,6 +17,7 @@ SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20
 """Below this many rows, any pattern may be chance."""
 QUANTITY = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+|\d+(:\d\d)+")
+CODE_LIKE_NA = re.compile("[A-Z]{2}")
 IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number))|.*[a-z]I[dD]")
 
 
@@ -38,12 +39,14 @@ def column_warnings(examples: Examples) -> Iterator[str]:
         if _is_identifier(name, values, row[present], is_nominal=categories is not None):
             yield (
                 f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. "
-                f"Give --id {name!r} or --drop {name!r}."
+                f"Give --id {name!r} or --drop {name!r}; or --group {name!r} if rows that share a value belong together."
             )
         elif _tells_class(values, label[present], is_nominal=categories is not None):
+            grouping = f"If it names a patient or the like, whose rows vote for each other, give --group {name!r}. "
             yield (
                 f"Column {name!r} gives the class away: it alone tells the class of every row checked. "
-                f"If it is not known before the class is, give --drop {name!r}."
+                + grouping * (len(categories or ()) > len(examples.class_names))
+                + f"If it is not known before the class is, give --drop {name!r}."
             )
         elif categories and len(categories) > FEW_ROWS and all(QUANTITY.fullmatch(text) for text in categories[:100]):
             yield (
@@ -57,9 +60,10 @@ def column_warnings(examples: Examples) -> Iterator[str]:
 def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:
     if len(values) < 3 or (values != np.round(values)).any():
         return False
-    is_unique = len(np.unique(values)) > 0.9 * len(values)
+    distinct = len(np.unique(values))
+    is_unique = distinct > 0.9 * len(values)
     if IDENTIFIER.fullmatch(name):
-        return is_unique or name.lower() == "id"
+        return is_unique or name.lower() == "id" or (name.lower().endswith("id") and distinct >= FEW_ROWS)
     return len(values) >= FEW_ROWS and (is_unique if is_nominal else np.ptp(values - row) == 0)
 
 
@@ -72,7 +76,9 @@ def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
     if not new_class.any() or (new_class & ~new_value).any():
         return False
     if is_nominal:
-        return bool(new_value.sum() < len(values) / 5)
+        # Rows that repeat a category agree on the class, which takes many to be no accident.
+        by_luck = np.sum((np.bincount(label) / len(label)) ** 2) ** np.sum(~new_value)
+        return bool(new_value.sum() < len(values) / 5 or (new_value.sum() < 0.9 * len(values) and by_luck < 1e-9))
     return bool(new_class.sum() + 1 == len(np.unique(label)) < len(values) / 5)
 
 
@@ -82,6 +88,11 @@ def kind_warnings(features: Features) -> Iterator[str]:
             yield (
                 f"Column {name!r} is read as numbers, though {parsed.code!r} looks like a code. "
                 f"Give --nominal {name!r} or --numeric {name!r}."
+            )
+        if parsed.lost_na and any(CODE_LIKE_NA.fullmatch(text) for text in parsed.categories[:SAMPLE_ROWS]):
+            yield (
+                f"In column {name!r}, 'NA' is read as missing, beside codes such as {some(parsed.categories[:3])}. "
+                "Give --keep-values NA if it is one of them, or --na-values NA if not."
             )
     plain = [name for name, kind in features.kinds.items() if kind != "vector"]
     if 0 < len(plain) < len(features.kinds):

@@ -29,6 +29,8 @@ class Parsed:
     categories: tuple[str, ...] = ()
     code: str | None = None
     """A cell such as `01067`, if one was read as a number."""
+    lost_na: bool = False
+    """Whether a category `NA` was taken for missing, with no option to say so."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class Parser:
         if kind is None and (words := self._words(cells)):
             return words
         parsed = self._from_text(text := self._text(cells), kind)
+        if parsed.kind == "nominal":
+            return self._categories(cells)  # `text` no longer shows which words were missing.
         if kind is None and parsed.kind == "numeric":
             first = text.iloc[:SAMPLE_ROWS]
             return replace(parsed, code=next(iter(first[first.str.fullmatch(CODE)]), None))
@@ -136,9 +140,10 @@ class Parser:
         codes, distinct = pd.factorize(cells)
         names = pd.Series([spelled(value) for value in distinct], dtype="str")
         # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
-        names = names.mask(names.isin(self.reading.na_values)) if cells.dtype == "category" else self._text(names)
-        place, categories = pd.factorize(names, sort=True)
-        return Parsed("nominal", np.append(place, -1).astype(np.int32)[codes], tuple(categories))
+        kept = names.mask(names.isin(self.reading.na_values)) if cells.dtype == "category" else self._text(names)
+        place, categories = pd.factorize(kept, sort=True)
+        lost_na = "NA" not in self.reading.na_values and bool((names[place < 0].str.strip() == "NA").any())
+        return Parsed("nominal", np.append(place, -1).astype(np.int32)[codes], tuple(categories), lost_na=lost_na)
 
     def _from_text(self, text: pd.Series, kind: Kind | None) -> Parsed:
         if kind is None and self._fits_date_format(text):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
-from everyk.datasets.label_files import read_labels
+from everyk.datasets.label_files import Described, read_labels, read_names
 from everyk.datasets.labels import per_row
 from everyk.datasets.roles import assign_roles, default_target, match_features
 from everyk.datasets.sources import is_location, open_table
@@ -29,7 +29,7 @@ class Input:
 def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True, needs_id: bool = True) -> Input:
     """Without `needs_id`, the column `id` may be one that only a batch to predict has."""
     table = open_table(data, reading)
-    described = _given(table, y, reading.labels, reading)
+    described, remarks = _given(table, y, reading.labels, reading)
     if not needs_id and reading.id and table.find(reading.id) is None:
         reading = reading.model_copy(update={"id": None})
     own = reading.model_copy(update={role: None for role in ("group", "id") if role in described})
@@ -44,13 +44,17 @@ def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True,
     if not (roles.features if table.array is None else table.array.shape[1]):
         hint = " If its cells are split by spaces or another mark, give --sep." if table.trimmed else ""
         raise EverykError(f"{table.source} has no feature columns. Found: {some(table.names) or 'none'}.{hint}")
-    return Input(table, Features(table, {name: name for name in roles.features}, reading), described, table.notes)
+    features = Features(table, {name: name for name in roles.features}, reading)
+    return Input(table, features, described, (*table.notes, *remarks))
 
 
 def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> Input:
     data, y = test if _is_pair(test) else (test, None)
     table = open_table(data, reading, "the test set")
-    described = _given(table, y, reading.test_labels, reading) if labelled else {}
+    if labelled:
+        described = _given(table, y, reading.test_labels, reading).columns
+    else:
+        described = read_names(reading.test_labels, table, reading).columns if reading.test_labels else {}
     kinds = train.features.kinds
     if table.array is not None and set(kinds.values()) - {"vector"}:
         table = unpacked(table)
@@ -61,7 +65,7 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
         role: None if is_bare or column.name in kinds else table.find(str(column.name))
         for role, column in train.described.items()
     }
-    if reading.id and "id" not in columns:
+    if reading.id and "id" not in columns and "id" not in described:
         columns["id"] = table.require(reading.id, "--id")
     if "target" not in described and labelled and columns["target"] is None:
         target = str(train.described["target"].name)
@@ -113,12 +117,12 @@ def _columns_named(reading: Reading, described: dict[str, pd.Series]) -> list[st
     return [*filter(None, roles), *reading.drop, *reading.nominal, *(["0"] if reading.na_values else [])]
 
 
-def _given(table: Table, y: Any, labels: str | None, reading: Reading) -> dict[str, pd.Series]:
+def _given(table: Table, y: Any, labels: str | None, reading: Reading) -> Described:
     """The columns that come from outside the table."""
     if y is not None and labels is not None:
         raise EverykError("The classes are given twice, as y and as a file of labels. Keep one.")
     if y is not None and not is_location(y):
-        return {"target": per_row(y, "y", table)}
+        return Described({"target": per_row(y, "y", table)})
     if isinstance(y, str) and (column := table.find(y)):
         raise EverykError(f"y must hold the classes themselves. To name their column, give target={column!r}.")
-    return {} if (location := y or labels) is None else read_labels(str(location), table, reading)
+    return Described({}) if (location := y or labels) is None else read_labels(str(location), table, reading)

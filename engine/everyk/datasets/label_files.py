@@ -1,6 +1,7 @@
 """Classes that come in a file of their own, as those of an `.npy` array do."""
 
 import re
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from everyk.datasets.readers.delimited import read_delimited
 from everyk.datasets.readers.tensors import open_npy, open_zarr, read_npy, read_zarr
 from everyk.datasets.roles import ARRAY_TARGET_NAMES, default_target
 from everyk.datasets.sources import open_table, reader_for
-from everyk.datasets.table import Table, folded
+from everyk.datasets.table import Table, folded, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -18,23 +19,48 @@ SEPARATORS = ",;\t"
 VECTORS = {read_npy: open_npy, read_zarr: open_zarr}
 
 
-def read_labels(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:
+class Described(NamedTuple):
+    columns: dict[str, pd.Series]
+    """Those of `target`, `group` and `id` that were found."""
+    notes: tuple[str, ...] = ()
+
+
+def read_labels(location: str, table: Table, reading: Reading) -> Described:
     """The `target` of each row of `table`, and its `group` and `id` if the file has those columns."""
     reader = reader_for(location)
     if reader in VECTORS:
         with files.reading_errors(location):
             values = VECTORS[reader](location)[:]
-        return {"target": per_row(values, location, table).rename("label")}
+        return Described({"target": per_row(values, location, table).rename("label")})
     if reader is read_delimited and (listed := _one_per_line(location, table, reading)) is not None:
-        return {"target": per_row(listed, location, table)}
+        return Described({"target": per_row(listed, location, table)})
 
-    labels = open_table(location, reading.model_copy(update={"skip_rows": None}))
-    names = {role: labels.find(name) for role in ("group", "id") if (name := getattr(reading, role))}
+    labels, names = _with_roles(location, reading)
     if reading.target is None:
         names["target"] = default_target(labels, [name for name in labels.names if name not in names.values()])
     else:
         names["target"] = labels.require(reading.target, "--target")
-    return {role: per_row(labels.column(name), location, table) for role, name in names.items() if name}
+    unused = [name for name in labels.names if name not in names.values()]
+    note = f"Unused columns of {location}: {some(unused)}. If rows that share a value belong together, give --group."
+    columns = {role: per_row(labels.column(name), location, table) for role, name in names.items()}
+    return Described(columns, (note,) * bool(unused and not reading.group))
+
+
+def read_names(location: str, table: Table, reading: Reading) -> Described:
+    """The `group` and `id` of each row of a batch, which needs no classes."""
+    described, names = _with_roles(location, reading)
+    if not names:
+        raise EverykError(
+            f"{location} has the columns {some(described.names)}. Name the batch's own with --id or --group."
+        )
+    return Described({role: per_row(described.column(name), location, table) for role, name in names.items()})
+
+
+def _with_roles(location: str, reading: Reading) -> tuple[Table, dict[str, str]]:
+    """A table, and those of the `group` and `id` columns that it has."""
+    table = open_table(location, reading.model_copy(update={"skip_rows": None}))
+    wanted = {role: name for role in ("group", "id") if (name := getattr(reading, role))}
+    return table, {role: found for role, name in wanted.items() if (found := table.find(name))}
 
 
 def _one_per_line(location: str, table: Table, reading: Reading) -> pd.Series | None:

@@ -32,7 +32,11 @@ class Reading(Options):
     labels: Location | None = Field(
         default=None, description="A file with the class of each row, for data that has none."
     )
-    test_labels: Location | None = Field(default=None, description="A file with the class of each row of the test set.")
+    test_labels: Location | None = Field(
+        default=None,
+        description="A file with the class of each row of the test set; for `predict`, a table of the batch's "
+        "identifiers or groups.",
+    )
     group: Name | None = Field(
         default=None, description="A column whose equal values, such as one patient's, never vote for each other."
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from everyk.report import frames
 from everyk.report.wording import STUDIES, counted, some
 from everyk.tables.layouts import ranking
-from everyk.tables.layouts.advice import sentences
+from everyk.tables.layouts.advice import at_largest_k, sentences
 from everyk.tables.layouts.grids import Row, between, grouped, percent, run_name
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
@@ -48,20 +48,29 @@ def _ranking(rankings: list[list[Row]]) -> tuple[str, list[str]]:
     details = []
     for rows in rankings:
         best, sets = min(rows, key=lambda row: row["mean_rank"]), len(grouped(rows, ["examples"]))
+        score = SCORES[best["score"]].title
         if sets == 1:
-            details.append(f"{best['examples']}. " * (len(rankings) > 1) + next(ranking.compare(rows)).notes[-1])
-            headline = f"{best['run']}: {percent(best['value'])}% {SCORES[best['score']].title}"
+            headline = f"{best['run']}: {percent(best['value'])}% {score}"
+            about, verdict = f"{best['examples']}, by {score}. ", next(ranking.compare(rows)).notes[-1]
         else:
             behind = sum(row["high"] < 0 for row in rows if row["run"] == best["run"])
-            details.append(f"Its mean rank is {best['mean_rank']:.2f}. It is clearly behind another run on {behind}.")
-            headline = f"{best['run']}, over {sets} data sets"
-    return headline if len(rankings) == 1 else f"{len(rankings)} rankings", details[:SPELLED_OUT]
+            headline, about = f"{best['run']}, over {sets} data sets", f"By {score}: {best['run']}. "
+            verdict = f"Its mean rank is {best['mean_rank']:.2f}. It is clearly behind another run on {behind}."
+        details.append(about * (len(rankings) > 1) + verdict)
+    if len({rows[0]["score"] for rows in rankings}) > 1:
+        headline = f"{len(rankings)} rankings, as the runs' scores differ"
+    elif len(rankings) > 1:
+        headline = f"{len(rankings)} rankings"
+    return headline, details[:SPELLED_OUT]
 
 
 def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
     counts, twins = [frames.suspects(run) for run in runs], [len(conflicts(run)) for run in runs]
     shares = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
-    caution = "A suspect's neighbours make another class likelier than its label. It may also be merely unusual."
+    caution = (
+        "A suspect's neighbours make another class likelier than its label. That is no count of wrong labels: "
+        "where classes overlap, right ones are suspect too."
+    )
     if not any(counts):
         caution = "For no example do the neighbours make another class likelier than its label."
     if len(runs) == 1:
@@ -87,6 +96,8 @@ def _best(runs: list[Run]) -> tuple[str, list[str]]:
         details = [f"{name}. {next(sentences(row))}" for name, row in named]
     if weak := [name for name, row in named if row["low"] <= row["baseline"]]:
         details.append(f"Not clearly better than always answering the commonest class: {some(weak)}.")
+    if cut := [name for name, row in named if at_largest_k(row)]:
+        details.append(f"The best k is the largest tried, so a larger one may do better: {some(cut)}.")
     if skewed := [name for name, row in named if row["unbalanced"] and row["score"] == "accuracy"]:
         details.append(f"Accuracy hides unbalanced classes in {some(skewed)}.")
     return f"The best k runs from {low} to {high}" if low < high else f"k={low} in every sweep", details

@@ -47,17 +47,20 @@ def suspects(run: Run) -> int:
 
 
 def comparisons(runs: list[Run]) -> list[list[Row]]:
-    """Rankings of the runs of one kind that share their examples: of all together, or else of each data set's."""
+    """Rankings of the runs of one kind that share their examples: of all together, or else of each data set's.
+
+    Runs that were made with different scores are ranked by each of those.
+    """
 
     def ranked(own: list[Run]) -> list[list[Row]]:
         # The stores do not know of a positive class that was chosen for this report.
         positives = {str(run.classes[run.positive]) for run in own if run.positive is not None}
         positive = positives.pop() if len(positives) == 1 and all(len(run.classes) == 2 for run in own) else None
-        try:
-            frame = COMPARISON.make([run.result for run in own], score=own[0].score, positive=positive)
-        except EverykError:
-            return []
-        return [records(frame)]
+        rankings = []
+        for score in sorted({run.score for run in own}):
+            with suppress(EverykError):
+                rankings.append(records(COMPARISON.make([run.result for run in own], score=score, positive=positive)))
+        return rankings
 
     def make() -> list[list[Row]]:
         by_dataset = split(runs, lambda run: run.dataset).values()

@@ -32,6 +32,9 @@ class Recommendation:
     """The score to expect, free of the optimism of having picked the best."""
     as_good_k: str
     """The k list that a paired test cannot tell from the best, under `rule`."""
+    smallest_k: int
+    largest_k: int
+    """The ends of the k list that was tried."""
     baseline: float
     """The score of always answering `commonest`."""
     commonest: Any
@@ -69,6 +72,8 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
         high=evidence[[best]].interval()[1].item(),
         honest=honest,
         as_good_k=k_text(contest.k[(contest.rule == rule) & evidence.level_with_best()].tolist()),
+        smallest_k=int(contest.k.min()),
+        largest_k=int(contest.k.max()),
         baseline=_baseline(run, sizes, commonest),
         commonest=names[commonest],
         rarest=names[rarest],

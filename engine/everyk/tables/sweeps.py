@@ -53,6 +53,7 @@ def average(results: Results, *, k: Any = None, score: str | None = None, positi
             "accuracy": mean("accuracy"),
             "score": run.score,
             "value": mean(run.score),
+            "k_count": np.tile(taken.sum(axis=1), len(run.rules)),
         }
 
     return gathered(runs_of(results, k, score, positive), "sweep", rows)

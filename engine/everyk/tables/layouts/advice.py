@@ -34,6 +34,10 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
     )
 
 
+def at_largest_k(row: Row) -> bool:
+    return bool(row["smallest_k"] < row["k"] == row["largest_k"])
+
+
 def sentences(row: Row) -> Iterator[str]:
     """The recommendation in plain words."""
     title = SCORES[row["score"]].title + ("" if pd.isna(row["positive"]) else f" of {row['positive']!r}")
@@ -43,9 +47,13 @@ def sentences(row: Row) -> Iterator[str]:
     )
     if row["as_good_k"] != str(row["k"]):
         yield f"As good, by a paired test under that rule: k={row['as_good_k']}."
+    if at_largest_k(row):
+        yield "The best k is the largest tried, so a larger one may do better. Widen --k."
     yield f"Expect {percent(row['honest'])}% on new data, without the optimism of having picked the best."
     verdict = "" if row["low"] > row["baseline"] else " The best is not clearly better."
     yield f"Baseline: always answering {row['commonest']!r} scores {percent(row['baseline'])}%.{verdict}"
+    if verdict and row["smallest_k"] == row["largest_k"]:
+        yield f"Only k={row['k']} was tried. Give --k a list."
     yield f"Worst class: {row['worst_class']!r}, with a recall of {percent(row['worst_recall'])}%."
     if row["unbalanced"]:
         remedies = ["--score balanced (or f1) judges by the rare classes too"] * (row["score"] == "accuracy")

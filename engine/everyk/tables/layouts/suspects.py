@@ -14,8 +14,8 @@ from everyk.tables.runs import Run
 from everyk.tables.suspects import KINDS, audit, conflicts, kinds
 from everyk.tables.suspicion import suspicion
 
-FULL = 0.8
-"""One class fills the list if it has this share of it."""
+FULL, HALF_FULL = 0.8, 0.5
+"""One class fills the list if it has the first share of it, or the second and three times its share of the examples."""
 
 
 def audit_sheets(run: Run, rule: str | None = None, top: int = 20) -> Iterator[Sheet]:
@@ -43,7 +43,8 @@ def _suspects(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
         "Its labels may be worse, or it may overlap another class. Check each class's own suspects too."
     )
     sheet = listing(f"Most suspect labels: {run.dataset} (good k under {rule})", rows, [name], columns)
-    return sheet._replace(notes=(warning,) * (count >= max(3, FULL * len(rows))))
+    filling = min(FULL, max(HALF_FULL, 3 * share))
+    return sheet._replace(notes=(warning,) * bool(count >= max(3, filling * len(rows))))
 
 
 def _classes(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
