@@ -39,7 +39,7 @@ def column_warnings(examples: Examples) -> Iterator[str]:
         if _is_identifier(name, values, row[present], is_nominal=categories is not None):
             yield (
                 f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. "
-                f"Give --id {name!r} or --drop {name!r}; or --group {name!r} if rows that share a value belong together."
+                f"Give --id {name!r} or --drop {name!r}, or --group {name!r} if rows with one value belong together."
             )
         elif _tells_class(values, label[present], is_nominal=categories is not None):
             grouping = f"If it names a patient or the like, whose rows vote for each other, give --group {name!r}. "
@@ -96,7 +96,7 @@ def kind_warnings(features: Features) -> Iterator[str]:
             )
     plain = [name for name, kind in features.kinds.items() if kind != "vector"]
     if 0 < len(plain) < len(features.kinds):
-        yield f"The distance counts {some(plain)} beside the embedding. If it should not, give --drop."
+        yield f"The distance counts {some(plain)} beside the embedding. If it should not, give --id, --group or --drop."
 
 
 def unseen_categories(train: Features, test: Features) -> Iterator[str]:
