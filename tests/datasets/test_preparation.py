@@ -174,6 +174,14 @@ def test_na_among_codes_is_no_warning_once_it_is_settled():
     assert read(NOISE.assign(sex=["F", "M", "NA", "F"] * 25)).warnings == ()
 
 
+@pytest.mark.parametrize(
+    ("cells", "categories"),
+    [([{"a": 1}, {"a": 2}] * 3, ("{'a': 1}", "{'a': 2}")), ([1, True, *"wxyz"], ("1", "True", *"wxyz"))],
+)
+def test_objects_are_categories_as_they_are_spelled(cells, categories):
+    assert read(pd.DataFrame({"thing": cells, "class": [0, 1] * 3})).columns.nominal == {"thing": categories}
+
+
 def test_a_compact_table_stays_compact_unless_its_codes_would_not_fit():
     frame = pd.DataFrame({"a": np.zeros(3000, "f2"), "b": [f"c{at:04}" for at in range(3000)], "class": [0, 1] * 1500})
     assert read(frame[:100]).values.dtype == np.float16

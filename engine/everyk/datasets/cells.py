@@ -49,6 +49,12 @@ def spelled(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
 
 
+def _written(cells: pd.Series) -> pd.Series:
+    if not isinstance(cells.dtype, pd.StringDtype):
+        cells = cells.astype(object).map(spelled, na_action="ignore")
+    return cells.astype("str")
+
+
 def is_vectors(cells: pd.Series) -> bool:
     if isinstance(cells.dtype, pd.ArrowDtype):
         return hasattr(cells.dtype.pyarrow_dtype, "value_field")
@@ -106,11 +112,9 @@ class Parser:
             return self._numbers(cells.to_numpy(dtype, na_value=np.nan))
         if kind is None and (words := self._words(cells)):
             return words
-        parsed = self._from_text(text := self._text(cells), kind)
-        if parsed.kind == "nominal":
-            return self._categories(cells)  # `text` no longer shows which words were missing.
+        parsed = self._from_text(written := _written(cells), kind)
         if kind is None and parsed.kind == "numeric":
-            first = text.iloc[:SAMPLE_ROWS]
+            first = self._text(written.iloc[:SAMPLE_ROWS])
             return replace(parsed, code=next(iter(first[first.str.fullmatch(CODE)]), None))
         return parsed
 
@@ -122,12 +126,9 @@ class Parser:
         others = pd.Series(parsed.categories, dtype="str").str.fullmatch(f"{NUMBER_LIKE}|{dates.DATE_LIKE}")
         return parsed if parsed.categories and not others.any() else None
 
-    def _text(self, cells: pd.Series) -> pd.Series:
-        if not isinstance(cells.dtype, pd.StringDtype):
-            cells = cells.astype(object).map(spelled, na_action="ignore")
-        text = cells.astype("str")
-        if not self.table.trimmed:
-            text = text.str.strip()
+    def _text(self, written: pd.Series) -> pd.Series:
+        """Without padding, and without the words that mean missing."""
+        text = written if self.table.trimmed else written.str.strip()
         missing = text.isin(self.missing)
         return text.mask(missing) if missing.any() else text
 
@@ -145,7 +146,8 @@ class Parser:
         lost_na = "NA" not in self.reading.na_values and bool((names[place < 0].str.strip() == "NA").any())
         return Parsed("nominal", np.append(place, -1).astype(np.int32)[codes], tuple(categories), lost_na=lost_na)
 
-    def _from_text(self, text: pd.Series, kind: Kind | None) -> Parsed:
+    def _from_text(self, written: pd.Series, kind: Kind | None) -> Parsed:
+        text = self._text(written)
         if kind is None and self._fits_date_format(text):
             kind = "date"
         if kind != "date" and (numbers := self.notation.plain(text)) is not None:
@@ -160,7 +162,7 @@ class Parser:
         if kind == "date" or (kind is None and mostly(dates.DATE_LIKE)):
             return Parsed("date", self._dates(text))
         if kind is None and not mostly(NUMBER_LIKE):
-            return self._categories(text)
+            return self._categories(written)
 
         numbers = self.notation.numbers(text)
         unread = text[np.isnan(numbers)].dropna()
