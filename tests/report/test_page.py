@@ -128,3 +128,10 @@ def test_runs_with_different_scores_are_ranked_by_each_in_any_order():
     one, other = (next(answers(runs_of(pair))) for pair in ([plain, weighted], [weighted, plain]))
     assert one == other
     assert [detail.partition(".")[0] for detail in one.details] == ["glass, by accuracy", "glass, by balanced accuracy"]
+
+
+def test_a_urls_secrets_stay_out_of_the_notes(glass):
+    note = "Unused columns of https://me:hush@example.org/a.csv?sig=hush: 'patient'."
+    text = text_of(render(glass.assign_attrs(notes=json.dumps([note]))))
+    assert "hush" not in text
+    assert "https://SECRET@example.org/a.csv?sig=SECRET 'patient'." in text

@@ -78,7 +78,8 @@ def _notes(runs: list[Run]) -> dict[str, list[str]]:
         inputs = frames.split(own, lambda run: run.result.attrs["input_hash"]).values()
         for alike in inputs:
             name = some([dataset, *(run.study for run in alike if len(inputs) > 1)])
-            notes[name] = list(dict.fromkeys(note for run in alike for note in json.loads(run.result.attrs["notes"])))
+            said = dict.fromkeys(note for run in alike for note in json.loads(run.result.attrs["notes"]))
+            notes[name] = [" ".join(map(recipe.without_secrets, note.split(" "))) for note in said]
     return notes
 
 

@@ -53,8 +53,8 @@ def _options(run: Run) -> dict[str, Any]:
     """The input, and the settings that are not the defaults."""
     source = json.loads(run.result.attrs["source"])
     for name, value in source.items():
-        if isinstance(value, str) and "://" in value:
-            source[name] = _SECRET.sub(r"\1SECRET", value)
+        if isinstance(value, str):
+            source[name] = without_secrets(value)
     if source.get("data") not in (f"uci:{run.dataset}", f"synthetic:{run.dataset}"):
         source["name"] = run.dataset
     if source.get("sep") == "\t":
@@ -77,3 +77,8 @@ def _flag(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]
     return [f"--{flag}", _text(value)]
+
+
+def without_secrets(text: str) -> str:
+    """A URL without its password or signature; any other text as it is."""
+    return _SECRET.sub(r"\1SECRET", text) if "://" in text else text
