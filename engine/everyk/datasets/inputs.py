@@ -54,7 +54,7 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
     if labelled:
         described = _given(table, y, reading.test_labels, reading).columns
     else:
-        described = read_names(reading.test_labels, table, reading).columns if reading.test_labels else {}
+        described = read_names(reading.test_labels, table, reading) if reading.test_labels else {}
     kinds = train.features.kinds
     if table.array is not None and set(kinds.values()) - {"vector"}:
         table = unpacked(table)

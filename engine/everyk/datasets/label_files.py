@@ -42,18 +42,21 @@ def read_labels(location: str, table: Table, reading: Reading) -> Described:
         names["target"] = labels.require(reading.target, "--target")
     unused = [name for name in labels.names if name not in names.values()]
     note = f"Unused columns of {location}: {some(unused)}. If rows that share a value belong together, give --group."
-    columns = {role: per_row(labels.column(name), location, table) for role, name in names.items()}
-    return Described(columns, (note,) * bool(unused and not reading.group))
+    return Described(_columns(labels, names, location, table), (note,) * bool(unused and not reading.group))
 
 
-def read_names(location: str, table: Table, reading: Reading) -> Described:
+def read_names(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:
     """The `group` and `id` of each row of a batch, which needs no classes."""
-    described, names = _with_roles(location, reading)
+    labels, names = _with_roles(location, reading)
     if not names:
         raise EverykError(
-            f"{location} has the columns {some(described.names)}. Name the batch's own with --id or --group."
+            f"{location} has the columns {some(labels.names)}. Name the batch's own with --id or --group."
         )
-    return Described({role: per_row(described.column(name), location, table) for role, name in names.items()})
+    return _columns(labels, names, location, table)
+
+
+def _columns(labels: Table, names: dict[str, str], location: str, table: Table) -> dict[str, pd.Series]:
+    return {role: per_row(labels.column(name), location, table) for role, name in names.items()}
 
 
 def _with_roles(location: str, reading: Reading) -> tuple[Table, dict[str, str]]:

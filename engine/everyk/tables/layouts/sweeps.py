@@ -31,12 +31,17 @@ def average(rows: list[Row]) -> Iterator[Sheet]:
     for own in grouped(rows, ["score"]).values():
         title = f"{score_title(own[0])} (%), mean over the odd k"
         sheets = by_dataset(title, own, "rule", "k_max", "value", heading="k<={}")
-        worst = min(own, key=lambda row: row["k_count"] / ((row["k_max"] + 1) // 2))
-        counted, odd = worst["k_count"], (worst["k_max"] + 1) // 2
+        worst = min(own, key=lambda row: row["k_count"] / _odd_k(row))
+        counted, odd = worst["k_count"], _odd_k(worst)
         note = (
             f"Only the odd k that were tried count: {counted} of the {odd} up to {worst['k_max']} ({worst['dataset']})."
         )
         yield from noted(sheets, note) if counted < odd else sheets
+
+
+def _odd_k(row: Row) -> int:
+    """How many odd k there are up to `k_max`, tried or not."""
+    return int(row["k_max"] + 1) // 2
 
 
 def bound(rows: list[Row]) -> list[Sheet]:
