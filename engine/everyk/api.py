@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from everyk.cluster.execution import Location, execute
+from everyk.cluster.execution import execute
+from everyk.cluster.run import Location
 from everyk.options.running import Running
 from everyk.studies.request import Request
 

@@ -12,7 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from everyk.arrays import Array
-from everyk.cluster.execution import Study, execute
+from everyk.cluster.execution import execute
+from everyk.cluster.study import Study
 from everyk.datasets import Columns, Examples, encode_features
 from everyk.errors import EverykError
 from everyk.options.running import Running

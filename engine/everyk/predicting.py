@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from everyk.cluster.execution import Location, execute
+from everyk.cluster.execution import execute
+from everyk.cluster.run import Location
 from everyk.cluster.schedulers import Progress
 from everyk.datasets.files import file_name, is_url
 from everyk.datasets.sources import is_location

@@ -8,11 +8,11 @@ import pytest
 
 import everyk
 from everyk.kernels.fitting import PRODUCTS_FROM
-from everyk.kernels.lanes import WIDTH
 from everyk.kernels.ranking import SORTED_HERE
 from everyk.kernels.search import SAMPLED_FROM, capacity_for
 from everyk.kernels.space import Form
 from everyk.kernels.tree import tree_pays
+from everyk.simd.lanes import WIDTH
 from kernels.brute import assert_exact
 
 K = 7

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import xarray as xr
 
-from everyk.cluster.execution import Study, execute
+from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
+from everyk.cluster.study import Study
 from everyk.errors import EverykError
 from everyk.job.file import Job, store_of
 from everyk.options.running import Running

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import inlined, kernel
 from everyk.kernels.neighbours import Neighbours, counted, tally
 from everyk.kernels.space import Points
+from everyk.simd.compiling import inlined, kernel
 
 
 @inlined

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import helper, inlined
-from everyk.kernels.lanes import WIDTH, load, spread, total, widen
 from everyk.kernels.space import Form, Points
+from everyk.simd.compiling import helper, inlined
+from everyk.simd.lanes import WIDTH, load, spread, total, widen
 
 ROUNDOFF = 1.01 * 2.0**-24
 """float32's relative error, with room for the float64 steps before it."""

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import helper, inlined
-from everyk.kernels.lanes import (
+from everyk.kernels.space import Form
+from everyk.simd.compiling import helper, inlined
+from everyk.simd.lanes import (
     WIDTH,
     below,
     if_equal,
@@ -18,7 +19,6 @@ from everyk.kernels.lanes import (
     spread,
     store,
 )
-from everyk.kernels.space import Form
 
 # What one column adds to a pair's sum.
 SQUARE, ABSOLUTE, SQUARE_OR_ONE, ABSOLUTE_OR_ONE, ABSOLUTE_IF_PRESENT, OVERLAP, OVERLAP_IF_PRESENT = range(7)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
 from everyk.kernels.votes import EQUAL, lot
+from everyk.simd.compiling import kernel
 
 
 def _in_order(terms: Array) -> Array:

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
+from everyk.simd.compiling import kernel
 
 _LIMB, _LIMBS = 30, 4
 

@@ -7,9 +7,9 @@ import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
-from everyk.kernels.lanes import WIDTH
 from everyk.kernels.space import Form, Points, Space
+from everyk.simd.compiling import kernel
+from everyk.simd.lanes import WIDTH
 
 BLAS = "+avx512f" not in get_host_cpu_features()
 """Whether products come from BLAS. With AVX-512, a loop of our own is as fast and has nothing to pack or call."""

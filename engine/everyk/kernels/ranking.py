@@ -3,11 +3,11 @@
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import helper, inlined, kernel
 from everyk.kernels.distance import distance, reach
-from everyk.kernels.lanes import WIDTH, below, count_bits, load, prefetch, spread
 from everyk.kernels.shortlist import Shortlist, estimate_of, row_of, select
 from everyk.kernels.space import Form, Points
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.lanes import WIDTH, below, count_bits, load, prefetch, spread
 
 SORTED_HERE = 512
 """Sorting by counting takes depth^2 steps, so the caller sorts deeper lists."""

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import inlined, kernel
 from everyk.kernels.neighbours import Neighbours
 from everyk.kernels.votes import ALL, ORDER
 from everyk.options.choices import TIES
+from everyk.simd.compiling import inlined, kernel
 
 
 def estimates(found: Neighbours, label: Array, classes: int, counts: Array, k: Array, ties: str) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import helper, inlined, kernel
+from everyk.simd.compiling import helper, inlined, kernel
 
 
 class Shortlist(NamedTuple):

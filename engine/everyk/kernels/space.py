@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
+from everyk.simd.compiling import kernel
 
 
 class Form(NamedTuple):

@@ -6,12 +6,12 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.kernels import panels
-from everyk.kernels.compiling import inlined, kernel
 from everyk.kernels.estimates import differences, products
-from everyk.kernels.lanes import WIDTH, below, load, lowest_bit, multiply_add, spread, store
 from everyk.kernels.panels import Panel, aligned
 from everyk.kernels.shortlist import Shortlist, offer
 from everyk.kernels.space import Form
+from everyk.simd.compiling import inlined, kernel
+from everyk.simd.lanes import WIDTH, below, load, lowest_bit, multiply_add, spread, store
 
 
 class Side(NamedTuple):

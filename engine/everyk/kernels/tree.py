@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import helper, inlined, kernel
-from everyk.kernels.lanes import WIDTH, below, load, lowest_bit, multiply_add, spread, store
 from everyk.kernels.panels import Panel
 from everyk.kernels.shortlist import Shortlist, offer, row_of, select
 from everyk.kernels.space import Form
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.lanes import WIDTH, below, load, lowest_bit, multiply_add, spread, store
 
 
 def tree_pays(form: Form, n: int, d: int) -> bool:

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import helper, inlined, kernel
 from everyk.kernels.copies import scramble
 from everyk.options.choices import RULES, TIES, VOTE_TIES
 from everyk.options.studies import Voting
+from everyk.simd.compiling import helper, inlined, kernel
 
 EQUAL = 1e-9
 """Scores, and voters' mean distances, are equal if they differ by less than this share."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
 from everyk.predictors.evidence import Rows
+from everyk.simd.compiling import kernel
 
 WIDTH = 200
 """The most numeric columns that are kept, and the most categories."""

@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
 from everyk.predictors.evidence import DEPTH, Choice, Rows, Training
 from everyk.predictors.fixed import best, ranking
 from everyk.predictors.targets import sampled
+from everyk.simd.compiling import kernel
 
 SIZES = (5, 10, 25, 50, 100, DEPTH)
 """The candidates for M."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
 from everyk.predictors.evidence import Choice, Rows, Training
 from everyk.predictors.fixed import best, ranking
 from everyk.predictors.targets import informative, sampled
+from everyk.simd.compiling import kernel
 
 PASSES = 5
 

@@ -9,9 +9,9 @@ import numpy as np
 from everyk import predictors
 from everyk.arrays import Array
 from everyk.cluster.budget import Budget
-from everyk.cluster.execution import Cost
 from everyk.cluster.graph import Step
 from everyk.cluster.inputs import Inputs
+from everyk.cluster.study import Cost
 from everyk.errors import EverykError
 from everyk.kernels.fitting import Recipe
 from everyk.kernels.space import Space

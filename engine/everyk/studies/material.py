@@ -13,9 +13,9 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix
 from everyk.cluster.budget import Budget
-from everyk.cluster.execution import Cost
 from everyk.cluster.inputs import pieces
 from everyk.cluster.reference import row_bytes
+from everyk.cluster.study import Cost
 from everyk.datasets import Examples
 from everyk.datasets.table import some
 from everyk.errors import EverykError, suggest

@@ -8,9 +8,9 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.cluster.budget import Budget
-from everyk.cluster.execution import Cost
 from everyk.cluster.graph import Step
 from everyk.cluster.inputs import Inputs
+from everyk.cluster.study import Cost
 from everyk.kernels.space import Space
 from everyk.options.studies import Sweep
 from everyk.schema import VARIABLES, Variable

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from everyk.cluster.execution import Study
+from everyk.cluster.study import Study
 from everyk.datasets import prepare
 from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading

@@ -8,11 +8,11 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.cluster.budget import Budget
-from everyk.cluster.execution import Cost
 from everyk.cluster.graph import Step
 from everyk.cluster.inputs import Inputs
 from everyk.cluster.mirror import Mirror, mirror_pays
 from everyk.cluster.schedulers import blas
+from everyk.cluster.study import Cost
 from everyk.errors import EverykError
 from everyk.kernels.copies import crowded
 from everyk.kernels.neighbours import Neighbours

@@ -3,7 +3,7 @@
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.compiling import kernel
+from everyk.simd.compiling import kernel
 
 MIN_ROWS = 2
 """Two branches of a split need this many rows."""

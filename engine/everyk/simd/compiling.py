@@ -14,7 +14,8 @@ from numba.core import event
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Numba's own cache goes stale when a helper in another file changes, so the folder is named after all the sources.
-_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_FILES = [path for name in ("simd", "kernels") for path in sorted((Path(__file__).parents[1] / name).glob("*.py"))]
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in _FILES))
 _CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("everyk"), "kernels", _SOURCES.hexdigest()[:16])
 
 

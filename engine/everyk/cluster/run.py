@@ -1,0 +1,127 @@
+"""One study on its way into memory or into its store."""
+
+import logging
+import math
+import os
+import shutil
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import psutil
+import xarray as xr
+from dask.utils import format_bytes
+
+from everyk.arrays import Matrix
+from everyk.cluster.graph import Graph
+from everyk.cluster.inputs import Inputs
+from everyk.cluster.schedulers import Scheduler
+from everyk.errors import EverykError
+from everyk.options.running import Running
+from everyk.store.memory import InMemory
+
+if TYPE_CHECKING:
+    from everyk.store.writing import Writer
+
+from everyk.cluster.study import Study
+
+Location = str | os.PathLike[str]
+log = logging.getLogger("everyk")
+
+
+def stored_result(study: Study, out: Location | None, running: Running) -> xr.Dataset | None:
+    if out is None:
+        return None
+    from everyk.store.claiming import finished
+    from everyk.store.place import Place
+    from everyk.store.reading import open_store
+
+    if not finished(Place.at(out), study.layout, running.overwrite) or running.dry_run:
+        return None
+    log.info("%s is finished already.", out)
+    return open_store(out).assign_attrs({name: study.layout.attrs[name] for name in ("dataset", "study", "settings")})
+
+
+def matrix_bytes(matrix: Matrix) -> int:
+    return math.prod(matrix.shape) * matrix.dtype.itemsize
+
+
+def to_stage(study: Study, scheduler: Scheduler) -> dict[str, Matrix]:
+    """What tasks must read from the store: everything on a cluster; on threads, files too large to load."""
+    if scheduler.remote:
+        return dict(study.arrays)
+    room = scheduler.budget.kept // 4
+    return {
+        name: array
+        for name, array in study.arrays.items()
+        if not isinstance(array, np.ndarray) and matrix_bytes(array) > room
+    }
+
+
+class StudyRun:
+    """One study on its way: it adds its remaining steps to the graph, and holds its store until `stack` closes."""
+
+    def __init__(
+        self, study: Study, out: Location | None, scheduler: Scheduler, running: Running, stack: ExitStack, graph: Graph
+    ) -> None:
+        self.out, self.layout = out, replace(study.layout, chunks=study.chunks(scheduler.budget))
+        if out is None:
+            _require(
+                self.layout.nbytes, psutil.virtual_memory().available, "memory", "Give --out, to write it to a store"
+            )
+        staged = to_stage(study, scheduler)
+        held = {name: array[:] for name, array in study.arrays.items() if name not in staged}
+        self.sink: InMemory | Writer
+        if out is None and not staged:
+            self.sink, self.inputs = InMemory(self.layout), Inputs(scheduler.budget, held)
+            graph.add(self.inputs.run, study.steps(self.inputs, self.layout), self.sink, in_memory=True)
+            return
+        self.sink = writer = self._open(sum(map(matrix_bytes, staged.values())), running, stack)
+        scheduler.check(writer.probe)
+        written, saved = writer.done(self.layout)
+        for name, array in staged.items():
+            writer.stage(name, array)
+        self.inputs = Inputs(scheduler.budget, held, writer)
+        steps = study.steps(self.inputs, self.layout)
+        if written or saved:
+            blocks = [all(chunk in written for chunk in step.writes) for step in steps.values() if step.writes]
+            log.info(
+                "Resuming %s: %d of %d blocks and %d other steps are done.",
+                out,
+                sum(blocks),
+                len(blocks),
+                len(saved & steps.keys()),
+            )
+        graph.add(self.inputs.run, steps, writer, written, saved)
+
+    def _open(self, scratch: int, running: Running, stack: ExitStack) -> "Writer":
+        from everyk.store.claiming import claimed
+        from everyk.store.place import Place, temporary
+        from everyk.store.writing import Writer
+
+        place = Place.at(self.out) if self.out else stack.enter_context(temporary(running.scratch))
+        if place.local and not place.entries():
+            disk = next(folder for folder in Path(place.url).parents if folder.exists())
+            remedy = f"Choose another {'--out' if self.out else '--scratch'}"
+            _require(self.layout.nbytes + scratch, shutil.disk_usage(disk).free, f"disk at {disk}", remedy)
+        self.layout = stack.enter_context(claimed(place, self.layout, running.overwrite))
+        return Writer.begin(place, self.layout)
+
+    def finish(self) -> xr.Dataset:
+        if isinstance(self.sink, InMemory):
+            return self.sink.dataset()
+        from everyk.store.reading import open_store
+
+        self.sink.finish(self.layout)
+        result = open_store(self.sink.place.url)
+        return result if self.out else result.load(scheduler="threads").drop_encoding()
+
+
+def _require(needed: int, free: int, what: str, remedy: str) -> None:
+    if needed > free:
+        raise EverykError(
+            f"The result needs up to {format_bytes(needed)}, but only {format_bytes(free)} of {what} is free. "
+            f"{remedy}, or ask for fewer values of k, rules or trials."
+        )
