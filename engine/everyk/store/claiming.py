@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from everyk.errors import EverykError
 from everyk.schema import VARIABLES, refuse_newer
-from everyk.store.layout import Layout, fingerprint
+from everyk.store.identity import difference, fingerprint
+from everyk.store.layout import Layout
 from everyk.store.place import GROUP, RUN, WORK, Place
 
 LOCK = "lock"
@@ -31,20 +31,12 @@ def finished(place: Place, layout: Layout, overwrite: bool) -> bool:
     if attrs:
         refuse_newer(attrs)
     theirs, ours = fingerprint(attrs) if attrs else begun["fingerprint"], fingerprint(layout.attrs)
-    if theirs != ours:
+    if how := difference(theirs, ours):
         raise EverykError(
-            f"{place} holds {'a' if attrs else 'an unfinished'} run {_difference(theirs, ours)}. "
+            f"{place} holds {'a' if attrs else 'an unfinished'} run {how}. "
             "Choose another --out, or replace it with --overwrite."
         )
     return bool(attrs) and not begun
-
-
-def _difference(theirs: dict[str, Any], ours: dict[str, Any]) -> str:
-    if theirs.get("kind") != ours["kind"]:
-        return "of another study"
-    if theirs["data"] != ours["data"]:
-        return "on other data"
-    return f"with other settings ({', '.join(name for name in ours if theirs.get(name) != ours[name])})"
 
 
 @contextmanager

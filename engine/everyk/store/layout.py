@@ -1,7 +1,5 @@
 """The shape of a result before it is computed, and what a place for results must offer."""
 
-import hashlib
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.options.studies import Scored
 from everyk.schema import Variable
 
 Chunk = tuple[str, tuple[int, ...]]
@@ -43,13 +40,6 @@ class Layout:
     def nbytes(self) -> int:
         computed = sum(math.prod(self.shape(name)) * dtype.itemsize for name, dtype in self.computed.items())
         return computed + sum(array.nbytes for array in self.known.values())
-
-
-def fingerprint(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """What two runs must share to be the same run. Names, and the score that tables go by, may differ."""
-    settings = {name: value for name, value in json.loads(attrs["settings"]).items() if name not in Scored.model_fields}
-    published = hashlib.sha256(attrs["published"].encode()).hexdigest()
-    return {"kind": attrs["kind"], "data": attrs["input_hash"], **settings, "published": published}
 
 
 def region(position: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[slice, ...]:

@@ -15,7 +15,7 @@ import zarr
 
 from everyk.arrays import Array, Matrix
 from everyk.errors import EverykError
-from everyk.store.layout import Chunk, Layout, fingerprint, region
+from everyk.store.layout import Chunk, Layout, region
 from everyk.store.place import GROUP, RUN, WORK, Place, chunk_key, quietly
 
 PIECE = 1 << 23
@@ -33,7 +33,7 @@ class Writer:
     def begin(cls, place: Place, layout: Layout) -> "Writer":
         for name, dtype in layout.computed.items():
             _create(place, layout, name, layout.shape(name), layout.chunk_shape(name), dtype)
-        return cls(place, fingerprint(layout.attrs))
+        return cls(place, (place / RUN).read_json()["fingerprint"])
 
     def done(self, layout: Layout) -> tuple[set[Chunk], set[str]]:
         """The chunks that are written, and the keys of the steps that are saved."""

@@ -1,0 +1,81 @@
+"""What was written against everyk 1.0.0 keeps working, and gives what it gave.
+
+`written.zip` holds what that release made of `program.py` and `commands.txt`, the lines of its `interface()`, and
+`unfinished.zarr`, a run that was interrupted. Never write it again, nor edit those programs.
+"""
+
+import runpy
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import xarray as xr
+from pydantic import create_model
+
+import everyk
+from everyk.options.studies import STUDIES
+from release_1.interface import interface
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def written(tmp_path):
+    shutil.unpack_archive(HERE / "written.zip", tmp_path / "written")
+    return tmp_path / "written"
+
+
+@pytest.fixture
+def added_option(monkeypatch):
+    for kind, study in STUDIES.items():
+        monkeypatch.setitem(STUDIES, kind, create_model(study.__name__, __base__=study, shade=(tuple[int, ...], (1,))))
+
+
+def run_programs(command):
+    for name in ("pets.csv", "job.toml"):
+        shutil.copy(HERE / name, name)
+    runpy.run_path(HERE / "program.py")
+    for line in (HERE / "commands.txt").read_text().splitlines():
+        command(*line.split())
+
+
+def test_every_name_flag_and_default_stands(written):
+    assert set((written / "interface.txt").read_text().splitlines()) - set(interface()) == set()
+
+
+def test_the_programs_give_what_they_gave(command, written):
+    run_programs(command)
+    stores = [store for store in written.rglob("*.zarr") if store.name != "unfinished.zarr"]
+    assert len(stores) == 6
+    for store in stores:
+        then, now = xr.open_zarr(store), xr.open_zarr(store.relative_to(written))
+        for name in then.variables:
+            xr.testing.assert_allclose(now[name].variable, then[name].variable, rtol=1e-9)
+    for file in written.rglob("*.csv"):
+        then = pd.read_csv(file)
+        pd.testing.assert_frame_equal(pd.read_csv(file.relative_to(written))[then.columns], then, obj=file.name)
+    assert Path("facts.txt").read_text() == (written / "facts.txt").read_text()
+
+
+def test_a_repeat_finds_its_store_finished(command, written):
+    words = ["uci:iris", "--k", "1-7:2", "--rules", "majority,dudani", "--out", written / "sweep.zarr"]
+    assert "finished already" in command("sweep", *words).err
+
+
+def test_an_added_option_disowns_no_store(command, written, added_option, monkeypatch):
+    monkeypatch.chdir(written)
+    before = {path: path.stat().st_mtime_ns for path in written.glob("**/*.zarr/**/*")}
+    run_programs(command)
+    assert {path: path.stat().st_mtime_ns for path in written.glob("**/*.zarr/**/*")} == before
+
+
+def test_an_added_option_counts_once_it_is_set(written, added_option):
+    with pytest.raises(everyk.EverykError, match=r"other settings \(shade\)"):
+        everyk.sweep("uci:iris", k="1-7:2", rules="majority,dudani", shade=(2,), out=written / "sweep.zarr")
+
+
+def test_an_unfinished_run_is_finished(written, added_option):
+    options = {"k": "1-5:2", "folds": 3, "predictors": "nearest,local"}
+    finished = everyk.local_k("uci:iris", **options, out=written / "unfinished.zarr")
+    xr.testing.assert_equal(finished.compute(), xr.open_zarr(written / "local-k.zarr").compute())
