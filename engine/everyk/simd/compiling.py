@@ -1,31 +1,21 @@
-"""How Numba compiles the kernels, and where it keeps them."""
+"""How Numba compiles the kernels."""
 
-import hashlib
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from numba.core import event
 
-F = TypeVar("F", bound=Callable[..., Any])
+from everyk.simd.cache import KernelCache
 
-# Numba's own cache goes stale when a helper in another file changes, so the folder is named after all the sources.
-_FILES = [path for name in ("simd", "kernels") for path in sorted((Path(__file__).parents[1] / name).glob("*.py"))]
-_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in _FILES))
-_CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("everyk"), "kernels", _SOURCES.hexdigest()[:16])
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
     """A loop that Python calls: compiled on first use, without fast-math, and cached on disk."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
-    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
-        compiled.enable_caching()
-    numba.config.CACHE_DIR = usual
+    compiled._cache = KernelCache(function)
     return cast(F, compiled)
 
 
