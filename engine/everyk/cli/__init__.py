@@ -41,7 +41,10 @@ def main(arguments: list[str] | None = None) -> None:
         )
     except OSError as error:
         terminal.complain(f"{error}. Mend that and repeat the command; a run with a store carries on where it stopped.")
-    except click.Abort:
-        terminal.complain("Interrupted. A run with a store carries on when you repeat the command.")
-        os._exit(130)  # A kernel cannot be interrupted, and Python would wait for its thread.
+    except (click.Abort, KeyboardInterrupt) as error:
+        if isinstance(error.__cause__, EOFError):  # Click takes it for Ctrl-D at a prompt, and no command has one.
+            terminal.complain(f"A file or a connection ended too soon ({error.__cause__}). Check that it is whole.")
+        else:
+            terminal.complain("Interrupted. A run with a store carries on when you repeat the command.")
+            os._exit(130)  # A kernel cannot be interrupted, and Python would wait for its thread.
     sys.exit(2)
