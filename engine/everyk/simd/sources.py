@@ -4,24 +4,24 @@ import hashlib
 import re
 from pathlib import Path
 
-_COMPILERS = {"numba", "llvmlite", "simd"}
+_COMPILERS = ("simd", "numba", "llvmlite")
 # Parsing the files would add a tenth of a second to every run. Ruff keeps each import at the start of a line.
 _IMPORT = re.compile(r"\n *(?:from (\.*)([\w.]*) )?import (\((?:[^#)]|#.*\n)*|[^\n#]*)")
 
 
 def compiled_sources(package: Path) -> set[Path]:
     """The files that import Numba or `simd`, and every file of `package` that they import, directly or not."""
+    depth = len(package.parts) - 1
     files = {
-        tuple(part for part in path.relative_to(package.parent).with_suffix("").parts if part != "__init__"): path
+        tuple(part for part in (*path.parts[depth:-1], path.stem) if part != "__init__"): path
         for path in package.rglob("[!.]*.py")
     }
-    imports = {path: _imports(package, path) for path in files.values()}
-    pending = [path for path, names in imports.items() if any(_COMPILERS.intersection(name) for name in names)]
+    pending = [path for path in files.values() if _compiles(package, path)]
     found: set[Path] = set()
     while pending:
         if (path := pending.pop()) not in found:
             found.add(path)
-            pending += [file for name in imports[path] if (file := files.get(name) or files.get(name[:-1]))]
+            pending += [file for name in _imports(package, path) if (file := files.get(name) or files.get(name[:-1]))]
     return found
 
 
@@ -31,6 +31,11 @@ def sources_hash(package: Path) -> str:
     for path in sorted(compiled_sources(package)):
         digest.update(path.relative_to(package).as_posix().encode() + b"\0" + path.read_bytes() + b"\0")
     return digest.hexdigest()[:16]
+
+
+def _compiles(package: Path, path: Path) -> bool:
+    text = path.read_text("utf-8")
+    return any(word in text and any(word in name for name in _imports(package, path)) for word in _COMPILERS)
 
 
 def _imports(package: Path, path: Path) -> list[tuple[str, ...]]:
