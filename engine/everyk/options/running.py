@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from everyk.options.base import Options
 
 LEAST_MEMORY = 16_000_000
+MOST_WORKERS = 1024
 
 
 def _bytes(value: Any) -> int:
@@ -20,11 +21,19 @@ def _bytes(value: Any) -> int:
     return amount
 
 
+def _workers(value: Any) -> Any:
+    if str(value) != "-1":
+        return value
+    from dask.system import CPU_COUNT
+
+    return min(CPU_COUNT, MOST_WORKERS)
+
+
 class Running(Options):
     """Options that every command which computes takes."""
 
-    workers: int | None = Field(
-        None, ge=1, le=1024, description="Threads, or processes with `processes`. By default one for each core."
+    workers: Annotated[int, Field(ge=1, le=MOST_WORKERS), BeforeValidator(_workers)] | None = Field(
+        None, description="Threads, or processes with `processes`. By default, or with -1, one for each core."
     )
     processes: bool = Field(
         False, description="Run on a local cluster of processes, with its dashboard, all on loopback."
