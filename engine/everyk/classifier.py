@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from everyk.arrays import Array
 from everyk.cluster.execution import execute
+from everyk.cluster.run import Location
 from everyk.cluster.study import Study
 from everyk.datasets import Columns, Examples, encode_features
 from everyk.errors import EverykError
@@ -53,6 +54,8 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     After `fit`: `k_`, `rule_`, `classes_`, and `sweep_`, the Dataset from which they were chosen.
     """
 
+    scratch: Location | None = None  # For models that were pickled without one.
+
     def __init__(
         self,
         k: Any = None,
@@ -66,6 +69,7 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         temperature: float = 0.07,
         scoring: str = "accuracy",
         workers: int | None = None,
+        scratch: Location | None = None,
     ) -> None:
         self.k = k
         self.rules = rules
@@ -77,6 +81,7 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.temperature = temperature
         self.scoring = scoring
         self.workers = workers
+        self.scratch = scratch
 
     def fit(self, X: Any, y: Any) -> Self:
         if y is None:
@@ -138,4 +143,4 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return settings
 
     def _run(self, study: Study) -> xr.Dataset:
-        return execute([(study, None)], Running.parse({"workers": self.workers}))[0]
+        return execute([(study, None)], Running.parse({"workers": self.workers, "scratch": self.scratch}))[0]

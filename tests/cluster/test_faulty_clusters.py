@@ -1,5 +1,6 @@
 """What is wrong with a cluster is said before the work starts, and within a time limit."""
 
+import logging
 import os
 import shutil
 import socket
@@ -7,10 +8,12 @@ from pathlib import Path
 
 import dask
 import pytest
+from dask.task_spec import Task
 from distributed import Security
 
 import everyk
 from everyk import EverykError
+from everyk.cluster.graph import Graph
 from everyk.cluster.remote import connected
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
@@ -64,13 +67,21 @@ def test_tls_comes_from_dasks_configuration(data, start_cluster, tmp_path):
         assert_same(run("sweep", data, scheduler=cluster.address, timeout=120), run("sweep", data))
 
 
-def test_a_local_cluster_listens_on_loopback_only():
+def test_a_local_cluster_listens_on_loopback_only_says_nothing_and_changes_nothing(capfd, monkeypatch):
     import psutil
 
-    with connected(Running(processes=True, workers=1), None):
+    for name in ("PYTHONHASHSEED", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    names, handlers = set(os.environ), list(logging.getLogger("distributed").handlers)
+    with connected(Running(processes=True, workers=1), None) as cluster:
+        with pytest.raises(ZeroDivisionError):
+            cluster.compute(Graph({"a": Task("a", divmod, 1, 0)}, ["a"]), ["run"], print)
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         listening = [
             link.laddr.ip for process in family for link in process.net_connections() if link.status == "LISTEN"
         ]
     assert len(listening) >= 3
     assert set(listening) == {"127.0.0.1"}
+    assert capfd.readouterr().err == ""
+    assert set(os.environ) == names
+    assert logging.getLogger("distributed").handlers == handlers

@@ -1,32 +1,64 @@
 """Choosing between threads and a cluster."""
 
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import dask.threaded
+
+from everyk.cluster.machine import worker_memory
 from everyk.cluster.schedulers import Scheduler, Threads
 from everyk.options.running import Running
+
+_parents_client: Any = None
+"""The Client that was active when this process was forked. The thread that served it did not come along."""
 
 
 @contextmanager
 def scheduler_for(running: Running) -> Iterator[Scheduler]:
-    """The cluster that `running` asks for; else an active Client, unless `workers` is given; else threads."""
-    # If distributed was never imported there is no Client, and importing it takes a second.
-    client = None if running.workers or "distributed" not in sys.modules else _active_client()
+    """The cluster that `running` asks for; else an active Client, unless `workers` is given; else threads.
+
+    Inside a Dask task there is no active Client: waiting there for other tasks could leave no thread to run them.
+    """
+    worker = _from_distributed("get_worker")
+    client = None if running.workers or worker else _from_distributed("default_client")
+    if client is _parents_client or (client and client.asynchronous):
+        client = None
     if running.scheduler or running.processes or client:
         from everyk.cluster.remote import connected
 
         with connected(running, client) as cluster:
             yield cluster
     else:
-        yield Threads(running)
+        yield Threads(_as_a_task(running, worker) if worker else running)
 
 
-def _active_client() -> Any:
-    from distributed import default_client
+def _as_a_task(running: Running, worker: Any) -> Running:
+    """By default, a run inside a Dask task takes that task's share of the worker: one thread, and its memory."""
+    workers, limit = running.workers or 1, worker.memory_manager.memory_limit
+    share = worker_memory(limit) // worker.state.nthreads // workers if limit else None
+    return running.model_copy(update={"workers": workers, "memory": running.memory or share})
 
-    try:
-        return default_client()
-    except ValueError:
-        return None
+
+def _from_distributed(getter: str) -> Any:
+    """The current worker or Client, if any. There is none unless `distributed` is imported, which takes a second."""
+    if "distributed" in sys.modules:
+        import distributed
+
+        with suppress(ValueError):
+            return getattr(distributed, getter)()
+    return None
+
+
+def _after_fork() -> None:
+    """A fork has none of its parent's threads, and would wait for them for ever. Lazy results use Dask's pools."""
+    global _parents_client
+    _parents_client = _from_distributed("default_client")
+    dask.threaded.default_pool = None
+    dask.threaded.pools.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

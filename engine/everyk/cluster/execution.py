@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 import xarray as xr
 
+from everyk.cluster.blas import one_blas_thread
 from everyk.cluster.choosing import scheduler_for
 from everyk.cluster.graph import Graph
 from everyk.cluster.memo import forget
-from everyk.cluster.schedulers import Progress, blas
-from everyk.options.running import Running
-
-if TYPE_CHECKING:
-    pass
-
 from everyk.cluster.projection import projection
 from everyk.cluster.run import Location, StudyRun, stored_result
+from everyk.cluster.schedulers import Progress
 from everyk.cluster.study import Study
+from everyk.options.running import Running
 
 
 def execute(
@@ -35,7 +31,7 @@ def execute(
         scheduler = stack.enter_context(scheduler_for(running))
         if running.dry_run:
             return [projection(study, scheduler) for study, _ in studies]
-        stack.enter_context(blas().limit(limits=1))
+        stack.enter_context(one_blas_thread())
         graph = Graph({}, [])
         runs = {
             at: StudyRun(*studies[at], scheduler, running, stack, graph)

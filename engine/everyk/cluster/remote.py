@@ -1,26 +1,27 @@
 """Running the graph on a `distributed` cluster, whose workers come and go."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed import Client, KilledWorker, as_completed, get_worker, rejoin, secede
 from distributed.client import FutureCancelledError
 
+from everyk.cluster.admission import BUILD, Probe, other_builds, out_of_reach, probed, sealed
 from everyk.cluster.budget import Budget
 from everyk.cluster.graph import Graph
+from everyk.cluster.local import dask_silenced, local_client
+from everyk.cluster.machine import local_workers, worker_memory
 from everyk.cluster.memo import forget
-from everyk.cluster.schedulers import Progress, blas, local_workers
+from everyk.cluster.schedulers import Progress
 from everyk.errors import EverykError
-from everyk.options.running import LEAST_MEMORY, Running
+from everyk.options.running import Running
 
-LIBRARIES = 350_000_000
-"""Bytes that a worker takes before it holds any array."""
 log = logging.getLogger("everyk")
 
 
@@ -30,24 +31,32 @@ def connected(running: Running, active: Client | None) -> Iterator["Cluster"]:
         if running.processes:
             workers, memory = local_workers(running)
             running = running.model_copy(update={"memory": memory})
-            client = stack.enter_context(Client(stack.enter_context(_local_cluster(workers)), set_as_default=False))
+            stack.enter_context(dask_silenced())
+            client = stack.enter_context(local_client(workers))
             if find_spec("bokeh"):
                 log.info("Dashboard: %s", client.dashboard_link)
         elif running.scheduler:
+            stack.enter_context(_as_a_guest())
             client = stack.enter_context(_connect(running.scheduler, running.timeout))
         else:
+            assert active
             client = active
         yield Cluster(client, running)
 
 
-def _local_cluster(workers: int) -> LocalCluster:
-    # `host` alone would leave the dashboards open on every interface.
-    loopback: dict[str, Any] = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
-    return LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit=0, silence_logs=logging.ERROR, **loopback)
+@contextmanager
+def _as_a_guest() -> Iterator[None]:
+    """Inside a Dask task, free its thread for the tasks that it waits for. Elsewhere, silence the Client's log."""
+    with ExitStack() as stack:
+        try:
+            get_worker()
+        except ValueError:
+            stack.enter_context(dask_silenced())
+        else:
+            with suppress(KeyError):  # The task has freed its thread already.
+                secede()
+                stack.callback(rejoin)
+        yield
 
 
 def _connect(scheduler: str, timeout: float) -> Client:
@@ -64,12 +73,12 @@ def _connect(scheduler: str, timeout: float) -> Client:
         ) from None
 
 
-def _wait(ready: Callable[[], object], timeout: float) -> bool:
+def _wait(ready: Callable[[], object], timeout: float, pause: float = 0.02) -> bool:
     deadline = time.monotonic() + timeout
     while not ready():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.02)
+        time.sleep(pause)
     return True
 
 
@@ -78,73 +87,90 @@ class Cluster:
 
     def __init__(self, client: Client, running: Running) -> None:
         self.client, self.timeout = client, running.timeout
-        self._await_workers()
+        self.probes: list[Probe] = []
+        demand = client.submit(int, pure=False)  # An adaptive cluster starts no worker until it has a task.
+        try:
+            workers = self._await_workers()
+        finally:
+            demand.release()
         self._check_code()
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        # Dask pauses a worker at 80% of its limit.
-        limit = min(
-            (0.75 * worker["memory_limit"] - LIBRARIES for worker in workers if worker["memory_limit"]), default=2e9
-        )
+        limits = [worker_memory(worker["memory_limit"]) for worker in workers if worker["memory_limit"]]
         sharing = max(worker["nthreads"] for worker in workers)
-        memory = int(running.memory or max(limit, LEAST_MEMORY)) // sharing
+        memory = (running.memory or min(limits, default=2_000_000_000)) // sharing
         self.budget = Budget(sum(worker["nthreads"] for worker in workers), memory, sharing, running.block)
 
-    def check(self, probe: Callable[[], None]) -> None:
-        answers = self.client.run(probe, on_error="return")
-        if faults := [f"{worker} ({answer})" for worker, answer in answers.items() if answer is not None]:
-            raise EverykError(
-                f"These workers cannot reach the store: {'; '.join(faults)}. "
-                "Keep the store (--out, or else --scratch) on a shared disk, or at a URL such as s3://."
-            )
+    def check(self, probe: Probe) -> None:
+        self.probes.append(probe)
+        if faults := {worker: fault for worker, fault in self._ask(probed, [probe]).items() if fault}:
+            raise out_of_reach(faults)
 
     def compute(self, graph: Graph, runs: list[str], progress: Progress) -> None:
-        self.client.run(_hold_blas, on_error="ignore")
-        futures = self.client.get(graph.tasks, graph.milestones, sync=False)
+        futures = self.client.get(sealed(graph.tasks, runs[0], self.probes), graph.milestones, sync=False)
         try:
             finishing = as_completed(futures, loop=self.client.loop)
             for done in range(len(futures)):
                 while not _wait(finishing.has_ready, 2):
                     self._await_workers()
                 if (future := next(finishing)).status != "finished":
-                    future.result()
+                    self._raise_from(future)
                 progress(done + 1, len(futures))
-        except KilledWorker as error:
-            raise EverykError(
-                f"Workers keep dying on the task {error.task}, most likely for lack of memory. "
-                "Lower --memory and repeat the command."
-            ) from None
-        except (FutureCancelledError, ConnectionError) as error:
-            raise EverykError(f"The scheduler was lost ({error}). Repeat the command to carry on.") from None
         finally:
-            with suppress(OSError, RuntimeError):
+            with suppress(OSError, RuntimeError, EverykError):
                 if self.client.status == "running":
                     self.client.cancel(futures)
-                    self.client.run(forget, runs, on_error="ignore")
+                    self._ask(forget, runs, callback_timeout=5)
 
-    def _await_workers(self) -> None:
-        if not _wait(lambda: self.client.status == "running" and self.client.nthreads(), self.timeout):
+    def _raise_from(self, future: Any) -> None:
+        try:
+            future.result()
+        except EverykError:
+            raise
+        except KilledWorker as error:
+            raise EverykError(
+                f"The task {error.task} lost its worker too often, last {error.last_worker.address}. The workers' logs "
+                "say why. If they were pre-empted or out of time, repeat the command, or raise Dask's "
+                "distributed.scheduler.allowed-failures. If they ran out of memory, lower --memory."
+            ) from None
+        except FutureCancelledError as error:
+            raise _lost(error) from None
+        except Exception:
+            self._check_code()  # A worker without our everyk can fail before it gets to say so.
+            raise
+
+    def _ask(self, question: Callable[..., Any], *arguments: Any, **options: Any) -> dict[str, Any]:
+        """Each worker's answer. One that leaves meanwhile has none, and is no fault."""
+        try:
+            return dict(self.client.run(question, *arguments, on_error="ignore", **options))
+        except ConnectionError as error:
+            raise _lost(error) from None
+
+    def _await_workers(self) -> list[dict[str, Any]]:
+        workers: list[dict[str, Any]] = []
+
+        def present() -> bool:
+            if self.client.status == "running":
+                workers[:] = self.client.scheduler_info(n_workers=-1).get("workers", {}).values()
+            return bool(workers)
+
+        if not _wait(present, self.timeout, pause=0.1):
             raise EverykError(
                 f"The scheduler has had no workers for {self.timeout:g} s, or is gone. "
                 "Start some with `dask worker ADDRESS`, or raise --timeout; the same command then carries on."
             )
+        return workers
 
     def _check_code(self) -> None:
-        def code() -> str:  # Nested, so that it travels by value to workers that lack everyk.
-            found = find_spec("everyk")
-            if found is None or found.origin is None:
+        def build() -> str:  # Nested, so that it travels by value to workers that lack everyk.
+            if find_spec("everyk") is None:
                 return "is not installed"
-            sources = "".join(path.read_text("utf-8") for path in sorted(Path(found.origin).parent.rglob("*.py")))
-            return f"is build {hashlib.sha256(sources.encode()).hexdigest()[:8]}"
+            try:
+                return f"is build {import_module('everyk.cluster.admission').BUILD}"
+            except Exception as error:
+                return f"is another release, or is broken: {error}"
 
-        ours = code()
-        if faults := [
-            f"{worker} (everyk {theirs})" for worker, theirs in self.client.run(code).items() if theirs != ours
-        ]:
-            raise EverykError(
-                f"Here everyk {ours}, but not on these workers: {'; '.join(faults)}. "
-                "Install the same everyk there, and restart them."
-            )
+        if faults := {worker: theirs for worker, theirs in self._ask(build).items() if theirs != f"is build {BUILD}"}:
+            raise other_builds(BUILD, faults)
 
 
-def _hold_blas() -> None:
-    blas().limit(limits=1)
+def _lost(error: BaseException) -> EverykError:
+    return EverykError(f"The scheduler was lost ({error}). Repeat the command to carry on.")

@@ -1,16 +1,16 @@
 """What runs a graph, and running it on threads."""
 
 from collections.abc import Callable
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
 import dask.threaded
-import psutil
-from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
 
+from everyk.cluster.blas import blas as blas
+from everyk.cluster.blas import one_blas_thread
 from everyk.cluster.budget import Budget
 from everyk.cluster.graph import Graph
+from everyk.cluster.machine import local_workers
 from everyk.options.running import Running
 
 Progress = Callable[[int, int], None]
@@ -23,23 +23,9 @@ class Scheduler(Protocol):
     """Whether tasks run in other processes, which read their input from the store."""
 
     def check(self, probe: Callable[[], None]) -> None:
-        """Raise, naming the workers on which `probe` fails."""
+        """Raise, naming the workers on which `probe` fails. A worker that joins later runs it before its first task."""
 
     def compute(self, graph: Graph, runs: list[str], progress: Progress) -> None: ...
-
-
-def local_workers(running: Running) -> tuple[int, int]:
-    """The number of workers on this machine, and the memory of each: by default they share half of it."""
-    workers = running.workers or CPU_COUNT
-    return workers, running.memory or psutil.virtual_memory().total // 2 // workers
-
-
-@cache
-def blas() -> Any:
-    """The BLAS libraries of NumPy and the kernels. Dask owns all parallelism, so runs hold them to one thread."""
-    import scipy.linalg.cython_blas  # noqa: F401
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 class Threads:
@@ -56,5 +42,19 @@ class Threads:
         def finished(key: Any, result: Any, tasks: Any, state: dict[str, Any], worker: Any) -> None:
             progress(len(state["finished"]), len(graph.tasks))
 
-        callbacks = [(None, None, None, finished, None)]
-        dask.threaded.get(graph.tasks, graph.milestones, num_workers=self.budget.threads, callbacks=callbacks)
+        pool, interrupted = _Pool(self.budget.threads, "everyk"), False
+        try:
+            dask.threaded.get(graph.tasks, graph.milestones, pool=pool, callbacks=[(None, None, None, finished, None)])
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:
+            # After an error, the tasks in flight finish while the store is still ours. Ctrl-C waits for none.
+            pool.shutdown(wait=not interrupted, cancel_futures=True)
+
+
+class _Pool(ThreadPoolExecutor):
+    """One run's threads. Dask would keep its own pool's threads until the process ends."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(one_blas_thread()(fn), *args, **kwargs)

@@ -1,0 +1,86 @@
+"""Workers that come late, leave, or have yet to be started, around a scheduler that has no everyk."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from dask.task_spec import Task, TaskRef
+from distributed import Client, LocalCluster
+
+import everyk
+from everyk import EverykError
+from everyk.cluster.admission import sealed
+from everyk.cluster.graph import Graph
+from everyk.cluster.remote import Cluster
+from everyk.options.running import Running
+from studies_in_small import assert_same, run
+
+
+def without_everyk(folder):
+    (folder / "bare").mkdir(exist_ok=True)
+    (folder / "bare" / "sitecustomize.py").write_text("import sys\nsys.modules['everyk'] = None\n")
+    return os.environ | {"PYTHONPATH": str(folder / "bare")}
+
+
+def other_build(folder):
+    other = shutil.copytree(Path(everyk.__file__).parent, folder / "other" / "everyk")
+    (other / "errors.py").write_text((other / "errors.py").read_text() + "# Another build.\n")
+    return os.environ | {"PYTHONPATH": str(other.parent)}
+
+
+def test_an_adaptive_cluster_starts_from_no_workers(data):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=0, processes=False, protocol="tcp", threads_per_worker=1, **loopback) as cluster,
+        Client(cluster),
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        result = run("sweep", data, timeout=120)
+    assert_same(result, run("sweep", data))
+
+
+def test_a_bare_scheduler_serves_and_late_workers_are_checked(start_cluster, tmp_path):
+    cluster = start_cluster(env=without_everyk(tmp_path))
+    cluster.add_worker(env=os.environ)
+    graph = Graph({"a": Task("a", Running.parse, {}), "b": Task("b", Running.model_dump, TaskRef("a"))}, ["b"])
+    with Client(cluster.address, set_as_default=False) as client:
+        assert client.run_on_scheduler(eval, "__import__('sys').modules['everyk']") is None
+        checked, told = Cluster(client, Running(timeout=120)), []
+        (tmp_path / "only-here").touch()
+        checked.check(Path("only-here").read_bytes)
+        checked.compute(graph, ["first"], lambda done, total: told.append(done))
+        assert told == [1]
+
+        (tmp_path / "elsewhere").mkdir()
+        late = {
+            "cannot reach the store: ADDRESS": {"env": os.environ, "cwd": tmp_path / "elsewhere"},
+            "not on these workers: ADDRESS (everyk is build": {"env": other_build(tmp_path)},
+            "not on these workers: ADDRESS (everyk is not installed)": {},
+        }
+        for at, (message, place) in enumerate(late.items()):
+            cluster.workers.pop().kill()
+            cluster.until(lambda: not client.nthreads())
+            cluster.add_worker(**place)
+            with pytest.raises(EverykError) as refusal:
+                checked.compute(Graph({f"c{at}": Task(f"c{at}", int)}, [f"c{at}"]), [f"late-{at}"], print)
+            assert message.replace("ADDRESS", *client.nthreads()) in str(refusal.value)
+
+
+def test_a_lost_worker_is_not_blamed_on_memory_alone(start_cluster):
+    cluster = start_cluster(env=os.environ | {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"})
+    cluster.add_worker()
+    with Client(cluster.address, set_as_default=False) as client:
+        checked = Cluster(client, Running(timeout=120))
+        (address,) = client.nthreads()
+        with pytest.raises(EverykError, match=rf"{re.escape(address)}.* If they were pre-empted .* If they ran out"):
+            checked.compute(Graph({"a": Task("a", os._exit, 1)}, ["a"]), ["run"], print)
+
+
+def test_tasks_share_their_bytes():
+    from distributed.protocol.pickle import dumps
+
+    common = bytes(20_000)
+    tasks = {f"t{at}": Task(f"t{at}", len, common) for at in range(320)}
+    assert len(dumps(sealed(tasks, "run", []))) < 1_000 * len(tasks)
