@@ -14,7 +14,7 @@ from everyk.cluster.run import Location
 from everyk.cluster.schedulers import Progress
 from everyk.datasets.files import file_name, is_url
 from everyk.datasets.sources import is_location
-from everyk.errors import EverykError
+from everyk.errors import SECRET, EverykError, shown, without_secrets
 from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
@@ -50,7 +50,8 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
         inherited -= {"labels"} if y is not None else set()
         taken = {name: value for name, value in stored.items() if name in inherited and name not in options}
         if read_as := {name: value for name, value in taken.items() if name in Reading.model_fields}:
-            log.info("Read as in the sweep: %s.", ", ".join(f"{name}={value!r}" for name, value in read_as.items()))
+            listed = ", ".join(f"{name}={value!r}" for name, value in read_as.items())
+            log.info("Read as in the sweep: %s.", without_secrets(listed))
         _check_sources(stored, taken, X)
         options |= taken
     # The batch is read first, so that a fault in it is found before any search.
@@ -88,10 +89,16 @@ def _sweep(given: xr.Dataset | Location | None) -> xr.Dataset | None:
 def _check_sources(stored: dict[str, Any], taken: dict[str, Any], X: Any) -> None:
     """A sweep names its files as they were typed, so from where it ran."""
     labels, data = taken.get("labels"), stored.get("data")
+    if labels and is_url(labels) and SECRET in labels and labels == shown(labels):
+        raise EverykError(
+            f"The sweep read its classes from {labels}, and a store keeps no user, password or query. Give --labels."
+        )
     if labels and not is_url(labels) and not Path(labels).expanduser().exists():
         raise EverykError(f"The sweep read its classes from {labels}, which is not there from here. Give --labels.")
     if data and is_location(X) and file_name(data) != file_name(str(X)):
-        log.warning("The sweep read %s, not %s. Its k and rule suit only the same features.", data, X)
+        log.warning(
+            "The sweep read %s, not %s. Its k and rule suit only the same features.", shown(data), shown(str(X))
+        )
 
 
 def _frame(result: xr.Dataset) -> pd.DataFrame:

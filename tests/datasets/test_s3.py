@@ -46,5 +46,15 @@ def test_an_input_in_a_bucket(name, bucket):
     np.testing.assert_array_equal(examples.label, Y)
 
 
+@pytest.mark.parametrize("name", ["x.npy", "x.zarr"])
+def test_an_input_is_found_that_came_after_a_listing(name, bucket):
+    read(f"{bucket}/parts", labels=f"{bucket}/y.npy")
+    fsspec.filesystem("s3").ls(bucket)
+    another = fsspec.filesystem("s3", skip_instance_cache=True)
+    for key in another.find(f"{bucket}/{name}"):
+        another.cp_file(key, key.replace("/x.", "/late #[1]?."))
+    np.testing.assert_array_equal(read(f"{bucket}/late #[1]?{name[1:]}", labels=f"{bucket}/y.npy").values[:], X)
+
+
 def test_a_missing_object_is_named(bucket):
     assert f"no file {bucket}/absent.npy" in refusal(f"{bucket}/absent.npy")

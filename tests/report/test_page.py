@@ -134,4 +134,4 @@ def test_a_urls_secrets_stay_out_of_the_notes(glass):
     note = "Unused columns of https://me:hush@example.org/a.csv?sig=hush: 'patient'."
     text = text_of(render(glass.assign_attrs(notes=json.dumps([note]))))
     assert "hush" not in text
-    assert "https://SECRET@example.org/a.csv?sig=SECRET 'patient'." in text
+    assert "https://SECRET@example.org/a.csv?SECRET: 'patient'." in text

@@ -52,4 +52,4 @@ def test_python_stands_in_for_arrays_and_for_names_that_no_flag_can_carry(tmp_pa
 def test_a_urls_secrets_stay_out(glass):
     source = json.dumps({"data": "https://me:hush@example.org/a.csv?v=2&X-Amz-Signature=hush"})
     line = command(Run(glass.assign_attrs(source=source)))
-    assert "'https://SECRET@example.org/a.csv?v=2&X-Amz-Signature=SECRET'" in line
+    assert "'https://SECRET@example.org/a.csv?SECRET'" in line

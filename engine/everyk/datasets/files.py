@@ -1,17 +1,38 @@
 """The bytes and the text at a path or an fsspec URL."""
 
+import os
 import unicodedata
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
-from urllib.parse import urlsplit
+from typing import IO, Any, Self
 
 from everyk.datasets import limits
-from everyk.errors import EverykError
+from everyk.errors import EverykError, shown, without_query, without_secrets
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
+
+
+class Url(str):
+    """As text, a URL without its secrets, so that it is safe in any message or note. Only `whole` opens it."""
+
+    whole: str
+
+    def __new__(cls, whole: str) -> Self:
+        url = super().__new__(cls, shown(whole))
+        url.whole = whole
+        return url
+
+
+def located(given: str | os.PathLike[str]) -> str:
+    """A location as readers take it: a `Url`, or a path with its `~` written out."""
+    location = os.fspath(given)
+    return Url(whole(location)) if is_url(location) else os.path.expanduser(location)  # noqa: PTH111
+
+
+def whole(location: str) -> str:
+    return location.whole if isinstance(location, Url) else location
 
 
 def is_url(location: str) -> bool:
@@ -21,15 +42,17 @@ def is_url(location: str) -> bool:
 def file_name(location: str) -> PurePosixPath:
     """The last part of `location`, without a URL's query."""
     if is_url(location):
-        url = urlsplit(location)
-        location = f"{url.hostname or ''}/{url.path}"
+        location = without_query(shown(location))
     return PurePosixPath(PurePosixPath(location.replace("\\", "/")).name)
 
 
 def filesystem(location: str) -> tuple[Any, str]:
     import fsspec
 
-    system, path = fsspec.url_to_fs(location)
+    if not is_url(location):  # fsspec would split a path at `::`.
+        return fsspec.filesystem("file"), Path(location).absolute().as_posix()
+    system, path = fsspec.url_to_fs(whole(location))
+    system.invalidate_cache()  # fsspec keeps a listing for the life of the process, and files come and go.
     return system, path
 
 
@@ -40,10 +63,13 @@ def reading_errors(location: str) -> Iterator[None]:
         yield
     except (EverykError, MemoryError):
         raise
-    except FileNotFoundError:
-        raise EverykError(f"There is no file {location}. Check the path.") from None
     except Exception as error:
-        raise EverykError(f"Cannot read {location}: {error or type(error).__name__}") from error
+        # fsspec reports every failure of a web request as a missing file, and gives the true one as its cause.
+        cause = (error.__cause__ or error) if isinstance(error, FileNotFoundError) else error
+        if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
+            raise EverykError(f"There is no file {location}. Check the path.") from None
+        reason = without_secrets(str(cause), about=whole(location)) or type(cause).__name__
+        raise EverykError(f"Cannot read {location}: {reason}") from (error if whole(location) == location else None)
 
 
 @contextmanager

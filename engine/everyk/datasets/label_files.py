@@ -27,6 +27,7 @@ class Described(NamedTuple):
 
 def read_labels(location: str, table: Table, reading: Reading) -> Described:
     """The `target` of each row of `table`, and its `group` and `id` if the file has those columns."""
+    location = files.located(location)
     reader = reader_for(location)
     if reader in VECTORS:
         with files.reading_errors(location):
@@ -47,6 +48,7 @@ def read_labels(location: str, table: Table, reading: Reading) -> Described:
 
 def read_names(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:
     """The `group` and `id` of each row of a batch, which needs no classes."""
+    location = files.located(location)
     labels, names = _with_roles(location, reading)
     if not names:
         raise EverykError(

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import pandas as pd
+
 from everyk.datasets import files
 from everyk.datasets.catalogue import read_uci
 from everyk.datasets.readers.arff import read_arff
@@ -41,13 +43,19 @@ def is_location(data: Any) -> bool:
 
 def open_table(data: Any, reading: Reading, source: str = "X") -> Table:
     """Any input as a table with rows. `source` is what messages call one that is not a file."""
+    # pip lets a later install lower pandas, and before version 3 its text columns turn a gap into the word "nan".
+    if int(pd.__version__.partition(".")[0]) < 3:
+        raise EverykError(
+            f"everyk needs pandas 3 or later, and {pd.__version__} is installed. Run pip install --upgrade pandas; "
+            "if another package needs the older one, give everyk an environment of its own."
+        )
     if is_location(data):
         location = os.fspath(data)
         collection, _, name = location.partition(":")
         if collection in COLLECTIONS and name:
             table = COLLECTIONS[collection](name, reading)
         else:
-            location = location if files.is_url(location) else os.path.expanduser(location)  # noqa: PTH111
+            location = files.located(location)
             table = reader_for(location)(location, reading)
     else:
         table = from_memory(data, source)

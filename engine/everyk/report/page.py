@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from everyk.errors import without_secrets
 from everyk.report import frames, recipe
 from everyk.report.answers import answers
 from everyk.report.canvas import SIGNATURE, encoded
@@ -79,7 +80,7 @@ def _notes(runs: list[Run]) -> dict[str, list[str]]:
         for alike in inputs:
             name = some([dataset, *(run.study for run in alike if len(inputs) > 1)])
             said = dict.fromkeys(note for run in alike for note in json.loads(run.result.attrs["notes"]))
-            notes[name] = [" ".join(map(recipe.without_secrets, note.split(" "))) for note in said]
+            notes[name] = list(map(without_secrets, said))  # A store of everyk 1.0.0 holds URLs whole.
     return notes
 
 

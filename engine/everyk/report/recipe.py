@@ -1,17 +1,14 @@
 """The command that makes a result again."""
 
 import json
-import re
 import shlex
 from typing import Any
 
+from everyk.errors import shown
 from everyk.options.base import listed
 from everyk.options.studies import STUDIES
 from everyk.tables.advice import k_text
 from everyk.tables.runs import Run
-
-# A page is made to be passed on, and a URL's password or signature is not.
-_SECRET = re.compile(r"(?<=://)[^/@]*:[^/@]*(?=@)|([?&][\w-]*(?:sig|token|key|credential|secret)[\w-]*=)[^&]*", re.I)
 
 
 def command(run: Run) -> str:
@@ -54,7 +51,7 @@ def _options(run: Run) -> dict[str, Any]:
     source = json.loads(run.result.attrs["source"])
     for name, value in source.items():
         if isinstance(value, str):
-            source[name] = without_secrets(value)
+            source[name] = shown(value)  # A store of everyk 1.0.0 holds URLs whole.
     if source.get("data") not in (f"uci:{run.dataset}", f"synthetic:{run.dataset}"):
         source["name"] = run.dataset
     if source.get("sep") == "\t":
@@ -77,8 +74,3 @@ def _flag(name: str, value: Any) -> list[str]:
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]
     return [f"--{flag}", _text(value)]
-
-
-def without_secrets(text: str) -> str:
-    """A URL without its password or signature; any other text as it is."""
-    return _SECRET.sub(r"\1SECRET", text) if "://" in text else text

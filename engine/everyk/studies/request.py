@@ -7,6 +7,7 @@ from typing import Any
 
 from everyk.cluster.study import Study
 from everyk.datasets import prepare
+from everyk.errors import shown
 from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
@@ -50,7 +51,9 @@ class Request:
             for role, given in (("data", self.data), ("test", self.test))
             if isinstance(given, str | os.PathLike)
         }
-        origin = Origin(self.study, named | reading.model_dump(mode="json", exclude_defaults=True), self.published)
+        source = named | reading.model_dump(mode="json", exclude_defaults=True)
+        source |= {role: shown(source[role]) for role in source.keys() & {*named, *Reading.paths}}
+        origin = Origin(self.study, source, self.published)
         return Material(train, test, settings, origin), settings
 
     def ready(self) -> Study:

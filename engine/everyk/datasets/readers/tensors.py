@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,11 @@ def open_zarr(location: str) -> Any:
     """The array, or the arrays of the group by name."""
     import zarr
 
-    node = zarr.open(location, mode="r")
+    store: Any = Path(location)
+    if files.is_url(location):
+        store = zarr.storage.FsspecStore.from_url(files.whole(location), read_only=True)
+        store.fs.invalidate_cache()  # Zarr has a file system of its own, with its own listings.
+    node = zarr.open(store, mode="r")
     arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     _refuse_pickles([array.metadata.to_dict() for array in arrays.values()], location)
     return arrays.get("", arrays)
