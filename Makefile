@@ -1,13 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
+TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test lint bench
+.PHONY: run test test-lowest lint bench
 
 run: .venv/installed
 	$(BIN)/everyk run jobs/quickstart.toml
 
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(TESTS)
+
+# The tests, with every dependency at the lowest version that pyproject.toml allows.
+test-lowest: .venv/installed-lowest
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps pyproject.toml \
+		--extra genetic --extra dashboard --extra s3 > $(LOWEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable ".[test]"
+	$(LOWEST)/bin/pytest $(TESTS)
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
