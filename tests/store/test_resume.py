@@ -15,15 +15,8 @@ import everyk
 from everyk import EverykError
 from everyk.cluster import mirror
 from everyk.store.writing import Writer
+from store.small_runs import interrupt_at
 from studies_in_small import OPTIONS, assert_same, chunk_times, flags, run, table
-
-
-def interrupt_at(task):
-    def progress(done, total):
-        if done == task:
-            raise KeyboardInterrupt
-
-    return progress
 
 
 def snapshot(folder):

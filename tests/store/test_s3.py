@@ -6,6 +6,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import everyk
+from store.small_runs import expected, sweep
 from studies_in_small import assert_same, run, table
 
 
@@ -45,3 +46,10 @@ def test_a_run_resumes_in_s3_on_other_processes(bucket):
     assert np.isfinite(everyk.tables.accuracy(everyk.open_stores(f"{bucket}/runs")).accuracy).all()
     fsspec.filesystem("s3").rm(f"{url}/support/c/1/0/0")
     assert everyk.verify(url) == ["support/c/1/0/0 is missing"]
+
+
+def test_a_marked_folder_with_brackets_takes_a_store_and_its_replacement(bucket):
+    fsspec.filesystem("s3").call_s3("put_object", Bucket="results", Key="run[1].zarr/", Body=b"")
+    sweep(f"{bucket}/run[1].zarr", block=60)
+    assert_same(sweep(f"{bucket}/run[1].zarr", 3, block=60, overwrite=True), expected(3))
+    assert not [key for key in fsspec.filesystem("s3").find(bucket) if "_work" in key]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from everyk.errors import EverykError
+from everyk.store.drafts import output_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,6 @@ def require_free(out: Path, kind: str) -> None:
 def write(frame: "pd.DataFrame", out: Path) -> None:
     from everyk.tables.formats import to_csv
 
-    with out.open("w", encoding="utf-8", newline="") as file:
+    with output_file(out) as file:
         for start in range(0, len(frame), ROWS):
-            file.write(to_csv(frame[start : start + ROWS], header=not start))
+            file.write(to_csv(frame[start : start + ROWS], header=not start).encode())

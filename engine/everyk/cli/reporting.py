@@ -10,6 +10,7 @@ from everyk.cli import terminal
 from everyk.cli.flags import flags, local_path
 from everyk.errors import EverykError
 from everyk.options.studies import Scored
+from everyk.store.drafts import output_file
 
 
 @click.command()
@@ -48,7 +49,8 @@ def report(
             terminal.note("Warning: no font here has the characters of some names. Use --format svg, which keeps them.")
     page = render(runs, title)
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(page, "utf-8")
+    with output_file(out) as file:
+        file.write(page.encode())
     terminal.note(f"Wrote {out}.")
 
 

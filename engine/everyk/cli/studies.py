@@ -7,6 +7,7 @@ import click
 
 from everyk.cli import outputs, terminal
 from everyk.cli.flags import flags, given, local_path
+from everyk.errors import shown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import Bag, LocalK, Prediction, Sweep
@@ -101,7 +102,7 @@ def run(job: Path, out: str | None, **options: Any) -> None:
         terminal.show("\n\n".join(map(_needs, results)))
         return
     terminal.show(write_derived(results, folder))
-    terminal.note(f"Wrote the stores, their tables and report.html to {folder}.")
+    terminal.note(f"Wrote the stores, their tables and report.html to {shown(folder)}.")
 
 
 @click.command()
@@ -151,13 +152,13 @@ def inspect(data: str, **options: Any) -> None:
 @click.command()
 @click.argument("store")
 def verify(store: str) -> None:
-    """Read every chunk of a store, or of a folder of stores. Exits with 1 if any is missing or damaged."""
-    from everyk.store import reading
+    """Read all of a store, or of a folder of stores. Exits with 1 if anything is missing, damaged or misplaced."""
+    from everyk.store import contents, reading
 
     faults = {place: reading.verify(place.url) for place in reading.find_stores(store)}
     terminal.show("\n".join(f"{place}: {fault}" for place, found in faults.items() for fault in found or ["sound"]))
     if any(faults.values()):
-        terminal.note(reading.REMEDY)
+        terminal.note(contents.REMEDY)
         raise SystemExit(1)
 
 

@@ -18,7 +18,7 @@ from everyk.arrays import Matrix
 from everyk.cluster.graph import Graph
 from everyk.cluster.inputs import Inputs
 from everyk.cluster.schedulers import Scheduler
-from everyk.errors import EverykError
+from everyk.errors import EverykError, shown
 from everyk.options.running import Running
 from everyk.store.memory import InMemory
 
@@ -34,13 +34,17 @@ log = logging.getLogger("everyk")
 def stored_result(study: Study, out: Location | None, running: Running) -> xr.Dataset | None:
     if out is None:
         return None
-    from everyk.store.claiming import finished
+    from everyk.store.claiming import finished, recovered
     from everyk.store.place import Place
     from everyk.store.reading import open_store
 
-    if not finished(Place.at(out), study.layout, running.overwrite) or running.dry_run:
+    place = Place.at(out)
+    if running.dry_run:
+        finished(place, study.layout, running.overwrite)
         return None
-    log.info("%s is finished already.", out)
+    if not (recovered(place, study.layout, running.overwrite) or finished(place, study.layout, running.overwrite)):
+        return None
+    log.info("%s is finished already.", shown(os.fspath(out)))
     return open_store(out).assign_attrs({name: study.layout.attrs[name] for name in ("dataset", "study", "settings")})
 
 
@@ -89,7 +93,7 @@ class StudyRun:
             blocks = [all(chunk in written for chunk in step.writes) for step in steps.values() if step.writes]
             log.info(
                 "Resuming %s: %d of %d blocks and %d other steps are done.",
-                out,
+                shown(os.fspath(out or "")),
                 sum(blocks),
                 len(blocks),
                 len(saved & steps.keys()),
@@ -98,24 +102,26 @@ class StudyRun:
 
     def _open(self, scratch: int, running: Running, stack: ExitStack) -> "Writer":
         from everyk.store.claiming import claimed
+        from everyk.store.contents import NEXT, RUN
         from everyk.store.place import Place, temporary
-        from everyk.store.writing import Writer
 
-        place = Place.at(self.out) if self.out else stack.enter_context(temporary(running.scratch))
-        if place.local and not place.entries():
-            disk = next(folder for folder in Path(place.url).parents if folder.exists())
+        self.place = place = Place.at(self.out) if self.out else stack.enter_context(temporary(running.scratch))
+        if place.local and not (place / RUN).exists() and not (place / NEXT / RUN).exists():
+            disk = next(folder for folder in (Path(place.url), *Path(place.url).parents) if folder.exists())
             remedy = f"Choose another {'--out' if self.out else '--scratch'}"
             _require(self.layout.nbytes + scratch, shutil.disk_usage(disk).free, f"disk at {disk}", remedy)
-        self.layout = stack.enter_context(claimed(place, self.layout, running.overwrite))
-        return Writer.begin(place, self.layout)
+        writer, self.layout = stack.enter_context(claimed(place, self.layout, running.overwrite))
+        return writer
 
     def finish(self) -> xr.Dataset:
         if isinstance(self.sink, InMemory):
             return self.sink.dataset()
+        from everyk.store.claiming import publish
         from everyk.store.reading import open_store
 
         self.sink.finish(self.layout)
-        result = open_store(self.sink.place.url)
+        publish(self.place)
+        result = open_store(self.place.url)
         return result if self.out else result.load(scheduler="threads").drop_encoding()
 
 

@@ -12,7 +12,8 @@ from everyk.job.file import Job, store_of
 from everyk.options.running import Running
 from everyk.options.tables import FORMATS
 from everyk.report import render
-from everyk.store.place import WORK, Place
+from everyk.store.contents import state
+from everyk.store.place import Place
 from everyk.studies.request import Request
 from everyk.tables.registry import TABLES, job_tables
 
@@ -21,7 +22,7 @@ PRINTED = ("accuracy", "average", "bound", "common-k", "recommendation", "local-
 
 def require_folder(out: str) -> Place:
     folder = Place.at(out)
-    if folder.is_file() or folder.result_attrs() or (folder / WORK).exists():
+    if folder.is_file() or state(folder) in ("finished", "unfinished"):
         raise EverykError(
             f"{folder} is a file or a store, and this run writes a folder of stores. Choose another --out."
         )
@@ -57,5 +58,5 @@ def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
             frame = frame[frame.k.isin(range(1, 12, 2))]
         if name in PRINTED and len(frame):
             printed.append(TABLES[name].text(frame))
-    (folder / "report.html").write(render(results, title=folder.url.rpartition("/")[2]).encode())
+    (folder / "report.html").write(render(results, title=str(folder).rpartition("/")[2]).encode())
     return "\n".join(printed).rstrip("\n")

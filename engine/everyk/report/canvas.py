@@ -19,6 +19,7 @@ from matplotlib.ticker import MaxNLocator
 
 from everyk.errors import EverykError
 from everyk.report.wording import visible
+from everyk.store.drafts import output_file
 
 SIGNATURE = "everyk report"
 """Near the start of every page and figure, so that only those are ever overwritten."""
@@ -132,4 +133,5 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     """Write an `.svg` or `.png` file. Unlike `Figure.savefig`, it leaves an SVG's text as text, in any script."""
     if (format := Path(path).suffix.lower()[1:]) not in FORMATS:
         raise EverykError(f"{path} names neither an SVG nor a PNG file. End it with .svg or .png.")
-    Path(path).write_bytes(encoded(figure, format))
+    with output_file(Path(path)) as file:
+        file.write(encoded(figure, format))

@@ -2,72 +2,124 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from everyk.errors import EverykError
-from everyk.schema import VARIABLES, refuse_newer
-from everyk.store.identity import difference, fingerprint
+from everyk.store.checking import require_attrs
+from everyk.store.contents import GROUP, LOCK, NEXT, RUN, WORK, result_attrs, state, variables_in
+from everyk.store.identity import build, difference, fingerprint
 from everyk.store.layout import Layout
-from everyk.store.place import GROUP, RUN, WORK, Place
-
-LOCK = "lock"
+from everyk.store.place import Place
+from everyk.store.replacing import replacement, swap
+from everyk.store.writing import Writer, clear_work
 
 
 def finished(place: Place, layout: Layout, overwrite: bool) -> bool:
     """Whether `place` holds this run's result already. Raises if the run may not write there; changes nothing."""
-    attrs, begun = place.result_attrs(), (place / RUN).read_json()
-    if not attrs and "fingerprint" not in begun:
-        just_claimed = place.entries() == [WORK] and all(
-            name.startswith((LOCK, "run.json")) for name in (place / WORK).entries()
-        )
-        if place.is_file() or (place.entries() and not just_claimed):
-            raise EverykError(f"{place} exists and is not an everyk store, so it is left alone. Choose another --out.")
+    found = state(place)
+    if found == "foreign":
+        raise EverykError(f"{place} exists and is not an everyk store, so it is left alone. Choose another --out.")
+    if overwrite or found == "empty":
         return False
-    if overwrite:
-        return False
-    if attrs:
-        refuse_newer(attrs)
-    theirs, ours = fingerprint(attrs) if attrs else begun["fingerprint"], fingerprint(layout.attrs)
-    if how := difference(theirs, ours):
+    attrs = result_attrs(place) or replacement(place)
+    theirs = (
+        fingerprint(require_attrs(place, attrs)) if attrs or found == "finished" else _record(place).get("fingerprint")
+    )
+    if theirs and (how := difference(theirs, fingerprint(layout.attrs))):
         raise EverykError(
             f"{place} holds {'a' if attrs else 'an unfinished'} run {how}. "
             "Choose another --out, or replace it with --overwrite."
         )
-    return bool(attrs) and not begun
+    return found == "finished"
+
+
+def recovered(place: Place, layout: Layout, overwrite: bool) -> bool:
+    """Complete a replacement that was computed but not put in place. Returns whether it is this run's result."""
+    if not (attrs := replacement(place)):
+        return False
+    ours = not difference(fingerprint(attrs), fingerprint(layout.attrs))
+    if (place / GROUP).exists() and not (ours and overwrite):
+        return False
+    with _locked(place):
+        publish(place)
+    return ours
 
 
 @contextmanager
-def claimed(place: Place, layout: Layout, overwrite: bool) -> Iterator[Layout]:
-    """Hold `place`, and yield the layout to write: an interrupted run's chunks stand, whatever the workers are now."""
-    with ExitStack() as stack:
-        if place.local:
-            try:
-                stack.enter_context(FileLock(str(place / WORK / LOCK), timeout=0))
-            except Timeout:
-                raise EverykError(f"Another run is writing {place}. Wait for it, or choose another --out.") from None
+def claimed(place: Place, layout: Layout, overwrite: bool) -> Iterator[tuple[Writer, Layout]]:
+    """Hold `place`, and yield a writer and the layout to write. Once the writer has finished, `publish` the place.
+
+    An interrupted run's chunks stand, whatever the workers are now.
+    """
+    with _locked(place):
         finished(place, layout, overwrite)  # Another run may have come and gone since the first look.
-        if overwrite:
-            _clear(place)
-        if not (place / RUN).exists():
-            run = {"fingerprint": fingerprint(layout.attrs), "chunks": layout.chunks}
-            try:
-                (place / RUN).write(json.dumps(run).encode(), exclusive=True)
-            except FileExistsError:
-                raise EverykError(
-                    f"Another run has just begun {place}. Wait for it, or choose another --out."
-                ) from None
-        yield replace(layout, chunks=(place / RUN).read_json()["chunks"])
+        target = place / NEXT if state(place) == "finished" else place
+        record = _begin(target, layout)
+        layout = replace(layout, chunks=record["chunks"])
+        yield Writer.begin(target, layout, record), layout
 
 
-def _clear(place: Place) -> None:
-    """Delete what everyk wrote. Until the end, the folder is marked as everyk's and as no run's."""
-    (place / RUN).write(json.dumps({"fingerprint": {}}).encode())
-    ours = {name for variables in VARIABLES.values() for name in variables}
-    for name in [GROUP, *ours.intersection(place.entries())]:
-        (place / name).remove()
-    for name in set((place / WORK).entries()) - {LOCK, "run.json"}:
-        (place / WORK / name).remove()
-    (place / RUN).remove()
+def publish(place: Place) -> None:
+    """Let a finished replacement, if there is one, take the place of the result."""
+    if replacement(place):
+        swap(place)
+        clear_work(place)
+
+
+def _record(place: Place) -> dict[str, Any]:
+    """An unfinished run's `run.json`; empty if it is damaged."""
+    record = (place / RUN).read_json()
+    whole = isinstance(record.get("fingerprint"), dict) and isinstance(record.get("chunks"), dict)
+    return record if whole else {}
+
+
+def _begin(place: Place, layout: Layout) -> dict[str, Any]:
+    """Delete whatever is not this run's own work, and return its record."""
+    ours: dict[str, Any] = {"fingerprint": fingerprint(layout.attrs), "chunks": layout.chunks, "build": build()}
+    theirs = _record(place)
+    resumed = theirs and not difference(theirs["fingerprint"], ours["fingerprint"])
+    if resumed and theirs["chunks"].keys() == layout.chunks.keys():
+        ours["chunks"] = theirs["chunks"]
+        (place / GROUP).remove()
+        if theirs != ours:  # Another build's chunks are results, but its steps and input may mean anything.
+            clear_work(place, keep=[RUN])
+            (place / RUN).write(json.dumps(ours).encode())
+        return ours
+    if (place / RUN).exists() or set(place.entries()) - {WORK} or set((place / WORK).entries()) - {"lock"}:
+        (place / RUN).write(b'{"fingerprint": {}}')  # Until the end, the folder is marked as everyk's and no run's.
+        for name in [GROUP, *variables_in(place)]:
+            (place / name).remove()
+        clear_work(place, keep=[RUN])
+        (place / RUN).write(json.dumps(ours).encode())
+        return ours
+    with suppress(FileExistsError):  # A write whose answer was lost meets itself when it is tried again.
+        (place / RUN).write(json.dumps(ours).encode(), exclusive=True)
+    if _record(place) != ours:
+        raise EverykError(f"Another run has just begun {place}. Wait for it, or choose another --out.")
+    return ours
+
+
+@contextmanager
+def _locked(place: Place) -> Iterator[None]:
+    if not place.local:
+        yield
+        return
+    lock = FileLock((place / LOCK).url, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise EverykError(f"Another run is writing {place}. Wait for it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+        # Some file systems delete no open file, so the lock goes last. If it stays, it does no harm.
+        with suppress(OSError):
+            if set((place / WORK).entries()) <= {"lock"}:
+                Path(lock.lock_file).unlink(missing_ok=True)
+                Path(lock.lock_file).parent.rmdir()

@@ -3,6 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from everyk.options.studies import STUDIES, Scored
@@ -29,6 +31,13 @@ def difference(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None
     theirs, ours = {**defaults, **theirs}, {**defaults, **ours}
     names = [name for name in {**ours, **theirs} if theirs.get(name) != ours.get(name)]
     return f"with other settings ({', '.join(names)})" if names else None
+
+
+@cache
+def build() -> str:
+    """A hash of everyk's sources. Saved steps and staged input mean something only to the build that wrote them."""
+    sources = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
 def _unscored(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,25 +1,33 @@
-"""Filling a store so that a run can be killed at any moment.
+"""Filling a store so that a run can be killed, or lose its power, at any moment.
 
-A chunk is written whole or not at all, by one task, so the chunks that exist are the work that is done.
+A chunk is written whole or not at all, by one task, so the chunks that are sound are the work that is done.
 """
 
 import io
+import json
+import logging
 import math
 import uuid
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
-import zarr
 
 from everyk.arrays import Array, Matrix
 from everyk.errors import EverykError
+from everyk.store.arrays import chunk_key, ensure_array, group_metadata, open_array, positions, sound
+from everyk.store.checking import write_checksums
+from everyk.store.contents import GROUP, INPUT, LOCK, PROBE, RUN, STEPS, WORK
+from everyk.store.drafts import PARTIAL
 from everyk.store.layout import Chunk, Layout, region
-from everyk.store.place import GROUP, RUN, WORK, Place, chunk_key, quietly
+from everyk.store.place import Place, each
 
 PIECE = 1 << 23
 """Bytes in a chunk of the staged input, or of a variable that needs no task."""
+log = logging.getLogger("everyk")
 
 
 @dataclass(frozen=True)
@@ -27,43 +35,51 @@ class Writer:
     """A sink that any worker can use."""
 
     place: Place
-    fingerprint: dict[str, Any]
+    record: dict[str, Any]
+    """What `run.json` holds as long as the store is this run's."""
 
     @classmethod
-    def begin(cls, place: Place, layout: Layout) -> "Writer":
+    def begin(cls, place: Place, layout: Layout, record: dict[str, Any]) -> "Writer":
         for name, dtype in layout.computed.items():
             _create(place, layout, name, layout.shape(name), layout.chunk_shape(name), dtype)
-        return cls(place, (place / RUN).read_json()["fingerprint"])
+        return cls(place, record)
 
     def done(self, layout: Layout) -> tuple[set[Chunk], set[str]]:
-        """The chunks that are written, and the keys of the steps that are saved."""
+        """The chunks that are written, and the keys of the steps that are saved. Each is read, and must be sound."""
         files = self.place.files()
         chunks = {
-            (name, position)
+            key: (name, position)
             for name in layout.computed
-            for position in np.ndindex(*map(math.ceil, np.divide(layout.shape(name), layout.chunk_shape(name))))
-            if chunk_key(name, position) in files
+            for position in positions(layout.shape(name), layout.chunk_shape(name))
+            if (key := f"{name}/{chunk_key(position)}") in files
         }
-        return chunks, {name.removesuffix(".npz") for name in (self.place / WORK / "steps").entries()}
+        keys = [name.removesuffix(".npz") for name in (self.place / STEPS).entries() if name.endswith(".npz")]
+        written = set(compress(chunks.values(), each(lambda key: sound((self.place / key).read()), chunks)))
+        saved = set(compress(keys, each(lambda key: _unpacked(self._step(key).read()) is not None, keys)))
+        if damaged := len(chunks) - len(written) + len(keys) - len(saved):
+            log.warning("In %s, %d of the chunks and saved steps are damaged, and are done again.", self.place, damaged)
+        return written, saved
 
     def write(self, chunks: Mapping[Chunk, Array]) -> None:
         self.check()
         for (name, position), values in chunks.items():
-            array = (self.place / name).array()
+            array = open_array(self.place / name)
             array[region(position, array.chunks)] = values
 
     def save(self, key: str, arrays: dict[str, Array]) -> None:
         self.check()
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **arrays)
-        (self.place / WORK / "steps" / f"{key}.npz").write(content.getvalue())
+        self._step(key).write(content.getvalue())
 
     def load(self, key: str) -> dict[str, Array]:
-        return dict(np.load(io.BytesIO((self.place / WORK / "steps" / f"{key}.npz").read())))
+        if (arrays := _unpacked(self._step(key).read())) is None:
+            raise EverykError(f"{self._step(key)} is damaged. Repeat the command, and it will be made again.")
+        return arrays
 
     def check(self) -> None:
         """A task that outlives its run, or whose worker sees another disk, must write nothing."""
-        if (self.place / RUN).read_json().get("fingerprint") != self.fingerprint:
+        if (self.place / RUN).read_json() != self.record:
             raise EverykError(
                 f"This run's store is not at {self.place}: it is out of reach, or another run has finished or replaced "
                 "it."
@@ -72,49 +88,72 @@ class Writer:
     def probe(self) -> None:
         """Raise unless this process can read and write the store."""
         self.check()
-        mark = self.place / WORK / f"probe-{uuid.uuid4().hex}"
+        mark = self.place / f"{PROBE}{uuid.uuid4().hex}"
         mark.write(b"")
         mark.remove()
 
     def stage(self, name: str, values: Matrix) -> None:
-        """Copy an input beside the result, for tasks to read."""
-        target, chunks = self.place / WORK / "input" / name, _pieces(values)
-        target.create_array(values.shape, chunks, values.dtype, compress=False)
-        array, files = target.array(), target.files()
-        for at, start in enumerate(range(0, values.shape[0], chunks[0])):
-            if chunk_key("", (at, *[0] * (len(chunks) - 1)))[1:] not in files:
-                array[start : start + chunks[0]] = values[start : start + chunks[0]]
+        """Copy an input beside the result, for tasks to read. Sound pieces of an earlier copy stay."""
+        target, chunks = self.place / INPUT / name, _pieces(values)
+        ensure_array(target, values.shape, chunks, values.dtype, compress=False)
+        array, files = open_array(target), target.files()
+        for position in positions(values.shape, chunks):
+            if (key := chunk_key(position)) not in files or not sound((target / key).read()):
+                where = region(position, chunks)
+                array[where] = values[where[0]]
 
     def staged(self, name: str) -> Matrix:
-        return (self.place / WORK / "input" / name).array()  # type: ignore[return-value]
+        return open_array(self.place / INPUT / name)  # type: ignore[return-value]
 
     def finish(self, layout: Layout) -> None:
         """Make the store one that xarray opens."""
         self.check()
         for name, values in layout.known.items():
             _create(self.place, layout, name, values.shape, _pieces(values), values.dtype)
-            (self.place / name).array()[...] = values
+            open_array(self.place / name)[...] = values
         coordinates = " ".join(
             name
             for name in layout.known
             if layout.variables[name].coordinate and layout.variables[name].dims != (name,)
         )
-        with quietly():
-            (self.place / GROUP).remove()
-            zarr.create_group(
-                self.place.url, attributes={**layout.attrs, **({"coordinates": coordinates} if coordinates else {})}
-            )
-            zarr.consolidate_metadata(self.place.url)
+        group = group_metadata(
+            {**layout.attrs, **({"coordinates": coordinates} if coordinates else {})},
+            {name: (self.place / name / GROUP).read() for name in (*layout.known, *layout.computed)},
+        )
+        write_checksums(self.place, json.loads(group))
+        for name in self.place.files():
+            if name.endswith(PARTIAL) and name.partition("/")[0] in layout.variables:
+                (self.place / name).remove()
+        (self.place / GROUP).write(group)
         (self.place / RUN).remove()
-        (self.place / WORK).remove()
+        clear_work(self.place)
+
+    def _step(self, key: str) -> Place:
+        return self.place / STEPS / f"{key}.npz"
+
+
+def clear_work(place: Place, keep: Collection[str] = ()) -> None:
+    """Empty a store's `_work`, but for the lock, which is open."""
+    for name in (place / WORK).entries():
+        if f"{WORK}/{name}" not in (LOCK, *keep):
+            (place / WORK / name).remove()
+
+
+def _unpacked(content: bytes) -> dict[str, Array] | None:
+    """The arrays of a saved step; None if it is cut short or fails its checksums."""
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
+            return dict(archive)
+    except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
+        return None
 
 
 def _create(
     place: Place, layout: Layout, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: np.dtype[Any]
 ) -> None:
     declared = layout.variables[name]
-    (place / name).create_array(
-        shape, chunks, dtype, dimension_names=declared.dims, attributes={"long_name": declared.meaning}
+    ensure_array(
+        place / name, shape, chunks, dtype, dimension_names=declared.dims, attributes={"long_name": declared.meaning}
     )
 
 
