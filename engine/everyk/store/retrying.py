@@ -38,7 +38,7 @@ def retried(operation: Callable[Concatenate["Place", P], T]) -> Callable[Concate
         )
         try:
             return tries(operation, place, *args, **kwargs)
-        except MemoryError:
+        except (MemoryError, UnicodeEncodeError):
             raise
         except Exception as error:  # Each storage back end has errors of its own.
             if isinstance(error, OSError) and place.url in str(error) and place.url == str(place):
