@@ -12,7 +12,7 @@ import everyk
 from everyk.store import retrying
 from everyk.store.place import Place
 from spying import spy
-from store.small_runs import expected, sweep
+from store.small_runs import expected, interrupt_at, sweep
 from studies_in_small import assert_same, table
 
 
@@ -29,6 +29,16 @@ def test_a_local_name_is_no_chain_of_urls(tmp_path):
     table(60).to_csv(data := tmp_path / "a::[b].csv.gz", index=False, compression="gzip")
     everyk.sweep(data, k=1, out=tmp_path / "a::b.zarr")
     assert_same(everyk.open_stores(tmp_path)[0], expected())
+
+
+def test_a_run_that_begins_after_the_last_look_is_left_alone(memory, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        sweep(f"{memory}/s.zarr", 1, interrupt_at(2))
+    before = Place.at(memory).files()
+    monkeypatch.setattr("everyk.store.claiming.finished", lambda *_: False)
+    with pytest.raises(everyk.EverykError, match="just begun"):
+        sweep(f"{memory}/s.zarr", 3)
+    assert Place.at(memory).files() == before
 
 
 def test_any_operation_may_fail_once(memory, monkeypatch, caplog):

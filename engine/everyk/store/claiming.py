@@ -59,7 +59,7 @@ def claimed(place: Place, layout: Layout, overwrite: bool) -> Iterator[tuple[Wri
     with _locked(place):
         finished(place, layout, overwrite)  # Another run may have come and gone since the first look.
         target = place / NEXT if state(place) == "finished" else place
-        record = _begin(target, layout)
+        record = _begin(target, layout, overwrite)
         layout = replace(layout, chunks=record["chunks"])
         yield Writer.begin(target, layout, record), layout
 
@@ -78,7 +78,7 @@ def _record(place: Place) -> dict[str, Any]:
     return record if whole else {}
 
 
-def _begin(place: Place, layout: Layout) -> dict[str, Any]:
+def _begin(place: Place, layout: Layout, overwrite: bool) -> dict[str, Any]:
     """Delete whatever is not this run's own work, and return its record."""
     ours: dict[str, Any] = {"fingerprint": fingerprint(layout.attrs), "chunks": layout.chunks, "build": build()}
     theirs = _record(place)
@@ -90,6 +90,9 @@ def _begin(place: Place, layout: Layout) -> dict[str, Any]:
             clear_work(place, keep=[RUN])
             (place / RUN).write(json.dumps(ours).encode())
         return ours
+    begun = f"Another run has just begun {place}. Wait for it, or choose another --out."
+    if theirs.get("fingerprint") and not resumed and not overwrite:  # An object store has no lock.
+        raise EverykError(begun)
     if (place / RUN).exists() or set(place.entries()) - {WORK} or set((place / WORK).entries()) - {"lock"}:
         (place / RUN).write(b'{"fingerprint": {}}')  # Until the end, the folder is marked as everyk's and no run's.
         for name in [GROUP, *variables_in(place)]:
@@ -100,7 +103,7 @@ def _begin(place: Place, layout: Layout) -> dict[str, Any]:
     with suppress(FileExistsError):  # A write whose answer was lost meets itself when it is tried again.
         (place / RUN).write(json.dumps(ours).encode(), exclusive=True)
     if _record(place) != ours:
-        raise EverykError(f"Another run has just begun {place}. Wait for it, or choose another --out.")
+        raise EverykError(begun)
     return ours
 
 
