@@ -21,7 +21,7 @@ def test_a_cut_file_is_no_interrupt(command, monkeypatch):
 
 
 def test_ctrl_c_on_local_processes_prints_one_line_and_leaves_no_process(tmp_path):
-    table(3000).to_csv(tmp_path / "data.csv", index=False)
+    table(1000).to_csv(tmp_path / "data.csv", index=False)
     words = ["sweep", "data.csv", "--k", "1-3", "--processes", "--workers", "1", "--block", "5", "--out", "s.zarr"]
     driver = subprocess.Popen(
         [sys.executable, "-m", "everyk", *words],

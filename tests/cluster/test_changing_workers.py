@@ -1,8 +1,9 @@
 """Workers that come late, leave, or have yet to be started, around a scheduler that has no everyk."""
 
 import os
-import re
 import shutil
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import everyk
 from everyk import EverykError
 from everyk.cluster.admission import sealed
 from everyk.cluster.graph import Graph
-from everyk.cluster.remote import Cluster
+from everyk.cluster.remote import Cluster, connected
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 
@@ -68,14 +69,21 @@ def test_a_bare_scheduler_serves_and_late_workers_are_checked(start_cluster, tmp
             assert message.replace("ADDRESS", *client.nthreads()) in str(refusal.value)
 
 
-def test_a_lost_worker_is_not_blamed_on_memory_alone(start_cluster):
+def test_a_lost_worker_is_not_blamed_on_memory_alone_and_a_lost_scheduler_is_one_line(start_cluster, caplog):
     cluster = start_cluster(env=os.environ | {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"})
     cluster.add_worker()
-    with Client(cluster.address, set_as_default=False) as client:
-        checked = Cluster(client, Running(timeout=120))
-        (address,) = client.nthreads()
-        with pytest.raises(EverykError, match=rf"{re.escape(address)}.* If they were pre-empted .* If they ran out"):
-            checked.compute(Graph({"a": Task("a", os._exit, 1)}, ["a"]), ["run"], print)
+    cluster.add_worker()
+    with connected(Running(scheduler=cluster.address, timeout=120), None) as checked:
+        with pytest.raises(EverykError, match=r"last tcp://127\S+ .* If they were pre-empted .* If they ran out"):
+            checked.compute(Graph({"a": Task("a", os._exit, 1)}, ["a"]), ["one"], print)
+
+        def stop_the_scheduler(pid):
+            os.kill(pid, signal.SIGKILL)
+            threading.Event().wait()
+
+        with pytest.raises(EverykError, match=r"\AThe scheduler was lost.*\Z"):
+            checked.compute(Graph({"b": Task("b", stop_the_scheduler, cluster.scheduler.pid)}, ["b"]), ["two"], print)
+    assert not [record for record in caplog.records if record.name.startswith("distributed")]
 
 
 def test_tasks_share_their_bytes():

@@ -1,5 +1,6 @@
 """Inside other people's parallel code, a run ends, and leaves the process as it found it."""
 
+import asyncio
 import builtins
 import io
 import multiprocessing
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
+from distributed.utils import offload
 from sklearn.model_selection import cross_val_score
 
 import everyk
@@ -101,8 +103,12 @@ def stored_accuracy(store):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_after_a_run(lone_thread, tmp_path):
+    async def offloaded():
+        return await offload(int)
+
     def child():
         assert stored_accuracy(tmp_path / "child.zarr") == expected
+        assert asyncio.run(offloaded()) == 0  # As a scheduler of the child's own would.
 
     expected = stored_accuracy(tmp_path / "parent.zarr")
     with Client(lone_thread):

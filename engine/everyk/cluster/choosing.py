@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -58,6 +59,8 @@ def _after_fork() -> None:
     _parents_client = _from_distributed("default_client")
     dask.threaded.default_pool = None
     dask.threaded.pools.clear()
+    if utils := sys.modules.get("distributed.utils"):  # A scheduler reads each graph on this thread.
+        vars(utils)["_offload_executor"] = ThreadPoolExecutor(1)
 
 
 if sys.platform != "win32":

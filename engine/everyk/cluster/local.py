@@ -16,8 +16,8 @@ from distributed import Client, LocalCluster
 from everyk.cluster.sharing import shared
 from everyk.errors import EverykError
 
-_LOGGERS = ("distributed", "tornado", "bokeh")
-"""Those to which Dask gives a handler that prints."""
+_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "bokeh", "tornado", "tornado.application")
+"""Dask gives each of these its own handler, which prints."""
 
 
 @contextmanager

@@ -132,7 +132,7 @@ class Cluster:
                 "distributed.scheduler.allowed-failures. If they ran out of memory, lower --memory."
             ) from None
         except FutureCancelledError as error:
-            raise _lost(error) from None
+            raise _lost() from error
         except Exception:
             self._check_code()  # A worker without our everyk can fail before it gets to say so.
             raise
@@ -142,7 +142,7 @@ class Cluster:
         try:
             return dict(self.client.run(question, *arguments, on_error="ignore", **options))
         except ConnectionError as error:
-            raise _lost(error) from None
+            raise _lost() from error
 
     def _await_workers(self) -> list[dict[str, Any]]:
         workers: list[dict[str, Any]] = []
@@ -172,5 +172,5 @@ class Cluster:
             raise other_builds(BUILD, faults)
 
 
-def _lost(error: BaseException) -> EverykError:
-    return EverykError(f"The scheduler was lost ({error}). Repeat the command to carry on.")
+def _lost() -> EverykError:
+    return EverykError("The scheduler was lost, or cancelled the run. Repeat the command to carry on.")
