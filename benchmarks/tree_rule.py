@@ -1,27 +1,23 @@
-"""Where a k-d tree beats the tiles, and what `tree_pays` says there: python benchmarks/tree_rule.py"""
+"""Where a k-d tree beats the tiles, and where everyk chooses it: python benchmarks/tree_rule.py"""
 
 from unittest.mock import patch
 
 from race import gaussians, timed
 
 import everyk
-from everyk.kernels.space import Form
-from everyk.kernels.tree import tree_pays
+from everyk.search.backends.tree import KdTree
 
 COLUMNS = (2, 4, 6, 8, 10, 12)
 
 
 def seconds(rows: int, columns: int, tree: bool) -> float:
     X, y = gaussians(rows, columns)
-    with (
-        patch("everyk.kernels.search.tree_pays", return_value=tree),
-        patch("everyk.cluster.mirror.tree_pays", return_value=tree),
-    ):
+    with patch.object(KdTree, "pays", return_value=tree):
         return min(timed(lambda: everyk.sweep(X, y, k="1-51:2"))[0] for _ in range(2))
 
 
 def cell(rows: int, columns: int) -> str:
-    chosen = tree_pays(Form(columns, True, False, False, False, 1.0, False), rows, columns)
+    chosen = "tree" in everyk.sweep(*gaussians(rows, columns), dry_run=True).search
     return f"{seconds(rows, columns, False) / seconds(rows, columns, True):.2f}{'*' * chosen}"
 
 

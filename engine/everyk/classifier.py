@@ -19,8 +19,8 @@ from everyk.datasets import Columns, Examples, encode_features
 from everyk.errors import EverykError
 from everyk.options.running import Running
 from everyk.options.studies import Sweep
-from everyk.studies.material import Material, Origin
 from everyk.studies.predict import PredictStudy
+from everyk.studies.study_data import Material, Origin
 from everyk.studies.sweep import SweepStudy
 from everyk.tables.advice import recommend
 

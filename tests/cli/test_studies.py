@@ -129,7 +129,7 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
         blocked.write_text("")
     env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     env |= {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home")}
-    code = "import numpy, everyk.kernels.moments as m; print(m.__file__, m.Extent.of([numpy.eye(2) * 7], 2).greatest)"
+    code = "import numpy, everyk.metrics.moments as m; print(m.__file__, m.Extent.of([numpy.eye(2) * 7], 2).greatest)"
     run = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True, check=True
     )

@@ -63,5 +63,5 @@ def test_the_graph_of_ten_million_rows_is_small_and_holds_no_data(kind):
     budget = Budget(threads=100, memory=2_000_000_000, sharing=1)
     layout = replace(study.layout, known=study.layout.known | {"example": rows}, chunks=study.chunks(budget))
     steps = study.steps(Inputs(budget, {}), layout)
-    assert 1000 < len(steps) < 100_000
+    assert 1000 < len(steps) < 150_000
     assert max(len(pickle.dumps(step.function)) for step in list(steps.values())[::97]) < 8000

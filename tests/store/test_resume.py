@@ -13,7 +13,7 @@ import xarray as xr
 
 import everyk
 from everyk import EverykError
-from everyk.cluster import mirror
+from everyk.search.backends.exhaustive import Exhaustive
 from everyk.store.writing import Writer
 from store.small_runs import interrupt_at
 from studies_in_small import OPTIONS, assert_same, chunk_times, flags, run, table
@@ -41,15 +41,15 @@ def test_finished_work_is_not_repeated(kind, task, tmp_path, monkeypatch):
 def test_shared_tiles_are_saved_as_they_are_done(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     X, y, pairs = rng.normal(size=(7000, 20)), rng.integers(2, size=7000), []
-    expected, collect = everyk.sweep(X, y, k=5), mirror.collect_both
+    expected, collect = everyk.sweep(X, y, k=5), Exhaustive.shortlist_both
 
     def counted(*given):
-        pairs.append((given[1].first, given[2].first))
+        pairs.append(given[3])
         if len(pairs) == 7:
             raise KeyboardInterrupt
-        collect(*given)
+        return collect(*given)
 
-    monkeypatch.setattr(mirror, "collect_both", counted)
+    monkeypatch.setattr(Exhaustive, "shortlist_both", counted)
     with pytest.raises(KeyboardInterrupt):
         everyk.sweep(X, y, k=5, block=1750, workers=1, out=tmp_path / "s.zarr")
     assert_same(everyk.sweep(X, y, k=5, workers=1, out=tmp_path / "s.zarr"), expected)

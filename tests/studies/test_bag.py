@@ -10,14 +10,13 @@ from scipy.stats import binom, hypergeom
 
 import everyk
 from everyk.cluster.reference import Reference
-from everyk.kernels.copies import Copies
-from everyk.kernels.fusion import FUSE, decide, vetoed
-from everyk.kernels.neighbours import Neighbours
-from everyk.kernels.replicas import estimates
-from everyk.kernels.search import SAMPLED_FROM
 from everyk.options.choices import FUSIONS, TIES
-from kernels.brute import distances
+from everyk.search.duplicates import COLLAPSED_FROM, CollapsedIndex
+from everyk.search.neighbours import Neighbours
+from everyk.voting.fusion import FUSE, decide, vetoed
+from everyk.voting.replicas import estimates
 from reference_bagging import estimate
+from search.brute import distances
 from spying import spy
 from studies.awkward import assert_same
 
@@ -116,10 +115,10 @@ def test_a_query_that_a_replica_does_not_fill_is_searched_deeper(monkeypatch, ti
 
 @pytest.mark.parametrize("ties", TIES)
 def test_replicas_count_collapsed_copies_row_by_row(monkeypatch, ties):
-    dealt = spy(monkeypatch, Copies, "dealt")
-    X, y = noisy(SAMPLED_FROM + 1)
+    collapsed = spy(monkeypatch, CollapsedIndex, "search")
+    X, y = noisy(COLLAPSED_FROM + 1)
     assert_sum_agrees(X.round(), y, X[:8].round(1), k=30, replicas=3, ties=ties)
-    assert dealt
+    assert collapsed
 
 
 @pytest.mark.parametrize(("replace", "size"), [(True, 900), (True, 40), (False, 300)])

@@ -13,7 +13,7 @@ import reference
 from everyk import predictors
 from everyk.options.choices import PREDICTORS, PROTOCOLS, RULES
 from everyk.studies import local_k
-from kernels.brute import distances
+from search.brute import distances
 from spying import spy
 from studies.awkward import assert_same, cases, one_of, seeded, votings
 

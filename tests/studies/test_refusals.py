@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.kernels import search
+from everyk.search import index
 from spying import spy
 
 TABLE = pd.DataFrame({"width": np.arange(12.0), "height": np.arange(12.0) % 5, "class": list("ab") * 6})
@@ -56,7 +56,7 @@ BAG = [
     + [(study, TABLE, *case) for study, some in (("sweep", SWEEP), ("bag", BAG)) for case in some],
 )
 def test_bad_input_is_refused_before_any_search(monkeypatch, study, data, options, message):
-    searches = spy(monkeypatch, search, "rank")
+    searches = spy(monkeypatch, index, "rank")
     with pytest.raises(everyk.EverykError, match=message):
         getattr(everyk, study)(data, **options)
     assert not searches

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.kernels import search
 from everyk.options.choices import RULES
+from everyk.search.index import Index
 from spying import spy
 
 
@@ -48,7 +48,7 @@ def test_leave_one_out_skips_a_row_by_its_number_not_its_copy():
 
 
 def test_a_large_tie_is_counted_whole_and_searched_once(monkeypatch):
-    pairs = spy(monkeypatch, search, "rank", lambda _, __, queries, ___, rows, *rest: len(queries[0]) * len(rows[0]))
+    pairs = spy(monkeypatch, Index, "search", lambda index, queries, *rest: len(queries[0]) * len(index.points[0]))
     result = everyk.sweep(np.ones((5000, 1)), ["b"] * 2000 + ["a"] * 3000, k=1)
     assert winners(result) == {"a"}
     np.testing.assert_allclose(result.support[:, 0, 0], np.repeat([1999 / 4999, 2999 / 4999], [2000, 3000]))

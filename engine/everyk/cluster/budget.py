@@ -25,9 +25,9 @@ class Budget:
         """Bytes that a process may keep from task to task."""
         return self.memory * self.sharing // 2
 
-    def slab_rows(self, rows: int, row_bytes: int) -> int:
-        """Reference rows to search at a time: all, if the process can keep them."""
-        if rows * row_bytes <= self.kept:
+    def slab_rows(self, rows: int, row_bytes: int, shared: bool) -> int:
+        """Reference rows to search at a time: all, if they fit. Rows that all threads share may take all their room."""
+        if rows * row_bytes <= (self.kept if shared else self.memory // 2):
             return rows
         return math.ceil(rows / math.ceil(rows / max(1, self.memory // 2 // row_bytes)))
 
@@ -35,8 +35,9 @@ class Budget:
         """Examples in a task: `each` tasks for every thread, of `least` rows or more, if memory and time allow."""
         if self.block:
             return min(self.block, rows)
-        # Below 4,096 queries, reading the reference rows again would outweigh searching them.
-        most = min(LARGEST_BLOCK, max(1, self.memory // 4 // row_bytes), max(4096, int(MINUTE / row_operations)))
+        # Fewer than 4,096 queries would spend their time reading the reference rows, so those are sharded instead.
+        for_time = int(MINUTE / row_operations)
+        most = min(LARGEST_BLOCK, max(1, self.memory // 4 // row_bytes), for_time if for_time >= 4096 else rows)
         blocks = max(math.ceil(rows / most), min(each * self.threads, rows // least))
         if blocks > self.threads:
             blocks += -blocks % self.threads

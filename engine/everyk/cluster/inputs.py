@@ -11,7 +11,8 @@ from everyk.arrays import Array, Matrix
 from everyk.cluster.budget import Budget
 from everyk.cluster.memo import remember
 from everyk.errors import EverykError
-from everyk.kernels.space import Points, Space, frozen
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points, frozen
 
 if TYPE_CHECKING:
     from everyk.store.writing import Writer
@@ -44,22 +45,19 @@ class Inputs:
     def vector(self, name: str) -> Array:
         return self.held[name][:] if name in self.held else self.keep(("vector", name), lambda: self.matrix(name)[:])
 
-    def gather(self, name: str, rows: Array) -> Array:
-        """Rows by their rising positions."""
-        matrix = self.matrix(name)
-        if rows[-1] - rows[0] + 1 == len(rows):
-            return matrix[int(rows[0]) : int(rows[-1]) + 1]
-        if isinstance(matrix, np.ndarray):
-            return matrix[rows]
-        gathered, at = np.empty((len(rows), matrix.shape[1]), matrix.dtype), 0
-        for piece in pieces(matrix, rows):
-            gathered[at : at + len(piece)] = piece
-            at += len(piece)
-        return gathered
-
-    def points(self, name: str, rows: Array, space: Space, circle: Array) -> Points:
-        points = space.points(self.gather(name, rows), circle)
-        if space.form.cosine and np.isinf(points.factor).any():
+    def points(self, name: str, rows: Array, metric: FittedMetric, group: Array | None) -> Points:
+        """Rows of a matrix by their rising positions, with their exclusion groups."""
+        matrix, n = self.matrix(name), len(rows)
+        consecutive = n > 0 and rows[-1] - rows[0] + 1 == n
+        if isinstance(matrix, np.ndarray) and consecutive and metric.takes_as_it_is(matrix):
+            values = matrix[rows[0] : rows[-1] + 1]
+        else:
+            values, at = np.empty((n, metric.n_columns), metric.dtype), 0
+            for piece in pieces(matrix, rows):
+                values[at : at + len(piece)] = metric.transformed(piece)
+                at += len(piece)
+        points = metric.points_of(values, group)
+        if np.isinf(points.factor).any():
             row = self.vector(f"{name}_row")[rows[np.isinf(points.factor).argmax()]]
             raise EverykError(
                 f"Row {row} is a zero vector once it is scaled or its columns are drawn, so it has no cosine. "
@@ -72,7 +70,8 @@ def pieces(matrix: Matrix, rows: Array | None = None) -> Iterator[Array]:
     """A matrix, or some of its rows by rising positions, a few megabytes at a time and as kernels take it."""
     n, d = matrix.shape
     step, dtype = max(1, PIECE // (d * matrix.dtype.itemsize)), np.promote_types(matrix.dtype, np.float32)
-    for start in range(0, n, step):
+    first, last = (0, n) if rows is None else (int(rows[0]) // step * step, int(rows[-1]) + 1) if len(rows) else (0, 0)
+    for start in range(first, last, step):
         wanted = slice(None) if rows is None else rows[slice(*np.searchsorted(rows, [start, start + step]))] - start
         if isinstance(wanted, slice) or len(wanted):
             yield frozen(np.ascontiguousarray(matrix[start : min(start + step, n)][wanted], dtype))

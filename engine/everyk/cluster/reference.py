@@ -1,22 +1,27 @@
-"""Searching training rows of any number: as one kept index if they fit, else a slab at a time."""
+"""The reference rows of a search, as a task comes by them: as a kept index if they fit, else a slab at a time."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
 from everyk.arrays import Array
 from everyk.cluster.inputs import Inputs
-from everyk.kernels.neighbours import Neighbours
-from everyk.kernels.search import Rows
-from everyk.kernels.space import Points, Space
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
+from everyk.search.backends import BACKENDS, choose_backend
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.duplicates import COLLAPSED_FROM, CollapsedIndex, Duplicates
+from everyk.search.index import Index
+from everyk.search.neighbours import Neighbours, TieLabels
 
 
-def row_bytes(space: Space, columns: int) -> int:
-    """What a reference row takes at most: as read, as imputed or scaled, as packed or in a tree, and its norms."""
-    copies = 1 if space.fill is None and space.rescale is None else 3
-    return columns * (copies * space.dtype.itemsize + (16 if columns <= 16 else 6)) + 96
+def row_bytes(inputs: Inputs, metric: FittedMetric, backend: type[Backend] | None, all_rows: bool) -> int:
+    """What an index takes for each row. It needs no copy of all the rows of an array that is in memory and ready."""
+    held, d = inputs.held.get("train"), metric.n_columns
+    in_place = all_rows and isinstance(held, np.ndarray) and metric.takes_as_it_is(held)
+    packed = max(each.row_bytes(d) for each in ([backend] if backend else BACKENDS))
+    return packed + (not in_place) * d * metric.dtype.itemsize + 8 * metric.definition.unit_rows
 
 
 @dataclass(frozen=True)
@@ -24,39 +29,67 @@ class Reference:
     """Some rows of the matrix `train`. Neighbours are positions in `rows`."""
 
     inputs: Inputs
-    space: Space
+    metric: FittedMetric
     rows: Array
-    kind: Array
-    """For each of `rows`, what tails count it as: its class, or its own position."""
-    kinds: int
-    circle: Array | None = None
-    """For each of `rows`; by default each row's position in the matrix is its circle."""
+    """(n,) rising positions in the matrix."""
+    labels: TieLabels
+    group: Array | None
+    """(n,) exclusion groups. None gives each row its own: its position in the matrix."""
+    backend: type[Backend] | None
+    """None leaves the choice to each index, as for tasks with columns of their own."""
+    collapse: bool
+    """Whether the rows may have many duplicates."""
     key: Hashable | None = None
-    """Names these rows, if other tasks of the run search them too."""
+    """Names these rows, if several tasks search them."""
 
-    def search(self, queries: Points, depth: int) -> Neighbours:
+    def search(self, queries: Points, depth: int, within: Array | None = None) -> Neighbours:
+        """All in the calling task. Plans use this for their parts; a study, only for small or rare searches."""
         n = len(self.rows)
-        step = self.inputs.budget.slab_rows(n, self._row_bytes)
-        if step == n:
-            return self.whole().search(queries, depth)
-        found = self._slab(slice(step)).search(queries, depth)
-        for start in range(step, n, step):
-            more = self._slab(slice(start, start + step)).search(queries, depth)
-            found = found.merged(replace(more, row=np.where(more.row < 0, -1, more.row + start)), self.kind)
+        slab = self.inputs.budget.slab_rows(n, self.row_bytes, shared=self._all_rows and self.key is not None)
+        if slab == n:
+            return self.index(len(queries.values), depth).search(queries, depth, within)
+        found = None
+        for start in range(0, n, slab):
+            part = self.shard(start, start + slab, kept=False)
+            more = part.index(len(queries.values), depth).search(queries, depth, within).shifted(start)
+            found = more if found is None else found.merged(more, self.labels)
+            within = found.radius if within is None else np.minimum(within, found.radius)
+        assert found is not None
         return found
 
-    def whole(self, collapse: bool = True) -> Rows:
-        """All the rows as one index, in which identical rows may be one."""
-        make = partial(self._slab, slice(None), collapse)
+    def shard(self, start: int, stop: int, kept: bool) -> "Reference":
+        part, key = slice(start, stop), (self.key, start, stop) if kept and self.key is not None else None
+        group = None if self.group is None else self.group[part]
+        return Reference(
+            self.inputs, self.metric, self.rows[part], self.labels.take(part), group, self.backend, self.collapse, key
+        )
+
+    def index(self, queries: int, depth: int) -> Index | CollapsedIndex:
+        """Of all the rows. The threads that wait for a kept one help to build it."""
         if self.key is None:
-            return make()
-        return self.inputs.keep(("index", self.key, collapse), make, len(self.rows) * self._row_bytes)
+            return self._built(queries, depth, 1)
+        threads, size = self.inputs.budget.sharing, len(self.rows) * self.row_bytes
+        return self.inputs.keep(("index", self.key), lambda: self._built(queries, depth, threads), size)
 
     @property
-    def _row_bytes(self) -> int:
-        return row_bytes(self.space, self.inputs.matrix("train").shape[1])
+    def row_bytes(self) -> int:
+        consecutive = self.rows[-1] - self.rows[0] + 1 == len(self.rows)
+        return row_bytes(self.inputs, self.metric, self.backend, consecutive)
 
-    def _slab(self, part: slice, collapse: bool = True) -> Rows:
-        rows = self.rows[part]
-        points = self.inputs.points("train", rows, self.space, rows if self.circle is None else self.circle[part])
-        return Rows(self.space, points, self.kind[part], self.kinds, self.circle is None, collapse)
+    @property
+    def _all_rows(self) -> bool:
+        return len(self.rows) == self.inputs.matrix("train").shape[0]
+
+    def _built(self, queries: int, depth: int, threads: int) -> Index | CollapsedIndex:
+        n, alone = len(self.rows), self.group is None
+        points = self.inputs.points("train", self.rows, self.metric, self.rows if self.group is None else self.group)
+        duplicates = Duplicates.find(points, by_group=not alone) if self.collapse and n >= COLLAPSED_FROM else None
+        backend, searched = self.backend, points if duplicates is None else duplicates.distinct
+        if backend is None or duplicates is not None:
+            sample = searched.take(slice(None, None, max(1, len(searched.values) // 2000)))
+            backend = choose_backend(
+                self.metric, sample, SearchSize(queries, len(searched.values), self.metric.n_columns, depth)
+            )
+        if duplicates is None:
+            return Index(self.metric, points, self.labels, backend, threads)
+        return CollapsedIndex(self.metric, points.group, duplicates, self.labels, backend, alone)

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import dask.threaded
 
-from everyk.cluster.blas import blas as blas
 from everyk.cluster.blas import one_blas_thread
 from everyk.cluster.budget import Budget
 from everyk.cluster.graph import Graph

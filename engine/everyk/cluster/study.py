@@ -1,6 +1,5 @@
 """What a study must offer to be run."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from everyk.arrays import Matrix
@@ -13,17 +12,6 @@ if TYPE_CHECKING:
     pass
 
 
-@dataclass(frozen=True)
-class Cost:
-    """What a study needs, as projected before it runs."""
-
-    kept: int
-    """Bytes that each process holds for all its threads."""
-    task: int
-    """Bytes that a task holds at its peak."""
-    operations: float
-
-
 class Study(Protocol):
     """A study of one data set, checked and ready to run."""
 
@@ -33,5 +21,3 @@ class Study(Protocol):
     def chunks(self, budget: Budget) -> dict[str, int]: ...
 
     def steps(self, inputs: Inputs, layout: Layout) -> dict[str, Step]: ...
-
-    def cost(self, budget: Budget, layout: Layout) -> Cost: ...

@@ -5,19 +5,31 @@ Numba vectorises plain loops, but it cannot keep a tile of sums in registers or 
 array from its start, whatever its shape, and is not checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from everyk.arrays import Array
+
 WIDTH = 32
 """Lanes in a vector. Sums depend on it, so it is the same on every processor."""
 
 _I32 = ir.IntType(32)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return np.asarray(memory[start : start + size].view(dtype).reshape(shape))
 
 
 class _Lanes(types.Type):  # type: ignore[misc]

@@ -1,32 +1,33 @@
 """Bagging: many trials, each with its replicas, fused by every rule."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Step
-from everyk.cluster.inputs import Inputs, pieces
-from everyk.cluster.study import Cost
+from everyk.cluster.budget import MINUTE, Budget
+from everyk.cluster.graph import Cost, Step
+from everyk.cluster.inputs import Inputs
+from everyk.cluster.plans import plan_for
+from everyk.cluster.plans.plan import Workload, found
+from everyk.cluster.reference import row_bytes
 from everyk.errors import EverykError
-from everyk.kernels.fitting import Recipe
-from everyk.kernels.space import Space
-from everyk.kernels.votes import code_dtype
+from everyk.metrics.fitted import FittedMetric
 from everyk.options.studies import Bag
-from everyk.store.layout import Layout
-from everyk.studies.ensemble import Ensemble
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.duplicates import TIED_AT_ONCE
+from everyk.store.layout import Chunk, Layout
+from everyk.studies.bag_tasks import MOST_DRAWS, BagTasks, TrialSearch
+from everyk.studies.ensemble import OUT_OF_BAG_ROWS, depth_of, searches_of
 from everyk.studies.folds import note_small_classes, stratified_folds
-from everyk.studies.material import Material
-from everyk.studies.trials import Draw, Trial, draw_trial, plan_trials
+from everyk.studies.study_data import Material
+from everyk.studies.trials import Draw, Trial, columns_of, plan_trials
 
 BATCH = 20_000
 """Tiny trials share a task until it has this many examples."""
-REPLICAS_PER_TASK = 8
-"""Of those that need a search each."""
 MOST_TRIALS = 1_000_000
 
 
@@ -46,6 +47,7 @@ class BagStudy:
             "rules": tuple(dict.fromkeys(("single", *settings.rules))),
         }
         self.material, self.arrays = material, material.arrays()
+        self.arrays["train_first_copy"] = material.profiles[0].first_copy.astype(np.int32)
         self.settings = settings = settings.model_copy(update=defaults)
         cells = len(settings.sizes or ()) * len(settings.features)
         if cells * (settings.repeats or 1) * (settings.folds or 1) > MOST_TRIALS:
@@ -70,8 +72,12 @@ class BagStudy:
         }
         computed = {"support": np.float64, "tested": bool, "vetoed": bool, "one_class": np.float64}
         self.layout = material.layout(settings, "test" if test else "folds" if given else "random", known, computed)
-        members = (settings.replicas + 2) * min(material.classes, largest) * (len(settings.k) + 3)
-        self.row_bytes = 16 * material.d + 16 * members + 24 * len(settings.k) * len(settings.rules)
+        self._backends: dict[SearchSize, type[Backend]] = {}
+        self.largest = max(self.trials, key=lambda trial: (trial.train_size, trial.n_features))
+        self.member_bytes = 8 * min(material.classes, largest) * len(settings.k)
+        """Of one member's estimates for one query."""
+        members = (settings.replicas + 2) * self.member_bytes * (2 * len(settings.k) + 3) // len(settings.k)
+        self.query_bytes = members + 24 * len(settings.k) * len(settings.rules)
 
     def draws(self) -> Iterator[Draw]:
         """Each trial's draw, with rows by their numbers in the input."""
@@ -80,126 +86,135 @@ class BagStudy:
             yield replace(draw, train=material.train.row[draw.train], test=material.evaluated.row[draw.test])
 
     def chunks(self, budget: Budget) -> dict[str, int]:
-        n, trials = len(self.material.evaluated), len(self.trials)
-        operations = self.material.operations(self._searches, max(trial.train_size for trial in self.trials))
-        block = budget.block_rows(n, self.row_bytes, operations, each=int(trials < 2 * budget.threads), least=256)
-        return {"example": block, "trial": 1 if block < n else max(1, min(BATCH // n, trials // (2 * budget.threads)))}
+        n, trials, size = len(self.material.evaluated), len(self.trials), self._size(self.largest, self._source, None)
+        query_bytes = self.query_bytes + 8 * self.material.d + 24 * size.depth
+        operations = self._backend(size).operations(replace(size, queries=1))
+        block = budget.block_rows(n, query_bytes, operations, each=int(trials < 2 * budget.threads), least=256)
+        judged = min(size.rows, OUT_OF_BAG_ROWS) if self.settings.keep else 0
+        in_time = int(MINUTE / 4 / (operations * (n + judged) * len(searches_of(self.settings))))
+        batch = 1 if block < n else max(1, min(BATCH // n, trials // (2 * budget.threads), in_time))
+        return {"example": block, "trial": batch}
 
     def steps(self, inputs: Inputs, layout: Layout) -> dict[str, Step]:
-        block, batch, steps = layout.chunks["example"], layout.chunks["trial"], {}
-        tasks, replicas = self._tasks(inputs, block), range(self.settings.replicas)
+        block, batch, steps = layout.chunks["example"], layout.chunks["trial"], dict[str, Step]()
+        tasks = self._tasks(inputs, block)
         for first in range(0, len(self.trials), batch):
             trials, where = tuple(self.trials[first : first + batch]), first // batch
-            if len(trials) == 1:
-                steps[f"trial-{first}"] = Step(partial(tasks.prepare, trials[0]))
-            for at in range(math.ceil(tasks.n / block)):
-                names = [name for name in layout.computed if at == 0 or name != "one_class"]
-                writes = tuple(layout.chunk(name, trial=where, example=at) for name in names)
-                if len(trials) > 1:
-                    steps[f"trials-{first}-{at}"] = Step(partial(tasks.batch, trials, at), (), writes)
-                    continue
-                groups = {
-                    f"replicas-{first}-{at}-{r}": Step(
-                        partial(tasks.replicas, trials[0], at, replicas[r : r + REPLICAS_PER_TASK]), (f"trial-{first}",)
-                    )
-                    for r in (replicas[::REPLICAS_PER_TASK] if self._searches > 1 else ())
-                }
-                steps |= groups
-                steps[f"block-{first}-{at}"] = Step(
-                    partial(tasks.block_of, trials[0], at), (f"trial-{first}", *groups), writes
+            writes = [
+                tuple(
+                    layout.chunk(name, trial=where, example=at)
+                    for name in layout.computed
+                    if at == 0 or name != "one_class"
                 )
+                for at in range(math.ceil(tasks.n / block))
+            ]
+            if len(trials) == 1:
+                steps |= self._trial_steps(tasks, first, writes)
+            else:
+                steps[f"trials-{first}"] = self._batch_step(tasks, first, trials, writes[0])
         return steps
 
-    def cost(self, budget: Budget, layout: Layout) -> Cost:
-        material, sizes = self.material, np.array([trial.train_size for trial in self.trials], float)
-        n, folds = len(material.train), self.settings.folds
-        tested = len(material.test) if material.test else n / folds if folds else n - sizes
-        pairs = float((np.minimum(tested, self.settings.test_size or np.inf) * sizes).sum())
-        held = layout.chunks["example"] * self.row_bytes + 3 * self.settings.replicas * int(sizes.max())
-        return material.cost(budget, held, material.operations(self._searches, pairs))
+    def _batch_step(self, tasks: BagTasks, first: int, trials: tuple[Trial, ...], writes: tuple[Chunk, ...]) -> Step:
+        largest = max(trials, key=lambda trial: trial.train_size)
+        work = self._workload(tasks, largest, self._source, None)
+        searching, chunks = (
+            work.searching(work.block, work.size.rows),
+            24 * len(self.settings.k) * len(self.settings.rules),
+        )
+        cost = Cost(
+            searching.memory + self._estimating(work) + tasks.n * (self.query_bytes + len(trials) * chunks),
+            keeps=tuple(self._draw_kept(tasks, first + at) for at in range(len(trials))),
+            operations=searching.operations * len(trials) * len(searches_of(self.settings)),
+        )
+        return Step(partial(tasks.batch, trials), cost, (), writes, method=f"{work.backend.name}, direct")
+
+    def _trial_steps(self, tasks: BagTasks, number: int, writes: list[tuple[Chunk, ...]]) -> dict[str, Step]:
+        trial, metric, settings = self.trials[number], f"metric-{number}", self.settings
+        fitting, drawn = self.material.fitting_cost(None), self._draw_kept(tasks, number)
+        fitting = replace(fitting, memory=fitting.memory + drawn[1] + 32 * len(self.material.train), keeps=(drawn,))
+        steps, best = {metric: Step(partial(tasks.fit, trial), fitting)}, dict[str, Step]()
+
+        def estimates(source: str) -> list[tuple[str, ...]]:
+            """Add the steps of the members' estimates, and return their names for each block."""
+            names = []
+            for replica in searches_of(settings):
+                name, work = f"{number}-{source}-{replica}", self._workload(tasks, trial, source, replica)
+                steps.update(plan_for(work).steps(name, TrialSearch(tasks, trial, source, replica), (metric,)))
+                members = 1 if replica is not None else 2 + settings.replicas * (settings.subspace == "all")
+                result = work.block * members * self.member_bytes
+                cost = Cost(self._estimating(work) + 3 * result, result)
+                names.append([f"estimates-{name}-{at}" for at in range(work.blocks)])
+                for at, own in enumerate(names[-1]):
+                    task = partial(tasks.estimates, trial, source, at, replica)
+                    steps[own] = Step(task, cost, (metric, found(name, at)))
+            return list(zip(*names, strict=True))
+
+        fusing = Cost(tasks.block * self.query_bytes)
+        if settings.keep:
+            credit = {
+                f"credit-{number}-{at}": Step(partial(tasks.credit, trial, at), fusing, (metric, *needs))
+                for at, needs in enumerate(estimates("out-of-bag"))
+            }
+            ranking = Cost(24 * settings.replicas * len(trial.k) * min(trial.train_size, OUT_OF_BAG_ROWS))
+            best[f"best-{number}"] = Step(partial(tasks.best, trial), ranking, (metric, *credit))
+            steps.update(credit | best)
+        for at, needs in enumerate(estimates(self._source)):
+            task = partial(tasks.fuse, trial, at)
+            steps[f"block-{number}-{at}"] = Step(task, fusing, (metric, *best, *needs), writes[at])
+        return steps
+
+    def _draw_kept(self, tasks: BagTasks, number: int) -> tuple[Hashable, int]:
+        return ("draw", number % MOST_DRAWS), tasks.draw_bytes(self.trials[number])
+
+    def _estimating(self, work: Workload) -> int:
+        """The memory that it takes to count a block's neighbours in every replica."""
+        queries = 2 * work.found_bytes(work.block) + 8 * work.block * work.size.columns
+        ties = 48 * min(TIED_AT_ONCE, work.block * work.size.rows) * work.duplicates
+        return queries + ties + 2 * work.size.rows * (self.settings.replicas + 16)
+
+    def _workload(self, tasks: BagTasks, trial: Trial, source: str, replica: int | None) -> Workload:
+        size, material = self._size(trial, source, replica), self.material
+        blocks = tasks.judged_blocks(trial) if source == "out-of-bag" else math.ceil(tasks.n / tasks.block)
+        backend, block = self._backend(size), math.ceil(size.queries / blocks)
+        if backend.operations(replace(size, queries=block)) > MINUTE / 4:  # A second, deeper search would be dear.
+            size = replace(size, depth=depth_of(self.settings, trial, replica, deviations=8))
+        each = row_bytes(tasks.inputs, self._metric(size.columns), None, all_rows=size.rows == len(material.train))
+        searches = len(self.trials) * len(searches_of(self.settings))
+        duplicates = material.many_duplicates or size.columns < material.d
+        return Workload(size, blocks, block, backend, each, tasks.inputs.budget, searches, duplicates)
+
+    def _size(self, trial: Trial, source: str, replica: int | None) -> SearchSize:
+        settings, rows, n = self.settings, trial.train_size, len(self.material.evaluated)
+        tested = n if self.material.test else math.ceil(n / settings.folds) if settings.folds else n - rows
+        queries = min(rows, OUT_OF_BAG_ROWS) if source == "out-of-bag" else min(tested, settings.test_size or n)
+        columns = trial.n_features if replica is None else columns_of("subspace", settings.subspace, trial.n_features)
+        return SearchSize(queries, rows, columns, depth_of(settings, trial, replica))
+
+    def _metric(self, columns: int) -> FittedMetric:
+        """One like a trial's, for planning: on the first so many columns."""
+        metric = self.material.metric
+        return metric if columns == metric.n_columns else metric.narrowed(np.arange(columns))
+
+    def _backend(self, size: SearchSize) -> type[Backend]:
+        """The one that is likely. Each search chooses for its own rows and columns."""
+        if size not in self._backends:
+            self._backends[size] = self.material.backend(size, self._metric(size.columns))
+        return self._backends[size]
 
     @property
-    def _searches(self) -> int:
-        return 1 if self.settings.subspace == "all" else 1 + self.settings.replicas
+    def _source(self) -> str:
+        return "test" if self.material.test else "train"
 
-    def _tasks(self, inputs: Inputs, block: int) -> "_Tasks":
+    def _tasks(self, inputs: Inputs, block: int) -> BagTasks:
         material = self.material
-        source, grouped = "test" if material.test else "train", material.train.group is not None
-        return _Tasks(
-            inputs, self.settings, material.recipe, material.classes, source, grouped, len(material.evaluated), block
+        return BagTasks(
+            inputs,
+            self.settings,
+            material.metric_options,
+            material.classes,
+            self._source,
+            material.train.group is not None,
+            material.many_duplicates,
+            len(material.evaluated),
+            block,
         )
-
-
-Prepared = tuple[Space, Array | None]
-"""What a trial's blocks share and is dear to find: its space, and its best replicas."""
-
-
-@dataclass(frozen=True)
-class _Tasks:
-    inputs: Inputs
-    settings: Bag
-    recipe: Recipe
-    classes: int
-    source: str
-    grouped: bool
-    n: int
-    block: int
-
-    def draw(self, trial: Trial) -> Draw:
-        label = self.inputs.vector("train_label")
-        pool, test = np.arange(len(label)), np.arange(self.n) if self.source == "test" else None
-        if self.settings.folds:
-            held_out = self.inputs.vector("train_fold") == trial.fold
-            pool, test = pool[~held_out], pool[held_out]
-        group = self.inputs.vector("train_group") if self.grouped else None
-        return draw_trial(self.settings, trial, label, group, pool, test, self.recipe.n_columns)
-
-    def prepare(self, trial: Trial) -> Prepared:
-        space = self.recipe.fit(partial(pieces, self.inputs.matrix("train"), self._kept_draw(trial).train))
-        return space, self._ensemble(trial, space).best(self.block) if self.settings.keep else None
-
-    def replicas(self, trial: Trial, at: int, replicas: range, prepared: Prepared) -> Array:
-        asked = self._asked(trial, at)
-        return (
-            self._ensemble(trial, prepared[0]).of_replicas(self.source, asked, replicas) if len(asked) else np.empty(0)
-        )
-
-    def block_of(self, trial: Trial, at: int, prepared: Prepared, *replicas: Array) -> dict[str, Array]:
-        (space, best), asked, start = prepared, self._asked(trial, at), at * self.block
-        ensemble = self._ensemble(trial, space)
-        shape = (1, min(self.block, self.n - start), len(trial.k), len(self.settings.rules))
-        chunks: dict[str, Array] = {
-            "correct": np.zeros(shape, bool),
-            "predicted": np.full(shape, -1, code_dtype(self.classes)),
-            "support": np.full(shape, np.nan),
-            "vetoed": np.zeros(shape[:3], bool),
-            "tested": np.zeros(shape[:2], bool),
-        }
-        if len(asked):
-            shares = (
-                np.concatenate([*replicas, ensemble.of_single(self.source, asked)])
-                if replicas
-                else ensemble.estimates(self.source, asked)
-            )
-            for name, values in (ensemble.fused(shares, best, self.source, asked) | {"tested": np.array(True)}).items():
-                chunks[name][0, asked - start] = values
-        return chunks | ({"one_class": np.array([ensemble.one_class(best)])} if at == 0 else {})
-
-    def batch(self, trials: tuple[Trial, ...], at: int) -> dict[str, Array]:
-        parts = [self.block_of(trial, at, self.prepare(trial)) for trial in trials]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-    def _kept_draw(self, trial: Trial) -> Draw:
-        # The floor keeps thousands of tiny draws from piling up.
-        size = max(self.inputs.budget.kept // 256, 8 * self.n + (8 + self.settings.replicas) * trial.train_size)
-        return self.inputs.keep(("draw", trial), partial(self.draw, trial), size)
-
-    def _asked(self, trial: Trial, at: int) -> Array:
-        test = self._kept_draw(trial).test
-        return test[slice(*np.searchsorted(test, [at * self.block, (at + 1) * self.block]))]
-
-    def _ensemble(self, trial: Trial, space: Space) -> Ensemble:
-        draw = self._kept_draw(trial)
-        known, label = np.unique(self.inputs.vector("train_label")[draw.train], return_inverse=True)
-        group = self.inputs.vector("train_group")[draw.train] if self.grouped else None
-        return Ensemble(self.inputs, self.settings, trial, draw, space, known, label, group, kept=self.block < self.n)

@@ -2,69 +2,124 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.inputs import Inputs
+from everyk.cluster.inputs import Inputs, pieces
 from everyk.cluster.reference import Reference
-from everyk.kernels.fusion import FUSE, decide, first_places, vetoed
-from everyk.kernels.replicas import empty_places, estimates, limit_estimates
-from everyk.kernels.space import Space
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
 from everyk.options.studies import Bag
+from everyk.search.duplicates import COLLAPSED_FROM, first_copies, with_tied_rows
+from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.simd.hashing import row_hashes
 from everyk.studies.trials import Draw, Trial, rows_of
+from everyk.voting.fusion import FUSE, decide, first_places, vetoed
+from everyk.voting.replicas import empty_places, estimates, limit_estimates
 
 OUT_OF_BAG_ROWS = 20_000
 """Replicas are judged on at most this many training rows."""
 
 
+def searches_of(settings: Bag) -> list[int | None]:
+    """A trial's searches: one for each replica with columns of its own, then None, for all the trial's columns."""
+    return [*range(0 if settings.subspace == "all" else settings.replicas), None]
+
+
+def depth_of(settings: Bag, trial: Trial, replica: int | None, deviations: int = 4) -> int:
+    """How deep a search must go to fill a replica's places, which are nearly Poisson, by so many `deviations`."""
+    n = trial.train_size
+    depth = math.ceil((max(trial.k) ** 0.5 + deviations / 2) ** 2 * n / min(n, rows_of(settings.draw, n)))
+    return min(n, max([depth, *map(len, _limit_weights(settings, trial, replica))]))
+
+
+def _limit_weights(settings: Bag, trial: Trial, replica: int | None) -> list[Array]:
+    """For each k, what the rule `exact` weighs the neighbours by, if this search serves it."""
+    n, wanted = trial.train_size, replica is None and "exact" in settings.rules
+    return [_empty_places(n, rows_of(settings.draw, n), settings.replace, k) for k in trial.k if wanted]
+
+
+_empty_places = lru_cache(64)(empty_places)
+
+
 @dataclass(frozen=True)
 class Ensemble:
-    """Estimates are member by query by k by known class. The members are the replicas, then `single`, then `exact`."""
+    """Estimates are (member, query, k, known class). The members are the replicas, then `single`, then `exact`.
+
+    A `source` is the matrix that holds the queries: `test` or `train`; or it is `out-of-bag`, for the trial's own rows.
+    """
 
     inputs: Inputs
     settings: Bag
     trial: Trial
     draw: Draw
-    space: Space
+    metric: FittedMetric
     """Fitted on the trial's training rows, in all columns."""
     known: Array
     """The classes of the training rows. No other can win."""
     label: Array
     """The training rows' classes, as positions in `known`."""
-    group: Array | None
+    grouped: bool
+    duplicates: bool
+    """Whether the input's rows have many duplicates."""
     kept: bool
     """Whether several tasks search this trial's rows."""
 
-    def estimates(self, source: str, asked: Array) -> Array:
-        """Of all members."""
-        if self.settings.subspace == "all":
-            return self._search(source, asked, self.draw.columns, self.draw.counts, whole=True)
-        return np.concatenate(
-            [self.of_replicas(source, asked, range(self.settings.replicas)), self.of_single(source, asked)]
-        )
+    def reference(self, replica: int | None, source: str) -> Reference:
+        # Tested rows share no group with the trial's, and a replica never holds a row that is out of its bag.
+        group = self._group(source, self.draw.train)
+        metric, key = self._metric(replica), (self.trial, replica, group is None) if self.kept else None
+        collapse = self.duplicates or metric.columns is not None
+        return Reference(self.inputs, metric, self.draw.train, self._tie_labels(replica), group, None, collapse, key)
 
-    def of_replicas(self, source: str, asked: Array, replicas: range) -> Array:
-        """Of replicas with columns, and so searches, of their own."""
-        return np.concatenate(
-            [self._search(source, asked, self.draw.subspaces[r], self.draw.counts[r : r + 1]) for r in replicas]
-        )
+    def queries(self, replica: int | None, source: str, asked: Array) -> Points:
+        matrix = "test" if source == "test" else "train"
+        return self.inputs.points(matrix, asked, self._metric(replica), self._group(source, asked))
 
-    def of_single(self, source: str, asked: Array) -> Array:
-        return self._search(source, asked, self.draw.columns, self.draw.counts[:0], whole=True)
+    def estimates(self, replica: int | None, source: str, asked: Array, found: Neighbours | None = None) -> Array:
+        """The estimates of the members that one search serves. It is made here, unless its result is given."""
+        settings, n, k, classes = self.settings, self.trial.train_size, np.array(self.trial.k), len(self.known)
+        counts = self.draw.counts[replica : replica + 1] if replica is not None else self._shared_counts()
+        counts, limits = np.ascontiguousarray(counts.T), _limit_weights(settings, self.trial, replica)
+        shares = np.empty((counts.shape[1] + bool(limits), len(asked), len(k), classes))
+        if not len(asked):
+            return shares
+        reference, queries = self.reference(replica, source), self.queries(replica, source, asked)
+        found = found or reference.search(queries, depth_of(settings, self.trial, replica))
+        # A tie can hold a large part of the rows, so identical queries share the work of counting it.
+        alike = first_copies(row_hashes(queries.values) + queries.group.astype(np.uint64)) if found.ties.nnz else None
+        pending = np.arange(len(asked)) if alike is None else np.unique(alike)
+        found = found if len(pending) == len(asked) else found.take(pending)
+        while True:
+            short = np.empty(len(pending), bool)
+            for part, some in with_tied_rows(found, reference.labels.of_row, reference.group, queries.group[pending]):
+                at = pending[part]
+                shares[: counts.shape[1], at], short[part] = estimates(
+                    some, self.label, classes, counts, k, settings.ties
+                )
+                for place, empty in enumerate(limits):
+                    shares[-1, at, place] = limit_estimates(some, self.label, classes, empty, settings.ties)
+            if (depth := found.row.shape[1]) == n or not short.any():
+                return shares if alike is None else shares[:, alike]
+            pending = pending[short]
+            found = reference.search(queries.take(pending), min(n, 4 * depth))
 
-    def best(self, block: int) -> Array:
-        """For each k, the `keep` replicas with the best out-of-bag accuracy; of equals, the first."""
-        n, replicas = self.trial.train_size, self.settings.replicas
-        judged = np.sort(np.random.default_rng(self.settings.seed).choice(n, min(n, OUT_OF_BAG_ROWS), replace=False))
-        credit = np.empty((replicas, len(self.trial.k), len(judged)))
-        for start in range(0, len(judged), block):
-            part = judged[start : start + block]
-            shares = self.estimates("train", self.draw.train[part])
-            for at in range(len(self.trial.k)):
-                votes = first_places(np.ascontiguousarray(shares[:replicas, :, at]))
-                credit[:, at, start : start + block] = votes[:, np.arange(len(part)), self.label[part]]
-        out = self.draw.counts[:, None, judged] == 0
+    def judged(self) -> Array:
+        """The positions among the trial's training rows of those on which replicas are judged."""
+        n = self.trial.train_size
+        return np.sort(np.random.default_rng(self.settings.seed).choice(n, min(n, OUT_OF_BAG_ROWS), replace=False))
+
+    def credit(self, judged: Array, shares: Array) -> Array:
+        """(replica, k, row): the part of each replica's vote that goes to the own class of some judged rows."""
+        replicas, each = shares[: self.settings.replicas], np.arange(len(judged))
+        votes = (first_places(np.ascontiguousarray(replicas[:, :, at])) for at in range(len(self.trial.k)))
+        return np.stack([vote[:, each, self.label[judged]] for vote in votes], axis=1)
+
+    def best(self, credit: Array) -> Array:
+        """(k, keep): for each k, the replicas with the best out-of-bag accuracy; of equals, the first."""
+        out = self.draw.counts[:, None, self.judged()] == 0
         accuracy = (credit * out).sum(axis=2) / out.sum(axis=2).clip(1)
         return np.sort(np.argsort(-accuracy.round(9).T, axis=1, kind="stable")[:, : self.settings.keep], axis=1)
 
@@ -93,39 +148,28 @@ class Ensemble:
             "correct": predicted == label[:, None, None],
         }
 
-    def _search(self, source: str, asked: Array, columns: Array, counts: Array, whole: bool = False) -> Array:
-        """Estimates of the replicas `counts`; with `whole`, of the members that take the whole training set too."""
-        settings, n, k = self.settings, self.trial.train_size, np.array(self.trial.k)
-        space = self.space if len(columns) == self.inputs.matrix("train").shape[1] else self.space.narrowed(columns)
-        key = (self.trial, tuple(columns)) if self.kept else None
-        reference = Reference(self.inputs, space, self.draw.train, np.arange(n, dtype=np.int32), n, self.group, key)
-        if source == "test":
-            own = np.full(len(asked), -1)
-        else:
-            own = asked if self.group is None else self.inputs.vector("train_group")[asked]
-        queries, drawn = self.inputs.points(source, asked, space, own), rows_of(settings.draw, n)
-        counts = np.ascontiguousarray((np.vstack([counts, np.ones(n, np.uint8)]) if whole else counts).T)
-        limits = (
-            [empty_places(n, drawn, settings.replace, each) for each in k]
-            if whole and "exact" in settings.rules
-            else []
-        )
-        shares = np.empty((counts.shape[1] + bool(limits), len(asked), len(k), len(self.known)))
-        # The places that a replica fills are nearly Poisson, so (sqrt(k) + 2)^2 is four deviations past k.
-        depth = min(n, max(math.ceil((k.max() ** 0.5 + 2) ** 2 * n / min(n, drawn)), *map(len, limits), 1))
-        pending, room = np.arange(len(asked)), self.inputs.budget.memory // 8
-        tied = n
-        while len(pending):
-            again = []
-            while len(pending):  # A tie can hold every row, so batches grow only as ties prove small.
-                part, pending = np.split(pending, [max(16, room // (72 * depth + 24 * tied))])
-                found = reference.search(queries.take(part), depth)
-                tied = max(tied // 16, found.tail.nnz // len(part))
-                shares[: counts.shape[1], part], short = estimates(
-                    found, self.label, len(self.known), counts, k, settings.ties
-                )
-                for at, empty in enumerate(limits):
-                    shares[-1, part, at] = limit_estimates(found, self.label, len(self.known), empty, settings.ties)
-                again.append(part[short & (depth < n)])
-            pending, depth = np.concatenate(again), min(n, 4 * depth)
-        return shares
+    def _shared_counts(self) -> Array:
+        """(member, training row): the replicas that use all the trial's columns, then the single classifier."""
+        replicas = self.draw.counts[: None if self.settings.subspace == "all" else 0]
+        return np.vstack([replicas, np.ones(self.trial.train_size, np.uint8)])
+
+    def _metric(self, replica: int | None) -> FittedMetric:
+        columns = self.draw.columns if replica is None else self.draw.subspaces[replica]
+        return self.metric if len(columns) == self.metric.n_columns else self.metric.narrowed(columns)
+
+    def _group(self, source: str, rows: Array) -> Array | None:
+        return self.inputs.vector("train_group")[rows] if self.grouped and source == "out-of-bag" else None
+
+    def _tie_labels(self, replica: int | None) -> TieLabels:
+        """Ties are counted by sets of rows that are identical in the search's columns."""
+        rows, columns = self.draw.train, self._metric(replica).columns
+
+        def find() -> TieLabels:
+            if len(rows) < COLLAPSED_FROM:
+                return TieLabels(np.arange(len(rows)), len(rows))
+            if columns is None:
+                return TieLabels(self.inputs.vector("train_first_copy")[rows], self.inputs.matrix("train").shape[0])
+            narrow = (np.ascontiguousarray(piece[:, columns]) for piece in pieces(self.inputs.matrix("train"), rows))
+            return TieLabels(first_copies(np.concatenate([row_hashes(piece) for piece in narrow])), len(rows))
+
+        return self.inputs.keep(("tie labels", self.trial, replica), find, 8 * len(rows)) if self.kept else find()

@@ -3,29 +3,35 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from everyk import predictors
 from everyk.arrays import Array
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Step
+from everyk.cluster.graph import Cost, Step
 from everyk.cluster.inputs import Inputs
-from everyk.cluster.study import Cost
+from everyk.cluster.plans import plan_for
+from everyk.cluster.plans.plan import Plan, found
 from everyk.errors import EverykError
-from everyk.kernels.fitting import Recipe
-from everyk.kernels.space import Space
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.fitting import MetricOptions
 from everyk.options.studies import LocalK
 from everyk.predictors import DEPTH, SAMPLE, Model, Rows, Training
+from everyk.search.backends.backend import SearchSize
+from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
-from everyk.studies.evidence import describe
+from everyk.studies.fitted_classifier import FittedClassifier, Votes
 from everyk.studies.folds import note_small_classes, stratified_folds
-from everyk.studies.jury import Jury
-from everyk.studies.material import Material
-from everyk.studies.sweep import query_bytes
+from everyk.studies.meta_features import meta_features
+from everyk.studies.study_data import Material
+from everyk.studies.training_rows import BlockSearch, TrainingRows
 
 SAMPLE_VALUES = 1 << 23
 """On wide data, predictors see fewer rows, so that a fit holds at most this many feature values."""
+FIT_BYTES = 1 << 24
+"""What a predictor takes besides copies of its training rows, such as the terms of a polynomial."""
 
 
 class LocalKStudy:
@@ -50,59 +56,83 @@ class LocalKStudy:
         }
         self.layout = material.layout(self.settings, "folds", known, {"chosen_k": np.int32})
         self.depth = max(self.k[-1], min(DEPTH, self.voters))
-        self.row_bytes = query_bytes(material, self.depth, len(self.k))
+        self.votes = Votes(self.settings, self.k, (settings.rule,), material.classes)
+        self.backend = material.backend(self._size(len(train), self.depth))
+        self.query_bytes = self.votes.query_bytes + 24 * material.d + 28 * self.depth + 24 * len(self.names)
 
     def chunks(self, budget: Budget) -> dict[str, int]:
-        n = len(self.material.train)
-        return {"repeat": 1, "example": budget.block_rows(n, self.row_bytes, self.material.operations(1, n), each=0)}
+        size = self._size(len(self.material.train), self.depth)
+        return {"repeat": 1, "example": self.material.block_rows(budget, size, self.backend, self.query_bytes, 0)}
 
     def steps(self, inputs: Inputs, layout: Layout) -> dict[str, Step]:
         material, settings, block = self.material, self.settings, layout.chunks["example"]
-        jury = Jury(
-            inputs,
-            settings,
-            self.k,
-            (settings.rule,),
-            material.classes,
-            None if material.train.group is None else "group",
-        )
-        n, fitted = len(material.train), tuple(name for name in self.names if name != "oracle")
-        blocks, lookup = range(math.ceil(n / block)), settings.protocol == "lookup"
-        everyone = _Fold(jury, material.recipe, n, block, self.depth, self.names)
-        looked_up = {
-            f"lookup-{at}": Step(partial(everyone.look_up, material.space, at), saved=True) for at in blocks if lookup
-        }
-        steps = dict(looked_up)
+        n, exclusion = len(material.train), "group" if material.grouped else None
+        training = TrainingRows(inputs, self.backend, material.many_duplicates, self.votes.tie_labels, exclusion)
+        everyone = _Fold(training, self.votes, material.metric_options, n, block, self.names)
+        blocks, steps = range(math.ceil(n / block)), dict[str, Step]()
+        if settings.protocol == "lookup":
+            plan = self._plan(inputs, SearchSize(n, n, material.d, self.k[-1], symmetric=True), block, 1)
+            steps |= plan.steps("all", BlockSearch(training, "train", everyone.rows, material.metric))
+            cost = Cost(block * self.query_bytes, 4 * block * len(self.k))
+            for at in blocks:
+                steps[f"lookup-{at}"] = Step(partial(everyone.look_up, at), cost, (found("all", at),), saved=True)
         for repeat in range(settings.repeats):
             for number in range(settings.folds):
-                fold = replace(everyone, jury=replace(jury, without=(f"fold{repeat}", number)))
-                tag = f"{repeat}-{number}"
-                spaces, training = f"spaces-{tag}", f"training-{tag}"
-                steps[spaces] = Step(fold.spaces)
-                for at in blocks:
-                    lookups = (f"lookup-{at}",) if lookup else ()
-                    steps[f"learn-{tag}-{at}"] = Step(partial(fold.learn, at), (spaces, *lookups), saved=True)
-                    steps[f"test-{tag}-{at}"] = Step(
-                        partial(fold.test, at), (spaces, f"models-{tag}", *lookups), saved=True
-                    )
-                steps[training] = Step(fold.training, tuple(f"learn-{tag}-{at}" for at in blocks))
-                fits = {f"fit-{tag}-{name}": Step(partial(predictors.fit, name), (training,)) for name in fitted}
-                steps |= fits | {f"models-{tag}": Step(_trained, (training, *fits))}
+                fold = replace(everyone, training=replace(training, without=(f"fold{repeat}", number)))
+                steps |= self._fold_steps(fold, f"{repeat}-{number}", blocks)
             for at in blocks:
+                tests = tuple(f"test-{repeat}-{number}-{at}" for number in range(settings.folds))
                 writes = tuple(layout.chunk(name, repeat=repeat, example=at) for name in layout.computed)
-                steps[f"block-{repeat}-{at}"] = Step(
-                    _gathered, tuple(f"test-{repeat}-{number}-{at}" for number in range(settings.folds)), writes
-                )
+                steps[f"block-{repeat}-{at}"] = Step(_gathered, Cost(64 * block * len(self.names)), tests, writes)
         return steps
 
-    def cost(self, budget: Budget, layout: Layout) -> Cost:
-        material, settings, n = self.material, self.settings, len(self.material.train)
-        training = n * (1 - 1 / settings.folds)
-        queries = n if settings.protocol == "nested" else min(n, SAMPLE + n - training)
-        operations = material.operations(queries * settings.folds * settings.repeats, training)
-        operations += material.operations(n, n) if settings.protocol == "lookup" else 0
-        fit = 2 * n * len(self.k) + 3 * min(n, _sample_size(material.d)) * (12 * self.depth + 8 * material.d)
-        return material.cost(budget, layout.chunks["example"] * self.row_bytes + fit, operations)
+    def _fold_steps(self, fold: "_Fold", tag: str, blocks: range) -> dict[str, Step]:
+        """Fit the metrics, learn which k are good for the training rows, fit the predictors, and test them."""
+        material, settings, lookup = self.material, self.settings, self.settings.protocol == "lookup"
+        rows = self._size(0, 0).rows
+        sampled, held_out = min(rows, _sample_size(material.d)), fold.n - rows
+        metric, plain, training, models = (f"{name}-{tag}" for name in ("metric", "plain", "training", "models"))
+        steps = {
+            metric: Step(partial(fold.training.fit, fold.options), material.fitting_cost(tag)),
+            plain: Step(fold.plain_metric, material.fitting_cost(tag), (metric,)),
+        }
+        searches = {"sample": (fold.sampled, sampled, self.depth), "test": (fold.held_out, held_out, self.depth)}
+        if not lookup and fold.n > _sample_size(material.d):
+            searches["rest"] = (fold.unsampled, max(1, rows - sampled), self.k[-1])
+        for name, (asked, queries, depth) in searches.items():
+            size, side_by_side = self._size(queries, depth), settings.folds * settings.repeats
+            plan = self._plan(fold.training.inputs, size, fold.block, side_by_side)
+            steps |= plan.steps(f"{name}-{tag}", BlockSearch(fold.training, "train", asked), (metric,), index=tag)
+        good_bytes, tested = rows * len(self.k), math.ceil(held_out / len(blocks))
+        learned, enemies = (
+            sampled * (12 * self.depth + 8 * material.d) + good_bytes,
+            plan.work.searching(1, rows).memory,
+        )
+        learning = Cost(fold.block * self.query_bytes + enemies, learned // len(blocks))
+        testing = Cost(2 * tested * self.query_bytes + good_bytes + enemies, 17 * tested * len(self.names))
+        for at in blocks:
+            rest = (found(f"rest-{tag}", at),) if "rest" in searches else ()
+            lookups = (f"lookup-{at}",) if lookup else ()
+            needs = (metric, plain, found(f"sample-{tag}", at), *lookups, *rest)
+            steps[f"learn-{tag}-{at}"] = Step(partial(fold.learn, at), learning, needs, saved=True)
+            needs = (metric, plain, found(f"test-{tag}", at), models, *lookups)
+            steps[f"test-{tag}-{at}"] = Step(partial(fold.test, at), testing, needs, saved=True)
+        steps[training] = Step(fold.joined, Cost(2 * learned, learned), tuple(f"learn-{tag}-{at}" for at in blocks))
+        fitting = Cost(3 * learned + 16 * sampled * len(self.k) + FIT_BYTES)
+        fits = {
+            f"fit-{tag}-{name}": Step(partial(predictors.fit, name), fitting, (training,))
+            for name in self.names
+            if name != "oracle"
+        }
+        return steps | fits | {models: Step(_trained, Cost(learned, good_bytes), (training, *fits))}
+
+    def _size(self, queries: int, depth: int) -> SearchSize:
+        n = len(self.material.train)
+        return SearchSize(queries, n - math.ceil(n / self.settings.folds), self.material.d, depth)
+
+    def _plan(self, inputs: Inputs, size: SearchSize, block: int, searches: int) -> Plan:
+        blocks = math.ceil(len(self.material.train) / block)
+        return plan_for(self.material.workload(inputs, size, self.backend, blocks, block, searches))
 
 
 def _fewest_voters(fold: Array, group: Array | None) -> int:
@@ -115,65 +145,82 @@ def _sample_size(columns: int) -> int:
     return min(SAMPLE, max(1000, SAMPLE_VALUES // columns))
 
 
-Spaces = tuple[Space, Space]
-"""The metric's space, and the one in which predictors see the columns."""
 Trained = tuple[Training, tuple[Model, ...]]
 
 
 @dataclass(frozen=True)
 class _Fold:
-    jury: Jury
-    recipe: Recipe
+    """The tasks of one fold. `plain` is the metric in whose scaling predictors see the columns."""
+
+    training: TrainingRows
+    votes: Votes
+    options: MetricOptions
     n: int
     block: int
-    depth: int
     names: tuple[str, ...]
 
-    def look_up(self, space: Space, at: int) -> dict[str, Array]:
+    def rows(self, at: int) -> Array:
+        return np.arange(at * self.block, min((at + 1) * self.block, self.n))
+
+    def held_out(self, at: int) -> Array:
+        return np.setdiff1d(self.rows(at), self._training_rows(at), assume_unique=True)
+
+    def sampled(self, at: int) -> Array:
+        return self._in_block(self.training.rows[self._sample()], at)
+
+    def unsampled(self, at: int) -> Array:
+        return np.setdiff1d(self._training_rows(at), self.sampled(at), assume_unique=True)
+
+    def look_up(self, at: int, found: Neighbours) -> dict[str, Array]:
         """The leave-one-out predictions of one block, from which the protocol `lookup` takes every answer."""
-        return {"predicted": self.jury.hear(space, "train", self._rows(at))[1].predicted[..., 0]}
+        return {"predicted": self._predicted(self.rows(at), found)}
 
-    def spaces(self) -> Spaces:
-        plain = replace(self.recipe, metric="euclidean", scale="minmax", missing="impute")
-        space = self.jury.fit(self.recipe)
-        return space, space if plain == self.recipe else self.jury.fit(plain)
+    def plain_metric(self, metric: FittedMetric) -> FittedMetric:
+        plain = replace(self.options, metric="euclidean", scale="minmax", missing="impute")
+        return metric if plain == self.options else self.training.fit(plain)
 
-    def learn(self, at: int, spaces: Spaces, *looked_up: dict[str, Array]) -> dict[str, Array]:
-        """Which k are good for the block's training rows, and the evidence on those that are in the sample."""
-        rows = self._rows(at, held_out=False)
-        sampled = np.isin(rows, self.jury.rows[self._sample()])
-        learned = {}
-        predicted = (
-            looked_up[0]["predicted"][rows - at * self.block]
-            if looked_up
-            else np.empty((len(rows), len(self.jury.k)), np.int32)
-        )
-        if not looked_up and not sampled.all():
-            predicted[~sampled] = self.jury.hear(spaces[0], "train", rows[~sampled])[1].predicted[..., 0]
-        if sampled.any():
-            found, verdicts = self.jury.hear(spaces[0], "train", rows[sampled], self.depth)
-            learned = vars(describe(self.jury, *spaces, rows[sampled], found))
-            if not looked_up:
-                predicted[sampled] = verdicts.predicted[..., 0]
-        return learned | {"good": predicted == self.jury.inputs.vector("train_label")[rows, None]}
+    def learn(
+        self, at: int, metric: FittedMetric, plain: FittedMetric, found: Neighbours, other: Any = None
+    ) -> dict[str, Array]:
+        """Which k are good for the block's training rows, and the meta-features of those that are in the sample.
 
-    def training(self, *learned: dict[str, Array]) -> Training:
-        whole = _joined(learned)
-        good, jury = whole.pop("good"), self.jury
+        `other` holds the looked-up predictions, or the neighbours of the rows outside the sample.
+        """
+        rows, sampled = self._training_rows(at), self.sampled(at)
+        if isinstance(other, dict):
+            predicted = other["predicted"][rows - at * self.block]
+        else:
+            predicted, in_sample = np.empty((len(rows), len(self.votes.k)), np.int32), np.isin(rows, sampled)
+            for part, neighbours in ((in_sample, found), (~in_sample, other)):
+                if part.any():
+                    predicted[part] = self._predicted(rows[part], neighbours)
+        learned = vars(meta_features(self.training, metric, plain, sampled, found)) if len(sampled) else {}
+        return learned | {"good": predicted == self.training.inputs.vector("train_label")[rows, None]}
+
+    def joined(self, *learned: dict[str, Array]) -> Training:
+        whole, votes, label = _joined(learned), self.votes, self.training.vector("train_label")
+        good = whole.pop("good")
         return Training(
-            np.array(jury.k), good, jury.label, jury.classes, self._sample(), Rows(**whole), jury.settings.seed
+            np.array(votes.k), good, label, votes.classes, self._sample(), Rows(**whole), votes.settings.seed
         )
 
-    def test(self, at: int, spaces: Spaces, trained: Trained, *looked_up: dict[str, Array]) -> dict[str, Array]:
-        """Every predictor's answer for the block's held-out rows, from one search."""
-        rows, (training, models) = self._rows(at, held_out=True), trained
+    def test(
+        self,
+        at: int,
+        metric: FittedMetric,
+        plain: FittedMetric,
+        found: Neighbours,
+        trained: Trained,
+        *looked_up: dict[str, Array],
+    ) -> dict[str, Array]:
+        """Every predictor's answer for the block's held-out rows."""
+        rows, (training, models) = self.held_out(at), trained
         if not len(rows):
             return {}
-        found, verdicts = self.jury.hear(spaces[0], "train", rows, self.depth)
-        by_k = looked_up[0]["predicted"][rows - at * self.block] if looked_up else verdicts.predicted[..., 0]
-        label, each = self.jury.inputs.vector("train_label")[rows], np.arange(len(rows))
-        evidence = describe(self.jury, *spaces, rows, found)
-        choices = [model(evidence, training) for model in models]
+        by_k = looked_up[0]["predicted"][rows - at * self.block] if looked_up else self._predicted(rows, found)
+        label, each = self.training.inputs.vector("train_label")[rows], np.arange(len(rows))
+        features = meta_features(self.training, metric, plain, rows, found)
+        choices = [model(features, training) for model in models]
         chosen = [training.k[choice.k_index] for choice in choices]
         predicted = [by_k[each, choice.k_index] if choice.predicted is None else choice.predicted for choice in choices]
         good, oracle = by_k == label[:, None], self.names.index("oracle")
@@ -187,13 +234,18 @@ class _Fold:
             "correct": answers == label[:, None],
         }
 
-    def _rows(self, at: int, held_out: bool | None = None) -> Array:
-        rows, without = np.arange(at * self.block, min((at + 1) * self.block, self.n)), self.jury.without
-        return rows if without is None else rows[(self.jury.inputs.vector(without[0])[rows] == without[1]) == held_out]
+    def _predicted(self, rows: Array, found: Neighbours) -> Array:
+        return FittedClassifier(self.training, self.votes).vote(found, "train", rows).predicted[..., 0]
+
+    def _training_rows(self, at: int) -> Array:
+        return self._in_block(self.training.rows, at)
+
+    def _in_block(self, rising: Array, at: int) -> Array:
+        return rising[slice(*np.searchsorted(rising, [at * self.block, (at + 1) * self.block]))]
 
     def _sample(self) -> Array:
-        n, rng = len(self.jury.rows), np.random.default_rng(self.jury.settings.seed)
-        return np.sort(rng.choice(n, min(n, _sample_size(self.recipe.n_columns)), replace=False))
+        n, rng = len(self.training.rows), np.random.default_rng(self.votes.settings.seed)
+        return np.sort(rng.choice(n, min(n, _sample_size(self.options.n_columns)), replace=False))
 
 
 def _trained(training: Training, *models: Model) -> Trained:

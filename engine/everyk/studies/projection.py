@@ -3,21 +3,20 @@
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.kernels.space import Space
+from everyk.metrics.fitted import FittedMetric
 
 LEVELS = 16
 """Categories of a nominal column that get an axis of their own."""
 
 
-def principal_components(space: Space, rows: Array) -> Array:
+def principal_components(metric: FittedMetric, rows: Array) -> Array:
     """The rows on the two axes of their greatest spread, as the metric scales them."""
-    points, p = space.points(rows, np.zeros(len(rows))), space.form.n_numeric
-    with np.errstate(invalid="ignore", over="ignore"):
-        parts = [(points.values[:, :p] * points.factor[:, None] - space.centre) * space.weight]
+    points, p = metric.points(rows), metric.n_numeric
+    parts = [metric.centred(points)]
     for codes in points.values[:, p:].T:
         levels, counts = np.unique(codes, return_counts=True)
         parts.append((codes[:, None] == levels[np.argsort(-counts, kind="stable")[:LEVELS]]) * 0.5**0.5)
-    placed = np.nan_to_num(np.hstack(parts), copy=False, posinf=0, neginf=0)
+    placed = np.hstack(parts) if len(parts) > 1 else parts[0]
     placed -= placed.mean(axis=0)
     # A few rounds of subspace iteration are enough for a picture, and cost little on wide embeddings.
     axes = np.random.default_rng(0).standard_normal((placed.shape[1], 6))

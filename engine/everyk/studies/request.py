@@ -12,7 +12,7 @@ from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import STUDIES
-from everyk.studies.material import Material, Origin
+from everyk.studies.study_data import Material, Origin
 
 
 @dataclass(frozen=True)

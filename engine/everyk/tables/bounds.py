@@ -74,7 +74,7 @@ def _never(correct: Array, last: Array) -> Array:
 
 
 def _voted_again(run: Run, last: Array) -> dict[str, Any]:
-    from everyk.kernels.votes import Electorate, vote
+    from everyk.voting.votes import ClassCounts, vote
 
     if len(run.read("nth")) < run.k[-1]:
         raise EverykError(f"This selection of {run.dataset} lacks some of the neighbours. Keep all of nth.")
@@ -86,11 +86,11 @@ def _voted_again(run: Run, last: Array) -> dict[str, Any]:
     example, train_label = run.read("example", example=sample), run.read("train_label")
     settings = Voting.model_construct(None, **(run.settings | {"ties": "order"}))
     own = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
-    electorate = Electorate(np.bincount(train_label, minlength=classes), own)
+    counts = ClassCounts(np.bincount(train_label, minlength=classes), own)
 
     def never(train_label: Array, label: Array) -> Array:
-        ballot = (settings, tuple(run.k), tuple(run.rules), electorate, train_label[voters], distance)
-        verdicts = vote(*ballot, label=label, example=example, circle=None if own is None else label)
+        given = (settings, tuple(run.k), tuple(run.rules), counts, train_label[voters], distance)
+        verdicts = vote(*given, label=label, example=example, group=None if own is None else label)
         return _never(verdicts.predicted == label[:, None, None], last) / len(sample)
 
     def shuffled() -> Array:

@@ -1,0 +1,24 @@
+"""Gower's distance: the mean difference over the columns that both rows have, each in units of its range."""
+
+from everyk.arrays import Array
+from everyk.metrics.metric import Metric, Pairs
+from everyk.metrics.points import Points
+from everyk.metrics.sums import next_row, rounded, summed_differences
+from everyk.simd.compiling import kernel
+
+
+@kernel
+def _measure(weight: Array, gaps: bool, a: Points, b: Points, pairs: Pairs, out: Array) -> None:
+    for i in range(len(a.values)):
+        for at in range(pairs.start[i], pairs.start[i + 1]):
+            j = next_row(b, pairs, at)
+            summed, present = summed_differences(weight, gaps, a, i, b, j, False, False, 0.0)
+            out[at] = rounded(summed / present if present else 1.0)
+
+
+def _in_norm(distance: Array, columns: int, gaps: bool) -> Array:
+    """Back ends divide by the number of columns only where it differs from pair to pair."""
+    return distance if gaps else distance * columns
+
+
+METRIC = Metric(_measure, norm="l1", in_norm=_in_norm, skips_missing=True, scale="minmax")

@@ -1,0 +1,15 @@
+"""The ways to make shortlists. A back end is a module here, and an entry in `BACKENDS`."""
+
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.differences import Differences
+from everyk.search.backends.products import Products
+from everyk.search.backends.tree import KdTree
+
+BACKENDS: list[type[Backend]] = [KdTree, Products, Differences]
+"""In order of preference. The last serves every metric."""
+
+
+def choose_backend(metric: FittedMetric, sample: Points, size: SearchSize) -> type[Backend]:
+    return next(each for each in BACKENDS if each.serves(metric) and each.pays(metric, sample, size))

@@ -1,0 +1,118 @@
+"""Shortlists from float32 matrix products: |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, in half the work of differences."""
+
+from typing import Any
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.differences import Differences
+from everyk.search.backends.exhaustive import Exhaustive, Side
+from everyk.search.backends.panels import ROUNDOFF, Panel, difference_bound, summing_error
+from everyk.search.backends.tiles import four_rows, scan, tile_for, tiles_against
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.lanes import (
+    WIDTH,
+    load,
+    multiply_add,
+    spread,
+    store,
+)
+from everyk.simd.processor import has
+
+BLAS = not has("avx512f")
+"""Whether products come from BLAS. With AVX-512, a loop of our own is as fast and has nothing to pack or call."""
+PRODUCTS_FROM = 1 << 18
+"""With fewer values in the training rows, products save less time than it takes to load their kernel."""
+
+
+class Products(Exhaustive):
+    name = "float32 products"
+
+    @classmethod
+    def serves(cls, metric: FittedMetric) -> bool:
+        return metric.plain and metric.definition.norm == "l2"
+
+    @classmethod
+    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+        return size.rows * size.columns >= PRODUCTS_FROM and not blurred(metric, sample)
+
+    @classmethod
+    def row_bytes(cls, columns: int) -> int:
+        return Differences.row_bytes(columns)
+
+    def prepare(self, queries: Points, threads: int = 1) -> Panel:
+        # A square of estimates stays in the L1 cache, or in L2 to amortise a call of BLAS.
+        return Panel.of(self.metric, queries, 13 if BLAS else 3, threads)
+
+    def offer(self, a: Side, b: Side, both: bool) -> None:
+        (_offer_by_blas if BLAS else _offer)(a, b, both, *tile_for(a, b))
+
+    def error_bound(self, queries: Panel, radius: Array) -> Array:
+        """As for differences, but the magnitudes of the terms add up to the square of both rows' norms."""
+        with np.errstate(over="ignore"):
+            norms = 2 * queries.length + self.metric.in_norm(radius)
+            summing = summing_error(self.metric.n_columns) * norms * norms
+            return np.asarray(difference_bound(self.metric, queries.length, radius) + summing)
+
+    def after(self, attempts: int) -> Backend:
+        """Products blur rows that are far from the centre. Differences do not, and read the same panels."""
+        differences = Differences.__new__(Differences)
+        vars(differences).update(vars(self))
+        return differences
+
+
+def blurred(metric: FittedMetric, sample: Points) -> bool:
+    """Whether the error of float32 products rivals the distances of neighbours, as it does in far-apart clusters."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        rows = metric.centred(sample.take(slice(None, None, max(1, len(sample.values) // 255)))) * metric.gain
+        square = (rows**2).sum(axis=1)
+        apart = square[:, None] + square - 2 * rows @ rows.T
+        nearest = np.where(apart > 1e-13 * square[:, None], apart, np.inf).min(axis=1)
+        return bool((4 * square * (rows.shape[1] + 8) * ROUNDOFF > 0.02 * nearest).mean() > 0.1)
+
+
+@kernel
+def _offer_by_blas(a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
+    for t in range(len(b.rows.tiles)):
+        for s in range(tiles_against(a, b, t, both)):
+            np.dot(a.rows.tiles[s].T, b.rows.tiles[t], tile)
+            scan(True, a, s, b, t, both, tile, hits)
+
+
+@kernel
+def _offer(a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
+    for t in range(len(b.rows.tiles)):
+        for s in range(tiles_against(a, b, t, both)):
+            _products(a.rows.tiles[s], b.rows.tiles[t], tile)
+            scan(True, a, s, b, t, both, tile, hits)
+
+
+@helper
+def _products(a: Array, b: Array, tile: Array) -> None:
+    """Dot products, eight rows against WIDTH others at a time: sixteen of AVX-512's registers."""
+    height, width = tile.shape
+    zero = spread(np.float32(0))
+    for j in range(0, width, WIDTH):
+        for i in range(0, height, 8):
+            upper = lower = (zero, zero, zero, zero)
+            for c in range(len(a)):
+                others = load(b, c * width + j)
+                upper, lower = _add_products(upper, a, c, i, others), _add_products(lower, a, c, i + 4, others)
+            for row in range(4):
+                store(tile, (i + row) * width + j, upper[row])
+                store(tile, (i + row + 4) * width + j, lower[row])
+
+
+@inlined
+def _add_products(sums: Any, a: Array, c: int, i: int, others: Any) -> Any:
+    x0, x1, x2, x3 = four_rows(a, c, i)
+    s0, s1, s2, s3 = sums
+    return (
+        multiply_add(x0, others, s0),
+        multiply_add(x1, others, s1),
+        multiply_add(x2, others, s2),
+        multiply_add(x3, others, s3),
+    )

@@ -1,0 +1,214 @@
+"""Shortlists from a k-d tree, for few numeric columns. A leaf is one vector of rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.panels import Panel, difference_bound
+from everyk.search.shortlist import Shortlist, offer, row_of
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.lanes import WIDTH, below, load, lowest_bit, multiply_add, spread, store
+from everyk.simd.selection import select
+
+
+class KdTree(Backend):
+    """Estimates are float32 sums of differences. The distance to a node's box is never more than that to its rows."""
+
+    name = "a k-d tree"
+    prunes = True
+
+    @classmethod
+    def serves(cls, metric: FittedMetric) -> bool:
+        return metric.plain
+
+    @classmethod
+    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+        """The rule is measured on Gaussian data by `benchmarks/tree_rule.py`."""
+        return size.queries >= 256 and size.rows >= (2048 if size.columns <= 6 else 64 * 3 ** min(size.columns, 20))
+
+    @classmethod
+    def row_bytes(cls, columns: int) -> int:
+        return 5 * columns + 9
+
+    @classmethod
+    def building_bytes(cls, rows: int, columns: int) -> int:
+        return rows * (12 * columns + 28)
+
+    @classmethod
+    def operations(cls, size: SearchSize) -> float:
+        return float(size.queries) * (size.depth + 20) * 2000 * 1.5 ** min(size.columns, 20)
+
+    @classmethod
+    def building_operations(cls, rows: int, columns: int) -> float:
+        return 4000.0 * rows * (columns + 2)
+
+    def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
+        self.metric, self.squared = metric, metric.definition.norm == "l2"
+        self.tree = Nodes.of(Panel.of(metric, reference, threads=threads))
+
+    def order(self, queries: Points) -> Array:
+        """By their nearest leaf: so they find the tree in the cache, and can guess their limits."""
+        return np.argsort(_homes(self.squared, self.tree, _rows(self.prepare(queries))))
+
+    def prepare(self, queries: Points) -> Panel:
+        return Panel.of(self.metric, queries)
+
+    def shortlist(self, queries: Panel, depth: int, capacity: int, limit: Array | None) -> Shortlist:
+        lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
+        _collect(self.squared, self.tree, _rows(queries), queries.group, lists, depth)
+        return lists
+
+    def error_bound(self, queries: Panel, radius: Array) -> Array:
+        return difference_bound(self.metric, queries.length, radius)
+
+
+class Nodes(NamedTuple):
+    """Node 1 is the root and covers all leaves. Node i halves its leaves between nodes 2i and 2i + 1."""
+
+    leaves: Array
+    """Leaf, column, row within the leaf. Padding is NaN, which is below no limit."""
+    row: Array
+    group: Array
+    box: Array
+    """Node, column, (least, greatest)."""
+    span: Array
+    """Node, (first leaf, last leaf + 1)."""
+
+    @classmethod
+    def of(cls, panel: Panel) -> "Nodes":
+        values = _rows(panel)
+        n, d = values.shape
+        leaves = math.ceil(n / WIDTH)
+        nodes = 2 << (leaves - 1).bit_length()
+        row = np.arange(n, dtype=np.int32)
+        box, span = np.zeros((nodes, d, 2), np.float32), np.zeros((nodes, 2), np.int32)
+        span[1] = 0, leaves
+        _split(values, row, box, span)
+        padded = np.full((leaves * WIDTH, d), np.nan, np.float32)
+        padded[:n] = values
+        return cls(padded.reshape(leaves, WIDTH, d).transpose(0, 2, 1).copy(), row, panel.group[row], box, span)
+
+
+def _rows(panel: Panel) -> Array:
+    return panel.tiles.transpose(0, 2, 1).copy().reshape(-1, panel.tiles.shape[1])[: len(panel.length)]
+
+
+@kernel
+def _split(values: Array, row: Array, box: Array, span: Array) -> None:
+    """Reorder `values` and `row`, halving each node along its widest column."""
+    n, d = values.shape
+    keys, old_values, old_row = np.empty(n, np.int64), np.empty((n, d), np.float32), np.empty(n, np.int32)
+    for node in range(1, len(span)):
+        first, last = span[node, 0], span[node, 1]
+        start, count = first * WIDTH, min(last * WIDTH, n) - first * WIDTH
+        if first == last:
+            continue
+        part, rows, widest = values[start:], row[start:], 0
+        for c in range(d):
+            least = greatest = part[0, c]
+            for i in range(count):
+                least, greatest = min(least, part[i, c]), max(greatest, part[i, c])
+            box[node, c, 0], box[node, c, 1] = least, greatest
+            if greatest - least > box[node, widest, 1] - box[node, widest, 0]:
+                widest = c
+        if last - first == 1:
+            continue
+        middle = (first + last + 1) // 2
+        span[2 * node, 0], span[2 * node, 1], span[2 * node + 1, 0], span[2 * node + 1, 1] = first, middle, middle, last
+        for i in range(count):
+            keys[i] = np.int64(np.float32(part[i, widest] - box[node, widest, 0]).view(np.int32)) << 32 | i
+            old_row[i] = rows[i]
+            for c in range(d):
+                old_values[i, c] = part[i, c]
+        select(keys, count, (middle - first) * WIDTH)
+        for i in range(count):
+            rows[i] = old_row[row_of(keys[i])]
+            for c in range(d):
+                part[i, c] = old_values[row_of(keys[i]), c]
+
+
+@inlined
+def _gap(squared: bool, box: Array, node: int, query: Array) -> np.float32:
+    """The estimate of the distance to the nearest point of a node's box."""
+    summed, at = np.float32(0), np.uint64(node)
+    for c in range(len(query)):
+        step = max(box[at, c, 0] - query[c], query[c] - box[at, c, 1], np.float32(0))
+        summed += step * step if squared else step
+    return summed
+
+
+@kernel
+def _homes(squared: bool, tree: Nodes, queries: Array) -> Array:
+    home = np.empty(len(queries), np.int32)
+    for i in range(len(queries)):
+        node, query = 1, queries[i]
+        while tree.span[node, 1] - tree.span[node, 0] > 1:
+            node = 2 * node + int(
+                _gap(squared, tree.box, 2 * node + 1, query) < _gap(squared, tree.box, 2 * node, query)
+            )
+        home[i] = tree.span[node, 0]
+    return home
+
+
+@kernel
+def _collect(squared: bool, tree: Nodes, queries: Array, group: Array, lists: Shortlist, depth: int) -> None:
+    stack, gaps, line = np.empty(64, np.int64), np.empty(64, np.float32), np.empty(WIDTH, np.float32)
+    wanted, power = 1.4 * depth + 8, (2 if squared else 1) / queries.shape[1]
+    guess = np.inf
+    for i in range(len(queries)):
+        if lists.limit[i] < np.inf:
+            _descend(squared, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            continue
+        # The limit that would have admitted `wanted` rows to the last query, were the density even.
+        for limit in (guess, guess * 2.0**power, np.inf):
+            lists.filled[i], lists.limit[i] = 0, limit
+            _descend(squared, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            if lists.filled[i] > depth:
+                break
+        guess = lists.limit[i] * (wanted / max(lists.filled[i], 1)) ** power
+
+
+@helper
+def _descend(
+    squared: bool,
+    tree: Nodes,
+    query: Array,
+    group: int,
+    lists: Shortlist,
+    i: int,
+    stack: Array,
+    gaps: Array,
+    line: Array,
+) -> None:
+    """Visit the leaves within query i's limit, nearer children first."""
+    d = len(query)
+    stack[0], gaps[0], height = 1, 0, 1
+    while height:
+        height -= 1
+        node = stack[height]
+        if gaps[height] >= lists.limit[i]:
+            continue
+        first, last = tree.span[node, 0], tree.span[node, 1]
+        if last - first > 4:  # Scanning a few leaves costs less than testing their boxes.
+            left, right = _gap(squared, tree.box, 2 * node, query), _gap(squared, tree.box, 2 * node + 1, query)
+            stack[height], gaps[height] = 2 * node + (left <= right), max(left, right)
+            stack[height + 1], gaps[height + 1] = 2 * node + (left > right), min(left, right)
+            height += 2
+            continue
+        for leaf in range(first, last):
+            sums = spread(np.float32(0))
+            for c in range(d):
+                steps = load(tree.leaves, (leaf * d + c) * WIDTH) - spread(query[c])
+                sums = multiply_add(steps, steps, sums) if squared else sums + abs(steps)
+            store(line, 0, sums)
+            hits = below(sums, spread(lists.limit[i]))
+            while hits:
+                lane = lowest_bit(hits)
+                hits &= hits - 1
+                if tree.group[leaf * WIDTH + lane] != group:
+                    offer(lists, i, line[lane], int(tree.row[leaf * WIDTH + lane]))

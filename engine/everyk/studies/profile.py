@@ -1,0 +1,97 @@
+"""One pass over an input before any search: its checksum, extent, repeated rows and unusable values."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.cluster.inputs import pieces
+from everyk.datasets import Examples
+from everyk.errors import EverykError
+from everyk.metrics.moments import Extent
+from everyk.search.duplicates import first_copies
+from everyk.simd.hashing import row_hashes
+
+SAMPLE = 2000
+LARGEST = 1e150
+"""Squares of larger values overflow."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    checksum: bytes
+    extent: Extent
+    first_copy: Array
+    """For each row, the position of the first row with the same features."""
+    sample: Array
+    """Positions, rising."""
+    sampled: Array
+    """Their features."""
+
+    @classmethod
+    def of(cls, examples: Examples, unit_rows: bool) -> "Profile":
+        n, columns = len(examples), examples.columns
+        sample = np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLE), replace=False))
+        described = [columns.names, columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
+        checksum, hashes, sampled = hashlib.sha256(json.dumps(described).encode()), np.empty(n, np.uint64), []
+
+        def read() -> Iterator[Array]:
+            start = 0
+            for piece in pieces(examples.values):
+                stop = start + len(piece)
+                checksum.update(piece.data)
+                hashes[start:stop] = row_hashes(piece)
+                sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start])
+                if unit_rows and not (some := piece.any(axis=1)).all():
+                    row = examples.row[start + some.argmin()]
+                    raise EverykError(
+                        f"Row {row} of {examples.name} is a zero vector, which has no cosine. "
+                        "Remove it, or use another metric."
+                    )
+                yield piece
+                start = stop
+
+        extent = Extent.of(read(), len(columns.names))
+        _refuse_unbounded(examples, extent)
+        for vector in (examples.row, examples.label, examples.group, examples.id):
+            checksum.update(b"-" if vector is None else np.ascontiguousarray(vector).tobytes())
+        return cls(checksum.digest(), extent, first_copies(hashes), sample, np.concatenate(sampled))
+
+    @property
+    def gaps(self) -> bool:
+        return bool((self.extent.present < len(self.first_copy)).any())
+
+
+def _refuse_unbounded(examples: Examples, extent: Extent) -> None:
+    for column in np.flatnonzero(np.maximum(-extent.least, extent.greatest) > LARGEST)[:1]:
+        values = np.concatenate([piece[:, column].astype(float) for piece in pieces(examples.values)])
+        at = np.argmax(np.abs(values) > LARGEST)
+        what = "infinite" if np.isinf(values[at]) else f"{values[at]:g}, past the limit of {LARGEST:g}"
+        raise EverykError(
+            f"In {examples.name}, column {examples.columns.names[column]!r}, row {examples.row[at]} is {what}. "
+            "Correct it or leave it empty, or leave the column out with --drop."
+        )
+
+
+def flattened(examples: Examples, profile: Profile) -> list[str]:
+    """The numeric columns in which a few outliers squeeze nine rows in ten into a fiftieth of the range."""
+    p = len(examples.columns.numeric)
+    ordered = np.sort(profile.sampled[:, :p], axis=0)
+    last = (np.isfinite(ordered).sum(axis=0) - 1).clip(0)
+    trimmed = (last + 10) // 20
+    bulk = ordered[last - trimmed, np.arange(p)].astype(float) - ordered[trimmed, np.arange(p)]
+    squeezed = (bulk > 0) & (bulk < (profile.extent.greatest - profile.extent.least)[:p] / 50)
+    return [examples.columns.numeric[column] for column in np.flatnonzero(squeezed)]
+
+
+def shifted(examples: Examples, train: Extent, test: Profile) -> list[str]:
+    """The numeric columns in which most test rows lie outside the training range, by over half its width."""
+    p = len(examples.columns.numeric)
+    values, least, greatest = test.sampled[:, :p], train.least[:p], train.greatest[:p]
+    margin = (greatest - least) / 2
+    outside = ((values < least - margin) | (values > greatest + margin)).sum(axis=0)
+    moved = (2 * outside > np.isfinite(values).sum(axis=0)) & (margin > 0)
+    return [examples.columns.numeric[column] for column in np.flatnonzero(moved)]

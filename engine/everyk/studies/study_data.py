@@ -1,0 +1,247 @@
+"""What every study starts from: checked examples, their metric, and the provenance of the result."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from everyk.arrays import Array, Matrix
+from everyk.cluster.budget import Budget
+from everyk.cluster.graph import Cost
+from everyk.cluster.inputs import PIECE, Inputs, pieces
+from everyk.cluster.plans.plan import Workload
+from everyk.cluster.reference import row_bytes
+from everyk.datasets import Examples
+from everyk.datasets.table import some
+from everyk.errors import EverykError, suggest
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.fitting import MetricOptions
+from everyk.metrics.metric import metric_named
+from everyk.metrics.moments import Extent
+from everyk.options.studies import Scored, Study
+from everyk.schema import FORMAT_VERSION, VARIABLES
+from everyk.search.backends import choose_backend
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.duplicates import many_duplicates
+from everyk.store.layout import Layout
+from everyk.studies.profile import Profile, flattened, shifted
+from everyk.voting.votes import code_dtype
+
+log = logging.getLogger("everyk")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run comes from. A store keeps it, so that its report can say how to repeat it."""
+
+    study: str | None = None
+    source: Mapping[str, Any] = field(default_factory=dict)
+    published: Iterable[Mapping[str, Any]] = ()
+
+
+class Material:
+    def __init__(
+        self, train: Examples, test: Examples | None, settings: Study, origin: Origin, quiet: bool = False
+    ) -> None:
+        self.quiet = quiet
+        self.train, self.test, self.evaluated, self.origin = train, test, test or train, origin
+        self.classes, self.d = len(train.class_names), len(train.columns.names)
+        self.notes: list[str] = []
+        for note in train.notes:
+            self.note(note)
+        for warning in train.warnings:
+            self.note(warning, logging.WARNING)
+        metric, self.scale = settings.metric, _scale(train, settings)
+        if isinstance(settings, Scored):
+            _check_score(train, settings)
+        unit_rows = metric_named(metric).unit_rows and self.scale == "none"
+        self.profiles = [Profile.of(examples, unit_rows) for examples in (train, test) if examples]
+        compact = all(examples.values.dtype.itemsize <= 4 for examples in (train, self.evaluated))
+        gaps = any(profile.gaps for profile in self.profiles)
+        self.metric_options = MetricOptions(
+            metric, self.scale, settings.missing, len(train.columns.numeric), self.d, gaps, compact
+        )
+        self._describe(settings)
+
+    @cached_property
+    def metric(self) -> FittedMetric:
+        """Fitted on all training rows."""
+        return self.metric_options.fit(partial(pieces, self.train.values), self.profiles[0].extent)
+
+    def note(self, text: str, level: int = logging.INFO) -> None:
+        self.notes.append(text)
+        log.log(logging.DEBUG if self.quiet else level, "%s", text, extra={"dataset": self.train.name})
+
+    def k_within(self, asked: tuple[int, ...] | None, default: range, limit: int) -> tuple[int, ...]:
+        """The k list, given that some example has only `limit` rows that may vote for it."""
+        if limit < 1:
+            raise EverykError(
+                f"Some example of {self.train.name} has no row that may vote for it. "
+                "It needs more rows, or more than one group."
+            )
+        if asked and asked[-1] > limit:
+            raise EverykError(
+                f"k={asked[-1]} is too large: only {limit} rows of {self.train.name} may vote for an example. "
+                f"Keep k at {limit} or less."
+            )
+        if not asked and default[-1] > limit:
+            self.note(f"Only {limit} rows may vote for an example, so k goes no higher.")
+        return asked or tuple(k for k in default if k <= limit)
+
+    def arrays(self) -> dict[str, Matrix]:
+        """What tasks read. Without a test set, the rows of `train` are the queries too."""
+        arrays: dict[str, Matrix] = {}
+        for name, examples in (("train", self.train), ("test", self.test)):
+            if examples:
+                arrays |= {name: examples.values, f"{name}_row": examples.row, f"{name}_label": examples.label}
+                arrays |= {} if examples.group is None else {f"{name}_group": examples.group}
+        return arrays
+
+    def layout(
+        self, settings: Study, evaluation: str, known: dict[str, Array | None], computed: dict[str, Any]
+    ) -> Layout:
+        examples = self.evaluated
+        resolved = settings.model_dump(mode="json") | {"scale": self.scale}
+        attrs = {
+            "format_version": FORMAT_VERSION,
+            "kind": settings.kind,
+            "dataset": self.train.name,
+            "study": self.origin.study or settings.kind,
+            "target": self.train.target,
+            "evaluation": evaluation,
+            "settings": json.dumps(resolved),
+            "source": json.dumps(dict(self.origin.source)),
+            "notes": json.dumps(self.notes),
+            "published": json.dumps(list(self.origin.published)),
+            "input_hash": hashlib.sha256(b"".join(profile.checksum for profile in self.profiles)).hexdigest(),
+            "versions": _versions(),
+        }
+        shared = {"example": examples.row, "class_name": examples.class_names, "label": examples.label}
+        present = {
+            name: array
+            for name, array in (shared | {"id": examples.id, "group": examples.group} | known).items()
+            if array is not None
+        }
+        types = {"correct": bool, "predicted": code_dtype(self.classes), **computed}
+        return Layout(
+            VARIABLES[settings.kind], attrs, present, {name: np.dtype(dtype) for name, dtype in types.items()}
+        )
+
+    @property
+    def grouped(self) -> bool:
+        """Whether both the training rows and the evaluated ones have groups."""
+        return self.train.group is not None and self.evaluated.group is not None
+
+    @cached_property
+    def many_duplicates(self) -> bool:
+        return many_duplicates(self.profiles[0].first_copy)
+
+    def most_excluded(self, fold: Array | None = None) -> int:
+        """The most training rows that may not be the neighbours of one example."""
+        own, asking = self.train.group, self.evaluated.group
+        if fold is not None:
+            return int(np.bincount(fold).max())
+        if own is None or asking is None:
+            return 0 if self.test else 1
+        return int(np.bincount(own, minlength=asking.max() + 1)[asking].max())
+
+    def backend(self, size: SearchSize, metric: FittedMetric | None = None) -> type[Backend]:
+        """The back end for a search of these training rows, or of a part of them."""
+        metric = metric or self.metric
+        return choose_backend(metric, metric.points(self.profiles[0].sampled), size)
+
+    def block_rows(self, budget: Budget, size: SearchSize, backend: type[Backend], query_bytes: int, each: int) -> int:
+        """The queries in a block, with `each` blocks for every thread. `query_bytes` is what the study adds to one."""
+        query_bytes += 8 * self.d + 24 * size.depth + 96
+        least = 128 if backend.prunes else 1024
+        return budget.block_rows(size.queries, query_bytes, backend.operations(replace(size, queries=1)), each, least)
+
+    def workload(
+        self, inputs: Inputs, size: SearchSize, backend: type[Backend], blocks: int, block: int, searches: int
+    ) -> Workload:
+        """Of a search whose queries are spread over `blocks` blocks of `block` examples."""
+        queries = block if size.queries == len(self.evaluated) else min(block, math.ceil(size.queries / blocks))
+        each = row_bytes(inputs, self.metric, backend, all_rows=size.rows == len(self.train))
+        return Workload(size, blocks, queries, backend, each, inputs.budget, searches, self.many_duplicates)
+
+    def fitting_cost(self, fold: Hashable) -> Cost:
+        """Of fitting the metric to some of the rows, a piece at a time. Their positions and labels are kept."""
+        piece = min(PIECE // self.train.values.dtype.itemsize, len(self.train) * self.d)
+        sums = self.metric.fill is not None or self.scale == "standard"
+        return Cost(piece * (48 if sums else 16), 48 * self.d, ((("rows", fold), 12 * len(self.train)),))
+
+    def _describe(self, settings: Study) -> None:
+        definition, names = metric_named(settings.metric), self.train.columns.names
+        filling = {"impute": "imputed", "max": "1 away from all others"}[settings.missing]
+        gaps = f"; missing values are {'left out' if definition.skips_missing else filling}"
+        scale = "" if definition.scale else f", scale {self.scale}"
+        self.note(f"Metric {settings.metric}{scale}{gaps if self.metric_options.gaps else ''}.")
+        if empty := [names[column] for column in np.flatnonzero(self.profiles[0].extent.present == 0)]:
+            self.note(f"No training row has a value in {_columns(empty)}.")
+        if self.scale == "minmax" and (squeezed := flattened(self.train, self.profiles[0])):
+            self.note(
+                f"Outliers flatten {_columns(squeezed)} under minmax: nine rows in ten lie within "
+                "2% of the range. Check those values, or try --scale standard.",
+                logging.WARNING,
+            )
+        if self.test and self.train.columns.tabular:
+            self._compare(self.profiles[0].extent, self.profiles[1])
+
+    def _compare(self, train: Extent, test: Profile) -> None:
+        names = self.train.columns.names
+        if empty := [names[column] for column in np.flatnonzero((test.extent.present == 0) & (train.present > 0))]:
+            self.note(f"No new row has a value in {_columns(empty)}. Fill it in, or use --drop.", logging.WARNING)
+        if moved := shifted(self.train, train, test):
+            self.note(
+                f"Most new rows lie far outside the training range in {_columns(moved)}. "
+                "Check that both sets have the same units.",
+                logging.WARNING,
+            )
+
+
+def _scale(train: Examples, settings: Study) -> str:
+    """What `auto` comes to. Refuses a metric that does not suit the columns."""
+    definition = metric_named(settings.metric)
+    if definition.scale:
+        return definition.scale
+    unit = definition.unit_rows
+    if unit and train.columns.nominal:
+        nominal = _columns(train.columns.nominal)
+        raise EverykError(
+            f"{settings.metric} takes numeric columns only, and {train.name} has the nominal {nominal}. "
+            "Use --drop or another metric."
+        )
+    scale = settings.scale if settings.scale != "auto" else "minmax" if train.columns.tabular and not unit else "none"
+    if settings.missing == "max" and (unit or scale != "minmax"):
+        raise EverykError(
+            "missing=max needs scale=minmax and a metric other than cosine, since it counts a gap as the whole range."
+        )
+    return scale
+
+
+def _check_score(train: Examples, settings: Scored) -> None:
+    names = [str(name) for name in train.class_names.tolist()]
+    if settings.score in ("auc", "ap") and len(names) != 2:
+        raise EverykError(
+            f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
+        )
+    if settings.positive is not None and settings.positive not in names:
+        raise EverykError(
+            f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
+        )
+
+
+def _columns(names: Collection[str]) -> str:
+    return f"column{'s' * (len(names) > 1)} {some(names)}"
+
+
+@cache
+def _versions() -> str:
+    return json.dumps({name: version(name) for name in ("everyk", "numpy", "numba", "dask", "xarray", "zarr")})

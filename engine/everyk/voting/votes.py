@@ -1,0 +1,270 @@
+"""Every rule's vote at every k, in one pass over a query's neighbours."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from everyk.arrays import Array
+from everyk.options.choices import RULES, TIES, VOTE_TIES
+from everyk.options.studies import Voting
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.hashing import scramble
+from everyk.voting.rules import DUDANI, THRESHOLD, is_silenced, weight_of
+
+EQUAL = 1e-9
+"""Scores, and voters' mean distances, are equal if they differ by less than this share."""
+
+SHARE, ORDER, ALL = range(len(TIES))
+NEAREST, ABSTAIN, FIRST, RANDOM = range(len(VOTE_TIES))
+# Rows of the table that a query's vote keeps, with a column for each class that it has met.
+PLACES, SUMMED_DISTANCE, WEIGHT, TIED, CLASS_WEIGHT, SCORE = range(6)
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    """How many training rows each class has. A tied vote may go to the larger class."""
+
+    sizes: Array
+    """Rows of each class."""
+    excluded: csr_array | None = None
+    """(exclusion groups, classes): the rows that may not vote for a query of that group."""
+
+
+class Verdicts(NamedTuple):
+    predicted: Array
+    """(m, k, rule) the winning class, or -1."""
+    support: Array
+    """(m, k, rule) the share of the vote for the query's own class."""
+    shares: Array
+    """(m, classes) the shares at the last k under the last rule, if asked for."""
+
+
+class _Sparse(NamedTuple):
+    start: Array
+    column: Array
+    value: Array
+
+    @classmethod
+    def of(cls, matrix: csr_array | None, rows: int) -> "_Sparse":
+        parts = (np.zeros(rows + 1), (), ()) if matrix is None else (matrix.indptr, matrix.indices, matrix.data)
+        return cls(*(np.array(part, np.int64) for part in parts))
+
+
+class _VoteSettings(NamedTuple):
+    k: Array
+    rules: Array
+    ties: int
+    vote_ties: int
+    temperature: float
+    threshold: float
+    seed: int
+    class_weight: Array
+    sizes: Array
+    excluded: _Sparse
+
+
+def code_dtype(classes: int) -> np.dtype[np.signedinteger]:
+    """The smallest type for class codes and -1."""
+    return np.min_scalar_type(-classes)
+
+
+def vote(
+    settings: Voting,
+    k: tuple[int, ...],
+    rules: tuple[str, ...],
+    counts: ClassCounts,
+    voters: Array,
+    distance: Array,
+    *,
+    label: Array,
+    example: Array,
+    edge: csr_array | None = None,
+    group: Array | None = None,
+    shares: bool = False,
+) -> Verdicts:
+    """Let each of m queries' neighbours vote, at each k and under each rule.
+
+    `voters` (m, depth) holds their classes, and `edge` (m, classes) counts the further rows that tie with the last.
+    `label` (m,) is each query's own class, `example` its number, which seeds random tie-breaks, and `group` its row of
+    `counts.excluded`.
+    """
+    m, sizes = len(voters), counts.sizes.astype(np.int64)
+    how = _VoteSettings(
+        np.array(k, np.int64),
+        np.array([list(RULES).index(rule) for rule in rules]),
+        list(TIES).index(settings.ties),
+        list(VOTE_TIES).index(settings.vote_ties),
+        settings.temperature,
+        settings.threshold,
+        settings.seed,
+        np.array(settings.class_weights(sizes.tolist())),
+        sizes,
+        _Sparse.of(counts.excluded, 1),
+    )
+    shape = (m, len(k), len(rules))
+    verdicts = Verdicts(np.empty(shape, np.int32), np.empty(shape), np.zeros((m if shares else 0, len(sizes))))
+    who = np.stack([label, example, np.zeros(m, int) if group is None else group], axis=1).astype(np.int64)
+    voters, distance = np.require(voters, np.int32, ["C", "W"]), np.require(distance, np.float64, ["C", "W"])
+    if edge is not None:
+        edge.sort_indices()
+    _vote_all(how, voters, distance, _Sparse.of(edge, m), who, verdicts)
+    return verdicts
+
+
+@kernel
+def _vote_all(
+    how: _VoteSettings, voters: Array, distance: Array, edge: _Sparse, who: Array, verdicts: Verdicts
+) -> None:
+    classes = len(how.sizes)
+    slot_of, class_of, table = np.full(classes, -1, np.int64), np.empty(classes, np.int64), np.empty((6, classes))
+    for i in range(len(voters)):
+        for r in range(len(how.rules)):
+            _vote(how, i, r, voters[i], distance[i], edge, who[i], slot_of, class_of, table, verdicts)
+
+
+@helper
+def _vote(
+    how: _VoteSettings,
+    i: int,
+    r: int,
+    voters: Array,
+    distance: Array,
+    edge: _Sparse,
+    who: Array,
+    slot_of: Array,
+    class_of: Array,
+    table: Array,
+    verdicts: Verdicts,
+) -> None:
+    """Tied rows enter together, as a count for each class, so neither their order nor the largest k matters."""
+    rule, depth, nearest = how.rules[r], len(voters), distance[0]
+    met = start = at = 0
+    while at < len(how.k):
+        far, stop = distance[start], start + 1
+        while how.ties != ORDER and stop < depth and distance[stop] == far:
+            stop += 1
+        silent = is_silenced(rule, far, nearest)
+        size, known = stop - start, met
+        if not silent:
+            for j in range(start, stop):
+                met = _enter(how, voters[j], 1, met, slot_of, class_of, table)
+            if stop == depth and how.ties != ORDER:
+                for j in range(edge.start[i], edge.start[i + 1]):
+                    met = _enter(how, edge.column[j], edge.value[j], met, slot_of, class_of, table)
+                    size += edge.value[j]
+            if size > 1:
+                _sort_new(known, met, slot_of, class_of, table)
+        if rule == DUDANI and far > nearest:
+            # Each earlier place gains the step by which d_k grew. The common divisor d_k - d_1 changes no share.
+            for s in range(met):
+                earlier = table[WEIGHT, s] if distance[start - 1] > nearest else 0.0
+                table[WEIGHT, s] = earlier + table[PLACES, s] * (far - distance[start - 1])
+        weight = weight_of(rule, far, nearest, how.temperature)
+        while at < len(how.k) and how.k[at] <= stop:
+            part = (how.k[at] - start) / size if how.ties == SHARE and size > 1 else 1.0
+            top = second = summed = 0.0
+            leader = 0
+            for s in range(met):
+                score = (table[WEIGHT, s] + part * weight * table[TIED, s]) * table[CLASS_WEIGHT, s]
+                table[SCORE, s] = score
+                summed += score
+                leader = s if score > top else leader
+                second, top = max(second, min(top, score)), max(top, score)
+            winner, level = class_of[leader], top * (1 - EQUAL)
+            if rule == THRESHOLD and top <= how.threshold * summed * (1 + EQUAL):
+                winner = -1
+            elif second >= level:
+                winner = _break_tie(how, level, part, far, who, met, class_of, table)
+            own = slot_of[who[0]] if who[0] >= 0 else -1
+            verdicts.predicted[i, at, r] = winner
+            verdicts.support[i, at, r] = table[SCORE, own] / summed if own >= 0 else 0.0
+            at += 1
+        if size == 1 and not silent:
+            _admit(slot_of[voters[start]], weight, far, table)
+        else:
+            for s in range(met):
+                _admit(s, weight, far, table)
+        start = stop
+    for s in range(met):
+        if len(verdicts.shares):
+            # Tied classes get one share, so that the first of the largest is the winner under `first`.
+            verdicts.shares[i, class_of[s]] = (top if table[SCORE, s] >= level else table[SCORE, s]) / summed
+        slot_of[class_of[s]] = -1
+
+
+@inlined
+def _enter(how: _VoteSettings, voter: int, count: int, met: int, slot_of: Array, class_of: Array, table: Array) -> int:
+    if slot_of[voter] < 0:
+        slot_of[voter], class_of[met] = met, voter
+        table[PLACES, met] = table[SUMMED_DISTANCE, met] = table[WEIGHT, met] = table[TIED, met] = 0.0
+        table[CLASS_WEIGHT, met] = how.class_weight[voter]
+        met += 1
+    table[TIED, slot_of[voter]] += count
+    return met
+
+
+@helper
+def _sort_new(known: int, met: int, slot_of: Array, class_of: Array, table: Array) -> None:
+    """Order the classes that one tie brought in, so that scores add up alike wherever the list of neighbours ends."""
+    for s in range(known + 1, met):
+        while s > known and class_of[s - 1] > class_of[s]:
+            class_of[s - 1], class_of[s] = class_of[s], class_of[s - 1]
+            slot_of[class_of[s - 1]], slot_of[class_of[s]] = s - 1, s
+            for line in (TIED, CLASS_WEIGHT):
+                table[line, s - 1], table[line, s] = table[line, s], table[line, s - 1]
+            s -= 1
+
+
+@inlined
+def _admit(s: int, weight: float, far: float, table: Array) -> None:
+    """The tied rows of one class take whole places."""
+    table[PLACES, s] += table[TIED, s]
+    table[SUMMED_DISTANCE, s] += table[TIED, s] * far
+    table[WEIGHT, s] += table[TIED, s] * weight
+    table[TIED, s] = 0.0
+
+
+@helper
+def _break_tie(
+    how: _VoteSettings, level: float, part: float, far: float, who: Array, met: int, class_of: Array, table: Array
+) -> int:
+    """The winner among the classes whose scores reach `level`, or -1."""
+    if how.vote_ties == ABSTAIN:
+        return -1
+    least = np.inf
+    if how.vote_ties == NEAREST:
+        for s in range(met):
+            if table[SCORE, s] >= level:
+                least = min(least, _mean_distance(s, part, far, table))
+    winner, best = -1, -np.inf
+    for s in range(met):
+        if table[SCORE, s] < level:
+            continue
+        if how.vote_ties == FIRST:
+            claim = -float(class_of[s])
+        elif how.vote_ties == RANDOM:
+            claim = random_draw(how.seed, who[1], class_of[s])
+        elif _mean_distance(s, part, far, table) * (1 - EQUAL) > least:
+            continue
+        else:
+            claim = float(how.sizes[class_of[s]])
+            for j in range(how.excluded.start[who[2]], how.excluded.start[who[2] + 1]):
+                claim -= how.excluded.value[j] * (how.excluded.column[j] == class_of[s])
+        if claim >= best:
+            winner, best = class_of[s] if claim > best else -1, claim
+    return winner
+
+
+@inlined
+def _mean_distance(s: int, part: float, far: float, table: Array) -> float:
+    places = part * table[TIED, s]
+    return (table[SUMMED_DISTANCE, s] + places * far) / (table[PLACES, s] + places)  # type: ignore[no-any-return]
+
+
+@inlined
+def random_draw(seed: int, example: int, contender: int) -> float:
+    """A random number that depends on its arguments alone. In a tie, the class with the highest wins."""
+    bits = scramble(scramble(scramble(np.uint64(seed) + np.uint64(1)) + np.uint64(example)) + np.uint64(contender))
+    return float(bits >> np.uint64(11))

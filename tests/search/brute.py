@@ -1,0 +1,76 @@
+"""A float64 search and majority vote from SciPy's distances, for data too large for the slow reference."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+
+def distances(queries, train, metric="euclidean", weight=None):
+    """Query by training row. Under `gower` and with gaps, the columns must span 0 to 1 once they are weighted."""
+    queries, train = queries.astype(float), train.astype(float)
+    if metric == "cosine":
+        queries, train = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (queries, train))
+    if metric == "chebyshev":
+        found = cdist(queries, train, metric)
+    elif np.isnan(queries).any() or np.isnan(train).any():
+        found = _with_gaps(queries, train, metric)
+    elif metric in ("manhattan", "gower"):
+        found = cdist(queries, train, "cityblock", w=weight) / (train.shape[1] if metric == "gower" else 1)
+    else:
+        found = cdist(queries, train, "sqeuclidean") / 2 if metric == "cosine" else cdist(queries, train)
+    if metric == "cosine":
+        found[found < 1e-31] = 0  # Parallel rows.
+    fraction, exponent = np.frexp(found)
+    return np.ldexp(np.rint(np.ldexp(fraction, 33)), exponent - 33)
+
+
+def _with_gaps(queries, train, metric):
+    summed, present = np.zeros((2, len(queries), len(train)))
+    for asked, column in zip(queries.T, train.T, strict=True):
+        step = np.abs(asked[:, None] - column)
+        present += ~np.isnan(step)
+        step[np.isnan(step)] = metric != "gower"
+        summed += step**2 if metric == "euclidean" else step
+    if metric == "gower":
+        return np.where(present, summed / present.clip(1), 1)
+    return np.sqrt(summed) if metric == "euclidean" else summed
+
+
+def nearest(apart, depth):
+    """Each query's rows and distances, by distance and then by number, and which rows lie at the last distance."""
+    radius = np.partition(apart, depth - 1, axis=1)[:, depth - 1, None]
+    query, row = np.nonzero(apart <= radius)
+    order = np.lexsort((row, apart[query, row], query))
+    row = row[order][np.searchsorted(query, np.arange(len(apart)))[:, None] + np.arange(depth)]
+    distance = np.take_along_axis(apart, row, axis=1)
+    return np.where(np.isinf(distance), -1, row), distance, (apart == radius) & np.isfinite(radius)
+
+
+def assert_neighbours(found, apart, label, excluded):
+    """The rows, the distances and the further ties of every query."""
+    row, distance, tied = nearest(np.where(excluded, np.inf, apart), found.row.shape[1])
+    np.testing.assert_array_equal(found.row, row)
+    np.testing.assert_allclose(found.distance, distance, rtol=2.0**-31)
+    np.put_along_axis(tied, row, False, axis=1)
+    np.testing.assert_array_equal(found.ties.toarray().T, [tied[:, label == each].sum(axis=1) for each in range(3)])
+
+
+def assert_exact(result, X, y, queries=None, metric="euclidean", circle=None, asking=None, checked=96):
+    """Neighbours, distances and the majority's support at the largest k, for examples spread over the input.
+
+    Rows whose `circle` equals a query's `asking` may not vote; by default each row bars itself.
+    """
+    depth = result.sizes["nth"]
+    some = np.unique(np.linspace(0, result.sizes["example"] - 1, checked).astype(int))
+    apart = distances((X if queries is None else queries)[some], X, metric)
+    if queries is None:
+        circle = asking = np.arange(len(X)) if circle is None else circle
+    if circle is not None:
+        apart[asking[some, None] == circle] = np.inf
+    order, distance, tied = nearest(apart, depth)
+    inside = apart < distance[:, -1:]
+    got = result.isel(example=some, k=-1).sel(rule="majority")
+    np.testing.assert_array_equal(got.neighbour, order)
+    np.testing.assert_allclose(got.distance, distance, rtol=2.0**-31)
+    own = got.label.values[:, None] == y
+    places = (inside & own).sum(axis=1) + (depth - inside.sum(axis=1)) * (tied & own).sum(axis=1) / tied.sum(axis=1)
+    np.testing.assert_allclose(got.support, places / depth, rtol=1e-12)

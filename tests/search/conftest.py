@@ -1,0 +1,25 @@
+import pytest
+
+from everyk.search import index
+from everyk.search.backends import exhaustive
+from everyk.search.backends.exhaustive import Exhaustive
+from everyk.search.backends.products import Products
+from everyk.search.backends.tree import KdTree
+from everyk.search.duplicates import CollapsedIndex
+from everyk.search.neighbours import Neighbours
+from spying import spy
+
+
+@pytest.fixture
+def paths(monkeypatch):
+    """A function that names the fast paths taken so far."""
+    calls = {
+        "sample": spy(monkeypatch, exhaustive, "trim_all"),
+        "symmetric": spy(monkeypatch, Exhaustive, "shortlist_both"),
+        "tree": spy(monkeypatch, KdTree, "shortlist"),
+        "duplicates": spy(monkeypatch, CollapsedIndex, "search"),
+        "slabs": spy(monkeypatch, Neighbours, "merged"),
+        "products": spy(monkeypatch, Products, "offer"),
+        "again": spy(monkeypatch, index, "limit_above"),
+    }
+    return lambda: {name for name, seen in calls.items() if seen}

@@ -1,0 +1,126 @@
+"""Each fast path, reached through the public interface, gives what brute force gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import everyk
+from everyk.search.backends.exhaustive import SAMPLED_FROM
+from everyk.search.backends.products import PRODUCTS_FROM
+from everyk.search.ranking import SORTED_HERE
+from everyk.simd.lanes import WIDTH
+from search.brute import assert_exact
+from search.hard_data import TWISTS, drawn
+
+K = 7
+SHAPES = {
+    "sample": (SAMPLED_FROM + 13, 9),
+    "products": (PRODUCTS_FROM // 150 + 13, 150),
+    "tree": (2101, 2),
+    "symmetric": (4 * SAMPLED_FROM + 13, 12),
+}
+
+
+def swept(X, y, **options):
+    return everyk.sweep(X, y, **{"k": [1, K], "rules": ["majority"], "workers": 1} | options)
+
+
+@pytest.mark.parametrize("twist", TWISTS)
+@pytest.mark.parametrize("path", ["products", "symmetric"])
+def test_leave_one_out_is_exact(paths, path, twist):
+    X, y = drawn(*SHAPES[path], twist)
+    assert_exact(swept(X, y, block=len(X) // 3 + 1), X, y, checked=24 if path == "products" else 64)
+    # Data that would blur products may go by differences instead.
+    assert path in paths() or (path == "products" and twist in ("far clusters", "sorted", "shell", "all magnitudes"))
+    assert "again" in paths() or twist not in ("far clusters", "one small far cluster", "shell")
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "cosine"])
+@pytest.mark.parametrize("path", SHAPES)
+def test_other_metrics_are_exact(paths, path, metric):
+    X, y = drawn(*SHAPES[path])
+    assert_exact(swept(X, y, metric=metric), X, y, metric=metric, checked=24)
+    assert (path in paths()) == ((path, metric) != ("products", "manhattan"))
+
+
+@pytest.mark.parametrize("path", ["sample", "products", "tree"])
+def test_queries_far_outside_the_range_are_exact(paths, path):
+    X, y = drawn(*SHAPES[path])
+    queries = X[:256] * 10.0 ** np.array([0, 2, 5, 8, 14, 20, 40, 140] * 32)[:, None]
+    assert_exact(swept(X, y, test=(queries, y[:256])), X, y, queries)
+    assert {path, "again"} <= paths()
+
+
+@pytest.mark.parametrize("blas", [False, True])
+def test_symmetric_tiles_of_products_keep_groups_apart(paths, blas, monkeypatch):
+    monkeypatch.setattr("everyk.search.backends.products.BLAS", blas)
+    n = 4 * SAMPLED_FROM + 13
+    X, y = drawn(n, PRODUCTS_FROM // n + 1)
+    group = np.arange(n) % 1000
+    X += drawn(1000, X.shape[1])[0][group] * 3
+    assert_exact(swept(X, y, group=group, block=n // 3 + 1), X, y, circle=group, checked=24)
+    assert {"symmetric", "products"} <= paths()
+
+
+@pytest.mark.parametrize("path", ["sample", "symmetric"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "gower"])
+def test_gaps_and_categories_are_exact(paths, path, metric):
+    rng, n = np.random.default_rng(0), SHAPES[path][0]
+    X, y = np.hstack([rng.integers(0, 41, (n, 4)) / 40, rng.integers(0, 2, (n, 3))]), rng.integers(0, 3, n)
+    X[rng.random(X.shape) < 0.15] = np.nan
+    X[0] = np.nan
+    table = pd.DataFrame(X).rename(columns=str)
+    table = table.assign(**{name: table[name].map({0: "p", 1: "q"}) for name in "456"})
+    assert_exact(swept(table, y, metric=metric, missing="max"), X, y, metric=metric)
+    assert path in paths()
+
+
+@pytest.mark.parametrize("memory", [None, "16MB"])
+@pytest.mark.parametrize("levels", [2, 9])
+@pytest.mark.parametrize("evaluation", ["leave-one-out", "groups", "folds", "refitted folds", "test", "grouped test"])
+def test_collapsed_copies_are_exact(paths, evaluation, levels, memory):
+    rng, n = np.random.default_rng(levels), 70_000 if memory else 6 * SAMPLED_FROM
+    X, y, group = rng.integers(0, levels, (n, 3)).astype(float), rng.integers(0, 3, n), rng.integers(0, 3, n)
+    X[::50] += rng.integers(0, 60, X[::50].shape) / 4  # Some rows have no copy, or few.
+    options, checked = {"memory": memory}, {"checked": 12 if memory else 96}
+    if "test" in evaluation:
+        queries, asking = X[:300] + rng.integers(0, 2, (300, 3)) / 2, group[300:600]
+        options["test"], checked["queries"] = (queries, y[:300]), queries
+    data = X
+    if evaluation == "grouped test":
+        data, asked = (pd.DataFrame(a, columns=list("uvw")).assign(g=b) for a, b in ((X, group), (queries, asking)))
+        options |= {"test": (asked, y[:300]), "group": "g", "scale": "none"}
+        checked |= {"circle": group, "asking": asking}
+    if evaluation == "groups":
+        options["group"] = checked["circle"] = group
+    if "folds" in evaluation:
+        options |= {"folds": 3, "class_weight": "balanced" if "refitted" in evaluation else "none"}
+        y = np.arange(n) % 2  # Equal classes, up to a row, keep the weights at 1.
+        X, y, data = (rows[: n - n % 6] for rows in (X, y, data))
+    result = swept(data, y, **options)
+    assert_exact(result, X, y, **checked, **({"circle": result.fold.values} if "folds" in evaluation else {}))
+    assert "duplicates" in paths()
+
+
+@pytest.mark.parametrize("twist", ["plain", "grid", "sorted", "outliers"])
+def test_slabs_are_exact(paths, twist):
+    X, y = drawn(40_000, 2 * WIDTH, twist)
+    assert_exact(swept(X, y, test=(X[::2500], y[::2500]), memory="16MB"), X, y, X[::2500], checked=4)
+    assert "slabs" in paths()
+
+
+@pytest.mark.parametrize("depth", [SORTED_HERE, SORTED_HERE + 1])
+@pytest.mark.parametrize("path", ["sample", "tree"])
+def test_deep_lists_are_sorted(paths, path, depth):
+    X, y = drawn(*SHAPES[path], "grid")
+    assert_exact(swept(X, y, test=(X[:256], y[:256]), k=[depth]), X, y, X[:256])
+    assert path in paths()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("columns", [WIDTH - 1, WIDTH, WIDTH + 1, 2 * WIDTH + 5])
+def test_rows_as_wide_as_a_vector_are_exact(columns, metric):
+    X, y = drawn(70, columns)
+    X = X * np.arange(1.0, columns + 1)
+    scaled = (X - X.min(axis=0)) / np.ptp(X, axis=0)
+    assert_exact(swept(X, y, metric=metric, scale="minmax", k=[69]), scaled, y, metric=metric)

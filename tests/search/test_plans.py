@@ -1,0 +1,100 @@
+"""Every plan gives the same neighbours, keeps the workers busy, and keeps its tasks short."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import everyk
+from everyk.cluster import plans
+from everyk.cluster.budget import MINUTE, Budget
+from everyk.cluster.inputs import Inputs
+from everyk.cluster.plans import sharded
+from everyk.cluster.reference import Reference
+from everyk.studies.request import Request
+from search.brute import assert_exact
+from search.hard_data import drawn
+from spying import spy
+from studies_in_small import FUNCTIONS, OPTIONS, assert_same, table
+
+ROWS = 6200
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Tasks of a few hundred rows count as a minute's work."""
+    monkeypatch.setattr(sharded, "LEAST_ROWS", 50)
+    return lambda operations: monkeypatch.setattr(sharded, "MINUTE", operations)
+
+
+@pytest.mark.parametrize("twist", ["grid", "sorted"])
+@pytest.mark.parametrize("plan", plans.PLANS, ids=lambda plan: plan.__name__)
+def test_every_query_is_exact_under_every_plan(plan, twist, small_shards, monkeypatch):
+    monkeypatch.setattr(plans, "PLANS", [plan])
+    small_shards(1e7)
+    X, y = drawn(ROWS, 10, twist)
+    group = np.arange(ROWS) // 3
+    options = {"k": [1, 7], "rules": "majority", "group": group, "block": 350 if "Symm" in plan.__name__ else 2100}
+    assert plan.name in everyk.sweep(X, y, **options, dry_run=True).search
+    assert_exact(everyk.sweep(X, y, **options), X, y, circle=group, checked=ROWS)
+
+
+@pytest.mark.parametrize("kind", FUNCTIONS)
+def test_every_study_can_be_sharded(kind, small_shards, monkeypatch):
+    options = OPTIONS[kind] | ({"sizes": "50%", "repeats": 1} if kind == "bag" else {})
+    expected = FUNCTIONS[kind](table(), **options)
+    small_shards(3e5)
+    shards = spy(monkeypatch, Reference, "shard")
+    assert_same(FUNCTIONS[kind](table(), **options, block=300), expected)
+    assert shards
+
+
+@pytest.mark.parametrize("plan", [sharded.Sharded, sharded.ShardedSymmetric], ids=lambda plan: plan.__name__)
+def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatch, tmp_path):
+    X, y = drawn(ROWS, 10)
+    expected, options = everyk.sweep(X, y, k=5), {"k": 5, "block": 1600, "workers": 1, "out": tmp_path / "s.zarr"}
+    monkeypatch.setattr(plans, "PLANS", [plan])
+    small_shards(2e8 if plan is sharded.ShardedSymmetric else 1e8)
+    build, built = Reference.index, []
+
+    def interrupted(*given):
+        built.append(True)
+        if len(built) == 7:
+            raise KeyboardInterrupt
+        return build(*given)
+
+    monkeypatch.setattr(Reference, "index", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        everyk.sweep(X, y, **options)
+    small_shards(2e8)
+    assert_same(everyk.sweep(X, y, **options), expected)
+
+
+def test_a_tree_that_does_not_fit_is_built_once_a_shard(monkeypatch):
+    X, y = drawn(360_000, 3)
+    built, options = spy(monkeypatch, Reference, "_built"), {"test": (X[:12_000], y[:12_000]), "k": 9, "workers": 1}
+    tight = everyk.sweep(X, y, memory="16MB", block=1000, **options)
+    assert len(built) == 2
+    assert_same(tight, everyk.sweep(X, y, **options))
+
+
+def planned(kind, rows, queries=None, columns=128, threads=100, memory=2e9):
+    """The steps of a study that is too large to run. Plans read only the number of rows."""
+    X, y = drawn(2000, columns)
+    study = Request(kind, X, {}, y, test=(X, y) if queries else None).ready()
+    data, numbers = study.material, np.broadcast_to(np.int64(0), queries or rows)
+    data.train = replace(data.train, row=np.broadcast_to(np.int64(0), rows))
+    data.evaluated = replace(data.evaluated, row=numbers)
+    limits = Budget(threads, int(memory), sharing=1)
+    layout = replace(study.layout, known=study.layout.known | {"example": numbers}, chunks=study.chunks(limits))
+    return study.steps(Inputs(limits, {}), layout), limits
+
+
+@pytest.mark.parametrize(("rows", "queries"), [(200_000, 4000), (200_000, 100), (100_000_000, 4096), (5_000_000, None)])
+def test_all_workers_are_busy_with_short_tasks(rows, queries):
+    steps, limits = planned("sweep", rows, queries, threads=16)
+    operations = [step.cost.operations for step in steps.values()]
+    assert max(operations) < min(1.6 * MINUTE, sum(operations) / 15)
+    assert max(step.cost.memory for step in steps.values()) < limits.memory
+    if not queries:
+        assert {step.method.rpartition(", ")[2] for step in steps.values()} == {"", "sharded and symmetric"}
