@@ -125,7 +125,7 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     package = shutil.copytree(
         Path(everyk.__file__).parent, tmp_path / "everyk", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for blocked in (package / "kernels" / "__pycache__", tmp_path / "home"):
+    for blocked in (package / "metrics" / "__pycache__", tmp_path / "home"):
         blocked.write_text("")
     env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     env |= {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home")}
@@ -133,4 +133,4 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     run = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True, check=True
     )
-    assert run.stdout.split(maxsplit=1) == [str(package / "kernels" / "moments.py"), "[7. 7.]\n"]
+    assert run.stdout.split(maxsplit=1) == [str(package / "metrics" / "moments.py"), "[7. 7.]\n"]

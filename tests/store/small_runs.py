@@ -14,9 +14,14 @@ def expected(k=1):
     return sweep(None, k)
 
 
-def interrupt_at(task):
+def interrupt_at(block):
+    """Stops the sweep above after so many blocks, each of which takes two tasks."""
+    return interrupt_after(2 * block)
+
+
+def interrupt_after(tasks):
     def progress(done, total):
-        if done == task:
+        if done == tasks:
             raise KeyboardInterrupt
 
     return progress

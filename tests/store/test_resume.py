@@ -15,7 +15,7 @@ import everyk
 from everyk import EverykError
 from everyk.search.backends.exhaustive import Exhaustive
 from everyk.store.writing import Writer
-from store.small_runs import interrupt_at
+from store.small_runs import interrupt_after
 from studies_in_small import OPTIONS, assert_same, chunk_times, flags, run, table
 
 
@@ -23,11 +23,11 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize(("kind", "task"), [("sweep", 6), ("bag", 25), ("local-k", 45)])
+@pytest.mark.parametrize(("kind", "task"), [("sweep", 14), ("bag", 300), ("local-k", 70)])
 def test_finished_work_is_not_repeated(kind, task, tmp_path, monkeypatch):
     store = tmp_path / "s.zarr"
     with pytest.raises(KeyboardInterrupt):
-        run(kind, table(), store, interrupt_at(task), block=100, workers=1)
+        run(kind, table(), store, interrupt_after(task), block=100, workers=1)
     with pytest.raises(FileNotFoundError):
         xr.open_zarr(store)
     before, after, finish = chunk_times(store), {}, Writer.finish
@@ -97,7 +97,7 @@ def test_other_data_or_settings_are_refused_until_overwrite(finished, tmp_path):
         run("sweep", table(), store)
     else:
         with pytest.raises(KeyboardInterrupt):
-            run("sweep", table(), store, interrupt_at(5), block=100, workers=1)
+            run("sweep", table(), store, interrupt_after(5), block=100, workers=1)
     (store / "notes.txt").write_text("mine")
     before = snapshot(store)
     with pytest.raises(EverykError, match="on other data"):

@@ -168,11 +168,13 @@ def _needs(projection: "xr.Dataset") -> str:
     need = {name: value.item() for name, value in projection.items()}
     return (
         f"{projection.study} of {projection.dataset} would need:\n"
+        f"  search      {projection.search}\n"
         f"  tasks       {need['tasks']:,}, in blocks of {need['block']:,} examples, on {need['threads']:,} threads\n"
         f"  memory      {format_bytes(need['process_memory'])} of arrays in each process\n"
         f"  disk        {format_bytes(need['result_bytes'])} for the result before compression (memory, without "
         f"--out), and {format_bytes(need['scratch_bytes'])} while it runs\n"
-        f"  arithmetic  {need['operations']:.2g} floating-point operations at most"
+        f"  arithmetic  about {need['operations']:.2g} floating-point operations, {need['longest_task']:.2g} in the "
+        "longest task"
     )
 
 

@@ -1,6 +1,6 @@
 """A study's steps, and the Dask graph of those that remain to be done."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -39,6 +39,11 @@ class Step:
     """Steps that must be done first, though it does not take their results."""
     method: str = ""
     """How it searches, for a dry run to say."""
+
+
+def barrier(after: Iterable[str]) -> Step:
+    """A step that does nothing, so that many steps can wait for many others."""
+    return Step(bool, Cost(), after=tuple(after))
 
 
 def outgrow(steps: Collection[Step], budget: Budget) -> bool:
@@ -80,6 +85,8 @@ class Graph:
 
 
 def _perform(name: str, step: Step, sink: Sink, *needed: Any) -> Any:
+    if step.saved and sink.has(name):  # Dask repeats the finished tasks of a worker that is lost.
+        return None
     result = step.function(
         *(sink.load(need) if given is None else given for need, given in zip(step.needs, needed, strict=False))
     )

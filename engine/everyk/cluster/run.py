@@ -15,17 +15,16 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from everyk.arrays import Matrix
-from everyk.cluster.graph import Graph
+from everyk.cluster.graph import Graph, outgrow
 from everyk.cluster.inputs import Inputs
 from everyk.cluster.schedulers import Scheduler
+from everyk.cluster.study import Study
 from everyk.errors import EverykError, shown
 from everyk.options.running import Running
 from everyk.store.memory import InMemory
 
 if TYPE_CHECKING:
     from everyk.store.writing import Writer
-
-from everyk.cluster.study import Study
 
 Location = str | os.PathLike[str]
 log = logging.getLogger("everyk")
@@ -79,9 +78,11 @@ class StudyRun:
         held = {name: array[:] for name, array in study.arrays.items() if name not in staged}
         self.sink: InMemory | Writer
         if out is None and not staged:
-            self.sink, self.inputs = InMemory(self.layout), Inputs(scheduler.budget, held)
-            graph.add(self.inputs.run, study.steps(self.inputs, self.layout), self.sink, in_memory=True)
-            return
+            self.inputs = Inputs(scheduler.budget, held)
+            if not outgrow((steps := study.steps(self.inputs, self.layout)).values(), scheduler.budget):
+                self.sink = InMemory(self.layout)
+                graph.add(self.inputs.run, steps, self.sink, in_memory=True)
+                return
         self.sink = writer = self._open(sum(map(matrix_bytes, staged.values())), running, stack)
         scheduler.check(writer.probe)
         written, saved = writer.done(self.layout)

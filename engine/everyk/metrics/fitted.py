@@ -82,7 +82,8 @@ class FittedMetric:
 
         The constants cover the rounding of the distance, and underflow.
         """
-        return (self.definition.in_norm(distance, self.n_columns, self.gaps) * (1 + 1e-9) + 1e-150) * self.gain
+        apart = self.definition.in_norm(distance, self.n_columns, self.gaps)
+        return np.asarray((apart * (1 + 1e-9) + 1e-150) * self.gain)
 
     def centred(self, points: Points) -> Array:
         """(n, p) float64: the numeric columns, centred and weighted. What is missing or overflows is 0."""

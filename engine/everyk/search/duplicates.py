@@ -12,11 +12,24 @@ from everyk.search.backends.backend import Backend
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels, counted
 from everyk.simd.compiling import kernel
-from everyk.simd.hashing import row_hashes
+from everyk.simd.hashing import scramble
 
 COLLAPSED_FROM = 1536
 """Among fewer rows, duplicates cost too little to look for."""
 TIED_AT_ONCE = 1 << 19
+
+
+@kernel
+def row_hashes(values: Array) -> Array:
+    """64 bits for each row, equal for equal rows."""
+    hashes = np.empty(len(values), np.uint64)
+    for i in range(len(values)):
+        summed = np.uint64(0)
+        for c in range(values.shape[1]):
+            value = np.float64(values[i, c]) + 0.0 if values[i, c] == values[i, c] else np.inf
+            summed += scramble(np.float64(value).view(np.uint64) + np.uint64(c + 1) * np.uint64(0x9E3779B97F4A7C15))
+        hashes[i] = summed
+    return hashes
 
 
 def first_copies(hashes: Array) -> Array:

@@ -55,5 +55,8 @@ class Sink(Protocol):
     def save(self, key: str, arrays: dict[str, Array]) -> dict[str, Array] | None:
         """Keep a step's arrays for a later run, and return None; or keep nothing, and return them."""
 
+    def has(self, key: str) -> bool:
+        """Whether `save` has kept a step's arrays, and they are sound."""
+
     def load(self, key: str) -> dict[str, Array]:
         """The arrays that `save` kept."""

@@ -23,6 +23,9 @@ class InMemory:
     def save(self, key: str, arrays: dict[str, Array]) -> dict[str, Array]:
         return arrays
 
+    def has(self, key: str) -> bool:
+        return False
+
     def load(self, key: str) -> dict[str, Array]:
         raise KeyError(key)
 

@@ -55,7 +55,7 @@ class Writer:
         }
         keys = [name.removesuffix(".npz") for name in (self.place / STEPS).entries() if name.endswith(".npz")]
         written = set(compress(chunks.values(), each(lambda key: sound((self.place / key).read()), chunks)))
-        saved = set(compress(keys, each(lambda key: _unpacked(self._step(key).read()) is not None, keys)))
+        saved = set(compress(keys, each(self.has, keys)))
         if damaged := len(chunks) - len(written) + len(keys) - len(saved):
             log.warning("In %s, %d of the chunks and saved steps are damaged, and are done again.", self.place, damaged)
         return written, saved
@@ -71,6 +71,9 @@ class Writer:
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **arrays)
         self._step(key).write(content.getvalue())
+
+    def has(self, key: str) -> bool:
+        return self._step(key).exists() and _unpacked(self._step(key).read()) is not None
 
     def load(self, key: str) -> dict[str, Array]:
         if (arrays := _unpacked(self._step(key).read())) is None:

@@ -139,7 +139,9 @@ class BagStudy:
             names = []
             for replica in searches_of(settings):
                 name, work = f"{number}-{source}-{replica}", self._workload(tasks, trial, source, replica)
-                steps.update(plan_for(work).steps(name, TrialSearch(tasks, trial, source, replica), (metric,)))
+                steps.update(
+                    plan_for(work).steps(name, TrialSearch(tasks, trial, source, replica), (metric,), after=tuple(best))
+                )
                 members = 1 if replica is not None else 2 + settings.replicas * (settings.subspace == "all")
                 result = work.block * members * self.member_bytes
                 cost = Cost(self._estimating(work) + 3 * result, result)

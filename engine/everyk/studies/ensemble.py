@@ -12,9 +12,8 @@ from everyk.cluster.reference import Reference
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.options.studies import Bag
-from everyk.search.duplicates import COLLAPSED_FROM, first_copies, with_tied_rows
+from everyk.search.duplicates import COLLAPSED_FROM, first_copies, row_hashes, with_tied_rows
 from everyk.search.neighbours import Neighbours, TieLabels
-from everyk.simd.hashing import row_hashes
 from everyk.studies.trials import Draw, Trial, rows_of
 from everyk.voting.fusion import FUSE, decide, first_places, vetoed
 from everyk.voting.replicas import empty_places, estimates, limit_estimates

@@ -9,7 +9,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Cost, Step
+from everyk.cluster.graph import Cost, Step, barrier
 from everyk.cluster.inputs import Inputs
 from everyk.cluster.plans import plan_for
 from everyk.cluster.plans.plan import found
@@ -82,7 +82,9 @@ class NeighbourGraph:
         for fold in folds:
             search = BlockSearch(tasks.without(fold), "train", partial(tasks.held_out, fold))
             steps[f"metric-{fold}"] = Step(partial(search.training.fit, data.metric_options), data.fitting_cost(fold))
-            steps |= plan.steps(f"fold{fold}", search, (f"metric-{fold}",))
+            steps |= plan.steps(f"fold{fold}", search, (f"metric-{fold}",), after=("metrics",))
+        if folds:
+            steps["metrics"] = barrier(f"metric-{fold}" for fold in folds)
         cost = Cost(block * (plan.work.found_bytes(1) + self.reduction.query_bytes * (2 if folds else 1)))
         for at in range(blocks):
             needs = tuple(found(f"fold{fold}", at) for fold in folds) or (found("all", at),)

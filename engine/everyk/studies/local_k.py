@@ -102,7 +102,8 @@ class LocalKStudy:
         for name, (asked, queries, depth) in searches.items():
             size, side_by_side = self._size(queries, depth), settings.folds * settings.repeats
             plan = self._plan(fold.training.inputs, size, fold.block, side_by_side)
-            steps |= plan.steps(f"{name}-{tag}", BlockSearch(fold.training, "train", asked), (metric,), index=tag)
+            search, after = BlockSearch(fold.training, "train", asked), (models if name == "test" else plain,)
+            steps |= plan.steps(f"{name}-{tag}", search, (metric,), tag, after)
         good_bytes, tested = rows * len(self.k), math.ceil(held_out / len(blocks))
         learned, enemies = (
             sampled * (12 * self.depth + 8 * material.d) + good_bytes,

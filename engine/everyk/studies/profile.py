@@ -12,8 +12,7 @@ from everyk.cluster.inputs import pieces
 from everyk.datasets import Examples
 from everyk.errors import EverykError
 from everyk.metrics.moments import Extent
-from everyk.search.duplicates import first_copies
-from everyk.simd.hashing import row_hashes
+from everyk.search.duplicates import first_copies, row_hashes
 
 SAMPLE = 2000
 LARGEST = 1e150

@@ -91,12 +91,16 @@ class Plan(ABC):
     @abstractmethod
     def _steps(self, name: str, search: Search, needs: tuple[str, ...], index: str) -> dict[str, Step]: ...
 
-    def steps(self, name: str, search: Search, needs: tuple[str, ...] = (), index: str = "") -> dict[str, Step]:
+    def steps(
+        self, name: str, search: Search, needs: tuple[str, ...] = (), index: str = "", after: tuple[str, ...] = ()
+    ) -> dict[str, Step]:
         """Steps of which `found(name, at)` returns the Neighbours of block `at`. `search` is given the `needs`.
 
-        Searches of the same reference rows give them the same name, `index`.
+        Searches of the same reference rows give them the same name, `index`. No step begins before those in
+        `after` are done: a study names the steps for which the neighbours would otherwise wait in memory.
         """
         steps, method = self._steps(name, search, needs, index or name), f"{self.work.backend.name}, {self.name}"
+        steps = {key: replace(step, after=step.after + after) for key, step in steps.items()} if after else steps
         return steps | {found(name, 0): replace(steps[found(name, 0)], method=method)}
 
 

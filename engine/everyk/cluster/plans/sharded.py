@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from everyk.arrays import Array
 from everyk.cluster.budget import MINUTE
-from everyk.cluster.graph import Cost, Step
+from everyk.cluster.graph import Cost, Step, barrier
 from everyk.cluster.plans.plan import Plan, Search, Workload, found
 from everyk.cluster.plans.symmetric import symmetry_pays
 from everyk.search.index import Index, batch_bytes
@@ -74,7 +74,7 @@ class Sharded(Plan):
                     merge.parts.append(_Part(names[at], ""))
                 if in_turn:
                     after = (f"turn-{name}-{shard}",)
-                    steps[after[0]] = Step(bool, Cost(), after=tuple(names))
+                    steps[after[0]] = barrier(names)
         for at, merge in enumerate(merges):
             steps[found(name, at)] = merge.last(slice(None))
         return steps
