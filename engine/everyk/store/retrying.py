@@ -3,7 +3,7 @@
 import errno
 import logging
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
@@ -29,15 +29,8 @@ def retried(operation: Callable[Concatenate["Place", P], T]) -> Callable[Concate
 
     @wraps(operation)
     def patient(place: "Place", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        tries = Retrying(
-            retry=retry_if_exception(_may_pass),
-            wait=wait_exponential(multiplier=FIRST_WAIT, max=8),
-            stop=stop_after_delay(PATIENCE),
-            before_sleep=_warn,
-            reraise=True,
-        )
         try:
-            return tries(operation, place, *args, **kwargs)
+            return _tries(FIRST_WAIT, PATIENCE)(operation, place, *args, **kwargs)
         except (MemoryError, UnicodeEncodeError):
             raise
         except Exception as error:  # Each storage back end has errors of its own.
@@ -47,6 +40,18 @@ def retried(operation: Callable[Concatenate["Place", P], T]) -> Callable[Concate
             raise kind(f"Cannot use {place}: {_reason(error, place)}") from None
 
     return patient
+
+
+@cache
+def _tries(first_wait: float, patience: float) -> Retrying:
+    """Shared, as each holds a thread-local. Under Python 3.11, collecting one while Dask profiles freezes a worker."""
+    return Retrying(
+        retry=retry_if_exception(_may_pass),
+        wait=wait_exponential(multiplier=first_wait, max=8),
+        stop=stop_after_delay(patience),
+        before_sleep=_warn,
+        reraise=True,
+    )
 
 
 def _may_pass(error: BaseException | None) -> bool:
