@@ -12,7 +12,7 @@ MARKED = re.compile(r"(<!-- generated: (\w+) (\S+) -->\n).*?(<!-- end -->)", re.
 
 
 def options(name: str) -> Iterable[tuple[str, ...]]:
-    """A group's options, less those that it shares with `Study`, `Voting` and `Scored`."""
+    """A group's options, less those that it shares with `StudyOptions`, `Voting` and `Scored`."""
     group = next(getattr(module, name) for module in (studies, reading, running) if hasattr(module, name))
     yield "option", "meaning"
     yield from (

@@ -48,7 +48,7 @@ def bag_draws(X: Any, y: Any = None, *, test: Any = None, **options: Any) -> Ite
     """
     from everyk.studies.bag import BagStudy
 
-    return BagStudy(*Request("bag", X, options, y, test).material()).draws()
+    return BagStudy(*Request("bag", X, options, y, test).study_data()).draws()
 
 
 def _run(request: Request, out: Location | None) -> xr.Dataset:

@@ -20,7 +20,7 @@ from everyk.errors import EverykError
 from everyk.options.running import Running
 from everyk.options.studies import Sweep
 from everyk.studies.predict import PredictStudy
-from everyk.studies.study_data import Material, Origin
+from everyk.studies.study_data import Origin, StudyData
 from everyk.studies.sweep import SweepStudy
 from everyk.tables.advice import recommend
 
@@ -93,7 +93,7 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_, label = np.unique(y, return_inverse=True)
         self._train = self._examples(values, columns, label)
         settings = self._settings()
-        self.sweep_ = self._run(SweepStudy(Material(self._train, None, settings, Origin()), settings))
+        self.sweep_ = self._run(SweepStudy(StudyData(self._train, None, settings, Origin()), settings))
         self.k_, self.rule_ = _best(self.sweep_, settings)
         self._chosen = settings.model_copy(update={"k": (self.k_,), "rules": (self.rule_,)})
         return self
@@ -103,8 +103,8 @@ class EveryKClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "k_")
         values, columns = encode_features(self._checked(X, reset=False), like=self._train.columns)
         batch = self._examples(values, columns, np.full(len(values), -1))
-        material = Material(replace(self._train, columns=columns), batch, self._chosen, Origin(), quiet=True)
-        return np.asarray(self._run(PredictStudy(material, self._chosen)).probability)
+        data = StudyData(replace(self._train, columns=columns), batch, self._chosen, Origin(), quiet=True)
+        return np.asarray(self._run(PredictStudy(data, self._chosen)).probability)
 
     def predict(self, X: Any) -> Array:
         best = self.predict_proba(X).argmax(axis=1)

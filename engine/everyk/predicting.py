@@ -55,23 +55,23 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
         _check_sources(stored, taken, X)
         options |= taken
     # The batch is read first, so that a fault in it is found before any search.
-    material, settings = Request("sweep", X, options, y, new).material(unlabelled_test=True)
-    if material.train.id is not None and material.evaluated.id is None:
+    data, settings = Request("sweep", X, options, y, new).study_data(unlabelled_test=True)
+    if data.train.id is not None and data.evaluated.id is None:
         log.info("The batch has no identifiers, so its rows go by number. --test-labels takes a table of them.")
     if sweep is None and asked.k is None and not running.dry_run:
-        own = {"rules": asked.rule, "test_labels": None} | ({"id": None} if material.train.id is None else {})
+        own = {"rules": asked.rule, "test_labels": None} | ({"id": None} if data.train.id is None else {})
         sweep = execute([(Request("sweep", X, options | own, y).ready(), None)], running, progress)[0]
     k, rule = asked.k or 1, asked.rule or "majority"
     if sweep is not None:
         swept = sweep.class_name.values[sweep.train_label.values]
-        if not np.array_equal(swept, material.train.class_names[material.train.label]):
+        if not np.array_equal(swept, data.train.class_names[data.train.label]):
             log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
         wanted = {"k": asked.k, "rule": asked.rule}
         narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep.indexes.get(dim, ())})
         best = recommend(narrowed, settings.score, settings.positive)
         k, rule = asked.k or best.k, asked.rule or best.rule
     log.info("Predicting with k=%d and the rule %s.", k, rule)
-    study = PredictStudy(material, settings.model_copy(update={"k": (k,), "rules": (rule,)}))
+    study = PredictStudy(data, settings.model_copy(update={"k": (k,), "rules": (rule,)}))
     result = execute([(study, None)], running, progress)[0]
     return result if running.dry_run else _frame(result)
 

@@ -9,7 +9,7 @@ import pytest
 
 import everyk
 from everyk.cluster.budget import Budget
-from everyk.cluster.inputs import Inputs
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.studies.request import Request
 from studies_in_small import FUNCTIONS, assert_same
 
@@ -59,9 +59,9 @@ def test_the_graph_of_ten_million_rows_is_small_and_holds_no_data(kind):
     study = Request(kind, rng.random((2000, 64), np.float32), {}, rng.integers(3, size=2000)).ready()
     # Plans read only the number of rows, so a long view of one value stands in for them.
     rows = np.broadcast_to(np.int64(0), 10_000_000)
-    study.material.train = study.material.evaluated = replace(study.material.train, row=rows)
+    study.data.train = study.data.evaluated = replace(study.data.train, row=rows)
     budget = Budget(threads=100, memory=2_000_000_000, sharing=1)
     layout = replace(study.layout, known=study.layout.known | {"example": rows}, chunks=study.chunks(budget))
-    steps = study.steps(Inputs(budget, {}), layout)
+    steps = study.steps(TaskInputs(budget, {}), layout)
     assert 1000 < len(steps) < 150_000
     assert max(len(pickle.dumps(step.function)) for step in list(steps.values())[::97]) < 8000

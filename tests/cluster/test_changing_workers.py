@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster
 import everyk
 from everyk import EverykError
 from everyk.cluster.admission import sealed
-from everyk.cluster.graph import Graph
 from everyk.cluster.remote import Cluster, connected
+from everyk.cluster.steps import Graph
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 

@@ -8,18 +8,18 @@ from scipy.spatial.distance import cdist
 
 from everyk import predictors
 from everyk.arrays import Array
-from everyk.predictors import DEPTH, Rows, Training
+from everyk.predictors import DEPTH, MetaFeatures, Training
 
 K = np.arange(1, 52, 2)
 
-Pattern = Callable[[Rows], Array]
+Pattern = Callable[[MetaFeatures], Array]
 """Rows -> which values of `K` are good for each."""
 
 
 @dataclass(frozen=True)
 class Case:
     training: Training
-    held_out: Rows
+    held_out: MetaFeatures
     good: Array
 
     def accuracy(self, name: str) -> float:
@@ -28,7 +28,7 @@ class Case:
         return float(self.good[np.arange(len(self.good)), choice.k_index].mean())
 
 
-def search(numeric: Array, nominal: Array, label: Array) -> Rows:
+def search(numeric: Array, nominal: Array, label: Array) -> MetaFeatures:
     """All rows, with their neighbours among the first `len(label)`."""
     n = len(label)
     squares = cdist(numeric, numeric[:n], "sqeuclidean")
@@ -37,7 +37,7 @@ def search(numeric: Array, nominal: Array, label: Array) -> Rows:
     np.fill_diagonal(squares, np.inf)
     distance, neighbour = np.sqrt(squares), squares.argsort(axis=1, kind="stable")[:, : min(DEPTH, n - 1)]
     enemy = np.where(label != label[neighbour[:, :1]], distance, np.inf).min(axis=1)
-    return Rows(numeric, nominal, neighbour, np.take_along_axis(distance, neighbour, axis=1), enemy)
+    return MetaFeatures(numeric, nominal, neighbour, np.take_along_axis(distance, neighbour, axis=1), enemy)
 
 
 def plant(pattern: Pattern, n: int = 600, p: int = 2, levels: tuple[int, ...] = (), n_classes: int = 2) -> Case:
@@ -55,7 +55,7 @@ def around(k: Array, width: float = 4) -> Array:
     return np.abs(K - k[:, None]) <= width
 
 
-def noise(rows: Rows, share: float = 0.3) -> Array:
+def noise(rows: MetaFeatures, share: float = 0.3) -> Array:
     return np.random.default_rng(1).random((len(rows), len(K))) < share
 
 

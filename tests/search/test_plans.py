@@ -8,9 +8,9 @@ import pytest
 import everyk
 from everyk.cluster import plans
 from everyk.cluster.budget import MINUTE, Budget
-from everyk.cluster.inputs import Inputs
 from everyk.cluster.plans import sharded
 from everyk.cluster.reference import Reference
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.studies.request import Request
 from search.brute import assert_exact
 from search.hard_data import drawn
@@ -82,12 +82,12 @@ def planned(kind, rows, queries=None, columns=128, threads=100, memory=2e9):
     """The steps of a study that is too large to run. Plans read only the number of rows."""
     X, y = drawn(2000, columns)
     study = Request(kind, X, {}, y, test=(X, y) if queries else None).ready()
-    data, numbers = study.material, np.broadcast_to(np.int64(0), queries or rows)
+    data, numbers = study.data, np.broadcast_to(np.int64(0), queries or rows)
     data.train = replace(data.train, row=np.broadcast_to(np.int64(0), rows))
     data.evaluated = replace(data.evaluated, row=numbers)
     limits = Budget(threads, int(memory), sharing=1)
     layout = replace(study.layout, known=study.layout.known | {"example": numbers}, chunks=study.chunks(limits))
-    return study.steps(Inputs(limits, {}), layout), limits
+    return study.steps(TaskInputs(limits, {}), layout), limits
 
 
 @pytest.mark.parametrize(("rows", "queries"), [(200_000, 4000), (200_000, 100), (100_000_000, 4096), (5_000_000, None)])

@@ -10,7 +10,7 @@ import xarray as xr
 import everyk
 from everyk import tables
 from everyk.options.tables import FORMATS, TABLES
-from everyk.tables import contests, registry, runs
+from everyk.tables import candidates, registry, runs
 from everyk.tables.registry import job_tables
 
 
@@ -32,7 +32,7 @@ def stored(patients, tmp_path_factory):
 def test_small_blocks_of_a_store_give_the_numbers_of_memory(stored, opened, monkeypatch):
     expected = everything([xr.open_zarr(path).load() for path in stored])
     monkeypatch.setattr(runs, "CELLS", 600)
-    monkeypatch.setattr(contests, "CELLS", 600)
+    monkeypatch.setattr(candidates, "CELLS", 600)
     monkeypatch.setattr(runs, "KEPT_BYTES", 0)
     read = runs.Run.read
 

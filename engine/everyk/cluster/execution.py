@@ -7,11 +7,11 @@ import xarray as xr
 
 from everyk.cluster.blas import one_blas_thread
 from everyk.cluster.choosing import scheduler_for
-from everyk.cluster.graph import Graph
+from everyk.cluster.dry_run import projection
 from everyk.cluster.memo import forget
-from everyk.cluster.projection import projection
 from everyk.cluster.run import Location, StudyRun, stored_result
 from everyk.cluster.schedulers import Progress
+from everyk.cluster.steps import Graph
 from everyk.cluster.study import Study
 from everyk.options.running import Running
 

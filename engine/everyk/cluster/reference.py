@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.inputs import Inputs
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends import BACKENDS, choose_backend
@@ -16,7 +16,7 @@ from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels
 
 
-def row_bytes(inputs: Inputs, metric: FittedMetric, backend: type[Backend] | None, all_rows: bool) -> int:
+def row_bytes(inputs: TaskInputs, metric: FittedMetric, backend: type[Backend] | None, all_rows: bool) -> int:
     """What an index takes for each row. It needs no copy of all the rows of an array that is in memory and ready."""
     held, d = inputs.held.get("train"), metric.n_columns
     in_place = all_rows and isinstance(held, np.ndarray) and metric.takes_as_it_is(held)
@@ -28,7 +28,7 @@ def row_bytes(inputs: Inputs, metric: FittedMetric, backend: type[Backend] | Non
 class Reference:
     """Some rows of the matrix `train`. Neighbours are positions in `rows`."""
 
-    inputs: Inputs
+    inputs: TaskInputs
     metric: FittedMetric
     rows: Array
     """(n,) rising positions in the matrix."""

@@ -14,11 +14,11 @@ from distributed.client import FutureCancelledError
 
 from everyk.cluster.admission import BUILD, Probe, other_builds, out_of_reach, probed, sealed
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Graph
 from everyk.cluster.local import dask_silenced, local_client
 from everyk.cluster.machine import local_workers, worker_memory
 from everyk.cluster.memo import forget
 from everyk.cluster.schedulers import Progress
+from everyk.cluster.steps import Graph
 from everyk.errors import EverykError
 from everyk.options.running import Running
 

@@ -15,13 +15,13 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from everyk.arrays import Matrix
-from everyk.cluster.graph import Graph, outgrow
-from everyk.cluster.inputs import Inputs
 from everyk.cluster.schedulers import Scheduler
+from everyk.cluster.steps import Graph, outgrow
 from everyk.cluster.study import Study
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.errors import EverykError, shown
 from everyk.options.running import Running
-from everyk.store.memory import InMemory
+from everyk.store.in_memory import InMemory
 
 if TYPE_CHECKING:
     from everyk.store.writing import Writer
@@ -78,7 +78,7 @@ class StudyRun:
         held = {name: array[:] for name, array in study.arrays.items() if name not in staged}
         self.sink: InMemory | Writer
         if out is None and not staged:
-            self.inputs = Inputs(scheduler.budget, held)
+            self.inputs = TaskInputs(scheduler.budget, held)
             if not outgrow((steps := study.steps(self.inputs, self.layout)).values(), scheduler.budget):
                 self.sink = InMemory(self.layout)
                 graph.add(self.inputs.run, steps, self.sink, in_memory=True)
@@ -88,7 +88,7 @@ class StudyRun:
         written, saved = writer.done(self.layout)
         for name, array in staged.items():
             writer.stage(name, array)
-        self.inputs = Inputs(scheduler.budget, held, writer)
+        self.inputs = TaskInputs(scheduler.budget, held, writer)
         steps = study.steps(self.inputs, self.layout)
         if written or saved:
             blocks = [all(chunk in written for chunk in step.writes) for step in steps.values() if step.writes]

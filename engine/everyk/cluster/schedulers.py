@@ -8,8 +8,8 @@ import dask.threaded
 
 from everyk.cluster.blas import one_blas_thread
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Graph
 from everyk.cluster.machine import local_workers
+from everyk.cluster.steps import Graph
 from everyk.options.running import Running
 
 Progress = Callable[[int, int], None]

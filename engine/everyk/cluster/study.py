@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from everyk.arrays import Matrix
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Step
-from everyk.cluster.inputs import Inputs
+from everyk.cluster.steps import Step
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.store.layout import Layout
 
 if TYPE_CHECKING:
@@ -20,4 +20,4 @@ class Study(Protocol):
 
     def chunks(self, budget: Budget) -> dict[str, int]: ...
 
-    def steps(self, inputs: Inputs, layout: Layout) -> dict[str, Step]: ...
+    def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]: ...

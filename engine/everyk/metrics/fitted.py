@@ -88,7 +88,8 @@ class FittedMetric:
     def centred(self, points: Points) -> Array:
         """(n, p) float64: the numeric columns, centred and weighted. What is missing or overflows is 0."""
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.nan_to_num((self.numeric(points) - self.centre) * self.weight, copy=False, posinf=0, neginf=0)
+            values: Array = (self.numeric(points) - self.centre) * self.weight
+        return np.nan_to_num(values, copy=False, posinf=0, neginf=0)
 
     def numeric(self, points: Points) -> Array:
         """(n, p) float64: the numeric columns, of unit rows if the metric has them."""

@@ -75,7 +75,7 @@ FeatureCount = Annotated[str, _written("all|half", "all, half or a count of colu
 KChoice = Annotated[str, _written("sqrt", "sqrt or a whole number")]
 
 
-class Study(Options):
+class StudyOptions(Options):
     """What all studies share: the distance, its ties and the seed."""
 
     kind: ClassVar[str]
@@ -104,7 +104,7 @@ class Scored(Options):
     )
 
 
-class Voting(Study):
+class Voting(StudyOptions):
     """How neighbours vote."""
 
     vote_ties: Annotated[str, one_of(choices.VOTE_TIES)] = Field(
@@ -145,7 +145,7 @@ class Sweep(Scored, Voting):
     folds: int | None = Field(None, ge=2, description="Use this many stratified folds in place of leave-one-out.")
 
 
-class Bag(Scored, Study):
+class Bag(Scored, StudyOptions):
     """Replicas of a training set, fused by several rules."""
 
     kind = "bag"
@@ -222,4 +222,4 @@ class LocalK(Voting):
     repeats: int = Field(1, ge=1, le=1000, description="Times to repeat the study, each on new folds.")
 
 
-STUDIES: dict[str, type[Study]] = {study.kind: study for study in (Sweep, Bag, LocalK)}
+STUDIES: dict[str, type[StudyOptions]] = {study.kind: study for study in (Sweep, Bag, LocalK)}

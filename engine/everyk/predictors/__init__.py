@@ -1,6 +1,6 @@
 """Predictors of k: arrays in, a position in the list of k out."""
 
-from everyk.predictors.evidence import DEPTH, SAMPLE, Choice, Model, Rows, Training
 from everyk.predictors.table import FITS, check_available, fit
+from everyk.predictors.types import DEPTH, SAMPLE, Choice, MetaFeatures, Model, Training
 
-__all__ = ["DEPTH", "FITS", "SAMPLE", "Choice", "Model", "Rows", "Training", "check_available", "fit"]
+__all__ = ["DEPTH", "FITS", "SAMPLE", "Choice", "MetaFeatures", "Model", "Training", "check_available", "fit"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.predictors.evidence import Rows
+from everyk.predictors.types import MetaFeatures
 from everyk.simd.compiling import kernel
 
 WIDTH = 200
@@ -24,7 +24,7 @@ class Basis:
     centre: Array | float = 0.0
 
     @classmethod
-    def of(cls, rows: Rows) -> "Basis":
+    def of(cls, rows: MetaFeatures) -> "Basis":
         """The columns and categories that vary most among `rows`. A category needs two rows."""
         tallies = [
             np.c_[np.full(len(codes), column), codes, counts]
@@ -39,7 +39,7 @@ class Basis:
     def __len__(self) -> int:
         return len(self.numeric) + len(self.code)
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: MetaFeatures) -> Array:
         # Two categories then lie 1 apart, as under the overlap metric.
         indicators = (rows.nominal[:, self.nominal] == self.code) * np.sqrt(0.5)
         return np.ascontiguousarray(np.hstack([rows.numeric[:, self.numeric], indicators]) - self.centre)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.predictors.evidence import Choice, Rows, Training
+from everyk.predictors.types import Choice, MetaFeatures, Training
 
 
 @dataclass(frozen=True)
 class Fixed:
     k_index: int
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         return Choice(np.full(len(rows), self.k_index))
 
 

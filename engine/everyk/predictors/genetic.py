@@ -8,8 +8,8 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.predictors import fixed
 from everyk.predictors.basis import Basis
-from everyk.predictors.evidence import Choice, Model, Rows, Training
 from everyk.predictors.targets import Targets, snap
+from everyk.predictors.types import Choice, MetaFeatures, Model, Training
 
 MAX_ROWS = 2_000
 SEARCH = {
@@ -34,7 +34,7 @@ class Formula:
     program: Any
     origin: float
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         with np.errstate(all="ignore"):
             return Choice(snap(training.k, _as_k(self.program.execute(self.basis(rows)), self.origin, training.k)))
 

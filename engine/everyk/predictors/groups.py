@@ -9,15 +9,15 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.predictors import fixed
 from everyk.predictors.basis import Basis, product
-from everyk.predictors.evidence import Choice, Model, Rows, Training
 from everyk.predictors.targets import sampled
+from everyk.predictors.types import Choice, MetaFeatures, Model, Training
 
 COUNTS = (2, 4, 8, 16, 32)
 """The candidates for the number of groups."""
 MEAN_SIZE = 10
 """More than two groups are tried only if they would have this many rows on average."""
 
-Grouping = Callable[[Rows], Array]
+Grouping = Callable[[MetaFeatures], Array]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class PerGroup:
     grouping: Grouping
     k_index: Array
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         return Choice(self.k_index[self.grouping(rows)])
 
 
@@ -65,15 +65,15 @@ def _select(training: Training, groupings: list[Grouping]) -> PerGroup:
     return max(scored, key=lambda pair: pair[0])[1]
 
 
-def _cluster(basis: Basis, centres: Array, rows: Rows) -> Array:
+def _cluster(basis: Basis, centres: Array, rows: MetaFeatures) -> Array:
     """The nearest of `centres`, which has one a column."""
     return np.asarray(((centres**2).sum(axis=0) - 2 * product(basis(rows), centres)).argmin(axis=1))
 
 
-def _quantile(edges: Array, rows: Rows) -> Array:
+def _quantile(edges: Array, rows: MetaFeatures) -> Array:
     return np.asarray(np.searchsorted(edges, _enemy_ratio(rows)))
 
 
-def _enemy_ratio(rows: Rows) -> Array:
+def _enemy_ratio(rows: MetaFeatures) -> Array:
     """d_1 / d_e: 0 with no enemy, and 1 on a boundary, also where both distances are 0."""
     return np.asarray(np.divide(rows.distance[:, 0], rows.enemy, out=np.ones(len(rows)), where=rows.enemy > 0))

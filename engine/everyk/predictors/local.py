@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.predictors.evidence import DEPTH, Choice, Rows, Training
 from everyk.predictors.fixed import best, ranking
 from everyk.predictors.targets import sampled
+from everyk.predictors.types import DEPTH, Choice, MetaFeatures, Training
 from everyk.simd.compiling import kernel
 
 SIZES = (5, 10, 25, 50, 100, DEPTH)
@@ -22,7 +22,7 @@ class Nearest:
 
     otherwise: int
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         k_index, waiting = np.full(len(rows), self.otherwise), np.arange(len(rows))
         for neighbour in rows.neighbour.T:
             good = training.good[neighbour[waiting]]
@@ -41,7 +41,7 @@ class Local:
     """Whether each k survives pruning."""
     ranked: Array
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         return Choice(best(_tally(training.good, rows.neighbour, 0, self.size, self.kept, self.ranked), self.ranked))
 
 

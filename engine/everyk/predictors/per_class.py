@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.predictors.evidence import Choice, Rows, Training
 from everyk.predictors.fixed import best, ranking
 from everyk.predictors.targets import informative, sampled
+from everyk.predictors.types import Choice, MetaFeatures, Training
 from everyk.simd.compiling import kernel
 
 PASSES = 5
@@ -17,7 +17,7 @@ PASSES = 5
 class PerClass:
     k_index: Array
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         labels, reach = _voters(rows, training)
         place, _ = _leaders(labels, reach[self.k_index])
         predicted = labels[np.arange(len(rows)), place]
@@ -53,7 +53,7 @@ def _ascend(k_index: Array, near: list[Array], labels: Array, truth: Array, reac
     return k_index
 
 
-def _voters(rows: Rows, training: Training) -> tuple[Array, Array]:
+def _voters(rows: MetaFeatures, training: Training) -> tuple[Array, Array]:
     """The neighbours' classes, and how many neighbours each k comes to."""
     labels = training.label[rows.neighbour[:, : training.k[-1]]]
     return np.ascontiguousarray(labels, np.int32), np.minimum(training.k, labels.shape[1]).astype(np.int64)

@@ -7,9 +7,9 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.predictors import fixed
 from everyk.predictors.basis import Basis
-from everyk.predictors.evidence import Choice, Model, Rows, Training
 from everyk.predictors.ridge import MAX_ORDER, Polynomial, Ridge, n_terms
 from everyk.predictors.targets import Targets, snap
+from everyk.predictors.types import Choice, MetaFeatures, Model, Training
 
 ROUNDS = 20
 STEPS = 60
@@ -23,7 +23,7 @@ class Regression:
     numerator: Polynomial
     denominator: Polynomial | None = None
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         x = self.basis(rows)
         divisor = 1 if self.denominator is None else np.maximum(self.denominator(x), FLOOR)
         return Choice(snap(training.k, self.numerator(x) / divisor))

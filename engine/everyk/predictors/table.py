@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 from everyk.errors import EverykError, suggest
 from everyk.predictors import fixed, genetic, groups, local, per_class, regression, tree
-from everyk.predictors.evidence import Model, Training
 from everyk.predictors.targets import informative
+from everyk.predictors.types import Model, Training
 
 FITS: dict[str, Callable[[Training], Model]] = {
     "fixed": fixed.fit,

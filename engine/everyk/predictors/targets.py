@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.predictors.evidence import Rows, Training
+from everyk.predictors.types import MetaFeatures, Training
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Targets:
 
     k: Array
     good: Array
-    rows: Rows
+    rows: MetaFeatures
 
     @classmethod
     def of(cls, training: Training, limit: int | None = None) -> "Targets":
@@ -46,7 +46,7 @@ class Targets:
         return np.maximum.accumulate(below, axis=1), np.minimum.accumulate(above[:, ::-1], axis=1)[:, ::-1].copy()
 
 
-def sampled(training: Training) -> Rows:
+def sampled(training: Training) -> MetaFeatures:
     if training.rows is None:
         raise ValueError("Fitting needs `Training.rows`.")
     return training.rows

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from everyk.predictors import c45
-from everyk.predictors.evidence import Choice, Rows, Training
 from everyk.predictors.targets import Targets
+from everyk.predictors.types import Choice, MetaFeatures, Training
 
 
 @dataclass(frozen=True)
 class TreeOfK:
     tree: c45.Tree
 
-    def __call__(self, rows: Rows, training: Training) -> Choice:
+    def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         return Choice(self.tree.predict(rows.numeric, rows.nominal))
 
 

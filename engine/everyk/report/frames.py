@@ -9,10 +9,10 @@ import pandas as pd
 
 from everyk.errors import EverykError
 from everyk.tables.formats import Sheet
+from everyk.tables.label_noise import suspicion
 from everyk.tables.layouts.grids import Row, records
 from everyk.tables.registry import COMPARISON, TABLES
 from everyk.tables.runs import Results, Run, Unfit, runs_of
-from everyk.tables.suspicion import suspicion
 
 
 def frame(name: str, run: Run) -> pd.DataFrame:

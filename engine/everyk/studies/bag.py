@@ -9,11 +9,11 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.cluster.budget import MINUTE, Budget
-from everyk.cluster.graph import Cost, Step
-from everyk.cluster.inputs import Inputs
 from everyk.cluster.plans import plan_for
 from everyk.cluster.plans.plan import Workload, found
 from everyk.cluster.reference import row_bytes
+from everyk.cluster.steps import Cost, Step
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.options.studies import Bag
@@ -23,7 +23,7 @@ from everyk.store.layout import Chunk, Layout
 from everyk.studies.bag_tasks import MOST_DRAWS, BagTasks, TrialSearch
 from everyk.studies.ensemble import OUT_OF_BAG_ROWS, depth_of, searches_of
 from everyk.studies.folds import note_small_classes, stratified_folds
-from everyk.studies.study_data import Material
+from everyk.studies.study_data import StudyData
 from everyk.studies.trials import Draw, Trial, columns_of, plan_trials
 
 BATCH = 20_000
@@ -32,8 +32,8 @@ MOST_TRIALS = 1_000_000
 
 
 class BagStudy:
-    def __init__(self, material: Material, settings: Bag) -> None:
-        train, test = material.train, material.test
+    def __init__(self, data: StudyData, settings: Bag) -> None:
+        train, test = data.train, data.test
         if test and settings.folds:
             raise EverykError("Give either folds or a test set, not both.")
         if test and train.group is not None and test.group is not None and np.isin(test.group, train.group).any():
@@ -46,8 +46,8 @@ class BagStudy:
             "repeats": settings.repeats or (1 if given else 10),
             "rules": tuple(dict.fromkeys(("single", *settings.rules))),
         }
-        self.material, self.arrays = material, material.arrays()
-        self.arrays["train_first_copy"] = material.profiles[0].first_copy.astype(np.int32)
+        self.data, self.arrays = data, data.arrays()
+        self.arrays["train_first_copy"] = data.profiles[0].first_copy.astype(np.int32)
         self.settings = settings = settings.model_copy(update=defaults)
         cells = len(settings.sizes or ()) * len(settings.features)
         if cells * (settings.repeats or 1) * (settings.folds or 1) > MOST_TRIALS:
@@ -55,9 +55,9 @@ class BagStudy:
         pools = [len(train)]
         if settings.folds:
             self.arrays["train_fold"] = fold = stratified_folds(train, settings.folds, settings.seed)
-            note_small_classes(train, settings.folds, material.note)
+            note_small_classes(train, settings.folds, data.note)
             pools = (len(train) - np.bincount(fold)).tolist()
-        self.trials = plan_trials(settings, pools, material.d, given)
+        self.trials = plan_trials(settings, pools, data.d, given)
         largest = max(trial.train_size for trial in self.trials)
         if train.group is not None and not given and largest > (limit := len(train) - np.bincount(train.group).max()):
             raise EverykError(f"The size {largest} may leave no whole group to test on. Keep it at {limit} or less.")
@@ -71,23 +71,23 @@ class BagStudy:
             "rule": np.array(settings.rules),
         }
         computed = {"support": np.float64, "tested": bool, "vetoed": bool, "one_class": np.float64}
-        self.layout = material.layout(settings, "test" if test else "folds" if given else "random", known, computed)
+        self.layout = data.layout(settings, "test" if test else "folds" if given else "random", known, computed)
         self._backends: dict[SearchSize, type[Backend]] = {}
         self.largest = max(self.trials, key=lambda trial: (trial.train_size, trial.n_features))
-        self.member_bytes = 8 * min(material.classes, largest) * len(settings.k)
+        self.member_bytes = 8 * min(data.classes, largest) * len(settings.k)
         """Of one member's estimates for one query."""
         members = (settings.replicas + 2) * self.member_bytes * (2 * len(settings.k) + 3) // len(settings.k)
         self.query_bytes = members + 24 * len(settings.k) * len(settings.rules)
 
     def draws(self) -> Iterator[Draw]:
         """Each trial's draw, with rows by their numbers in the input."""
-        material, tasks = self.material, self._tasks(Inputs(Budget(1, 0, 1), self.arrays), 0)
+        data, tasks = self.data, self._tasks(TaskInputs(Budget(1, 0, 1), self.arrays), 0)
         for draw in map(tasks.draw, self.trials):
-            yield replace(draw, train=material.train.row[draw.train], test=material.evaluated.row[draw.test])
+            yield replace(draw, train=data.train.row[draw.train], test=data.evaluated.row[draw.test])
 
     def chunks(self, budget: Budget) -> dict[str, int]:
-        n, trials, size = len(self.material.evaluated), len(self.trials), self._size(self.largest, self._source, None)
-        query_bytes = self.query_bytes + 8 * self.material.d + 24 * size.depth
+        n, trials, size = len(self.data.evaluated), len(self.trials), self._size(self.largest, self._source, None)
+        query_bytes = self.query_bytes + 8 * self.data.d + 24 * size.depth
         operations = self._backend(size).operations(replace(size, queries=1))
         block = budget.block_rows(n, query_bytes, operations, each=int(trials < 2 * budget.threads), least=256)
         judged = min(size.rows, OUT_OF_BAG_ROWS) if self.settings.keep else 0
@@ -95,7 +95,7 @@ class BagStudy:
         batch = 1 if block < n else max(1, min(BATCH // n, trials // (2 * budget.threads), in_time))
         return {"example": block, "trial": batch}
 
-    def steps(self, inputs: Inputs, layout: Layout) -> dict[str, Step]:
+    def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         block, batch, steps = layout.chunks["example"], layout.chunks["trial"], dict[str, Step]()
         tasks = self._tasks(inputs, block)
         for first in range(0, len(self.trials), batch):
@@ -130,8 +130,8 @@ class BagStudy:
 
     def _trial_steps(self, tasks: BagTasks, number: int, writes: list[tuple[Chunk, ...]]) -> dict[str, Step]:
         trial, metric, settings = self.trials[number], f"metric-{number}", self.settings
-        fitting, drawn = self.material.fitting_cost(None), self._draw_kept(tasks, number)
-        fitting = replace(fitting, memory=fitting.memory + drawn[1] + 32 * len(self.material.train), keeps=(drawn,))
+        fitting, drawn = self.data.fitting_cost(None), self._draw_kept(tasks, number)
+        fitting = replace(fitting, memory=fitting.memory + drawn[1] + 32 * len(self.data.train), keeps=(drawn,))
         steps, best = {metric: Step(partial(tasks.fit, trial), fitting)}, dict[str, Step]()
 
         def estimates(source: str) -> list[tuple[str, ...]]:
@@ -175,48 +175,48 @@ class BagStudy:
         return queries + ties + 2 * work.size.rows * (self.settings.replicas + 16)
 
     def _workload(self, tasks: BagTasks, trial: Trial, source: str, replica: int | None) -> Workload:
-        size, material = self._size(trial, source, replica), self.material
+        size, data = self._size(trial, source, replica), self.data
         blocks = tasks.judged_blocks(trial) if source == "out-of-bag" else math.ceil(tasks.n / tasks.block)
         backend, block = self._backend(size), math.ceil(size.queries / blocks)
         if backend.operations(replace(size, queries=block)) > MINUTE / 4:  # A second, deeper search would be dear.
             size = replace(size, depth=depth_of(self.settings, trial, replica, deviations=8))
-        each = row_bytes(tasks.inputs, self._metric(size.columns), None, all_rows=size.rows == len(material.train))
+        each = row_bytes(tasks.inputs, self._metric(size.columns), None, all_rows=size.rows == len(data.train))
         searches = len(self.trials) * len(searches_of(self.settings))
-        duplicates = material.many_duplicates or size.columns < material.d
+        duplicates = data.many_duplicates or size.columns < data.d
         return Workload(size, blocks, block, backend, each, tasks.inputs.budget, searches, duplicates)
 
     def _size(self, trial: Trial, source: str, replica: int | None) -> SearchSize:
-        settings, rows, n = self.settings, trial.train_size, len(self.material.evaluated)
-        tested = n if self.material.test else math.ceil(n / settings.folds) if settings.folds else n - rows
+        settings, rows, n = self.settings, trial.train_size, len(self.data.evaluated)
+        tested = n if self.data.test else math.ceil(n / settings.folds) if settings.folds else n - rows
         queries = min(rows, OUT_OF_BAG_ROWS) if source == "out-of-bag" else min(tested, settings.test_size or n)
         columns = trial.n_features if replica is None else columns_of("subspace", settings.subspace, trial.n_features)
         return SearchSize(queries, rows, columns, depth_of(settings, trial, replica))
 
     def _metric(self, columns: int) -> FittedMetric:
         """One like a trial's, for planning: on the first so many columns."""
-        metric = self.material.metric
+        metric = self.data.metric
         return metric if columns == metric.n_columns else metric.narrowed(np.arange(columns))
 
     def _backend(self, size: SearchSize) -> type[Backend]:
         """The one that is likely. Each search chooses for its own rows and columns."""
         if size not in self._backends:
-            self._backends[size] = self.material.backend(size, self._metric(size.columns))
+            self._backends[size] = self.data.backend(size, self._metric(size.columns))
         return self._backends[size]
 
     @property
     def _source(self) -> str:
-        return "test" if self.material.test else "train"
+        return "test" if self.data.test else "train"
 
-    def _tasks(self, inputs: Inputs, block: int) -> BagTasks:
-        material = self.material
+    def _tasks(self, inputs: TaskInputs, block: int) -> BagTasks:
+        data = self.data
         return BagTasks(
             inputs,
             self.settings,
-            material.metric_options,
-            material.classes,
+            data.metric_options,
+            data.classes,
             self._source,
-            material.train.group is not None,
-            material.many_duplicates,
-            len(material.evaluated),
+            data.train.group is not None,
+            data.many_duplicates,
+            len(data.evaluated),
             block,
         )

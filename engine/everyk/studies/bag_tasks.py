@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.inputs import Inputs, pieces
 from everyk.cluster.reference import Reference
+from everyk.cluster.task_inputs import TaskInputs, pieces
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.points import Points
@@ -26,7 +26,7 @@ MOST_DRAWS = 256
 class BagTasks:
     """A `source` and a `replica` name one search of a trial, as for `Ensemble`."""
 
-    inputs: Inputs
+    inputs: TaskInputs
     settings: Bag
     options: MetricOptions
     classes: int

@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.inputs import Inputs, pieces
 from everyk.cluster.reference import Reference
+from everyk.cluster.task_inputs import TaskInputs, pieces
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.options.studies import Bag
@@ -50,7 +50,7 @@ class Ensemble:
     A `source` is the matrix that holds the queries: `test` or `train`; or it is `out-of-bag`, for the trial's own rows.
     """
 
-    inputs: Inputs
+    inputs: TaskInputs
     settings: Bag
     trial: Trial
     draw: Draw

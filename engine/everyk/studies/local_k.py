@@ -10,22 +10,22 @@ import numpy as np
 from everyk import predictors
 from everyk.arrays import Array
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Cost, Step
-from everyk.cluster.inputs import Inputs
 from everyk.cluster.plans import plan_for
 from everyk.cluster.plans.plan import Plan, found
+from everyk.cluster.steps import Cost, Step
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.options.studies import LocalK
-from everyk.predictors import DEPTH, SAMPLE, Model, Rows, Training
+from everyk.predictors import DEPTH, SAMPLE, MetaFeatures, Model, Training
 from everyk.search.backends.backend import SearchSize
 from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.fitted_classifier import FittedClassifier, Votes
 from everyk.studies.folds import note_small_classes, stratified_folds
 from everyk.studies.meta_features import meta_features
-from everyk.studies.study_data import Material
+from everyk.studies.study_data import StudyData
 from everyk.studies.training_rows import BlockSearch, TrainingRows
 
 SAMPLE_VALUES = 1 << 23
@@ -35,44 +35,44 @@ FIT_BYTES = 1 << 24
 
 
 class LocalKStudy:
-    def __init__(self, material: Material, settings: LocalK) -> None:
-        train = material.train
-        if material.test:
+    def __init__(self, data: StudyData, settings: LocalK) -> None:
+        train = data.train
+        if data.test:
             raise EverykError("local-k tests on its own folds, and takes no test set.")
         predictors.check_available(settings.predictors)
         folds = np.array(
             [stratified_folds(train, settings.folds, settings.seed, repeat) for repeat in range(settings.repeats)]
         )
-        note_small_classes(train, settings.folds, material.note)
+        note_small_classes(train, settings.folds, data.note)
         self.voters = min(_fewest_voters(fold, train.group) for fold in folds)
-        self.k = material.k_within(settings.k, range(1, 52, 2), self.voters)
+        self.k = data.k_within(settings.k, range(1, 52, 2), self.voters)
         self.names = tuple(dict.fromkeys(("fixed", "oracle", *settings.predictors)))
-        self.material, self.settings = material, settings.model_copy(update={"k": self.k, "predictors": self.names})
-        self.arrays = material.arrays() | {f"fold{repeat}": fold for repeat, fold in enumerate(folds)}
+        self.data, self.settings = data, settings.model_copy(update={"k": self.k, "predictors": self.names})
+        self.arrays = data.arrays() | {f"fold{repeat}": fold for repeat, fold in enumerate(folds)}
         known: dict[str, Array | None] = {
             "repeat": np.arange(settings.repeats),
             "predictor": np.array(self.names),
             "fold": folds,
         }
-        self.layout = material.layout(self.settings, "folds", known, {"chosen_k": np.int32})
+        self.layout = data.layout(self.settings, "folds", known, {"chosen_k": np.int32})
         self.depth = max(self.k[-1], min(DEPTH, self.voters))
-        self.votes = Votes(self.settings, self.k, (settings.rule,), material.classes)
-        self.backend = material.backend(self._size(len(train), self.depth))
-        self.query_bytes = self.votes.query_bytes + 24 * material.d + 28 * self.depth + 24 * len(self.names)
+        self.votes = Votes(self.settings, self.k, (settings.rule,), data.classes)
+        self.backend = data.backend(self._size(len(train), self.depth))
+        self.query_bytes = self.votes.query_bytes + 24 * data.d + 28 * self.depth + 24 * len(self.names)
 
     def chunks(self, budget: Budget) -> dict[str, int]:
-        size = self._size(len(self.material.train), self.depth)
-        return {"repeat": 1, "example": self.material.block_rows(budget, size, self.backend, self.query_bytes, 0)}
+        size = self._size(len(self.data.train), self.depth)
+        return {"repeat": 1, "example": self.data.block_rows(budget, size, self.backend, self.query_bytes, 0)}
 
-    def steps(self, inputs: Inputs, layout: Layout) -> dict[str, Step]:
-        material, settings, block = self.material, self.settings, layout.chunks["example"]
-        n, exclusion = len(material.train), "group" if material.grouped else None
-        training = TrainingRows(inputs, self.backend, material.many_duplicates, self.votes.tie_labels, exclusion)
-        everyone = _Fold(training, self.votes, material.metric_options, n, block, self.names)
+    def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
+        data, settings, block = self.data, self.settings, layout.chunks["example"]
+        n, exclusion = len(data.train), "group" if data.grouped else None
+        training = TrainingRows(inputs, self.backend, data.many_duplicates, self.votes.tie_labels, exclusion)
+        everyone = _Fold(training, self.votes, data.metric_options, n, block, self.names)
         blocks, steps = range(math.ceil(n / block)), dict[str, Step]()
         if settings.protocol == "lookup":
-            plan = self._plan(inputs, SearchSize(n, n, material.d, self.k[-1], symmetric=True), block, 1)
-            steps |= plan.steps("all", BlockSearch(training, "train", everyone.rows, material.metric))
+            plan = self._plan(inputs, SearchSize(n, n, data.d, self.k[-1], symmetric=True), block, 1)
+            steps |= plan.steps("all", BlockSearch(training, "train", everyone.rows, data.metric))
             cost = Cost(block * self.query_bytes, 4 * block * len(self.k))
             for at in blocks:
                 steps[f"lookup-{at}"] = Step(partial(everyone.look_up, at), cost, (found("all", at),), saved=True)
@@ -88,16 +88,16 @@ class LocalKStudy:
 
     def _fold_steps(self, fold: "_Fold", tag: str, blocks: range) -> dict[str, Step]:
         """Fit the metrics, learn which k are good for the training rows, fit the predictors, and test them."""
-        material, settings, lookup = self.material, self.settings, self.settings.protocol == "lookup"
+        data, settings, lookup = self.data, self.settings, self.settings.protocol == "lookup"
         rows = self._size(0, 0).rows
-        sampled, held_out = min(rows, _sample_size(material.d)), fold.n - rows
+        sampled, held_out = min(rows, _sample_size(data.d)), fold.n - rows
         metric, plain, training, models = (f"{name}-{tag}" for name in ("metric", "plain", "training", "models"))
         steps = {
-            metric: Step(partial(fold.training.fit, fold.options), material.fitting_cost(tag)),
-            plain: Step(fold.plain_metric, material.fitting_cost(tag), (metric,)),
+            metric: Step(partial(fold.training.fit, fold.options), data.fitting_cost(tag)),
+            plain: Step(fold.plain_metric, data.fitting_cost(tag), (metric,)),
         }
         searches = {"sample": (fold.sampled, sampled, self.depth), "test": (fold.held_out, held_out, self.depth)}
-        if not lookup and fold.n > _sample_size(material.d):
+        if not lookup and fold.n > _sample_size(data.d):
             searches["rest"] = (fold.unsampled, max(1, rows - sampled), self.k[-1])
         for name, (asked, queries, depth) in searches.items():
             size, side_by_side = self._size(queries, depth), settings.folds * settings.repeats
@@ -106,7 +106,7 @@ class LocalKStudy:
             steps |= plan.steps(f"{name}-{tag}", search, (metric,), tag, after)
         good_bytes, tested = rows * len(self.k), math.ceil(held_out / len(blocks))
         learned, enemies = (
-            sampled * (12 * self.depth + 8 * material.d) + good_bytes,
+            sampled * (12 * self.depth + 8 * data.d) + good_bytes,
             plan.work.searching(1, rows).memory,
         )
         learning = Cost(fold.block * self.query_bytes + enemies, learned // len(blocks))
@@ -128,12 +128,12 @@ class LocalKStudy:
         return steps | fits | {models: Step(_trained, Cost(learned, good_bytes), (training, *fits))}
 
     def _size(self, queries: int, depth: int) -> SearchSize:
-        n = len(self.material.train)
-        return SearchSize(queries, n - math.ceil(n / self.settings.folds), self.material.d, depth)
+        n = len(self.data.train)
+        return SearchSize(queries, n - math.ceil(n / self.settings.folds), self.data.d, depth)
 
-    def _plan(self, inputs: Inputs, size: SearchSize, block: int, searches: int) -> Plan:
-        blocks = math.ceil(len(self.material.train) / block)
-        return plan_for(self.material.workload(inputs, size, self.backend, blocks, block, searches))
+    def _plan(self, inputs: TaskInputs, size: SearchSize, block: int, searches: int) -> Plan:
+        blocks = math.ceil(len(self.data.train) / block)
+        return plan_for(self.data.workload(inputs, size, self.backend, blocks, block, searches))
 
 
 def _fewest_voters(fold: Array, group: Array | None) -> int:
@@ -202,7 +202,7 @@ class _Fold:
         whole, votes, label = _joined(learned), self.votes, self.training.vector("train_label")
         good = whole.pop("good")
         return Training(
-            np.array(votes.k), good, label, votes.classes, self._sample(), Rows(**whole), votes.settings.seed
+            np.array(votes.k), good, label, votes.classes, self._sample(), MetaFeatures(**whole), votes.settings.seed
         )
 
     def test(

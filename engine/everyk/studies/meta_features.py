@@ -6,19 +6,19 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
-from everyk.predictors import Rows
+from everyk.predictors import MetaFeatures
 from everyk.search.neighbours import Neighbours
 from everyk.studies.training_rows import TrainingRows
 
 
 def meta_features(
     training: TrainingRows, metric: FittedMetric, plain: FittedMetric, asked: Array, found: Neighbours
-) -> Rows:
+) -> MetaFeatures:
     """Of the rows `asked` of `train`. `plain` imputes and scales the columns by `minmax`, whatever the metric."""
     values, p = training.queries(plain, "train", asked).values, plain.n_numeric
     numeric = (values[:, :p] - plain.least) * plain.weight
     enemy = _enemies(training, metric, asked, found)
-    return Rows(numeric, values[:, p:].astype(np.int32), found.row, found.distance, enemy)
+    return MetaFeatures(numeric, values[:, p:].astype(np.int32), found.row, found.distance, enemy)
 
 
 def _enemies(training: TrainingRows, metric: FittedMetric, asked: Array, found: Neighbours) -> Array:

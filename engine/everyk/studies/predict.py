@@ -9,8 +9,8 @@ from everyk.options.studies import Sweep
 from everyk.schema import VARIABLES, Variable
 from everyk.search.neighbours import Neighbours
 from everyk.studies.fitted_classifier import FittedClassifier, Votes
-from everyk.studies.graph import NeighbourGraph
-from everyk.studies.study_data import Material
+from everyk.studies.neighbour_graph import NeighbourGraph
+from everyk.studies.study_data import StudyData
 from everyk.studies.training_rows import TrainingRows
 
 _ANSWERS = {
@@ -21,16 +21,16 @@ _ANSWERS = {
 
 
 class PredictStudy:
-    """`settings` names one k and one rule, and the material's test set is the batch."""
+    """`settings` names one k and one rule, and the data's test set is the batch."""
 
-    def __init__(self, material: Material, settings: Sweep) -> None:
-        self.material, self.settings, self.arrays = material, settings, material.arrays()
-        self.k = material.k_within(settings.k, range(1, 2), len(material.train) - material.most_excluded())
-        layout = material.layout(settings, "test", {}, {"probability": np.float64, "distance": np.float64})
+    def __init__(self, data: StudyData, settings: Sweep) -> None:
+        self.data, self.settings, self.arrays = data, settings, data.arrays()
+        self.k = data.k_within(settings.k, range(1, 2), len(data.train) - data.most_excluded())
+        layout = data.layout(settings, "test", {}, {"probability": np.float64, "distance": np.float64})
         self.layout = replace(
             layout, variables=VARIABLES["sweep"] | _ANSWERS, computed={name: layout.computed[name] for name in _ANSWERS}
         )
-        graph = NeighbourGraph(material, Answers(settings, self.k, settings.rules, material.classes))
+        graph = NeighbourGraph(data, Answers(settings, self.k, settings.rules, data.classes))
         self.chunks, self.steps = graph.chunks, graph.steps
 
 

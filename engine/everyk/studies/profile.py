@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.inputs import pieces
+from everyk.cluster.task_inputs import pieces
 from everyk.datasets import Examples
 from everyk.errors import EverykError
 from everyk.metrics.moments import Extent

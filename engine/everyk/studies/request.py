@@ -12,7 +12,7 @@ from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import STUDIES
-from everyk.studies.study_data import Material, Origin
+from everyk.studies.study_data import Origin, StudyData
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Request:
     study: str | None = None
     published: Iterable[Mapping[str, Any]] = field(default=())
 
-    def material(self, unlabelled_test: bool = False) -> tuple[Material, Any]:
+    def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
         """The examples, and the study's settings."""
         refuse_unknown(self.options, STUDIES[self.kind], Reading, Running, arguments=("test", "out", "name"))
         arrays = {
@@ -54,13 +54,13 @@ class Request:
         source = named | reading.model_dump(mode="json", exclude_defaults=True)
         source |= {role: shown(source[role]) for role in source.keys() & {*named, *Reading.paths}}
         origin = Origin(self.study, source, self.published)
-        return Material(train, test, settings, origin), settings
+        return StudyData(train, test, settings, origin), settings
 
     def ready(self) -> Study:
-        return _study_of(self.kind)(*self.material())
+        return _study_of(self.kind)(*self.study_data())
 
 
-def _study_of(kind: str) -> Callable[[Material, Any], Study]:
+def _study_of(kind: str) -> Callable[[StudyData, Any], Study]:
     # One study's imports should not slow down another's start.
     if kind == "bag":
         from everyk.studies.bag import BagStudy

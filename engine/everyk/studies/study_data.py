@@ -14,10 +14,10 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Cost
-from everyk.cluster.inputs import PIECE, Inputs, pieces
 from everyk.cluster.plans.plan import Workload
 from everyk.cluster.reference import row_bytes
+from everyk.cluster.steps import Cost
+from everyk.cluster.task_inputs import PIECE, TaskInputs, pieces
 from everyk.datasets import Examples
 from everyk.datasets.table import some
 from everyk.errors import EverykError, suggest
@@ -25,7 +25,7 @@ from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent
-from everyk.options.studies import Scored, Study
+from everyk.options.studies import Scored, StudyOptions
 from everyk.schema import FORMAT_VERSION, VARIABLES
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
@@ -46,9 +46,9 @@ class Origin:
     published: Iterable[Mapping[str, Any]] = ()
 
 
-class Material:
+class StudyData:
     def __init__(
-        self, train: Examples, test: Examples | None, settings: Study, origin: Origin, quiet: bool = False
+        self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
     ) -> None:
         self.quiet = quiet
         self.train, self.test, self.evaluated, self.origin = train, test, test or train, origin
@@ -105,7 +105,7 @@ class Material:
         return arrays
 
     def layout(
-        self, settings: Study, evaluation: str, known: dict[str, Array | None], computed: dict[str, Any]
+        self, settings: StudyOptions, evaluation: str, known: dict[str, Array | None], computed: dict[str, Any]
     ) -> Layout:
         examples = self.evaluated
         resolved = settings.model_dump(mode="json") | {"scale": self.scale}
@@ -164,7 +164,7 @@ class Material:
         return budget.block_rows(size.queries, query_bytes, backend.operations(replace(size, queries=1)), each, least)
 
     def workload(
-        self, inputs: Inputs, size: SearchSize, backend: type[Backend], blocks: int, block: int, searches: int
+        self, inputs: TaskInputs, size: SearchSize, backend: type[Backend], blocks: int, block: int, searches: int
     ) -> Workload:
         """Of a search whose queries are spread over `blocks` blocks of `block` examples."""
         queries = block if size.queries == len(self.evaluated) else min(block, math.ceil(size.queries / blocks))
@@ -177,7 +177,7 @@ class Material:
         sums = self.metric.fill is not None or self.scale == "standard"
         return Cost(piece * (48 if sums else 16), 48 * self.d, ((("rows", fold), 12 * len(self.train)),))
 
-    def _describe(self, settings: Study) -> None:
+    def _describe(self, settings: StudyOptions) -> None:
         definition, names = metric_named(settings.metric), self.train.columns.names
         filling = {"impute": "imputed", "max": "1 away from all others"}[settings.missing]
         gaps = f"; missing values are {'left out' if definition.skips_missing else filling}"
@@ -206,7 +206,7 @@ class Material:
             )
 
 
-def _scale(train: Examples, settings: Study) -> str:
+def _scale(train: Examples, settings: StudyOptions) -> str:
     """What `auto` comes to. Refuses a metric that does not suit the columns."""
     definition = metric_named(settings.metric)
     if definition.scale:

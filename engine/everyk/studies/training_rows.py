@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.inputs import Inputs, pieces
 from everyk.cluster.reference import Reference
+from everyk.cluster.task_inputs import TaskInputs, pieces
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.points import Points
@@ -23,7 +23,7 @@ Fold = tuple[str, int]
 class TrainingRows:
     """All rows of the matrix `train`, or those outside a fold."""
 
-    inputs: Inputs
+    inputs: TaskInputs
     backend: type[Backend]
     collapse: bool
     """Whether the rows have many duplicates."""

@@ -10,8 +10,8 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
+from everyk.tables.candidates import main_contest
 from everyk.tables.classes import tally_of
-from everyk.tables.contests import main_contest
 from everyk.tables.runs import Results, Run, gathered, runs_of
 
 UNBALANCED = 3

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.tables.contests import Contest, contests
-from everyk.tables.evidence import EQUAL, Evidence
+from everyk.tables.candidates import Contest, contests
+from everyk.tables.intervals import EQUAL, Evidence
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 

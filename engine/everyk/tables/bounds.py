@@ -10,7 +10,7 @@ from scipy.sparse import eye_array
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.options.studies import Voting
-from everyk.tables.contests import Contest
+from everyk.tables.candidates import Contest
 from everyk.tables.runs import CELLS, Results, Run, gathered, runs_of
 from everyk.tables.sweeps import by_rule, limits
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.tables.contests import Contest, main_contest
+from everyk.tables.candidates import Contest, main_contest
 from everyk.tables.runs import Results, Run, gathered, runs_of
 from everyk.tables.scores import Block, Tally, tally
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.tables.contests import main_contest
-from everyk.tables.evidence import EQUAL
+from everyk.tables.candidates import main_contest
+from everyk.tables.intervals import EQUAL
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 

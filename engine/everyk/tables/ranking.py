@@ -10,8 +10,8 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.contests import Contest, main_contest, parts_of
-from everyk.tables.evidence import EQUAL
+from everyk.tables.candidates import Contest, main_contest, parts_of
+from everyk.tables.intervals import EQUAL
 from everyk.tables.runs import Run, differences, numbered
 
 

@@ -18,7 +18,7 @@ from everyk.tables.layouts.grids import Row, records
 from everyk.tables.runs import Results, Unfit, runs_of
 
 
-class Table(NamedTuple):
+class TableEntry(NamedTuple):
     make: Callable[..., pd.DataFrame]
     kinds: tuple[str, ...]
     layout: Callable[[list[Row]], Iterable[Sheet]]
@@ -32,21 +32,21 @@ class Table(NamedTuple):
 
 
 TABLES = {
-    "accuracy": Table(sweeps.accuracy, ("sweep",), of_sweeps.accuracy),
-    "average": Table(sweeps.average, ("sweep",), of_sweeps.average),
-    "bound": Table(bounds.bound, ("sweep",), of_sweeps.bound),
-    "common-k": Table(sweeps.common_k, ("sweep",), of_sweeps.common_k),
-    "bayes": Table(bounds.bayes, ("sweep",), of_sweeps.bayes),
-    "recommendation": Table(advice.recommendation, ("sweep", "bag"), of_advice.recommendation),
-    "recall": Table(classes.recall, ("sweep", "bag"), of_advice.recall),
-    "confusion": Table(classes.confusion, ("sweep", "bag"), of_advice.confusion),
-    "local-k": Table(predictors.local_k, ("local-k",), of_predictors.local_k),
-    "fusion": Table(bagging.fusion, ("bag",), of_bagging.fusion),
-    "improvement": Table(bagging.improvement, ("bag",), of_bagging.improvement),
-    "best-rule": Table(bagging.best_rule, ("bag",), of_bagging.best_rule),
-    "published": Table(papers.published, ("sweep", "bag"), of_papers.published),
+    "accuracy": TableEntry(sweeps.accuracy, ("sweep",), of_sweeps.accuracy),
+    "average": TableEntry(sweeps.average, ("sweep",), of_sweeps.average),
+    "bound": TableEntry(bounds.bound, ("sweep",), of_sweeps.bound),
+    "common-k": TableEntry(sweeps.common_k, ("sweep",), of_sweeps.common_k),
+    "bayes": TableEntry(bounds.bayes, ("sweep",), of_sweeps.bayes),
+    "recommendation": TableEntry(advice.recommendation, ("sweep", "bag"), of_advice.recommendation),
+    "recall": TableEntry(classes.recall, ("sweep", "bag"), of_advice.recall),
+    "confusion": TableEntry(classes.confusion, ("sweep", "bag"), of_advice.confusion),
+    "local-k": TableEntry(predictors.local_k, ("local-k",), of_predictors.local_k),
+    "fusion": TableEntry(bagging.fusion, ("bag",), of_bagging.fusion),
+    "improvement": TableEntry(bagging.improvement, ("bag",), of_bagging.improvement),
+    "best-rule": TableEntry(bagging.best_rule, ("bag",), of_bagging.best_rule),
+    "published": TableEntry(papers.published, ("sweep", "bag"), of_papers.published),
 }
-COMPARISON = Table(ranking.compare, ("sweep", "bag"), of_ranking.compare)
+COMPARISON = TableEntry(ranking.compare, ("sweep", "bag"), of_ranking.compare)
 
 
 def job_tables(results: Results) -> Iterator[tuple[str, pd.DataFrame, Callable[[str], str]]]:

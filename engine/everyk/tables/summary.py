@@ -8,7 +8,7 @@ import xarray as xr
 
 from everyk.tables.advice import recommend
 from everyk.tables.bagging import improvement
-from everyk.tables.contests import main_contest
+from everyk.tables.candidates import main_contest
 from everyk.tables.formats import Sheet, rendered
 from everyk.tables.layouts.advice import sentences
 from everyk.tables.layouts.grids import between, grouped, percent, records

@@ -11,8 +11,8 @@ from everyk.arrays import Array
 from everyk.errors import EverykError, suggest
 from everyk.tables.advice import k_text
 from everyk.tables.bounds import train_positions
+from everyk.tables.label_noise import DEPTH, suspicion
 from everyk.tables.runs import Results, Run, runs_of
-from everyk.tables.suspicion import DEPTH, suspicion
 
 KINDS = ("central", "border", "unclassifiable")
 NAMED = 3

@@ -8,7 +8,7 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.contests import main_contest
+from everyk.tables.candidates import main_contest
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 LIMITS = (11, 31, 51)

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from everyk.cluster.graph import Step
 from everyk.cluster.plans.plan import Plan, Search, found
+from everyk.cluster.steps import Step
 from everyk.search.neighbours import Neighbours
 
 

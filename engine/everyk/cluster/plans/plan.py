@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Cost, Step
-from everyk.cluster.inputs import PIECE
 from everyk.cluster.reference import Reference
+from everyk.cluster.steps import Cost, Step
+from everyk.cluster.task_inputs import PIECE
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.index import batch_bytes

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from everyk.arrays import Array
 from everyk.cluster.budget import MINUTE
-from everyk.cluster.graph import Cost, Step, barrier
 from everyk.cluster.plans.plan import Plan, Search, Workload, found
 from everyk.cluster.plans.symmetric import symmetry_pays
+from everyk.cluster.steps import Cost, Step, barrier
 from everyk.search.index import Index, batch_bytes
 from everyk.search.neighbours import Neighbours
 from everyk.search.symmetric import search_both, search_itself

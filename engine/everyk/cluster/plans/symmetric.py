@@ -9,8 +9,8 @@ from typing import Any
 
 from everyk.arrays import Array
 from everyk.cluster.budget import MINUTE
-from everyk.cluster.graph import Cost, Step
 from everyk.cluster.plans.plan import Plan, Search, Workload, found
+from everyk.cluster.steps import Cost, Step
 from everyk.search.backends.exhaustive import SAMPLED_FROM, Exhaustive
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours

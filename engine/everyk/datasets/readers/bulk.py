@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from everyk.datasets import files, limits
 from everyk.datasets.numerals import CODE, NUMBER, Notation, missing_words
-from everyk.datasets.readers.layout import Layout
+from everyk.datasets.readers.layout import TextLayout
 from everyk.datasets.readers.splitting import unpadded
 from everyk.datasets.roles import TARGET_NAMES
 from everyk.datasets.table import folded, positions
@@ -36,7 +36,7 @@ def suits(location: str, reading: Reading) -> bool:
 
 
 class BulkFile:
-    def __init__(self, location: str, layout: Layout, reading: Reading) -> None:
+    def __init__(self, location: str, layout: TextLayout, reading: Reading) -> None:
         self.location, self.layout = location, layout
         self.missing = missing_words(reading)
         names = filter(None, [*TARGET_NAMES, reading.target, reading.group, reading.id, *reading.nominal])

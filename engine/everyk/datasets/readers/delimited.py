@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from everyk.datasets import files
 from everyk.datasets.readers import bulk
-from everyk.datasets.readers.layout import Layout, confirm_header, confirm_separator, find_layout
+from everyk.datasets.readers.layout import TextLayout, confirm_header, confirm_separator, find_layout
 from everyk.datasets.readers.splitting import split_cells
 from everyk.datasets.table import Table, positions, some
 from everyk.errors import EverykError
@@ -54,7 +54,7 @@ def _read_bulk(location: str, reading: Reading) -> Table | None:
     return replace(table, notation=file.notation, as_written=as_written)
 
 
-def _used(columns: list[Any], layout: Layout, source: str) -> dict[int, Any]:
+def _used(columns: list[Any], layout: TextLayout, source: str) -> dict[int, Any]:
     """The columns by position, without those that have neither a name nor a value."""
     header = layout.header or [""] * len(columns)
     used = {
@@ -70,7 +70,7 @@ def _used(columns: list[Any], layout: Layout, source: str) -> dict[int, Any]:
     return used
 
 
-def _table(columns: dict[int, Any], layout: Layout, source: str, reading: Reading, kind: str) -> Table:
+def _table(columns: dict[int, Any], layout: TextLayout, source: str, reading: Reading, kind: str) -> Table:
     names = positions(len(columns))
     if layout.header:
         names = [layout.header[at] or f"Unnamed: {place}" for place, at in enumerate(columns)]

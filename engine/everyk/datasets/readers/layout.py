@@ -21,7 +21,7 @@ BLANK = re.compile(r'[\s,;|"]*')
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     sep: str
     header: list[str] | None
     above: int
@@ -33,7 +33,7 @@ class Layout:
     """The first rows of data."""
 
 
-def find_layout(text: str, source: str, reading: Reading) -> Layout:
+def find_layout(text: str, source: str, reading: Reading) -> TextLayout:
     skip = reading.skip_rows or 0
     head = text[:SAMPLE_CHARACTERS].split("\n", min(skip + 20 * SAMPLE_LINES, SAMPLE_CHARACTERS))
     if len(head) > skip + 20 * SAMPLE_LINES or len(text) > SAMPLE_CHARACTERS:
@@ -63,10 +63,10 @@ def find_layout(text: str, source: str, reading: Reading) -> Layout:
                 f"{source}: the lines above line {rows[0][0] + 1}, such as {some(titles[-1:])}, do not fit the rows "
                 f"below, and no header follows. Mend them, or give --skip-rows {rows[0][0]} to leave them out."
             )
-        return Layout(dialect.sep, None, rows[0][0], len(cells[0]), titles, cells)
+        return TextLayout(dialect.sep, None, rows[0][0], len(cells[0]), titles, cells)
     if len(rows) == 1:
         raise EverykError(f"{source} is empty: it has a header but no rows of data.")
-    return Layout(dialect.sep, cells[0], rows[0][1], len(cells[1]), titles, cells[1:])
+    return TextLayout(dialect.sep, cells[0], rows[0][1], len(cells[1]), titles, cells[1:])
 
 
 def _split(lines: list[str], above: int, sep: str, source: str) -> list[tuple[int, int, list[str]]]:
@@ -104,7 +104,7 @@ def _has_header(rows: list[list[str]], reading: Reading) -> bool:
     return sniff(as_csv(row[: len(first)] for row in plain), delim=",", skip=0).header
 
 
-def confirm_header(frame: pd.DataFrame, layout: Layout, source: str) -> None:
+def confirm_header(frame: pd.DataFrame, layout: TextLayout, source: str) -> None:
     """Types cannot tell a header from a row of words. A class recurs below it, though, and a name does not."""
     if frame.empty:
         return
@@ -123,7 +123,7 @@ def confirm_header(frame: pd.DataFrame, layout: Layout, source: str) -> None:
         )
 
 
-def confirm_separator(frame: pd.DataFrame, layout: Layout, source: str) -> None:
+def confirm_separator(frame: pd.DataFrame, layout: TextLayout, source: str) -> None:
     """Without a header, `1,5;2,5;a` splits evenly at its commas too."""
     if layout.header is None and layout.sep == ",":
         for _, column in frame.iloc[:SAMPLE_LINES, :SNIFFED_COLUMNS].items():

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from everyk.arrays import Array
 from everyk.datasets import limits
-from everyk.datasets.readers.layout import BLANK, Layout
+from everyk.datasets.readers.layout import BLANK, TextLayout
 from everyk.datasets.table import positions, some
 from everyk.errors import EverykError
 
 
-def split_cells(text: str, layout: Layout, source: str) -> tuple[list[Any], Array]:
+def split_cells(text: str, layout: TextLayout, source: str) -> tuple[list[Any], Array]:
     """The columns without padding and without the empty rows, and the line of each row."""
     from pyarrow import csv as arrow
 
@@ -63,7 +63,7 @@ def split_cells(text: str, layout: Layout, source: str) -> tuple[list[Any], Arra
     return [column.filter(~empty) for column in columns], lines[~empty]
 
 
-def _after_line_breaks(columns: list[Any], lines: Array, layout: Layout, source: str) -> Array:
+def _after_line_breaks(columns: list[Any], lines: Array, layout: TextLayout, source: str) -> Array:
     """The lines, counting those inside quoted cells. A stray quote makes such a cell of whole rows."""
     breaks, swallowed = np.zeros(len(lines), int), np.zeros(len(lines), bool)
     for column in columns:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from everyk.tables.formats import Sheet
+from everyk.tables.label_noise import suspicion
 from everyk.tables.layouts.advice import LISTED
 from everyk.tables.layouts.grids import Row, grouped, listing, percent, records
 from everyk.tables.runs import Run
 from everyk.tables.suspects import KINDS, audit, conflicts, kinds
-from everyk.tables.suspicion import suspicion
 
 FULL, HALF_FULL = 0.8, 0.5
 """One class fills the list if it has the first share of it, or the second and three times its share of the examples."""

@@ -10,7 +10,7 @@ from scipy.sparse import csc_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.evidence import Evidence
+from everyk.tables.intervals import Evidence
 from everyk.tables.runs import CELLS, Run, Unfit
 from everyk.tables.scores import SCORES, Block
 

@@ -23,7 +23,7 @@ PIECE = 1 << 23
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TaskInputs:
     """Named arrays. A matrix `train` comes with the vector `train_row`, its rows' numbers in the input."""
 
     budget: Budget

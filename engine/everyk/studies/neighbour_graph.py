@@ -9,14 +9,14 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Cost, Step, barrier
-from everyk.cluster.inputs import Inputs
 from everyk.cluster.plans import plan_for
 from everyk.cluster.plans.plan import found
+from everyk.cluster.steps import Cost, Step, barrier
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
-from everyk.studies.study_data import Material
+from everyk.studies.study_data import StudyData
 from everyk.studies.training_rows import BlockSearch, TrainingRows
 
 
@@ -43,7 +43,7 @@ class Reduction(Protocol):
 class NeighbourGraph:
     """The test rows' neighbours; without a test set, each training row's among the others, or the other folds."""
 
-    data: Material
+    data: StudyData
     reduction: Reduction
     folds: int | None = None
     """The study's arrays then hold `train_fold`."""
@@ -68,7 +68,7 @@ class NeighbourGraph:
         each = 0 if self.refit else 4 if size.symmetric else 1
         return {"example": self.data.block_rows(budget, size, self.backend, self.reduction.query_bytes, each)}
 
-    def steps(self, inputs: Inputs, layout: Layout) -> dict[str, Step]:
+    def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, block, n = self.data, layout.chunks["example"], len(self.data.evaluated)
         exclusion = None if self.refit else "fold" if self.folds else "group" if data.grouped else None
         training = TrainingRows(inputs, self.backend, data.many_duplicates, self.reduction.tie_labels, exclusion)

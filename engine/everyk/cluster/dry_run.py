@@ -10,11 +10,11 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from everyk.cluster.budget import Budget
-from everyk.cluster.graph import Step, outgrow
-from everyk.cluster.inputs import Inputs
 from everyk.cluster.run import matrix_bytes, to_stage
 from everyk.cluster.schedulers import Scheduler
+from everyk.cluster.steps import Step, outgrow
 from everyk.cluster.study import Study
+from everyk.cluster.task_inputs import TaskInputs
 
 log = logging.getLogger("everyk")
 
@@ -23,7 +23,7 @@ def projection(study: Study, scheduler: Scheduler) -> xr.Dataset:
     budget, staged = scheduler.budget, to_stage(study, scheduler)
     layout = replace(study.layout, chunks=study.chunks(budget))
     held = {name: array for name, array in study.arrays.items() if name not in staged}
-    steps = study.steps(Inputs(budget, held), layout).values()
+    steps = study.steps(TaskInputs(budget, held), layout).values()
     saved = sum(step.cost.result for step in steps if step.saved)
     on_disk = bool(staged) or outgrow(steps, budget)
     loaded = sum(matrix_bytes(array) for array in held.values() if not isinstance(array, np.ndarray))

@@ -13,7 +13,7 @@ SAMPLE = 20_000
 
 
 @dataclass(frozen=True)
-class Rows:
+class MetaFeatures:
     """What is known of m rows without their own labels."""
 
     numeric: Array
@@ -30,8 +30,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self.neighbour)
 
-    def __getitem__(self, which: Array | slice) -> "Rows":
-        return Rows(**{name: values[which] for name, values in vars(self).items()})
+    def __getitem__(self, which: Array | slice) -> "MetaFeatures":
+        return MetaFeatures(**{name: values[which] for name, values in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Training:
     n_classes: int
     sample: Array
     """(s,) the positions of at most `SAMPLE` training rows: all of them if n <= `SAMPLE`."""
-    rows: Rows | None
+    rows: MetaFeatures | None
     """The sampled rows. Fitting needs them; applying a model does not."""
     seed: int
 
@@ -62,5 +62,5 @@ class Choice:
     """(m,) class codes, from a predictor that names the class itself."""
 
 
-Model = Callable[[Rows, Training], Choice]
+Model = Callable[[MetaFeatures, Training], Choice]
 """A fitted predictor: small, picklable and thread-safe. A row's answer does not depend on the rest of its batch."""
