@@ -63,8 +63,8 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
         sweep = execute([(Request("sweep", X, options | own, y).ready(), None)], running, progress)[0]
     k, rule = asked.k or 1, asked.rule or "majority"
     if sweep is not None:
-        swept = sweep.class_name.values[sweep.train_label.values]
-        if not np.array_equal(swept, data.train.class_names[data.train.label]):
+        swept = sweep.class_name.values.astype(object)[sweep.train_label.values]
+        if not np.array_equal(swept, data.train.class_names.astype(object)[data.train.label]):
             log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
         wanted = {"k": asked.k, "rule": asked.rule}
         narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep.indexes.get(dim, ())})

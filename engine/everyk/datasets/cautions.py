@@ -114,7 +114,7 @@ def unseen_categories(train: Features, test: Features) -> Iterator[str]:
 
 def class_warnings(examples: Examples) -> Iterator[str]:
     names = examples.class_names
-    if names.dtype.kind == "U" and (alike := _look_alikes(names.tolist())):
+    if names.dtype.kind in "UO" and (alike := _look_alikes(names.tolist())):
         yield f"Some class names differ only in case, spaces or a full stop: {alike}. Spell each class one way."
     if len(names) > max(FEW_ROWS, len(examples) / 4):
         yield (

@@ -12,6 +12,7 @@ from everyk.datasets import limits
 from everyk.datasets.cells import is_vectors, spelled
 from everyk.datasets.numerals import NUMBER
 from everyk.datasets.table import Table, some
+from everyk.datasets.text import text_array
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -52,7 +53,7 @@ def shared_codes(columns: Sequence[pd.Series], reading: Reading) -> tuple[list[A
         known.sort(key=float)
     place = {None: -1} | {name: at for at, name in enumerate(known)}
     lookups = [np.array([*(place[name] for name in part), -1], np.int32) for part in names]
-    return [lookup[part] for lookup, part in zip(lookups, codes, strict=True)], _fixed_width(known, columns[0])
+    return [lookup[part] for lookup, part in zip(lookups, codes, strict=True)], _as_array(known, columns[0])
 
 
 def _one_type(names: list[list[Any]]) -> list[list[Any]]:
@@ -65,15 +66,21 @@ def _one_type(names: list[list[Any]]) -> list[list[Any]]:
     return [[whole.get(name, name) if name else name for name in part] for part in texts]
 
 
-def _fixed_width(names: list[Any], column: pd.Series) -> Array:
-    if names and isinstance(names[0], str) and len(longest := max(names, key=len)) > limits.NAME_LENGTH:
+def _as_array(names: list[Any], column: pd.Series) -> Array:
+    if names and isinstance(names[0], str):
+        return _texts(names, column)
+    array = np.array(names)
+    is_exact = array.dtype != object and (array.dtype.kind != "f" or array.tolist() == names)
+    return array if is_exact else text_array([spelled(name) for name in names])
+
+
+def _texts(names: list[str], column: pd.Series, codes: Array | None = None) -> Array:
+    if len(longest := max(names, key=len)) > limits.NAME_LENGTH:
         raise EverykError(
             f"Column {column.name!r} has a value of {len(longest):,} characters, {some([longest])}; "
             f"the limit for a name is {limits.NAME_LENGTH:,}. Is it the right column?"
         )
-    array = np.array(names)
-    is_exact = array.dtype != object and (array.dtype.kind != "f" or array.tolist() == names)
-    return array if is_exact else np.array([spelled(name) for name in names])
+    return text_array(names, codes)
 
 
 def identifiers(column: pd.Series) -> Array:
@@ -81,7 +88,7 @@ def identifiers(column: pd.Series) -> Array:
     if column.dtype.kind in "iu" and not column.hasnans:
         return np.asarray(column.to_numpy(getattr(column.dtype, "numpy_dtype", None)))
     codes, distinct = pd.factorize(column)
-    return _fixed_width([*map(spelled, distinct), ""], column)[codes]
+    return _texts([*map(spelled, distinct), ""], column, codes)
 
 
 def check_classes(names: Array, label: Array, target: str, table: Table, *, trusted: bool, tested: bool) -> None:

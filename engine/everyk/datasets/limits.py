@@ -5,7 +5,7 @@ from everyk.errors import EverykError
 COLUMNS = 100_000
 CLASSES = 100_000
 NAME_LENGTH = 1_000
-"""Class names and identifiers are stored at a fixed width, so one long name costs its length in every row."""
+"""Characters in a class name or an identifier. A longer one is a sign of the wrong column."""
 LINE_BYTES = 8 * 2**20
 UNPACKED_BYTES = 4 * 2**30
 """Of a format that is read whole: text, a workbook or `.npz`."""

@@ -96,11 +96,15 @@ def ensure_array(
     compress: bool = True,
     **metadata: Any,
 ) -> None:
-    """Make an array with checksums and no group above it. Chunks that are there stay, unless their form differs."""
+    """Make an array with checksums and no group above it. Chunks that are there stay, unless their form differs.
+
+    A `dtype` of objects stands for Python strings, which are stored as UTF-8 of variable length.
+    """
     made: dict[str, Buffer] = {}
+    stored = np.dtypes.StringDType() if dtype.kind == "O" else dtype
     codecs = [*([ZstdCodec(level=1)] if compress else []), Crc32cCodec()]
     with quietly():
-        zarr.create_array(made, shape=shape, chunks=chunks, dtype=dtype, compressors=codecs, **metadata)
+        zarr.create_array(made, shape=shape, chunks=chunks, dtype=stored, compressors=codecs, **metadata)
     wanted, found = json.loads(made[GROUP].to_bytes()), (place / GROUP).read_json()
     if found != wanted:
         if found and form(found) != form(wanted):

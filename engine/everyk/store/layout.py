@@ -19,7 +19,7 @@ class Layout:
     variables: Mapping[str, Variable]
     attrs: dict[str, Any]
     known: dict[str, Array]
-    """The coordinates and variables that need no task."""
+    """The coordinates and variables that need no task. Text has a fixed width, or is an array of Python strings."""
     computed: dict[str, np.dtype[Any]]
     """The variables that tasks fill, a chunk at a time."""
     chunks: dict[str, int] = field(default_factory=dict)
@@ -39,7 +39,12 @@ class Layout:
     @property
     def nbytes(self) -> int:
         computed = sum(math.prod(self.shape(name)) * dtype.itemsize for name, dtype in self.computed.items())
-        return computed + sum(array.nbytes for array in self.known.values())
+        return computed + sum(map(stored_bytes, self.known.values()))
+
+
+def stored_bytes(array: Array) -> int:
+    """About what an array takes before compression, with the characters of variable-length text."""
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.kind in "OT" else 0)
 
 
 def region(position: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[slice, ...]:

@@ -22,7 +22,7 @@ from everyk.store.arrays import chunk_key, ensure_array, group_metadata, open_ar
 from everyk.store.checking import write_checksums
 from everyk.store.contents import GROUP, INPUT, LOCK, PROBE, RUN, STEPS, WORK
 from everyk.store.drafts import PARTIAL
-from everyk.store.layout import Chunk, Layout, region
+from everyk.store.layout import Chunk, Layout, region, stored_bytes
 from everyk.store.place import Place, each
 
 PIECE = 1 << 23
@@ -162,4 +162,7 @@ def _create(
 
 def _pieces(values: Matrix) -> tuple[int, ...]:
     rows, *rest = values.shape
-    return min(rows, max(1, PIECE // (math.prod(rest) * values.dtype.itemsize))), *rest
+    row_bytes = math.prod(rest) * values.dtype.itemsize
+    if isinstance(values, np.ndarray) and rows:
+        row_bytes = stored_bytes(values) // rows
+    return min(rows, max(1, PIECE // row_bytes)), *rest

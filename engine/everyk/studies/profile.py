@@ -10,6 +10,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.cluster.task_inputs import pieces
 from everyk.datasets import Examples
+from everyk.datasets.text import fixed_width_bytes
 from everyk.errors import EverykError
 from everyk.metrics.moments import Extent
 from everyk.search.duplicates import first_copies, row_hashes
@@ -56,7 +57,8 @@ class Profile:
         extent = Extent.of(read(), len(columns.names))
         _refuse_unbounded(examples, extent)
         for vector in (examples.row, examples.label, examples.group, examples.id):
-            checksum.update(b"-" if vector is None else np.ascontiguousarray(vector).tobytes())
+            for part in [b"-"] if vector is None else fixed_width_bytes(vector):
+                checksum.update(part)
         return cls(checksum.digest(), extent, first_copies(hashes), sample, np.concatenate(sampled))
 
     @property

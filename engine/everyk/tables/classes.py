@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.tables.candidates import Contest, main_contest
+from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, gathered, runs_of
 from everyk.tables.scores import Block, Tally, tally
 
@@ -23,7 +24,7 @@ def recall(results: Results, *, k: Any = None, score: str | None = None, positiv
         yield {
             "rule": contest.rule[best],
             "k": contest.k[best],
-            "label": run.classes[present],
+            "label": names_in(run, "class_name")[present],
             "recall": hits / sizes,
             "precision": hits / np.where(claims, claims, np.nan),
             "examples": sizes,
@@ -46,7 +47,7 @@ def confusion(results: Results, *, k: Any = None, score: str | None = None, posi
         yield {
             "rule": contest.rule[best],
             "k": contest.k[best],
-            "label": run.classes[label],
+            "label": names_in(run, "class_name")[label],
             "predicted": pd.Series(np.array([*run.classes.tolist(), None], object)[predicted], dtype=object),
             "count": count,
             "share": count / np.bincount(label, count)[label],

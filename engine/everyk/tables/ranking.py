@@ -12,6 +12,7 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.tables.candidates import Contest, main_contest, parts_of
 from everyk.tables.intervals import EQUAL
+from everyk.tables.names import names_in
 from everyk.tables.runs import Run, differences, numbered
 
 
@@ -72,10 +73,10 @@ def _difference(one: Run, other: Run) -> str | None:
         ("id", "identifiers"),
     ):
         if one.has(name) and other.has(name):
-            ours, theirs = one.read(name), other.read(name)
+            ours, theirs = pd.Series(names_in(one, name)), pd.Series(names_in(other, name))
             if ours.dtype.kind != theirs.dtype.kind:
                 ours, theirs = ours.astype(str), theirs.astype(str)
-            if not np.array_equal(ours, theirs):
+            if len(ours) != len(theirs) or (ours != theirs).any():
                 return f"their examples' {what} differ"
     return None
 

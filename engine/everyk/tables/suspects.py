@@ -12,6 +12,7 @@ from everyk.errors import EverykError, suggest
 from everyk.tables.advice import k_text
 from everyk.tables.bounds import train_positions
 from everyk.tables.label_noise import DEPTH, suspicion
+from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, runs_of
 
 KINDS = ("central", "border", "unclassifiable")
@@ -40,16 +41,16 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
     back, at_rule = np.searchsorted(rising, at), rules.index(rule or rules[0])
     columns = {
         "example": run.read("example")[at],
-        "label": run.classes[label],
-        "suggested": run.classes[suggested[at]],
+        "label": names_in(run, "class_name")[label],
+        "suggested": names_in(run, "class_name")[suggested[at]],
         "score": score[at],
-        **({"id": run.read("id")[at]} if run.has("id") else {}),
+        **({"id": names_in(run, "id")[at]} if run.has("id") else {}),
         "rank": ranks + 1,
         "class_rank": in_class[ranks],
         "class_score": 1 - (in_class[ranks] - 1) / run.sizes[label],
         "kind": np.array(KINDS, object)[kinds(run, at_rule)[at]],
         "good_k": _good_k(run, at_rule, rising)[back],
-        "rival": run.classes[rival[at]],
+        "rival": names_in(run, "class_name")[rival[at]],
         "neighbours": _responsible(run, rising, rival)[back],
         "conflict": np.isin(at, _twins(run).index),
     }
@@ -64,8 +65,10 @@ def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
     run = sweep_of(result, "A list of conflicts")
     twins = _twins(run)
     at = twins.index.to_numpy()
-    own = {"example": run.read("example")[at], "label": run.classes[run.label[at]]}
-    return pd.DataFrame(own | ({"id": run.read("id")[at]} if run.has("id") else {})).join(twins.reset_index(drop=True))
+    own = {"example": run.read("example")[at], "label": names_in(run, "class_name")[run.label[at]]}
+    return pd.DataFrame(own | ({"id": names_in(run, "id")[at]} if run.has("id") else {})).join(
+        twins.reset_index(drop=True)
+    )
 
 
 def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
@@ -114,7 +117,7 @@ def _good_k(run: Run, rule: int, rising: Array) -> Array:
 
 
 def _responsible(run: Run, rising: Array, rival: Array) -> Array:
-    names, train_label = run.read("train_id" if run.has("train_id") else "train_row"), run.read("train_label")
+    names, train_label = names_in(run, "train_id" if run.has("train_id") else "train_row"), run.read("train_label")
     texts = []
     for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(min(DEPTH, len(run.read("nth"))))):
         at = _within(rising, rows)
@@ -130,10 +133,10 @@ def _twins(run: Run) -> pd.DataFrame:
     """Indexed by the examples' positions. A copy among the examples comes before a neighbour at distance 0."""
 
     def described(at: Array, twin: Array, source: str, row: str, prefix: str) -> pd.DataFrame:
-        label = run.classes[run.read(f"{prefix}label")[twin]]
+        label = names_in(run, "class_name")[run.read(f"{prefix}label")[twin]]
         columns: dict[str, Any] = {"twin": run.read(row)[twin], "twin_label": label, "twin_in": source}
         return pd.DataFrame(
-            columns | ({"twin_id": run.read(f"{prefix}id")[twin]} if run.has(f"{prefix}id") else {}), at
+            columns | ({"twin_id": names_in(run, f"{prefix}id")[twin]} if run.has(f"{prefix}id") else {}), at
         )
 
     def find() -> pd.DataFrame:
