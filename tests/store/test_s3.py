@@ -1,5 +1,7 @@
 """Stores behind a URL, against a moto server on loopback."""
 
+import uuid
+
 import fsspec
 import numpy as np
 import pytest
@@ -25,8 +27,8 @@ def bucket(monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     fsspec.get_filesystem_class("s3").clear_instance_cache()
-    fsspec.filesystem("s3").mkdir("results")
-    yield "s3://results"
+    fsspec.filesystem("s3").mkdir(name := uuid.uuid4().hex)  # moto's buckets outlive its server.
+    yield f"s3://{name}"
     fsspec.get_filesystem_class("s3").clear_instance_cache()
     server.stop()
 
@@ -49,7 +51,7 @@ def test_a_run_resumes_in_s3_on_other_processes(bucket):
 
 
 def test_a_marked_folder_with_brackets_takes_a_store_and_its_replacement(bucket):
-    fsspec.filesystem("s3").call_s3("put_object", Bucket="results", Key="run[1].zarr/", Body=b"")
+    fsspec.filesystem("s3").call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key="run[1].zarr/", Body=b"")
     sweep(f"{bucket}/run[1].zarr", block=60)
     assert_same(sweep(f"{bucket}/run[1].zarr", 3, block=60, overwrite=True), expected(3))
     assert not [key for key in fsspec.filesystem("s3").find(bucket) if "_work" in key]
