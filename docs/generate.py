@@ -12,7 +12,7 @@ MARKED = re.compile(r"(<!-- generated: (\w+) (\S+) -->\n).*?(<!-- end -->)", re.
 
 
 def options(name: str) -> Iterable[tuple[str, ...]]:
-    """A group's options, less those that it shares with `StudyOptions`, `Voting` and `Scored`."""
+    """A group's options, less those that it inherits."""
     group = next(getattr(module, name) for module in (studies, reading, running) if hasattr(module, name))
     yield "option", "meaning"
     yield from (
@@ -28,11 +28,12 @@ def values(name: str) -> Iterable[tuple[str, ...]]:
 
 
 def variables(kind: str) -> Iterable[tuple[str, ...]]:
-    sweep, *others = schema.VARIABLES.values()
-    shared = {name: each for name, each in sweep.items() if all(other.get(name) == each for other in others)}
-    own = (
-        shared if kind == "all" else {name: each for name, each in schema.VARIABLES[kind].items() if name not in shared}
-    )
+    """Those of `all` studies; those that the studies of `classes` add; or the remaining ones of one study."""
+    shared = _common(studies.STUDIES)
+    labelled = _common(name for name, study in studies.STUDIES.items() if study.entry.target == "classes")
+    listed = {"all": shared, "classes": labelled}.get(kind) or schema.VARIABLES[kind]
+    before = {"all": {}, "classes": shared}.get(kind, labelled)
+    own = {name: each for name, each in listed.items() if name not in before}
     yield "variable", "dimensions", "meaning"
     yield from (
         (f"`{name}`", "coordinate" if each.dims == (name,) else ", ".join(each.dims), each.meaning)
@@ -40,17 +41,45 @@ def variables(kind: str) -> Iterable[tuple[str, ...]]:
     )
 
 
+def _common(kinds: Iterable[str]) -> dict[str, schema.Variable]:
+    first, *others = (schema.VARIABLES[kind] for kind in kinds)
+    return {name: each for name, each in first.items() if all(other.get(name) == each for other in others)}
+
+
 def attributes(_: str) -> Iterable[tuple[str, ...]]:
     yield "attribute", "meaning"
     yield from ((f"`{name}`", meaning) for name, meaning in schema.ATTRIBUTES.items())
 
 
-def filled(page: str) -> str:
-    def table(match: re.Match[str]) -> str:
-        head, *rows = {each.__name__: each for each in (options, values, variables, attributes)}[match[2]](match[3])
-        return match[1] + "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows)) + match[4]
+def commands(_: str) -> Iterable[tuple[str, ...]]:
+    yield "study", "what it does", "in Python"
+    for kind, study in studies.STUDIES.items():
+        entry = study.entry
+        second = f" [--{entry.second_input} FILE]" if entry.second_input else ""
+        yield f"`everyk {kind} DATA{second}`", entry.help.partition("\n")[0], f"`everyk.{entry.module}`"
 
-    return MARKED.sub(table, page)
+
+TABLES = {each.__name__: each for each in (options, values, variables, attributes, commands)}
+
+
+def table(of: str, name: str) -> str:
+    head, *rows = TABLES[of](name)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def each_study(of: str) -> str:
+    """A section for each study, with the table of its `options` or `variables`."""
+    return "\n".join(
+        f"### `{kind}`\n\n{table(of, study.__name__ if of == 'options' else kind)}"
+        for kind, study in studies.STUDIES.items()
+    )
+
+
+def filled(page: str) -> str:
+    def text(match: re.Match[str]) -> str:
+        return match[1] + (each_study(match[3]) if match[2] == "studies" else table(match[2], match[3])) + match[4]
+
+    return MARKED.sub(text, page)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from everyk.api import bag, bag_draws, local_k, sweep
     from everyk.classifier import EveryKClassifier
     from everyk.datasets import load
+    from everyk.graphs import neighbours
     from everyk.predicting import predict
     from everyk.store.reading import open_store, open_stores, verify
     from everyk.tables import audit, compare
@@ -23,6 +24,7 @@ __all__ = [
     "compare",
     "load",
     "local_k",
+    "neighbours",
     "open_store",
     "open_stores",
     "predict",
@@ -37,6 +39,7 @@ _HOMES = {
     "api": ("bag", "bag_draws", "local_k", "sweep"),
     "classifier": ("EveryKClassifier",),
     "datasets": ("load",),
+    "graphs": ("neighbours",),
     "predicting": ("predict",),
     "store.reading": ("open_store", "open_stores", "verify"),
     "tables": ("audit", "compare"),

@@ -35,32 +35,38 @@ _SUPPORT = "the share of the vote that went to the example's own class"
 _BAGGED = ("trial", "example", "k_choice", "rule")
 _SHARED = {
     **_axis("example", "the evaluated row's number in its input, from 0"),
-    **_axis("class_name", "the classes, sorted, as the input names them"),
-    "label": Variable(("example",), "the example's class, as a position in class_name"),
     "id": Variable(("example",), "the example's identifier; only with the option id", coordinate=True),
     "group": Variable(("example",), "the example's group, numbered from 0; only with the option group"),
+}
+_LABELLED = {
+    **_SHARED,
+    **_axis("class_name", "the classes, sorted, as the input names them"),
+    "label": Variable(("example",), "the example's class, as a position in class_name"),
+}
+_SEARCHED = {
+    **_axis("nth", "a neighbour's place, from 1 to the largest k"),
+    **_axis("train_row", "a training row's number in its input, from 0"),
+    **_axis("sample", "the examples that projection shows: all, or 2,000 drawn at random"),
+    "neighbour": Variable(("example", "nth"), "the nearest values of train_row, by distance, then by row number"),
+    "distance": Variable(("example", "nth"), "the distance to that neighbour"),
+    "train_id": Variable(("train_row",), "the training row's identifier; only with the option id"),
+    "first_copy": Variable(("example",), "the first example whose features equal this one's; mostly itself"),
+    "projection": Variable(("sample", "axis"), "the first two principal components, scaled to within 1"),
 }
 
 VARIABLES: dict[str, dict[str, Variable]] = {
     "sweep": {
-        **_SHARED,
+        **_LABELLED,
         **_axis("k", "the number of neighbours that vote"),
         **_axis("rule", "the voting rule"),
-        **_axis("nth", "a neighbour's place, from 1 to the largest k"),
-        **_axis("train_row", "a training row's number in its input, from 0"),
-        **_axis("sample", "the examples that projection shows: all, or 2,000 drawn at random"),
+        **_SEARCHED,
         **_verdicts("example", "k", "rule"),
         "support": Variable(("example", "k", "rule"), _SUPPORT),
-        "neighbour": Variable(("example", "nth"), "the nearest values of train_row, by distance, then by row number"),
-        "distance": Variable(("example", "nth"), "the distance to that neighbour"),
         "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
-        "train_id": Variable(("train_row",), "the training row's identifier; only with the option id"),
         "fold": Variable(("example",), "the example's fold: its own under leave-one-out, 0 in a test set"),
-        "first_copy": Variable(("example",), "the first example whose features equal this one's; mostly itself"),
-        "projection": Variable(("sample", "axis"), "the first two principal components, scaled to within 1"),
     },
     "bag": {
-        **_SHARED,
+        **_LABELLED,
         **_axis("trial", "one training set with its replicas, numbered from 0"),
         **_axis("k_choice", "k as it was asked for: sqrt or a number"),
         **_axis("rule", "the fusion rule; single is the unbagged classifier"),
@@ -82,29 +88,44 @@ VARIABLES: dict[str, dict[str, Variable]] = {
         "fold": Variable(("trial",), "the fold that the trial tests on; 0 without folds", coordinate=True),
     },
     "local-k": {
-        **_SHARED,
+        **_LABELLED,
         **_axis("repeat", "the repeat, from 0; each has its own folds"),
         **_axis("predictor", "the predictor of k; always includes fixed and oracle"),
         **_verdicts("repeat", "example", "predictor"),
         "chosen_k": Variable(("repeat", "example", "predictor"), "the k that the predictor chose; 0 if none"),
         "fold": Variable(("repeat", "example"), "the fold in which the example was held out"),
     },
+    "neighbours": {
+        **_SHARED,
+        **_SEARCHED,
+        "tied": Variable(
+            ("example",),
+            "the train_first_copy of each further row that is as far as the last neighbour, once, between spaces",
+        ),
+        "train_first_copy": Variable(("train_row",), "the first training row whose features equal this one's"),
+        "train_group": Variable(("train_row",), "the training row's group, numbered as group is; only with groups"),
+    },
 }
 
 ATTRIBUTES = {
     "format_version": "the version of this layout",
-    "kind": "sweep, bag or local-k",
+    "kind": f"the study: {', '.join(VARIABLES)}",
     "dataset": "the data set's name",
     "study": "the study's name, which tells apart two runs on one data set",
-    "target": "the name of the class column",
-    "evaluation": "leave-one-out, folds, test or random (bagging's random splits)",
+    "target": "the name of the class column; empty without classes",
+    "evaluation": "leave-one-out, folds, test (also of queries) or random (bagging's random splits)",
     "settings": "JSON: every option that decides the result, with the defaults resolved",
-    "source": "JSON: the input as it was named (data, test), and the options with which it was read",
+    "source": "JSON: the input as it was named (data, test, queries), and the options with which it was read",
     "notes": "JSON: the notes and warnings of the run",
     "published": "JSON: a paper's figures for this data set, one object a row; empty unless a job gave some",
     "input_hash": "SHA-256 of the features, labels, row numbers, groups and identifiers",
     "versions": "JSON: the versions of everyk and its main libraries",
+    "graph": "JSON, only in a neighbour graph and its sweeps: whether everyk searched (checked), and for what (source)",
 }
+UNCHECKED = (
+    "everyk did not check these neighbours: another program found them. It may have missed nearer rows, and rows that "
+    "tie with the last."
+)
 
 
 def settings_of(result: "xr.Dataset") -> dict[str, Any]:
@@ -112,12 +133,17 @@ def settings_of(result: "xr.Dataset") -> dict[str, Any]:
     return dict(json.loads(result.attrs["settings"]))
 
 
+def is_checked(result: "xr.Dataset") -> bool:
+    """Whether everyk's own exact search found a result's neighbours."""
+    return bool(json.loads(result.attrs.get("graph", "{}")).get("checked", True))
+
+
 def kind_of(result: "xr.Dataset") -> str:
     """The study that made a result. Refuses what is not a result, or is one of a newer format."""
     attrs = getattr(result, "attrs", {})
     refuse_newer(attrs)
     if attrs.get("kind") not in VARIABLES:
-        raise EverykError("This is not an everyk result. Pass a Dataset from sweep, bag, local_k or open_store.")
+        raise EverykError("This is not an everyk result. Pass a Dataset from a study, such as sweep, or open_store.")
     return str(attrs["kind"])
 
 

@@ -26,7 +26,7 @@ def test_plain_xarray_reads_what_was_computed(kind, tmp_path):
     assert {name: stored[name].dims for name in stored.variables} == {
         name: each.dims for name, each in VARIABLES[kind].items()
     }
-    assert stored.attrs.keys() == ATTRIBUTES.keys()
+    assert stored.attrs.keys() == ATTRIBUTES.keys() - {"graph"}
 
 
 @pytest.fixture

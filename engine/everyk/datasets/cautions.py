@@ -9,9 +9,11 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.datasets.examples import Examples
 from everyk.datasets.features import Features
+from everyk.datasets.labels import FEW_CLASSES
 from everyk.datasets.numerals import MISSING
 from everyk.datasets.roles import encoding_hint
 from everyk.datasets.table import folded, some
+from everyk.options.reading import Reading
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20
@@ -97,6 +99,24 @@ def kind_warnings(features: Features) -> Iterator[str]:
     plain = [name for name, kind in features.kinds.items() if kind != "vector"]
     if 0 < len(plain) < len(features.kinds):
         yield f"The distance counts {some(plain)} beside the embedding. If it should not, give --id, --group or --drop."
+
+
+def last_column_warning(features: Features, reading: Reading) -> Iterator[str]:
+    """For rows without classes, whose last column a sweep would take for the class, if it could hold classes."""
+    names = [name for name, parsed in features.parsed.items() if parsed.kind != "nominal" or parsed.categories]
+    if not names or names[-1] in features.table.find_all([*reading.nominal, *reading.numeric]):
+        return
+    name, parsed = names[-1], features.parsed[names[-1]]
+    if parsed.kind == "numeric":
+        values = parsed.values[:: len(parsed.values) // SAMPLE_ROWS + 1]
+        values = values[np.isfinite(values)]
+        if (values != np.round(values)).any() or len(np.unique(values)) > max(FEW_CLASSES, len(values) / 2):
+            return
+    if parsed.kind in ("numeric", "nominal"):
+        yield (
+            f"The last column, {name!r}, counts as a feature, though a sweep would take it for the class. "
+            f"Give --target {name!r} to leave it out, or --{parsed.kind} {name!r} if it is a feature."
+        )
 
 
 def unseen_categories(train: Features, test: Features) -> Iterator[str]:

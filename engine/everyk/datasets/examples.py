@@ -1,4 +1,4 @@
-"""Labelled examples in the one form that studies take."""
+"""Examples in the one form that studies take."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class Examples:
     row: Array
     """Each row's number in its input, from 0, rising. Rows without a label are left out."""
     label: Array
-    """int32 positions in `class_names`; -1 throughout in a batch to predict."""
+    """int32 positions in `class_names`; -1 throughout in a batch to predict, and in a study without classes."""
     class_names: Array
     """Sorted, and as the user gave them: fixed-width text, integers, floats or booleans."""
     target: str

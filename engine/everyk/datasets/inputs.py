@@ -1,17 +1,19 @@
 """One input with its columns in their roles, and a test set read in the same way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from everyk.arrays import Array
 from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
 from everyk.datasets.label_files import Described, read_labels, read_names
-from everyk.datasets.labels import per_row
-from everyk.datasets.roles import assign_roles, default_target, match_features
-from everyk.datasets.sources import is_location, open_table
+from everyk.datasets.labels import per_row, shared_codes
+from everyk.datasets.roles import assign_roles, default_target, match_features, named_target
+from everyk.datasets.sources import is_collection, is_location, open_table
 from everyk.datasets.table import Table, positions, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -29,7 +31,25 @@ class Input:
 def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True, needs_id: bool = True) -> Input:
     """Without `needs_id`, the column `id` may be one that only a batch to predict has."""
     table = open_table(data, reading)
-    described, remarks = _given(table, y, reading.labels, reading)
+    return _in_roles(table, given_columns(table, y, reading.labels, reading), reading, labelled, needs_id)
+
+
+def open_unlabelled(data: Any, reading: Reading, needs_id: bool) -> Input:
+    """Rows that need no class. The column `target` is one that is known to hold classes, and so is no feature."""
+    table = open_table(data, reading)
+    given = Described(read_names(reading.labels, table, reading) if reading.labels else {})
+    if reading.target is None and table.array is None:
+        others = table.find_all(filter(None, [reading.group, reading.id, *reading.drop]))
+        free = [name for name in table.names if name not in others]
+        found = default_target(table, table.names) if is_collection(data) else named_target(table, free)
+        if found in free and found not in table.find_all([*reading.nominal, *reading.numeric]):
+            reading = reading.model_copy(update={"target": found})
+    in_table = reading.target is not None and not (reading.labels and table.find(reading.target) is None)
+    return _in_roles(table, given, reading, in_table, needs_id)
+
+
+def _in_roles(table: Table, given: Described, reading: Reading, labelled: bool, needs_id: bool) -> Input:
+    described, remarks = given
     if not needs_id and reading.id and table.find(reading.id) is None:
         reading = reading.model_copy(update={"id": None})
     own = reading.model_copy(update={role: None for role in ("group", "id") if role in described})
@@ -48,11 +68,11 @@ def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True,
     return Input(table, features, described, (*table.notes, *remarks))
 
 
-def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> Input:
+def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set") -> Input:
     data, y = test if _is_pair(test) else (test, None)
-    table = open_table(data, reading, "the test set")
+    table = open_table(data, reading, source)
     if labelled:
-        described = _given(table, y, reading.test_labels, reading).columns
+        described = given_columns(table, y, reading.test_labels, reading).columns
     else:
         described = read_names(reading.test_labels, table, reading) if reading.test_labels else {}
     kinds = train.features.kinds
@@ -97,6 +117,13 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool) -> I
     return Input(table, features, described, (*table.notes, *notes))
 
 
+def role_codes(inputs: Sequence[Input], role: str, reading: Reading) -> tuple[dict[int, Array], Array]:
+    """The codes of `role` by the position of each input that has it, and the values that they stand for."""
+    columns = {at: part.described[role] for at, part in enumerate(inputs) if role in part.described}
+    codes, names = shared_codes(list(columns.values()), reading) if columns else ([], np.empty(0))
+    return dict(zip(columns, codes, strict=True)), names
+
+
 def _is_pair(test: Any) -> bool:
     """Whether this is `(X, y)`, and not two rows."""
     if not isinstance(test, tuple | list) or len(test) != 2:
@@ -117,7 +144,7 @@ def _columns_named(reading: Reading, described: dict[str, pd.Series]) -> list[st
     return [*filter(None, roles), *reading.drop, *reading.nominal, *(["0"] if reading.na_values else [])]
 
 
-def _given(table: Table, y: Any, labels: str | None, reading: Reading) -> Described:
+def given_columns(table: Table, y: Any, labels: str | None, reading: Reading) -> Described:
     """The columns that come from outside the table."""
     if y is not None and labels is not None:
         raise EverykError("The classes are given twice, as y and as a file of labels. Keep one.")

@@ -47,12 +47,15 @@ def read_labels(location: str, table: Table, reading: Reading) -> Described:
 
 
 def read_names(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:
-    """The `group` and `id` of each row of a batch, which needs no classes."""
+    """The `group` and `id` of each row of a table that needs no classes."""
     location = files.located(location)
+    if reader_for(location) in VECTORS and not (reading.id or reading.group):
+        raise EverykError(f"These rows need no classes, so {location} has no use here. Leave it out.")
     labels, names = _with_roles(location, reading)
     if not names:
         raise EverykError(
-            f"{location} has the columns {some(labels.names)}. Name the batch's own with --id or --group."
+            f"{location} has the columns {some(labels.names)}. These rows need no classes, so it can give them only "
+            "identifiers or groups. Name those with --id or --group."
         )
     return _columns(labels, names, location, table)
 

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.arrays import Array
 from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
-from everyk.datasets.inputs import Input, open_test, open_training
-from everyk.datasets.labels import check_classes, identifiers, per_row, shared_codes
+from everyk.datasets.inputs import Input, role_codes
+from everyk.datasets.labels import identifiers, per_row
 from everyk.datasets.sources import dataset_name, safe_name
 from everyk.datasets.streams import select_rows
-from everyk.datasets.table import folded
+from everyk.datasets.targets import TARGETS, Target
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -26,6 +25,7 @@ def prepare(
     *,
     test: Any = None,
     reading: Reading,
+    target: str = "classes",
     unlabelled_test: bool = False,
     name: str | None = None,
     group: Any = None,
@@ -35,7 +35,7 @@ def prepare(
 
     `data` is a path, a URL, `uci:NAME`, `synthetic:NAME`, a DataFrame or an array; `test` is one of those or a pair
     `(X, y)`. With `unlabelled_test` it is a batch to predict, and keeps every row. `group` and `id` have a value for
-    each row of `data`. The notes and warnings of both sets are the training set's.
+    each row of `data`. `target` is a key of `TARGETS`. The notes and warnings of both sets are the training set's.
     """
     if isinstance(data, pd.DataFrame):
         remembered = data.attrs.get("roles", {})
@@ -44,7 +44,8 @@ def prepare(
     for features, classes in ((data, y), test if isinstance(test, tuple) and len(test) == 2 else (None, None)):
         if isinstance(features, pd.DataFrame) and isinstance(classes, pd.Series) and _reordered(classes, features):
             raise EverykError("X and y have the same index in different orders. Pass y.loc[X.index], or y.to_numpy().")
-    train = open_training(data, y, reading, needs_id=not unlabelled_test)
+    needed = TARGETS[target]
+    train = needed.open(data, y, reading, needs_id=not unlabelled_test)
     given = {
         role: per_row(values, role, train.table)
         for role, values in (("group", group), ("id", id))
@@ -52,10 +53,10 @@ def prepare(
     }
     inputs = [replace(train, described=train.described | given)]
     if test is not None:
-        inputs.append(open_test(test, train, reading, labelled=not unlabelled_test))
+        inputs.append(needed.open_second(test, train, reading, labelled=not unlabelled_test))
     # An array has nowhere to keep its name, so `load` leaves it with the classes.
     named = y if isinstance(data, np.ndarray) else data
-    first, *rest = encode(inputs, safe_name(name) if name else dataset_name(named), reading)
+    first, *rest = encode(inputs, safe_name(name) if name else dataset_name(named), reading, needed)
     return first, rest[0] if rest else None
 
 
@@ -66,14 +67,11 @@ def _reordered(y: pd.Series, X: pd.DataFrame) -> bool:
     return y.index.is_unique and bool(y.index.isin(X.index).all())
 
 
-def encode(inputs: list[Input], name: str, reading: Reading) -> list[Examples]:
+def encode(inputs: list[Input], name: str, reading: Reading, needed: Target = TARGETS["classes"]) -> list[Examples]:
     """The Examples of a training set and of any test set that follows it."""
     train, *tests = inputs
-    target = str(train.described["target"].name)
-    labels, class_names = _codes(inputs, "target", reading)
-    groups, _ = _codes(inputs, "group", reading)
-    trusted = folded(target) in map(folded, reading.nominal) or train.described["target"].dtype == "category"
-    check_classes(class_names, labels[0], target, train.table, trusted=trusted, tested=bool(tests))
+    target, labels, class_names = needed.labels(inputs, reading)
+    groups, _ = role_codes(inputs, "group", reading)
     columns = train.features.columns(*(test.features for test in tests))
 
     parts = []
@@ -87,39 +85,35 @@ def encode(inputs: list[Input], name: str, reading: Reading) -> list[Examples]:
         group = groups[at][kept] if at in groups else None
         if group is not None and group.min() < 0:
             place = f"column {part.described['group'].name!r}, {part.table.where(row[group.argmin()])}"
-            raise EverykError(f"{part.table.source}, {place}: the group is missing. Give every labelled row one.")
+            rows = "labelled row" if at in labels else "row"
+            raise EverykError(f"{part.table.source}, {place}: the group is missing. Give every {rows} one.")
         id = identifiers(part.described["id"])[kept] if "id" in part.described else None
         values = select_rows(part.features.matrix(columns), row)
         label = np.ascontiguousarray(label[kept])
         parts.append(Examples(name, values, columns, row, label, class_names, target, group, id))
 
     warnings = [*cautions.column_warnings(parts[0]), *cautions.kind_warnings(train.features)]
-    warnings += cautions.class_warnings(parts[0])
+    warnings += needed.warnings(train, parts[0], reading)
     for test in tests:
         warnings += cautions.unseen_categories(train.features, test.features)
     if 1 in labels:
         warnings += cautions.unseen_classes(*parts)
         if 0 in groups and 1 not in groups:
             warnings.append("The test set has no groups, so any training row may vote for it. Add its group column.")
-    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts)), warnings=tuple(warnings))
+    elif tests and not labels and 0 in groups and 1 not in groups:
+        warnings.append("The queries have no groups, so any row may be their neighbour. Add their group column.")
+    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, needed)), warnings=tuple(warnings))
     return parts
 
 
-def _codes(inputs: list[Input], role: str, reading: Reading) -> tuple[dict[int, Array], Array]:
-    """The codes of `role` by the position of each input that has it, and the values that they stand for."""
-    columns = {at: part.described[role] for at, part in enumerate(inputs) if role in part.described}
-    codes, names = shared_codes(list(columns.values()), reading) if columns else ([], np.empty(0))
-    return dict(zip(columns, codes, strict=True)), names
-
-
-def _notes(inputs: list[Input], parts: list[Examples]) -> Iterator[str]:
+def _notes(inputs: list[Input], parts: list[Examples], needed: Target) -> Iterator[str]:
     train = parts[0]
     kinds = Counter(inputs[0].features.kinds.values())
     found = {"numeric": len(train.columns.numeric) - kinds["date"], "date": kinds["date"], "nominal": kinds["nominal"]}
     features = ", ".join(f"{count:,} {kind}" for kind, count in found.items() if count)
-    yield f"{len(train):,} rows; target {train.target!r} with {len(train.class_names):,} classes; features: {features}."
+    yield f"{len(train):,} rows; {needed.described(train)}{f'; features: {features}' if features else ''}."
     yield from cautions.class_notes(train)
-    for prefix, part, examples in zip(("", "Test set: "), inputs, parts, strict=False):
+    for prefix, part, examples in zip(("", f"{needed.second_name}: "), inputs, parts, strict=False):
         if prefix:
             yield f"{prefix}{len(examples):,} rows."
         yield from (prefix + note for note in part.notes)

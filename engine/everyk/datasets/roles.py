@@ -36,13 +36,18 @@ def assign_roles(table: Table, reading: Reading, *, has_target: bool) -> Roles:
     return Roles(target, group, id, [name for name in free if name != target] if table.array is None else [])
 
 
-def default_target(table: Table, free: Sequence[str]) -> str:
+def named_target(table: Table, free: Sequence[str]) -> str | None:
+    """The one of the columns `free` whose name says that it holds the classes."""
     customary = TARGET_NAMES if table.array is None else ARRAY_TARGET_NAMES
     named = [name for name in free if folded(name) in customary]
     if len(named) > 1:
         raise EverykError(f"{table.source} has the columns {some(named)}. Say which is the class with --target.")
-    if named:
-        return named[0]
+    return named[0] if named else None
+
+
+def default_target(table: Table, free: Sequence[str]) -> str:
+    if named := named_target(table, free):
+        return named
     if table.array is not None and len(free) != 1:
         if free:
             raise EverykError(f"{table.source} holds {some(free)}. Say which is the class with --target.")

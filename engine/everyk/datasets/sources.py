@@ -41,6 +41,12 @@ def is_location(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
+def is_collection(data: Any) -> bool:
+    """Whether `data` names a data set that comes with everyk, such as `uci:glass`. Each has a class column."""
+    collection, _, name = os.fspath(data).partition(":") if is_location(data) else ("", "", "")
+    return collection in COLLECTIONS and bool(name)
+
+
 def open_table(data: Any, reading: Reading, source: str = "X") -> Table:
     """Any input as a table with rows. `source` is what messages call one that is not a file."""
     # pip lets a later install lower pandas, and before version 3 its text columns turn a gap into the word "nan".

@@ -27,15 +27,19 @@ class Reading(Options):
     """The fields that name files."""
 
     target: Name | None = Field(
-        default=None, description="The class column. By default `class`, `label` or `target`, else the last."
+        default=None,
+        description="The class column. By default `class`, `label` or `target`, else the last; `neighbours` leaves "
+        "it out, and does not take the last for it.",
     )
     labels: Location | None = Field(
-        default=None, description="A file with the class of each row, for data that has none."
+        default=None,
+        description="A file with the class of each row, for data that has none; for `neighbours`, a table of the "
+        "rows' identifiers or groups.",
     )
     test_labels: Location | None = Field(
         default=None,
-        description="A file with the class of each row of the test set; for `predict`, a table of the batch's "
-        "identifiers or groups.",
+        description="A file with the class of each row of the test set; for `predict` and `neighbours`, a table of "
+        "the new rows' identifiers or groups.",
     )
     group: Name | None = Field(
         default=None, description="A column whose equal values, such as one patient's, never vote for each other."

@@ -1,8 +1,9 @@
-"""The settings that decide a study's result. A store keeps them as one JSON string."""
+"""The registry of studies, each with the settings that decide its result. A store keeps those as one JSON string."""
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -75,10 +76,31 @@ FeatureCount = Annotated[str, _written("all|half", "all, half or a count of colu
 KChoice = Annotated[str, _written("sqrt", "sqrt or a whole number")]
 
 
+@dataclass(frozen=True)
+class StudyEntry:
+    """What the commands, job files, reports and the manual know of a study, besides its options."""
+
+    module: str
+    """The name of its files in `studies/`, `tables/summaries/` and `report/chapters/`, and of its Python function."""
+    study: str
+    """The class in the first of these, which takes a `StudyData` and the settings."""
+    noun: str
+    """What a report calls one run."""
+    help: str
+    """Of its command. The first paragraph also describes it in the manual."""
+    target: Literal["classes", "none"] = "classes"
+    """What it needs to know of each row besides the features: a key of `datasets.targets.TARGETS`."""
+    second_input: Literal["test", "queries"] | None = None
+    """The option that gives it a second set of rows."""
+    graph_study: str | None = None
+    """The class that takes a `GraphData` and the settings, if a neighbour graph can stand in for the rows."""
+
+
 class StudyOptions(Options):
-    """What all studies share: the distance, its ties and the seed."""
+    """What all studies share: the distance."""
 
     kind: ClassVar[str]
+    entry: ClassVar[StudyEntry]
 
     metric: Annotated[str, one_of(choices.METRICS)] = Field(
         "euclidean", description=f"The distance: {_among(choices.METRICS)}."
@@ -89,6 +111,11 @@ class StudyOptions(Options):
     missing: Annotated[str, one_of(choices.MISSING)] = Field(
         "impute", description=f"Missing values: {_among(choices.MISSING)}."
     )
+
+
+class Classifying(StudyOptions):
+    """What the studies of classes share: ties in distance, and the seed."""
+
     ties: Annotated[str, one_of(choices.TIES)] = Field(
         "share", description=f"Rows as far as the k-th: {_among(choices.TIES)}."
     )
@@ -104,7 +131,7 @@ class Scored(Options):
     )
 
 
-class Voting(StudyOptions):
+class Voting(Classifying):
     """How neighbours vote."""
 
     vote_ties: Annotated[str, one_of(choices.VOTE_TIES)] = Field(
@@ -135,6 +162,17 @@ class Sweep(Scored, Voting):
     """Every k under every rule, by leave-one-out, folds or a test set."""
 
     kind = "sweep"
+    entry = StudyEntry(
+        module="sweep",
+        study="SweepStudy",
+        noun="sweep",
+        help="Try every k under every voting rule, and recommend one.\n\n"
+        "A list given to --metric or --scale runs each combination, and --out is then a folder of stores.\n\n"
+        "DATA may be a store of `everyk neighbours`, whose neighbours then vote without a search. Give the classes "
+        "with --labels, and those of its queries with --test-labels.",
+        second_input="test",
+        graph_study="GraphSweepStudy",
+    )
 
     k: KList | None = Field(
         None, description="Values of k, as in 1,3,5 or 1-51 or 1-51:2. By default 1-51, as far as the rows allow."
@@ -145,10 +183,17 @@ class Sweep(Scored, Voting):
     folds: int | None = Field(None, ge=2, description="Use this many stratified folds in place of leave-one-out.")
 
 
-class Bag(Scored, StudyOptions):
+class Bag(Scored, Classifying):
     """Replicas of a training set, fused by several rules."""
 
     kind = "bag"
+    entry = StudyEntry(
+        module="bag",
+        study="BagStudy",
+        noun="bagging run",
+        help="Compare the single classifier with bagged ones, under each fusion rule.",
+        second_input="test",
+    )
 
     sizes: Annotated[tuple[Size, ...], BeforeValidator(_words)] | None = Field(
         None,
@@ -203,6 +248,12 @@ class LocalK(Voting):
     """Predictors of k per example, tested on stratified folds."""
 
     kind = "local-k"
+    entry = StudyEntry(
+        module="local_k",
+        study="LocalKStudy",
+        noun="local-k run",
+        help="Test whether k can be predicted for each example.",
+    )
 
     k: KList | None = Field(
         None, description="Values of k to choose from. By default 1-51:2, as far as the rows allow."
@@ -222,4 +273,25 @@ class LocalK(Voting):
     repeats: int = Field(1, ge=1, le=1000, description="Times to repeat the study, each on new folds.")
 
 
-STUDIES: dict[str, type[StudyOptions]] = {study.kind: study for study in (Sweep, Bag, LocalK)}
+class Nearest(StudyOptions):
+    """Each row's nearest rows, without labels."""
+
+    kind = "neighbours"
+    entry = StudyEntry(
+        module="neighbours",
+        study="NeighboursStudy",
+        noun="neighbour graph",
+        help="Find the exact nearest neighbours of each row, or of each query. No labels are needed.\n\n"
+        "A column named by --target, or else one called class, label or target, is left out of the distance. "
+        "`everyk sweep` takes the store in place of the data.",
+        target="none",
+        second_input="queries",
+    )
+
+    k: int | None = Field(
+        None, ge=1, description="The neighbours to find for each row. By default 51, as far as the rows allow."
+    )
+
+
+STUDIES: dict[str, type[StudyOptions]] = {study.kind: study for study in (Sweep, LocalK, Bag, Nearest)}
+"""By the name of the command, which is also a job's `kind`. A report has its chapters in this order."""

@@ -1,8 +1,9 @@
 """From data and options, as a user gives them, to a study that is ready to run."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 from everyk.cluster.study import Study
@@ -25,13 +26,16 @@ class Request:
     """Of the study and of reading. From Python, `group` and `id` may be arrays."""
     y: Any = None
     test: Any = None
+    """The second input: a test set or queries."""
     name: str | None = None
     study: str | None = None
     published: Iterable[Mapping[str, Any]] = field(default=())
 
     def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
         """The examples, and the study's settings."""
-        refuse_unknown(self.options, STUDIES[self.kind], Reading, Running, arguments=("test", "out", "name"))
+        entry = STUDIES[self.kind].entry
+        second = entry.second_input or "test"
+        refuse_unknown(self.options, STUDIES[self.kind], Reading, Running, arguments=(second, "out", "name"))
         arrays = {
             role: given for role in ("group", "id") if not isinstance(given := self.options.get(role), str | int | None)
         }
@@ -42,13 +46,14 @@ class Request:
             self.y,
             test=self.test,
             reading=reading,
+            target=entry.target,
             unlabelled_test=unlabelled_test,
             name=self.name,
             **arrays,
         )
         named = {
             role: os.fspath(given)
-            for role, given in (("data", self.data), ("test", self.test))
+            for role, given in (("data", self.data), (second, self.test))
             if isinstance(given, str | os.PathLike)
         }
         source = named | reading.model_dump(mode="json", exclude_defaults=True)
@@ -57,19 +62,7 @@ class Request:
         return StudyData(train, test, settings, origin), settings
 
     def ready(self) -> Study:
-        return _study_of(self.kind)(*self.study_data())
-
-
-def _study_of(kind: str) -> Callable[[StudyData, Any], Study]:
-    # One study's imports should not slow down another's start.
-    if kind == "bag":
-        from everyk.studies.bag import BagStudy
-
-        return BagStudy
-    if kind == "local-k":
-        from everyk.studies.local_k import LocalKStudy
-
-        return LocalKStudy
-    from everyk.studies.sweep import SweepStudy
-
-    return SweepStudy
+        entry = STUDIES[self.kind].entry
+        # One study's imports should not slow down another's start.
+        study: Study = getattr(import_module(f"everyk.studies.{entry.module}"), entry.study)(*self.study_data())
+        return study

@@ -1,18 +1,16 @@
-"""What every study starts from: checked examples, their metric, and the provenance of the result."""
+"""What a study that searches starts from: checked examples with their features, and their metric."""
 
 import hashlib
-import json
 import logging
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
-from importlib.metadata import version
-from typing import Any
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from everyk.arrays import Array, Matrix
+from everyk.cluster.blas import one_blas_thread
 from everyk.cluster.budget import Budget
 from everyk.cluster.plans.plan import Workload
 from everyk.cluster.reference import row_bytes
@@ -20,47 +18,28 @@ from everyk.cluster.steps import Cost
 from everyk.cluster.task_inputs import PIECE, TaskInputs, pieces
 from everyk.datasets import Examples
 from everyk.datasets.table import some
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent
-from everyk.options.studies import Scored, StudyOptions
-from everyk.schema import FORMAT_VERSION, VARIABLES
+from everyk.options.studies import StudyOptions
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.duplicates import many_duplicates
-from everyk.store.layout import Layout
 from everyk.studies.profile import Profile, flattened, shifted
-from everyk.voting.votes import code_dtype
-
-log = logging.getLogger("everyk")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a run comes from. A store keeps it, so that its report can say how to repeat it."""
-
-    study: str | None = None
-    source: Mapping[str, Any] = field(default_factory=dict)
-    published: Iterable[Mapping[str, Any]] = ()
+from everyk.studies.projection import principal_components
+from everyk.studies.study_examples import Origin as Origin
+from everyk.studies.study_examples import StudyExamples
 
 
-class StudyData:
+class StudyData(StudyExamples):
     def __init__(
         self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
     ) -> None:
-        self.quiet = quiet
-        self.train, self.test, self.evaluated, self.origin = train, test, test or train, origin
-        self.classes, self.d = len(train.class_names), len(train.columns.names)
-        self.notes: list[str] = []
-        for note in train.notes:
-            self.note(note)
-        for warning in train.warnings:
-            self.note(warning, logging.WARNING)
+        super().__init__(train, test, settings, origin, quiet)
+        self.d = len(train.columns.names)
         metric, self.scale = settings.metric, _scale(train, settings)
-        if isinstance(settings, Scored):
-            _check_score(train, settings)
         unit_rows = metric_named(metric).unit_rows and self.scale == "none"
         self.profiles = [Profile.of(examples, unit_rows) for examples in (train, test) if examples]
         compact = all(examples.values.dtype.itemsize <= 4 for examples in (train, self.evaluated))
@@ -68,6 +47,8 @@ class StudyData:
         self.metric_options = MetricOptions(
             metric, self.scale, settings.missing, len(train.columns.numeric), self.d, gaps, compact
         )
+        self.input_hash = hashlib.sha256(b"".join(profile.checksum for profile in self.profiles)).hexdigest()
+        self.resolved = {"scale": self.scale}
         self._describe(settings)
 
     @cached_property
@@ -75,9 +56,12 @@ class StudyData:
         """Fitted on all training rows."""
         return self.metric_options.fit(partial(pieces, self.train.values), self.profiles[0].extent)
 
-    def note(self, text: str, level: int = logging.INFO) -> None:
-        self.notes.append(text)
-        log.log(logging.DEBUG if self.quiet else level, "%s", text, extra={"dataset": self.train.name})
+    def overview(self) -> dict[str, Array]:
+        """The variables `first_copy`, `sample` and `projection` of the evaluated examples."""
+        row, profile = self.evaluated.row, self.profiles[-1]
+        with one_blas_thread():
+            projection = principal_components(self.metric, profile.sampled)
+        return {"first_copy": row[profile.first_copy], "sample": row[profile.sample], "projection": projection}
 
     def k_within(self, asked: tuple[int, ...] | None, default: range, limit: int) -> tuple[int, ...]:
         """The k list, given that some example has only `limit` rows that may vote for it."""
@@ -103,41 +87,6 @@ class StudyData:
                 arrays |= {name: examples.values, f"{name}_row": examples.row, f"{name}_label": examples.label}
                 arrays |= {} if examples.group is None else {f"{name}_group": examples.group}
         return arrays
-
-    def layout(
-        self, settings: StudyOptions, evaluation: str, known: dict[str, Array | None], computed: dict[str, Any]
-    ) -> Layout:
-        examples = self.evaluated
-        resolved = settings.model_dump(mode="json") | {"scale": self.scale}
-        attrs = {
-            "format_version": FORMAT_VERSION,
-            "kind": settings.kind,
-            "dataset": self.train.name,
-            "study": self.origin.study or settings.kind,
-            "target": self.train.target,
-            "evaluation": evaluation,
-            "settings": json.dumps(resolved),
-            "source": json.dumps(dict(self.origin.source)),
-            "notes": json.dumps(self.notes),
-            "published": json.dumps(list(self.origin.published)),
-            "input_hash": hashlib.sha256(b"".join(profile.checksum for profile in self.profiles)).hexdigest(),
-            "versions": _versions(),
-        }
-        shared = {"example": examples.row, "class_name": examples.class_names, "label": examples.label}
-        present = {
-            name: array
-            for name, array in (shared | {"id": examples.id, "group": examples.group} | known).items()
-            if array is not None
-        }
-        types = {"correct": bool, "predicted": code_dtype(self.classes), **computed}
-        return Layout(
-            VARIABLES[settings.kind], attrs, present, {name: np.dtype(dtype) for name, dtype in types.items()}
-        )
-
-    @property
-    def grouped(self) -> bool:
-        """Whether both the training rows and the evaluated ones have groups."""
-        return self.train.group is not None and self.evaluated.group is not None
 
     @cached_property
     def many_duplicates(self) -> bool:
@@ -226,22 +175,5 @@ def _scale(train: Examples, settings: StudyOptions) -> str:
     return scale
 
 
-def _check_score(train: Examples, settings: Scored) -> None:
-    names = [str(name) for name in train.class_names.tolist()]
-    if settings.score in ("auc", "ap") and len(names) != 2:
-        raise EverykError(
-            f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
-        )
-    if settings.positive is not None and settings.positive not in names:
-        raise EverykError(
-            f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
-        )
-
-
 def _columns(names: Collection[str]) -> str:
     return f"column{'s' * (len(names) > 1)} {some(names)}"
-
-
-@cache
-def _versions() -> str:
-    return json.dumps({name: version(name) for name in ("everyk", "numpy", "numba", "dask", "xarray", "zarr")})

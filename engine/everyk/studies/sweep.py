@@ -3,52 +3,33 @@
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.cluster.blas import one_blas_thread
 from everyk.errors import EverykError
 from everyk.options.studies import Sweep
 from everyk.search.neighbours import Neighbours
+from everyk.store.layout import Layout
 from everyk.studies.fitted_classifier import FittedClassifier, Votes
 from everyk.studies.folds import note_small_classes, stratified_folds
 from everyk.studies.neighbour_graph import NeighbourGraph
-from everyk.studies.projection import principal_components
 from everyk.studies.study_data import StudyData
+from everyk.studies.study_examples import StudyExamples
 from everyk.studies.training_rows import TrainingRows
 from everyk.voting.votes import code_dtype
+
+DEFAULT_K = range(1, 52)
 
 
 class SweepStudy:
     def __init__(self, data: StudyData, settings: Sweep) -> None:
-        train, test, examples = data.train, data.test, data.evaluated
+        train, test, fold = data.train, data.test, None
         if test and settings.folds:
             raise EverykError("Give either folds or a test set, not both.")
         self.data, self.arrays = data, data.arrays()
         if settings.folds:
             self.arrays["train_fold"] = fold = stratified_folds(train, settings.folds, settings.seed)
             note_small_classes(train, settings.folds, data.note)
-        else:
-            fold = np.zeros(len(test), np.int32) if test else np.arange(len(train), dtype=np.int32)
-        self.k = data.k_within(
-            settings.k, range(1, 52), len(train) - data.most_excluded(fold if settings.folds else None)
-        )
+        self.k = data.k_within(settings.k, DEFAULT_K, len(train) - data.most_excluded(fold))
         self.settings = settings.model_copy(update={"k": self.k})
-        profile = data.profiles[-1]
-        with one_blas_thread():
-            projection = principal_components(data.metric, profile.sampled)
-        known = {
-            "k": np.array(self.k),
-            "rule": np.array(settings.rules),
-            "nth": np.arange(1, self.k[-1] + 1),
-            "train_row": train.row,
-            "train_label": train.label,
-            "train_id": train.id,
-            "fold": fold,
-            "first_copy": examples.row[profile.first_copy],
-            "sample": examples.row[profile.sample],
-            "projection": projection,
-        }
-        computed = {"support": np.float64, "neighbour": np.int32, "distance": np.float64}
-        evaluation = "test" if test else "folds" if settings.folds else "leave-one-out"
-        self.layout = data.layout(self.settings, evaluation, known, computed)
+        self.layout = _layout(data, self.settings, self.k, data.overview(), fold)
         # If no fold has distances or class weights of its own, all folds share one search.
         refit = bool(settings.folds) and (data.metric_options.learns or settings.class_weight != "none")
         votes = EveryVote(self.settings, self.k, settings.rules, data.classes)
@@ -68,3 +49,23 @@ class EveryVote(Votes):
             "neighbour": training.numbers(found.row),
             "distance": found.distance,
         }
+
+
+def _layout(
+    data: StudyExamples, settings: Sweep, k: tuple[int, ...], overview: dict[str, Array], fold: Array | None = None
+) -> Layout:
+    train, test = data.train, data.test
+    if fold is None:
+        fold = np.zeros(len(test), np.int32) if test else np.arange(len(train), dtype=np.int32)
+    known = {
+        "k": np.array(k),
+        "rule": np.array(settings.rules),
+        "nth": np.arange(1, k[-1] + 1),
+        "train_row": train.row,
+        "train_label": train.label,
+        "train_id": train.id,
+        "fold": fold,
+        **overview,
+    }
+    computed = {"support": np.float64, "neighbour": np.int32, "distance": np.float64}
+    return data.layout(settings, "test" if test else "folds" if settings.folds else "leave-one-out", known, computed)

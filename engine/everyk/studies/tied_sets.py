@@ -1,0 +1,72 @@
+"""The rows that tie with an example's last neighbour, as a graph keeps them.
+
+Rows with the same features form a set, which its first row names. An example's text lists the sets that have a
+further row as far as its last neighbour. That stays short however many duplicates there are, and suits any labels.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from everyk.arrays import Array
+from everyk.errors import EverykError
+from everyk.search.neighbours import counted
+
+
+def as_text(ties: csr_array) -> Array:
+    """(m,) Python strings: the columns of each row of `ties` that are not 0, rising, between spaces."""
+    sets = csr_array(ties > 0)
+    sets.sort_indices()
+    words = list(map(str, sets.indices.tolist()))
+    return np.array([" ".join(words[start:stop]) for start, stop in pairwise(sets.indptr.tolist())], object)
+
+
+def from_text(tied: Array, rows: int) -> tuple[Array, Array]:
+    """Pairs of an example's position in `tied` and a set, among so many training `rows`."""
+    words = [text.split() for text in tied.tolist()]
+    try:
+        sets = np.array([int(word) for own in words for word in own], np.int64)
+    except (ValueError, OverflowError):
+        sets = np.array([-1])
+    if ((sets < 0) | (sets >= rows)).any():
+        raise EverykError("The graph's variable 'tied' names rows that it does not have. Make the graph again.")
+    return np.repeat(np.arange(len(words)), [len(own) for own in words]), sets
+
+
+@dataclass(frozen=True)
+class SetClasses:
+    """The classes of the training rows in each set."""
+
+    first_copy: Array
+    label: Array
+    whole: csr_array
+    """(n, classes) counts, by each set's first row."""
+    parts: Array
+    """Rising keys, `group * n + set`, of the parts into which exclusion groups divide the sets."""
+    in_part: csr_array
+    """(parts, classes) counts."""
+
+    @classmethod
+    def of(cls, first_copy: Array, label: Array, classes: int, group: Array) -> "SetClasses":
+        """All arrays are (n,), over the training rows."""
+        n = len(label)
+        parts, part = np.unique(group.astype(np.int64) * n + first_copy, return_inverse=True)
+        in_part = counted(part, label, (len(parts), classes))
+        return cls(first_copy, label, counted(first_copy, label, (n, classes)), parts, in_part)
+
+    def further(self, tied: Array, listed: Array, group: Array | None) -> csr_array:
+        """(m, classes): the `tied` sets' rows that are neither `listed` (m, depth) nor in the example's `group`."""
+        m, n = len(tied), len(self.label)
+        example, sets = from_text(tied, n)
+        counts = counted(example, sets, (m, n)) @ self.whole
+        some = np.unique(example)
+        at, place = np.nonzero(np.isin(some[:, None] * n + self.first_copy[listed[some]], example * n + sets))
+        counts -= counted(some[at], self.label[listed[some[at], place]], counts.shape)
+        if group is None:
+            return counts
+        keys = group[example].astype(np.int64) * n + sets
+        part = np.searchsorted(self.parts, keys).clip(max=len(self.parts) - 1)
+        own = self.parts[part] == keys
+        return counts - counted(example[own], part[own], (m, len(self.parts))) @ self.in_part
