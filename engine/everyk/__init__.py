@@ -8,12 +8,14 @@ from everyk.errors import EverykError
 if TYPE_CHECKING:
     from everyk import report, tables
     from everyk.api import bag, bag_draws, local_k, sweep
-    from everyk.classifier import EveryKClassifier
+    from everyk.api.classifier import EveryKClassifier
+    from everyk.api.predicting import predict
     from everyk.datasets import load
     from everyk.graphs import neighbours
-    from everyk.predicting import predict
     from everyk.store.reading import open_store, open_stores, verify
     from everyk.tables import audit, compare
+
+__version__ = "1.1.0"
 
 __all__ = [
     "EveryKClassifier",
@@ -37,10 +39,10 @@ __all__ = [
 # Each name is imported when it is first used, so that `everyk --help` and a table do not wait for the whole engine.
 _HOMES = {
     "api": ("bag", "bag_draws", "local_k", "sweep"),
-    "classifier": ("EveryKClassifier",),
+    "api.classifier": ("EveryKClassifier",),
     "datasets": ("load",),
     "graphs": ("neighbours",),
-    "predicting": ("predict",),
+    "api.predicting": ("predict",),
     "store.reading": ("open_store", "open_stores", "verify"),
     "tables": ("audit", "compare"),
 }
@@ -56,4 +58,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

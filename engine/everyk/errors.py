@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from everyk.spelling import spelled, verbatim
+
 SECRET = "SECRET"
 """Stands for a URL's user and password, and for its query."""
 # `pathlib` leaves one of a scheme's two slashes. A password may hold a slash or an @, but does not look like a port.
@@ -19,10 +21,17 @@ class EverykError(ValueError):
     def __init__(self, *words: object) -> None:
         super().__init__(*(without_secrets(each) if isinstance(each, str) else each for each in words))
 
+    def __str__(self) -> str:
+        # Not in `__init__`, since the worker that raises it does not know who will read it.
+        return spelled(super().__str__())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 def shown(location: str) -> str:
     """A URL with `SECRET` for its user, password and query; a path as it is."""
-    return _hidden(location) if "://" in location else location
+    return verbatim(_hidden(location) if "://" in location else location)
 
 
 def without_secrets(text: str, about: str = "") -> str:
@@ -47,4 +56,4 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = list(known)
     if close := get_close_matches(word, names, n=1):
         return f"Did you mean {close[0]!r}?"
-    return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
+    return verbatim(f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}.")

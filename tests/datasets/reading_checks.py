@@ -6,6 +6,7 @@ import pytest
 from everyk.datasets import prepare
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
+from everyk.spelling import as_flags
 
 
 def read_both(data, y=None, *, test=None, unlabelled_test=False, **options):
@@ -17,9 +18,11 @@ def read(data, y=None, **options):
 
 
 def refusal(data, y=None, **options):
+    """The message, as the command line words it."""
     with pytest.raises(EverykError) as caught:
         read(data, y, **options).values[:]
-    return str(caught.value)
+    with as_flags():
+        return str(caught.value)
 
 
 def assert_same(found, expected):

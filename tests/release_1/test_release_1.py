@@ -14,7 +14,10 @@ import xarray as xr
 from pydantic import create_model
 
 import everyk
+from everyk.cluster.execution import execute
+from everyk.options.running import Running
 from everyk.options.studies import STUDIES
+from everyk.studies.request import Request
 from release_1.interface import interface
 
 HERE = Path(__file__).parent
@@ -71,8 +74,9 @@ def test_an_added_option_disowns_no_store(command, written, added_option, monkey
 
 
 def test_an_added_option_counts_once_it_is_set(written, added_option):
+    study = Request("sweep", "uci:iris", {"k": "1-7:2", "rules": "majority,dudani", "shade": (2,)}).ready()
     with pytest.raises(everyk.EverykError, match=r"other settings \(shade\)"):
-        everyk.sweep("uci:iris", k="1-7:2", rules="majority,dudani", shade=(2,), out=written / "sweep.zarr")
+        execute([(study, written / "sweep.zarr")], Running.parse({}))
 
 
 def test_an_unfinished_run_is_finished(written, added_option):

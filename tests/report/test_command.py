@@ -6,6 +6,7 @@ from click.testing import CliRunner
 import everyk
 from everyk import EverykError
 from everyk.cli.reporting import report
+from everyk.spelling import as_flags
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_figures_are_saved_over_earlier_figures_only(format, start, tmp_path):
     assert figure.name == f"bagging-iris-features-all-k-sqrt.{format}"
     assert figure.read_bytes().startswith(start)
     figure.write_text("mine")
-    with pytest.raises(EverykError, match="Choose another --figures"):
+    with as_flags(), pytest.raises(EverykError, match="Choose another --figures"):
         run(line)
     assert figure.read_text() == "mine"
 

@@ -33,7 +33,7 @@ def test_the_advice_mends_what_is_found(fault, stored, command):
     printed = command("verify", stored.parent, code=1)
     assert printed.out == f"{stored}: {fault}\n"
     assert "--overwrite" in printed.err
-    with pytest.raises(EverykError, match=f"{fault.split()[0]} .*--overwrite"):
+    with pytest.raises(EverykError, match=f"{fault.split()[0]} .*overwrite=True"):
         sweep(stored)
     assert_same(sweep(stored, overwrite=True), expected())
     assert everyk.verify(stored) == []

@@ -137,7 +137,7 @@ def test_scikit_learn_votes_alike_on_the_neighbour_graph(swept):
 
 def test_a_comparison_does_not_take_its_score_from_the_order_of_the_runs():
     runs = [everyk.sweep("uci:iris", k=1, score=score) for score in ("accuracy", "balanced")]
-    with pytest.raises(everyk.EverykError, match="Choose one with --score"):
+    with pytest.raises(everyk.EverykError, match="Choose one with `score`"):
         tables.compare(*runs)
     assert set(tables.compare(*runs, score="f1").score) == {"f1"}
 

@@ -7,6 +7,7 @@ import click
 
 from everyk.cli import derived, reporting, studies, terminal
 from everyk.errors import EverykError
+from everyk.spelling import as_flags
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -23,6 +24,7 @@ for module in (studies, derived, reporting):
         everyk.add_command(command)
 
 
+@as_flags()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A mistake of the user's, or a failure of the surroundings, ends in one message and exit code 2."""
     try:

@@ -123,7 +123,7 @@ def predict(train: str, new: str, out: Path | None, **options: Any) -> None:
 
     Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
     """
-    from everyk.predicting import predicted
+    from everyk.api.predicting import predicted
     from everyk.tables.formats import to_csv
 
     if out:

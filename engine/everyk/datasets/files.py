@@ -10,6 +10,7 @@ from typing import IO, Any, Self
 
 from everyk.datasets import limits
 from everyk.errors import EverykError, shown, without_query, without_secrets
+from everyk.spelling import verbatim
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
 
@@ -28,7 +29,7 @@ class Url(str):
 def located(given: str | os.PathLike[str]) -> str:
     """A location as readers take it: a `Url`, or a path with its `~` written out."""
     location = os.fspath(given)
-    return Url(whole(location)) if is_url(location) else os.path.expanduser(location)  # noqa: PTH111
+    return Url(whole(location)) if is_url(location) else verbatim(os.path.expanduser(location))  # noqa: PTH111
 
 
 def whole(location: str) -> str:

@@ -13,19 +13,60 @@ from everyk.datasets.inputs import Input, open_training, unpacked
 from everyk.datasets.labels import shared_codes
 from everyk.datasets.roles import match_features
 from everyk.datasets.sources import dataset_name, open_table
-from everyk.options.base import refuse_unknown
+from everyk.options.annotations import Column, Location, Several
 from everyk.options.reading import Reading
+from everyk.options.signatures import given, takes_options
 
 
-def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
-    """Read a file, `uci:NAME` or `synthetic:NAME` into memory, as features and classes.
+@takes_options(Reading)
+def load(
+    data: Any,
+    *,
+    target: Column | None = None,
+    labels: Location | None = None,
+    test_labels: Location | None = None,
+    group: Column | None = None,
+    id: Column | None = None,
+    drop: Several | None = (),
+    nominal: Several | None = (),
+    numeric: Several | None = (),
+    na_values: Several | None = (),
+    keep_values: Several | None = (),
+    encoding: str | None = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    date_format: str | None = None,
+    skip_rows: int | None = None,
+    header: str | bool | None = "auto",
+    sheet: str | int | None = None,
+    array: str | None = None,
+) -> tuple[Any, pd.Series]:
+    """Read a data set into memory, as features and classes.
 
-    The features are a DataFrame whose nominal columns are categorical, or an array if they are embeddings. Rows without
-    a label stay, so that a row's position is its number in the file. `options` are those of `everyk inspect`. The
-    columns named by `group` and `id` stay in the DataFrame, which remembers their roles.
+    Rows without a label stay, so that a row's position is its number in the file.
+
+    Parameters
+    ----------
+    data : path or URL
+        A file, `uci:NAME` or `synthetic:NAME`.
+
+    Returns
+    -------
+    X : DataFrame or array of shape (n, d)
+        A DataFrame whose nominal columns are categorical, or an array if the features are embeddings. The columns
+        named by `group` and `id` stay in the DataFrame, which remembers their roles.
+    y : Series of shape (n,)
+        The classes.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> X, y = everyk.load("uci:iris")
+    >>> X.shape, y.nunique()
+    ((150, 4), 3)
     """
-    refuse_unknown(options, Reading)
-    reading = Reading.parse(options)
+    reading = Reading.parse(given(locals(), "data"))
     source = open_training(data, None, reading)
     columns = source.features.columns()
     beside = {role: column for role, column in source.described.items() if role != "target"}

@@ -20,6 +20,7 @@ from everyk.datasets.synthetic import read_synthetic
 from everyk.datasets.table import Table
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
+from everyk.spelling import verbatim
 
 Reader = Callable[[str, Reading], Table]
 
@@ -52,7 +53,7 @@ def open_table(data: Any, reading: Reading, source: str = "X") -> Table:
     # pip lets a later install lower pandas, and before version 3 its text columns turn a gap into the word "nan".
     if int(pd.__version__.partition(".")[0]) < 3:
         raise EverykError(
-            f"everyk needs pandas 3 or later, and {pd.__version__} is installed. Run pip install --upgrade pandas; "
+            f"everyk needs pandas 3 or later, and {pd.__version__} is installed. Run `pip install --upgrade pandas`; "
             "if another package needs the older one, give everyk an environment of its own."
         )
     if is_location(data):
@@ -99,7 +100,7 @@ def dataset_name(data: Any) -> str:
 
 
 def safe_name(name: str) -> str:
-    return re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]', "_", name)[:100].strip(". ") or "data"
+    return verbatim(re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]', "_", name)[:100].strip(". ") or "data")
 
 
 def _uncompressed(location: str) -> PurePosixPath:

@@ -14,6 +14,7 @@ from everyk.arrays import Array
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored, k_list
 from everyk.schema import VARIABLES, kind_of, settings_of
+from everyk.spelling import verbatim
 
 CELLS = 1 << 21
 """Values of one variable that are worked on at once."""
@@ -32,7 +33,7 @@ class Run:
 
     def __init__(self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None) -> None:
         self.kind, self.settings = kind_of(result), settings_of(result)
-        self.dataset, self.study = str(result.attrs["dataset"]), str(result.attrs["study"])
+        self.dataset, self.study = verbatim(str(result.attrs["dataset"])), verbatim(str(result.attrs["study"]))
         self.result, self.evaluation = result, str(result.attrs["evaluation"])
         self._kept: dict[Hashable, Any] = {}
         try:

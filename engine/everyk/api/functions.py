@@ -1,0 +1,382 @@
+"""The functions that run studies. Their keyword options are those of the commands; see `docs/commands.md`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from everyk.cluster.execution import execute
+from everyk.options.annotations import Column, Location, PerRow, Several
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.signatures import given, takes_options
+from everyk.options.studies import Bag, LocalK, Sweep
+from everyk.studies.request import Request
+
+if TYPE_CHECKING:
+    from everyk.studies.trials import Draw
+
+
+@takes_options(Sweep, Reading, Running)
+def sweep(
+    X: Any,
+    y: Any = None,
+    *,
+    test: Any = None,
+    out: Location | None = None,
+    name: str | None = None,
+    k: Several | None = None,
+    rules: Several | None = ("majority", "inverse"),
+    folds: int | None = None,
+    metric: str | None = "euclidean",
+    scale: str | None = "auto",
+    missing: str | None = "impute",
+    ties: str | None = "share",
+    seed: int | None = 0,
+    vote_ties: str | None = "nearest",
+    class_weight: str | None = "none",
+    temperature: float | None = 0.07,
+    threshold: float | None = 0.5,
+    score: str | None = "accuracy",
+    positive: Any = None,
+    target: Column | None = None,
+    labels: Location | None = None,
+    test_labels: Location | None = None,
+    group: PerRow = None,
+    id: PerRow = None,
+    drop: Several | None = (),
+    nominal: Several | None = (),
+    numeric: Several | None = (),
+    na_values: Several | None = (),
+    keep_values: Several | None = (),
+    encoding: str | None = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    date_format: str | None = None,
+    skip_rows: int | None = None,
+    header: str | bool | None = "auto",
+    sheet: str | int | None = None,
+    array: str | None = None,
+    workers: int | None = None,
+    processes: bool | None = False,
+    scheduler: Location | None = None,
+    timeout: float | None = 30,
+    memory: str | float | None = None,
+    block: int | None = None,
+    scratch: Location | None = None,
+    overwrite: bool | None = False,
+    dry_run: bool | None = False,
+) -> xr.Dataset:
+    """Classify each example at each k under each rule: by leave-one-out, by `folds`, or on `test`.
+
+    Parameters
+    ----------
+    X : DataFrame, array of shape (n, d), or path
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
+        columns, or give n values.
+    y : array of shape (n,), optional
+        The classes, unless `X` holds them.
+    test : (X, y), DataFrame or path, optional
+        Examples to evaluate in place of those of `X`, with the same d columns.
+    out : path or URL, optional
+        Store the result there, and open it lazily. An interrupted run carries on, and a finished one is not repeated.
+    name : str, optional
+        What tables call the data set.
+
+    Returns
+    -------
+    xarray.Dataset
+        `correct`, `predicted` and `support` (example, k, rule); `neighbour` and `distance` (example, nth); `label`
+        (example,), as positions in `class_name`. `docs/store.md` lists the rest.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> X, y = everyk.load("uci:iris")
+    >>> result = everyk.sweep(X, y, k=range(1, 10, 2), rules=["majority", "inverse"])
+    >>> dict(result.correct.sizes)
+    {'example': 150, 'k': 5, 'rule': 2}
+    >>> int(result.correct.sel(k=3, rule="majority").sum())
+    143
+    """
+    return _run(Request("sweep", X, given(locals(), "X", "y", "test", "out", "name"), y, test, name), out)
+
+
+@takes_options(Bag, Reading, Running)
+def bag(
+    X: Any,
+    y: Any = None,
+    *,
+    test: Any = None,
+    out: Location | None = None,
+    name: str | None = None,
+    sizes: Several | None = None,
+    repeats: int | None = None,
+    replicas: int | None = 25,
+    features: Several | None = ("all",),
+    k: Several | None = ("sqrt",),
+    rules: Several | None = ("single", "sum", "product", "mproduct", "min", "max", "median", "vote"),
+    vote_ties: str | None = "random",
+    floor: float | None = None,
+    folds: int | None = None,
+    test_size: int | None = None,
+    draw: str | int | None = "100%",
+    replace: bool | None = True,
+    stratify: bool | None = False,
+    keep: int | None = None,
+    subspace: str | int | None = "all",
+    metric: str | None = "euclidean",
+    scale: str | None = "auto",
+    missing: str | None = "impute",
+    ties: str | None = "share",
+    seed: int | None = 0,
+    score: str | None = "accuracy",
+    positive: Any = None,
+    target: Column | None = None,
+    labels: Location | None = None,
+    test_labels: Location | None = None,
+    group: PerRow = None,
+    id: PerRow = None,
+    drop: Several | None = (),
+    nominal: Several | None = (),
+    numeric: Several | None = (),
+    na_values: Several | None = (),
+    keep_values: Several | None = (),
+    encoding: str | None = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    date_format: str | None = None,
+    skip_rows: int | None = None,
+    header: str | bool | None = "auto",
+    sheet: str | int | None = None,
+    array: str | None = None,
+    workers: int | None = None,
+    processes: bool | None = False,
+    scheduler: Location | None = None,
+    timeout: float | None = 30,
+    memory: str | float | None = None,
+    block: int | None = None,
+    scratch: Location | None = None,
+    overwrite: bool | None = False,
+    dry_run: bool | None = False,
+) -> xr.Dataset:
+    """Test the single classifier against its bagged replicas, under each fusion rule.
+
+    Parameters
+    ----------
+    X : DataFrame, array of shape (n, d), or path
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
+        columns, or give n values.
+    y : array of shape (n,), optional
+        The classes, unless `X` holds them.
+    test : (X, y), DataFrame or path, optional
+        Examples to evaluate in place of those of `X`, with the same d columns.
+    out : path or URL, optional
+        Store the result there, and open it lazily. An interrupted run carries on, and a finished one is not repeated.
+    name : str, optional
+        What tables call the data set.
+
+    Returns
+    -------
+    xarray.Dataset
+        `correct`, `predicted` and `support` (trial, example, k_choice, rule), which count where `tested`
+        (trial, example) is true. A trial is one training set with its replicas. `docs/store.md` lists the rest.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.bag("uci:iris", sizes=[30], repeats=2, replicas=5, rules=["sum", "vote"])
+    >>> dict(result.correct.sizes)
+    {'trial': 2, 'example': 150, 'k_choice': 1, 'rule': 3}
+    """
+    return _run(Request("bag", X, given(locals(), "X", "y", "test", "out", "name"), y, test, name), out)
+
+
+@takes_options(LocalK, Reading, Running)
+def local_k(
+    X: Any,
+    y: Any = None,
+    *,
+    out: Location | None = None,
+    name: str | None = None,
+    k: Several | None = None,
+    rule: str | None = "majority",
+    predictors: Several | None = (
+        "fixed",
+        "oracle",
+        "linear",
+        "quadratic",
+        "c45",
+        "nearest",
+        "set-linear",
+        "set-quadratic",
+        "set-rational",
+        "local",
+        "local-pruned",
+        "per-class",
+        "per-cluster",
+        "enemy",
+    ),
+    protocol: str | None = "nested",
+    folds: int | None = 10,
+    repeats: int | None = 1,
+    metric: str | None = "euclidean",
+    scale: str | None = "auto",
+    missing: str | None = "impute",
+    ties: str | None = "share",
+    seed: int | None = 0,
+    vote_ties: str | None = "nearest",
+    class_weight: str | None = "none",
+    temperature: float | None = 0.07,
+    threshold: float | None = 0.5,
+    target: Column | None = None,
+    labels: Location | None = None,
+    test_labels: Location | None = None,
+    group: PerRow = None,
+    id: PerRow = None,
+    drop: Several | None = (),
+    nominal: Several | None = (),
+    numeric: Several | None = (),
+    na_values: Several | None = (),
+    keep_values: Several | None = (),
+    encoding: str | None = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    date_format: str | None = None,
+    skip_rows: int | None = None,
+    header: str | bool | None = "auto",
+    sheet: str | int | None = None,
+    array: str | None = None,
+    workers: int | None = None,
+    processes: bool | None = False,
+    scheduler: Location | None = None,
+    timeout: float | None = 30,
+    memory: str | float | None = None,
+    block: int | None = None,
+    scratch: Location | None = None,
+    overwrite: bool | None = False,
+    dry_run: bool | None = False,
+) -> xr.Dataset:
+    """Test, on stratified folds, predictors that choose a k for each example.
+
+    Parameters
+    ----------
+    X : DataFrame, array of shape (n, d), or path
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
+        columns, or give n values.
+    y : array of shape (n,), optional
+        The classes, unless `X` holds them.
+    out : path or URL, optional
+        Store the result there, and open it lazily. An interrupted run carries on, and a finished one is not repeated.
+    name : str, optional
+        What tables call the data set.
+
+    Returns
+    -------
+    xarray.Dataset
+        `correct`, `predicted` and `chosen_k` (repeat, example, predictor). `docs/store.md` lists the rest.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.local_k("uci:iris", k="1-9:2", folds=3, predictors=["nearest"])
+    >>> result.predictor.values.tolist()
+    ['fixed', 'oracle', 'nearest']
+    """
+    return _run(Request("local-k", X, given(locals(), "X", "y", "out", "name"), y, None, name), out)
+
+
+@takes_options(Bag, Reading, Running)
+def bag_draws(
+    X: Any,
+    y: Any = None,
+    *,
+    test: Any = None,
+    sizes: Several | None = None,
+    repeats: int | None = None,
+    replicas: int | None = 25,
+    features: Several | None = ("all",),
+    k: Several | None = ("sqrt",),
+    rules: Several | None = ("single", "sum", "product", "mproduct", "min", "max", "median", "vote"),
+    vote_ties: str | None = "random",
+    floor: float | None = None,
+    folds: int | None = None,
+    test_size: int | None = None,
+    draw: str | int | None = "100%",
+    replace: bool | None = True,
+    stratify: bool | None = False,
+    keep: int | None = None,
+    subspace: str | int | None = "all",
+    metric: str | None = "euclidean",
+    scale: str | None = "auto",
+    missing: str | None = "impute",
+    ties: str | None = "share",
+    seed: int | None = 0,
+    score: str | None = "accuracy",
+    positive: Any = None,
+    target: Column | None = None,
+    labels: Location | None = None,
+    test_labels: Location | None = None,
+    group: PerRow = None,
+    id: PerRow = None,
+    drop: Several | None = (),
+    nominal: Several | None = (),
+    numeric: Several | None = (),
+    na_values: Several | None = (),
+    keep_values: Several | None = (),
+    encoding: str | None = "utf-8",
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    date_format: str | None = None,
+    skip_rows: int | None = None,
+    header: str | bool | None = "auto",
+    sheet: str | int | None = None,
+    array: str | None = None,
+    workers: int | None = None,
+    processes: bool | None = False,
+    scheduler: Location | None = None,
+    timeout: float | None = 30,
+    memory: str | float | None = None,
+    block: int | None = None,
+    scratch: Location | None = None,
+    overwrite: bool | None = False,
+    dry_run: bool | None = False,
+) -> Iterator["Draw"]:
+    """The random draws that `bag` makes with the same arguments, without running it.
+
+    Parameters
+    ----------
+    X : DataFrame, array of shape (n, d), or path
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
+        columns, or give n values.
+    y : array of shape (n,), optional
+        The classes, unless `X` holds them.
+    test : (X, y), DataFrame or path, optional
+        Examples to evaluate in place of those of `X`, with the same d columns.
+
+    Returns
+    -------
+    iterator
+        One draw for each trial, with `train` and `test` (row numbers), `columns` (positions, the numeric columns
+        first), `counts` (replica, row of `train`) and `subspaces` (each replica's columns).
+
+    Examples
+    --------
+    >>> import everyk
+    >>> draw = next(everyk.bag_draws("uci:iris", sizes=[30], replicas=5))
+    >>> draw.train.shape, draw.counts.shape
+    ((30,), (5, 30))
+    """
+    request = Request("bag", X, given(locals(), "X", "y", "test"), y, test)
+    from everyk.studies.bag import BagStudy
+
+    return BagStudy(*request.study_data()).draws()
+
+
+def _run(request: Request, out: Location | None) -> xr.Dataset:
+    running = Running.parse(request.options)
+    return execute([(request.ready(), out)], running)[0]

@@ -1,0 +1,14 @@
+"""The types that options take in Python. None always stands for an option's default."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+Location = str | os.PathLike[str]
+"""A path or a URL."""
+Several = str | int | Iterable[Any]
+"""One value, an iterable of values, or text that lists them with commas."""
+Column = str | int
+"""A column's name, or its position where columns have no names."""
+PerRow = Any
+"""A column, or an array with a value for each row."""
