@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from everyk.api import bag, bag_draws, local_k, sweep
     from everyk.api.classifier import EveryKClassifier
     from everyk.api.predicting import predict
+    from everyk.api.transformer import NeighboursTransformer
     from everyk.datasets import load
     from everyk.graphs import neighbours
     from everyk.store.reading import open_store, open_stores, verify
@@ -20,6 +21,7 @@ __version__ = "1.1.0"
 __all__ = [
     "EveryKClassifier",
     "EverykError",
+    "NeighboursTransformer",
     "audit",
     "bag",
     "bag_draws",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "api": ("bag", "bag_draws", "local_k", "sweep"),
     "api.classifier": ("EveryKClassifier",),
+    "api.transformer": ("NeighboursTransformer",),
     "datasets": ("load",),
     "graphs": ("neighbours",),
     "api.predicting": ("predict",),

@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.threaded
 
+from everyk.cluster.budget import Budget
 from everyk.cluster.machine import worker_memory
 from everyk.cluster.schedulers import Scheduler, Threads
 from everyk.options.running import Running
@@ -23,17 +24,32 @@ def scheduler_for(running: Running) -> Iterator[Scheduler]:
 
     Inside a Dask task there is no active Client: waiting there for other tasks could leave no thread to run them.
     """
-    worker = _from_distributed("get_worker")
-    client = None if running.workers or worker else _from_distributed("default_client")
-    if client is _parents_client or (client and client.asynchronous):
-        client = None
-    if running.scheduler or running.processes or client:
+    if uses_cluster(running):
         from everyk.cluster.remote import connected
 
-        with connected(running, client) as cluster:
+        with connected(running, _active_client(running)) as cluster:
             yield cluster
     else:
-        yield Threads(_as_a_task(running, worker) if worker else running)
+        yield _threads(running)
+
+
+def uses_cluster(running: Running) -> bool:
+    return bool(running.scheduler or running.processes or _active_client(running))
+
+
+def local_budget(running: Running) -> Budget:
+    """The threads and memory that work in this process may take."""
+    return _threads(running).budget
+
+
+def _active_client(running: Running) -> Any:
+    client = None if running.workers or _from_distributed("get_worker") else _from_distributed("default_client")
+    return None if client is _parents_client or (client and client.asynchronous) else client
+
+
+def _threads(running: Running) -> Threads:
+    worker = _from_distributed("get_worker")
+    return Threads(_as_a_task(running, worker) if worker else running)
 
 
 def _as_a_task(running: Running, worker: Any) -> Running:

@@ -13,6 +13,7 @@ from everyk.datasets.inputs import Input, open_training, unpacked
 from everyk.datasets.labels import shared_codes
 from everyk.datasets.roles import match_features
 from everyk.datasets.sources import dataset_name, open_table
+from everyk.datasets.streams import float_type
 from everyk.options.annotations import Column, Location, Several
 from everyk.options.reading import Reading
 from everyk.options.signatures import given, takes_options
@@ -105,6 +106,8 @@ def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns
 
     A later batch is read `like` the first. The columns returned list its unseen categories after the known ones.
     """
+    if like is not None and (values := _plain_numbers(X, like)) is not None:
+        return values, like
     reading = Reading()
     if like is None:
         features = open_training(X, None, reading, labelled=False).features
@@ -121,3 +124,19 @@ def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns
     }
     columns = replace(like, nominal=nominal)
     return features.matrix(columns)[:], columns
+
+
+def _plain_numbers(X: Any, like: Columns) -> Array | None:
+    """The matrix of a batch that has just the columns of `like`, all numbers. One row is then read in microseconds."""
+    if like.nominal or not {*like.kinds.values()} <= {"numeric"}:
+        return None
+    if type(X) is np.ndarray and not like.kinds:
+        dtypes = {X.dtype}
+    elif type(X) is pd.DataFrame and tuple(map(str, X.columns.tolist())) == like.numeric:
+        dtypes = set(X.dtypes.tolist())
+    else:
+        return None
+    are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+    if not (are_numbers and len(X) and X.shape[1:] == (len(like.numeric),)):
+        return None
+    return np.ascontiguousarray(X, np.result_type(*map(float_type, dtypes)))

@@ -1,0 +1,119 @@
+"""What the scikit-learn estimators share: reading rows, keeping an index of them, and `kneighbors`."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from everyk.api.kept_index import KeptIndex
+from everyk.arrays import Array
+from everyk.cluster.budget import Budget
+from everyk.cluster.choosing import local_budget
+from everyk.datasets import Columns, Examples, encode_features
+from everyk.errors import EverykError
+from everyk.options.running import Running
+from everyk.options.studies import StudyOptions
+from everyk.search.neighbours import Neighbours
+
+
+class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
+    """`fit` sets `_train`, `_chosen` and `_kept`. The index is built at the first search, and is never pickled."""
+
+    workers: int | None
+    _train: Examples
+    _chosen: StudyOptions
+    _kept: KeptIndex
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> tuple[Array, Array] | Array:
+        """The nearest training rows of each row, by distance and then by position.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (m, d), optional
+            The queries. By default the training rows, and then no row is its own neighbour.
+        n_neighbors : int, optional
+            By default the classifier's `k_`, or the transformer's `n_neighbors`.
+        return_distance : bool, default True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : array of shape (m, n_neighbors)
+            Under the estimator's metric and scaling; only with `return_distance`.
+        indices : array of shape (m, n_neighbors)
+            Positions among the training rows.
+
+        Examples
+        --------
+        >>> import everyk
+        >>> model = everyk.EveryKClassifier(k=1).fit([[0], [1], [5], [6]], ["a", "a", "b", "b"])
+        >>> model.kneighbors([[4]], n_neighbors=2)
+        (array([[1., 2.]]), array([[2, 3]]))
+        """
+        check_is_fitted(self)
+        depth = checked_count(self._usual_depth() if n_neighbors is None else n_neighbors)
+        batch = None if X is None else self._batch(X)
+        if depth > (most := len(self._train) - (batch is None)):
+            raise EverykError(
+                f"n_neighbors: {depth} neighbours are needed, but only {most} of the n_samples_fit = "
+                f"{len(self._train)} training rows can be a row's neighbours. Ask for fewer."
+            )
+
+        def listed(asked: Array, found: Neighbours) -> tuple[Array, Array]:
+            return found.distance, found.row
+
+        distances, rows = zip(*self._kept.search(batch, depth, self._budget(), listed), strict=True)
+        indices = np.concatenate(rows, dtype=np.intp)
+        return (np.concatenate(distances), indices) if return_distance else indices
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_kept")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_kept"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_chosen" in state:
+            self._kept = KeptIndex(self._train, self._chosen)
+
+    def _usual_depth(self) -> int:
+        raise NotImplementedError
+
+    def _training(self, X: Any, least_rows: int) -> tuple[Array, Columns]:
+        """The features of `fit`. What an earlier fit left is dropped first, so that a failed one leaves no mixture."""
+        for name in ("_kept", "_chosen"):
+            self.__dict__.pop(name, None)
+        return encode_features(self._checked(X, reset=True, ensure_min_samples=least_rows))
+
+    def _batch(self, X: Any) -> Examples:
+        train = self._train
+        values, columns = encode_features(self._checked(X, reset=False), like=train.columns)
+        m = len(values)
+        return Examples("X", values, columns, np.arange(m), np.full(m, -1, np.int32), train.class_names, "y")
+
+    def _checked(self, X: Any, **checks: Any) -> Any:
+        if isinstance(X, pd.DataFrame):
+            return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
+        return validate_data(
+            self, X, dtype=[np.float64, np.float32, np.float16], ensure_all_finite="allow-nan", **checks
+        )
+
+    def _budget(self) -> Budget:
+        return local_budget(Running.parse({"workers": self.workers}))
+
+
+def checked_count(n_neighbors: Any) -> int:
+    if not isinstance(n_neighbors, Integral) or isinstance(n_neighbors, bool) or int(n_neighbors) < 1:
+        raise EverykError(f"n_neighbors: {n_neighbors!r} is not a number of neighbours. Give a whole number from 1.")
+    return int(n_neighbors)

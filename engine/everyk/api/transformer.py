@@ -1,0 +1,100 @@
+"""A scikit-learn transformer of rows into their exact neighbour graph."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array, csr_matrix
+from sklearn import get_config
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from everyk.api.estimator import NeighboursEstimator, checked_count
+from everyk.api.kept_index import KeptIndex
+from everyk.datasets import Examples
+from everyk.errors import EverykError, suggest
+from everyk.options.studies import StudyOptions
+from everyk.studies.study_data import StudyData
+from everyk.studies.study_examples import Origin
+
+MODES = ("distance", "connectivity")
+
+
+class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighboursEstimator):  # type: ignore[misc]
+    """Rows as a sparse graph of their nearest training rows, like scikit-learn's `KNeighborsTransformer`.
+
+    It takes arrays, and DataFrames with nominal columns and missing values.
+
+    Parameters
+    ----------
+    n_neighbors : int, default 5
+        Entries in each row of the graph. The mode `distance` has one more, since a training row finds itself.
+    mode : {"distance", "connectivity"}, default "distance"
+        Whether the entries are distances or ones.
+    metric, scale, missing : str
+        As for `everyk.sweep`. `scale="auto"` divides a DataFrame's columns by their ranges, and leaves arrays alone.
+    workers : int, optional
+        Threads. By default, or with -1, one for each core.
+
+    Attributes
+    ----------
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_, feature_names_in_
+        As everywhere in scikit-learn.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> graph = everyk.NeighboursTransformer(n_neighbors=1).fit_transform([[0], [1], [5]])
+    >>> graph.toarray()
+    array([[0., 1., 0.],
+           [1., 0., 0.],
+           [0., 4., 0.]])
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        mode: str = "distance",
+        metric: str = "euclidean",
+        scale: str = "auto",
+        missing: str = "impute",
+        workers: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.mode = mode
+        self.metric = metric
+        self.scale = scale
+        self.missing = missing
+        self.workers = workers
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Keep the rows of `X`, a DataFrame or an array of shape (n, d), and learn their scaling. `y` is ignored."""
+        self._entries()
+        self._budget()
+        settings = StudyOptions.parse(self.get_params())
+        values, columns = self._training(X, least_rows=1)
+        self.n_samples_fit_ = self._n_features_out = n = len(values)
+        self._train = Examples("X", values, columns, np.arange(n), np.zeros(n, np.int32), np.zeros(1, int), "y")
+        self._kept = KeptIndex(self._train, settings, StudyData(self._train, None, settings, Origin()))
+        self._chosen = settings
+        return self
+
+    def transform(self, X: Any) -> csr_matrix | csr_array:
+        """The (m, n) CSR graph of `X`, which has shape (m, d). A row's entries rise by distance, and a 0 is kept."""
+        check_is_fitted(self)
+        if X is None:
+            raise EverykError("transform needs rows. For the training rows' own neighbours, call kneighbors().")
+        distance, row = self.kneighbors(X, self._entries())
+        entries = distance.ravel() if self.mode == "distance" else np.ones(row.size)
+        sparse = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
+        return sparse((entries, row.ravel(), np.arange(0, row.size + 1, row.shape[1])), (len(row), self.n_samples_fit_))
+
+    def _entries(self) -> int:
+        if self.mode not in MODES:
+            raise EverykError(f"mode: {self.mode!r} is unknown. {suggest(str(self.mode), MODES)}")
+        return checked_count(self.n_neighbors) + (self.mode == "distance")
+
+    def _usual_depth(self) -> int:
+        return self.n_neighbors
