@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -28,6 +29,7 @@ from everyk.studies.study_examples import Origin
 T = TypeVar("T")
 QUERIES = 1024
 """The back end is chosen as for a batch of this many, since building it is paid once for all batches."""
+FEW = 8
 LEAST_BLOCK = 64
 """Fewer queries are not worth a thread."""
 SMALL = 1 << 28
@@ -76,7 +78,8 @@ class KeptIndex:
         m = len(asking)
         block = budget.block_rows(m, 8 * self.data.d + 40 * depth + 8 * self.data.classes + 96, 1.0, 2, LEAST_BLOCK)
         if block == m or self.is_small(asking):
-            with one_blas_thread():
+            # Setting the limit starts two threads, which takes longer than BLAS has to work for a few queries.
+            with one_blas_thread() if m > FEW else nullcontext():
                 return [search_block(np.arange(m))]
         blocks = [np.arange(start, min(start + block, m)) for start in range(0, m, block)]
         with one_blas_thread(), ThreadPoolExecutor(budget.threads, "everyk") as pool:

@@ -86,17 +86,17 @@ def _offer_by_blas(a: Side, b: Side, both: bool, tile: Array, hits: Array) -> No
 def _offer(a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
     for t in range(len(b.rows.tiles)):
         for s in range(tiles_against(a, b, t, both)):
-            _products(a.rows.tiles[s], b.rows.tiles[t], tile)
+            _products(a.rows.tiles[s], b.rows.tiles[t], len(a.rows.length) - s * len(tile), tile)
             scan(True, a, s, b, t, both, tile, hits)
 
 
 @helper
-def _products(a: Array, b: Array, tile: Array) -> None:
-    """Dot products, eight rows against WIDTH others at a time: sixteen of AVX-512's registers."""
+def _products(a: Array, b: Array, rows: int, tile: Array) -> None:
+    """Dot products of a's first `rows` rows, eight against WIDTH others at a time: sixteen of AVX-512's registers."""
     height, width = tile.shape
     zero = spread(np.float32(0))
     for j in range(0, width, WIDTH):
-        for i in range(0, height, 8):
+        for i in range(0, min(height, rows), 8):
             upper = lower = (zero, zero, zero, zero)
             for c in range(len(a)):
                 others = load(b, c * width + j)
