@@ -1,4 +1,4 @@
-"""Evidence that a test reached the code that it is about."""
+"""Proof that a test reached the code that it is about."""
 
 
 def spy(monkeypatch, owner, name, note=lambda *args, **kwargs: True):

@@ -54,18 +54,18 @@ def assert_neighbours(found, apart, label, excluded):
     np.testing.assert_array_equal(found.ties.toarray().T, [tied[:, label == each].sum(axis=1) for each in range(3)])
 
 
-def assert_exact(result, X, y, queries=None, metric="euclidean", circle=None, asking=None, checked=96):
+def assert_exact(result, X, y, queries=None, metric="euclidean", group=None, asking=None, checked=96):
     """Neighbours, distances and the majority's support at the largest k, for examples spread over the input.
 
-    Rows whose `circle` equals a query's `asking` may not vote; by default each row bars itself.
+    Rows whose `group` equals a query's `asking` may not vote; by default each row bars itself.
     """
     depth = result.sizes["nth"]
     some = np.unique(np.linspace(0, result.sizes["example"] - 1, checked).astype(int))
     apart = distances((X if queries is None else queries)[some], X, metric)
     if queries is None:
-        circle = asking = np.arange(len(X)) if circle is None else circle
-    if circle is not None:
-        apart[asking[some, None] == circle] = np.inf
+        group = asking = np.arange(len(X)) if group is None else group
+    if group is not None:
+        apart[asking[some, None] == group] = np.inf
     order, distance, tied = nearest(apart, depth)
     inside = apart < distance[:, -1:]
     got = result.isel(example=some, k=-1).sel(rule="majority")

@@ -58,7 +58,7 @@ def test_symmetric_tiles_of_products_keep_groups_apart(paths, blas, monkeypatch)
     X, y = drawn(n, PRODUCTS_FROM // n + 1)
     group = np.arange(n) % 1000
     X += drawn(1000, X.shape[1])[0][group] * 3
-    assert_exact(swept(X, y, group=group, block=n // 3 + 1), X, y, circle=group, checked=24)
+    assert_exact(swept(X, y, group=group, block=n // 3 + 1), X, y, group=group, checked=24)
     assert {"symmetric", "products"} <= paths()
 
 
@@ -90,15 +90,15 @@ def test_collapsed_copies_are_exact(paths, evaluation, levels, memory):
     if evaluation == "grouped test":
         data, asked = (pd.DataFrame(a, columns=list("uvw")).assign(g=b) for a, b in ((X, group), (queries, asking)))
         options |= {"test": (asked, y[:300]), "group": "g", "scale": "none"}
-        checked |= {"circle": group, "asking": asking}
+        checked |= {"group": group, "asking": asking}
     if evaluation == "groups":
-        options["group"] = checked["circle"] = group
+        options["group"] = checked["group"] = group
     if "folds" in evaluation:
         options |= {"folds": 3, "class_weight": "balanced" if "refitted" in evaluation else "none"}
         y = np.arange(n) % 2  # Equal classes, up to a row, keep the weights at 1.
         X, y, data = (rows[: n - n % 6] for rows in (X, y, data))
     result = swept(data, y, **options)
-    assert_exact(result, X, y, **checked, **({"circle": result.fold.values} if "folds" in evaluation else {}))
+    assert_exact(result, X, y, **checked, **({"group": result.fold.values} if "folds" in evaluation else {}))
     assert "duplicates" in paths()
 
 

@@ -36,7 +36,7 @@ def test_every_query_is_exact_under_every_plan(plan, twist, small_shards, monkey
     group = np.arange(ROWS) // 3
     options = {"k": [1, 7], "rules": "majority", "group": group, "block": 350 if "Symm" in plan.__name__ else 2100}
     assert plan.name in everyk.sweep(X, y, **options, dry_run=True).search
-    assert_exact(everyk.sweep(X, y, **options), X, y, circle=group, checked=ROWS)
+    assert_exact(everyk.sweep(X, y, **options), X, y, group=group, checked=ROWS)
 
 
 @pytest.mark.parametrize("kind", FUNCTIONS)

@@ -1,4 +1,4 @@
-"""The study of predicting k: its protocols, its baselines and its evidence."""
+"""The study of predicting k: its protocols, its baselines and its meta-features."""
 
 from dataclasses import replace
 

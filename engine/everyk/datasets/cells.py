@@ -35,7 +35,7 @@ class Parsed:
 
 @dataclass(frozen=True)
 class Habits:
-    """How a file has shown that it writes numbers and dates."""
+    """The number and date formats that were detected in a file."""
 
     notation: Notation | None = None
     date_formats: dict[str, str] = field(default_factory=dict)
@@ -127,7 +127,7 @@ class Parser:
         return parsed if parsed.categories and not others.any() else None
 
     def _text(self, written: pd.Series) -> pd.Series:
-        """Without padding, and without the words that mean missing."""
+        """The cells as text, stripped of spaces, and missing where a word means missing."""
         text = written if self.table.trimmed else written.str.strip()
         missing = text.isin(self.missing)
         return text.mask(missing) if missing.any() else text

@@ -39,12 +39,12 @@ class Examples:
     label: Array
     """int32 positions in `class_names`; -1 throughout in a batch to predict, and in a study without classes."""
     class_names: Array
-    """Sorted, and as the user gave them: fixed-width text, integers, floats or booleans."""
+    """Sorted, and as the user gave them: text as `text_array` makes it, integers, floats or booleans."""
     target: str
     group: Array | None = None
     """int32 codes from 0."""
     id: Array | None = None
-    """Fixed-width text, or integers."""
+    """Text as `text_array` makes it, or integers."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the input was read."""
     warnings: tuple[str, ...] = ()

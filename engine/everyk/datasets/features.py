@@ -37,14 +37,14 @@ class Features:
         self.table, self.names = table, names
         self.parser = Parser(table, reading, usual)
         self.parsed: dict[str, Parsed] = {}
-        """Of a stream, only the first rows or the distinct values."""
+        """Each feature, parsed. For a stream this holds only the first rows or the distinct values."""
         self._distinct: dict[str, pd.Index] = {}
         for name, column in names.items():
             kind = kinds[name] if kinds else None
-            self.parsed[name] = self.parser.parse(self._evidence(name, column, kind), kind)
+            self.parsed[name] = self.parser.parse(self._cells_to_parse(name, column, kind), kind)
 
-    def _evidence(self, name: str, column: str, kind: Kind | None) -> pd.Series:
-        """As much of the column as its kind and its categories depend on."""
+    def _cells_to_parse(self, name: str, column: str, kind: Kind | None) -> pd.Series:
+        """The cells that decide the column's kind and categories: all, or a stream's first rows or distinct values."""
         cells = self.table.frame[column]
         is_typed = cells.dtype.kind in "iufMm" and kind != "nominal" and column not in self.parser.nominal
         if is_typed or is_vectors(cells):

@@ -63,7 +63,7 @@ class Notation:
         return cls("," if sep == ";" and text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}").any() else ".")
 
     def plain(self, text: pd.Series) -> Array | None:
-        """The numbers, if every cell is one with no ornament."""
+        """The cells as numbers if all are written plainly, or else None."""
         cells = pa.array(text)
         if self.decimal == ",":
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")

@@ -76,5 +76,5 @@ def match_features(table: Table, features: Sequence[str], others: Sequence[str],
 
 
 def encoding_hint(reading: Reading) -> str:
-    """For a message on two files whose words differ."""
+    """A sentence on encodings, for a message that two files' names or categories do not match; often empty."""
     return f" Both are read as {reading.encoding}, so save them in one encoding." * (reading.encoding != "utf-8")

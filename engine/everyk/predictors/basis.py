@@ -1,4 +1,4 @@
-"""Rows as a bounded number of real coordinates, for the predictors that do arithmetic on columns."""
+"""Rows as numeric vectors of a limited length, for the predictors that do arithmetic on columns."""
 
 from dataclasses import dataclass
 

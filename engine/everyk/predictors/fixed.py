@@ -1,4 +1,4 @@
-"""One k for every row: the baseline, and the judge of the other predictors' ties."""
+"""One k for every row: the baseline. Its ranking of the values of k also breaks the other predictors' ties."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The best k for each group of rows: a k-means cluster, or a quantile of nearness to the enemy."""
+"""The best k for each group of rows: a k-means cluster, or a quantile of the distance to another class."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ def _select(training: Training, groupings: list[Grouping]) -> PerGroup:
 
 
 def _cluster(basis: Basis, centres: Array, rows: MetaFeatures) -> Array:
-    """The nearest of `centres`, which has one a column."""
+    """For each row, the position of the nearest centre. Each column of `centres` is one centre."""
     return np.asarray(((centres**2).sum(axis=0) - 2 * product(basis(rows), centres)).argmin(axis=1))
 
 
@@ -75,5 +75,5 @@ def _quantile(edges: Array, rows: MetaFeatures) -> Array:
 
 
 def _enemy_ratio(rows: MetaFeatures) -> Array:
-    """d_1 / d_e: 0 with no enemy, and 1 on a boundary, also where both distances are 0."""
+    """The nearest distance over `rows.enemy`: 0 if there is no other class, and 1 on a boundary, also for 0 / 0."""
     return np.asarray(np.divide(rows.distance[:, 0], rows.enemy, out=np.ones(len(rows)), where=rows.enemy > 0))

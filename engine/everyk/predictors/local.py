@@ -75,7 +75,10 @@ def _select(training: Training, prunings: Iterable[Array]) -> Local:
 
 @kernel
 def _tally(good: Array, neighbour: Array, start: int, stop: int, kept: Array, ranked: Array) -> Array:
-    """For how many of neighbours `start` to `stop` each k is good. One with no kept good k counts for its best."""
+    """For each row and k, count the neighbours `start` to `stop` for which that k is good.
+
+    A neighbour whose good values were all pruned counts for the best of them.
+    """
     counts = np.zeros((len(neighbour), len(kept)), np.int32)
     for i in range(len(neighbour)):
         for nth in range(start, min(stop, neighbour.shape[1])):

@@ -19,7 +19,25 @@ log = logging.getLogger("everyk")
 
 
 def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
-    """A stored result, opened lazily. Unlike `xarray.open_zarr`, it refuses what is missing, damaged or misplaced."""
+    """A stored result, opened lazily. Unlike `xarray.open_zarr`, it refuses what is missing, damaged or misplaced.
+
+    Parameters
+    ----------
+    location : path or URL
+        The store, as it was given to `out`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The variables that `docs/store.md` lists for its study, as Dask arrays.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=3, out="runs/iris.zarr")
+    >>> everyk.open_store("runs/iris.zarr").correct.shape
+    (150, 1, 2)
+    """
     place = Place.at(location)
     store = Inspection(_result_in(place))
     if fault := next(store.faults(read=place.local and sum(store.files.values()) <= READ_AT_ONCE), None):
@@ -34,7 +52,25 @@ def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
 
 
 def open_stores(location: str | os.PathLike[str]) -> list[xr.Dataset]:
-    """The result at `location`, or all results in the folders below it, by name."""
+    """The result at `location`, or all results in the folders below it, by name.
+
+    Parameters
+    ----------
+    location : path or URL
+        A store, or a folder with stores up to three levels below it.
+
+    Returns
+    -------
+    list of xarray.Dataset
+        Each as `open_store` returns it.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=3, out="runs/iris.zarr")
+    >>> [each.attrs["dataset"] for each in everyk.open_stores("runs")]
+    ['iris']
+    """
     return [open_store(place.url) for place in find_stores(location)]
 
 
@@ -48,7 +84,25 @@ def find_stores(location: str | os.PathLike[str]) -> list[Place]:
 
 
 def verify(location: str | os.PathLike[str]) -> list[str]:
-    """Read all metadata and every chunk of a store. Returns what is wrong, a line each; nothing for a sound store."""
+    """Check all metadata and every chunk of a store.
+
+    Parameters
+    ----------
+    location : path or URL
+        The store, as it was given to `out`.
+
+    Returns
+    -------
+    list of str
+        What is wrong, a line each; empty for a sound store.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=3, out="runs/iris.zarr")
+    >>> everyk.verify("runs/iris.zarr")
+    []
+    """
     store = Inspection(_result_in(Place.at(location)))
     return list(store.faults(read=True)) or [*store.changes(), *store.further_faults()]
 

@@ -50,7 +50,29 @@ class Recommendation:
 
 
 def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any = None) -> Recommendation:
-    """The best of a sweep, or of bagging's largest size. Of equals: the smallest k, then the first rule."""
+    """The best k and rule of a sweep, or of bagging's largest size. Of equals: the smallest k, then the first rule.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `sweep` or `bag`.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    Recommendation
+        Its fields include `k`, `rule`, the score `value` with `low` and `high`, and `honest`, the score to expect on
+        new data.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> best = everyk.tables.recommend(result)
+    >>> best.k, best.rule
+    (1, 'majority')
+    """
     run, *others = runs_of(result, None, score, positive)
     if others or run.kind == "local-k":
         raise EverykError("A recommendation needs one result of sweep or bag. Pass such a result or store.")
@@ -87,7 +109,29 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
 
 
 def recommendation(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """A row for each result, with the fields of `recommend`."""
+    """The best k and rule of each result, and how far to trust the choice.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep` or `bag`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each result, with the fields of `recommend` as columns.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.tables.recommendation(result, k=3).k.tolist()
+    [3]
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         yield {name: [value] for name, value in asdict(recommend(run)).items()}

@@ -13,7 +13,30 @@ from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 
 def fusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """Each rule's mean error over the repeats, with its interval. `value` holds the chosen score."""
+    """Each rule's mean error over the repeats, with its interval. `value` holds the chosen score.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `bag`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each choice of features, training size, k and rule: `error` with `low` and `high`, `undecided`,
+        `vetoed`, `one_class` and `value`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.bag("uci:iris", sizes=[30], repeats=2, replicas=5, rules=["sum", "vote"])
+    >>> everyk.tables.fusion(result).rule.tolist()
+    ['single', 'sum', 'vote']
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         for contest in contests(run):
@@ -41,6 +64,28 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
     """The single classifier's error less each rule's, with the paper's significance and a paired interval.
 
     `ratio` divides the improvement by the single classifier's error. `gain` is the improvement in the chosen score.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `bag`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each choice of features, training size, k and fusion rule: `improvement` with `low` and `high`,
+        `significance`, `ratio` and `gain`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.bag("uci:iris", sizes=[30], repeats=2, replicas=5, rules=["sum", "vote"])
+    >>> everyk.tables.improvement(result).rule.tolist()
+    ['sum', 'vote']
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
@@ -69,7 +114,30 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
 
 
 def best_rule(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """`rules` lists those that a paired test cannot tell from the best, best first; `best` those with the top score."""
+    """The best fusion rules, and those that are not clearly worse.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `bag`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each choice of features, training size and k. `best` lists the rules with the top score, `value`.
+        `rules` lists those that a paired test cannot tell from the best, best first.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.bag("uci:iris", sizes=[30], repeats=2, replicas=5, rules=["sum", "vote"])
+    >>> everyk.tables.best_rule(result).train_size.tolist()
+    [30]
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         for contest in contests(run):

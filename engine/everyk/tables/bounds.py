@@ -1,4 +1,4 @@
-"""How far a choice of k, or any classifier at all, could get."""
+"""Bounds on accuracy: for the best choice of k for each example, and for any classifier."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ from everyk.tables.runs import CELLS, Results, Run, gathered, runs_of
 from everyk.tables.sweeps import by_rule, limits
 
 SAMPLE = 10_000
-"""The examples that vote again."""
+"""The most examples whose neighbours vote again."""
 SHUFFLED_ROWS, MOST_SHUFFLES = 2_500, 50
 """Labels are shuffled until this many examples have voted, for a standard error near one point."""
 
@@ -25,6 +25,25 @@ def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
 
     `shuffled` is that share when the stored neighbours vote again with the labels shuffled, and `revoted` when they do
     so with the real labels. Both use `ties=order` and the same `sampled` examples.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+
+    Returns
+    -------
+    DataFrame
+        A row for each rule and `k_max`: `unclassifiable` (that share), `shuffled`, `revoted` and `sampled`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> (everyk.tables.bound(result).unclassifiable < 0.05).tolist()
+    [True, True]
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
@@ -41,6 +60,24 @@ def bayes(results: Results) -> pd.DataFrame:
 
     `low` and `high` are widened by that error's interval. The lower end assumes independent rows, and enough of them
     that an example and its neighbour have the same class probabilities; with too few it is too high.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep`. Those of other studies are skipped.
+
+    Returns
+    -------
+    DataFrame
+        A row for each result: `nearest_error`, the bracket `plain_low` to `plain_high`, and the widened `low` and
+        `high`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.tables.bayes(result).nearest_error.round(3).tolist()
+    [0.04]
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:

@@ -13,7 +13,29 @@ from everyk.tables.scores import Block, Tally, tally
 
 
 def recall(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """Each class's recall and precision at the best k and rule. Bagging pools its largest size's trials."""
+    """Each class's recall and precision at the best k and rule. Bagging pools its largest size's trials.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep` or `bag`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each class that has examples: `rule`, `k`, `label`, `recall`, `precision` and `examples`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.tables.recall(result).examples.tolist()
+    [50, 50, 50]
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         contest = main_contest(run)
@@ -34,7 +56,29 @@ def recall(results: Results, *, k: Any = None, score: str | None = None, positiv
 
 
 def confusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """The cells of the confusion matrix that are not 0, as for `recall`. `predicted` is missing where undecided."""
+    """The cells of the confusion matrix that are not 0, as for `recall`. `predicted` is missing where undecided.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep` or `bag`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each cell: `rule`, `k`, `label`, `predicted`, `count`, and its `share` of the label's examples.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> int(everyk.tables.confusion(result)["count"].sum())
+    150
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         contest, width = main_contest(run), len(run.classes) + 1

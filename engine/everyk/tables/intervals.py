@@ -1,4 +1,4 @@
-"""Scores with their uncertainty: 95% intervals, paired differences, and the price of picking the best."""
+"""Scores with their uncertainty: 95% intervals, paired differences, and the bias from picking the best."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,13 +16,13 @@ _LINEAR = ("estimate", "parts", "noise", "rounds")
 
 @dataclass(frozen=True)
 class Evidence:
-    """The last axis of each array runs over the candidates."""
+    """Candidates' scores, with what their intervals are made from. Each array's last axis runs over the candidates."""
 
     estimate: Array
     parts: Array
-    """The summed influence of each independent part of the examples."""
+    """(parts, candidates) the summed influence of each independent part of the examples."""
     noise: Array
-    """Squared and summed, what `parts` owes to having few repeats. `rounds` counts that already."""
+    """Its squares sum to the variance in `parts` that comes from having few repeats, which `rounds` also holds."""
     rounds: Array
     """Each repeat's departure from `estimate`, scaled so that the squares sum to the variance of the repeats' mean."""
     slack: Array
@@ -32,7 +32,7 @@ class Evidence:
     freedom: float
     """The degrees of freedom of `parts`."""
     rows: float
-    """The examples behind a score that shows no variance, as at 100%."""
+    """The sample size for the interval of a score that shows no variance, such as 100%."""
 
     @classmethod
     def of(cls, scores: Array, halves: Array, slack: Array, weights: Array, freedom: float, rows: float) -> "Evidence":
@@ -64,7 +64,7 @@ class Evidence:
 
     @property
     def best(self) -> int:
-        """Of equals, the first."""
+        """The position of the candidate with the top score; of equals, the first."""
         return int(self.estimate.round(EQUAL).argmax())
 
     def span(self) -> tuple[Array, Array]:

@@ -17,9 +17,9 @@ from everyk.tables.bounds import train_positions
 from everyk.tables.runs import Run
 
 DEPTH = 51
-"""The most neighbours that are heard."""
+"""The most neighbours that vote."""
 SOFTENING = 0.05
-"""Of the farthest one's distance, added to each, so that one copy of a row cannot silence the rest."""
+"""This share of the farthest distance is added to each, so that one duplicate of a row cannot outweigh all the rest."""
 FLOOR, SHARPNESS = 0.02, 2
 """A fit f counts as (f + FLOOR) ** SHARPNESS: as two independent votes, neither of which is certain."""
 PRIOR_ROWS = 5

@@ -33,7 +33,26 @@ def published(results: Results) -> pd.DataFrame:
 
     - `accuracy` (2003, Table 1; majority vote): ours, cut off as the paper's are, has the same printed digits;
     - `improvement` (2005, Table 2; mproduct): both lie above, within or below their own significance;
-    - `best_rules` (2005, Table 3): our best is one of the paper's. `among`: all of the paper's are level with our best.
+    - `best_rules` (2005, Table 3): our best is one of the paper's. `among`: none of the paper's is clearly worse.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of the papers' job files, which put the published figures in the attribute `published`. Those of other
+        studies are skipped.
+
+    Returns
+    -------
+    DataFrame
+        A row for each cell: `measure`, `k`, `train_size`, `ours`, `published`, `difference` and `agrees`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> result.attrs["published"] = '[{"k": 1, "accuracy_percent": 95.33}]'
+    >>> everyk.tables.published(result).agrees.tolist()
+    [True]
     """
 
     def rows(run: Run) -> Iterator[Row]:

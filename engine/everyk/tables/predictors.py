@@ -12,7 +12,25 @@ from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 
 def local_k(results: Results) -> pd.DataFrame:
-    """Each predictor's accuracy, its paired `difference` from `fixed`, and its share of the gap to `oracle`."""
+    """Each predictor's accuracy, its paired `difference` from `fixed`, and its share of the gap to `oracle`.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `local_k`. Those of other studies are skipped.
+
+    Returns
+    -------
+    DataFrame
+        A row for each predictor: `accuracy`, `difference` with `low` and `high`, and `gap_closed`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.local_k("uci:iris", k=[1, 3, 5], folds=3, predictors=["nearest"])
+    >>> everyk.tables.local_k(result).predictor.tolist()
+    ['fixed', 'oracle', 'nearest']
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         contest = main_contest(run)

@@ -23,6 +23,28 @@ def compare(
 
     `difference`, its interval, `wins` and `losses` are against the best run. The same runs on several data sets are
     ranked on each, and `mean_rank` is over them.
+
+    Parameters
+    ----------
+    *results : xarray.Dataset, or iterables of them
+        Two or more results of `sweep` or `bag` on the same examples, or the same runs on several data sets.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each run: `run`, `rank`, `rule`, `k`, `value`, `honest`, `difference` with `low` and `high`, `wins`,
+        `losses` and `mean_rank`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> results = [everyk.sweep("uci:iris", k=3, metric=metric) for metric in ("euclidean", "manhattan")]
+    >>> sorted(everyk.compare(results).run)
+    ['metric=euclidean', 'metric=manhattan']
     """
     given = [
         each

@@ -23,7 +23,7 @@ class Block(NamedTuple):
     """The examples' positions."""
     label: Array
     values: Array
-    """Example by candidate: `predicted` or `support`."""
+    """(m, candidates) values of `predicted` or `support`."""
 
 
 Scoring = tuple[Array, Callable[[Block], Array]]
@@ -33,9 +33,9 @@ Scoring = tuple[Array, Callable[[Block], Array]]
 class Tally(NamedTuple):
     sizes: Array
     hits: Array
-    """Class by candidate: its examples that were recognised."""
+    """(classes, candidates) the examples of the class that were classified correctly."""
     claims: Array
-    """Class by candidate: the examples that were taken for it. A last row counts the undecided."""
+    """(classes + 1, candidates) the examples that were predicted to be of the class; last, the undecided."""
 
 
 def tally(blocks: Iterable[Block], classes: int) -> Tally:
@@ -49,7 +49,7 @@ def tally(blocks: Iterable[Block], classes: int) -> Tally:
 
 
 def _histogram(code: Array, bins: int) -> Array:
-    """Bin by candidate."""
+    """(bins, candidates): how often each code occurs in each column of `code`, which is (m, candidates)."""
     width = code.shape[1]
     return np.bincount((code * width + np.arange(width)).ravel(), minlength=bins * width).reshape(bins, width)
 
@@ -92,7 +92,11 @@ def _ranking(
     classes: int,
     positive: int | None,
 ) -> Scoring:
-    """Count both classes on and between thresholds, the positive examples' shares, or an even sample of them."""
+    """A score that ranks examples by their share of the vote, such as AUC.
+
+    The thresholds are the positive examples' shares, or an even sample of them. `measure` gets the counts of negative
+    and of positive examples on and between those, each of shape (bins, candidates).
+    """
 
     def keys(block: Block) -> Array:
         own = np.rint(block.values * STEPS).astype(np.int64)

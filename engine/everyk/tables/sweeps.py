@@ -16,7 +16,30 @@ COMMON = (1, 3, 5, 7, 9, 11, 31, 51)
 
 
 def accuracy(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """The share correct at each k under each rule, with its interval. `value` holds the chosen score."""
+    """The share correct at each k under each rule, with its interval. `value` holds the chosen score.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each rule and k: `accuracy` with `low` and `high`, `undecided`, and `value` with `value_low` and
+        `value_high`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.tables.accuracy(result).query("rule == 'majority'").k.tolist()
+    [1, 3, 5]
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         contest = main_contest(run)
@@ -37,7 +60,29 @@ def accuracy(results: Results, *, k: Any = None, score: str | None = None, posit
 
 
 def average(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """The mean accuracy over the odd k up to each `k_max`. `value` holds the mean of the chosen score."""
+    """The mean accuracy over the odd k up to each `k_max`. `value` holds the mean of the chosen score.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep`. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each rule and `k_max`: `accuracy`, `value`, and `k_count`, the number of values of k in the mean.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.tables.average(result)[["k_max", "k_count"]].values.tolist()
+    [[5, 3], [5, 3]]
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if not (odd := run.k % 2 == 1).any():
@@ -60,7 +105,27 @@ def average(results: Results, *, k: Any = None, score: str | None = None, positi
 
 
 def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
-    """The share of examples for which `at_least` values of k are right for them and for their nearest neighbour."""
+    """The share of examples for which `at_least` values of k are right for them and for their nearest neighbour.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep` by leave-one-out. Those of other studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+
+    Returns
+    -------
+    DataFrame
+        A row for each rule and value of `at_least`, with that `share`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.tables.common_k(result).at_least.tolist()[:3]
+    [1, 3, 5]
+    """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if run.evaluation != "leave-one-out":

@@ -124,7 +124,7 @@ def confirm_header(frame: pd.DataFrame, layout: TextLayout, source: str) -> None
 
 
 def confirm_separator(frame: pd.DataFrame, layout: TextLayout, source: str) -> None:
-    """Without a header, `1,5;2,5;a` splits evenly at its commas too."""
+    """Refuse a doubtful separator. Without a header, `1,5;2,5;a` splits evenly at its commas too."""
     if layout.header is None and layout.sep == ",":
         for _, column in frame.iloc[:SAMPLE_LINES, :SNIFFED_COLUMNS].items():
             if column.astype("str").str.contains("[;\t]").all():

@@ -110,7 +110,7 @@ class ParquetStream:
 
 
 def _frame(table: Any, first: int) -> pd.DataFrame:
-    """Lists stay in Arrow's form, and integers stay integers beside a null."""
+    """As a DataFrame, in which lists keep their Arrow type, and integers stay integers even with nulls."""
     frame: pd.DataFrame = table.to_pandas(
         types_mapper=lambda kind: (
             pd.ArrowDtype(kind) if pa.types.is_nested(kind) or pa.types.is_integer(kind) else None

@@ -8,7 +8,7 @@ from everyk.predictors.c45.nodes import Node, Split, errors
 
 
 def grow(columns: Array, n_numeric: int, label: Array) -> Node:
-    """The unpruned tree. `columns` has one column a row, the numeric ones first; every class code occurs in `label`."""
+    """The unpruned tree. `columns` is (d, n), the numeric ones first; every class code occurs in `label`."""
     n = len(label)
     xlogx = np.arange(n + 1) * np.log2(np.arange(n + 1).clip(1))
     distinct = [np.unique(values) for values in columns]

@@ -63,7 +63,7 @@ def prune(root: Node, columns: Array, label: Array) -> None:
 
 
 def _descend(top: Node, rows: Array, columns: Array) -> Iterator[tuple[Node | None, int, Node, Array]]:
-    """Each parent, branch and node that `rows` reach from `top`, with those that do. A new category gets a new leaf."""
+    """Each (parent, branch, node, its rows) as `rows` pass down from `top`. A new category gets a new leaf."""
     stack: list[tuple[Node | None, int, Node, Array]] = [(None, 0, top, rows)]
     while stack:
         yield (arrival := stack.pop())

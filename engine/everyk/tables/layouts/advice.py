@@ -30,7 +30,7 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
     scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in rows))
     stub = ["dataset", *studies(rows), *varying(rows, "score")]
     yield listing(f"Best k and rule by {scores} (%)", rows, stub, columns)._replace(
-        notes=("Expect: the score without the optimism of having picked the best. Baseline: the commonest class.",)
+        notes=("Expect: the likely score on new data. Baseline: the score of always answering the commonest class.",)
     )
 
 

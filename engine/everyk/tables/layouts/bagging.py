@@ -36,7 +36,8 @@ def fusion(rows: list[Row]) -> list[Sheet]:
             sheets += _means(f"{title} (%), mean over the sizes", alike, value)
     return noted(
         sheets,
-        "Vetoed: test rows for which every class got no vote from some replica. One class: replicas with only one.",
+        "Vetoed: test rows for which each class got no vote from at least one replica. "
+        "One class: replicas whose rows all have the same class.",
     )
 
 
@@ -68,7 +69,7 @@ def best_rule(rows: list[Row]) -> list[Sheet]:
         ]
         first = own[0]
         title = (
-            f"Rules level with the best by {SCORES[first['score']].title}, best first: {first['study']}, "
+            f"Rules not clearly worse than the best by {SCORES[first['score']].title}, best first: {first['study']}, "
             f"features {first['features']}, k={first['k_choice']}"
         )
         sheets.append(crossed(title, cells, ["dataset"], "place", "cell", heading="size {}", cell=str))

@@ -63,7 +63,7 @@ def _best_rules(rows: list[Row]) -> Sheet:
         "published": lambda row: initials(row["published_rules"]),
         "our best": lambda row: initials(row["best"]),
         "agrees": lambda row: "yes" if row["agrees"] else "no",
-        "level with our best": lambda row: initials(row["rules"]),
+        "as good as our best": lambda row: initials(row["rules"]),
     }
     return listing("Best rules, beside Table 3 of 2005", rows, ["dataset", "train_size"], columns)._replace(
         notes=(

@@ -52,12 +52,12 @@ def bound(rows: list[Row]) -> list[Sheet]:
     ]
     return noted(
         by_dataset("Examples that no k gets right (%)", cells, "rule", "column", "share"),
-        "Shuffled: the same with the labels shuffled. What it lacks of 100 is got right by luck alone.",
+        "Shuffled: the same share with the labels shuffled. For the other examples, some k is then right by chance.",
     )
 
 
 def common_k(rows: list[Row]) -> Iterator[Sheet]:
-    title = "Examples that share so many good k with their nearest neighbour (%)"
+    title = "Examples with at least this many values of k that are right for them and their nearest neighbour (%)"
     return by_dataset(title, rows, "rule", "at_least", "share", heading=">={}")
 
 

@@ -1,0 +1,76 @@
+"""Every public function has a real signature, held to the option models, and a docstring whose example runs."""
+
+import doctest
+import inspect
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import everyk
+from everyk import EverykError
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.studies import STUDIES, Bag, Prediction
+
+PUBLIC = {
+    name: getattr(module, name)
+    for module in (everyk, everyk.tables)
+    for name in module.__all__
+    if callable(getattr(module, name))
+    and name not in ("EverykError", "neighbours", "audit", "conflicts", "neighbour_graph")
+}
+PUBLIC |= {"local_k": everyk.local_k, "tables.local_k": everyk.tables.local_k}
+PUBLIC["kneighbors"] = everyk.EveryKClassifier.kneighbors
+OPTIONS = {study.entry.module: (study, Reading, Running) for study in STUDIES.values() if study.kind != "neighbours"}
+OPTIONS |= {"bag_draws": (Bag, Reading, Running), "predict": (Prediction, Reading, Running), "load": (Reading,)}
+ARGUMENTS = {"X", "y", "test", "queries", "out", "name", "train", "new", "from_", "data"}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_signature_has_just_the_options_of_its_models_with_their_defaults(name):
+    expected = {option: field.default for group in OPTIONS[name] for option, field in group.model_fields.items()}
+    if name == "predict":  # What is left out comes from the sweep.
+        expected |= dict.fromkeys([*Prediction.model_fields, *Reading.model_fields])
+    parameters = inspect.signature(PUBLIC[name]).parameters
+    assert {option: each.default for option, each in parameters.items() if option not in ARGUMENTS} == expected
+
+
+@pytest.mark.parametrize("estimator", [everyk.EveryKClassifier, everyk.NeighboursTransformer])
+def test_an_estimator_has_the_defaults_of_the_options(estimator):
+    fields = STUDIES["sweep"].model_fields | Running.model_fields
+    shared = {name: value for name, value in estimator().get_params().items() if name in fields}
+    shared.pop("class_weight", None)  # It is scikit-learn's.
+    assert shared == {name: fields[name].default for name in shared}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_docstring_describes_every_parameter_and_its_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, parameters = inspect.getdoc(PUBLIC[name]), inspect.signature(PUBLIC[name]).parameters
+    sections = "".join(
+        re.findall(r"Parameters\n-+\n(.*?)\n\n", text, re.DOTALL | re.MULTILINE)[:1]
+        + text.split("Other Parameters\n")[1:]
+    )
+    entries = re.findall(r"^\*?(\w+(?:, \w+)*)(?: : .*)?\n    \S", sections.partition("\nExamples\n")[0], re.MULTILINE)
+    assert sorted(", ".join(entries).split(", ")) == sorted(parameters.keys() - {"self"})
+    assert not [each for each in parameters.values() if each.kind is each.VAR_KEYWORD]
+    outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, name, None, None))
+    assert (outcome.failed, outcome.attempted > 1) == (0, True)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_mistyped_option_gets_a_suggestion(name):
+    with pytest.raises(EverykError, match=r"There is no option 'targt'\. Did you mean 'target'\?"):
+        PUBLIC[name](*["uci:iris"] * (1 + (name == "predict")), targt="class")
+
+
+def test_none_stands_for_the_default():
+    nothing = dict.fromkeys(inspect.signature(everyk.sweep).parameters.keys() - {"X"})
+    assert everyk.sweep("uci:iris", **nothing).identical(everyk.sweep("uci:iris"))
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
+    assert everyk.__version__ == project["version"]
