@@ -7,14 +7,18 @@ import xarray as xr
 import everyk
 from everyk.cluster.execution import execute
 from everyk.options.running import Running
+from everyk.options.studies import STUDIES
 from everyk.studies.request import Request
 
-OPTIONS = {
+_CHOSEN = {
     "sweep": {"k": "1-9", "folds": 3, "rules": "majority,dudani"},
     "bag": {"sizes": "20,50%", "repeats": 2, "replicas": 9, "keep": 5, "subspace": "half"},
     "local-k": {"k": "1-9:2", "folds": 3, "predictors": "linear,c45,local,enemy"},
+    "neighbours": {"k": 9},
 }
-FUNCTIONS = {"sweep": everyk.sweep, "bag": everyk.bag, "local-k": everyk.local_k}
+OPTIONS = {kind: _CHOSEN.get(kind, {}) for kind in STUDIES}
+"""For every study in the registry, so that the tests which go through these pick up a new one."""
+FUNCTIONS = {kind: getattr(everyk, study.entry.module) for kind, study in STUDIES.items()}
 
 
 def table(rows=600, seed=0):
@@ -45,5 +49,5 @@ def assert_same(ours, theirs):
 
 def chunk_times(store):
     """When each finished piece of work in a store was written."""
-    found = [*store.glob("correct/c/**/*"), *store.glob("_work/steps/*.npz")]
+    found = [*store.glob("correct/c/**/*"), *store.glob("tied/c/*"), *store.glob("_work/steps/*.npz")]
     return {path: path.stat().st_mtime_ns for path in found if path.is_file() and path.suffix != ".partial"}

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from everyk import report, tables
     from everyk.api import bag, bag_draws, local_k, sweep
     from everyk.api.classifier import EveryKClassifier
+    from everyk.api.graphs import from_neighbours, neighbours
     from everyk.api.predicting import predict
     from everyk.api.transformer import NeighboursTransformer
     from everyk.datasets import load
-    from everyk.graphs import neighbours
     from everyk.store.reading import open_store, open_stores, verify
     from everyk.tables import audit, compare
 
@@ -26,6 +26,7 @@ __all__ = [
     "bag",
     "bag_draws",
     "compare",
+    "from_neighbours",
     "load",
     "local_k",
     "neighbours",
@@ -42,9 +43,9 @@ __all__ = [
 _HOMES = {
     "api": ("bag", "bag_draws", "local_k", "sweep"),
     "api.classifier": ("EveryKClassifier",),
+    "api.graphs": ("from_neighbours", "neighbours"),
     "api.transformer": ("NeighboursTransformer",),
     "datasets": ("load",),
-    "graphs": ("neighbours",),
     "api.predicting": ("predict",),
     "store.reading": ("open_store", "open_stores", "verify"),
     "tables": ("audit", "compare"),

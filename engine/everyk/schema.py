@@ -138,6 +138,16 @@ def is_checked(result: "xr.Dataset") -> bool:
     return bool(json.loads(result.attrs.get("graph", "{}")).get("checked", True))
 
 
+def source_of_rows(result: "xr.Dataset") -> dict[str, Any]:
+    """Where a result's rows and classes came from, and how they were read, even if a graph stood in for them."""
+    source = dict(json.loads(result.attrs["source"]))
+    if "graph" not in result.attrs or "class_name" not in result.variables:
+        return source
+    rows = {name: value for name, value in json.loads(result.attrs["graph"])["source"].items() if name != "labels"}
+    own = source.keys() - {"data"} - ({"labels"} if source.get("labels") == rows.get("data") else set())
+    return rows | {name: source[name] for name in own}
+
+
 def kind_of(result: "xr.Dataset") -> str:
     """The study that made a result. Refuses what is not a result, or is one of a newer format."""
     attrs = getattr(result, "attrs", {})

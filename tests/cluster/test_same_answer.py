@@ -46,6 +46,14 @@ def test_an_active_client_shares_tiles_of_a_dask_array(cluster):
     assert_same(result, everyk.sweep(X, y, k=5))
 
 
+def test_a_stored_graph_is_swept_under_an_active_client(data, cluster, tmp_path):
+    frame = pd.read_csv(data).dropna(subset="class").round().assign(nest=lambda frame: frame.index // 3)
+    with Client(cluster.address):
+        graph = everyk.neighbours(frame, k=9, group="nest", out=tmp_path / "g.zarr", block=250)
+        result = everyk.sweep(graph, frame["class"], block=170)
+    assert result.equals(everyk.sweep(frame, k="1-9", group="nest"))
+
+
 def test_predictions(data, cluster, tmp_path):
     here = everyk.predict(data, data, k=5)
     there = everyk.predict(data, data, k=5, scheduler=cluster.address, block=100, scratch=tmp_path / "shared")

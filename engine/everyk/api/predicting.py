@@ -1,6 +1,5 @@
 """Classifying a new batch with the settings that a sweep recommends."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
 from everyk.options.studies import Prediction
-from everyk.schema import kind_of, settings_of
+from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
 from everyk.studies.predict import PredictStudy
 from everyk.studies.request import Request
 from everyk.tables.advice import recommend
@@ -114,7 +113,9 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
     running, asked, sweep = Running.parse(options), Prediction.parse(options), _sweep(options.pop("from_", None))
     options = {name: value for name, value in options.items() if name not in ("k", "rule")}
     if sweep is not None:
-        stored = settings_of(sweep) | json.loads(sweep.attrs["source"])
+        if not is_checked(sweep) and "metric" not in options:
+            raise EverykError("The sweep was of another program's graph, whose distance is unknown. Give --metric.")
+        stored = settings_of(sweep) | source_of_rows(sweep)
         inherited = {*Prediction.model_fields, *Reading.model_fields} - {"k", "test_labels"}
         inherited -= {"labels"} if y is not None else set()
         taken = {name: value for name, value in stored.items() if name in inherited and name not in options}

@@ -10,52 +10,33 @@ from everyk.cli.flags import flags, given, local_path
 from everyk.errors import shown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import Bag, LocalK, Prediction, Sweep
+from everyk.options.studies import STUDIES, Prediction, StudyOptions
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _data = click.argument("data")
-_test = click.option("--test", metavar="FILE", help="Evaluate on this test set. Its columns are matched by name.")
+_SECOND_INPUTS = {
+    "test": "Evaluate on this test set. Its columns are matched by name.",
+    "queries": "Find the neighbours of these rows among those of DATA. Their columns are matched by name.",
+}
 _out = click.option(
     "--out", metavar="STORE", help="Keep the result in this Zarr store, a path or a URL. The run can then be resumed."
 )
 _name = click.option("--name", metavar="NAME", help="The data set's name in tables. By default the file's.")
 
 
-@click.command()
-@_data
-@_test
-@_out
-@_name
-@flags(Sweep, Reading, Running)
-def sweep(**options: Any) -> None:
-    """Try every k under every voting rule.
+def _command(study: type[StudyOptions]) -> click.Command:
+    second = study.entry.second_input
 
-    A list given to --metric or --scale runs each combination, and --out is then a folder of stores.
-    """
-    _study("sweep", **given(options))
+    def run_study(**options: Any) -> None:
+        test = options.pop(second) if second else None
+        _study(study.kind, test=test, **given(options))
 
-
-@click.command()
-@_data
-@_test
-@_out
-@_name
-@flags(Bag, Reading, Running)
-def bag(**options: Any) -> None:
-    """Compare the single classifier with bagged ones, under each fusion rule."""
-    _study("bag", **given(options))
-
-
-@click.command("local-k")
-@_data
-@_out
-@_name
-@flags(LocalK, Reading, Running, without=("test_labels",))
-def local_k(**options: Any) -> None:
-    """Test whether k can be predicted for each example."""
-    _study("local-k", **given(options))
+    command = _out(_name(flags(study, Reading, Running, without=() if second else ("test_labels",))(run_study)))
+    if second:
+        command = click.option(f"--{second}", metavar="FILE", help=_SECOND_INPUTS[second])(command)
+    return click.command(study.kind, help=study.entry.help)(_data(command))
 
 
 def _study(
@@ -178,4 +159,4 @@ def _needs(projection: "xr.Dataset") -> str:
     )
 
 
-COMMANDS = [sweep, bag, local_k, run, predict, inspect, verify]
+COMMANDS = [*map(_command, STUDIES.values()), run, predict, inspect, verify]

@@ -10,7 +10,7 @@ from everyk.datasets.labels import per_row
 from everyk.datasets.readers.delimited import read_delimited
 from everyk.datasets.readers.tensors import open_npy, open_zarr, read_npy, read_zarr
 from everyk.datasets.roles import ARRAY_TARGET_NAMES, default_target
-from everyk.datasets.sources import open_table, reader_for
+from everyk.datasets.sources import is_collection, open_table, reader_for
 from everyk.datasets.table import Table, folded, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -28,7 +28,7 @@ class Described(NamedTuple):
 def read_labels(location: str, table: Table, reading: Reading) -> Described:
     """The `target` of each row of `table`, and its `group` and `id` if the file has those columns."""
     location = files.located(location)
-    reader = reader_for(location)
+    reader = None if is_collection(location) else reader_for(location)
     if reader in VECTORS:
         with files.reading_errors(location):
             values = VECTORS[reader](location)[:]
@@ -49,7 +49,7 @@ def read_labels(location: str, table: Table, reading: Reading) -> Described:
 def read_names(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:
     """The `group` and `id` of each row of a table that needs no classes."""
     location = files.located(location)
-    if reader_for(location) in VECTORS and not (reading.id or reading.group):
+    if not (reading.id or reading.group or is_collection(location)) and reader_for(location) in VECTORS:
         raise EverykError(f"These rows need no classes, so {location} has no use here. Leave it out.")
     labels, names = _with_roles(location, reading)
     if not names:

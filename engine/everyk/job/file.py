@@ -86,7 +86,8 @@ def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
     kind = study.pop("kind", "sweep")
     if not isinstance(kind, str) or kind not in STUDIES:
         raise EverykError(f"kind: {kind!r} is unknown. {suggest(str(kind), STUDIES)}")
-    refuse_unknown(study, STUDIES[kind], Reading, also=("name", "kind", "data", "test", "published"))
+    second = STUDIES[kind].entry.second_input or "test"
+    refuse_unknown(study, STUDIES[kind], Reading, also=("name", "kind", "data", second, "published"))
     title, data = str(study.pop("name", kind)), study.pop("data", None)
     if title.casefold() in ("tables", "report.html"):
         raise EverykError(f"The name becomes a folder, and the job writes its own {title} there. Choose another.")
@@ -96,11 +97,11 @@ def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
         raise EverykError('It has no data. Add a line such as data = ["uci:glass"].')
     for entry in data if isinstance(data, list) else [data]:
         own = entry if isinstance(entry, dict) else {"path": entry}
-        refuse_unknown(own, STUDIES[kind], Reading, also=("path", "name", "test", "published"))
+        refuse_unknown(own, STUDIES[kind], Reading, also=("path", "name", second, "published"))
         options = study | own
-        options |= {key: _located(key, options[key], folder) for key in ("test", *Reading.paths) if key in options}
+        options |= {key: _located(key, options[key], folder) for key in (second, *Reading.paths) if key in options}
         source = _located("path", options.pop("path", None), folder)
-        test, name = options.pop("test", None), options.pop("name", None)
+        test, name = options.pop(second, None), options.pop("name", None)
         name = dataset_name(source) if name is None else safe_name(str(name))
         published = _published(options.pop("published", []), name, folder)
         for values, chosen in combinations(options):

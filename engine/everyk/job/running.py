@@ -17,8 +17,6 @@ from everyk.store.place import Place
 from everyk.studies.request import Request
 from everyk.tables.registry import TABLES, job_tables
 
-PRINTED = ("accuracy", "average", "bound", "common-k", "recommendation", "local-k", "fusion", "best-rule", "published")
-
 
 def require_folder(out: str) -> Place:
     folder = Place.at(out)
@@ -56,7 +54,7 @@ def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
             (folder / "tables" / f"{name}.{suffix}").write(text(format).encode())
         if name == "accuracy" and frame.k.nunique() > 13:  # A screen's width; the files have every k.
             frame = frame[frame.k.isin(range(1, 12, 2))]
-        if name in PRINTED and len(frame):
+        if TABLES[name].main and len(frame):
             printed.append(TABLES[name].text(frame))
     (folder / "report.html").write(render(results, title=str(folder).rpartition("/")[2]).encode())
     return "\n".join(printed).rstrip("\n")

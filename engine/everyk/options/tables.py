@@ -21,6 +21,7 @@ TABLES = {
     "improvement": "each fusion rule's gain over the single classifier",
     "best-rule": "the fusion rules that cannot be told from the best",
     "published": "a paper's figures beside ours",
+    "distances": "how far the k-th neighbour in a graph is, with its ties and hubs",
 }
 FORMATS = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
 """Each with the suffix of its files."""

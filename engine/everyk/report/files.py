@@ -7,7 +7,8 @@ from pathlib import Path
 
 from everyk.errors import EverykError
 from everyk.report.canvas import SIGNATURE, save
-from everyk.report.sections import Plate, sections
+from everyk.report.parts import Plate
+from everyk.report.sections import sections
 from everyk.tables.runs import Run
 
 _SIGNED = re.compile(b'(?:name="generator" content="|<dc:title>|tEXtSoftware\0)' + SIGNATURE.encode())

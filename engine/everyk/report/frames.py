@@ -80,7 +80,8 @@ def of_kind(kind: str, results: Results) -> list[Run]:
     runs = runs_of(results)
     if fitting := [run for run in runs if run.kind == kind]:
         return fitting
-    raise EverykError(f"This figure needs the result of {kind}, not of {runs[0].kind}. Choose another figure.")
+    remedy = runs[0].remedy or " Choose another figure."
+    raise EverykError(f"This figure needs the result of {kind}, not of {runs[0].kind}.{remedy}")
 
 
 def only(kind: str, results: Results) -> Run:

@@ -12,8 +12,9 @@ from everyk.errors import without_secrets
 from everyk.report import frames, recipe
 from everyk.report.answers import answers
 from everyk.report.canvas import SIGNATURE, encoded
-from everyk.report.sections import Section, sections
-from everyk.report.wording import STUDIES, counted, some, visible
+from everyk.report.parts import Section
+from everyk.report.sections import sections
+from everyk.report.wording import counted, noun, some, visible
 from everyk.tables.formats import Sheet
 from everyk.tables.runs import Results, Run, runs_of
 
@@ -54,11 +55,14 @@ def render(results: Results, title: str | None = None) -> str:
 
 def _scope(runs: list[Run], datasets: int) -> str:
     if len(runs) > 1:
-        studies = [counted(number, STUDIES[kind]) for kind, number in Counter(run.kind for run in runs).items()]
+        studies = [counted(number, noun(kind)) for kind, number in Counter(run.kind for run in runs).items()]
         return " · ".join([counted(datasets, "data set"), *studies])
     (run,) = runs
-    sizes = [counted(len(run.label), "example"), counted(len(run.classes), "class", "classes")]
-    return " · ".join([*sizes, f"{run.settings['metric']} distance", f"tested by {_EVALUATIONS[run.evaluation]}"])
+    examples, distance = counted(run.examples, "example"), f"{run.settings['metric']} distance"
+    if not run.labelled:
+        return f"{examples} · {distance}"
+    classes = counted(len(run.classes), "class", "classes")
+    return " · ".join([examples, classes, distance, f"tested by {_EVALUATIONS[run.evaluation]}"])
 
 
 def _images(section: Section) -> Iterator[tuple[str, str]]:

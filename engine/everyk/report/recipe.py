@@ -6,30 +6,50 @@ from typing import Any
 
 from everyk.errors import shown
 from everyk.options.base import listed
-from everyk.options.studies import STUDIES
+from everyk.options.studies import STUDIES, StudyOptions
+from everyk.schema import is_checked
 from everyk.tables.advice import k_text
 from everyk.tables.runs import Run
 
 
 def command(run: Run) -> str:
     """A line for a POSIX shell; or a Python call, where the input was in memory or no flag can carry a value."""
-    options = _options(run)
+    if not (run.labelled or is_checked(run.result)):
+        return "everyk.from_neighbours(indices, distances)"
+    entry, options = STUDIES[run.kind].entry, _options(run)
     data = options.pop("data", None)
+    given, arrays = (_of_graph if _takes_graph(run) else _of_rows)(run, data, options)
+    if data and given == repr(data) and not arrays and all(map(_typable, [data, *options.values()])):
+        flags = [word for name, value in options.items() for word in _flag(name, value)]
+        return shlex.join(["everyk", run.kind, f"./{data}" if data.startswith("-") else data, *flags])
+    keywords = {name: repr(value) for name, value in options.items()} | arrays
+    return f"everyk.{entry.module}({', '.join([given, *(f'{n}={v}' for n, v in keywords.items())])})"
+
+
+def _takes_graph(run: Run) -> bool:
+    return run.labelled and "graph" in run.result.attrs
+
+
+def _of_rows(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """The positional arguments of the Python call, and stand-ins for the other inputs that were in memory."""
+    second = STUDIES[run.kind].entry.second_input or "test"
     arrays = {
         name: written
         for name, written, used in (
-            ("test", "(X_test, y_test)", run.evaluation == "test"),
-            ("group", "groups", run.has("group")),
+            (second, "(X_test, y_test)" if run.labelled else second, run.evaluation == "test"),
+            ("group", "groups", run.has("group") or run.has("train_group")),
             ("id", "ids", run.has("id")),
         )
         if used and name not in options
     }
-    if data and not arrays and all(map(_typable, [data, *options.values()])):
-        flags = [word for name, value in options.items() for word in _flag(name, value)]
-        return shlex.join(["everyk", run.kind, f"./{data}" if data.startswith("-") else data, *flags])
-    given = repr(data) if data else "X" if {"target", "labels"} & options.keys() else "X, y"
-    keywords = {name: repr(value) for name, value in options.items()} | arrays
-    return f"everyk.{run.kind.replace('-', '_')}({', '.join([given, *(f'{n}={v}' for n, v in keywords.items())])})"
+    alone = not run.labelled or {"target", "labels"} & options.keys()
+    return repr(data) if data else "X" if alone else "X, y", arrays
+
+
+def _of_graph(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """The same for the study of a graph, which brings its own groups and identifiers."""
+    given = (repr(data) if data else "graph") + ", y" * ("labels" not in options)
+    return given, {"test": "y_test"} if run.evaluation == "test" and "test_labels" not in options else {}
 
 
 def settings(run: Run) -> dict[str, str]:
@@ -43,7 +63,8 @@ def settings(run: Run) -> dict[str, str]:
 
 def _settings(run: Run) -> dict[str, Any]:
     given = {name: value for name, value in run.settings.items() if value is not None}
-    return given if run.kind == "bag" else given | {"k": k_text(given["k"])}
+    is_k_list = isinstance(k := given.get("k"), list) and all(isinstance(each, int) for each in k)
+    return given | {"k": k_text(given["k"])} if is_k_list else given
 
 
 def _options(run: Run) -> dict[str, Any]:
@@ -57,6 +78,8 @@ def _options(run: Run) -> dict[str, Any]:
     if source.get("sep") == "\t":
         source["sep"] = "tab"
     defaults = STUDIES[run.kind].parse({}).model_dump(mode="json")
+    if _takes_graph(run):
+        defaults |= {name: run.settings[name] for name in StudyOptions.model_fields}
     return dict(source) | {name: value for name, value in _settings(run).items() if value != defaults.get(name)}
 
 

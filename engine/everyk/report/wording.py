@@ -3,9 +3,15 @@
 import re
 from collections.abc import Iterable
 
-STUDIES = {"sweep": "sweep", "local-k": "local-k run", "bag": "bagging run"}
+from everyk.options.studies import STUDIES
+
 # Controls, marks that reverse the writing direction, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def noun(kind: str) -> str:
+    """What one run of a study is called."""
+    return STUDIES[kind].entry.noun
 
 
 def visible(text: object) -> str:

@@ -3,16 +3,22 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
+
+import xarray as xr
 
 from everyk.cluster.study import Study
 from everyk.datasets import prepare
-from everyk.errors import shown
+from everyk.datasets.sources import is_location
+from everyk.errors import EverykError, shown
 from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES
+from everyk.options.studies import STUDIES, StudyOptions
+from everyk.studies.graph_data import GraphData, Labelling
+from everyk.studies.graph_source import graph_in
 from everyk.studies.study_data import Origin, StudyData
 
 
@@ -22,47 +28,69 @@ class Request:
 
     kind: str
     data: Any
+    """Rows, or a neighbour graph."""
     options: Mapping[str, Any]
     """Of the study and of reading. From Python, `group` and `id` may be arrays."""
     y: Any = None
     test: Any = None
-    """The second input: a test set or queries."""
+    """The second input: a test set or queries; or the classes of a graph's queries."""
     name: str | None = None
     study: str | None = None
     published: Iterable[Mapping[str, Any]] = field(default=())
 
-    def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
-        """The examples, and the study's settings."""
+    def ready(self) -> Study:
         entry = STUDIES[self.kind].entry
-        second = entry.second_input or "test"
-        refuse_unknown(self.options, STUDIES[self.kind], Reading, Running, arguments=(second, "out", "name"))
-        arrays = {
-            role: given for role in ("group", "id") if not isinstance(given := self.options.get(role), str | int | None)
-        }
-        settings = STUDIES[self.kind].parse(self.options)
-        reading = Reading.parse({name: value for name, value in self.options.items() if name not in arrays})
+        # One study's imports should not slow down another's start.
+        module = import_module(f"everyk.studies.{entry.module}")
+        if entry.graph_study and self._graph is not None:
+            return cast(Study, getattr(module, entry.graph_study)(*self._graph_data(self._graph)))
+        return cast(Study, getattr(module, entry.study)(*self.study_data()))
+
+    def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
+        """The examples with their features, and the study's settings."""
+        settings, reading, arrays = self._parsed()
+        if self._graph is not None:
+            raise EverykError(
+                "This needs the rows themselves, and a neighbour graph does not hold them. Only a sweep takes a graph."
+            )
         train, test = prepare(
             self.data,
             self.y,
             test=self.test,
             reading=reading,
-            target=entry.target,
+            target=settings.entry.target,
             unlabelled_test=unlabelled_test,
             name=self.name,
             **arrays,
         )
-        named = {
-            role: os.fspath(given)
-            for role, given in (("data", self.data), (second, self.test))
-            if isinstance(given, str | os.PathLike)
+        return StudyData(train, test, settings, self._origin(reading)), settings
+
+    def _graph_data(self, graph: xr.Dataset) -> tuple[GraphData, Any]:
+        settings, reading, arrays = self._parsed()
+        labelling = Labelling(self.y, self.test, reading, arrays)
+        return GraphData(graph, labelling, settings, self._origin(reading), self.name), settings
+
+    @cached_property
+    def _graph(self) -> xr.Dataset | None:
+        return graph_in(self.data)
+
+    @property
+    def _second_input(self) -> str:
+        return STUDIES[self.kind].entry.second_input or "test"
+
+    def _parsed(self) -> tuple[StudyOptions, Reading, dict[str, Any]]:
+        """The last are the options that were given as arrays."""
+        options = self.options
+        refuse_unknown(options, STUDIES[self.kind], Reading, Running, arguments=(self._second_input, "out", "name"))
+        arrays = {
+            role: given for role in ("group", "id") if not isinstance(given := options.get(role), str | int | None)
         }
+        settings = STUDIES[self.kind].parse(options)
+        return settings, Reading.parse({name: value for name, value in options.items() if name not in arrays}), arrays
+
+    def _origin(self, reading: Reading) -> Origin:
+        inputs = {"data": self.data, self._second_input: self.test}
+        named = {role: os.fspath(given) for role, given in inputs.items() if is_location(given)}
         source = named | reading.model_dump(mode="json", exclude_defaults=True)
         source |= {role: shown(source[role]) for role in source.keys() & {*named, *Reading.paths}}
-        origin = Origin(self.study, source, self.published)
-        return StudyData(train, test, settings, origin), settings
-
-    def ready(self) -> Study:
-        entry = STUDIES[self.kind].entry
-        # One study's imports should not slow down another's start.
-        study: Study = getattr(import_module(f"everyk.studies.{entry.module}"), entry.study)(*self.study_data())
-        return study
+        return Origin(self.study, source, self.published)

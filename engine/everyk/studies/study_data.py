@@ -9,7 +9,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from everyk.arrays import Array, Matrix
+from everyk.arrays import Array
 from everyk.cluster.blas import one_blas_thread
 from everyk.cluster.budget import Budget
 from everyk.cluster.plans.plan import Workload
@@ -78,15 +78,6 @@ class StudyData(StudyExamples):
         if not asked and default[-1] > limit:
             self.note(f"Only {limit} rows may vote for an example, so k goes no higher.")
         return asked or tuple(k for k in default if k <= limit)
-
-    def arrays(self) -> dict[str, Matrix]:
-        """What tasks read. Without a test set, the rows of `train` are the queries too."""
-        arrays: dict[str, Matrix] = {}
-        for name, examples in (("train", self.train), ("test", self.test)):
-            if examples:
-                arrays |= {name: examples.values, f"{name}_row": examples.row, f"{name}_label": examples.label}
-                arrays |= {} if examples.group is None else {f"{name}_group": examples.group}
-        return arrays
 
     @cached_property
     def many_duplicates(self) -> bool:

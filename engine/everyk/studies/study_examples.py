@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, Matrix
 from everyk.datasets import Examples
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored, StudyOptions
@@ -53,6 +53,15 @@ class StudyExamples:
     def note(self, text: str, level: int = logging.INFO) -> None:
         self.notes.append(text)
         log.log(logging.DEBUG if self.quiet else level, "%s", text, extra={"dataset": self.train.name})
+
+    def arrays(self) -> dict[str, Matrix]:
+        """What tasks read. Without a test set, the rows of `train` are the queries too."""
+        arrays: dict[str, Matrix] = {}
+        for name, examples in (("train", self.train), ("test", self.test)):
+            if examples:
+                arrays |= {name: examples.values, f"{name}_row": examples.row, f"{name}_label": examples.label}
+                arrays |= {} if examples.group is None else {f"{name}_group": examples.group}
+        return arrays
 
     def layout(
         self, settings: StudyOptions, evaluation: str, known: Mapping[str, Array | None], computed: dict[str, Any]

@@ -1,4 +1,4 @@
-"""The sweep: every k under every rule, from one search."""
+"""The sweep: every k under every rule, from one search or from a neighbour graph."""
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.fitted_classifier import FittedClassifier, Votes
 from everyk.studies.folds import note_small_classes, stratified_folds
+from everyk.studies.given_graph import GivenGraph
+from everyk.studies.graph_data import GraphData
 from everyk.studies.neighbour_graph import NeighbourGraph
 from everyk.studies.study_data import StudyData
 from everyk.studies.study_examples import StudyExamples
@@ -34,6 +36,20 @@ class SweepStudy:
         refit = bool(settings.folds) and (data.metric_options.learns or settings.class_weight != "none")
         votes = EveryVote(self.settings, self.k, settings.rules, data.classes)
         graph = NeighbourGraph(data, votes, settings.folds, refit)
+        self.chunks, self.steps = graph.chunks, graph.steps
+
+
+class GraphSweepStudy:
+    def __init__(self, data: GraphData, settings: Sweep) -> None:
+        if settings.folds:
+            raise EverykError(
+                "A graph cannot be swept by folds, since a row's neighbours may lie in its own fold. "
+                "Leave --folds out, or sweep the rows themselves."
+            )
+        k = data.k_within(settings.k, DEFAULT_K)
+        settings, self.arrays = settings.model_copy(update={"k": k}), data.arrays()
+        self.layout = _layout(data, settings, k, data.overview())
+        graph = GivenGraph(data, EveryVote(settings, k, settings.rules, data.classes))
         self.chunks, self.steps = graph.chunks, graph.steps
 
 

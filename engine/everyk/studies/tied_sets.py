@@ -36,8 +36,8 @@ def from_text(tied: Array, rows: int) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class SetClasses:
-    """The classes of the training rows in each set."""
+class TiedSets:
+    """How many training rows of each set have each class, or each value of another label."""
 
     first_copy: Array
     label: Array
@@ -49,7 +49,7 @@ class SetClasses:
     """(parts, classes) counts."""
 
     @classmethod
-    def of(cls, first_copy: Array, label: Array, classes: int, group: Array) -> "SetClasses":
+    def of(cls, first_copy: Array, label: Array, classes: int, group: Array) -> "TiedSets":
         """All arrays are (n,), over the training rows."""
         n = len(label)
         parts, part = np.unique(group.astype(np.int64) * n + first_copy, return_inverse=True)

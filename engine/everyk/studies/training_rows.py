@@ -24,7 +24,7 @@ class TrainingRows:
     """All rows of the matrix `train`, or those outside a fold."""
 
     inputs: TaskInputs
-    backend: type[Backend]
+    backend: type[Backend] | None
     collapse: bool
     """Whether the rows have many duplicates."""
     tie_labels: tuple[str, int]

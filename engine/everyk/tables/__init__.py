@@ -7,6 +7,7 @@ from everyk.tables.advice import recommend, recommendation
 from everyk.tables.bagging import best_rule, fusion, improvement
 from everyk.tables.bounds import bayes, bound
 from everyk.tables.classes import confusion, recall
+from everyk.tables.graphs import distances
 from everyk.tables.papers import published
 from everyk.tables.predictors import local_k
 from everyk.tables.ranking import compare
@@ -24,6 +25,7 @@ __all__ = [
     "compare",
     "conflicts",
     "confusion",
+    "distances",
     "fusion",
     "improvement",
     "local_k",

@@ -74,8 +74,8 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
     (1, 'majority')
     """
     run, *others = runs_of(result, None, score, positive)
-    if others or run.kind == "local-k":
-        raise EverykError("A recommendation needs one result of sweep or bag. Pass such a result or store.")
+    if others or not run.scored:
+        raise EverykError(f"A recommendation needs one result of sweep or bag. Pass such a result.{run.remedy}")
     contest = main_contest(run)
     evidence = contest.evidence()
     best, honest = evidence.best, evidence.honest()

@@ -51,7 +51,7 @@ def compare(
         for part in results
         for each in (part if isinstance(part, Iterable) and not hasattr(part, "attrs") else [part])
     ]
-    judged = [run for run in (Run(each) for each in given) if run.kind != "local-k"]  # type: ignore[arg-type]
+    judged = [run for run in (Run(each) for each in given) if run.scored]  # type: ignore[arg-type]
     if len(judged) < 2:
         raise EverykError("A comparison needs two or more results of sweep or bag. Give more stores.")
     score, positive = score or _agreed(judged, "score"), _agreed(judged, "positive") if positive is None else positive

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from everyk.tables import advice, bagging, bounds, classes, papers, predictors, ranking, sweeps
+from everyk.tables import advice, bagging, bounds, classes, graphs, papers, predictors, ranking, sweeps
 from everyk.tables.formats import Sheet, rendered, to_csv
 from everyk.tables.layouts import advice as of_advice
 from everyk.tables.layouts import bagging as of_bagging
+from everyk.tables.layouts import graphs as of_graphs
 from everyk.tables.layouts import papers as of_papers
 from everyk.tables.layouts import predictors as of_predictors
 from everyk.tables.layouts import ranking as of_ranking
@@ -20,8 +21,9 @@ from everyk.tables.runs import Results, Unfit, runs_of
 
 class TableEntry(NamedTuple):
     make: Callable[..., pd.DataFrame]
-    kinds: tuple[str, ...]
     layout: Callable[[list[Row]], Iterable[Sheet]]
+    main: bool = False
+    """Whether a job prints it, besides writing its files."""
 
     def sheets(self, frame: pd.DataFrame) -> list[Sheet]:
         return list(self.layout(records(frame)))
@@ -32,21 +34,22 @@ class TableEntry(NamedTuple):
 
 
 TABLES = {
-    "accuracy": TableEntry(sweeps.accuracy, ("sweep",), of_sweeps.accuracy),
-    "average": TableEntry(sweeps.average, ("sweep",), of_sweeps.average),
-    "bound": TableEntry(bounds.bound, ("sweep",), of_sweeps.bound),
-    "common-k": TableEntry(sweeps.common_k, ("sweep",), of_sweeps.common_k),
-    "bayes": TableEntry(bounds.bayes, ("sweep",), of_sweeps.bayes),
-    "recommendation": TableEntry(advice.recommendation, ("sweep", "bag"), of_advice.recommendation),
-    "recall": TableEntry(classes.recall, ("sweep", "bag"), of_advice.recall),
-    "confusion": TableEntry(classes.confusion, ("sweep", "bag"), of_advice.confusion),
-    "local-k": TableEntry(predictors.local_k, ("local-k",), of_predictors.local_k),
-    "fusion": TableEntry(bagging.fusion, ("bag",), of_bagging.fusion),
-    "improvement": TableEntry(bagging.improvement, ("bag",), of_bagging.improvement),
-    "best-rule": TableEntry(bagging.best_rule, ("bag",), of_bagging.best_rule),
-    "published": TableEntry(papers.published, ("sweep", "bag"), of_papers.published),
+    "accuracy": TableEntry(sweeps.accuracy, of_sweeps.accuracy, main=True),
+    "average": TableEntry(sweeps.average, of_sweeps.average, main=True),
+    "bound": TableEntry(bounds.bound, of_sweeps.bound, main=True),
+    "common-k": TableEntry(sweeps.common_k, of_sweeps.common_k, main=True),
+    "bayes": TableEntry(bounds.bayes, of_sweeps.bayes),
+    "recommendation": TableEntry(advice.recommendation, of_advice.recommendation, main=True),
+    "recall": TableEntry(classes.recall, of_advice.recall),
+    "confusion": TableEntry(classes.confusion, of_advice.confusion),
+    "local-k": TableEntry(predictors.local_k, of_predictors.local_k, main=True),
+    "fusion": TableEntry(bagging.fusion, of_bagging.fusion, main=True),
+    "improvement": TableEntry(bagging.improvement, of_bagging.improvement),
+    "best-rule": TableEntry(bagging.best_rule, of_bagging.best_rule, main=True),
+    "published": TableEntry(papers.published, of_papers.published, main=True),
+    "distances": TableEntry(graphs.distances, of_graphs.distances, main=True),
 }
-COMPARISON = TableEntry(ranking.compare, ("sweep", "bag"), of_ranking.compare)
+COMPARISON = TableEntry(ranking.compare, of_ranking.compare)
 
 
 def job_tables(results: Results) -> Iterator[tuple[str, pd.DataFrame, Callable[[str], str]]]:

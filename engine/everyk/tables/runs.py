@@ -12,7 +12,7 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError, suggest
-from everyk.options.studies import Scored, k_list
+from everyk.options.studies import STUDIES, Scored, k_list
 from everyk.schema import VARIABLES, kind_of, settings_of
 from everyk.spelling import verbatim
 
@@ -20,6 +20,7 @@ CELLS = 1 << 21
 """Values of one variable that are worked on at once."""
 KEPT_BYTES = 1 << 24
 """A smaller variable is read from its store only once."""
+NO_CLASSES = "A neighbour graph has no classes: sweep it first, with `everyk sweep GRAPH --labels FILE`."
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Run:
         """Runs of examples, with their parts of the variables `names`. A store's chunks do not move their borders."""
         first = self._variable(names[0])
         width = math.prod(len(where[dim]) if dim in where else n for dim, n in first.sizes.items() if dim != "example")
-        step, n = max(1, CELLS // max(1, width)), len(self.label)
+        step, n = max(1, CELLS // max(1, width)), self.examples
         span = step * math.ceil(max(first.chunksizes.get("example", (1,))) / step)
         axes = [VARIABLES[self.kind][name].dims.index("example") for name in names]
         for start in range(0, n, span):
@@ -76,11 +77,33 @@ class Run:
                 cuts = [(*[slice(None)] * axis, slice(at, at + step)) for axis in axes]
                 yield slice(start + at, min(start + at + step, n)), [a[c] for a, c in zip(arrays, cuts, strict=True)]
 
+    @property
+    def labelled(self) -> bool:
+        """Whether its study has classes."""
+        return STUDIES[self.kind].entry.target == "classes"
+
+    @property
+    def scored(self) -> bool:
+        """Whether its study has candidates that a score can rank."""
+        return issubclass(STUDIES[self.kind], Scored)
+
+    @property
+    def remedy(self) -> str:
+        """A sentence to end a refusal with, if the result has no classes."""
+        return "" if self.labelled else f" {NO_CLASSES}"
+
+    @cached_property
+    def examples(self) -> int:
+        """How many there are."""
+        if not (count := self.result.sizes.get("example", 1)):
+            raise EverykError(f"This selection of {self.dataset} has no examples. Select some.")
+        return count
+
     @cached_property
     def label(self) -> Array:
-        if not len(label := self.read("label")):
-            raise EverykError(f"This selection of {self.dataset} has no examples. Select some.")
-        return label
+        if not self.labelled:
+            raise Unfit(NO_CLASSES)
+        return self.read("label")[: self.examples]
 
     @cached_property
     def classes(self) -> Array:
@@ -131,7 +154,7 @@ def runs_of(results: Results, k: Any = None, score: str | None = None, positive:
     several = isinstance(results, Iterable) and not isinstance(results, xr.Dataset)
     given: list[Any] = list(results) if several else [results]  # type: ignore[arg-type]
     if not given:
-        raise EverykError("There are no results. Pass a Dataset from sweep, bag, local_k or open_store, or several.")
+        raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
     runs = [each if isinstance(each, Run) else Run(each, k, score, positive) for each in given]
     namesakes: dict[tuple[str, str, str], list[Run]] = {}
     for run in runs:
@@ -164,7 +187,8 @@ def differences(runs: Sequence[Run]) -> list[str]:
 def gathered(runs: list[Run], kinds: str, rows: Callable[[Run], Iterable[dict[str, Any]]]) -> pd.DataFrame:
     """One table of the runs that it fits. `rows` gives a run's columns in batches; `kinds` reads `sweep or bag`."""
     fitting, frames = [run for run in runs if run.kind in kinds.split(" or ")], []
-    refusal = Unfit(f"This table needs the result of {kinds}, not of {runs[0].kind}. Choose another table or store.")
+    remedy = runs[0].remedy or " Choose another table or store."
+    refusal = Unfit(f"This table needs the result of {kinds}, not of {runs[0].kind}.{remedy}")
     for run in fitting:
         try:
             frames += [pd.DataFrame({"dataset": run.dataset, **batch, "study": run.study}) for batch in rows(run)]

@@ -9,6 +9,7 @@ from scipy.sparse import csr_matrix
 
 from everyk.arrays import Array
 from everyk.errors import EverykError, suggest
+from everyk.schema import VARIABLES
 from everyk.tables.advice import k_text
 from everyk.tables.bounds import train_positions
 from everyk.tables.label_noise import DEPTH, suspicion
@@ -74,14 +75,18 @@ def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
 def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
     """The distances to the `k` nearest training rows, by default all that are stored, for scikit-learn and cleanlab.
 
-    Rows and columns are positions along `example` and `train_row`. A row's entries rise by distance, and a 0 is kept.
+    `result` is a sweep or a graph. Rows and columns are positions along `example` and `train_row`. A row's entries rise
+    by distance, and a 0 is kept.
     """
-    run = sweep_of(result, "A neighbour graph")
+    run, *others = runs_of(result)
+    if others or "neighbour" not in VARIABLES[run.kind]:
+        found = f"{len(others) + 1} results" if others else f"that of {run.kind}"
+        raise EverykError(f"A neighbour graph needs the result of one sweep or of neighbours, not {found}.")
     stored = len(run.read("nth"))
     if not 1 <= (k := stored if k is None else k) <= stored:
         raise EverykError(f"k={k} is not among the stored neighbours of {run.dataset}. Give a k from 1 to {stored}.")
     neighbour, distance = (run.read(name, nth=slice(k)).flatten() for name in ("neighbour", "distance"))
-    n, shape = len(run.label), (len(run.label), len(run.read("train_row")))
+    n, shape = run.examples, (run.examples, len(run.read("train_row")))
     return csr_matrix((distance, train_positions(run, neighbour), k * np.arange(n + 1)), shape)
 
 
@@ -89,7 +94,8 @@ def sweep_of(result: Results, what: str) -> Run:
     run, *others = runs_of(result)
     if others or run.kind != "sweep":
         found = f"{len(others) + 1} results" if others else f"that of {run.kind}"
-        raise EverykError(f"{what} needs the result of one sweep, not {found}. Pass one sweep's result or store.")
+        remedy = (not others and run.remedy) or " Pass one sweep's result or store."
+        raise EverykError(f"{what} needs the result of one sweep, not {found}.{remedy}")
     return run
 
 

@@ -13,6 +13,7 @@ from everyk.arrays import Array
 from everyk.errors import EverykError, suggest
 from everyk.report import frames
 from everyk.report.canvas import BLUE, COLOURS, GREY, INK, RED, blank, legend, literal, mark, styled
+from everyk.schema import is_checked
 from everyk.tables.runs import Results, Run
 from everyk.tables.suspects import KINDS, kinds
 
@@ -65,6 +66,8 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
     of all examples, also where the result keeps the positions of a sample only.
     """
     run = frames.only("sweep", result)
+    if not is_checked(run.result):
+        raise EverykError("This figure needs the features, and a sweep of another program's graph has none.")
     rule, at = _rule(run, rule)
     kind = kinds(run, at)
     place = pd.Index(run.read("example")).get_indexer(pd.Index(run.read("sample")))

@@ -1,0 +1,47 @@
+"""Examples whose features are not at hand, as the rows of a neighbour graph."""
+
+from typing import Any
+
+import numpy as np
+
+from everyk.datasets.examples import Columns, Examples
+from everyk.datasets.features import Features
+from everyk.datasets.inputs import Input, given_columns
+from everyk.datasets.labels import per_row
+from everyk.datasets.preparation import encode
+from everyk.datasets.table import Table
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+
+def unlabelled(name: str, rows: int) -> Examples:
+    label = np.broadcast_to(np.int32(-1), rows)
+    return Examples(name, np.empty((rows, 0)), Columns((), {}, False), np.arange(rows), label, np.empty(0, str), "")
+
+
+def labelled(
+    name: str, rows: int, y: Any, queries: int | None, y_test: Any, reading: Reading, id: Any = None
+) -> tuple[Examples, Examples | None]:
+    """So many training rows, and any queries, with the classes in `y` and `y_test` or in `reading`'s files.
+
+    Every row must have a class. A file may also give identifiers; groups are not read.
+    """
+    inputs = [_input("the graph", rows, y, reading.labels, reading)]
+    if id is not None:
+        inputs[0].described["id"] = per_row(id, "id", inputs[0].table)
+    if queries is not None:
+        inputs.append(_input("the graph's set of queries", queries, y_test, reading.test_labels, reading))
+    parts = encode(inputs, name, reading)
+    for source, part in zip(inputs, parts, strict=True):
+        if len(absent := np.setdiff1d(np.arange(len(source.table)), part.row, assume_unique=True)):
+            raise EverykError(
+                f"Row {absent[0]} of {source.table.source} has no label ({len(absent):,} in all), and a graph cannot "
+                "leave rows out. Label them, make a graph without them, or sweep the rows themselves."
+            )
+    return parts[0], parts[1] if queries is not None else None
+
+
+def _input(source: str, rows: int, y: Any, file: str | None, reading: Reading) -> Input:
+    table = Table(source, array=np.empty((rows, 0)), named=False, tabular=False)
+    columns = given_columns(table, y, file, reading).columns
+    return Input(table, Features(table, {}, reading), {role: columns[role] for role in columns.keys() - {"group"}})

@@ -1,0 +1,1 @@
+"""A file for each study, which is a `report.parts.Chapter`."""

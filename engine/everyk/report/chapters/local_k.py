@@ -1,0 +1,59 @@
+"""What the report says of local-k runs."""
+
+from collections.abc import Iterator
+from functools import partial
+from statistics import fmean
+
+from everyk.report import frames
+from everyk.report.figures.predictors import predictor_gains
+from everyk.report.parts import Answer, Plate, Section, gains_headline, luck
+from everyk.report.wording import some
+from everyk.tables.layouts.grids import between, grouped, percent, run_name
+from everyk.tables.runs import Run
+
+
+def answers(runs: list[Run]) -> Iterator[Answer]:
+    yield Answer("Can k be predicted for each example?", *_local(runs), "local-k")
+
+
+def sections(runs: list[Run]) -> Iterator[Section]:
+    protocols = frames.split(runs, lambda run: run.settings["protocol"])
+    plates = [Plate(name, partial(predictor_gains, own)) for name, own in protocols.items() if len(own) > 2]
+    for run, name in zip(runs, frames.names(runs), strict=True):
+        if len(protocols[run.settings["protocol"]]) <= 2:
+            plates.append(Plate(name, partial(predictor_gains, run, title=name if len(runs) > 1 else None)))
+    yield Section(
+        "local-k",
+        "A k for each example",
+        "Each mark is a predictor of k on one data set. To the right of the line it beats one fixed k, and clearly so "
+        "if its paired 95% interval excludes 0. The oracle sees the answer: it is a bound, not a method.",
+        plates,
+        folded=frames.sheets(runs, "local-k"),
+        fold="The accuracy of each predictor",
+    )
+
+
+def _local(runs: list[Run]) -> tuple[str, list[str]]:
+    rows = [row for row in frames.rows("local-k", runs) if row["predictor"] not in ("fixed", "oracle")]
+    if not rows:
+        return "No predictor was tried", []
+    details = []
+    for (protocol,), own in grouped(rows, ["protocol"]).items():
+        gains = {name: fmean(row["difference"] for row in its) for (name,), its in grouped(own, ["predictor"]).items()}
+        best = max(gains, key=gains.__getitem__)
+        its = [row for row in own if row["predictor"] == best]
+        spread = f"95% interval {between(its[0]['low'], its[0]['high'], '+')}"
+        details.append(
+            f"Under the protocol {protocol}, {best} does best: {percent(gains[best], '+')} points against one fixed k "
+            f"({spread if len(its) == 1 else f'mean of {len(its)} results'})."
+            + " That protocol leaks held-out labels, so it flatters."
+            * (protocol == "lookup")
+        )
+    fair = [row for row in rows if row["protocol"] == "nested"]
+    judged = fair or rows
+    caveat, better = "" if fair else " (labels leak)", [row for row in judged if row["low"] > 0]
+    if not better:
+        return f"No predictor clearly beats one fixed k{caveat}", details
+    pairs = some(f"{row['predictor']} on {run_name(row, judged)}" for row in better)
+    details.append(f"Clearly better than one fixed k: {pairs}. {luck(len(judged))}")
+    return gains_headline(len(better), len(judged)) + caveat, details

@@ -1,0 +1,163 @@
+"""What the report says of sweeps."""
+
+from collections.abc import Iterator
+from functools import partial
+from statistics import fmean
+
+from everyk.report import frames
+from everyk.report.figures.examples import correctness_map, point_map
+from everyk.report.figures.scores import score_curve, score_overview
+from everyk.report.parts import SPELLED_OUT, Answer, Plate, Section, each
+from everyk.report.wording import counted, some
+from everyk.schema import is_checked
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.advice import MATRIX, at_largest_k, sentences
+from everyk.tables.layouts.grids import between, grouped, percent
+from everyk.tables.layouts.suspects import audit_sheets
+from everyk.tables.runs import Run
+from everyk.tables.scores import SCORES
+from everyk.tables.suspects import conflicts
+
+LISTED = 10
+"""The suspects that are named for each sweep."""
+
+
+def answers(runs: list[Run]) -> Iterator[Answer]:
+    yield Answer("Which k and rule work best?", *_best(runs), "score")
+    yield Answer("How far could any choice of k get?", *_bound(runs), "map")
+    yield Answer("Which labels look wrong?", *_suspects(runs), "suspects")
+
+
+def sections(runs: list[Run]) -> Iterator[Section]:
+    if len(runs) > 1:
+        yield Section(
+            "overview",
+            "All sweeps",
+            "Each row is one sweep: the accuracy at its best k and rule, with a 95% interval. The gap from there to "
+            "the bound is the most that a k for each example could add. The cross is the bound with the labels "
+            "shuffled: the nearer it lies, the less the bound says.",
+            [Plate("all sweeps", partial(score_overview, runs))],
+            frames.sheets(runs, "recommendation"),
+        )
+    yield Section(
+        "score",
+        "Score against k",
+        "Each curve is a voting rule, and the band is the best one's 95% interval at each k. The bound is the share "
+        "of the examples that some k gets right under that rule. The dotted line is that bound with the labels "
+        "shuffled: what trying every k reaches by luck alone.",
+        each(score_curve, runs),
+        folded=frames.sheets(runs, "accuracy", "average", "bound", "bayes"),
+        fold="The score at each k, the bound and the Bayes error",
+    )
+    yield Section(
+        "map",
+        "Which k gets which example right",
+        "Each line is an example, or the mean of several. From the bottom: those that no k gets right, those that need "
+        "a small k, those that need a large one, and those that every k gets right.",
+        each(correctness_map, runs),
+        folded=frames.sheets(runs, "common-k"),
+        fold="Good values of k that neighbours share",
+    )
+    if projected := [run for run in runs if is_checked(run.result)]:  # Another program's graph has no features.
+        yield Section(
+            "points",
+            "Central and border points",
+            "Every k gets a central point right, and none an unclassifiable one; for a border point, the choice "
+            "of k decides. The view keeps only the two directions of greatest spread, so points that touch may lie "
+            "far apart.",
+            each(point_map, projected),
+        )
+    yield _suspect_lists(runs)
+    yield _classes(runs)
+
+
+def _suspect_lists(runs: list[Run]) -> Section:
+    reading = (
+        "A score above 0.5 means that the neighbours make the suggested class likelier than the label. Examples are "
+        "named by their identifier, or else by their row in the input, from 0. The command "
+        "everyk audit lists them all."
+    )
+    audits = [list(audit_sheets(run, frames.advice(run)["rule"], LISTED)) for run in runs]
+    if len(runs) == 1:
+        return Section("suspects", "Suspect examples", reading, (), audits[0][:1], audits[0][1:], "Suspects by class")
+    counts, lists = [], []
+    for name, run, own in zip(frames.names(runs), runs, audits, strict=True):
+        n, suspects = len(run.label), frames.suspects(run)
+        counts.append([name, f"{n:,}", f"{suspects:,}", percent(suspects / n), f"{len(conflicts(run)):,}"])
+        lists += [sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") for sheet in own]
+    header = ["dataset", "examples", "suspect", "suspect (%)", "with a twin of another label"]
+    summary = Sheet("Suspects", [header, *counts])
+    return Section("suspects", "Suspect examples", reading, (), [summary], lists, "Each sweep's suspects")
+
+
+def _classes(runs: list[Run]) -> Section:
+    recall, confusion = frames.sheets(runs, "recall"), frames.sheets(runs, "confusion")
+    shown = recall if len(runs) == 1 and len(runs[0].classes) <= MATRIX else []
+    return Section(
+        "classes",
+        "Classes",
+        "At the best k and rule. Recall is the share of a class that is found; precision is the share of the answers "
+        "naming that class that are right.",
+        sheets=shown,
+        folded=confusion if shown else [sheet for pair in zip(recall, confusion, strict=True) for sheet in pair],
+        fold="Which class is taken for which" if shown else "Recall, precision and confusion",
+    )
+
+
+def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
+    counts, twins = [frames.suspects(run) for run in runs], [len(conflicts(run)) for run in runs]
+    shares = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
+    caution = (
+        "A suspect's neighbours make another class likelier than its label. That is no count of wrong labels: "
+        "where classes overlap, right ones are suspect too."
+    )
+    if not any(counts):
+        caution = "For no example do the neighbours make another class likelier than its label."
+    if len(runs) == 1:
+        identical = [f"Examples with an identical row that has another label: {twins[0]:,}."] * bool(twins[0])
+        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} ({percent(shares[0])}%)", [caution, *identical]
+    details = [caution, *[f"The share is highest in {frames.names(runs)[shares.index(max(shares))]}."] * any(counts)]
+    if clashing := [run.dataset for run, count in zip(runs, twins, strict=True) if count]:
+        details.append(f"Identical rows have different labels in {some(clashing)}.")
+    return f"{between(min(shares), max(shares))}% of the labels" if any(counts) else "None", details
+
+
+def _best(runs: list[Run]) -> tuple[str, list[str]]:
+    advice = [frames.advice(run) for run in runs]
+    if len(runs) == 1:
+        (row,) = advice
+        headline = f"k={row['k']}, {row['rule']}: expect {percent(row['honest'])}% {SCORES[row['score']].title}"
+        return headline, list(sentences(row))
+    low, high = min(row["k"] for row in advice), max(row["k"] for row in advice)
+    wins = sorted(grouped(advice, ["rule"]).items(), key=lambda win: -len(win[1]))
+    details = [f"The best rule is {', '.join(f'{rule} in {len(own)}' for (rule,), own in wins)} of {len(runs)} sweeps."]
+    named = list(zip(frames.names(runs), advice, strict=True))
+    if len(runs) <= SPELLED_OUT:
+        details = [f"{name}. {next(sentences(row))}" for name, row in named]
+    if weak := [name for name, row in named if row["low"] <= row["baseline"]]:
+        details.append(f"Not clearly better than always answering the commonest class: {some(weak)}.")
+    if cut := [name for name, row in named if at_largest_k(row)]:
+        details.append(f"The best k is the largest tried, so a larger one may do better: {some(cut)}.")
+    if skewed := [name for name, row in named if row["unbalanced"] and row["score"] == "accuracy"]:
+        details.append(f"Accuracy hides unbalanced classes in {some(skewed)}.")
+    return f"The best k runs from {low} to {high}" if low < high else f"k={low} in every sweep", details
+
+
+def _bound(runs: list[Run]) -> tuple[str, list[str]]:
+    bounds = [frames.bound(run) for run in runs]
+    most, luck = (percent(1 - fmean(row[name] for row in bounds)) for name in ("unclassifiable", "shuffled"))
+    if len(runs) == 1:
+        (run,), (row,) = runs, bounds
+        never = round(row["unclassifiable"] * len(run.label))
+        first = f"Every k up to {row['k_max']} fails on {never:,} of the {len(run.label):,} examples ({row['rule']})."
+        first = first if never else f"Some k up to {row['k_max']} is right for every example ({row['rule']})."
+    else:
+        name, row = max(zip(frames.names(runs), bounds, strict=True), key=lambda pair: pair[1]["unclassifiable"])
+        highest = 1 - min(row["unclassifiable"] for row in bounds)
+        first = f"The bound is lowest for {name}. Its mean over the {len(runs)} sweeps is {most}%."
+        most, luck = between(1 - row["unclassifiable"], highest), f"a mean of {luck}"
+    flatters = (
+        "The bound picks each example's k with its label in hand, so it flatters: "
+        f"with the labels shuffled it still reaches {luck}%."
+    )
+    return f"At most {most}% accuracy", [first, flatters]

@@ -1,0 +1,71 @@
+"""What a report is made of, and which file gives each study's share of it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import NamedTuple, Protocol, cast
+
+from matplotlib.figure import Figure
+
+from everyk.options.studies import STUDIES
+from everyk.report import frames
+from everyk.report.wording import counted
+from everyk.tables.formats import Sheet
+from everyk.tables.runs import Run
+
+SPELLED_OUT = 4
+"""With more results than this, an answer sums them up and leaves each one's to the tables."""
+
+
+class Answer(NamedTuple):
+    question: str
+    headline: str
+    details: list[str]
+    section: str
+    """Where the evidence is."""
+
+
+class Plate(NamedTuple):
+    name: str
+    draw: Callable[[], Figure]
+
+
+class Section(NamedTuple):
+    id: str
+    title: str
+    reading: str
+    plates: Sequence[Plate] = ()
+    sheets: Sequence[Sheet] = ()
+    """Shown at once."""
+    folded: Sequence[Sheet] = ()
+    fold: str = "The tables"
+    """What `folded` is called."""
+
+
+class Chapter(Protocol):
+    """A file of `report/chapters/`. It is given all runs of its study."""
+
+    def answers(self, runs: list[Run]) -> Iterable[Answer]: ...
+
+    def sections(self, runs: list[Run]) -> Iterable[Section]: ...
+
+
+def chapters(runs: list[Run]) -> Iterator[tuple[Chapter, list[Run]]]:
+    for kind, study in STUDIES.items():
+        if own := [run for run in runs if run.kind == kind]:
+            yield cast(Chapter, import_module(f"everyk.report.chapters.{study.entry.module}")), own
+
+
+def each(draw: Callable[..., Figure], runs: list[Run]) -> list[Plate]:
+    return [Plate(name, partial(draw, run, title=name)) for run, name in zip(runs, frames.names(runs), strict=True)]
+
+
+def gains_headline(clear: int, comparisons: int) -> str:
+    if not clear:
+        return f"No clear gain in {counted(comparisons, 'comparison')}"
+    opening = "Seldom: a" if clear <= comparisons / 20 else "A"
+    return f"{opening} clear gain in {clear:,} of {counted(comparisons, 'comparison')}"
+
+
+def luck(comparisons: int) -> str:
+    return "Where nothing differs, about one comparison in 40 looks like a clear gain." * (comparisons > 1)

@@ -1,0 +1,122 @@
+"""Another program's lists of neighbours, checked and brought into the form of everyk's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from everyk.arrays import Array
+from everyk.errors import EverykError
+from everyk.search.neighbours import Neighbours, counted
+
+ROUNDING = 1e-5
+"""A float32 formula can put a distance this far below 0; or this share of the largest distance, if that is over 1."""
+
+
+@dataclass(frozen=True)
+class ForeignLists:
+    found: Neighbours
+    """With its ties counted by row."""
+    rows: int
+    of_queries: bool
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def read_lists(indices: Any, distances: Any, squared: bool, train_rows: int | None) -> ForeignLists:
+    """Two (m, depth) arrays, or one sparse matrix of distances. With `train_rows`, the m examples are queries."""
+    if train_rows is not None and (not isinstance(train_rows, int | np.integer) or not 0 < train_rows < 2**31):
+        raise EverykError(f"train_rows: {train_rows!r} is no number of rows. Give how many rows the index holds.")
+    sparse = issparse(indices)
+    (m, n), example, row, distance = (_of_sparse if sparse else _of_arrays)(indices, distances, train_rows)
+    of_queries, notes, warnings = train_rows is not None or m != n, [], []
+
+    def refuse(wrong: Array, fault: Callable[[int], str]) -> None:
+        for at in np.flatnonzero(wrong)[:1]:
+            raise EverykError(f"Row {example[at]} of the graph {fault(at)}")
+
+    real = (row != -1) & (distance != np.inf)  # FAISS pads with row -1, and SciPy with an infinite distance.
+    example, row, distance = example[real], row[real], distance[real]
+    hint = "" if of_queries else " If the lists are those of queries, give train_rows."
+    refuse((row < 0) | (row >= n), lambda at: f"lists row {row[at]}, but the rows go from 0 to {n - 1}.{hint}")
+    if not of_queries and not (other := row != example).all():
+        notes.append(f"Left out each row as its own neighbour, in {np.count_nonzero(~other):,} of the {m:,} lists.")
+        example, row, distance = example[other], row[other], distance[other]
+    refuse(np.isnan(distance), lambda at: f"has no distance to its neighbour {row[at]}: it is NaN.")
+    similar = "If these are similarities, make distances of them, such as 1 - similarity."
+    least = -ROUNDING * distance.max(initial=1)
+    refuse(distance < least, lambda at: f"has the negative distance {distance[at]:g}. {similar}")
+    distance = np.sqrt(distance.clip(0)) if squared else distance.clip(0)
+    same = example[1:] == example[:-1]
+    if not sparse:  # The order in which a sparse matrix keeps its entries means nothing.
+        refuse(same & (np.diff(distance) < 0), lambda _: f"has distances that are not sorted, nearest first. {similar}")
+    if sparse or (same & (np.diff(distance) == 0) & (np.diff(row) < 0)).any():
+        order = np.lexsort((row, distance, example))
+        row, distance = row[order], distance[order]
+    pairs = np.sort(example * n + row)
+    refuse(np.diff(pairs) == 0, lambda at: f"lists row {pairs[at] % n} twice. Each neighbour may appear once.")
+
+    lengths = np.bincount(example, minlength=m)
+    if not (depth := int(lengths.min())):
+        raise EverykError(
+            f"Row {lengths.argmin()} of the graph has no neighbour{'' if of_queries else ' but itself'}. "
+            "Search for more neighbours, or more widely."
+        )
+    if depth < (usual := int(np.median(lengths))):
+        warnings.append(
+            f"Most rows have {usual} or more neighbours, but row {lengths.argmin()} has only {depth}, so k goes no "
+            "higher. Search more widely for a deeper graph."
+        )
+    if depth > 1 and distance.min() == distance.max():
+        warnings.append(f"Every distance is {distance[0]:g}. If the graph says only who is linked, give its distances.")
+    listed = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[example] < depth
+    nearest, apart = row[listed].astype(np.int32).reshape(m, depth), distance[listed].reshape(m, depth)
+    tied = ~listed & (distance == apart[example, -1])
+    found = Neighbours(nearest, apart, counted(example[tied], row[tied], (m, n)))
+    return ForeignLists(found, n, of_queries, tuple(notes), tuple(warnings))
+
+
+Entries = tuple[tuple[int, int], Array, Array, Array]
+"""The numbers of examples and of training rows; and each entry's example (rising), neighbour and distance."""
+
+
+def _of_arrays(indices: Any, distances: Any, train_rows: int | None) -> Entries:
+    if distances is None:
+        raise EverykError("The distances are missing. Give indices and distances, or one sparse matrix of distances.")
+    row, distance = _numbers(indices, "indices"), _numbers(distances, "distances")
+    if row.ndim != 2 or row.shape != distance.shape or not row.size:
+        raise EverykError(
+            "indices and distances must have one shape, with a row for each example and a column for each neighbour, "
+            f"but their shapes are {row.shape} and {distance.shape}."
+        )
+    if row.dtype.kind not in "iu":
+        swapped = " They seem to be swapped: FAISS and scikit-learn return the distances first."
+        raise EverykError(f"indices must be integers, not {row.dtype}.{swapped * (distance.dtype.kind in 'iu')}")
+    m, depth = row.shape
+    example = np.repeat(np.arange(m), depth)
+    return (m, int(train_rows or m)), example, row.astype(np.int64).ravel(), distance.astype(np.float64).ravel()
+
+
+def _of_sparse(matrix: Any, distances: Any, train_rows: int | None) -> Entries:
+    if distances is not None:
+        raise EverykError("A sparse matrix holds the distances as well as the neighbours. Give it alone.")
+    if matrix.ndim != 2 or not all(matrix.shape) or train_rows not in (None, matrix.shape[1]):
+        raise EverykError(
+            "The matrix must have a row for each example and a column for each training row"
+            f"{f', of which there are {train_rows:,}' if train_rows else ''}, but its shape is {matrix.shape}."
+        )
+    lists = csr_array(matrix)
+    example = np.repeat(np.arange(lists.shape[0]), np.diff(lists.indptr))
+    return lists.shape, example, lists.indices.astype(np.int64), _numbers(lists.data, "The matrix").astype(np.float64)
+
+
+def _numbers(values: Any, what: str) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = np.empty(0, object)
+    if array.dtype.kind not in "iuf":
+        raise EverykError(f"{what} must hold numbers, as many in each row. Pad a short list with the row -1.")
+    return array
