@@ -15,15 +15,13 @@ from everyk.options.running import Running
 from everyk.options.studies import STUDIES, Bag, Prediction
 
 PUBLIC = {
-    name: getattr(module, name)
-    for module in (everyk, everyk.tables)
+    f"{module.__name__}.{name}".removeprefix("everyk."): getattr(module, name)
+    for module in (everyk, everyk.tables, everyk.report)
     for name in module.__all__
-    if callable(getattr(module, name))
-    and name not in ("EverykError", "neighbours", "audit", "conflicts", "neighbour_graph")
+    if callable(getattr(module, name)) and name != "EverykError"
 }
-PUBLIC |= {"local_k": everyk.local_k, "tables.local_k": everyk.tables.local_k}
 PUBLIC["kneighbors"] = everyk.EveryKClassifier.kneighbors
-OPTIONS = {study.entry.module: (study, Reading, Running) for study in STUDIES.values() if study.kind != "neighbours"}
+OPTIONS = {study.entry.module: (study, Reading, Running) for study in STUDIES.values()}
 OPTIONS |= {"bag_draws": (Bag, Reading, Running), "predict": (Prediction, Reading, Running), "load": (Reading,)}
 ARGUMENTS = {"X", "y", "test", "queries", "out", "name", "train", "new", "from_", "data"}
 
@@ -49,11 +47,8 @@ def test_an_estimator_has_the_defaults_of_the_options(estimator):
 def test_a_docstring_describes_every_parameter_and_its_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, parameters = inspect.getdoc(PUBLIC[name]), inspect.signature(PUBLIC[name]).parameters
-    sections = "".join(
-        re.findall(r"Parameters\n-+\n(.*?)\n\n", text, re.DOTALL | re.MULTILINE)[:1]
-        + text.split("Other Parameters\n")[1:]
-    )
-    entries = re.findall(r"^\*?(\w+(?:, \w+)*)(?: : .*)?\n    \S", sections.partition("\nExamples\n")[0], re.MULTILINE)
+    sections = "\n".join(re.findall(r"Parameters\n-+\n(.*?)\n\n", text, re.DOTALL))
+    entries = re.findall(r"^\*?(\w+(?:, \w+)*)(?: : .*)?\n    \S", sections, re.MULTILINE)
     assert sorted(", ".join(entries).split(", ")) == sorted(parameters.keys() - {"self"})
     assert not [each for each in parameters.values() if each.kind is each.VAR_KEYWORD]
     outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, name, None, None))

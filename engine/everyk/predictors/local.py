@@ -17,7 +17,7 @@ SIZES = (5, 10, 25, 50, 100, DEPTH)
 
 
 @dataclass(frozen=True)
-class Nearest:
+class NearestRow:
     """The smallest good k of the nearest training row that has one."""
 
     otherwise: int
@@ -45,8 +45,8 @@ class Local:
         return Choice(best(_tally(training.good, rows.neighbour, 0, self.size, self.kept, self.ranked), self.ranked))
 
 
-def fit_nearest(training: Training) -> Nearest:
-    return Nearest(int(ranking(training)[0]))
+def fit_nearest(training: Training) -> NearestRow:
+    return NearestRow(int(ranking(training)[0]))
 
 
 def fit(training: Training) -> Local:

@@ -130,7 +130,21 @@ def encoded(figure: Figure, format: str) -> bytes:
 
 
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Write an `.svg` or `.png` file. Unlike `Figure.savefig`, it leaves an SVG's text as text, in any script."""
+    """Write an `.svg` or `.png` file. Unlike `Figure.savefig`, it leaves an SVG's text as text, in any script.
+
+    Parameters
+    ----------
+    figure : matplotlib.figure.Figure
+        As the functions of `everyk.report` return it.
+    path : path
+        Its suffix chooses the format.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.report.save(everyk.report.score_overview(result), "overview.svg")
+    """
     if (format := Path(path).suffix.lower()[1:]) not in FORMATS:
         raise EverykError(f"{path} names neither an SVG nor a PNG file. End it with .svg or .png.")
     with output_file(Path(path)) as file:

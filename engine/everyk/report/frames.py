@@ -9,7 +9,7 @@ import pandas as pd
 
 from everyk.errors import EverykError
 from everyk.tables.formats import Sheet
-from everyk.tables.label_noise import suspicion
+from everyk.tables.label_noise import label_noise
 from everyk.tables.layouts.grids import Row, records
 from everyk.tables.registry import COMPARISON, TABLES
 from everyk.tables.runs import Results, Run, Unfit, runs_of
@@ -43,7 +43,7 @@ def bound(run: Run) -> Row:
 
 def suspects(run: Run) -> int:
     """The examples for which the audit suggests another label."""
-    return int(np.count_nonzero(suspicion(run).score > 0.5))
+    return int(np.count_nonzero(label_noise(run).score > 0.5))
 
 
 def comparisons(runs: list[Run]) -> list[list[Row]]:

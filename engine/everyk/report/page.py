@@ -26,7 +26,27 @@ _FIGURES = re.compile(r"\s*([-+]?\d+(,\d{3})*(\.\d+)?( to | +[=/] +|[ *]*$))*")
 
 
 def render(results: Results, title: str | None = None) -> str:
-    """The report on one result or several, as the text of an HTML file that makes no request."""
+    """The report on one result or several, as the text of an HTML file that makes no request.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of any studies.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    str
+        The page, with its figures inside it.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.local_k("uci:iris", k=[1, 3, 5], folds=3, predictors=["nearest"])
+    >>> "Flowers" in everyk.report.render(result, title="Flowers")
+    True
+    """
     runs = runs_of(results)
     pages = Environment(
         loader=PackageLoader(__package__, "templates"),

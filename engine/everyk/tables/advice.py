@@ -10,7 +10,7 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.candidates import main_contest
+from everyk.tables.candidates import main_candidates
 from everyk.tables.classes import tally_of
 from everyk.tables.runs import Results, Run, gathered, runs_of
 
@@ -76,26 +76,26 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
     run, *others = runs_of(result, None, score, positive)
     if others or not run.scored:
         raise EverykError(f"A recommendation needs one result of sweep or bag. Pass such a result.{run.remedy}")
-    contest = main_contest(run)
-    evidence = contest.evidence()
-    best, honest = evidence.best, evidence.honest()
-    rule, names = contest.rule[best], run.classes.tolist()
-    sizes, hits, _ = tally_of(contest, best)
+    candidates = main_candidates(run)
+    intervals = candidates.intervals()
+    best, honest = intervals.best, intervals.honest()
+    rule, names = candidates.rule[best], run.classes.tolist()
+    sizes, hits, _ = tally_of(candidates, best)
     present = np.flatnonzero(sizes)
     recalls = hits[present, 0] / sizes[present]
     commonest, rarest = int(sizes.argmax()), present[sizes[present].argmin()]
     about_one = run.score in ("f1", "ap") and len(names) == 2
     return Recommendation(
         rule=str(rule),
-        k=int(contest.k[best]),
+        k=int(candidates.k[best]),
         score=run.score,
-        value=float(evidence.estimate[best]),
-        low=evidence[[best]].interval(np.array([honest]))[0].item(),
-        high=evidence[[best]].interval()[1].item(),
+        value=float(intervals.estimate[best]),
+        low=intervals[[best]].interval(np.array([honest]))[0].item(),
+        high=intervals[[best]].interval()[1].item(),
         honest=honest,
-        as_good_k=k_text(contest.k[(contest.rule == rule) & evidence.level_with_best()].tolist()),
-        smallest_k=int(contest.k.min()),
-        largest_k=int(contest.k.max()),
+        as_good_k=k_text(candidates.k[(candidates.rule == rule) & intervals.as_good_as_best()].tolist()),
+        smallest_k=int(candidates.k.min()),
+        largest_k=int(candidates.k.max()),
         baseline=_baseline(run, sizes, commonest),
         commonest=names[commonest],
         rarest=names[rarest],

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.tables.candidates import Contest, contests
-from everyk.tables.intervals import EQUAL, Evidence
+from everyk.tables.candidates import Candidates, candidate_sets
+from everyk.tables.intervals import EQUAL, Intervals
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 
@@ -39,19 +39,19 @@ def fusion(results: Results, *, k: Any = None, score: str | None = None, positiv
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        for contest in contests(run):
-            plain, scored = contest.evidence("accuracy"), contest.evidence()
+        for candidates in candidate_sets(run):
+            plain, scored = candidates.intervals("accuracy"), candidates.intervals()
             low, high = plain.interval()
             yield _described(
-                contest,
+                candidates,
                 slice(None),
-                rule=contest.rule,
+                rule=candidates.rule,
                 error=1 - plain.estimate,
                 low=1 - high,
                 high=1 - low,
-                undecided=contest.undecided(),
-                vetoed=np.repeat(_vetoed(contest), len(run.rules)),
-                one_class=run.read("one_class", trial=_trials(contest)).mean(),
+                undecided=candidates.undecided(),
+                vetoed=np.repeat(_vetoed(candidates), len(run.rules)),
+                one_class=run.read("one_class", trial=_trials(candidates)).mean(),
                 score=run.score,
                 value=scored.estimate,
                 **dict(zip(("value_low", "value_high"), scored.interval(), strict=True)),
@@ -91,18 +91,18 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if "single" not in run.rules or len(run.rules) < 2:
             raise Unfit(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
-        for contest in contests(run):
-            fused = np.flatnonzero(contest.rule != "single")
-            single = np.flatnonzero(contest.rule == "single")[fused // len(run.rules)]
-            plain, scored = contest.evidence("accuracy"), contest.evidence()
+        for candidates in candidate_sets(run):
+            fused = np.flatnonzero(candidates.rule != "single")
+            single = np.flatnonzero(candidates.rule == "single")[fused // len(run.rules)]
+            plain, scored = candidates.intervals("accuracy"), candidates.intervals()
             error = 1 - plain.estimate[single]
             better, gain = plain[fused] - plain[single], scored[fused] - scored[single]
             yield _described(
-                contest,
+                candidates,
                 fused,
-                rule=contest.rule[fused],
+                rule=candidates.rule[fused],
                 improvement=better.estimate,
-                significance=np.sqrt(error * (1 - error) * len(contest.rounds) / _tested(contest)),
+                significance=np.sqrt(error * (1 - error) * len(candidates.rounds) / _tested(candidates)),
                 ratio=better.estimate / np.where(error, error, np.nan),
                 **dict(zip(("low", "high"), better.span(), strict=True)),
                 score=run.score,
@@ -140,40 +140,42 @@ def best_rule(results: Results, *, k: Any = None, score: str | None = None, posi
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        for contest in contests(run):
-            first = np.arange(0, len(contest.k), len(run.rules))
+        for candidates in candidate_sets(run):
+            first = np.arange(0, len(candidates.k), len(run.rules))
             level, best, value = zip(
-                *(_leaders(contest.evidence()[at : at + len(run.rules)], run.rules) for at in first), strict=True
+                *(_leaders(candidates.intervals()[at : at + len(run.rules)], run.rules) for at in first), strict=True
             )
-            yield _described(contest, first, rules=level, best=best, score=run.score, value=value)
+            yield _described(candidates, first, rules=level, best=best, score=run.score, value=value)
 
     return gathered(runs_of(results, k, score, positive), "bag", rows)
 
 
-def _leaders(evidence: Evidence, rules: Array) -> tuple[str, str, float]:
-    scores = evidence.estimate.round(EQUAL)
+def _leaders(intervals: Intervals, rules: Array) -> tuple[str, str, float]:
+    scores = intervals.estimate.round(EQUAL)
     order = np.argsort(-scores, kind="stable")
-    level = rules[order[evidence.level_with_best()[order]]]
-    return " ".join(level), " ".join(rules[scores == scores.max()]), evidence.estimate[evidence.best]
+    level = rules[order[intervals.as_good_as_best()[order]]]
+    return " ".join(level), " ".join(rules[scores == scores.max()]), intervals.estimate[intervals.best]
 
 
-def _described(contest: Contest, at: Any, **columns: Any) -> dict[str, Any]:
+def _described(candidates: Candidates, at: Any, **columns: Any) -> dict[str, Any]:
     """`columns` of the candidates `at`, between those that say which trials they are about."""
-    run, about = contest.run, contest.about
-    choice = np.repeat(run.read("k_choice")[contest.rounds[0]["k_choice"]], len(run.rules))
-    ahead = {"features": about["features"], "train_size": about["train_size"], "k": contest.k[at]}
-    return ahead | columns | about | {"k_choice": choice[at], "repeats": len(contest.rounds)}
+    run, about = candidates.run, candidates.about
+    choice = np.repeat(run.read("k_choice")[candidates.rounds[0]["k_choice"]], len(run.rules))
+    ahead = {"features": about["features"], "train_size": about["train_size"], "k": candidates.k[at]}
+    return ahead | columns | about | {"k_choice": choice[at], "repeats": len(candidates.rounds)}
 
 
-def _trials(contest: Contest) -> Array:
-    return np.concatenate([where["trial"] for where in contest.rounds])
+def _trials(candidates: Candidates) -> Array:
+    return np.concatenate([where["trial"] for where in candidates.rounds])
 
 
-def _tested(contest: Contest) -> int:
+def _tested(candidates: Candidates) -> int:
     """The test rows of all trials."""
-    return sum(int(tested.sum()) for _, (tested,) in contest.run.blocks("tested", trial=_trials(contest)))
+    return sum(int(tested.sum()) for _, (tested,) in candidates.run.blocks("tested", trial=_trials(candidates)))
 
 
-def _vetoed(contest: Contest) -> Array:
-    blocks = contest.run.blocks("vetoed", "tested", trial=_trials(contest), k_choice=contest.rounds[0]["k_choice"])
-    return np.asarray(sum(vetoed[tested].sum(axis=0) for _, (vetoed, tested) in blocks) / _tested(contest))
+def _vetoed(candidates: Candidates) -> Array:
+    blocks = candidates.run.blocks(
+        "vetoed", "tested", trial=_trials(candidates), k_choice=candidates.rounds[0]["k_choice"]
+    )
+    return np.asarray(sum(vetoed[tested].sum(axis=0) for _, (vetoed, tested) in blocks) / _tested(candidates))

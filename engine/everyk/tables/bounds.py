@@ -10,7 +10,7 @@ from scipy.sparse import eye_array
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.options.studies import Voting
-from everyk.tables.candidates import Contest
+from everyk.tables.candidates import Candidates
 from everyk.tables.runs import CELLS, Results, Run, gathered, runs_of
 from everyk.tables.sweeps import by_rule, limits
 
@@ -84,8 +84,8 @@ def bayes(results: Results) -> pd.DataFrame:
         nearest = run.read("train_label")[train_positions(run, run.read("neighbour", nth=[0]))]
         # A sweep of the one candidate 1-NN, whatever values of k the run has.
         alone = Run(run.result.drop_dims(["k", "rule"], errors="ignore").assign(predicted=("example", nearest[:, 0])))
-        evidence = Contest(alone, [{}], np.array([1]), np.array(["majority"]), {}).evidence("accuracy")
-        error, (most, least) = 1 - evidence.estimate, (1 - end for end in evidence.interval())
+        intervals = Candidates(alone, [{}], np.array([1]), np.array(["majority"]), {}).intervals("accuracy")
+        error, (most, least) = 1 - intervals.estimate, (1 - end for end in intervals.interval())
         chance = 1 - 1 / max(2, int(np.count_nonzero(run.sizes)))
         lowest = [chance * (1 - np.sqrt((1 - each / chance).clip(0))) for each in (least, error)]
         yield {

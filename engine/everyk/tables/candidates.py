@@ -10,7 +10,7 @@ from scipy.sparse import csc_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.intervals import Evidence
+from everyk.tables.intervals import Intervals
 from everyk.tables.runs import CELLS, Run, Unfit
 from everyk.tables.scores import SCORES, Block
 
@@ -19,31 +19,34 @@ PARTS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Contest:
+class Candidates:
+    """Ordered by k, then by rule."""
+
     run: Run
     rounds: list[dict[str, Any]]
     """Where each repeat lies in the result. The folds of a repeat count as one test."""
     k: Array
-    """Of each candidate, as is `rule`."""
+    """(candidates,) each one's k."""
     rule: Array
+    """(candidates,) each one's rule, or its predictor."""
     about: dict[str, Any]
-    """What sets this contest apart from the run's others."""
+    """What sets these candidates apart from the run's others."""
 
     def blocks(self, name: str = "predicted") -> Iterator[Block]:
-        """Of all repeats."""
+        """The tested examples of all repeats, with the (m, candidates) values of the variable `name`."""
         for where in self.rounds:
             yield from _Blocks(self.run, name, where)
 
-    def evidence(self, score: str | None = None) -> Evidence:
-        """By the run's score, unless another is named."""
+    def intervals(self, score: str | None = None) -> Intervals:
+        """The candidates' scores with their uncertainty: the run's own score, unless another is named."""
         chosen = score or self.run.score
-        return self.run.keep((self, chosen), lambda: self._weigh(chosen))
+        return self.run.keep((self, chosen), lambda: self._estimate(chosen))
 
     def undecided(self) -> Array:
         counts = [((block.values < 0).sum(axis=0), len(block.at)) for block in self.blocks()]
         return np.asarray(sum(count for count, _ in counts) / sum(rows for _, rows in counts))
 
-    def _weigh(self, name: str) -> Evidence:
+    def _estimate(self, name: str) -> Intervals:
         run, score, part = self.run, SCORES[name], self.run.keep("parts", lambda: parts_of(self.run))
         if score.variable == "support" and len(run.classes) != 2:
             raise EverykError(
@@ -78,31 +81,31 @@ class Contest:
             untested = 1 - weights.sum() / len(scores) / len(run.label)
             training = (np.var(scores, axis=0, ddof=1) - untested * sampling / len(scores)).clip(0)
             slack = slack + min(1, self.about["train_size"] / len(run.label)) * training
-        return Evidence.of(np.array(scores), halves, slack, weights / weights.sum(), freedom, min(rows, freedom + 1))
+        return Intervals.of(np.array(scores), halves, slack, weights / weights.sum(), freedom, min(rows, freedom + 1))
 
 
-def contests(run: Run) -> list[Contest]:
-    """Candidates come by k, then by rule."""
+def candidate_sets(run: Run) -> list[Candidates]:
+    """One set for a sweep or a local-k run; for bagging, one for each choice of features and size."""
     return run.keep(
-        "contests", lambda: list({"sweep": _of_sweep, "bag": _of_bag, "local-k": _of_local_k}[run.kind](run))
+        "candidate_sets", lambda: list({"sweep": _of_sweep, "bag": _of_bag, "local-k": _of_local_k}[run.kind](run))
     )
 
 
-def main_contest(run: Run) -> Contest:
-    """Of bagging's several, the one with the most columns and training rows."""
-    return max(contests(run), key=lambda each: (each.about.get("n_features"), each.about.get("train_size")))
+def main_candidates(run: Run) -> Candidates:
+    """The run's only set; or of bagging's several, the one with the most columns and training rows."""
+    return max(candidate_sets(run), key=lambda each: (each.about.get("n_features"), each.about.get("train_size")))
 
 
-def _of_sweep(run: Run) -> Iterator[Contest]:
-    yield Contest(run, [{}], np.repeat(run.k, len(run.rules)), np.tile(run.rules, len(run.k)), {})
+def _of_sweep(run: Run) -> Iterator[Candidates]:
+    yield Candidates(run, [{}], np.repeat(run.k, len(run.rules)), np.tile(run.rules, len(run.k)), {})
 
 
-def _of_local_k(run: Run) -> Iterator[Contest]:
+def _of_local_k(run: Run) -> Iterator[Candidates]:
     names = run.read("predictor")
-    yield Contest(run, [{"repeat": [at]} for at in range(len(run.read("repeat")))], np.zeros(len(names)), names, {})
+    yield Candidates(run, [{"repeat": [at]} for at in range(len(run.read("repeat")))], np.zeros(len(names)), names, {})
 
 
-def _of_bag(run: Run) -> Iterator[Contest]:
+def _of_bag(run: Run) -> Iterator[Candidates]:
     trials = pd.DataFrame({name: run.read(name) for name in ("features", "size_choice", "n_features", "train_size")})
     repeat, k, found = run.read("repeat"), run.read("k"), False
     for (features, size), cell in trials.groupby(["features", "size_choice"], sort=False):
@@ -110,7 +113,7 @@ def _of_bag(run: Run) -> Iterator[Contest]:
         values, width = np.rint(k[at].mean(axis=0)).astype(int), cell["n_features"].iloc[0]
         if choices := [c for c in np.argsort(values, kind="stable") if run.only_k is None or values[c] in run.only_k]:
             found = True
-            yield Contest(
+            yield Candidates(
                 run,
                 [{"trial": at[repeat[at] == each], "k_choice": choices} for each in np.unique(repeat[at])],
                 np.repeat(values[choices], len(run.rules)),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.tables.candidates import Contest, main_contest
+from everyk.tables.candidates import Candidates, main_candidates
 from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, gathered, runs_of
 from everyk.tables.scores import Block, Tally, tally
@@ -38,14 +38,14 @@ def recall(results: Results, *, k: Any = None, score: str | None = None, positiv
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        contest = main_contest(run)
-        best = contest.evidence().best
-        sizes, hits, claims = tally_of(contest, best)
+        candidates = main_candidates(run)
+        best = candidates.intervals().best
+        sizes, hits, claims = tally_of(candidates, best)
         present = np.flatnonzero(sizes)
         sizes, hits, claims = sizes[present], hits[present, 0], claims[present, 0]
         yield {
-            "rule": contest.rule[best],
-            "k": contest.k[best],
+            "rule": candidates.rule[best],
+            "k": candidates.k[best],
             "label": names_in(run, "class_name")[present],
             "recall": hits / sizes,
             "precision": hits / np.where(claims, claims, np.nan),
@@ -81,16 +81,16 @@ def confusion(results: Results, *, k: Any = None, score: str | None = None, posi
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        contest, width = main_contest(run), len(run.classes) + 1
-        best, counts = contest.evidence().best, pd.Series(dtype=float)
-        for _, label, values in contest.blocks():
+        candidates, width = main_candidates(run), len(run.classes) + 1
+        best, counts = candidates.intervals().best, pd.Series(dtype=float)
+        for _, label, values in candidates.blocks():
             cell = label.astype(np.int64) * width + values[:, best].astype(np.int64) % width
             counts = counts.add(pd.Series(cell).value_counts(), fill_value=0)
         counts = counts.sort_index()
         (label, predicted), count = np.divmod(counts.index.to_numpy(int), width), counts.to_numpy(int)
         yield {
-            "rule": contest.rule[best],
-            "k": contest.k[best],
+            "rule": candidates.rule[best],
+            "k": candidates.k[best],
             "label": names_in(run, "class_name")[label],
             "predicted": pd.Series(np.array([*run.classes.tolist(), None], object)[predicted], dtype=object),
             "count": count,
@@ -100,6 +100,6 @@ def confusion(results: Results, *, k: Any = None, score: str | None = None, posi
     return gathered(runs_of(results, k, score, positive), "sweep or bag", rows)
 
 
-def tally_of(contest: Contest, candidate: int) -> Tally:
-    blocks = (Block(at, label, values[:, [candidate]]) for at, label, values in contest.blocks())
-    return contest.run.keep((contest, candidate), lambda: tally(blocks, len(contest.run.classes)))
+def tally_of(candidates: Candidates, candidate: int) -> Tally:
+    blocks = (Block(at, label, values[:, [candidate]]) for at, label, values in candidates.blocks())
+    return candidates.run.keep((candidates, candidate), lambda: tally(blocks, len(candidates.run.classes)))

@@ -15,7 +15,7 @@ _LINEAR = ("estimate", "parts", "noise", "rounds")
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Intervals:
     """Candidates' scores, with what their intervals are made from. Each array's last axis runs over the candidates."""
 
     estimate: Array
@@ -35,7 +35,7 @@ class Evidence:
     """The sample size for the interval of a score that shows no variance, such as 100%."""
 
     @classmethod
-    def of(cls, scores: Array, halves: Array, slack: Array, weights: Array, freedom: float, rows: float) -> "Evidence":
+    def of(cls, scores: Array, halves: Array, slack: Array, weights: Array, freedom: float, rows: float) -> "Intervals":
         """From each repeat's scores, and the parts' influences summed over the even and over the odd repeats."""
         repeats, mean = len(scores), scores.mean(axis=0)
         noise = rounds = scores[:0]
@@ -44,14 +44,14 @@ class Evidence:
             rounds = (scores - mean) / (repeats * (repeats - 1)) ** 0.5
         return cls(mean, halves.sum(axis=0) / repeats, noise, rounds, slack, weights, freedom, rows)
 
-    def __getitem__(self, at: Any) -> "Evidence":
+    def __getitem__(self, at: Any) -> "Intervals":
         return replace(self, **{name: getattr(self, name)[..., at] for name in (*_LINEAR, "slack")})
 
-    def __sub__(self, other: "Evidence") -> "Evidence":
+    def __sub__(self, other: "Intervals") -> "Intervals":
         """Paired differences within one run. `other` may hold one candidate."""
         return replace(self, **{name: getattr(self, name) - getattr(other, name) for name in _LINEAR})
 
-    def against(self, other: "Evidence") -> "Evidence":
+    def against(self, other: "Intervals") -> "Intervals":
         """Paired differences from another run on the same examples, whose repeats are its own."""
         return replace(
             self,
@@ -84,7 +84,7 @@ class Evidence:
         low, high = ((p + shift / 2 + side * margin) / (1 + shift) for side in (-1, 1))
         return low.clip(0, p), high.clip(p, 1)
 
-    def level_with_best(self) -> Array:
+    def as_good_as_best(self) -> Array:
         """Whether a paired test fails to tell each candidate from the best."""
         return np.asarray((self - self[[self.best]]).span()[1].round(EQUAL) >= 0)
 

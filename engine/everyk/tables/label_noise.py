@@ -26,21 +26,22 @@ PRIOR_ROWS = 5
 """A class's rates are drawn towards uniform noise by this many imagined rows."""
 
 
-class Suspicion(NamedTuple):
+class LabelNoise(NamedTuple):
     score: Array
+    """(examples,) the chance that the label is wrong."""
     rival: Array
     """The likeliest other class among the neighbours; the example's own if there is none."""
     suggested: Array
     """The likeliest class by the neighbours alone, or the rival if the label is more likely wrong than right."""
 
 
-def suspicion(run: Run) -> Suspicion:
-    return run.keep("suspicion", lambda: _weigh(run))
+def label_noise(run: Run) -> LabelNoise:
+    return run.keep("label_noise", lambda: _estimate(run))
 
 
-def _weigh(run: Run) -> Suspicion:
+def _estimate(run: Run) -> LabelNoise:
     prior = np.bincount(run.read("train_label"), minlength=len(run.classes)).clip(1)
-    rates, found = _rates(run, prior), Suspicion(np.empty(len(run.label)), *np.empty((2, len(run.label)), np.int32))
+    rates, found = _rates(run, prior), LabelNoise(np.empty(len(run.label)), *np.empty((2, len(run.label)), np.int32))
     for rows, fit in _fits(run, prior):
         label = run.label[rows]
         given, starts = np.repeat(label, np.diff(fit.indptr)), fit.indptr[:-1]
@@ -56,7 +57,7 @@ def _weigh(run: Run) -> Suspicion:
 
 
 def _fits(run: Run, prior: Array) -> Iterator[tuple[slice, csr_array]]:
-    """Example by class: the share of a class-balanced vote, in which the nth neighbour counts for every k from n on."""
+    """(m, classes): the share of a class-balanced vote, in which the nth neighbour counts for every k from n on."""
     train_label, depth = run.read("train_label"), min(DEPTH, len(run.read("nth")))
     by_place = np.cumsum(1 / np.arange(depth, 0, -1))[::-1]
     for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=np.arange(depth)):
@@ -78,7 +79,7 @@ def _leaders(matrix: csr_array) -> tuple[Array, Array]:
 
 class _Rates(NamedTuple):
     counts: csr_array
-    """True class by label."""
+    """(true class, label) counts."""
     noise: float
 
     def __call__(self, true: Array, label: Array) -> Array:

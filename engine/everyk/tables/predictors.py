@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.tables.candidates import main_contest
+from everyk.tables.candidates import main_candidates
 from everyk.tables.intervals import EQUAL
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
@@ -33,16 +33,16 @@ def local_k(results: Results) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        contest = main_contest(run)
-        names, evidence = contest.rule.tolist(), contest.evidence("accuracy")
+        candidates = main_candidates(run)
+        names, intervals = candidates.rule.tolist(), candidates.intervals("accuracy")
         if not {"fixed", "oracle"} <= set(names):
             raise Unfit(f"The table needs the predictors fixed and oracle. Keep both for {run.dataset}.")
-        gain = evidence - evidence[[names.index("fixed")]]
+        gain = intervals - intervals[[names.index("fixed")]]
         gap = gain.estimate[names.index("oracle")]
         yield {
             "protocol": run.settings["protocol"],
-            "predictor": contest.rule,
-            "accuracy": evidence.estimate,
+            "predictor": candidates.rule,
+            "accuracy": intervals.estimate,
             "difference": gain.estimate,
             **dict(zip(("low", "high"), gain.span(), strict=True)),
             "gap_closed": gain.estimate / (gap if round(gap, EQUAL) else np.nan),

@@ -10,7 +10,7 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.candidates import Contest, main_contest, parts_of
+from everyk.tables.candidates import Candidates, main_candidates, parts_of
 from everyk.tables.intervals import EQUAL
 from everyk.tables.names import names_in
 from everyk.tables.runs import Run, differences, numbered
@@ -125,24 +125,24 @@ def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
     parts = parts_of(next((run for run in runs if run.has("group")), runs[0]))
     for run in runs:
         run.keep("parts", lambda: parts)
-    contests = [main_contest(run) for run in runs]
-    # Bagging stands for its fused rules here; its single classifier is the plain run's part.
-    entered = [np.flatnonzero((each.rule != "single") | (each.rule == "single").all()) for each in contests]
-    fields = [each.evidence()[at] for each, at in zip(contests, entered, strict=True)]
+    candidate_sets = [main_candidates(run) for run in runs]
+    # Only bagging's fused rules take part; its single classifier would repeat a plain sweep.
+    entered = [np.flatnonzero((each.rule != "single") | (each.rule == "single").all()) for each in candidate_sets]
+    fields = [each.intervals()[at] for each, at in zip(candidate_sets, entered, strict=True)]
     picks = [int(at[field.best]) for at, field in zip(entered, fields, strict=True)]
     bests = [field[[field.best]] for field in fields]
     ranks = pd.Series([best.estimate.item() for best in bests]).round(EQUAL).rank(ascending=False).to_numpy()
     top = int(ranks.argmin())
-    to_beat = _share_right(contests[top], picks[top])
-    for at, (run, contest, settings) in enumerate(zip(runs, contests, differences(runs), strict=True)):
+    to_beat = _share_right(candidate_sets[top], picks[top])
+    for at, (run, candidates, settings) in enumerate(zip(runs, candidate_sets, differences(runs), strict=True)):
         behind = bests[at] - bests[at] if at == top else bests[at].against(bests[top])
-        right, (low, high) = _share_right(contest, picks[at]), behind.span()
+        right, (low, high) = _share_right(candidates, picks[at]), behind.span()
         yield {
             "dataset": run.dataset,
             "run": names[at],
             "rank": ranks[at],
-            "rule": str(contest.rule[picks[at]]),
-            "k": contest.k[picks[at]],
+            "rule": str(candidates.rule[picks[at]]),
+            "k": candidates.k[picks[at]],
             "score": run.score,
             "value": bests[at].estimate.item(),
             "honest": fields[at].honest(),
@@ -151,15 +151,17 @@ def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
             "high": high.item(),
             "wins": np.count_nonzero(right > to_beat),
             "losses": np.count_nonzero(right < to_beat),
-            "settings": f"{settings} train_size={contest.about['train_size']}".strip() if contest.about else settings,
+            "settings": f"{settings} train_size={candidates.about['train_size']}".strip()
+            if candidates.about
+            else settings,
             "study": run.study,
         }
 
 
-def _share_right(contest: Contest, candidate: int) -> Array:
+def _share_right(candidates: Candidates, candidate: int) -> Array:
     """For each example, the share of its tests in which it was right; NaN if it had none."""
-    right, tests = np.zeros((2, len(contest.run.label)), np.float32)
-    for at, label, predicted in contest.blocks():
+    right, tests = np.zeros((2, len(candidates.run.label)), np.float32)
+    for at, label, predicted in candidates.blocks():
         right[at] += predicted[:, candidate] == label
         tests[at] += 1
     return np.asarray(right / np.where(tests, tests, np.nan))

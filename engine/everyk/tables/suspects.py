@@ -12,7 +12,7 @@ from everyk.errors import EverykError, suggest
 from everyk.schema import VARIABLES
 from everyk.tables.advice import k_text
 from everyk.tables.bounds import train_positions
-from everyk.tables.label_noise import DEPTH, suspicion
+from everyk.tables.label_noise import DEPTH, label_noise
 from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, runs_of
 
@@ -26,6 +26,28 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
 
     `score` runs from 0 to 1, and `suggested` is the class that the neighbours point to. `kind` and `good_k` say which k
     get it right under `rule`, by default the first. `neighbours` are the nearest of the class `rival`.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `sweep`.
+    rule : str, optional
+        The rule under which a k counts as right. By default the sweep's first.
+    top : int, optional
+        List only this many of each class.
+
+    Returns
+    -------
+    DataFrame
+        A row for each example: `example`, `label`, `suggested`, `score`, any `id`, `rank`, `class_rank`, `class_score`,
+        `kind`, `good_k`, `rival`, `neighbours` and `conflict`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> len(everyk.audit(result)), len(everyk.audit(result, top=2))
+    (150, 6)
     """
     run = sweep_of(result, "An audit")
     rules = run.rules.tolist()
@@ -33,7 +55,7 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
         raise EverykError(f"rule: the sweep of {run.dataset} has no rule {rule!r}. {suggest(rule, rules)}")
     if top is not None and top < 1:
         raise EverykError(f"top: {top} would list nothing. Give 1 or more.")
-    score, rival, suggested = suspicion(run)
+    score, rival, suggested = label_noise(run)
     order = np.argsort(-score, kind="stable")
     in_class = pd.Series(order).groupby(run.label[order]).cumcount().to_numpy() + 1
     ranks = np.flatnonzero(in_class <= (top or len(order)))
@@ -62,6 +84,24 @@ def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
     """The examples that have a twin with another label: a row with the same features, or at distance 0.
 
     `twin` is one such row's number in the input that `twin_in` names: `train`, or a separate `test` set.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `sweep`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each such example: `example`, `label`, `twin`, `twin_label` and `twin_in`, with any `id` and
+        `twin_id`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep([[0], [0], [5], [6]], ["a", "b", "b", "b"], k=1)
+    >>> everyk.tables.conflicts(result)[["example", "twin"]].values.tolist()
+    [[0, 1], [1, 0]]
     """
     run = sweep_of(result, "A list of conflicts")
     twins = _twins(run)
@@ -77,6 +117,26 @@ def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
 
     `result` is a sweep or a graph. Rows and columns are positions along `example` and `train_row`. A row's entries rise
     by distance, and a 0 is kept.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `sweep`, `neighbours` or `from_neighbours`.
+    k : int, optional
+        The entries in each row.
+
+    Returns
+    -------
+    scipy.sparse.csr_matrix of shape (examples, training rows)
+        The distances.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> graph = everyk.tables.neighbour_graph(result, k=2)
+    >>> graph.shape, graph.nnz
+    ((150, 150), 300)
     """
     run, *others = runs_of(result)
     if others or "neighbour" not in VARIABLES[run.kind]:

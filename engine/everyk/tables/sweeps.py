@@ -8,7 +8,7 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.candidates import main_contest
+from everyk.tables.candidates import main_candidates
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 LIMITS = (11, 31, 51)
@@ -42,15 +42,15 @@ def accuracy(results: Results, *, k: Any = None, score: str | None = None, posit
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        contest = main_contest(run)
-        plain, scored = contest.evidence("accuracy"), contest.evidence()
+        candidates = main_candidates(run)
+        plain, scored = candidates.intervals("accuracy"), candidates.intervals()
         columns = {
-            "rule": contest.rule,
-            "k": contest.k,
+            "rule": candidates.rule,
+            "k": candidates.k,
             "accuracy": plain.estimate,
             **dict(zip(("low", "high"), plain.interval(), strict=True)),
-            "undecided": contest.undecided(),
-            "score": np.full(len(contest.k), run.score),
+            "undecided": candidates.undecided(),
+            "score": np.full(len(candidates.k), run.score),
             "value": scored.estimate,
             **dict(zip(("value_low", "value_high"), scored.interval(), strict=True)),
         }
@@ -91,7 +91,7 @@ def average(results: Results, *, k: Any = None, score: str | None = None, positi
         taken = odd & (run.k <= k_max[:, None])
 
         def mean(score: str) -> Array:
-            by_k = main_contest(run).evidence(score).estimate.reshape(len(run.k), -1)
+            by_k = main_candidates(run).intervals(score).estimate.reshape(len(run.k), -1)
             return np.asarray((taken @ by_k).T / taken.sum(axis=1)).ravel()
 
         yield by_rule(run, "k_max", k_max) | {

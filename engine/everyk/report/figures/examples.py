@@ -27,6 +27,26 @@ def correctness_map(result: Results, rule: str | None = None, *, title: str | No
     """Whether each example is right at each k, in order of need. By default under the recommended rule.
 
     Of the examples that every k gets right, only as many are shown as fill a fifth of the map.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        One result of `sweep`.
+    rule : str, optional
+        One of the sweep's rules.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> figure = everyk.report.correctness_map(result)
     """
     run = frames.only("sweep", result)
     rule, at = _rule(run, rule)
@@ -64,6 +84,26 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
 
     Colours tell the classes, or the kinds of point where there are more than eight classes. The legend's shares are
     of all examples, also where the result keeps the positions of a sample only.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        One result of `sweep`.
+    rule : str, optional
+        One of the sweep's rules.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> figure = everyk.report.point_map(result)
     """
     run = frames.only("sweep", result)
     if not is_checked(run.result):

@@ -24,6 +24,26 @@ def fusion_curves(
     """Each rule's error against the training size, or its score if that is not accuracy. One size gives a row a rule.
 
     `features` and `k` are among the study's choices, such as `half` and `sqrt`; by default the first.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        One result of `bag`.
+    features, k : str or int, optional
+        The trials to show.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.bag("uci:iris", sizes=[30], repeats=2, replicas=5, rules=["sum", "vote"])
+    >>> figure = everyk.report.fusion_curves(result)
     """
     run = frames.only("bag", result)
     table, about = frames.frame("fusion", run), [title or run.dataset]

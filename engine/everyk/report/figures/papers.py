@@ -12,7 +12,28 @@ from everyk.tables.runs import Results, runs_of
 
 @styled()
 def published_accuracy(results: Results, *, title: str | None = None) -> Figure:
-    """For each cell of the 2003 paper's Table 1, our accuracy less the published one."""
+    """For each cell of the 2003 paper's Table 1, our accuracy less the published one.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of the 2003 paper's job file, which puts its figures in the attribute `published`. Those of other
+        studies are skipped.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> result.attrs["published"] = '[{"k": 1, "accuracy_percent": 95.33}]'
+    >>> figure = everyk.report.published_accuracy(result)
+    """
     cells = _cells(results, "accuracy")
     figure = blank(title or "Ours against Table 1 of 2003")
     axes, agrees = figure.subplots(), cells["agrees"].astype(bool)
@@ -35,7 +56,27 @@ def published_accuracy(results: Results, *, title: str | None = None) -> Figure:
 
 @styled()
 def published_improvement(result: Results, *, title: str | None = None) -> Figure:
-    """The gain of `mproduct` over the single classifier, ours and the 2005 paper's, each with its significance."""
+    """The gain of `mproduct` over the single classifier, ours and the 2005 paper's, each with its significance.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        One result of the 2005 paper's job file, which puts its figures in the attribute `published`.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.bag("uci:iris", sizes=[30], repeats=2, replicas=5, rules=["mproduct"])
+    >>> result.attrs["published"] = '[{"train_size": 30, "improvement": 0.02, "significance": 0.01}]'
+    >>> figure = everyk.report.published_improvement(result)
+    """
     run = frames.only("bag", result)
     gains, margins = (_cells(run, measure).sort_values("train_size") for measure in ("improvement", "significance"))
     figure = blank(f"{title or run.dataset}, against Table 2 of 2005")

@@ -11,7 +11,26 @@ from everyk.tables.runs import Results
 
 @styled()
 def predictor_gains(results: Results, *, title: str | None = None) -> Figure:
-    """Each predictor's accuracy less that of a fixed k: with its 95% interval, or for several results a mark each."""
+    """Each predictor's accuracy less that of a fixed k: with its 95% interval, or for several results a mark each.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `local_k`. Those of other studies are skipped.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.local_k("uci:iris", k=[1, 3, 5], folds=3, predictors=["nearest"])
+    >>> figure = everyk.report.predictor_gains(result)
+    """
     runs = frames.of_kind("local-k", results)
     table = pd.concat([frames.frame("local-k", run) for run in runs]).query("predictor != 'fixed'")
     means = table.groupby("predictor", sort=False)["difference"].mean().sort_values(ascending=False, kind="stable")

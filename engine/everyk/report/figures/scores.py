@@ -22,6 +22,24 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
     """A sweep's score against k under each rule, the best rule's 95% band, its bound, and that with shuffled labels.
 
     The bound is one on accuracy, so under another score it gets a second panel.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        One result of `sweep`.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> figure = everyk.report.score_curve(result)
     """
     run = frames.only("sweep", result)
     best, bound, plain = frames.advice(run), frames.bound(run), run.score == "accuracy"
@@ -41,7 +59,26 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
 
 @styled()
 def score_overview(results: Results, *, title: str | None = None) -> Figure:
-    """A row for each sweep: the accuracy at its recommended k and rule, the bound, and its chance level."""
+    """A row for each sweep: the accuracy at its recommended k and rule, the bound, and its chance level.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep`. Those of other studies are skipped.
+    title : str, optional
+        In place of the usual title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        For `everyk.report.save`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> figure = everyk.report.score_overview(result)
+    """
     runs = frames.of_kind("sweep", results)
     figure = blank(title or "Accuracy and its bound", 1.5 + 0.23 * len(runs))
     axes, cells = figure.subplots(), []

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.tables.formats import Sheet
-from everyk.tables.label_noise import suspicion
+from everyk.tables.label_noise import label_noise
 from everyk.tables.layouts.advice import LISTED
 from everyk.tables.layouts.grids import Row, grouped, listing, percent, records
 from everyk.tables.runs import Run
@@ -50,7 +50,7 @@ def _suspects(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
 def _classes(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     names, classes = run.classes.tolist(), len(run.classes)
     by_kind = np.bincount(3 * run.label + kinds(run, run.rules.tolist().index(rule)), minlength=3 * classes)
-    suspect = np.bincount(run.label[suspicion(run).score > 0.5], minlength=classes)
+    suspect = np.bincount(run.label[label_noise(run).score > 0.5], minlength=classes)
     counts = np.column_stack([run.sizes, by_kind.reshape(classes, 3), suspect])
     leading = {label: ", ".join(str(row[name]) for row in own) for (label,), own in grouped(rows, ["label"]).items()}
     present = [at for at in np.argsort(-suspect, kind="stable") if run.sizes[at]]

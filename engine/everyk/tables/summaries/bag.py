@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from everyk.tables.advice import recommend
 from everyk.tables.bagging import improvement
-from everyk.tables.candidates import main_contest
+from everyk.tables.candidates import main_candidates
 from everyk.tables.formats import Sheet
 from everyk.tables.layouts.advice import sentences
 from everyk.tables.layouts.grids import between, grouped, percent, records
@@ -19,7 +19,7 @@ def sheets(run: Run) -> Iterator[Sheet]:
     if len(run.rules) > 1 and "single" in run.rules:
         yield Sheet(notes=tuple(_bagging_verdicts(run)))
     advice = asdict(recommend(run))
-    about = main_contest(run).about
+    about = main_candidates(run).about
     yield Sheet(
         f"With {about['train_size']:,} training rows and features {about['features']}:", notes=tuple(sentences(advice))
     )
