@@ -74,11 +74,11 @@ def sweep(
     ----------
     X : DataFrame, array of shape (n, d), or path
         The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
-        columns, or give n values.
+        columns, or give n values. Or a graph from `neighbours` or `from_neighbours`, which is swept without a search.
     y : array of shape (n,), optional
         The classes, unless `X` holds them.
     test : (X, y), DataFrame or path, optional
-        Examples to evaluate in place of those of `X`, with the same d columns.
+        Examples to evaluate in place of those of `X`, with the same d columns. For a graph of queries, their classes.
     out : path or URL, optional
         Store the result there, and open it lazily. An interrupted run carries on, and a finished one is not repeated.
     name : str, optional

@@ -20,7 +20,7 @@ COMPUTED = {"neighbour": np.int32, "distance": np.float64, "tied": object}
 
 class NeighboursStudy:
     def __init__(self, data: StudyData, settings: Nearest) -> None:
-        train, depth = data.train, _depth(data, settings.k)
+        self.data, train, depth = data, data.train, _depth(data, settings.k)
         first_copy = data.profiles[0].first_copy.astype(np.int32)
         self.arrays = {name: array for name, array in data.arrays().items() if not name.endswith("_label")}
         self.arrays["train_first_copy"] = first_copy

@@ -11,7 +11,7 @@ def sheets(run: Run) -> Iterator[Sheet]:
     yield from table("distances", run)
     labels = "--labels FILE" + " --test-labels FILE" * (run.evaluation == "test")
     kept = "source" in run.result.encoding
-    advice = f"`everyk sweep STORE {labels}` lets them vote." if kept else "To keep them, give --out STORE."
+    advice = f"`everyk sweep STORE {labels}` lets them vote." if kept else "To keep it, give --out STORE."
     yield Sheet(notes=(f"The graph holds {extent(run)}. {advice}",))
 
 
