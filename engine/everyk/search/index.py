@@ -40,8 +40,8 @@ class Index:
         row, distance = out = np.empty((m, depth), np.int32), np.empty((m, depth))
         ties = Neighbours.none(m, 0, self.labels.size).ties
         radius = np.full(m, np.inf) if within is None else within.copy()
-        backend, capacity = self.backend, self.backend.capacity(depth)
-        pending = np.arange(m) if ready else backend.order(queries)
+        backend, capacity = self.backend, self.backend.capacity(depth, self.metric.n_columns)
+        pending = np.arange(m) if ready or m < 64 else backend.order(queries)
         for attempt in itertools.count(1):
             if not len(pending):
                 break

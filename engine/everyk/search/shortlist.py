@@ -9,6 +9,9 @@ from everyk.arrays import Array
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.selection import select
 
+PADDING = 512
+"""Limits past the last query's, which admit nothing. Tiles may read them."""
+
 
 class Shortlist(NamedTuple):
     """Every row whose estimate is below `limit[i]` is among `keys[i, :filled[i]]`. A full list lowers its limit."""
@@ -19,9 +22,8 @@ class Shortlist(NamedTuple):
     limit: Array
 
     @classmethod
-    def empty(cls, limit: Array, capacity: int, padded: int = 0) -> "Shortlist":
-        """Lists under `limit`. Tiles read `padded` limits; the extra ones admit nothing."""
-        limits = np.full(max(padded, len(limit)), -np.inf, np.float32)
+    def empty(cls, limit: Array, capacity: int) -> "Shortlist":
+        limits = np.full(len(limit) + PADDING, -np.inf, np.float32)
         limits[: len(limit)] = limit
         return cls(np.empty((len(limit), capacity), np.int64), np.zeros(len(limit), np.int32), limits)
 

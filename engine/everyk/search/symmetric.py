@@ -10,7 +10,7 @@ def search_itself(index: Index, depth: int) -> Neighbours:
     """The neighbours of an index's own rows."""
     backend = _exhaustive(index)
     rows, limits = backend.reference, backend.limits(backend.reference, depth)
-    lists, _ = backend.shortlist_both(rows, rows, (0, 0), (limits, limits), backend.capacity(depth))
+    lists, _ = backend.shortlist_both(rows, rows, (0, 0), (limits, limits), depth)
     return index.search(index.points, depth, ready=lists)
 
 
@@ -19,7 +19,7 @@ def search_both(a: Index, b: Index, depth: int, a_within: Array, b_within: Array
     backend, first = _exhaustive(a), len(a_within)
     a_rows, b_rows = backend.reference, _exhaustive(b).reference
     limits = limit_above(backend.error_bound(a_rows, a_within)), limit_above(backend.error_bound(b_rows, b_within))
-    of_a, of_b = backend.shortlist_both(a_rows, b_rows, (0, first), limits, backend.capacity(depth))
+    of_a, of_b = backend.shortlist_both(a_rows, b_rows, (0, first), limits, depth)
     of_a.keys[:] -= first
     return b.search(a.points, depth, a_within, of_a), a.search(b.points, depth, b_within, of_b)
 

@@ -32,26 +32,30 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
     return np.asarray(memory[start : start + size].view(dtype).reshape(shape))
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(name=f"lanes({dtype})")
 
 
-@register_model(_Lanes)
+@register_model(Lanes)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
 
 
-def _instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+def instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
     """`typer` takes Numba's typing context and the arguments' types, and returns a signature and an emitter."""
     return cast(Callable[..., Any], intrinsic(typer))
 
 
+def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    element = builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
-    return builder.bitcast(element, context.get_value_type(_Lanes(array_type.dtype)).as_pointer())
+    element = pointer_to(context, builder, array_type, array, index)
+    return builder.bitcast(element, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
@@ -61,23 +65,23 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
 
 
-@_instruction
+@instruction
 def load(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, array, *args), align=4)
 
-    return _Lanes(array.dtype)(array, types.intp), emit
+    return Lanes(array.dtype)(array, types.intp), emit
 
 
-@_instruction
+@instruction
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
 
-    return types.void(array, types.intp, _Lanes(array.dtype)), emit
+    return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
-@_instruction
+@instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line that holds an element."""
 
@@ -90,7 +94,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
-@_instruction
+@instruction
 def spread(_: Any, value: Any) -> Any:
     """One value in every lane."""
 
@@ -100,40 +104,76 @@ def spread(_: Any, value: Any) -> Any:
             builder.insert_element(blank, args[0], _I32(0)), blank, ir.VectorType(_I32, WIDTH)(None)
         )
 
-    return _Lanes(value)(value), emit
+    return Lanes(value)(value), emit
 
 
-@_instruction
+@instruction
 def widen(_: Any, vector: Any) -> Any:
     """The same values as float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fpext(args[0], context.get_value_type(signature.return_type))
 
-    return _Lanes(types.float64)(vector), emit
+    return Lanes(types.float64)(vector), emit
 
 
-@_instruction
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, by adding one half to the other until one lane is left."""
+@instruction
+def narrow(_: Any, vector: Any) -> Any:
+    """The nearest float32 values."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = args[0]
-        while half := value.type.count // 2:
-            picks = (ir.VectorType(_I32, half)(list(range(start, start + half))) for start in (0, half))
-            value = builder.fadd(*[builder.shuffle_vector(value, value, pick) for pick in picks])
-        return builder.extract_element(value, _I32(0))
+        return builder.fptrunc(args[0], context.get_value_type(signature.return_type))
 
-    return vector.dtype(vector), emit
+    return Lanes(types.float32)(vector), emit
 
 
-@_instruction
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _of_two(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda context, builder, signature, args: combine(builder, *args)
+
+    return instruction(apply)
+
+
+def _of_all_lanes(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Combines one half of the lanes with the other, until one lane is left."""
+
+    def reduce(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = args[0]
+            while half := value.type.count // 2:
+                picks = (ir.VectorType(_I32, half)(list(range(start, start + half))) for start in (0, half))
+                value = combine(builder, *[builder.shuffle_vector(value, value, pick) for pick in picks])
+            return builder.extract_element(value, _I32(0))
+
+        return vector.dtype(vector), emit
+
+    return instruction(reduce)
+
+
+larger, smaller = _of_two(_larger), _of_two(_smaller)
+total, largest = _of_all_lanes(lambda builder, a, b: builder.fadd(a, b)), _of_all_lanes(_larger)
+
+
+@instruction
+def nearest_whole(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, signature, args: _call(builder, "rint", *args)
+
+
+@instruction
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can: for shortlists only."""
     return a(a, b, c), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
 
 
-@_instruction
+@instruction
 def below(_: Any, a: Any, b: Any) -> Any:
     """A bit for each lane in which a < b."""
 
@@ -149,7 +189,7 @@ def _choice(compare: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
             compare(builder, *args[:2]), *args[2:]
         )
 
-    return _instruction(choose)
+    return instruction(choose)
 
 
 # Each takes (a, b, yes, no), and picks `yes` or `no` lane by lane. A NaN is neither present, equal nor unequal.
@@ -158,31 +198,28 @@ if_equal = _choice(lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 if_unequal = _choice(lambda builder, a, b: builder.fcmp_ordered("!=", a, b))
 
 
-@_instruction
+@instruction
 def lowest_bit(_: Any, mask: Any) -> Any:
     return mask(mask), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
 
 
-@_instruction
+@instruction
 def count_bits(_: Any, mask: Any) -> Any:
     return mask(mask), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
-@_instruction
+@instruction
 def _absolute(_: Any, vector: Any) -> Any:
     return vector(vector), lambda context, builder, signature, args: _call(builder, "fabs", *args)
 
 
 def _arithmetic(operation: Callable[..., Any], opcode: str) -> None:
-    @_instruction
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, a), lambda context, builder, signature, args: getattr(builder, opcode)(*args)
-
-    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, _Lanes) else None)
+    apply = _of_two(lambda builder, a, b: getattr(builder, opcode)(a, b))
+    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) else None)
 
 
 _arithmetic(operator.add, "fadd")
 _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
 _arithmetic(operator.truediv, "fdiv")
-overload(abs)(lambda a: (lambda a: _absolute(a)) if isinstance(a, _Lanes) else None)
+overload(abs)(lambda a: (lambda a: _absolute(a)) if isinstance(a, Lanes) else None)

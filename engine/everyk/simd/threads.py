@@ -1,8 +1,9 @@
 """Sharing one piece of work among threads that would otherwise wait for it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,9 +16,12 @@ ROW_STEP = 64
 def in_parts(work: Callable[[int, int], T], rows: int, columns: int, threads: int) -> list[T]:
     """`work(start, stop)` for consecutive ranges of the rows, on up to `threads` threads."""
     step = math.ceil(PART_VALUES / max(columns, 16) / ROW_STEP) * ROW_STEP
-    starts = range(0, rows, step)
-    stops = [min(start + step, rows) for start in starts]
-    if threads == 1 or len(starts) <= 2:
-        return list(map(work, starts, stops))
+    parts = [partial(work, start, min(start + step, rows)) for start in range(0, rows, step)]
+    return on_threads(parts, threads if len(parts) > 2 else 1)
+
+
+def on_threads(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:
+    if threads == 1 or len(calls) == 1:
+        return [call() for call in calls]
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, starts, stops))
+        return list(pool.map(lambda call: call(), calls))

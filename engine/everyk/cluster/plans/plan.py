@@ -46,7 +46,7 @@ class Workload:
 
     @property
     def capacity(self) -> int:
-        return self.backend.capacity(self.size.depth)
+        return self.backend.capacity(self.size.depth, self.size.columns)
 
     @property
     def fits(self) -> bool:

@@ -77,14 +77,14 @@ class _Tasks:
     def pair(self, a: int, b: int, a_limits: Array, b_limits: Array, *needed: Any) -> dict[str, Array]:
         backend, first = self._backend(needed), (a * self.block, b * self.block)
         rows = self._prepared(a, needed), self._prepared(b, needed)
-        lists = backend.shortlist_both(*rows, first, (a_limits, b_limits), backend.capacity(self.depth))
+        lists = backend.shortlist_both(*rows, first, (a_limits, b_limits), self.depth)
         sides = dict(zip((a, b), lists, strict=True))
         return {f"{field}{side}": array for side in sides for field, array in sides[side].packed().items()}
 
     def rank(self, a: int, blocks: int, *given: Any) -> Neighbours:
         halves = [{field: pair[f"{field}{a}"] for field in Shortlist._fields} for pair in given[:blocks]]
         index = self._index(given[blocks:])
-        lists = Shortlist.joined(halves, 2 * index.backend.capacity(self.depth))
+        lists = Shortlist.joined(halves, 2 * index.backend.capacity(self.depth, index.metric.n_columns))
         return index.search(index.points.take(self._rows(a)), self.depth, ready=lists)
 
     def _rows(self, a: int) -> slice:

@@ -3,11 +3,13 @@
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.bytes import ByteProducts
 from everyk.search.backends.differences import Differences
 from everyk.search.backends.products import Products
+from everyk.search.backends.pruned import Pruned
 from everyk.search.backends.tree import KdTree
 
-BACKENDS: list[type[Backend]] = [KdTree, Products, Differences]
+BACKENDS: list[type[Backend]] = [KdTree, Pruned, ByteProducts, Products, Differences]
 """In order of preference. The last serves every metric."""
 
 

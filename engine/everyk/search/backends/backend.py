@@ -67,7 +67,7 @@ class Backend(ABC):
         return 250.0 * rows * (columns + 8)
 
     @classmethod
-    def capacity(cls, depth: int) -> int:
+    def capacity(cls, depth: int, columns: int) -> int:
         """Places on a shortlist. A full list keeps its better half, which must hold the neighbours and some ties."""
         return 5 * depth // 2 + 32
 

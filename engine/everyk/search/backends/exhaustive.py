@@ -14,8 +14,6 @@ from everyk.search.shortlist import Shortlist, trim_all
 
 SAMPLED_FROM = 1536
 """With fewer rows, guessing limits from a sample costs more than it saves."""
-PADDING = 512
-"""Limits past the last query's, which tiles may read."""
 
 
 class Side(NamedTuple):
@@ -51,14 +49,15 @@ class Exhaustive(Backend):
         return lists
 
     def shortlist_both(
-        self, a: Any, b: Any, first: tuple[int, int], limits: tuple[Array, Array], capacity: int
+        self, a: Any, b: Any, first: tuple[int, int], limits: tuple[Array, Array], depth: int
     ) -> tuple[Shortlist, Shortlist]:
         """Shortlists of b's rows for a's, and of a's for b's, from one estimate of each pair. `a` may be `b`.
 
         Rows are numbered from `first[0]` in `a` and from `first[1]` in `b`.
         """
-        of_a = Shortlist.empty(limits[0], capacity, len(limits[0]) + PADDING)
-        of_b = of_a if first[0] == first[1] else Shortlist.empty(limits[1], capacity, len(limits[1]) + PADDING)
+        capacity = self.capacity(depth, self.metric.n_columns)
+        of_a = Shortlist.empty(limits[0], capacity)
+        of_b = of_a if first[0] == first[1] else Shortlist.empty(limits[1], capacity)
         self.offer(Side(a, of_a, first[0]), Side(b, of_b, first[1]), both=True)
         return of_a, of_b
 
@@ -72,4 +71,4 @@ class Exhaustive(Backend):
         lists = Shortlist.empty(unlimited, 2 * keep + 16)
         self.offer(Side(queries, lists, 0), Side(self.sample, lists, 0), both=False)
         trim_all(lists, keep)
-        return lists.limit
+        return lists.limit[: len(unlimited)]

@@ -1,0 +1,64 @@
+"""Real data for the benchmarks, from Debian's packages `dataset-fashion-mnist` and `wordnet-base`.
+
+Fashion-MNIST is by Xiao, Rasul and Vollgraf (Zalando Research); WordNet is Princeton University's.
+`python benchmarks/real_data.py` embeds WordNet's definitions into the user's cache folder, which takes a few minutes.
+"""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+FASHION, WORDNET = Path("/usr/share/datasets/fashion-mnist"), Path("/usr/share/wordnet")
+MODEL, TEXTS = "Xenova/all-MiniLM-L6-v2", 30_000
+EMBEDDED = platformdirs.user_cache_path("everyk") / f"wordnet-{TEXTS}.npz"
+
+
+def fashion_mnist(part: str, dtype: type = np.float32) -> tuple[np.ndarray, np.ndarray]:
+    """The images and classes of `train` (60,000) or `t10k` (10,000)."""
+    images, labels = (
+        np.frombuffer(gzip.decompress((FASHION / f"{part}-{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+        for name, header in (("images-idx3", 16), ("labels-idx1", 8))
+    )
+    return images.reshape(len(labels), -1).astype(dtype), labels.astype(int)
+
+
+def wordnet() -> tuple[np.ndarray, np.ndarray]:
+    """Unit embeddings of definitions drawn at random, and the lexicographer's file of each, such as noun.animal."""
+    if not EMBEDDED.exists():
+        lines = [line for path in sorted(WORDNET.glob("data.*")) for line in path.read_text().splitlines()]
+        entries = [
+            (line.partition("| ")[2].partition(";")[0], int(line.split()[1])) for line in lines if line[0] != " "
+        ]
+        texts, labels = zip(
+            *(entries[at] for at in np.random.default_rng(0).permutation(len(entries))[:TEXTS]), strict=True
+        )
+        EMBEDDED.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(EMBEDDED, X=_embedded(list(texts)), y=labels)
+    with np.load(EMBEDDED) as stored:
+        return stored["X"], stored["y"]
+
+
+def _embedded(texts: list[str]) -> np.ndarray:
+    """The mean of each text's token vectors, as sentence-transformers takes it."""
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+    model = InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    lengths, vectors = np.array([len(ids) for ids in tokens]), np.empty((len(texts), 384), np.float32)
+    for length in np.unique(lengths):  # Texts of one length need no padding.
+        alike = np.flatnonzero(lengths == length)
+        for batch in np.array_split(alike, -(-len(alike) // 64)):
+            ids = np.array([tokens[at] for at in batch])
+            given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+            vectors[batch] = model.run(None, given)[0].mean(axis=1)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+if __name__ == "__main__":
+    print(f"{len(wordnet()[1]):,} embeddings are in {EMBEDDED}.")
