@@ -47,9 +47,8 @@ def _embedded(texts: list[str]) -> np.ndarray:
     from tokenizers import Tokenizer
 
     model = InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+    tokens = [list(encoding.ids[: sum(encoding.attention_mask)]) for encoding in map(tokenizer.encode, texts)]
     lengths, vectors = np.array([len(ids) for ids in tokens]), np.empty((len(texts), 384), np.float32)
     for length in np.unique(lengths):  # Texts of one length need no padding.
         alike = np.flatnonzero(lengths == length)

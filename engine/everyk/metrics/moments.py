@@ -31,12 +31,16 @@ class Extent:
 
 @kernel
 def _extend(values: Array, least: Array, greatest: Array, present: Array) -> None:
+    """In the values' own type, and with 32-bit counts, so that the loop fills its vectors."""
+    low, high, count = least.astype(values.dtype), greatest.astype(values.dtype), np.zeros(len(least), np.int32)
     for i in range(len(values)):
-        for c in range(values.shape[1]):
-            value = values[i, c]
-            least[c] = value if value < least[c] else least[c]
-            greatest[c] = value if value > greatest[c] else greatest[c]
-            present[c] += value == value
+        row = values[i]
+        for c in range(len(row)):
+            value, below, above = row[c], low[c], high[c]
+            low[c], high[c] = value if value < below else below, value if value > above else above
+            count[c] += np.int32(value == value)
+    for c in range(len(least)):
+        least[c], greatest[c], present[c] = low[c], high[c], present[c] + count[c]
 
 
 def means(pieces: Iterable[Array], largest: Array, present: Array) -> Array:

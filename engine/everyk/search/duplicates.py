@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,16 +20,32 @@ COLLAPSED_FROM = 1536
 TIED_AT_ONCE = 1 << 19
 
 
-@kernel
 def row_hashes(values: Array) -> Array:
-    """64 bits for each row, equal for equal rows."""
-    hashes = np.empty(len(values), np.uint64)
+    """64 bits for each row of float32 or float64, equal for equal rows."""
+    return _hashes(values, _hash_keys(values.shape[1] * values.itemsize // 4))
+
+
+@lru_cache(8)
+def _hash_keys(words: int) -> Array:
+    return np.random.default_rng(0).integers(1 << 32, size=(2, words), dtype=np.uint32)
+
+
+@kernel
+def _hashes(values: Array, keys: Array) -> Array:
+    """Two sums of the row's 32-bit words times random keys. Different rows share each with a chance of 2^-32."""
+    hashes, row, nan = (
+        np.empty(len(values), np.uint64),
+        np.empty(values.shape[1], values.dtype),
+        values.dtype.type(np.nan),
+    )
+    words, zero, first, second = row.view(np.uint32), values.dtype.type(0), keys[0], keys[1]
     for i in range(len(values)):
-        summed = np.uint64(0)
-        for c in range(values.shape[1]):
-            value = np.float64(values[i, c]) + 0.0 if values[i, c] == values[i, c] else np.inf
-            summed += scramble(np.float64(value).view(np.uint64) + np.uint64(c + 1) * np.uint64(0x9E3779B97F4A7C15))
-        hashes[i] = summed
+        own, a, b = values[i], np.uint64(0), np.uint64(0)
+        for c in range(len(row)):
+            row[c] = own[c] + zero if own[c] == own[c] else nan  # One zero, and one NaN.
+        for c in range(len(words)):
+            a, b = a + np.uint64(words[c]) * np.uint64(first[c]), b + np.uint64(words[c]) * np.uint64(second[c])
+        hashes[i] = scramble(scramble(a) + b)
     return hashes
 
 

@@ -131,25 +131,20 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
 
 
 @instruction
-def byte_distance(_: Any, a: Any, i: Any, b: Any, j: Any, columns: Any) -> Any:
-    """The summed squared differences of two rows of uint8. `columns` is a multiple of 32, up to 500,000."""
+def byte_product(_: Any, words: Any, rows: Any, row: Any, columns: Any) -> Any:
+    """The product of bytes that are held as int16 and a row of uint8. `columns` is a multiple of 32, up to 500,000."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = [
-            pointer_to(context, builder, kind, args[at], builder.mul(args[at + 1], args[4]))
-            for kind, at in ((a, 0), (b, 2))
-        ]
-        sums = cgutils.alloca_once_value(builder, ir.VectorType(_I32, 16)(None))
-        with cgutils.for_range_slice(builder, _I64(0), args[4], _I64(32)) as (column, _):
-            x, y = (
-                builder.zext(_load(builder, row, column, ir.VectorType(_I8, 32)), ir.VectorType(_I16, 32))
-                for row in rows
-            )
-            steps = builder.sext(builder.sub(x, y), ir.VectorType(_I32, 32))
-            builder.store(builder.add(builder.load(sums), _add_neighbours(builder, builder.mul(steps, steps))), sums)
+        own = pointer_to(context, builder, words, args[0], _I64(0))
+        other = pointer_to(context, builder, rows, args[1], builder.mul(args[2], args[3]))
+        sums, wide = cgutils.alloca_once_value(builder, ir.VectorType(_I32, 16)(None)), ir.VectorType(_I32, 32)
+        with cgutils.for_range_slice(builder, _I64(0), args[3], _I64(32)) as (column, _):
+            x = builder.sext(_load(builder, own, column, ir.VectorType(_I16, 32)), wide)
+            y = builder.zext(_load(builder, other, column, ir.VectorType(_I8, 32)), wide)
+            builder.store(builder.add(builder.load(sums), _add_neighbours(builder, builder.mul(x, y))), sums)
         total = builder.zext(builder.load(sums), ir.VectorType(_I64, 16))
         while half := total.type.count // 2:
             total = builder.add(*(_pick(builder, total, total, range(first, first + half)) for first in (0, half)))
         return builder.extract_element(total, _I32(0))
 
-    return types.int64(a, types.intp, b, types.intp, types.intp), emit
+    return types.int64(words, rows, types.intp, types.intp), emit

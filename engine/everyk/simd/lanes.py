@@ -169,7 +169,7 @@ def nearest_whole(_: Any, vector: Any) -> Any:
 
 @instruction
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, fused where the processor can: for shortlists only."""
+    """a * b + c, fused where the processor can: never for a result, unless the product is exact."""
     return a(a, b, c), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
 
 
@@ -195,6 +195,7 @@ def _choice(compare: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
 # Each takes (a, b, yes, no), and picks `yes` or `no` lane by lane. A NaN is neither present, equal nor unequal.
 if_present = _choice(lambda builder, a, b: builder.fcmp_ordered("ord", a, b))
 if_equal = _choice(lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+if_less = _choice(lambda builder, a, b: builder.fcmp_ordered("<", a, b))
 if_unequal = _choice(lambda builder, a, b: builder.fcmp_ordered("!=", a, b))
 
 

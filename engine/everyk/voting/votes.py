@@ -11,10 +11,13 @@ from everyk.options.choices import RULES, TIES, VOTE_TIES
 from everyk.options.studies import Voting
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.hashing import scramble
+from everyk.simd.lanes import WIDTH, below, if_less, larger, load, lowest_bit, multiply_add, smaller, spread, store
 from everyk.voting.rules import DUDANI, THRESHOLD, is_silenced, weight_of
 
 EQUAL = 1e-9
 """Scores, and voters' mean distances, are equal if they differ by less than this share."""
+VECTORS_FROM = 1 << 16
+"""With fewer neighbours in all, voting in vectors saves less time than it takes to load its kernel."""
 
 SHARE, ORDER, ALL = range(len(TIES))
 NEAREST, ABSTAIN, FIRST, RANDOM = range(len(VOTE_TIES))
@@ -109,19 +112,99 @@ def vote(
     voters, distance = np.require(voters, np.int32, ["C", "W"]), np.require(distance, np.float64, ["C", "W"])
     if edge is not None:
         edge.sort_indices()
-    _vote_all(how, voters, distance, _Sparse.of(edge, m), who, verdicts)
+    edges = _Sparse.of(edge, m)
+    plain = len(k) <= 2 * WIDTH and m * k[-1] >= VECTORS_FROM and "dudani" not in rules
+    done = _vote_untied(how, voters, distance, edges, who, verdicts) if plain and not shares else np.zeros(m, bool)
+    _vote_all(how, voters, distance, edges, who, verdicts, done)
     return verdicts
 
 
 @kernel
 def _vote_all(
-    how: _VoteSettings, voters: Array, distance: Array, edge: _Sparse, who: Array, verdicts: Verdicts
+    how: _VoteSettings, voters: Array, distance: Array, edge: _Sparse, who: Array, verdicts: Verdicts, done: Array
 ) -> None:
     classes = len(how.sizes)
     slot_of, class_of, table = np.full(classes, -1, np.int64), np.empty(classes, np.int64), np.empty((6, classes))
     for i in range(len(voters)):
-        for r in range(len(how.rules)):
+        for r in range(0 if done[i] else len(how.rules)):
             _vote(how, i, r, voters[i], distance[i], edge, who[i], slot_of, class_of, table, verdicts)
+
+
+@kernel
+def _vote_untied(
+    how: _VoteSettings, voters: Array, distance: Array, edge: _Sparse, who: Array, verdicts: Verdicts
+) -> Array:
+    """The same sums in the same order as `_vote`, with a lane for each k. Returns the queries that it could serve.
+
+    Those are the ones with no two neighbours at one distance and none at 0, as is usual for measured data.
+    """
+    (m, depth), classes, most = voters.shape, len(how.sizes), how.k[-1]
+    done, slot, slot_of = np.zeros(m, np.bool_), np.empty(most, np.int64), np.full(classes, -1, np.int64)
+    class_of, table, weight = np.empty(most, np.int64), np.zeros((6, most)), np.empty(most)
+    score, line = np.empty((most, WIDTH)), np.empty((3, WIDTH))
+    counts = np.zeros(((len(how.k) + WIDTH - 1) // WIDTH, most, WIDTH))  # 1 where the neighbour is among the lane's k.
+    for at in range(len(how.k)):
+        for j in range(how.k[at]):
+            counts[at // WIDTH, j, at % WIDTH] = 1
+    for i in range(m):
+        far, own_voters, tied = distance[i], voters[i], int(distance[i, 0] == 0) + edge.start[i + 1] - edge.start[i]
+        for j in range(1, min(depth, most + 1)):
+            tied += far[j] == far[j - 1]
+        if tied:
+            continue
+        met, done[i] = 0, True
+        for j in range(most):
+            voter = np.uint64(own_voters[j])
+            is_new = slot_of[voter] < 0
+            slot[j] = slot_of[voter] = met if is_new else slot_of[voter]
+            class_of[np.uint64(slot[j])], met = voter, met + is_new
+        own = slot_of[who[i, 0]] if who[i, 0] >= 0 else -1
+        for r in range(len(how.rules)):
+            rule, zero = how.rules[r], spread(0.0)
+            for j in range(most):
+                weight[j] = weight_of(rule, far[j], far[0], how.temperature)
+            for first in range(0, len(how.k), WIDTH):
+                for s in range(met):
+                    store(score, s * WIDTH, zero)
+                for j in range(most):  # Products with 0 and 1 are exact, so it does not matter whether this is fused.
+                    sums = multiply_add(
+                        load(counts, first * most + j * WIDTH), spread(weight[j]), load(score, slot[j] * WIDTH)
+                    )
+                    store(score, slot[j] * WIDTH, sums)
+                top = second = summed = leader = zero
+                for s in range(met):
+                    scores = load(score, s * WIDTH) * spread(how.class_weight[class_of[s]])
+                    store(score, s * WIDTH, scores)
+                    summed, leader = summed + scores, if_less(top, scores, spread(float(class_of[s])), leader)
+                    second, top = larger(second, smaller(top, scores)), larger(top, scores)
+                level = top * spread(1 - EQUAL)
+                undecided = ~below(second, level)
+                if rule == THRESHOLD:
+                    passing = spread(how.threshold) * summed * spread(1 + EQUAL)
+                    leader, undecided = if_less(passing, top, leader, spread(-1.0)), undecided & below(passing, top)
+                store(line, 0, leader)
+                store(line, WIDTH, load(score, own * WIDTH) / summed if own >= 0 else zero)
+                store(line, 2 * WIDTH, level)
+                predicted, support = verdicts.predicted[i, first:], verdicts.support[i, first:]
+                for lane in range(min(WIDTH, len(how.k) - first)):
+                    predicted[lane, r], support[lane, r] = line[0, lane], line[1, lane]
+                undecided &= (1 << min(WIDTH, len(how.k) - first)) - 1
+                for s in range(met if undecided else 0):
+                    table[PLACES, s] = table[SUMMED_DISTANCE, s] = 0.0
+                counted = 0
+                while undecided:
+                    lane = lowest_bit(undecided)
+                    undecided &= undecided - 1
+                    for j in range(counted, how.k[first + lane]):
+                        table[PLACES, np.uint64(slot[j])] += 1
+                        table[SUMMED_DISTANCE, np.uint64(slot[j])] += far[j]
+                    counted = how.k[first + lane]
+                    for s in range(met):
+                        table[SCORE, s] = score[s, lane]
+                    predicted[lane, r] = _break_tie(how, line[2, lane], 1.0, 0.0, who[i], met, class_of, table)
+        for s in range(met):
+            slot_of[class_of[s]] = -1
+    return done
 
 
 @helper

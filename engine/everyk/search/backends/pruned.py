@@ -12,9 +12,10 @@ from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.leaves import Leaves
 from everyk.search.backends.ordering import spatial_order
 from everyk.search.backends.panels import difference_bound
-from everyk.search.backends.pruning import Leaves, collect
+from everyk.search.backends.pruning import collect
 from everyk.search.backends.rotation import BOXED, STAGES, Rotated, Rotation
 from everyk.search.backends.sampling import QUERIES, SampledPairs, centred_rows
 from everyk.search.backends.streamed import StreamedDifferences
@@ -101,12 +102,12 @@ class Pruned(Backend):
 
     def shortlist(self, queries: Rotated, depth: int, capacity: int, limit: Array | None) -> Shortlist:
         lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
-        collect(self.leaves, queries, lists, depth, self.rotation.step, self.rotation.box_factor)
+        collect(self.leaves, queries, lists, depth, self.rotation, guess=limit is None)
         return lists
 
     def error_bound(self, queries: Rotated, radius: Array) -> Array:
         return difference_bound(self.metric, queries.length, radius)
 
     def after(self, attempts: int) -> Backend:
-        """A first failure is mostly a list too short for a tie. A second means that the bounds are too loose."""
+        """A first failure is mostly a limit that was guessed too low. A second means that the bounds are too loose."""
         return self if attempts == 1 else self.exact

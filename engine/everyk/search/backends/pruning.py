@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.search.backends.leaves import Leaves
 from everyk.search.backends.ordering import BRANCH
-from everyk.search.backends.rotation import BOXED, CLIPPED, LOST, MARGIN, SQUARE, Rotated
+from everyk.search.backends.rotation import BOXED, CLIPPED, LOST, MARGIN, SQUARE, Rotated, Rotation
 from everyk.search.shortlist import Shortlist, offer
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.integers import byte_distance
+from everyk.simd.integers import byte_product
 from everyk.simd.lanes import (
     WIDTH,
     aligned,
@@ -19,74 +20,19 @@ from everyk.simd.lanes import (
     load,
     lowest_bit,
     multiply_add,
+    prefetch,
     smaller,
     spread,
     store,
 )
 from everyk.simd.processor import has
-from everyk.simd.threads import in_parts
 
-GROUP = 256
-"""Queries that go through the leaves together. Their rows stay in the L2 cache."""
+GROUP = 512
+"""Queries that go through the leaves together. Their coordinates stay in the L2 cache."""
+FINISHED_TOGETHER = 16
+"""Leaves whose rows of bytes stay in the L2 cache while each query takes those that it needs."""
 TOGETHER = 4 if has("avx512f") else 3
 """Queries whose sums with a leaf fit the registers."""
-NO_BOX = 1e18
-"""Where the boxes of the padding lie."""
-
-
-class Leaves(NamedTuple):
-    tiles: Array
-    """(leaves, 1 + p + stages, WIDTH): -S / 2, then each stage's coordinates and its R. Padding has an infinite S."""
-    stages: Array
-    row: Array
-    """(n,) the rows in the order of the leaves."""
-    leaf_boxes: Array
-    """(branches, BOXED, 2, WIDTH): the least and the greatest coordinates in each leaf."""
-    branch_boxes: Array
-    """The same for each WIDTH branches."""
-    terms: Array
-    rounded: Array
-    group: Array
-    """As in `Rotated`. `terms` and `group` are in the order of the leaves."""
-
-    @classmethod
-    def of(cls, rows: Rotated, order: Array, stages: Array, threads: int) -> "Leaves":
-        n, p = rows.coordinates.shape
-        count, branches = math.ceil(n / WIDTH), math.ceil(n / BRANCH)
-        tiles, boxes = (
-            aligned((count, 1 + p + len(stages), WIDTH)),
-            np.full((branches * WIDTH, BOXED, 2), NO_BOX, np.float32),
-        )
-        tiles[-1], tiles[-1, 0] = 0, -np.inf
-        in_parts(lambda start, stop: _fill(rows, order, stages, tiles, boxes, start, stop), n, p, threads)
-        starts, outer = (
-            np.arange(0, count, WIDTH),
-            np.full((math.ceil(branches / WIDTH) * WIDTH, BOXED, 2), NO_BOX, np.float32),
-        )
-        outer[:branches, :, 0] = np.minimum.reduceat(boxes[:count, :, 0], starts)
-        outer[:branches, :, 1] = np.maximum.reduceat(boxes[:count, :, 1], starts)
-        inner, outer = (each.reshape(-1, WIDTH, BOXED, 2).transpose(0, 2, 3, 1).copy() for each in (boxes, outer))
-        return cls(tiles, stages, order, inner, outer, rows.terms.take(order, axis=0), rows.rounded, rows.group[order])
-
-
-@kernel
-def _fill(rows: Rotated, order: Array, stages: Array, tiles: Array, boxes: Array, start: int, stop: int) -> None:
-    for first in range(start, stop, WIDTH):
-        tile, box, members = tiles[first // WIDTH], boxes[first // WIDTH], order[first : min(first + WIDTH, stop)]
-        for lane in range(len(members)):
-            row, done = members[lane], 0
-            tile[0, lane], own = np.float32(-0.5) * rows.terms[row, SQUARE], rows.coordinates[row]
-            for stage in range(len(stages)):
-                lines = tile[1 + stage :]
-                for c in range(np.uint64(done), np.uint64(stages[stage])):
-                    lines[c, lane] = own[c]
-                done = stages[stage]
-                lines[done, lane] = rows.rest[row, stage]
-        for c in range(BOXED):
-            least = greatest = tile[1 + c, 0]
-            for lane in range(len(members)):
-                least, greatest = min(least, tile[1 + c, lane]), max(greatest, tile[1 + c, lane])
-            box[c, 0], box[c, 1] = least, greatest
 
 
 class _Work(NamedTuple):
@@ -98,42 +44,67 @@ class _Work(NamedTuple):
     sums: Array
     """(GROUP + TOGETHER, WIDTH) for each query that is left, its products with the leaf so far, less S' / 2."""
     lanes: Array
-    heap: Array
-    """(queries, depth) the smallest likely upper bounds of each query's distances, with the largest on top."""
+    candidate: Array
+    """(queries, room) int32: the places in the order of the leaves of the rows that passed every stage."""
+    low: Array
+    """Their lower bounds."""
+    held: Array
+    guesses: Array
+    """(queries, depth + 1) a heap of the smallest distances that the axes suggest, with the largest on top."""
+    finished: Array
+    """The same for the rows that were finished in bytes."""
+    words: Array
     step: np.float32
     box_factor: np.float32
+    allowance: np.float32
+    outside: np.float32
+    """A guess is the lower bound plus this times R R'. At 2, the rests are at right angles; at 4 it is never low."""
 
 
-def collect(leaves: Leaves, queries: Rotated, lists: Shortlist, depth: int, step: float, box_factor: float) -> None:
-    """Offer each query every row below its limit, and lower the limit as rows are found."""
-    room, heap = GROUP + TOGETHER, np.full((len(queries.group), depth + 1), np.inf, np.float32)
-    heap[:, -1] = -np.inf
-    buffers = (
-        np.zeros((WIDTH, room), np.int32),
+def collect(leaves: Leaves, queries: Rotated, lists: Shortlist, depth: int, rotation: Rotation, guess: bool) -> None:
+    """Offer each query every row below its limit, and lower the limit as rows are found.
+
+    With `guess`, a limit falls sooner, and now and then too far.
+    """
+    m, room = len(queries.group), BRANCH
+    size = min(m, max(1, min(GROUP, (1 << 19) // len(leaves.leaf_boxes))))
+    heaps = np.empty((2, size, depth + 1), np.float32)
+    work = _Work(
+        np.zeros((WIDTH, size + 4), np.int32),
         np.zeros(WIDTH, np.int32),
-        aligned((room, WIDTH)),
-        np.empty(room, np.int64),
+        aligned((size + 4, WIDTH)),
+        np.empty(size + 4, np.int64),
+        np.empty((size, room), np.int32),
+        np.empty((size, room), np.float32),
+        np.zeros(size, np.int64),
+        heaps[0],
+        heaps[1],
+        aligned((leaves.rounded.shape[1],), np.int16),
+        np.float32(rotation.step),
+        np.float32(rotation.box_factor * (1 + 1e-6)),
+        np.float32(3 * rotation.allowance),
+        np.float32(2.15 if guess else 4),
     )
-    work, m = _Work(*buffers, heap, np.float32(step), np.float32(box_factor * (1 + 1e-6))), len(queries.group)
-    size = max(16, min(GROUP, (1 << 19) // len(leaves.leaf_boxes)))
-    for part in np.array_split(np.arange(m), math.ceil(m / size)):
-        gaps = np.empty((len(part), len(leaves.branch_boxes) * WIDTH), np.float32)
-        _branch_gaps(leaves.branch_boxes, queries, part[0], gaps)
+    for some in np.array_split(np.arange(m), math.ceil(m / size)):
+        part, heaps[:], heaps[..., -1] = slice(some[0], some[-1] + 1), np.inf, -np.inf
+        group, work.waiting[:] = Rotated(*(each[part] for each in queries)), 0
+        gaps = np.empty((len(some), len(leaves.branch_boxes) * WIDTH), np.float32)
+        _branch_gaps(leaves.branch_boxes, group, gaps)
         real = gaps[:, : len(leaves.leaf_boxes)]
         home, order = real.argmin(axis=1), np.argsort(real.sum(axis=0))
-        _search_group(leaves, queries, lists, work, part[0], gaps, home, order)
+        _search_group(leaves, group, lists.take(part), work, gaps, home, order)
 
 
 @kernel
-def _branch_gaps(boxes: Array, queries: Rotated, start: int, out: Array) -> None:
+def _branch_gaps(boxes: Array, queries: Rotated, out: Array) -> None:
     for at in range(len(out)):
         for some in range(len(boxes)):
-            store(out, at * out.shape[1] + some * WIDTH, _gaps(boxes, some, queries, start + at))
+            store(out, at * out.shape[1] + some * WIDTH, _gaps(boxes, some, queries, at))
 
 
 @kernel
 def _search_group(
-    leaves: Leaves, queries: Rotated, lists: Shortlist, work: _Work, start: int, gaps: Array, home: Array, order: Array
+    leaves: Leaves, queries: Rotated, lists: Shortlist, work: _Work, gaps: Array, home: Array, order: Array
 ) -> None:
     """Each query sees its nearest branch first, which gives it a limit. The other branches follow, nearest first."""
     m, asking = len(home), np.empty(len(home) + 1, np.int32)
@@ -141,12 +112,10 @@ def _search_group(
         for branch in order:
             count = 0
             for at in range(m):
-                asking[count] = start + at
-                count += ((home[at] == branch) == at_home) & (
-                    gaps[at, branch] <= _box_limit(queries, lists, work, start + at)
-                )
+                asking[count] = at
+                count += ((home[at] == branch) == at_home) & (gaps[at, branch] <= _box_limit(queries, lists, work, at))
             if count:
-                _search_branch(leaves, branch, queries, asking[:count], lists, work)
+                _search_branch(leaves, branch, queries, asking[:count], at_home, lists, work)
 
 
 @inlined
@@ -166,7 +135,9 @@ def _box_limit(queries: Rotated, lists: Shortlist, work: _Work, i: int) -> np.fl
 
 
 @helper
-def _search_branch(leaves: Leaves, branch: int, queries: Rotated, asking: Array, lists: Shortlist, work: _Work) -> None:
+def _search_branch(
+    leaves: Leaves, branch: int, queries: Rotated, asking: Array, at_home: bool, lists: Shortlist, work: _Work
+) -> None:
     present = min(WIDTH, len(leaves.tiles) - branch * WIDTH)
     work.count[:] = 0
     for i in asking:
@@ -183,7 +154,11 @@ def _search_branch(leaves: Leaves, branch: int, queries: Rotated, asking: Array,
             if count:
                 count = _stage(leaves, leaf, stage, queries, left, count, lists, work)
         if count:
-            _finish(leaves, leaf, queries, left[:count], lists, work)
+            _hold(leaves, leaf, queries, left[:count], at_home, lists, work)
+        if place == present - 1 or (place % FINISHED_TOGETHER == FINISHED_TOGETHER - 1 and not at_home):
+            for i in asking:
+                if work.held[i]:
+                    _finish(leaves, queries, np.int64(i), at_home, lists, work)
 
 
 @inlined
@@ -238,35 +213,90 @@ def _keep(
     return kept + int(real & (lanes != 0))
 
 
-@helper
-def _finish(leaves: Leaves, leaf: int, queries: Rotated, left: Array, lists: Shortlist, work: _Work) -> None:
-    """Offer the pairs that passed every stage."""
-    width, rest, first = leaves.rounded.shape[1], leaves.tiles[leaf, -1], leaf * WIDTH
+@inlined
+def _hold(
+    leaves: Leaves, leaf: int, queries: Rotated, left: Array, at_home: bool, lists: Shortlist, work: _Work
+) -> None:
+    """Note the pairs that passed every stage. In a query's first branch, guesses give it a limit meanwhile."""
+    rest, first = load(leaves.tiles, ((leaf + 1) * leaves.tiles.shape[1] - 1) * WIDTH), np.uint64(leaf * WIDTH)
     for at in range(len(left)):
-        i, lanes = left[at], work.lanes[at]
-        own, own_rest, sums = queries.terms[i], queries.rest[i, -1], work.sums[at]
+        i, lanes, line = np.uint64(left[at]), work.lanes[at], work.sums[at]
+        outside = spread(queries.rest[i, -1]) * rest
+        low = multiply_add(load(line, 0) + outside, spread(np.float32(-2)), spread(queries.terms[i, SQUARE]))
+        guess = multiply_add(outside, spread(work.outside), low)
+        better, held = lanes & below(guess, spread(work.guesses[i, 0])) if at_home else 0, np.uint64(work.held[i])
+        store(line, 0, low)
         while lanes:
             lane = np.uint64(lowest_bit(lanes))
-            lanes &= lanes - 1
-            j, outside = np.uint64(first) + lane, own_rest * rest[lane]
-            low = own[SQUARE] - np.float32(2) * (sums[lane] + outside)
-            if low >= lists.limit[i] or leaves.group[j] == queries.group[i]:
-                continue
-            # What lies outside the axes adds at most 4 R R'. Where that is little, bytes would tell no more.
-            high = low + np.float32(4) * outside + np.float32(0.05) * (own[MARGIN] + leaves.terms[j, MARGIN])
-            if high > np.float32(1.1) * low:
-                apart = math.sqrt(np.float32(byte_distance(queries.rounded, i, leaves.rounded, leaves.row[j], width)))
+            work.candidate[i, held], work.low[i, held] = first + lane, line[lane]
+            lanes, held = lanes & (lanes - 1), held + np.uint64(1)
+        work.held[i] = held
+        store(line, 0, guess)
+        while better:
+            lane = np.uint64(lowest_bit(better))
+            better &= better - 1
+            if leaves.group[first + lane] != queries.group[i]:
+                _lower_limit(lists, i, work.guesses[i], line[lane] + _shrunk(queries, i, work))
+
+
+@helper
+def _finish(leaves: Leaves, queries: Rotated, i: int, at_home: bool, lists: Shortlist, work: _Work) -> None:
+    """Offer the rows that a query holds: first the likeliest, which lower its limit for the others."""
+    candidate, low, own, width = work.candidate[i], work.low[i], queries.terms[i], leaves.rounded.shape[1]
+    rounded, words = queries.rounded[i], work.words
+    for c in range(width):
+        words[c] = rounded[c]
+    rest, held, likely = queries.rest[i, -1], work.held[i], 0
+    for at in range(held if at_home else 0):
+        j, bound = candidate[at], low[at]
+        candidate[at], low[at] = candidate[np.uint64(likely)], low[np.uint64(likely)]
+        candidate[np.uint64(likely)], low[np.uint64(likely)] = j, bound
+        likely += int(bound + work.outside * rest * leaves.rest[np.uint64(j)] <= work.guesses[i, 0])
+    work.held[i], start, stop = 0, 0, likely
+    for turn in range(2):
+        for at in range(start, stop):
+            j, bound = np.uint64(candidate[np.uint64(at)]), low[np.uint64(at)]
+            outside = np.float32(4) * rest * leaves.rest[j]
+            high = bound + outside + _shrunk(queries, i, work)
+            if outside > np.float32(0.1) * bound:  # Else bytes would tell little more.
+                ahead = leaves.row[np.uint64(candidate[np.uint64(min(at + 2, stop - 1))])]
+                for c in range(0, min(width, 1024), 64):
+                    prefetch(leaves.rounded, ahead * width + c)
+                product = byte_product(work.words, leaves.rounded, leaves.row[j], width)
+                apart = math.sqrt(np.float32(queries.rounded_square[i] + leaves.rounded_square[j] - 2 * product))
                 lost = own[LOST] + leaves.terms[j, LOST]
                 least = max(np.float32(0), apart * np.float32(0.99999) - lost) * work.step
                 # Errors of rounding point every way, so the distance is seldom more than two steps above the bytes'.
                 most = (apart + min(lost, np.float32(2)) + own[CLIPPED] + leaves.terms[j, CLIPPED]) * work.step
-                low, high = max(low, least * least), min(high, most * most)
-            offer(lists, i, low, np.int64(leaves.row[j]))
-            if high < work.heap[i, 0]:
-                _replace_top(work.heap[i], high)
-                lists.limit[i] = min(
-                    lists.limit[i], work.heap[i, 0] * np.float32(1.001) + np.float32(0.01) * own[MARGIN]
-                )
+                bound, high = max(bound, least * least), min(high, most * most)
+            if bound < lists.limit[i] and leaves.group[j] != queries.group[i]:
+                offer(lists, i, bound, np.int64(leaves.row[j]))
+                _lower_limit(lists, np.uint64(i), work.finished[i], high)
+        if not turn:
+            start, stop = likely, _below_limit(candidate, low, likely, held, lists.limit[i])
+
+
+@inlined
+def _shrunk(queries: Rotated, i: Any, work: _Work) -> np.float32:
+    """About how far below its distance a lower bound lies by its allowance for rounding alone."""
+    return work.allowance * queries.terms[i, SQUARE]  # type: ignore[no-any-return]
+
+
+@inlined
+def _below_limit(candidate: Array, low: Array, start: int, stop: int, limit: np.float32) -> int:
+    """Close up the candidates from `start` that are still below the limit, and return where they end."""
+    kept = np.uint64(start)
+    for at in range(np.uint64(start), np.uint64(stop)):
+        candidate[kept], low[kept] = candidate[at], low[at]
+        kept += np.uint64(low[at] < limit)
+    return int(np.int64(kept))
+
+
+@inlined
+def _lower_limit(lists: Shortlist, i: np.uint64, heap: Array, value: np.float32) -> None:
+    if value < heap[0]:
+        _replace_top(heap, value)
+        lists.limit[i] = min(lists.limit[i], heap[0] * np.float32(1.001))
 
 
 @inlined

@@ -27,7 +27,7 @@ from everyk.metrics.points import Points
 from everyk.search.backends.centring import centre_row
 from everyk.search.backends.panels import ROUNDOFF, summing_error
 from everyk.simd.compiling import kernel
-from everyk.simd.lanes import WIDTH, larger, load, multiply_add, nearest_whole, smaller, spread, store, total
+from everyk.simd.lanes import WIDTH, aligned, larger, load, multiply_add, nearest_whole, smaller, spread, store, total
 from everyk.simd.threads import in_parts
 
 STAGES = (16, 32, 64, 128)
@@ -45,6 +45,8 @@ class Rotated(NamedTuple):
     """(n, 4) float32: S; the lengths lost to rounding and to clipping, in steps; and the boxes' term in |x|^2."""
     rounded: Array
     """(n, columns with padding) uint8."""
+    rounded_square: Array
+    """(n,) int64."""
     length: Array
     """(n,) for `difference_bound`."""
     group: Array
@@ -84,19 +86,24 @@ class Rotation:
         """Times a squared distance, and with a row's MARGIN, it bounds the computed gap to a box."""
         return 1.01 * (1 + self.eps) ** 2 * (1 + summing_error(BOXED))
 
+    @property
+    def allowance(self) -> float:
+        """The share by which S is less than |x|^2."""
+        return (1 + self.eps) ** 2 * (1 + 2 * summing_error(self.axes.shape[1])) - 1
+
     def rotate(self, points: Points, threads: int = 1) -> Rotated:
         (n, d), p, stages, metric = points.values.shape, self.axes.shape[1], self.stages, self.metric
-        floats = (np.empty((n, width), np.float32) for width in (p, len(stages), 4))
-        out = Rotated(*floats, np.empty((n, len(self.least)), np.uint8), np.empty(n), points.group)  # type: ignore[call-arg,arg-type]
+        coordinates, rest, terms = (np.empty((n, width), np.float32) for width in (p, len(stages), 4))
+        rounded = aligned((n, len(self.least)), np.uint8)
+        out = Rotated(coordinates, rest, terms, rounded, np.empty(n, np.int64), np.empty(n), points.group)
         grown, weight = (1 + self.eps) ** 2, metric.weight * metric.gain
-        shrunk = 2 - grown * (1 + 2 * summing_error(p))
 
         def rotate_part(start: int, stop: int) -> None:
             rows, square = np.zeros((stop - start, len(self.least)), np.float32), np.empty(stop - start)
             _round(points, metric.centre, weight, self.least, np.float32(self.step), out, start, rows, square)
             np.matmul(rows[:, :d], self.axes, out=out.coordinates[start:stop])
             _rests(out.coordinates[start:stop], square * grown, stages, out.rest[start:stop])
-            out.terms[start:stop, SQUARE] = square * shrunk
+            out.terms[start:stop, SQUARE] = square * (1 - self.allowance)
             out.terms[start:stop, MARGIN] = square * 405 * self.eps**2 + 1e-30
 
         in_parts(rotate_part, n, 2 * d, threads)
@@ -141,9 +148,11 @@ def _round(
             store(whole, c, nearest_whole(inside))
             error, outside = inside - nearest_whole(inside), placed - inside
             lost, clipped = multiply_add(error, error, lost), multiply_add(outside, outside, clipped)
-        rounded = out.rounded[i]
+        rounded, summed = out.rounded[i], 0
         for c in range(width):
             rounded[c] = np.int32(whole[c])
+            summed += int(np.int32(whole[c] * whole[c]))
+        out.rounded_square[i] = summed
         out.terms[i, LOST] = math.sqrt(total(lost) * (1 + (width + 16) * ROUNDOFF)) + placing
         out.terms[i, CLIPPED] = math.sqrt(total(clipped))
 
