@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_info
 
-CORES = os.cpu_count() or 1
+CORES = len(os.sched_getaffinity(0))
 Contender = Callable[[int], Any]
 """Does the work on a number of threads, and returns its answer."""
 
@@ -29,6 +29,13 @@ def gaussians(rows: int, columns: int, seed: int = 0, apart: float = 3.0) -> tup
     return rng.standard_normal((rows, columns), np.float32) + centres[y], y
 
 
+def low_dimensional(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gaussian classes of 8 dimensions, turned into 128 columns, with noise of 3% of their spread in each."""
+    (X, y), rng = gaussians(rows, 8), np.random.default_rng(1)
+    axes = np.linalg.qr(rng.standard_normal((128, 8), np.float32)).Q
+    return X @ axes.T + np.float32(0.03 * (8 / 128) ** 0.5) * rng.standard_normal((rows, 128), np.float32), y
+
+
 def timed(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     start = time.perf_counter()
     answer = work(*arguments)
@@ -41,27 +48,19 @@ class Outcome:
     theirs: float
     ratios: list[float]
     """The peer's time over everyk's, for each turn."""
-    threads: tuple[int, int]
 
     @property
     def ratio(self) -> float:
         return statistics.median(self.ratios)
 
 
-def race(ours: Contender, theirs: Contender, agree: Callable[[Any, Any], None], turns: int) -> Outcome:
-    """Warm both up, check their answers, find each one's best thread count, then time them in turns."""
-    ours(CORES)
-    threads, answers = zip(*map(_at_its_best, (ours, theirs)), strict=True)
-    agree(*answers)
-    del answers
-    times = [(timed(ours, threads[0])[0], timed(theirs, threads[1])[0]) for _ in range(turns)]
-    return Outcome(*map(statistics.median, zip(*times, strict=True)), [peer / own for own, peer in times], threads)
-
-
-def _at_its_best(contender: Contender) -> tuple[int, Any]:
-    tries = {threads: timed(contender, threads) for threads in sorted({1, CORES})}
-    best = min(tries, key=lambda threads: tries[threads][0])
-    return best, tries[best][1]
+def race(
+    ours: Contender, theirs: Contender, agree: Callable[[Any, Any], None], turns: int, share: float = 1
+) -> Outcome:
+    """Warm both up and check their answers, then time them in turns. The peer does a `share` of the work."""
+    agree(ours(CORES), theirs(CORES))
+    times = [(timed(ours, CORES)[0], timed(theirs, CORES)[0] / share) for _ in range(turns)]
+    return Outcome(*map(statistics.median, zip(*times, strict=True)), [peer / own for own, peer in times])
 
 
 def peak_memory(code: str) -> int:

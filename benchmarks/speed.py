@@ -1,4 +1,7 @@
-"""everyk's whole call against its peers, in the same run: python benchmarks/speed.py [ROW ...] [--turns N]"""
+"""everyk's whole call against its peers, in the same run: python benchmarks/speed.py [ROW ...] [--turns N]
+
+For the ratios on one core, run it under `taskset -c 0`.
+"""
 
 import argparse
 import os
@@ -14,7 +17,8 @@ from typing import Any
 import faiss
 import numpy as np
 import pandas as pd
-from race import CORES, Contender, gaussians, machine, peak_memory, race, timed
+from race import CORES, Contender, gaussians, low_dimensional, machine, peak_memory, race, timed
+from real_data import fashion_mnist, wordnet
 from scipy.spatial import cKDTree
 from sklearn.ensemble import BaggingClassifier
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
@@ -24,6 +28,9 @@ from threadpoolctl import threadpool_limits
 import everyk
 
 K = range(1, 52, 2)
+PEER_QUERIES = 12_288
+"""FAISS takes its queries 4,096 at a time, each lot against all rows, so its time is in proportion to them."""
+Data = tuple[np.ndarray, np.ndarray]
 GLASS = [str(Path(sys.executable).with_name("everyk")), "sweep", "uci:glass"]
 
 
@@ -35,8 +42,8 @@ class Row:
     ours: Contender
     theirs: Contender
     agree: Callable[[Any, Any], None]
-    products: float = 0
-    """Floating-point operations in the matrix products that everyk needs."""
+    share: float = 1
+    """The share of the queries that the peer is given. Its time is divided by this."""
 
 
 def sweep(X: Any, y: Any, **options: Any) -> Contender:
@@ -53,55 +60,55 @@ def limited(work: Callable[[], Any]) -> Contender:
 
 def same_distances(ours: Any, theirs: np.ndarray) -> None:
     """Distances, since tied rows may come in any order. The tolerance is that of the peers' float32."""
-    np.testing.assert_allclose(ours.distance, theirs[:, -51:], rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(ours.distance[: len(theirs)], theirs[:, -51:], rtol=2e-3, atol=2e-3)
 
 
-def against_faiss(work: str, goal: float | None, X: np.ndarray, y: Any, products: bool = True) -> Row:
-    theirs = limited(lambda: faiss.knn(X, X, 52)[0])
-    return Row(
-        work,
-        "`faiss.knn`",
-        goal,
-        sweep(X, y),
-        theirs,
-        lambda a, b: same_distances(a, np.sqrt(b.clip(0))),
-        products * len(X) * X.size,
-    )
+def against_faiss(
+    work: str, goal: float | None, train: Data, test: Data | None = None, metric: str = "euclidean"
+) -> Row:
+    """FAISS is given float32, and unit rows under cosine, outside its time."""
+    X, queries = (np.ascontiguousarray(rows, np.float32) for rows in (train[0], (test or train)[0]))
+    asked, k = queries if options.whole else queries[:PEER_QUERIES], 51 if test else 52
+    if metric == "cosine":
+        X, asked = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (X, asked))
+        theirs = limited(lambda: 1 - faiss.knn(asked, X, k, metric=faiss.METRIC_INNER_PRODUCT)[0])
+    else:
+        theirs = limited(lambda: np.sqrt(faiss.knn(asked, X, k)[0].clip(0)))
+    ours = sweep(*train, test=test, metric=metric)
+    return Row(work, "`faiss.knn`", goal, ours, theirs, same_distances, len(asked) / len(queries))
+
+
+def against_panorama(work: str, train: Data, test: Data, levels: int) -> Row:
+    """FAISS's own pruned exact search, with the rotation onto the principal axes that it needs."""
+    X, d = train[0], train[0].shape[1]
+
+    def search() -> np.ndarray:
+        axes = np.linalg.eigh(np.cov(X[::10], rowvar=False))[1][:, ::-1].astype(np.float32)
+        index = faiss.IndexFlatL2Panorama(d, levels, 512)
+        index.add((X - X.mean(axis=0)) @ axes)
+        return np.sqrt(index.search((test[0] - X.mean(axis=0)) @ axes, 51)[0].clip(0))
+
+    return Row(work, "`IndexFlatL2Panorama`", None, sweep(*train, test=test), limited(search), same_distances)
+
+
+def fashion(dtype: type = np.float32) -> tuple[Data, Data]:
+    return fashion_mnist("train", dtype), fashion_mnist("t10k", dtype)
+
+
+def sentences() -> tuple[Data, Data]:
+    X, y = wordnet()
+    return (X[:25_000], y[:25_000]), (X[25_000:], y[25_000:])
+
+
+def hold_out(rows: int, queries: int, columns: int, goal: float | None) -> Row:
+    work = f"{rows:,} to train, {queries:,} to test, x {columns}"
+    return against_faiss(work, goal, gaussians(rows, columns), gaussians(queries, columns, seed=1))
 
 
 def against_sklearn(work: str, goal: float, columns: int, rows: int, metric: str) -> Row:
     X, y = gaussians(rows, columns)
     theirs = limited(lambda: NearestNeighbors(n_neighbors=51, algorithm="brute", metric=metric).fit(X).kneighbors()[0])
     return Row(work, "scikit-learn's brute `kneighbors`", goal, sweep(X, y, metric=metric), theirs, same_distances)
-
-
-def cosine() -> Row:
-    X, y = gaussians(30_000, 384)
-    unit = X / np.linalg.norm(X, axis=1, keepdims=True)
-    theirs = limited(lambda: faiss.knn(unit, unit, 52, metric=faiss.METRIC_INNER_PRODUCT)[0])
-    return Row(
-        "leave-one-out, 30,000 x 384, cosine",
-        "FAISS inner product",
-        2,
-        sweep(X, y, metric="cosine"),
-        theirs,
-        lambda a, b: same_distances(a, 1 - b),
-        len(X) * X.size,
-    )
-
-
-def hold_out() -> Row:
-    (X, y), test = gaussians(100_000, 128), gaussians(10_000, 128, seed=1)
-    theirs = limited(lambda: faiss.knn(test[0], X, 51)[0])
-    return Row(
-        "100,000 training and 10,000 test rows x 128",
-        "`faiss.knn`",
-        1.5,
-        sweep(X, y, test=test),
-        theirs,
-        lambda a, b: same_distances(a, np.sqrt(b)),
-        2 * 10_000 * X.size,
-    )
 
 
 def few_columns(order: str = "") -> Row:
@@ -112,7 +119,7 @@ def few_columns(order: str = "") -> Row:
     return Row(
         f"leave-one-out, 500,000 x 3{order}",
         "SciPy's `cKDTree`",
-        None if order else 1.5,
+        None if order else 3,
         sweep(X, y),
         theirs,
         same_distances,
@@ -146,14 +153,12 @@ def folds() -> Row:
 
 def letter() -> Row:
     X, y = everyk.load("uci:letter")
-    return against_faiss(
-        "leave-one-out, `uci:letter`", 1, np.ascontiguousarray(X, np.float32), y.to_numpy(), products=False
-    )
+    return against_faiss("leave-one-out, `uci:letter`", 1, (np.ascontiguousarray(X, np.float32), y.to_numpy()))
 
 
 def binary() -> Row:
     X, y = gaussians(100_000, 12)
-    return against_faiss("leave-one-out, 100,000 x 12 binary", 1, (X > 0).astype(np.float32), y, products=False)
+    return against_faiss("leave-one-out, 100,000 x 12 binary", 1, ((X > 0).astype(np.float32), y))
 
 
 def gower() -> Row:
@@ -247,10 +252,24 @@ def rearranged(how: str) -> Row:
 
 
 ROWS: dict[str, Callable[[], Row]] = {
-    "faiss": lambda: against_faiss("leave-one-out, 60,000 x 64", 2.5, *gaussians(60_000, 64)),
+    "fashion": lambda: against_faiss("Fashion-MNIST, hold-out", 3, *fashion()),
+    "fashion-panorama": lambda: against_panorama("the same", *fashion(), levels=28),
+    "fashion-uint8": lambda: against_faiss("the same, as uint8", None, *fashion(np.uint8)),
+    "fashion-float16": lambda: against_faiss("the same, as float16", None, *fashion(np.float16)),
+    "fashion-all": lambda: against_faiss("Fashion-MNIST, leave-one-out", 7, fashion_mnist("train")),
+    "sentences": lambda: against_faiss(
+        "WordNet, 30,000 x 384, cosine, leave-one-out", None, wordnet(), metric="cosine"
+    ),
+    "sentences-hold-out": lambda: against_faiss("WordNet, 25,000 and 5,000", None, *sentences(), metric="cosine"),
+    "sentences-panorama": lambda: against_panorama("the same", *sentences(), levels=12),
+    "wide": partial(hold_out, 100_000, 10_000, 384, 1.8),
+    "cosine": lambda: against_faiss(
+        "leave-one-out, 30,000 x 384, cosine", 3.5, gaussians(30_000, 384), metric="cosine"
+    ),
+    "faiss": lambda: against_faiss("leave-one-out, 60,000 x 64", 4, gaussians(60_000, 64)),
     "sklearn": partial(against_sklearn, "the same", 5, 64, 60_000, "euclidean"),
-    "cosine": cosine,
-    "hold-out": hold_out,
+    "hold-out": partial(hold_out, 100_000, 10_000, 128, 1.5),
+    "few-queries": partial(hold_out, 1_000_000, 100, 128, None),
     "tree": few_columns,
     "folds": folds,
     "letter": letter,
@@ -284,38 +303,46 @@ def extras() -> None:
     print(f"\nThe very first `everyk sweep uci:glass` takes {first:.1f} s, and the second {second:.1f} s.")
     peak = peak_memory("import everyk, race; everyk.sweep(*race.gaussians(60_000, 64), k='1-51:2')")
     print(f"A process that sweeps 60,000 x 64 peaks at {peak / 1e9:.2f} GB.")
-    for rows, columns in ((20_000, 64), (100_000, 3)):
+
+
+def growth() -> None:
+    """Ten times the rows, under leave-one-out."""
+    for what, draw, rows in (
+        ("8 dimensions inside 128 columns", low_dimensional, 40_000),
+        ("64 columns", partial(gaussians, columns=64), 20_000),
+        ("3 columns", partial(gaussians, columns=3), 100_000),
+    ):
         small, large = (
-            min(timed(sweep(*gaussians(n, columns)), CORES)[0] for _ in range(2)) for n in (rows, 10 * rows)
+            min(timed(sweep(*draw(n)), CORES)[0] for _ in range(turns)) for n, turns in ((rows, 3), (10 * rows, 1))
         )
         print(
-            f"From {rows:,} to {10 * rows:,} rows x {columns}: {small:.2f} s to {large:.2f} s, {large / small:.0f} "
-            "times as long."
+            f"{what}, {rows:,} to {10 * rows:,} rows: {small:.2f} s to {large:.2f} s, {large / small:.0f} times as long."
         )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}, extras; by default all")
-    parser.add_argument("--turns", type=int, default=3)
-    arguments = parser.parse_args()
-    rate, names = sgemm_rate(), arguments.rows or [*ROWS, "extras"]
+    rate, names = sgemm_rate(), options.rows or [*ROWS, "extras", "growth"]
     print(f"{machine()}; sgemm {rate / 1e9:.0f} GFLOP/s\n")
-    print(
-        "| work | peer | everyk s | peer s | threads | times faster | range | goal | of sgemm |\n" + "| --- " * 9 + "|"
-    )
-    for row in (ROWS[name]() for name in names if name != "extras"):
-        outcome = race(row.ours, row.theirs, row.agree, arguments.turns)
+    print("| work | peer | everyk s | peer s | times faster | range | goal |\n" + "| --- " * 7 + "|")
+    for row in (ROWS[name]() for name in names if name not in ("extras", "growth")):
+        outcome = race(row.ours, row.theirs, row.agree, options.turns, row.share)
         cells = [
-            *(row.work, row.peer, f"{outcome.ours:.2f}", f"{outcome.theirs:.2f}", "{}, {}".format(*outcome.threads)),
+            *(row.work, row.peer + " *" * (row.share < 1), f"{outcome.ours:.2f}", f"{outcome.theirs:.2f}"),
             *(f"**{outcome.ratio:.2f}**", f"{min(outcome.ratios):.2f}-{max(outcome.ratios):.2f}"),
             f"{row.goal:.3g}{'' if outcome.ratio >= row.goal else ', missed'}" if row.goal else "",
-            f"{row.products / outcome.ours / rate:.0%}" if row.products else "",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
-    if "extras" in names:
-        extras()
+    for more in (extras, growth):
+        if more.__name__ in names:
+            more()
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}, extras, growth; by default all")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument(
+        "--whole", action="store_true", help=f"give FAISS all queries, not at most {PEER_QUERIES:,} (*)"
+    )
+    options = parser.parse_args()
     main()

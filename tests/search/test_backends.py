@@ -96,12 +96,12 @@ def test_both_rows_of_a_pair_are_served(backend, metric):
 
 
 @kernel
-def _chebyshev(weight, gaps, a, b, pairs, out):
-    for i in range(len(a.values)):
+def _chebyshev(columns, queries, b, pairs, out):
+    for i in range(len(queries)):
         for at in range(pairs.start[i], pairs.start[i + 1]):
             largest = 0.0
-            for c in range(len(weight)):
-                largest = max(largest, abs(np.float64(a.values[i, c]) - b.values[pairs.row[at], c]) * weight[c])
+            for c in range(queries.shape[1]):
+                largest = max(largest, abs(queries[i, c] - b.values[pairs.row[at], c]) * columns.weight[c])
             out[at] = rounded(largest)
 
 

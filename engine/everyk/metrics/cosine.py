@@ -3,19 +3,19 @@
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.metrics.metric import Metric, Pairs
+from everyk.metrics.metric import ColumnWeights, Metric, Pairs
 from everyk.metrics.points import Points
 from everyk.metrics.sums import next_row, rounded, summed_differences
 from everyk.simd.compiling import inlined, kernel
 
 
 @kernel
-def _measure(weight: Array, gaps: bool, a: Points, b: Points, pairs: Pairs, out: Array) -> None:
-    for i in range(len(a.values)):
+def _measure(columns: ColumnWeights, queries: Array, b: Points, pairs: Pairs, out: Array) -> None:
+    for i in range(len(queries)):
         for at in range(pairs.start[i], pairs.start[i + 1]):
             j = next_row(b, pairs, at)
-            summed, _ = summed_differences(weight, gaps, a, i, b, j, True, True, 1.0)
-            out[at] = rounded(summed / 2 if summed > _blur(len(weight)) ** 2 else 0.0)
+            summed, _ = summed_differences(columns, queries, i, b, j, True, True, 1.0)
+            out[at] = rounded(summed / 2 if summed > _blur(len(columns.weight)) ** 2 else 0.0)
 
 
 @inlined

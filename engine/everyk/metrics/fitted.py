@@ -1,11 +1,12 @@
 """A metric with the scaling and imputation that it has learnt from training rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.metrics.metric import Metric, Pairs, metric_named
+from everyk.metrics.metric import ColumnWeights, Metric, Pairs, metric_named
 from everyk.metrics.points import Points, frozen, inverse_lengths
 
 
@@ -71,11 +72,20 @@ class FittedMetric:
         group = np.full(len(values), -1, np.int32) if group is None else np.require(group, np.int32, ["C", "W"])
         return Points(values, factor, group)
 
-    def distances(self, queries: Points, reference: Points, pairs: Pairs) -> Array:
-        """The exact distance of each pair, in the order of `pairs.row`."""
-        out = np.empty(len(pairs.row))
-        self.definition.measure(self.weight, self.gaps, queries, reference, pairs, out)
-        return out
+    def distances_from(self, queries: Points, reference: Points) -> Callable[[Pairs], Array]:
+        """A function that gives the exact distance of each pair, in the order of `pairs.row`."""
+        columns, measure = (
+            ColumnWeights(self.weight, bool((self.weight != 1).any()), self.gaps),
+            self.definition.measure,
+        )
+        wide = self.numeric(queries) if len(queries.factor) else np.asarray(queries.values, np.float64)
+
+        def distances(pairs: Pairs) -> Array:
+            out = np.empty(len(pairs.row))
+            measure(columns, frozen(wide), reference, pairs, out)
+            return out
+
+        return distances
 
     def in_norm(self, distance: Array) -> Array:
         """The most that rows at an exact `distance` can be apart in the metric's norm, times `gain`.

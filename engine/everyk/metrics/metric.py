@@ -16,10 +16,22 @@ class Pairs(NamedTuple):
     row: Array
 
 
+class ColumnWeights(NamedTuple):
+    weight: Array
+    """(p,) multiplies the difference in each numeric column."""
+    weighted: bool
+    """Whether any weight is not 1."""
+    gaps: bool
+    """Whether any value is NaN."""
+
+
 @dataclass(frozen=True)
 class Metric:
-    measure: Callable[[Array, bool, Points, Points, Pairs, Array], None]
-    """A kernel of (column weights, whether NaN occurs, queries, reference, pairs, out): each pair's exact distance."""
+    measure: Callable[[ColumnWeights, Array, Points, Pairs, Array], None]
+    """A kernel of (columns, queries, reference, pairs, out) that writes each pair's exact distance.
+
+    The queries are (m, d) float64, and unit rows already if the metric has them.
+    """
     norm: Literal["l1", "l2"]
     """The norm of the weighted differences that back ends estimate in its place. It decides which of them serve it."""
     in_norm: Callable[[Array, int, bool], Array] = lambda distance, columns, gaps: distance

@@ -3,7 +3,7 @@
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.metrics.metric import Pairs
+from everyk.metrics.metric import ColumnWeights, Pairs
 from everyk.metrics.points import Points
 from everyk.simd.compiling import inlined
 from everyk.simd.lanes import WIDTH, load, prefetch, spread, total, widen
@@ -13,35 +13,38 @@ _DROPPED = 52 - 32
 
 @inlined
 def summed_differences(
-    weight: Array, gaps: bool, a: Points, i: int, b: Points, j: int, squared: bool, unit: bool, missing: float
+    columns: ColumnWeights, queries: Array, i: int, b: Points, j: int, squared: bool, unit: bool, missing: float
 ) -> tuple[float, int]:
-    """The sum over the columns of rows i and j, and the number of columns that both rows have.
+    """The sum over the columns of query i and row j, and the number of columns that both have.
 
     A numeric column adds its weighted difference, squared or absolute, and a nominal one 0 or 1. A column with a gap
-    adds `missing`. With `unit`, each row is multiplied by its factor. The sum is in float64, in an order that depends
+    adds `missing`. With `unit`, the row is multiplied by its factor. The sum is in float64, in an order that depends
     on the number of columns alone, so that every processor gives the same bits.
     """
-    d, p = a.values.shape[1], len(weight)
-    a_factor, b_factor = (a.factor[i], b.factor[j]) if unit else (1.0, 1.0)
-    summed, absent, start = 0.0, 0, 0
-    if not gaps and p >= WIDTH:
+    d, p, weight, factor = queries.shape[1], len(columns.weight), columns.weight, b.factor[j] if unit else 1.0
+    first, second, summed, absent, start = np.uint64(i), np.uint64(j), 0.0, 0, 0  # Unsigned indices are not tested.
+    if not columns.gaps and p >= WIDTH:
         sums = spread(0.0)
         start = p - p % WIDTH
         for c in range(0, start, WIDTH):
-            x = widen(load(a.values, i * d + c)) * spread(a_factor)
-            y = widen(load(b.values, j * d + c)) * spread(b_factor)
-            steps = (x - y) * load(weight, c)
+            steps = load(queries, i * d + c) - widen(load(b.values, j * d + c)) * spread(factor)
+            if columns.weighted:
+                steps = steps * load(weight, c)
             sums = sums + (steps * steps if squared else abs(steps))
         summed = total(sums)
-    first, second = np.uint64(i), np.uint64(j)  # Unsigned indices spare Numba's test for negative ones.
+    if not columns.gaps and p == d:
+        for at in range(np.uint64(start), np.uint64(p)):
+            step = (queries[first, at] - b.values[second, at] * factor) * weight[at]
+            summed += step * step if squared else abs(step)
+        return summed, d
     for c in range(np.uint64(start), np.uint64(p)):
-        step = (a.values[first, c] * a_factor - b.values[second, c] * b_factor) * weight[c]
+        step = (queries[first, c] - b.values[second, c] * factor) * weight[c]
         step = step * step if squared else abs(step)
         summed += step if step == step else missing
         absent += step != step
     unequal = unknown = 0
     for c in range(np.uint64(p), np.uint64(d)):
-        step = a.values[first, c] - b.values[second, c]
+        step = queries[first, c] - b.values[second, c]
         unequal += step != 0
         unknown += step != step
     return summed + (unequal - unknown + missing * unknown), d - absent - unknown
@@ -60,10 +63,14 @@ def rounded(value: float) -> float:
 
 @inlined
 def next_row(reference: Points, pairs: Pairs, at: int) -> int:
-    """`pairs.row[at]`. It also starts to fetch a later pair's row from memory, about two kilobytes ahead."""
+    """`pairs.row[at]`. It also starts to fetch a later pair's row from memory."""
     d, size = reference.values.shape[1], reference.values.itemsize
-    later = pairs.row[np.uint64(min(at + (8 if d * size <= 512 else 2), len(pairs.row) - 1))]
-    prefetch(reference.factor, later * (len(reference.factor) > 0))
-    for c in range(0, min(d, 1024), 64 // size):
+    later = pairs.row[np.uint64(min(at + (16 if d * size <= 64 else 8 if d * size <= 512 else 2), len(pairs.row) - 1))]
+    if len(reference.factor):
+        prefetch(reference.factor, later)
+    prefetch(reference.values, later * d + d - 1)
+    c = 0
+    while c < min(d - 1, 1024):
         prefetch(reference.values, later * d + c)
+        c += 64 // size
     return pairs.row[np.uint64(at)]  # type: ignore[no-any-return]

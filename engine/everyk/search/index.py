@@ -57,9 +57,7 @@ class Index:
                     lists = backend.shortlist(
                         prepared, depth, capacity, limit_above(bound(radius[which])) if known else None
                     )
-                ranked = rank(
-                    lists, partial(self.metric.distances, batch, self.points), bound, radius[which], out, which
-                )
+                ranked = rank(lists, self.metric.distances_from(batch, self.points), bound, radius[which], out, which)
                 radius[which] = ranked.radius
                 unproven.append(which[~ranked.proven])
                 if len(ranked.tie_row):
@@ -81,7 +79,7 @@ def limit_above(bound: Array) -> Array:
 def batch_bytes(queries: int, capacity: int, columns: int) -> int:
     """The memory of one batch: its shortlists, the pairs that are measured, and the back end's copy of its queries."""
     batch = min(queries, max(1, min(BATCH_KEYS // capacity, BATCH_VALUES // columns)))
-    return batch * (24 * capacity + 16 * columns)
+    return batch * (24 * capacity + 20 * columns)
 
 
 def _batches(queries: Array, capacity: int, columns: int) -> list[Array]:

@@ -13,6 +13,8 @@ RUN = 16
 """Columns that `byte_products` takes at a time."""
 HEIGHT = 8
 """Signed rows that it takes at a time."""
+LINE = 64
+"""Columns that `byte_product` takes at a time: a cache line of bytes."""
 BITS = 512 if has("avx512bw") else 256
 FUSED = has("avx512vnni") if BITS == 512 else has("avxvnni")
 """Whether one instruction multiplies bytes and adds them to 32-bit sums (VNNI)."""
@@ -132,16 +134,19 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
 
 @instruction
 def byte_product(_: Any, words: Any, rows: Any, row: Any, columns: Any) -> Any:
-    """The product of bytes that are held as int16 and a row of uint8. `columns` is a multiple of 32, up to 500,000."""
+    """The product of bytes held as int16 and a row of uint8. `columns` is a multiple of LINE, up to 500,000."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         own = pointer_to(context, builder, words, args[0], _I64(0))
         other = pointer_to(context, builder, rows, args[1], builder.mul(args[2], args[3]))
         sums, wide = cgutils.alloca_once_value(builder, ir.VectorType(_I32, 16)(None)), ir.VectorType(_I32, 32)
-        with cgutils.for_range_slice(builder, _I64(0), args[3], _I64(32)) as (column, _):
-            x = builder.sext(_load(builder, own, column, ir.VectorType(_I16, 32)), wide)
-            y = builder.zext(_load(builder, other, column, ir.VectorType(_I8, 32)), wide)
-            builder.store(builder.add(builder.load(sums), _add_neighbours(builder, builder.mul(x, y))), sums)
+        with cgutils.for_range_slice(builder, _I64(0), args[3], _I64(LINE)) as (first, _):
+            parts = []
+            for column in (first, builder.add(first, _I64(32))):
+                x = builder.sext(_load(builder, own, column, ir.VectorType(_I16, 32)), wide)
+                y = builder.zext(_load(builder, other, column, ir.VectorType(_I8, 32)), wide)
+                parts.append(_add_neighbours(builder, builder.mul(x, y)))
+            builder.store(builder.add(builder.load(sums), builder.add(*parts)), sums)
         total = builder.zext(builder.load(sums), ir.VectorType(_I64, 16))
         while half := total.type.count // 2:
             total = builder.add(*(_pick(builder, total, total, range(first, first + half)) for first in (0, half)))

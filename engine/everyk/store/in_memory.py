@@ -35,6 +35,6 @@ class InMemory:
         variables = {
             name: (declared[name].dims, array, {"long_name": declared[name].meaning}) for name, array in arrays.items()
         }
-        return xr.Dataset(variables, attrs=self.layout.attrs).set_coords(
+        return xr.Dataset(variables, attrs=dict(self.layout.attrs)).set_coords(
             [name for name in arrays if declared[name].coordinate]
         )

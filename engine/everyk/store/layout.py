@@ -1,6 +1,7 @@
 """The shape of a result before it is computed, and what a place for results must offer."""
 
 import math
+from collections import UserDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -14,10 +15,18 @@ Chunk = tuple[str, tuple[int, ...]]
 """A variable's name, and a chunk's position along each of its dimensions."""
 
 
+class Attributes(UserDict[str, Any]):
+    """A value that takes long to find may be given as a function, which is called when the value is read."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        return value() if callable(value) else value
+
+
 @dataclass(frozen=True)
 class Layout:
     variables: Mapping[str, Variable]
-    attrs: dict[str, Any]
+    attrs: Mapping[str, Any]
     known: dict[str, Array]
     """The coordinates and variables that need no task. Text has a fixed width, or is an array of Python strings."""
     computed: dict[str, np.dtype[Any]]

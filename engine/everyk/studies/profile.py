@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,8 @@ LARGEST = 1e150
 
 @dataclass(frozen=True)
 class Profile:
-    checksum: bytes
+    checksum: Future[bytes]
+    """SHA-256 cannot be split, so for rows in memory it goes on in a thread of its own while the search runs."""
     extent: Extent
     first_copy: Array
     """For each row, the position of the first row with the same features."""
@@ -38,28 +40,39 @@ class Profile:
         described = [columns.names, columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
         checksum, hashes, sampled = hashlib.sha256(json.dumps(described).encode()), np.empty(n, np.uint64), []
 
+        zero = row_hashes(np.zeros((1, len(columns.names)), np.promote_types(examples.values.dtype, np.float32)))
+
         def read() -> Iterator[Array]:
-            start = 0
+            start, behind = 0, None
             for piece in pieces(examples.values):
-                stop = start + len(piece)
-                checksum.update(piece.data)
+                if behind and not (
+                    isinstance(examples.values, np.ndarray) and np.may_share_memory(piece, examples.values)
+                ):
+                    behind.result()  # Pieces that were read or converted must not pile up.
+                stop, behind = start + len(piece), hashing.submit(checksum.update, piece.data)
                 hashes[start:stop] = row_hashes(piece)
                 sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start])
-                if unit_rows and not (some := piece.any(axis=1)).all():
-                    row = examples.row[start + some.argmin()]
+                if unit_rows and (is_zero := hashes[start:stop] == zero).any():
                     raise EverykError(
-                        f"Row {row} of {examples.name} is a zero vector, which has no cosine. "
-                        "Remove it, or use another metric."
+                        f"Row {examples.row[start + is_zero.argmax()]} of {examples.name} is a zero vector, which has "
+                        "no cosine. Remove it, or use another metric."
                     )
                 yield piece
                 start = stop
 
-        extent = Extent.of(read(), len(columns.names))
-        _refuse_unbounded(examples, extent)
-        for vector in (examples.row, examples.label, examples.group, examples.id):
-            for part in [b"-"] if vector is None else fixed_width_bytes(vector):
-                checksum.update(part)
-        return cls(checksum.digest(), extent, first_copies(hashes), sample, np.concatenate(sampled))
+        def finish() -> bytes:
+            for vector in (examples.row, examples.label, examples.group, examples.id):
+                for part in [b"-"] if vector is None else fixed_width_bytes(vector):
+                    checksum.update(part)
+            return checksum.digest()
+
+        hashing = ThreadPoolExecutor(1, "everyk-hash")
+        try:
+            extent = Extent.of(read(), len(columns.names))
+            _refuse_unbounded(examples, extent)
+            return cls(hashing.submit(finish), extent, first_copies(hashes), sample, np.concatenate(sampled))
+        finally:
+            hashing.shutdown(wait=False)
 
     @property
     def gaps(self) -> bool:

@@ -47,7 +47,8 @@ class StudyData(StudyExamples):
         self.metric_options = MetricOptions(
             metric, self.scale, settings.missing, len(train.columns.numeric), self.d, gaps, compact
         )
-        self.input_hash = hashlib.sha256(b"".join(profile.checksum for profile in self.profiles)).hexdigest()
+        checksums = [profile.checksum for profile in self.profiles]
+        self.input_hash = lambda: hashlib.sha256(b"".join(each.result() for each in checksums)).hexdigest()
         self.resolved = {"scale": self.scale}
         self._describe(settings)
 

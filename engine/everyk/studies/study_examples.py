@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -15,7 +15,7 @@ from everyk.datasets import Examples
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored, StudyOptions
 from everyk.schema import FORMAT_VERSION, VARIABLES
-from everyk.store.layout import Layout
+from everyk.store.layout import Attributes, Layout
 from everyk.voting.votes import code_dtype
 
 log = logging.getLogger("everyk")
@@ -33,7 +33,8 @@ class Origin:
 
 
 class StudyExamples:
-    input_hash: str
+    input_hash: str | Callable[[], str]
+    """Or a function that waits for it."""
     resolved: dict[str, Any]
     """The settings that the input decides, such as what `scale=auto` comes to."""
 
@@ -91,7 +92,7 @@ class StudyExamples:
         types = {name: dtype for name, dtype in types.items() if name in declared} | computed
         return Layout(
             declared,
-            attrs,
+            Attributes(attrs),
             {name: array for name, array in given.items() if array is not None and (name in declared or name in known)},
             {name: np.dtype(dtype) for name, dtype in types.items()},
         )

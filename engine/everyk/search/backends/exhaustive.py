@@ -31,7 +31,7 @@ class Exhaustive(Backend):
         self.metric, self.n = metric, len(reference.values)
         self.reference, self.sample = self.prepare(reference, threads), None
         if self.n >= SAMPLED_FROM:
-            self.sampled = max(min(self.n // 12, 2080), self.n // 64)
+            self.sampled = max(min(self.n // (12 if self.n < 12_000 else 20), 2080), self.n // 64)
             chosen = np.random.default_rng(0).choice(self.n, self.sampled, replace=False)
             self.sample = self.prepare(reference.take(chosen))
 

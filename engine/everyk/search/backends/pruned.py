@@ -61,7 +61,7 @@ class Pruned(Backend):
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
-        return 4 * min(STAGES[-1], max(BOXED, 2 * columns)) + columns + 96
+        return 4 * min(STAGES[-1], max(BOXED, 2 * columns)) + columns + 128
 
     @classmethod
     def building_bytes(cls, rows: int, columns: int) -> int:

@@ -259,9 +259,9 @@ def _finish(leaves: Leaves, queries: Rotated, i: int, at_home: bool, lists: Shor
             outside = np.float32(4) * rest * leaves.rest[j]
             high = bound + outside + _shrunk(queries, i, work)
             if outside > np.float32(0.1) * bound:  # Else bytes would tell little more.
-                ahead = leaves.row[np.uint64(candidate[np.uint64(min(at + 2, stop - 1))])]
-                for c in range(0, min(width, 1024), 64):
-                    prefetch(leaves.rounded, ahead * width + c)
+                ahead = leaves.row[np.uint64(candidate[np.uint64(min(at + 2, stop - 1))])] * width
+                for c in range(4):  # The processor's own prefetcher takes it from there.
+                    prefetch(leaves.rounded, ahead + c * 64)
                 product = byte_product(work.words, leaves.rounded, leaves.row[j], width)
                 apart = math.sqrt(np.float32(queries.rounded_square[i] + leaves.rounded_square[j] - 2 * product))
                 lost = own[LOST] + leaves.terms[j, LOST]

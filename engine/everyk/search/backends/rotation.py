@@ -27,6 +27,7 @@ from everyk.metrics.points import Points
 from everyk.search.backends.centring import centre_row
 from everyk.search.backends.panels import ROUNDOFF, summing_error
 from everyk.simd.compiling import kernel
+from everyk.simd.integers import LINE
 from everyk.simd.lanes import WIDTH, aligned, larger, load, multiply_add, nearest_whole, smaller, spread, store, total
 from everyk.simd.threads import in_parts
 
@@ -74,7 +75,7 @@ class Rotation:
         ordinary = rows[norms <= 2 * usual]
         least, greatest = ordinary.min(axis=0), ordinary.max(axis=0)
         step = float(np.float32(max(float((greatest - least).max()) / 255, 1e-18)))
-        padded = np.append(least, np.zeros(-d % WIDTH, np.float32))
+        padded = np.append(least, np.zeros(-d % LINE, np.float32))
         return cls(metric, axes, padded, step, skew + math.sqrt(len(gram)) * summing_error(d) * (1 + skew))
 
     @property
