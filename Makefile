@@ -3,7 +3,7 @@ BIN := .venv/bin
 LOWEST := build/lowest
 TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test test-lowest lint bench
+.PHONY: run test test-lowest test-processors lint bench
 
 run: .venv/installed
 	$(BIN)/everyk run jobs/quickstart.toml
@@ -18,6 +18,10 @@ test-lowest: .venv/installed-lowest
 		--extra genetic --extra dashboard --extra s3 > $(LOWEST)/versions.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable ".[test]"
 	$(LOWEST)/bin/pytest $(TESTS)
+
+# The back ends as other processors get them.
+test-processors: .venv/installed-test
+	$(BIN)/python benchmarks/processors.py
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

@@ -63,6 +63,12 @@ def race(
     return Outcome(*map(statistics.median, zip(*times, strict=True)), [peer / own for own, peer in times])
 
 
+def resident(field: str) -> int:
+    return 1024 * next(
+        int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field)
+    )
+
+
 def peak_memory(code: str) -> int:
     """The peak resident bytes of a fresh Python process that runs `code` in this folder."""
     report = "\nprint(next(line for line in open('/proc/self/status') if line.startswith('VmHWM')).split()[1])"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from distributed import Client, LocalCluster
-from race import gaussians, machine, peak_memory, timed
+from race import gaussians, machine, peak_memory, resident, timed
 from threadpoolctl import threadpool_limits
 
 import everyk
@@ -22,12 +22,6 @@ def cluster(workers: int, memory: str) -> LocalCluster:
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     return LocalCluster(
         n_workers=workers, threads_per_worker=1, memory_limit=memory, silence_logs=logging.ERROR, **loopback
-    )
-
-
-def resident(field: str) -> int:
-    return 1024 * next(
-        int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field)
     )
 
 

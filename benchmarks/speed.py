@@ -315,9 +315,7 @@ def growth() -> None:
         small, large = (
             min(timed(sweep(*draw(n)), CORES)[0] for _ in range(turns)) for n, turns in ((rows, 3), (10 * rows, 1))
         )
-        print(
-            f"{what}, {rows:,} to {10 * rows:,} rows: {small:.2f} s to {large:.2f} s, {large / small:.0f} times as long."
-        )
+        print(f"{what}, {rows:,} to {10 * rows:,} rows: {small:.2f} s to {large:.2f} s, {large / small:.0f} times.")
 
 
 def main() -> None:

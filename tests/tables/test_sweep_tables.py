@@ -99,7 +99,10 @@ def test_the_shuffled_bound_is_that_of_sweeps_of_shuffled_labels(swept, patients
     assert table["revoted"].tolist() == pytest.approx(table["unclassifiable"].tolist())
     known, rng = patients.dropna(), np.random.default_rng(1)
     options = {"k": "1-15", "vote_ties": "abstain", "ties": "order"}
-    runs = [everyk.sweep(known[["a", "b", "c"]], rng.permutation(known["class"]), **options) for _ in range(10)]
+    runs = [
+        everyk.sweep(known[["a", "b", "c"]], rng.permutation(known["class"].to_numpy(copy=True)), **options)
+        for _ in range(10)
+    ]
     direct = np.mean([1 - run["correct"].any("k").mean("example") for run in runs], axis=0)
     assert table["shuffled"].tolist() == pytest.approx(direct, abs=0.02)
 

@@ -1,12 +1,13 @@
 """The `everyk` command: arguments, progress and exit codes. Commands import the engine only when they run."""
 
+import io
 import os
 import sys
 
 import click
 
 from everyk.cli import derived, reporting, studies, terminal
-from everyk.errors import EverykError
+from everyk.errors import EverykError, without_secrets
 from everyk.spelling import as_flags
 
 
@@ -31,7 +32,8 @@ def main(arguments: list[str] | None = None) -> None:
         with terminal.notes():
             sys.exit(everyk.main(arguments, "everyk", standalone_mode=False) or 0)
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())
+        click.echo(without_secrets(shown.getvalue()), nl=False, err=True)
         sys.exit(2)
     except EverykError as error:
         terminal.complain(str(error))

@@ -57,7 +57,12 @@ def _start(workers: int, stack: ExitStack) -> Client:
 @contextmanager
 def _environment_restored() -> Iterator[None]:
     """Dask passes OMP_NUM_THREADS=1 and the like to its workers by setting them in this process."""
-    names = ("PYTHONHASHSEED", "__DASK_PARENT_PID", *dask.config.get("distributed.nanny.pre-spawn-environ"))
+    names = (
+        "PYTHONHASHSEED",
+        "__DASK_PARENT_PID",
+        "DASK_PARENT",
+        *dask.config.get("distributed.nanny.pre-spawn-environ"),
+    )
     before = {name: os.environ.get(name) for name in names}
     try:
         yield

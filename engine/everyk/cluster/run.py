@@ -15,6 +15,7 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from everyk.arrays import Matrix
+from everyk.cluster.machine import memory_limit
 from everyk.cluster.schedulers import Scheduler
 from everyk.cluster.steps import Graph, outgrow
 from everyk.cluster.study import Study
@@ -72,7 +73,10 @@ class StudyRun:
         self.out, self.layout = out, replace(study.layout, chunks=study.chunks(scheduler.budget))
         if out is None:
             _require(
-                self.layout.nbytes, psutil.virtual_memory().available, "memory", "Give --out, to write it to a store"
+                self.layout.nbytes,
+                min(psutil.virtual_memory().available, memory_limit()),
+                "memory",
+                "Give --out, to write it to a store",
             )
         staged = to_stage(study, scheduler)
         held = {name: array[:] for name, array in study.arrays.items() if name not in staged}
