@@ -58,7 +58,8 @@ def measure(name: str) -> None:
     used, told = resident("VmHWM") - before, (projected.process_memory + projected.result_bytes).item()
     kept = "" if projected.budget_kept else ", over budget"
     print(
-        f"| {name} | {projected.search} | {told / 1e6:.0f}{kept} | {used / 1e6:.0f} | {used / told:.2f} | {seconds:.1f} |"
+        f"| {name} | {projected.search} | {told / 1e6:.0f}{kept} | "
+        f"{used / 1e6:.0f} | {used / told:.2f} | {seconds:.1f} |"
     )
 
 

@@ -45,13 +45,21 @@ def nearest(apart, depth):
     return np.where(np.isinf(distance), -1, row), distance, (apart == radius) & np.isfinite(radius)
 
 
-def assert_neighbours(found, apart, label, excluded):
-    """The rows, the distances and the further ties of every query."""
-    row, distance, tied = nearest(np.where(excluded, np.inf, apart), found.row.shape[1])
+def expected_neighbours(apart, label, excluded, depth):
+    """The rows, the distances, and by label the further ties."""
+    row, distance, tied = nearest(np.where(excluded, np.inf, apart), depth)
+    np.put_along_axis(tied, row, False, axis=1)
+    return row, distance, [tied[:, label == each].sum(axis=1) for each in range(3)]
+
+
+def assert_found(found, row, distance, ties):
     np.testing.assert_array_equal(found.row, row)
     np.testing.assert_allclose(found.distance, distance, rtol=2.0**-31)
-    np.put_along_axis(tied, row, False, axis=1)
-    np.testing.assert_array_equal(found.ties.toarray().T, [tied[:, label == each].sum(axis=1) for each in range(3)])
+    np.testing.assert_array_equal(found.ties.toarray().T, ties)
+
+
+def assert_neighbours(found, apart, label, excluded):
+    assert_found(found, *expected_neighbours(apart, label, excluded, found.row.shape[1]))
 
 
 def assert_exact(result, X, y, queries=None, metric="euclidean", group=None, asking=None, checked=96):

@@ -27,7 +27,26 @@ def with_a_shell(rng, X):
     return X
 
 
+def decided_last(rng, X):
+    """Tight bundles that differ only in their last and quietest column."""
+    X = (X * np.geomspace(100, 1, X.shape[1]))[np.arange(len(X)) // 50]
+    X[:, -1] = rng.normal(size=len(X)) * 1e-3
+    return X
+
+
+def decaying(rng, X):
+    """As real features are: a few directions hold most of the variance, and the rest is not negligible."""
+    return (X / np.arange(1, X.shape[1] + 1) ** 0.8) @ np.linalg.qr(rng.normal(size=(X.shape[1], X.shape[1]))).Q
+
+
 TWISTS = {
+    "decaying": decaying,
+    "decaying with heavy tails": lambda rng, X: decaying(rng, X) * np.abs(rng.standard_t(1.5, (len(X), 1))),
+    "heavy tails": lambda rng, X: rng.standard_cauchy(X.shape),
+    "one loud column": lambda rng, X: X * np.append(1e4, np.ones(X.shape[1] - 1)),
+    "twelve orders of length": lambda rng, X: X * 10.0 ** rng.uniform(-6, 6, (len(X), 1)),
+    "near copies": lambda rng, X: X[np.arange(len(X)) // 30] + X * 1e-7,
+    "decided by the last column": decided_last,
     "plain": lambda rng, X: X.astype(np.float32),
     "offset": lambda rng, X: X + 1e9,
     "far clusters": lambda rng, X: X + 1e9 * rng.integers(-1, 2, (len(X), 1)),

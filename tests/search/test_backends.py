@@ -1,25 +1,39 @@
 """The conformance test. Every back end in `BACKENDS` takes it, with every metric that it serves."""
 
 import sys
+from functools import lru_cache
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from everyk.cluster.blas import one_blas_thread
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.metric import Metric
 from everyk.metrics.sums import rounded
 from everyk.options.choices import METRICS
-from everyk.search.backends import BACKENDS
+from everyk.search import ranking
+from everyk.search.backends import BACKENDS, choose_backend
+from everyk.search.backends.backend import SearchSize
+from everyk.search.backends.bytes import ByteProducts
 from everyk.search.backends.exhaustive import SAMPLED_FROM, Exhaustive
+from everyk.search.backends.pruned import Pruned
 from everyk.search.index import Index
 from everyk.search.neighbours import TieLabels
 from everyk.search.symmetric import search_both, search_itself
 from everyk.simd.compiling import kernel
-from search.brute import assert_neighbours, distances
+from everyk.simd.integers import FUSED, NARROW
+from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
 from search.hard_data import ROUNDING, TWISTS, drawn
+from spying import spy
 
 DEPTH, ROWS = 7, SAMPLED_FROM + 13
+
+
+@pytest.fixture(autouse=True, scope="module")
+def as_in_a_run():
+    with one_blas_thread():
+        yield
 
 
 def fitted(name, X):
@@ -59,13 +73,41 @@ def test_no_estimate_passes_the_error_bound_of_its_distance(backend, metric, nam
         assert ([index.backend.error_bound(queries, radius.copy()) for radius in radii.T] >= estimate.T).all()
 
 
-@pytest.mark.parametrize("twist", TWISTS)
+@lru_cache(2)
+def hard_case(twist, columns):
+    X, y = drawn(ROWS, columns, twist)
+    return X, y, expected_neighbours(distances(X, X), y, np.eye(ROWS, dtype=bool), DEPTH)
+
+
 @served("euclidean")
+@pytest.mark.parametrize("twist", TWISTS)
 def test_every_query_is_exact_on_hard_data(backend, metric, twist):
-    for d in (2, 40):
-        X, y = drawn(ROWS, d, twist)
+    for columns in (2, 170):  # More than the axes that pruning keeps.
+        X, y, expected = hard_case(twist, columns)
         index = indexed(backend, fitted(metric, X), X, y, np.arange(ROWS))
-        assert_neighbours(index.search(index.points, DEPTH), exact(metric, X, X), y, np.eye(ROWS, dtype=bool))
+        assert_found(index.search(index.points, DEPTH), *expected)
+
+
+@pytest.mark.parametrize("twist", ["far clusters", "one loud column", "twelve orders of length", "heavy tails"])
+@served("euclidean")
+def test_a_loose_bound_costs_few_exact_distances(backend, metric, twist, monkeypatch):
+    X, y = drawn(4 * ROWS, 170, twist)
+    if twist == "far clusters":  # Far enough to blur products, and not to blur float32 itself.
+        X = np.sign(X.round(-9)) * 1e3 + drawn(4 * ROWS, 170)[0]
+    index = indexed(backend, fitted(metric, X), X, y, np.arange(len(X)))
+    measured = spy(monkeypatch, ranking, "_finish", lambda _, best, __, others, *rest: len(best) + len(others))
+    index.search(index.points.take(slice(100)), DEPTH)
+    assert 0 < sum(measured) / 100 < len(X) / 4
+
+
+@pytest.mark.parametrize(("twist", "suited"), [("decaying", Pruned), ("plain", ByteProducts), ("heavy tails", None)])
+def test_the_choice_follows_the_data(twist, suited):
+    X, _ = drawn(2000, 256, twist)
+    X = X[:, :8] @ np.random.default_rng(0).normal(size=(8, 256)) if suited is Pruned else X
+    metric = fitted("euclidean", X)
+    chosen = choose_backend(metric, metric.points(X), SearchSize(50_000, 50_000, 256, 51))
+    assert (chosen is ByteProducts) == (suited is ByteProducts and (FUSED or NARROW))
+    assert chosen is Pruned or suited is not Pruned
 
 
 @pytest.mark.parametrize("twist", ["plain", "grid"])

@@ -3,14 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import everyk
+from everyk.options.choices import RULES, VOTE_TIES
+from everyk.search import backends
 from everyk.search.backends.exhaustive import SAMPLED_FROM
 from everyk.search.backends.products import PRODUCTS_FROM
 from everyk.search.ranking import SORTED_HERE
 from everyk.simd.lanes import WIDTH
+from everyk.voting import votes
 from search.brute import assert_exact
 from search.hard_data import TWISTS, drawn
+from spying import spy
 
 K = 7
 SHAPES = {
@@ -25,7 +30,7 @@ def swept(X, y, **options):
     return everyk.sweep(X, y, **{"k": [1, K], "rules": ["majority"], "workers": 1} | options)
 
 
-@pytest.mark.parametrize("twist", TWISTS)
+@pytest.mark.parametrize("twist", list(TWISTS)[7:])
 @pytest.mark.parametrize("path", ["products", "symmetric"])
 def test_leave_one_out_is_exact(paths, path, twist):
     X, y = drawn(*SHAPES[path], twist)
@@ -124,3 +129,31 @@ def test_rows_as_wide_as_a_vector_are_exact(columns, metric):
     X = X * np.arange(1.0, columns + 1)
     scaled = (X - X.min(axis=0)) / np.ptp(X, axis=0)
     assert_exact(swept(X, y, metric=metric, scale="minmax", k=[69]), scaled, y, metric=metric)
+
+
+@pytest.mark.parametrize(
+    ("twist", "metric", "name"), [("decaying", "cosine", "pruning"), ("plain", "euclidean", "8-bit")]
+)
+def test_a_sweep_has_the_same_bits_under_every_back_end(twist, metric, name, monkeypatch):
+    X, y = drawn(4 * SAMPLED_FROM + 13, 170, twist)
+    expected = swept(X, y, metric=metric)
+    [backend] = [each for each in backends.BACKENDS if each.name.startswith(name)]
+    monkeypatch.setattr(backends, "BACKENDS", [backend])
+    monkeypatch.setattr(backend, "pays", lambda *given: True)
+    assert name in swept(X, y, metric=metric, dry_run=True).search
+    xr.testing.assert_identical(swept(X, y, metric=metric, workers=2), expected)
+    assert_exact(expected, X, y, metric=metric)
+
+
+@pytest.mark.parametrize("vote_ties", VOTE_TIES)
+def test_votes_in_vectors_have_the_bits_of_single_votes(vote_ties, monkeypatch):
+    X, y = drawn(900, 3)
+    X[:40], y = X[40:80], np.arange(900) % 13 % 9
+    options = {"k": "1-40", "rules": [rule for rule in RULES if rule != "dudani"], "vote_ties": vote_ties}
+    options |= {"class_weight": "balanced" if vote_ties == "first" else "none", "threshold": 0.25}
+    monkeypatch.setattr(votes, "VECTORS_FROM", np.inf)
+    expected = swept(X, y, **options)
+    monkeypatch.setattr(votes, "VECTORS_FROM", 0)
+    served = spy(monkeypatch, votes, "_vote_all", lambda *given: given[-1].mean())
+    xr.testing.assert_identical(swept(X, y, **options), expected)
+    assert 0 < served[0] < 1

@@ -38,7 +38,8 @@ class Profile:
         n, columns = len(examples), examples.columns
         sample = np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLE), replace=False))
         described = [columns.names, columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
-        checksum, hashes, sampled = hashlib.sha256(json.dumps(described).encode()), np.empty(n, np.uint64), []
+        checksum, hashes = hashlib.sha256(json.dumps(described).encode()), np.empty(n, np.uint64)
+        sampled: list[Array] = []
 
         zero = row_hashes(np.zeros((1, len(columns.names)), np.promote_types(examples.values.dtype, np.float32)))
 

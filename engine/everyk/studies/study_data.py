@@ -96,7 +96,8 @@ class StudyData(StudyExamples):
     def backend(self, size: SearchSize, metric: FittedMetric | None = None) -> type[Backend]:
         """The back end for a search of these training rows, or of a part of them."""
         metric = metric or self.metric
-        return choose_backend(metric, metric.points(self.profiles[0].sampled), size)
+        with one_blas_thread():
+            return choose_backend(metric, metric.points(self.profiles[0].sampled), size)
 
     def block_rows(self, budget: Budget, size: SearchSize, backend: type[Backend], query_bytes: int, each: int) -> int:
         """The queries in a block, with `each` blocks for every thread. `query_bytes` is what the study adds to one."""

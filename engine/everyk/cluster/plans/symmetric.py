@@ -39,7 +39,7 @@ class Symmetric(Plan):
     def _steps(self, name: str, search: Search, needs: tuple[str, ...], index: str) -> dict[str, Step]:
         work, blocks, lists = self.work, range(self.work.blocks), 8 * self.work.block * self.work.capacity
         packed = work.block * work.backend.row_bytes(work.size.columns)
-        tasks = _Tasks(search, work.size.rows, work.block, work.size.depth, packed)
+        tasks = _PairTasks(search, work.size.rows, work.block, work.size.depth, packed)
         whole = work.searching(work.block, work.size.rows, index)
         keeps = (*whole.keeps, ((index, "blocks"), packed * work.blocks))
 
@@ -64,7 +64,7 @@ class Symmetric(Plan):
 
 
 @dataclass(frozen=True)
-class _Tasks:
+class _PairTasks:
     search: Search
     rows: int
     block: int

@@ -215,14 +215,14 @@ def _least_step(row: Array, most: np.float32, signed: bool) -> float:
     if NARROW:
         worst = 0.0
         for first in range(0, len(row), RUN):
-            for c in (np.uint64(first), np.uint64(first + 2)):
+            for half in (np.uint64(first), np.uint64(first + 2)):
                 square = summed = 0.0
                 for pair in range(0, RUN, 4):
-                    x, y = np.float64(row[c + np.uint64(pair)]), np.float64(row[c + np.uint64(pair + 1)])
+                    x, y = np.float64(row[half + np.uint64(pair)]), np.float64(row[half + np.uint64(pair + 1)])
                     square, summed = square + (x * x + y * y), summed + (x + y)
                 worst = max(worst, RUN_NORM * math.sqrt(square) + OFFSET * abs(summed) if signed else square)
         room = 32767 - 1.42 * RUN_NORM - 4 * OFFSET
-        return max(step, worst / room if signed else math.sqrt(worst) / (RUN_NORM - 1.42))  # type: ignore[no-any-return]
+        return max(step, worst / room if signed else math.sqrt(worst) / (RUN_NORM - 1.42))
     return step  # type: ignore[no-any-return]
 
 

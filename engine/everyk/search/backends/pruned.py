@@ -57,7 +57,7 @@ class Pruned(Backend):
             # A leaf stays while any of its rows does, and its box lets about twice as many through.
             work += min(1.0, 4 * share if done else 8 * passing) * (stage - done + 16)
             share, done = passing, stage
-        return rotating + size.rows * (work + share * (4 * d + 1500) / pairs.within**0.5) < whole
+        return bool(rotating + size.rows * (work + share * (4 * d + 1500) / pairs.within**0.5) < whole)
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:

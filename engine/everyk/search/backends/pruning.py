@@ -40,7 +40,7 @@ class _Work(NamedTuple):
 
     waiting: Array
     """(WIDTH, GROUP + TOGETHER) the queries that each leaf of a branch must see."""
-    count: Array
+    waiting_count: Array
     sums: Array
     """(GROUP + TOGETHER, WIDTH) for each query that is left, its products with the leaf so far, less S' / 2."""
     lanes: Array
@@ -139,17 +139,17 @@ def _search_branch(
     leaves: Leaves, branch: int, queries: Rotated, asking: Array, at_home: bool, lists: Shortlist, work: _Work
 ) -> None:
     present = min(WIDTH, len(leaves.tiles) - branch * WIDTH)
-    work.count[:] = 0
+    work.waiting_count[:] = 0
     for i in asking:
         near = ~below(spread(_box_limit(queries, lists, work, i)), _gaps(leaves.leaf_boxes, branch, queries, i))
         near &= (1 << present) - 1
         while near:
             leaf = np.uint64(lowest_bit(near))
             near &= near - 1
-            work.waiting[leaf, np.uint64(work.count[leaf])] = i
-            work.count[leaf] += 1
+            work.waiting[leaf, np.uint64(work.waiting_count[leaf])] = i
+            work.waiting_count[leaf] += 1
     for place in range(present):
-        left, count, leaf = work.waiting[place], np.int64(work.count[place]), branch * WIDTH + place
+        left, count, leaf = work.waiting[place], int(np.int64(work.waiting_count[place])), branch * WIDTH + place
         for stage in range(len(leaves.stages)):
             if count:
                 count = _stage(leaves, leaf, stage, queries, left, count, lists, work)
@@ -158,7 +158,7 @@ def _search_branch(
         if place == present - 1 or (place % FINISHED_TOGETHER == FINISHED_TOGETHER - 1 and not at_home):
             for i in asking:
                 if work.held[i]:
-                    _finish(leaves, queries, np.int64(i), at_home, lists, work)
+                    _finish(leaves, queries, int(np.int64(i)), at_home, lists, work)
 
 
 @inlined
@@ -270,7 +270,7 @@ def _finish(leaves: Leaves, queries: Rotated, i: int, at_home: bool, lists: Shor
                 most = (apart + min(lost, np.float32(2)) + own[CLIPPED] + leaves.terms[j, CLIPPED]) * work.step
                 bound, high = max(bound, least * least), min(high, most * most)
             if bound < lists.limit[i] and leaves.group[j] != queries.group[i]:
-                offer(lists, i, bound, np.int64(leaves.row[j]))
+                offer(lists, i, bound, int(np.int64(leaves.row[j])))
                 _lower_limit(lists, np.uint64(i), work.finished[i], high)
         if not turn:
             start, stop = likely, _below_limit(candidate, low, likely, held, lists.limit[i])
