@@ -63,7 +63,7 @@ class EveryKClassifier(ClassifierMixin, NeighboursEstimator):  # type: ignore[mi
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str or iterable of str, default ("majority", "inverse")
         The voting rules to choose from: any but `threshold`.
-    metric, scale, missing, ties, temperature
+    metric, scale, missing, empty_rows, ties, temperature
         As for `everyk.sweep`.
     class_weight : "balanced" or mapping, optional
         A mapping gives classes positive weights, for the votes and for accuracy alike.
@@ -103,6 +103,7 @@ class EveryKClassifier(ClassifierMixin, NeighboursEstimator):  # type: ignore[mi
         metric: str = "euclidean",
         scale: str = "auto",
         missing: str = "impute",
+        empty_rows: str = "refuse",
         ties: str = "share",
         class_weight: str | Mapping[Any, float] | None = None,
         temperature: float = 0.07,
@@ -115,6 +116,7 @@ class EveryKClassifier(ClassifierMixin, NeighboursEstimator):  # type: ignore[mi
         self.metric = metric
         self.scale = scale
         self.missing = missing
+        self.empty_rows = empty_rows
         self.ties = ties
         self.class_weight = class_weight
         self.temperature = temperature

@@ -28,6 +28,7 @@ def neighbours(
     metric: str | None = "euclidean",
     scale: str | None = "auto",
     missing: str | None = "impute",
+    empty_rows: str | None = "refuse",
     target: Column | None = None,
     labels: Location | None = None,
     test_labels: Location | None = None,

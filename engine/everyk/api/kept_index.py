@@ -65,9 +65,9 @@ class KeptIndex:
 
         Without a batch, each training row is searched for among the others. Ties are counted by class.
         """
-        asking = batch or self.train
+        asking, train = self.data.suited(batch) if batch else self.data.train, self.data.train
         metric = self._metric(asking)
-        held = {"train": self.train.values, "train_row": self.train.row, "test": asking.values, "test_row": asking.row}
+        held = {"train": train.values, "train_row": train.row, "test": asking.values, "test_row": asking.row}
         inputs = TaskInputs(budget, held)
         searched = self._index(inputs, metric, depth)
 
@@ -88,17 +88,16 @@ class KeptIndex:
     def _metric(self, batch: Examples) -> FittedMetric:
         """Refuses the values that a study refuses."""
         data, values = self.data, batch.values[:]
-        unit_rows = data.metric.definition.unit_rows and data.scale == "none"
         least, greatest = float(values.min()), float(values.max())
         gaps = False
-        if not -LARGEST <= least <= greatest <= LARGEST or (unit_rows and not values.any(axis=1).all()):
-            gaps = Profile.of(batch, unit_rows).gaps
+        if not -LARGEST <= least <= greatest <= LARGEST or (data.refuses_empty and not values.any(axis=1).all()):
+            gaps = Profile.of(batch, data.refuses_empty).gaps
         own = data.metric_options
         options = replace(own, gaps=own.gaps or gaps, compact=own.compact and values.dtype.itemsize <= 4)
         if options == own:
             return data.metric
         if (key := (options.gaps, options.compact)) not in self._metrics:
-            self._metrics[key] = options.fit(partial(pieces, self.train.values), data.profiles[0].extent)
+            self._metrics[key] = options.fit(partial(pieces, data.train.values), data.profiles[0].extent)
         return self._metrics[key]
 
     def _index(self, inputs: TaskInputs, metric: FittedMetric, depth: int) -> Index | CollapsedIndex | Reference:

@@ -38,6 +38,7 @@ def predict(
     metric: str | None = None,
     scale: str | None = None,
     missing: str | None = None,
+    empty_rows: str | None = None,
     ties: str | None = None,
     seed: int | None = None,
     vote_ties: str | None = None,

@@ -30,7 +30,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         Entries in each row of the graph. The mode `distance` has one more, since a training row finds itself.
     mode : {"distance", "connectivity"}, default "distance"
         Whether the entries are distances or ones.
-    metric, scale, missing : str
+    metric, scale, missing, empty_rows : str
         As for `everyk.sweep`. `scale="auto"` divides a DataFrame's columns by their ranges, and leaves arrays alone.
     workers : int, optional
         Threads. By default, or with -1, one for each core.
@@ -60,6 +60,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         metric: str = "euclidean",
         scale: str = "auto",
         missing: str = "impute",
+        empty_rows: str = "refuse",
         workers: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -67,6 +68,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.metric = metric
         self.scale = scale
         self.missing = missing
+        self.empty_rows = empty_rows
         self.workers = workers
 
     def fit(self, X: Any, y: Any = None) -> Self:

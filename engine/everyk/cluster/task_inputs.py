@@ -61,7 +61,7 @@ class TaskInputs:
             row = self.vector(f"{name}_row")[rows[np.isinf(points.factor).argmax()]]
             raise EverykError(
                 f"Row {row} is a zero vector once it is scaled or its columns are drawn, so it has no cosine. "
-                "Use another metric or scale."
+                "Give --empty-rows keep, or use another metric or scale."
             )
         return points
 

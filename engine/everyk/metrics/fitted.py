@@ -33,6 +33,8 @@ class FittedMetric:
     """Angles depend on the origin, so unit rows are made of values shifted by the first and scaled by the second."""
     columns: Array | None = None
     """The input's columns that count, rising; None for all."""
+    keeps_empty: bool = False
+    """Whether a row of zeros has the factor 0 in place of an infinite one, which searches refuse."""
 
     @property
     def definition(self) -> Metric:
@@ -69,6 +71,8 @@ class FittedMetric:
     def points_of(self, transformed: Array, group: Array | None) -> Points:
         values = frozen(transformed)
         factor = inverse_lengths(values) if self.definition.unit_rows else np.empty(0)
+        if self.keeps_empty:
+            factor[np.isinf(factor)] = 0
         group = np.full(len(values), -1, np.int32) if group is None else np.require(group, np.int32, ["C", "W"])
         return Points(values, factor, group)
 

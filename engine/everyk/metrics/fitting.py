@@ -27,6 +27,8 @@ class MetricOptions:
     """Whether any training or test value is missing."""
     compact: bool
     """Whether float32 holds every value."""
+    keeps_empty: bool = False
+    """Whether a metric of unit rows accepts rows of zeros."""
 
     @property
     def learns(self) -> bool:
@@ -64,6 +66,7 @@ class MetricOptions:
             dtype=np.dtype(np.float32 if self.compact and fill is None and rescale is None else np.float64),
             fill=fill,
             rescale=rescale,
+            keeps_empty=self.keeps_empty,
         )
         return _with_centre(metric, next(iter(pieces())))
 

@@ -16,6 +16,10 @@ MISSING = {
     "impute": "the column's mean, or its commonest category",
     "max": "a pair with a missing side differs by 1 in that column; needs `minmax`",
 }
+EMPTY_ROWS = {
+    "refuse": "the study stops, and counts them",
+    "keep": "each is 1 away from every other row, as in scikit-learn",
+}
 RULES = {
     "majority": "1",
     "inverse": "1/d; if some of the k are at distance 0, only they vote",

@@ -111,6 +111,9 @@ class StudyOptions(Options):
     missing: Annotated[str, one_of(choices.MISSING)] = Field(
         "impute", description=f"Missing values: {_among(choices.MISSING)}."
     )
+    empty_rows: Annotated[str, one_of(choices.EMPTY_ROWS)] = Field(
+        "refuse", description="Rows of zeros, which have no cosine: `refuse` them, or `keep` them 1 away from all."
+    )
 
 
 class Classifying(StudyOptions):

@@ -11,6 +11,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.cluster.task_inputs import pieces
 from everyk.datasets import Examples
+from everyk.datasets.table import some
 from everyk.datasets.text import fixed_width_bytes
 from everyk.errors import EverykError
 from everyk.metrics.moments import Extent
@@ -32,9 +33,11 @@ class Profile:
     """Positions, rising."""
     sampled: Array
     """Their features."""
+    empty: int
+    """How many rows are all zeros."""
 
     @classmethod
-    def of(cls, examples: Examples, unit_rows: bool) -> "Profile":
+    def of(cls, examples: Examples, refuses_empty: bool) -> "Profile":
         n, columns = len(examples), examples.columns
         sample = np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLE), replace=False))
         described = [columns.names, columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
@@ -53,11 +56,6 @@ class Profile:
                 stop, behind = start + len(piece), hashing.submit(checksum.update, piece.data)
                 hashes[start:stop] = row_hashes(piece)
                 sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start])
-                if unit_rows and (is_zero := hashes[start:stop] == zero).any():
-                    raise EverykError(
-                        f"Row {examples.row[start + is_zero.argmax()]} of {examples.name} is a zero vector, which has "
-                        "no cosine. Remove it, or use another metric."
-                    )
                 yield piece
                 start = stop
 
@@ -71,13 +69,25 @@ class Profile:
         try:
             extent = Extent.of(read(), len(columns.names))
             _refuse_unbounded(examples, extent)
-            return cls(hashing.submit(finish), extent, first_copies(hashes), sample, np.concatenate(sampled))
+            if len(empty := examples.row[hashes == zero]) and refuses_empty:
+                raise EverykError(_of_empty_rows(examples, empty))
+            first_copy = first_copies(hashes)
+            return cls(hashing.submit(finish), extent, first_copy, sample, np.concatenate(sampled), len(empty))
         finally:
             hashing.shutdown(wait=False)
 
     @property
     def gaps(self) -> bool:
         return bool((self.extent.present < len(self.first_copy)).any())
+
+
+def _of_empty_rows(examples: Examples, empty: Array) -> str:
+    first = f"Row {empty[0]} of {examples.name} is a zero vector, which has no cosine"
+    others = f"; {len(empty):,} of its {len(examples):,} rows are: {some(empty.tolist())}" * (len(empty) > 1)
+    return (
+        f"{first}{others}. Give --empty-rows keep, which puts such a row 1 away from every other, "
+        "or remove them, or use another metric."
+    )
 
 
 def _refuse_unbounded(examples: Examples, extent: Extent) -> None:

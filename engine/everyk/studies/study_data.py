@@ -17,6 +17,7 @@ from everyk.cluster.reference import row_bytes
 from everyk.cluster.steps import Cost
 from everyk.cluster.task_inputs import PIECE, TaskInputs, pieces
 from everyk.datasets import Examples
+from everyk.datasets.flags import flags_as_numbers, other_than_flags
 from everyk.datasets.table import some
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
@@ -37,20 +38,33 @@ class StudyData(StudyExamples):
     def __init__(
         self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
     ) -> None:
+        self.metric_name = metric = settings.metric
+        train, test = self.suited(train), self.suited(test) if test else None
         super().__init__(train, test, settings, origin, quiet)
         self.d = len(train.columns.names)
-        metric, self.scale = settings.metric, _scale(train, settings)
-        unit_rows = metric_named(metric).unit_rows and self.scale == "none"
-        self.profiles = [Profile.of(examples, unit_rows) for examples in (train, test) if examples]
+        self.scale, keeps_empty = _scale(train, settings), settings.empty_rows == "keep"
+        self.refuses_empty = metric_named(metric).unit_rows and self.scale == "none" and not keeps_empty
+        self.profiles = [Profile.of(examples, self.refuses_empty) for examples in (train, test) if examples]
         compact = all(examples.values.dtype.itemsize <= 4 for examples in (train, self.evaluated))
         gaps = any(profile.gaps for profile in self.profiles)
         self.metric_options = MetricOptions(
-            metric, self.scale, settings.missing, len(train.columns.numeric), self.d, gaps, compact
+            metric, self.scale, settings.missing, len(train.columns.numeric), self.d, gaps, compact, keeps_empty
         )
         checksums = [profile.checksum for profile in self.profiles]
         self.input_hash = lambda: hashlib.sha256(b"".join(each.result() for each in checksums)).hexdigest()
         self.resolved = {"scale": self.scale}
         self._describe(settings)
+
+    def suited(self, examples: Examples) -> Examples:
+        """Training rows or later ones, in the form that the metric takes. Refuses columns that do not suit it."""
+        if not metric_named(self.metric_name).unit_rows:
+            return examples
+        if nominal := other_than_flags(examples):
+            raise EverykError(
+                f"{self.metric_name} takes numeric columns only, and {examples.name} has the nominal "
+                f"{_columns(nominal)}. Use --drop or another metric."
+            )
+        return flags_as_numbers(examples)
 
     @cached_property
     def metric(self) -> FittedMetric:
@@ -125,6 +139,8 @@ class StudyData(StudyExamples):
         gaps = f"; missing values are {'left out' if definition.skips_missing else filling}"
         scale = "" if definition.scale else f", scale {self.scale}"
         self.note(f"Metric {settings.metric}{scale}{gaps if self.metric_options.gaps else ''}.")
+        if definition.unit_rows and self.scale == "none" and (count := sum(each.empty for each in self.profiles)):
+            self.note(f"Rows of zeros, each 1 away from every other row: {count:,}.")
         if empty := [names[column] for column in np.flatnonzero(self.profiles[0].extent.present == 0)]:
             self.note(f"No training row has a value in {_columns(empty)}.")
         if self.scale == "minmax" and (squeezed := flattened(self.train, self.profiles[0])):
@@ -149,17 +165,11 @@ class StudyData(StudyExamples):
 
 
 def _scale(train: Examples, settings: StudyOptions) -> str:
-    """What `auto` comes to. Refuses a metric that does not suit the columns."""
+    """What `auto` comes to."""
     definition = metric_named(settings.metric)
     if definition.scale:
         return definition.scale
     unit = definition.unit_rows
-    if unit and train.columns.nominal:
-        nominal = _columns(train.columns.nominal)
-        raise EverykError(
-            f"{settings.metric} takes numeric columns only, and {train.name} has the nominal {nominal}. "
-            "Use --drop or another metric."
-        )
     scale = settings.scale if settings.scale != "auto" else "minmax" if train.columns.tabular and not unit else "none"
     if settings.missing == "max" and (unit or scale != "minmax"):
         raise EverykError(
