@@ -14,7 +14,7 @@ roundoffs. The estimate is then at most the squared distance of the float32 rows
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -226,37 +226,62 @@ def _least_step(row: Array, most: np.float32, signed: bool) -> float:
     return step  # type: ignore[no-any-return]
 
 
+@inlined
+def _terms(b: Bytes, left: int) -> Any:
+    stride = b.terms.shape[1]
+    square, step = load(b.terms, SQUARE * stride + left), load(b.terms, STEP * stride + left)
+    return square, step, load(b.terms, LOST * stride + left), load(b.terms, NORM * stride + left)
+
+
+@inlined
+def _estimates(products: Any, a: Bytes, i: np.uint64, theirs: Any) -> Any:
+    """Of a's row i and a tile of rows, from their products and the tile's `_terms`."""
+    (square, step, lost, norm), twice = theirs, np.float32(-2)
+    line = multiply_add(products * step, spread(twice * a.terms[STEP, i]), square)
+    line = multiply_add(norm, spread(twice * a.terms[LOST, i]), line + spread(a.terms[SQUARE, i]))
+    return multiply_add(lost, spread(twice * (a.terms[NORM, i] + a.terms[LOST, i])), line)
+
+
+@inlined
+def _slab(runs: int) -> int:
+    """Signed rows that stay in the L2 cache while each tile of the others passes through L1."""
+    return max(1, min(1024, (1 << 18) // (RUN * runs)) // WIDTH) * WIDTH
+
+
 @kernel
 def _offer(a: Bytes, a_lists: Shortlist, a_first: int, b: Bytes, b_lists: Shortlist, b_first: int, both: bool) -> None:
-    """A slab of a's rows stays in the L2 cache while each tile of b's passes through L1."""
     m, runs, same = len(a.length), 4 * a.fours.shape[1] // RUN, both and a_first == b_first
-    slab = max(1, min(1024, (1 << 18) // (RUN * runs)) // WIDTH) * WIDTH
-    estimates, hits = np.empty((slab + 1, WIDTH), np.float32), np.empty((slab + 1, 2), np.int64)
-    signed, unsigned, stride = a.fours.view(np.int8), b.fours.view(np.uint8), b.terms.shape[1]
+    slab, signed, unsigned = _slab(runs), a.fours.view(np.int8), b.fours.view(np.uint8)
+    estimates, hits, some = np.empty((slab + 1, WIDTH), np.float32), np.empty(slab + 1, np.uint64), np.empty((slab + 1, 2), np.int64)
     for top in range(0, m, slab):
         for t in range(top // WIDTH if same else 0, len(b.fours)):
             left, found = t * WIDTH, np.uint64(0)
-            theirs = load(b_lists.limit, left) if both else spread(np.float32(-np.inf))
-            square, step = load(b.terms, SQUARE * stride + left), load(b.terms, STEP * stride + left)
-            lost, norm = load(b.terms, LOST * stride + left), load(b.terms, NORM * stride + left)
+            theirs, terms = load(b_lists.limit, left) if both else spread(np.float32(-np.inf)), _terms(b, left)
             for first in range(top, min(top + slab, m, left + WIDTH if same else m), HEIGHT):
                 sums = byte_products(signed, first, unsigned, t, runs, a.start)
                 for place in range(HEIGHT):
-                    i, twice = np.uint64(first + place), np.float32(-2)
-                    line = multiply_add(sums[place] * step, spread(twice * a.terms[STEP, i]), square)
-                    line = multiply_add(norm, spread(twice * a.terms[LOST, i]), line + spread(a.terms[SQUARE, i]))
-                    line = multiply_add(lost, spread(twice * (a.terms[NORM, i] + a.terms[LOST, i])), line)
-                    lanes = below(line, larger(theirs, spread(a_lists.limit[i])))
+                    i = np.uint64(first + place)
+                    line = _estimates(sums[place], a, i, terms)
                     store(estimates, found * WIDTH, line)
-                    hits[found, 0], hits[found, 1] = i, lanes
-                    found += np.uint64(lanes != 0)
-            for hit in range(found):
-                i, lanes = hits[hit, 0], hits[hit, 1]
-                while lanes:
-                    lane = lowest_bit(lanes)
-                    lanes &= lanes - 1
-                    j = left + lane
-                    if a.group[i] != b.group[j] and not (same and j <= i):
-                        offer(a_lists, i, estimates[hit, lane], b_first + j)
-                        if both:
-                            offer(b_lists, j, estimates[hit, lane], a_first + i)
+                    hits[found] = i
+                    found += np.uint64(below(line, larger(theirs, spread(a_lists.limit[i]))) != 0)
+            # Each side's hits are sorted out first, so that no branch has to guess whose a hit is.
+            for mine in (True, False):
+                count = np.uint64(0)
+                for hit in range(found if mine or both else np.uint64(0)):
+                    limit = spread(a_lists.limit[hits[hit]]) if mine else theirs
+                    lanes = below(load(estimates, hit * WIDTH), limit)
+                    some[count, 0], some[count, 1] = hit, lanes
+                    count += np.uint64(lanes != 0)
+                for at in range(count):
+                    hit, lanes = np.uint64(some[at, 0]), some[at, 1]
+                    i = hits[hit]
+                    while lanes:
+                        lane = np.uint64(lowest_bit(lanes))
+                        lanes &= lanes - 1
+                        j = np.uint64(left) + lane
+                        if a.group[i] != b.group[j] and not (same and j <= i):
+                            if mine:
+                                offer(a_lists, i, estimates[hit, lane], b_first + np.int64(j))
+                            else:
+                                offer(b_lists, j, estimates[hit, lane], a_first + np.int64(i))
