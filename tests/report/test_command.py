@@ -63,6 +63,6 @@ def test_figures_are_saved_over_earlier_figures_only(format, start, tmp_path):
 )
 def test_mistakes_are_refused_before_anything_is_written(line, message, tmp_path):
     (tmp_path / "notes.html").write_text("My notes on the everyk report.")
-    with pytest.raises(EverykError, match=message):
+    with as_flags(), pytest.raises(EverykError, match=message):
         run(line)
     assert [page.read_text() for page in tmp_path.rglob("*.html")] == ["My notes on the everyk report."]

@@ -100,7 +100,7 @@ def test_a_loose_bound_costs_few_exact_distances(backend, metric, twist, monkeyp
     assert 0 < sum(measured) / 100 < len(X) / 4
 
 
-@pytest.mark.parametrize(("twist", "suited"), [("decaying", Pruned), ("plain", ByteProducts), ("heavy tails", None)])
+@pytest.mark.parametrize(("twist", "suited"), [("decaying", Pruned), ("plain", ByteProducts), ("far clusters", None)])
 def test_the_choice_follows_the_data(twist, suited):
     X, _ = drawn(2000, 256, twist)
     X = X[:, :8] @ np.random.default_rng(0).normal(size=(8, 256)) if suited is Pruned else X

@@ -252,7 +252,11 @@ def _slab(runs: int) -> int:
 def _offer(a: Bytes, a_lists: Shortlist, a_first: int, b: Bytes, b_lists: Shortlist, b_first: int, both: bool) -> None:
     m, runs, same = len(a.length), 4 * a.fours.shape[1] // RUN, both and a_first == b_first
     slab, signed, unsigned = _slab(runs), a.fours.view(np.int8), b.fours.view(np.uint8)
-    estimates, hits, some = np.empty((slab + 1, WIDTH), np.float32), np.empty(slab + 1, np.uint64), np.empty((slab + 1, 2), np.int64)
+    estimates, hits, some = (
+        np.empty((slab + 1, WIDTH), np.float32),
+        np.empty(slab + 1, np.uint64),
+        np.empty((slab + 1, 2), np.int64),
+    )
     for top in range(0, m, slab):
         for t in range(top // WIDTH if same else 0, len(b.fours)):
             left, found = t * WIDTH, np.uint64(0)
