@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -35,6 +36,16 @@ def test_a_file_larger_than_the_budget_is_never_held(tmp_path):
     assert_same(streamed, whole)
     assert peak < projected.process_memory < X.nbytes / 2
     assert projected.scratch_bytes == X.nbytes
+
+
+def test_a_result_that_waited_on_a_disk_is_read_back_in_its_own_room(tmp_path):
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "X.npy", X := rng.random((20_000, 128), np.float32))
+    search = partial(everyk.neighbours, X[:1000], k=200, workers=1, memory="32MB")
+    search(queries=X[:5000], out=tmp_path / "s.zarr").load()  # Compiling and importing take memory too.
+    graph, peak = peak_of(lambda: search(queries=tmp_path / "X.npy"))
+    projected = search(queries=tmp_path / "X.npy", dry_run=True)
+    assert graph.nbytes < peak < projected.process_memory + projected.result_bytes
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,17 @@ class StudyRun:
         self.sink.finish(self.layout)
         publish(self.place)
         result = open_store(self.place.url)
-        return result if self.out else result.load(scheduler="threads").drop_encoding()
+        return result if self.out else _loaded(result.drop_encoding())
+
+
+def _loaded(result: xr.Dataset) -> xr.Dataset:
+    """Each chunk is read into its place. `Dataset.load` would hold all chunks and then join them, in twice the room."""
+    for variable in result.variables.values():
+        if variable.chunks:
+            whole = np.empty(variable.shape, variable.dtype)
+            variable.data.store(whole, lock=False, scheduler="threads")
+            variable.data = whole
+    return result.load()
 
 
 def _require(needed: int, free: int, what: str, remedy: str) -> None:
