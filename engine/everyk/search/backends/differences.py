@@ -1,4 +1,4 @@
-"""Shortlists from float32 differences, column by column. It serves every metric, and has the tightest bound."""
+"""Shortlists from float32 differences, column by column. It serves every sum, with the tightest bound."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ class Differences(Exhaustive):
 
     @classmethod
     def serves(cls, metric: FittedMetric) -> bool:
-        return True
+        return metric.definition.norm in ("l1", "l2")
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:

@@ -9,22 +9,23 @@ from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.backends.panels import Panel, difference_bound
+from everyk.search.backends.norms import NORMS, Norm, added, norm_bound, norm_of
+from everyk.search.backends.panels import Panel
 from everyk.search.shortlist import Shortlist, offer, row_of
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.lanes import WIDTH, below, load, lowest_bit, multiply_add, spread, store
+from everyk.simd.lanes import WIDTH, below, larger, load, lowest_bit, smaller, spread, store
 from everyk.simd.selection import select
 
 
 class KdTree(Backend):
-    """Estimates are float32 sums of differences. The distance to a node's box is never more than that to its rows."""
+    """Estimates are float32 norms of differences. A node's box is never farther than its rows, so their bound holds."""
 
     name = "a k-d tree"
     prunes = True
 
     @classmethod
     def serves(cls, metric: FittedMetric) -> bool:
-        return metric.plain
+        return metric.plain and metric.definition.norm in NORMS
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
@@ -48,30 +49,30 @@ class KdTree(Backend):
         return 4000.0 * rows * (columns + 2)
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
-        self.metric, self.squared = metric, metric.definition.norm == "l2"
+        self.metric, self.norm = metric, norm_of(metric)
         self.tree = Nodes.of(Panel.of(metric, reference, threads=threads))
 
     def order(self, queries: Points) -> Array:
         """By their nearest leaf: so they find the tree in the cache, and can guess their limits."""
-        return np.argsort(_homes(self.squared, self.tree, _rows(self.prepare(queries))))
+        return np.argsort(_homes(self.norm, self.tree, _rows(self.prepare(queries))))
 
     def prepare(self, queries: Points) -> Panel:
         return Panel.of(self.metric, queries)
 
     def shortlist(self, queries: Panel, depth: int, capacity: int, limit: Array | None) -> Shortlist:
         lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
-        _collect(self.squared, self.tree, _rows(queries), queries.group, lists, depth)
+        _collect(self.norm, self.tree, _rows(queries), queries.group, lists, depth)
         return lists
 
     def error_bound(self, queries: Panel, radius: Array) -> Array:
-        return difference_bound(self.metric, queries.length, radius)
+        return norm_bound(self.metric, queries.length, radius)
 
 
 class Nodes(NamedTuple):
     """Node 1 is the root and covers all leaves. Node i halves its leaves between nodes 2i and 2i + 1."""
 
     leaves: Array
-    """Leaf, column, row within the leaf. Padding is NaN, which is below no limit."""
+    """Leaf, column, row within the leaf. Padding is NaN."""
     row: Array
     group: Array
     box: Array
@@ -133,41 +134,40 @@ def _split(values: Array, row: Array, box: Array, span: Array) -> None:
 
 
 @inlined
-def _gap(squared: bool, box: Array, node: int, query: Array) -> np.float32:
+def _gap(norm: Norm, box: Array, node: int, query: Array) -> np.float32:
     """The estimate of the distance to the nearest point of a node's box."""
     summed, at = np.float32(0), np.uint64(node)
     for c in range(len(query)):
-        step = max(box[at, c, 0] - query[c], query[c] - box[at, c, 1], np.float32(0))
-        summed += step * step if squared else step
+        summed = added(norm, summed, query[c], smaller(larger(query[c], box[at, c, 0]), box[at, c, 1]))
     return summed
 
 
 @kernel
-def _homes(squared: bool, tree: Nodes, queries: Array) -> Array:
+def _homes(norm: Norm, tree: Nodes, queries: Array) -> Array:
     home = np.empty(len(queries), np.int32)
     for i in range(len(queries)):
         node, query = 1, queries[i]
         while tree.span[node, 1] - tree.span[node, 0] > 1:
             node = 2 * node + int(
-                _gap(squared, tree.box, 2 * node + 1, query) < _gap(squared, tree.box, 2 * node, query)
+                _gap(norm, tree.box, 2 * node + 1, query) < _gap(norm, tree.box, 2 * node, query)
             )
         home[i] = tree.span[node, 0]
     return home
 
 
 @kernel
-def _collect(squared: bool, tree: Nodes, queries: Array, group: Array, lists: Shortlist, depth: int) -> None:
+def _collect(norm: Norm, tree: Nodes, queries: Array, group: Array, lists: Shortlist, depth: int) -> None:
     stack, gaps, line = np.empty(64, np.int64), np.empty(64, np.float32), np.empty(WIDTH, np.float32)
-    wanted, power = 1.4 * depth + 8, (2 if squared else 1) / queries.shape[1]
+    wanted, power = 1.4 * depth + 8, norm.degree / queries.shape[1]
     guess = np.inf
     for i in range(len(queries)):
         if lists.limit[i] < np.inf:
-            _descend(squared, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            _descend(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
             continue
         # The limit that would have admitted `wanted` rows to the last query, were the density even.
         for limit in (guess, guess * 2.0**power, np.inf):
             lists.filled[i], lists.limit[i] = 0, limit
-            _descend(squared, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            _descend(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
             if lists.filled[i] > depth:
                 break
         guess = lists.limit[i] * (wanted / max(lists.filled[i], 1)) ** power
@@ -175,7 +175,7 @@ def _collect(squared: bool, tree: Nodes, queries: Array, group: Array, lists: Sh
 
 @helper
 def _descend(
-    squared: bool,
+    norm: Norm,
     tree: Nodes,
     query: Array,
     group: int,
@@ -195,7 +195,7 @@ def _descend(
             continue
         first, last = tree.span[node, 0], tree.span[node, 1]
         if last - first > 4:  # Scanning a few leaves costs less than testing their boxes.
-            left, right = _gap(squared, tree.box, 2 * node, query), _gap(squared, tree.box, 2 * node + 1, query)
+            left, right = _gap(norm, tree.box, 2 * node, query), _gap(norm, tree.box, 2 * node + 1, query)
             stack[height], gaps[height] = 2 * node + (left <= right), max(left, right)
             stack[height + 1], gaps[height + 1] = 2 * node + (left > right), min(left, right)
             height += 2
@@ -203,12 +203,11 @@ def _descend(
         for leaf in range(first, last):
             sums = spread(np.float32(0))
             for c in range(d):
-                steps = load(tree.leaves, (leaf * d + c) * WIDTH) - spread(query[c])
-                sums = multiply_add(steps, steps, sums) if squared else sums + abs(steps)
+                sums = added(norm, sums, load(tree.leaves, (leaf * d + c) * WIDTH), spread(query[c]))
             store(line, 0, sums)
             hits = below(sums, spread(lists.limit[i]))
             while hits:
                 lane = lowest_bit(hits)
                 hits &= hits - 1
-                if tree.group[leaf * WIDTH + lane] != group:
+                if leaf * WIDTH + lane < len(tree.row) and tree.group[leaf * WIDTH + lane] != group:
                     offer(lists, i, line[lane], int(tree.row[leaf * WIDTH + lane]))

@@ -1,0 +1,97 @@
+"""Shortlists of packed bits. Two rows differ in as many bits as both have, less twice those that they share."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.metrics.bits import BitMetric
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
+from everyk.search.backends.backend import SearchSize
+from everyk.search.backends.exhaustive import Exhaustive, Side
+from everyk.search.backends.panels import ROUNDOFF, Panel
+from everyk.search.backends.tiles import four_rows, scan, tile_for, tiles_against
+from everyk.simd.bits import RUN, add_shared, counted
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.lanes import WIDTH, aligned, larger, load, spread, store
+
+TILE = 3 * WIDTH
+
+
+class Bits(Exhaustive):
+    """An estimate is the number of unequal bits, or their share of those that either row has."""
+
+    name = "packed bits"
+    metric: BitMetric
+
+    @classmethod
+    def serves(cls, metric: FittedMetric) -> bool:
+        return isinstance(metric, BitMetric)
+
+    @classmethod
+    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+        return True
+
+    @classmethod
+    def row_bytes(cls, columns: int) -> int:
+        return (4 * columns + 12) * 13 // 12  # With the sample.
+
+    @classmethod
+    def operations(cls, size: SearchSize) -> float:
+        return 3 * super().operations(size)
+
+    def prepare(self, queries: Points, threads: int = 1) -> Panel:
+        """Tiles of words. A row's bits are counted in `square` and `length`, which they are under l2 and l1."""
+        bits, n = queries.values[:, : self.metric.words], len(queries.values)
+        height = min(TILE, math.ceil(n / WIDTH) * WIDTH)
+        tiles, whole = aligned((math.ceil(n / height), bits.shape[1], height), np.uint32), n // height
+        tiles[:whole] = bits[: whole * height].reshape(whole, height, bits.shape[1]).transpose(0, 2, 1)
+        tiles[whole:] = 0
+        tiles[whole:, :, : n % height] = bits[whole * height :].T
+        length, square = np.bitwise_count(bits).sum(axis=1, dtype=float), np.full(len(tiles) * height, np.inf, "f4")
+        square[:n] = length
+        return Panel(tiles, square, length, queries.group)
+
+    def offer(self, a: Side, b: Side, both: bool) -> None:
+        _offer(self.metric.definition.norm == "share of bits", a, b, both, *tile_for(a, b))
+
+    def error_bound(self, queries: Panel, radius: Array) -> Array:
+        """Counts below 2^24 are exact in float32, so the only rounding is that of the division for a share."""
+        return self.metric.in_norm(radius) * (1 + ROUNDOFF)
+
+
+@kernel
+def _offer(share: bool, a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
+    height, width = tile.shape
+    for t in range(len(b.rows.tiles)):
+        for s in range(tiles_against(a, b, t, both)):
+            _estimate(
+                share, a.rows.tiles[s], a.rows.square[s * height :], b.rows.tiles[t], b.rows.square[t * width :], tile
+            )
+            scan(False, a, s, b, t, both, tile, hits)
+
+
+@helper
+def _estimate(share: bool, a: Array, a_bits: Array, b: Array, b_bits: Array, tile: Array) -> None:
+    height, width = tile.shape
+    zero, one = spread(np.float32(0)), spread(np.float32(1))
+    for j in range(0, width, WIDTH):
+        for i in range(0, height, 4):
+            shared = (zero, zero, zero, zero)
+            for start in range(0, len(a), RUN):
+                shared = _add_words(shared, a, i, b, j, start, min(start + RUN, len(a)))
+            for row in range(4):
+                either = load(b_bits, j) + spread(a_bits[np.uint64(i + row)]) - shared[row]
+                unequal = either - shared[row]
+                store(tile, (i + row) * width + j, unequal / larger(either, one) if share else unequal)
+
+
+@inlined
+def _add_words(shared: Any, a: Array, i: int, b: Array, j: int, start: int, stop: int) -> Any:
+    c0 = c1 = c2 = c3 = spread(np.uint32(0))
+    for word in range(start, stop):
+        (x0, x1, x2, x3), y = four_rows(a, word, i), load(b, word * b.shape[1] + j)
+        c0, c1, c2, c3 = add_shared(c0, x0, y), add_shared(c1, x1, y), add_shared(c2, x2, y), add_shared(c3, x3, y)
+    return shared[0] + counted(c0), shared[1] + counted(c1), shared[2] + counted(c2), shared[3] + counted(c3)

@@ -1,0 +1,54 @@
+"""Shortlists of places, from a k-d tree of their positions in space. The chord between two grows with their distance."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points, frozen
+from everyk.search.backends.backend import SearchSize
+from everyk.search.backends.panels import Panel
+from everyk.search.backends.tree import KdTree
+
+
+class Globe(KdTree):
+    name = "a k-d tree of the globe"
+
+    @classmethod
+    def serves(cls, metric: FittedMetric) -> bool:
+        return metric.definition.norm == "sphere"
+
+    @classmethod
+    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+        return True
+
+    @classmethod
+    def row_bytes(cls, columns: int) -> int:
+        return super().row_bytes(3)
+
+    @classmethod
+    def building_bytes(cls, rows: int, columns: int) -> int:
+        return super().building_bytes(rows, 3) + 24 * rows
+
+    @classmethod
+    def operations(cls, size: SearchSize) -> float:
+        return super().operations(replace(size, columns=3))
+
+    def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
+        self.on_sphere, centre = replace(metric, gain=1.0), _in_space(metric.centre[None])[0]
+        euclidean = FittedMetric("euclidean", 3, False, np.ones(3), np.zeros(3), centre, np.dtype(np.float64))
+        super().__init__(euclidean, reference._replace(values=_in_space(reference.values)), threads)
+
+    def prepare(self, queries: Points) -> Panel:
+        return super().prepare(queries._replace(values=_in_space(queries.values)))
+
+    def error_bound(self, queries: Panel, radius: Array) -> Array:
+        return super().error_bound(queries, self.on_sphere.in_norm(radius))
+
+
+def _in_space(places: Array) -> Array:
+    """(n, 3) on a globe of radius 1, from (n, 2) latitudes and longitudes."""
+    latitude, longitude = np.radians(places.T, dtype=np.float64)
+    circle = np.cos(latitude)
+    return frozen(np.column_stack([circle * np.cos(longitude), circle * np.sin(longitude), np.sin(latitude)]))

@@ -1,0 +1,63 @@
+"""Shortlists from given distances. An estimate is the distance itself, as float32."""
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.panels import ROUNDOFF
+from everyk.search.shortlist import Shortlist, offer
+from everyk.simd.compiling import kernel
+
+LARGEST = 1e38
+
+
+class Lookup(Backend):
+    name = "looking up"
+
+    @classmethod
+    def serves(cls, metric: FittedMetric) -> bool:
+        return metric.definition.norm == "given"
+
+    @classmethod
+    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+        return True
+
+    @classmethod
+    def row_bytes(cls, columns: int) -> int:
+        return 12
+
+    @classmethod
+    def operations(cls, size: SearchSize) -> float:
+        return 100.0 * size.queries * size.rows
+
+    @classmethod
+    def building_operations(cls, rows: int, columns: int) -> float:
+        return 100.0 * rows
+
+    def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
+        self.metric, self.reference = metric, reference
+
+    def prepare(self, queries: Points) -> Points:
+        return queries
+
+    def shortlist(self, queries: Points, depth: int, capacity: int, limit: Array | None) -> Shortlist:
+        lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
+        _collect(queries, self.reference, lists)
+        return lists
+
+    def error_bound(self, queries: Points, radius: Array) -> Array:
+        """One rounding to float32. The constant covers its smallest numbers, and `LARGEST` only lowers an estimate."""
+        return self.metric.in_norm(radius) * (1 + ROUNDOFF) + 2.0**-149
+
+
+@kernel
+def _collect(queries: Points, reference: Points, lists: Shortlist) -> None:
+    for i in range(len(queries.values)):
+        own, limit = queries.values[i], lists.limit[i]
+        for row in range(len(reference.values)):
+            estimate = np.float32(min(own[np.uint64(reference.values[row, 0])], np.float32(LARGEST)))
+            if estimate < limit and reference.group[row] != queries.group[i]:
+                offer(lists, i, estimate, row)
+                limit = lists.limit[i]
