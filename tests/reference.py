@@ -20,6 +20,7 @@ PARALLEL = 1e-15
 @dataclass(frozen=True)
 class Settings:
     metric: str = "euclidean"
+    p: float = 2
     scale: str = "none"
     missing: str = "impute"
     ties: str = "share"
@@ -58,7 +59,7 @@ class Column:
         present = [cell for cell in cells if cell is not None]
         self.is_empty = not present
         self.fill, self.origin, self.unit = None, 0.0, 1.0
-        if present and isinstance(present[0], str):
+        if present and (isinstance(present[0], str) or settings.metric == "hamming"):
             counts = Counter(present)
             self.fill = min(counts, key=lambda name: (-counts[name], name))
         elif present:
@@ -78,7 +79,7 @@ class Column:
         if self.settings.missing == "max" and None in (a, b):
             return 1.0
         a, b = self.filled(a), self.filled(b)
-        if isinstance(a, str) or isinstance(b, str):
+        if isinstance(a, str) or isinstance(b, str) or self.settings.metric == "hamming":
             return float(a != b)
         return 0.0 if self.is_empty or not self.unit else abs(a - b) / self.unit
 
@@ -87,7 +88,7 @@ class Space:
     """The distance that a set of training rows defines."""
 
     def __init__(self, rows, settings):
-        self.metric = settings.metric
+        self.metric, self.p = settings.metric, settings.p
         self.columns = [Column(cells, settings) for cells in zip(*rows, strict=True)]
 
     def length(self, row):
@@ -106,7 +107,10 @@ class Space:
             parts = [column.difference(u, v) for column, u, v in cells if None not in (u, v)]
             return rounded(statistics.fmean(parts)) if parts else 1.0
         parts = [column.difference(u, v) for column, u, v in cells]
-        return rounded(math.fsum(parts) if self.metric == "manhattan" else math.hypot(*parts))
+        if self.metric == "minkowski":
+            return rounded(math.fsum(part**self.p for part in parts) ** (1 / self.p))
+        combined = {"manhattan": math.fsum, "chebyshev": max, "hamming": statistics.fmean}
+        return rounded(math.hypot(*parts) if self.metric == "euclidean" else combined[self.metric](parts))
 
     def ranked(self, query, rows, candidates):
         """(distance, row number) of each candidate, nearest first."""

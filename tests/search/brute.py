@@ -2,15 +2,28 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import haversine_distances
 
 
-def distances(queries, train, metric="euclidean", weight=None):
+def distances(queries, train, metric="euclidean", weight=None, p=2):
     """Query by training row. Under `gower` and with gaps, the columns must span 0 to 1 once they are weighted."""
     queries, train = queries.astype(float), train.astype(float)
+    if metric == "correlation":  # SciPy's formula cancels the digits of small distances.
+        queries, train = (rows - rows[:, :1] for rows in (queries, train))
+        return distances(*(rows - rows.mean(axis=1, keepdims=True) for rows in (queries, train)), "cosine")
     if metric == "cosine":
         queries, train = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (queries, train))
-    if metric == "chebyshev":
-        found = cdist(queries, train, metric)
+    if metric == "precomputed":
+        found = queries
+    elif metric == "haversine":
+        found = 6371.0088 * haversine_distances(np.radians(queries), np.radians(train))
+    elif metric == "tanimoto":
+        found = cdist(queries != 0, train != 0, "jaccard")
+    elif metric == "minkowski" and p > 4:  # SciPy's powers would leave float64's range.
+        largest = cdist(queries, train, "chebyshev").clip(1e-300)
+        found = largest * np.linalg.norm((queries[:, None] - train) / largest[..., None], p, axis=2)
+    elif metric in ("chebyshev", "hamming", "minkowski"):
+        found = cdist(queries, train, metric, **({"p": p} if metric == "minkowski" else {}))
     elif np.isnan(queries).any() or np.isnan(train).any():
         found = _with_gaps(queries, train, metric)
     elif metric in ("manhattan", "gower"):

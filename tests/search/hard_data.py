@@ -1,6 +1,7 @@
 """Rows on which estimates of distances go wrong."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 ROUNDING = {
     "tight clusters": lambda rng, n, d: rng.normal(size=(3, d))[np.arange(n) % 3] * 1e4 + rng.normal(size=(n, d)),
@@ -59,6 +60,22 @@ TWISTS = {
     "huge": lambda rng, X: X * 1e120,
     "all magnitudes": lambda rng, X: X * 10.0 ** rng.integers(-40, 40, (len(X), 1)),
 }
+
+
+def as_bits(X, n):
+    return (np.median(X[:n], axis=0) < X).astype(np.float32)
+
+
+SUITED = {
+    "correlation": lambda X, n: (
+        X + (np.ptp(X, axis=1) == 0)[:, None] * np.eye(X.shape[1], dtype=X.dtype)[0] * (1 + X**2)
+    ),
+    "tanimoto": as_bits,
+    "hamming of bits": lambda X, n: np.where((np.arange(len(X)) >= n)[:, None] & (X > 1.5), 7, 2 * as_bits(X, n) - 1),
+    "haversine": lambda X, n: (37 * X[:, :2].astype(float) + [89, 180]) % [178, 360] - [89, 180],
+    "precomputed": lambda X, n: cdist(X, X[:n]) * (1 + np.arange(n) % 2),
+}
+"""Each turns rows into the input of a metric, of which the first n are training rows. The others take any rows."""
 
 
 def drawn(n, d, twist="plain"):

@@ -1,16 +1,12 @@
 """The conformance test. Every back end in `BACKENDS` takes it, with every metric that it serves."""
 
-import sys
 from functools import lru_cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from everyk.cluster.blas import one_blas_thread
 from everyk.metrics.fitting import MetricOptions
-from everyk.metrics.metric import Metric
-from everyk.metrics.sums import rounded
 from everyk.options.choices import METRICS
 from everyk.search import ranking
 from everyk.search.backends import BACKENDS, choose_backend
@@ -21,13 +17,15 @@ from everyk.search.backends.pruned import Pruned
 from everyk.search.index import Index
 from everyk.search.neighbours import TieLabels
 from everyk.search.symmetric import search_both, search_itself
-from everyk.simd.compiling import kernel
 from everyk.simd.integers import FUSED, NARROW
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
-from search.hard_data import ROUNDING, TWISTS, drawn
+from search.hard_data import ROUNDING, SUITED, TWISTS, drawn
 from spying import spy
 
 DEPTH, ROWS = 7, SAMPLED_FROM + 13
+POWERS = {f"minkowski {p}": p for p in (0.05, 3, 15.5, 40)}
+FORMS = [*(name for name in METRICS if name != "minkowski"), *POWERS, "hamming of bits"]
+"""A metric's name, and what decides the form that it takes."""
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -38,33 +36,41 @@ def as_in_a_run():
 
 def fitted(name, X):
     d, gaps = X.shape[1], bool(np.isnan(X).any())
-    return MetricOptions(name, "none", "max", d, d, gaps, compact=X.itemsize <= 4).fit([X.astype(float)].copy)
+    options = MetricOptions(name.split()[0], "none", "max", d, d, gaps, X.itemsize <= 4, p=POWERS.get(name, 2))
+    return options.fit([X.astype(float)].copy)
+
+
+def suited(name, X, n=None):
+    return SUITED[name](X, n or len(X)) if name in SUITED else X
 
 
 def served(*names, among=BACKENDS):
-    cases = [(each, name) for each in among for name in names if each.serves(fitted(name, np.eye(3)))]
+    metrics = {name: fitted(name, suited(name, drawn(5, 3)[0])) for name in names}
+    cases = [(each, name) for each in among for name in names if each.serves(metrics[name])]
+    assert {name for _, name in cases} == set(names)
     return pytest.mark.parametrize(("backend", "metric"), cases, ids=lambda each: getattr(each, "__name__", each))
 
 
 def indexed(backend, metric, X, label, group):
-    return Index(metric, metric.points(X, group), TieLabels(label, 3), backend, threads=2)
+    points = metric.points_of(np.arange(len(X), dtype=np.int32)[:, None], group) if metric.by_number else None
+    return Index(metric, points or metric.points(X, group), TieLabels(label, 3), backend, threads=2)
 
 
 def exact(name, queries, X):
     if name == "gower":
         span = np.nanmax(X, axis=0).astype(float) - np.nanmin(X, axis=0)
         return distances(queries, X, name, 1 / span)
-    return distances(queries, X, name)
+    return distances(queries, X, name.split()[0], p=POWERS.get(name, 2))
 
 
 @pytest.mark.parametrize("name", ROUNDING)
-@served(*METRICS)
+@served(*FORMS)
 def test_no_estimate_passes_the_error_bound_of_its_distance(backend, metric, name):
     n = 80
-    for d in (2, 33, 700):
-        X = ROUNDING[name](np.random.default_rng(d), n, d).astype(float)
+    for d in (2, 33) if metric in POWERS else (2, 33, 1100 if metric == "tanimoto" else 700):
+        X = suited(metric, ROUNDING[name](np.random.default_rng(d), n, d).astype(float))
         index, apart = indexed(backend, fitted(metric, X), X, None, np.arange(n)), exact(metric, X, X)
-        queries = index.backend.prepare(index.points)
+        queries = index.backend.prepare(index.metric.points(X, np.arange(n)))
         lists = index.backend.shortlist(queries, n, 2 * n, np.full(n, np.inf, np.float32))
         assert (lists.filled == n - 1).all()
         keys = lists.keys[:, : n - 1]
@@ -100,22 +106,22 @@ def test_a_loose_bound_costs_few_exact_distances(backend, metric, twist, monkeyp
     assert 0 < sum(measured) / 100 < len(X) / 4
 
 
-@pytest.mark.parametrize(("twist", "suited"), [("decaying", Pruned), ("plain", ByteProducts), ("far clusters", None)])
-def test_the_choice_follows_the_data(twist, suited):
+@pytest.mark.parametrize(("twist", "best"), [("decaying", Pruned), ("plain", ByteProducts), ("far clusters", None)])
+def test_the_choice_follows_the_data(twist, best):
     X, _ = drawn(2000, 256, twist)
-    X = X[:, :8] @ np.random.default_rng(0).normal(size=(8, 256)) if suited is Pruned else X
+    X = X[:, :8] @ np.random.default_rng(0).normal(size=(8, 256)) if best is Pruned else X
     metric = fitted("euclidean", X)
     chosen = choose_backend(metric, metric.points(X), SearchSize(50_000, 50_000, 256, 51))
-    assert (chosen is ByteProducts) == (suited is ByteProducts and (FUSED or NARROW))
-    assert chosen is Pruned or suited is not Pruned
+    assert (chosen is ByteProducts) == (best is ByteProducts and (FUSED or NARROW))
+    assert chosen is Pruned or best is not Pruned
 
 
 @pytest.mark.parametrize("twist", ["plain", "grid"])
-@served(*METRICS)
+@served(*FORMS)
 def test_every_query_is_exact_with_groups_and_radii(backend, metric, twist):
     X, y = drawn(ROWS + 700, 9, twist)
     X[~X.any(axis=1), 0] = 1
-    (X, queries), y, group = np.split(X, [ROWS]), y[:ROWS], np.arange(ROWS) % 5
+    (X, queries), y, group = np.split(suited(metric, X, ROWS), [ROWS]), y[:ROWS], np.arange(ROWS) % 5
     asking, fit, apart = np.arange(700) % 7 - 1, fitted(metric, X), exact(metric, queries, X)
     index, points, excluded = indexed(backend, fit, X, y, group), fit.points(queries, asking), asking[:, None] == group
     found = index.search(points, DEPTH)
@@ -125,9 +131,17 @@ def test_every_query_is_exact_with_groups_and_radii(backend, metric, twist):
     assert_neighbours(index.search(points.take(slice(9)), ROWS), apart[:9], y, excluded[:9])
 
 
-@served("euclidean", "manhattan", among=[each for each in BACKENDS if issubclass(each, Exhaustive)])
+@served(
+    "euclidean",
+    "manhattan",
+    "chebyshev",
+    "tanimoto",
+    "hamming of bits",
+    among=[each for each in BACKENDS if issubclass(each, Exhaustive)],
+)
 def test_both_rows_of_a_pair_are_served(backend, metric):
     X, y = drawn(ROWS + 600, 20, "grid")
+    X = suited(metric, X)
     fit, group, parts = fitted(metric, X), np.arange(len(X)) % 300, (slice(ROWS), slice(ROWS, None))
     a, b = (indexed(backend, fit, X[part], y[part], group[part]) for part in parts)
     apart, excluded = exact(metric, X, X), group[:, None] == group
@@ -135,22 +149,3 @@ def test_both_rows_of_a_pair_are_served(backend, metric):
     both = search_both(a, b, DEPTH, np.full(ROWS, np.inf), np.full(600, np.inf))
     for found, own, other in zip(both, parts, parts[::-1], strict=True):
         assert_neighbours(found, apart[own, other], y[other], excluded[own, other])
-
-
-@kernel
-def _chebyshev(columns, queries, b, pairs, out):
-    for i in range(len(queries)):
-        for at in range(pairs.start[i], pairs.start[i + 1]):
-            largest = 0.0
-            for c in range(queries.shape[1]):
-                largest = max(largest, abs(queries[i, c] - b.values[pairs.row[at], c]) * columns.weight[c])
-            out[at] = rounded(largest)
-
-
-@served("euclidean")
-def test_a_new_metric_is_one_module(backend, metric, monkeypatch):
-    definition = Metric(_chebyshev, norm="l2", in_norm=lambda distance, columns, gaps: distance * columns**0.5)
-    monkeypatch.setitem(sys.modules, "everyk.metrics.chebyshev", SimpleNamespace(METRIC=definition))
-    X, y = drawn(300, 4)
-    index = indexed(backend, fitted("chebyshev", X), X, y, np.arange(300))
-    assert_neighbours(index.search(index.points, DEPTH), distances(X, X, "chebyshev"), y, np.eye(300, dtype=bool))

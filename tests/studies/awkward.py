@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, reject, settings
 from hypothesis import strategies as st
 
 from everyk import EverykError
+from everyk.metrics.metric import metric_named
 from everyk.options import choices
 from reference import Problem, Settings, rows_of
 
@@ -82,9 +83,13 @@ def one_of(values):
 
 @st.composite
 def metrics(draw):
-    metric, scale = draw(one_of(choices.METRICS)), draw(one_of(["minmax", "standard", "none"]))
+    """Of those that take ordinary tables. The others are in `test_metrics.py`."""
+    names = [name for name in choices.METRICS if metric_named(name).takes in ("any columns", "numbers")]
+    metric, scale = draw(one_of(names)), draw(one_of(["minmax", "standard", "none"]))
     missing = draw(one_of(choices.MISSING)) if scale == "minmax" and metric != "cosine" else "impute"
-    return {"metric": metric, "scale": scale, "missing": missing}
+    return {"metric": metric, "scale": scale, "missing": missing} | (
+        {"p": draw(one_of([0.5, 3]))} if metric == "minkowski" else {}
+    )
 
 
 @st.composite

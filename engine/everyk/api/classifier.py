@@ -63,7 +63,7 @@ class EveryKClassifier(ClassifierMixin, NeighboursEstimator):  # type: ignore[mi
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str or iterable of str, default ("majority", "inverse")
         The voting rules to choose from: any but `threshold`.
-    metric, scale, missing, empty_rows, ties, temperature
+    metric, p, scale, missing, empty_rows, ties, temperature
         As for `everyk.sweep`.
     class_weight : "balanced" or mapping, optional
         A mapping gives classes positive weights, for the votes and for accuracy alike.
@@ -101,6 +101,7 @@ class EveryKClassifier(ClassifierMixin, NeighboursEstimator):  # type: ignore[mi
         rules: Any = ("majority", "inverse"),
         *,
         metric: str = "euclidean",
+        p: float = 2,
         scale: str = "auto",
         missing: str = "impute",
         empty_rows: str = "refuse",
@@ -114,6 +115,7 @@ class EveryKClassifier(ClassifierMixin, NeighboursEstimator):  # type: ignore[mi
         self.k = k
         self.rules = rules
         self.metric = metric
+        self.p = p
         self.scale = scale
         self.missing = missing
         self.empty_rows = empty_rows

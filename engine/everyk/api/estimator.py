@@ -22,6 +22,7 @@ from everyk.search.neighbours import Neighbours
 class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     """`fit` sets `_train`, `_chosen` and `_kept`. The index is built at the first search, and is never pickled."""
 
+    metric: str
     workers: int | None
     _train: Examples
     _chosen: StudyOptions
@@ -77,6 +78,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.pairwise = self.metric == "precomputed"  # So that cross-validation splits the columns too.
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

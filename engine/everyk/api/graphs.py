@@ -26,6 +26,7 @@ def neighbours(
     out: Location | None = None,
     name: str | None = None,
     metric: str | None = "euclidean",
+    p: float | None = 2,
     scale: str | None = "auto",
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",

@@ -36,6 +36,7 @@ def predict(
     k: int | None = None,
     rule: str | None = None,
     metric: str | None = None,
+    p: float | None = None,
     scale: str | None = None,
     missing: str | None = None,
     empty_rows: str | None = None,

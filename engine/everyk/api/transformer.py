@@ -30,7 +30,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         Entries in each row of the graph. The mode `distance` has one more, since a training row finds itself.
     mode : {"distance", "connectivity"}, default "distance"
         Whether the entries are distances or ones.
-    metric, scale, missing, empty_rows : str
+    metric, p, scale, missing, empty_rows
         As for `everyk.sweep`. `scale="auto"` divides a DataFrame's columns by their ranges, and leaves arrays alone.
     workers : int, optional
         Threads. By default, or with -1, one for each core.
@@ -58,6 +58,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         *,
         mode: str = "distance",
         metric: str = "euclidean",
+        p: float = 2,
         scale: str = "auto",
         missing: str = "impute",
         empty_rows: str = "refuse",
@@ -66,6 +67,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.n_neighbors = n_neighbors
         self.mode = mode
         self.metric = metric
+        self.p = p
         self.scale = scale
         self.missing = missing
         self.empty_rows = empty_rows

@@ -18,9 +18,9 @@ from everyk.search.neighbours import Neighbours, TieLabels
 
 def row_bytes(inputs: TaskInputs, metric: FittedMetric, backend: type[Backend] | None, all_rows: bool) -> int:
     """What an index takes for each row. It needs no copy of all the rows of an array that is in memory and ready."""
-    held, d = inputs.held.get("train"), metric.n_columns
-    in_place = all_rows and isinstance(held, np.ndarray) and metric.takes_as_it_is(held)
-    packed = max(each.row_bytes(d) for each in ([backend] if backend else BACKENDS))
+    held, d = inputs.held.get("train"), metric.width
+    in_place = metric.by_number or (all_rows and isinstance(held, np.ndarray) and metric.takes_as_it_is(held))
+    packed = max(each.row_bytes(d) for each in ([backend] if backend else BACKENDS) if each.serves(metric))
     return packed + (not in_place) * d * metric.dtype.itemsize + 8 * metric.definition.unit_rows
 
 
@@ -82,7 +82,7 @@ class Reference:
 
     def _built(self, queries: int, depth: int, threads: int) -> Index | CollapsedIndex:
         n, alone = len(self.rows), self.group is None
-        points = self.inputs.points("train", self.rows, self.metric, self.rows if self.group is None else self.group)
+        points = self.inputs.reference_points(self.rows, self.metric, self.rows if self.group is None else self.group)
         duplicates = Duplicates.find(points, by_group=not alone) if self.collapse and n >= COLLAPSED_FROM else None
         backend, searched = self.backend, points if duplicates is None else duplicates.distinct
         if backend is None or duplicates is not None:

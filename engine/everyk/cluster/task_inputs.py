@@ -52,18 +52,25 @@ class TaskInputs:
         if isinstance(matrix, np.ndarray) and consecutive and metric.takes_as_it_is(matrix):
             values = matrix[rows[0] : rows[-1] + 1]
         else:
-            values, at = np.empty((n, metric.n_columns), metric.dtype), 0
+            values, at = np.empty((n, metric.width), metric.dtype), 0
             for piece in pieces(matrix, rows):
                 values[at : at + len(piece)] = metric.transformed(piece)
                 at += len(piece)
         points = metric.points_of(values, group)
         if np.isinf(points.factor).any():
             row = self.vector(f"{name}_row")[rows[np.isinf(points.factor).argmax()]]
+            empty = "constant" if metric.definition.takes == "varied numbers" else "a zero vector"
             raise EverykError(
-                f"Row {row} is a zero vector once it is scaled or its columns are drawn, so it has no cosine. "
+                f"Row {row} is {empty} once it is scaled or its columns are drawn, so it has no {metric.name}. "
                 "Give --empty-rows keep, or use another metric or scale."
             )
         return points
+
+    def reference_points(self, rows: Array, metric: FittedMetric, group: Array) -> Points:
+        """Rows of `train`, to be searched."""
+        if metric.by_number:
+            return metric.points_of(self.vector("train_row")[rows, None].astype(np.int32), group)
+        return self.points("train", rows, metric, group)
 
 
 def pieces(matrix: Matrix, rows: Array | None = None) -> Iterator[Array]:

@@ -49,6 +49,8 @@ class Examples:
     """What the user should know of how the input was read."""
     warnings: tuple[str, ...] = ()
     """What may make the result misleading, each with its remedy."""
+    unlabelled: int = 0
+    """How many rows of the input were left out."""
 
     def __len__(self) -> int:
         return len(self.row)

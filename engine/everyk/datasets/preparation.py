@@ -90,7 +90,8 @@ def encode(inputs: list[Input], name: str, reading: Reading, needed: Target = TA
         id = identifiers(part.described["id"])[kept] if "id" in part.described else None
         values = select_rows(part.features.matrix(columns), row)
         label = np.ascontiguousarray(label[kept])
-        parts.append(Examples(name, values, columns, row, label, class_names, target, group, id))
+        left_out = len(part.table) - len(row)
+        parts.append(Examples(name, values, columns, row, label, class_names, target, group, id, unlabelled=left_out))
 
     warnings = [*cautions.column_warnings(parts[0]), *cautions.kind_warnings(train.features)]
     warnings += needed.warnings(train, parts[0], reading)
@@ -117,5 +118,5 @@ def _notes(inputs: list[Input], parts: list[Examples], needed: Target) -> Iterat
         if prefix:
             yield f"{prefix}{len(examples):,} rows."
         yield from (prefix + note for note in part.notes)
-        if unlabelled := len(part.table) - len(examples):
+        if unlabelled := examples.unlabelled:
             yield f"{prefix}Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a label."

@@ -27,15 +27,16 @@ class Correlation(FittedMetric):
 
 @kernel
 def _less_their_means(values: Array) -> Array:
-    """The first value is subtracted first, so that a constant row gives exact zeros and a large mean loses no digits."""
+    """The first value goes first, so that a constant row gives exact zeros. A second mean mends the first's error."""
     centred = np.empty(values.shape)
     for i in range(len(values)):
-        row, own, summed = values[i], centred[i], 0.0
+        row, own = values[i], centred[i]
         for c in range(len(row)):
-            summed += row[c] - row[0]
-        first, mean = row[0], summed / len(row)
-        for c in range(len(row)):
-            own[c] = row[c] - first - mean
+            own[c] = row[c] - row[0]
+        for _ in range(2):
+            mean = own.sum() / len(own)
+            for c in range(len(own)):
+                own[c] -= mean
     return centred
 
 

@@ -46,4 +46,4 @@ def _chord(distance: Array, columns: int, gaps: bool) -> Array:
     return np.asarray(np.sqrt(2 * distance) + _blur.py_func(columns))  # type: ignore[attr-defined]
 
 
-METRIC = Metric(_measure, norm="l2", in_norm=_chord, unit_rows=True)
+METRIC = Metric(_measure, norm="l2", in_norm=_chord, unit_rows=True, takes="numbers")

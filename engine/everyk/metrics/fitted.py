@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -35,6 +36,8 @@ class FittedMetric:
     """The input's columns that count, rising; None for all."""
     keeps_empty: bool = False
     """Whether a row of zeros has the factor 0 in place of an infinite one, which searches refuse."""
+    by_number: ClassVar[bool] = False
+    """Whether a reference row's `Points` hold its number in the input, in place of its values."""
 
     @property
     def definition(self) -> Metric:
@@ -43,6 +46,11 @@ class FittedMetric:
     @property
     def n_numeric(self) -> int:
         return len(self.weight)
+
+    @property
+    def width(self) -> int:
+        """The values that `Points` hold for a row."""
+        return self.n_columns
 
     @property
     def plain(self) -> bool:
@@ -82,7 +90,7 @@ class FittedMetric:
             ColumnWeights(self.weight, bool((self.weight != 1).any()), self.gaps),
             self.definition.measure,
         )
-        wide = self.numeric(queries) if len(queries.factor) else np.asarray(queries.values, np.float64)
+        wide = self.as_queries(queries)
 
         def distances(pairs: Pairs) -> Array:
             out = np.empty(len(pairs.row))
@@ -90,6 +98,10 @@ class FittedMetric:
             return out
 
         return distances
+
+    def as_queries(self, points: Points) -> Array:
+        """As the metric's `measure` takes them."""
+        return self.numeric(points) if len(points.factor) else np.asarray(points.values, np.float64)
 
     def in_norm(self, distance: Array) -> Array:
         """The most that rows at an exact `distance` can be apart in the metric's norm, times `gain`.

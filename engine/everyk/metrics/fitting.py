@@ -29,6 +29,8 @@ class MetricOptions:
     """Whether float32 holds every value."""
     keeps_empty: bool = False
     """Whether a metric of unit rows accepts rows of zeros."""
+    p: float = 2.0
+    """The power of `minkowski`."""
 
     @property
     def learns(self) -> bool:
@@ -37,6 +39,11 @@ class MetricOptions:
 
     def fit(self, pieces: Callable[[], Iterable[Array]], extent: Extent | None = None) -> FittedMetric:
         """Fit to the rows that each call of `pieces` yields. `extent` is theirs, if it is known already."""
+        own = metric_named(self.metric).fit
+        return own(self, pieces, extent) if own else with_centre(self.scaled(pieces, extent), pieces)
+
+    def scaled(self, pieces: Callable[[], Iterable[Array]], extent: Extent | None) -> FittedMetric:
+        """With the usual scaling and imputation, but no centre yet."""
         p, definition = self.n_numeric, metric_named(self.metric)
         scale = definition.scale or self.scale
         imputes = self.gaps and self.missing == "impute" and not definition.skips_missing
@@ -56,7 +63,7 @@ class MetricOptions:
         rescale = None
         if definition.unit_rows and (scale != "none" or not present.all()):
             rescale = (np.zeros(p) if scale == "none" else origin, weight)
-        metric = FittedMetric(
+        return FittedMetric(
             self.metric,
             self.n_columns,
             gaps=self.gaps and not imputes,
@@ -68,12 +75,11 @@ class MetricOptions:
             rescale=rescale,
             keeps_empty=self.keeps_empty,
         )
-        return _with_centre(metric, next(iter(pieces())))
 
 
-def _with_centre(metric: FittedMetric, rows: Array) -> FittedMetric:
+def with_centre(metric: FittedMetric, pieces: Callable[[], Iterable[Array]]) -> FittedMetric:
     """Choose the centre and the gain, which keep the back ends' rounding errors small. No result depends on them."""
-    p = metric.n_numeric
+    p, rows = metric.n_numeric, next(iter(pieces()))
     if not p:
         return metric
     some = rows[np.random.default_rng(0).integers(len(rows), size=CENTRE_ROWS)] if len(rows) > CENTRE_ROWS else rows
@@ -83,6 +89,7 @@ def _with_centre(metric: FittedMetric, rows: Array) -> FittedMetric:
         centre = np.nan_to_num(np.sort(values, axis=0)[middle, np.arange(p)])
         spread = float(np.median(np.abs(np.nan_to_num((values - centre) * metric.weight)).max(axis=1)))
     extreme = spread > 1e6 or (metric.plain and 1e-150 < spread < 1e-6)
+    extreme |= metric.definition.norm == "power" and spread > 1e-150  # Powers soon leave the range.
     gain = 1 / spread if extreme and not metric.definition.skips_missing else 1.0
     gain = min(gain, 1e308 / max(float(metric.weight.max()), 1.0))  # Back ends multiply by both at once.
     return replace(metric, centre=centre, gain=gain)

@@ -19,7 +19,7 @@ from everyk.simd.compiling import kernel
 
 NAMED = {1.0: "manhattan", 2.0: "euclidean"}
 STEEPEST = 16
-"""Higher powers leave float32's range. Back ends then estimate the largest difference, which is at most the distance."""
+"""Higher powers leave float32's range. Back ends then estimate the largest difference, which is a lower bound."""
 
 
 @kernel

@@ -5,9 +5,17 @@ METRICS = {
     "manhattan": "the summed absolute differences, with the same overlap",
     "cosine": "1 - cosine similarity; numeric columns only",
     "gower": "mean of difference / range or overlap, over the columns present in both rows",
+    "chebyshev": "the largest difference in any column",
+    "minkowski": "the `p`-th root of the summed `p`-th powers of the differences",
+    "correlation": "1 - Pearson's correlation of the two rows; numeric columns only",
+    "hamming": "the share of the columns that differ",
+    "tanimoto": "of the bits that either row has, the share that only one has; also called `jaccard`",
+    "haversine": "kilometres over the Earth's surface, from latitude and longitude in degrees",
+    "precomputed": "given: the input has a column for each training row",
 }
+METRIC_SYNONYMS = {"jaccard": "tanimoto"}
 SCALES = {
-    "auto": "`minmax` for tables and DataFrames; `none` for plain arrays and for `cosine`",
+    "auto": "`minmax` for tables and DataFrames; `none` for plain arrays, `cosine` and `correlation`",
     "minmax": "each column divided by its range on the training rows",
     "standard": "each column divided by its standard deviation on the training rows",
     "none": "the values as given",

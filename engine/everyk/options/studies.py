@@ -69,6 +69,11 @@ def _among(table: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in table)
 
 
+MetricName = Annotated[
+    str,
+    one_of([*choices.METRICS, *choices.METRIC_SYNONYMS]),
+    AfterValidator(lambda name: choices.METRIC_SYNONYMS.get(name, name)),
+]
 KList = Annotated[tuple[int, ...], BeforeValidator(k_list)]
 Score = Annotated[str, one_of(choices.SCORES)]
 Size = Annotated[str, _written(r"(\d+\.?\d*|\.\d+)%", "a count of rows or a percentage, such as 25 or 10%")]
@@ -102,9 +107,8 @@ class StudyOptions(Options):
     kind: ClassVar[str]
     entry: ClassVar[StudyEntry]
 
-    metric: Annotated[str, one_of(choices.METRICS)] = Field(
-        "euclidean", description=f"The distance: {_among(choices.METRICS)}."
-    )
+    metric: MetricName = Field("euclidean", description=f"The distance: {_among(choices.METRICS)}.")
+    p: float = Field(2.0, gt=0, description="The power of `minkowski`.")
     scale: Annotated[str, one_of(choices.SCALES)] = Field(
         "auto", description=f"Scaling of numeric columns: {_among(choices.SCALES)}."
     )
@@ -112,7 +116,9 @@ class StudyOptions(Options):
         "impute", description=f"Missing values: {_among(choices.MISSING)}."
     )
     empty_rows: Annotated[str, one_of(choices.EMPTY_ROWS)] = Field(
-        "refuse", description="Rows of zeros, which have no cosine: `refuse` them, or `keep` them 1 away from all."
+        "refuse",
+        description="Rows of zeros under `cosine`, and constant rows under `correlation`: `refuse` them, or `keep` "
+        "them 1 away from all.",
     )
 
 

@@ -58,6 +58,9 @@ class BagStudy:
             note_small_classes(train, settings.folds, data.note)
             pools = (len(train) - np.bincount(fold)).tolist()
         self.trials = plan_trials(settings, pools, data.d, given)
+        fewest = min(columns_of("subspace", settings.subspace, trial.n_features) for trial in self.trials)
+        if fewest < data.d and data.metric.definition.needs_all_columns:
+            raise EverykError(f"{settings.metric} needs all its columns. Leave out --features and --subspace.")
         largest = max(trial.train_size for trial in self.trials)
         if train.group is not None and not given and largest > (limit := len(train) - np.bincount(train.group).max()):
             raise EverykError(f"The size {largest} may leave no whole group to test on. Keep it at {limit} or less.")

@@ -48,7 +48,8 @@ class GraphData(StudyExamples):
         _require_whole(graph)
         self.graph, self.depth, self.checked = graph, graph.sizes["nth"], is_checked(graph)
         self.source = json.loads(graph.attrs["source"])
-        self.resolved = {option: settings_of(graph)[option] for option in StudyOptions.model_fields}
+        made = settings_of(graph)  # A graph that is older than an option had its default.
+        self.resolved = {option: made.get(option, each.default) for option, each in StudyOptions.model_fields.items()}
         self._refuse_other_distances(settings)
         self._refuse_other_rows(labelling)
         train, test = self._examples(labelling, safe_name(name or graph.attrs["dataset"]))

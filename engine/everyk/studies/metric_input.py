@@ -16,13 +16,14 @@ from everyk.datasets.streams import Streamed
 from everyk.datasets.table import some
 from everyk.errors import EverykError
 from everyk.metrics.metric import metric_named
+from everyk.metrics.moments import Extent
 from everyk.options.studies import StudyOptions
-from everyk.studies.profile import LARGEST, Profile
+from everyk.studies.profile import LARGEST
 
 LATITUDE = re.compile(r"(.*[\W_])?(y|lat)([\W_].*)?|.*latitude.*", re.IGNORECASE)
 LONGITUDE = re.compile(r"(.*[\W_])?(x|lon|lng|long)([\W_].*)?|.*longitude.*", re.IGNORECASE)
-FEWEST = 5
-"""Fewer rows may look like a matrix of distances by chance."""
+FEWEST, MOST = 5, 64
+"""The rows by which a matrix of distances is recognised. Fewer may look like one by chance."""
 
 
 def suited(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
@@ -139,9 +140,9 @@ def _called(examples: Examples, training: bool) -> str:
     return examples.name if training else "the new rows"
 
 
-def metric_warnings(train: Examples, profile: Profile, settings: StudyOptions) -> Iterator[str]:
+def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> Iterator[str]:
     """Signs that the training rows or the options were meant for another metric."""
-    takes, least, greatest = metric_named(settings.metric).takes, profile.extent.least, profile.extent.greatest
+    takes, least, greatest = metric_named(settings.metric).takes, extent.least, extent.greatest
     if settings.p != 2 and settings.metric != "minkowski":
         yield f"p={settings.p:g} counts only with --metric minkowski, and changes nothing under {settings.metric}."
     if takes == "bits" and not (np.isin(least, (0, 1)).all() and np.isin(greatest, (0, 1)).all()):
@@ -151,13 +152,13 @@ def metric_warnings(train: Examples, profile: Profile, settings: StudyOptions) -
         )
     if takes == "places" and (np.maximum(-least, greatest) <= (math.pi / 2, math.pi)).all():
         yield f"haversine takes degrees, and {train.name} looks like radians. If so, convert it with numpy.degrees."
-    if takes == "distances":
-        if _likeness(profile.sampled) == "similarities":
-            yield (
-                f"{train.name} looks like similarities: each row's largest value is that for itself. precomputed "
-                "takes distances, so give 1 - similarity, or the like."
-            )
-    elif kind := _likeness(_square_part(train, profile)):
+    kind = _likeness(_corner(train))
+    if takes == "distances" and kind == "similarities":
+        yield (
+            f"{train.name} looks like similarities: a row's largest value is that for itself. precomputed takes "
+            "distances, so give 1 - similarity, or the like."
+        )
+    if takes != "distances" and kind:
         remedy = "give" if kind == "distances" else "turn them into distances and give"
         yield (
             f"{train.name} looks like a matrix of {kind} between its rows, yet its columns count as features. "
@@ -165,10 +166,10 @@ def metric_warnings(train: Examples, profile: Profile, settings: StudyOptions) -
         )
 
 
-def _square_part(train: Examples, profile: Profile) -> Array:
-    """The sampled rows in their own columns, if there is a numeric column for each row, after perhaps an index."""
+def _corner(train: Examples) -> Array:
+    """The first rows in their own columns, if there is a numeric column for each row, after perhaps an index."""
     spare = len(train.columns.numeric) - len(train) - train.unlabelled
-    return profile.sampled[:, spare + train.row[profile.sample]] if spare in (0, 1) else np.empty((0, 0))
+    return train.values[:MOST][:, spare + train.row[:MOST]].astype(float) if spare in (0, 1) else np.empty((0, 0))
 
 
 def _likeness(square: Array) -> str | None:

@@ -37,9 +37,10 @@ class Profile:
     """How many rows are all zeros."""
 
     @classmethod
-    def of(cls, examples: Examples, refuses_empty: bool) -> "Profile":
+    def of(cls, examples: Examples, refuses_empty: bool, distances: bool = False) -> "Profile":
+        """In a matrix of `distances`, equal rows need not have equal columns, and only some columns are sampled."""
         n, columns = len(examples), examples.columns
-        sample = np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLE), replace=False))
+        sample, shown = _sample(n), _sample(len(columns.names)) if distances else slice(None)
         described = [columns.names, columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
         checksum, hashes = hashlib.sha256(json.dumps(described).encode()), np.empty(n, np.uint64)
         sampled: list[Array] = []
@@ -55,7 +56,7 @@ class Profile:
                     behind.result()  # Pieces that were read or converted must not pile up.
                 stop, behind = start + len(piece), hashing.submit(checksum.update, piece.data)
                 hashes[start:stop] = row_hashes(piece)
-                sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start])
+                sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start][:, shown])
                 yield piece
                 start = stop
 
@@ -71,7 +72,7 @@ class Profile:
             _refuse_unbounded(examples, extent)
             if len(empty := examples.row[hashes == zero]) and refuses_empty:
                 raise EverykError(_of_empty_rows(examples, empty))
-            first_copy = first_copies(hashes)
+            first_copy = np.arange(n) if distances else first_copies(hashes)
             return cls(hashing.submit(finish), extent, first_copy, sample, np.concatenate(sampled), len(empty))
         finally:
             hashing.shutdown(wait=False)
@@ -79,6 +80,10 @@ class Profile:
     @property
     def gaps(self) -> bool:
         return bool((self.extent.present < len(self.first_copy)).any())
+
+
+def _sample(count: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False))
 
 
 def _of_empty_rows(examples: Examples, empty: Array) -> str:

@@ -17,7 +17,6 @@ from everyk.cluster.reference import row_bytes
 from everyk.cluster.steps import Cost
 from everyk.cluster.task_inputs import PIECE, TaskInputs, pieces
 from everyk.datasets import Examples
-from everyk.datasets.flags import flags_as_numbers, other_than_flags
 from everyk.datasets.table import some
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
@@ -28,6 +27,7 @@ from everyk.options.studies import StudyOptions
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.duplicates import many_duplicates
+from everyk.studies.metric_input import metric_warnings, suited
 from everyk.studies.profile import Profile, flattened, shifted
 from everyk.studies.projection import principal_components
 from everyk.studies.study_examples import Origin as Origin
@@ -38,17 +38,25 @@ class StudyData(StudyExamples):
     def __init__(
         self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
     ) -> None:
-        self.metric_name = metric = settings.metric
-        train, test = self.suited(train), self.suited(test) if test else None
+        self._settings, metric, takes = settings, settings.metric, metric_named(settings.metric).takes
+        train, test = suited(train, settings, training=True), self.suited(test) if test else None
         super().__init__(train, test, settings, origin, quiet)
         self.d = len(train.columns.names)
         self.scale, keeps_empty = _scale(train, settings), settings.empty_rows == "keep"
         self.refuses_empty = metric_named(metric).unit_rows and self.scale == "none" and not keeps_empty
-        self.profiles = [Profile.of(examples, self.refuses_empty) for examples in (train, test) if examples]
+        self.profiles = [Profile.of(each, self.refuses_empty, takes == "distances") for each in (train, test) if each]
         compact = all(examples.values.dtype.itemsize <= 4 for examples in (train, self.evaluated))
         gaps = any(profile.gaps for profile in self.profiles)
         self.metric_options = MetricOptions(
-            metric, self.scale, settings.missing, len(train.columns.numeric), self.d, gaps, compact, keeps_empty
+            metric,
+            self.scale,
+            settings.missing,
+            len(train.columns.numeric),
+            self.d,
+            gaps,
+            compact,
+            keeps_empty,
+            settings.p,
         )
         checksums = [profile.checksum for profile in self.profiles]
         self.input_hash = lambda: hashlib.sha256(b"".join(each.result() for each in checksums)).hexdigest()
@@ -56,15 +64,8 @@ class StudyData(StudyExamples):
         self._describe(settings)
 
     def suited(self, examples: Examples) -> Examples:
-        """Training rows or later ones, in the form that the metric takes. Refuses columns that do not suit it."""
-        if not metric_named(self.metric_name).unit_rows:
-            return examples
-        if nominal := other_than_flags(examples):
-            raise EverykError(
-                f"{self.metric_name} takes numeric columns only, and {examples.name} has the nominal "
-                f"{_columns(nominal)}. Use --drop or another metric."
-            )
-        return flags_as_numbers(examples)
+        """Later rows, in the form that the metric takes. Refuses what does not suit it."""
+        return suited(examples, self._settings, training=False)
 
     @cached_property
     def metric(self) -> FittedMetric:
@@ -138,8 +139,15 @@ class StudyData(StudyExamples):
         filling = {"impute": "imputed", "max": "1 away from all others"}[settings.missing]
         gaps = f"; missing values are {'left out' if definition.skips_missing else filling}"
         scale = "" if definition.scale else f", scale {self.scale}"
-        self.note(f"Metric {settings.metric}{scale}{gaps if self.metric_options.gaps else ''}.")
-        if definition.unit_rows and self.scale == "none" and (count := sum(each.empty for each in self.profiles)):
+        power = f" with p={settings.p:g}" * (settings.metric == "minkowski")
+        self.note(f"Metric {settings.metric}{power}{scale}{gaps if self.metric_options.gaps else ''}.")
+        for warning in metric_warnings(self.train, self.profiles[0].extent, settings):
+            self.note(warning, logging.WARNING)
+        if (
+            definition.takes == "numbers"
+            and self.scale == "none"
+            and (count := sum(each.empty for each in self.profiles))
+        ):
             self.note(f"Rows of zeros, each 1 away from every other row: {count:,}.")
         if empty := [names[column] for column in np.flatnonzero(self.profiles[0].extent.present == 0)]:
             self.note(f"No training row has a value in {_columns(empty)}.")
@@ -149,7 +157,7 @@ class StudyData(StudyExamples):
                 "2% of the range. Check those values, or try --scale standard.",
                 logging.WARNING,
             )
-        if self.test and self.train.columns.tabular:
+        if self.test and self.train.columns.tabular and definition.takes != "distances":
             self._compare(self.profiles[0].extent, self.profiles[1])
 
     def _compare(self, train: Extent, test: Profile) -> None:
@@ -173,7 +181,8 @@ def _scale(train: Examples, settings: StudyOptions) -> str:
     scale = settings.scale if settings.scale != "auto" else "minmax" if train.columns.tabular and not unit else "none"
     if settings.missing == "max" and (unit or scale != "minmax"):
         raise EverykError(
-            "missing=max needs scale=minmax and a metric other than cosine, since it counts a gap as the whole range."
+            "missing=max needs scale=minmax and a metric other than cosine or correlation, since it counts a gap as "
+            "the whole range."
         )
     return scale
 

@@ -3,14 +3,29 @@
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.bits import Bits
 from everyk.search.backends.bytes import ByteProducts
 from everyk.search.backends.differences import Differences
+from everyk.search.backends.globe import Globe
+from everyk.search.backends.lookup import Lookup
+from everyk.search.backends.other_norms import LargestDifferences, PoweredDifferences
 from everyk.search.backends.products import Products
 from everyk.search.backends.pruned import Pruned
 from everyk.search.backends.tree import KdTree
 
-BACKENDS: list[type[Backend]] = [KdTree, Pruned, ByteProducts, Products, Differences]
-"""In order of preference. The last serves every metric."""
+BACKENDS: list[type[Backend]] = [
+    KdTree,
+    Pruned,
+    ByteProducts,
+    Products,
+    Differences,
+    LargestDifferences,
+    PoweredDifferences,
+    Bits,
+    Globe,
+    Lookup,
+]
+"""In order of preference. The last that serves a metric always pays."""
 
 
 def choose_backend(metric: FittedMetric, sample: Points, size: SearchSize) -> type[Backend]:

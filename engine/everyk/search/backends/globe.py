@@ -1,4 +1,4 @@
-"""Shortlists of places, from a k-d tree of their positions in space. The chord between two grows with their distance."""
+"""Shortlists of places, from a k-d tree of their positions in space. A chord grows with its arc."""
 
 from dataclasses import replace
 

@@ -148,9 +148,7 @@ def _homes(norm: Norm, tree: Nodes, queries: Array) -> Array:
     for i in range(len(queries)):
         node, query = 1, queries[i]
         while tree.span[node, 1] - tree.span[node, 0] > 1:
-            node = 2 * node + int(
-                _gap(norm, tree.box, 2 * node + 1, query) < _gap(norm, tree.box, 2 * node, query)
-            )
+            node = 2 * node + int(_gap(norm, tree.box, 2 * node + 1, query) < _gap(norm, tree.box, 2 * node, query))
         home[i] = tree.span[node, 0]
     return home
 
