@@ -45,7 +45,7 @@ class Minkowski(FittedMetric):
 
 
 def _fit(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:
-    p, d = options.p, options.n_columns
+    p, d = float(options.p), options.n_columns
     if p in NAMED:
         return replace(options, metric=NAMED[p]).fit(pieces, extent)
     if p < (least := math.log10(d) / 100):
