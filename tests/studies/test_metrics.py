@@ -41,14 +41,8 @@ def notes(result):
 
 def assert_alike(ours, given):
     """The same answers. Two formulas may round a distance apart, and pictures and draws depend on the columns."""
-    for name in ours.data_vars.keys() - {
-        "projection",
-        "first_copy",
-        "train_first_copy",
-        "tied",
-        "vetoed",
-        "n_features",
-    }:
+    others = {"projection", "first_copy", "train_first_copy", "tied", "vetoed", "n_features"}
+    for name in ours.data_vars.keys() - others:
         np.testing.assert_allclose(ours[name], given[name], rtol=1e-9, err_msg=name)
 
 

@@ -20,7 +20,7 @@ def _measure(columns: ColumnWeights, queries: Array, b: Points, pairs: Pairs, ou
 @inlined
 def largest_difference(weight: Array, own: Array, other: Array, steps: Array) -> float:
     """Of two rows. It writes each column's difference into `steps`: weighted if numeric, 0 or 1 if not, 1 at a gap."""
-    largest = 0  # Numbers from 0 up sort as their bits do, and a maximum of integers is found in vectors.
+    largest = np.int64(0)  # Numbers from 0 up sort as their bits do, and a maximum of integers is found in vectors.
     for c in range(len(weight)):
         step = abs(own[c] - other[c]) * weight[c]
         steps[c] = step = step if step == step else 1.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class FittedMetric:
     """(p,) each column's least value on the training rows."""
     centre: Array
     """(p,) back ends subtract it before they round. It never changes a result."""
-    dtype: np.dtype[np.floating]
+    dtype: np.dtype[Any]
     gain: float = 1.0
     """Back ends multiply all differences by this, to stay well inside float32's range."""
     fill: Array | None = None

@@ -62,7 +62,9 @@ class TrainingRows:
         labels = TieLabels(self.vector(self.tie_labels[0]), self.tie_labels[1])
         group = self.vector(f"train_{self.exclusion}") if self.exclusion else None
         key = (self.without, self.exclusion)
-        return Reference(self.inputs, metric, self.rows, labels, group, self.backend, self.collapse, key)
+        # A fold may give the metric another form, as when a column's third value lies in the rows held out.
+        backend = self.backend if self.backend and self.backend.serves(metric) else None
+        return Reference(self.inputs, metric, self.rows, labels, group, backend, self.collapse, key)
 
     def queries(self, metric: FittedMetric, source: str, asked: Array) -> Points:
         """Rows of the matrix `source`, which is `train` or `test`, by rising positions."""

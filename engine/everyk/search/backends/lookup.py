@@ -59,5 +59,5 @@ def _collect(queries: Points, reference: Points, lists: Shortlist) -> None:
         for row in range(len(reference.values)):
             estimate = np.float32(min(own[np.uint64(reference.values[row, 0])], np.float32(LARGEST)))
             if estimate < limit and reference.group[row] != queries.group[i]:
-                offer(lists, i, estimate, row)
+                offer(lists, i, float(estimate), row)
                 limit = lists.limit[i]
