@@ -24,23 +24,24 @@ def fashion_mnist(part: str, dtype: type = np.float32) -> tuple[np.ndarray, np.n
     return images.reshape(len(labels), -1).astype(dtype), labels.astype(int)
 
 
+def definitions() -> list[tuple[str, int]]:
+    """WordNet's definitions, drawn at random, with the lexicographer's file of each, such as noun.animal."""
+    lines = [line for path in sorted(WORDNET.glob("data.*")) for line in path.read_text().splitlines()]
+    entries = [(line.partition("| ")[2].partition(";")[0], int(line.split()[1])) for line in lines if line[0] != " "]
+    return [entries[at] for at in np.random.default_rng(0).permutation(len(entries))[:TEXTS]]
+
+
 def wordnet() -> tuple[np.ndarray, np.ndarray]:
-    """Unit embeddings of definitions drawn at random, and the lexicographer's file of each, such as noun.animal."""
+    """Unit embeddings of the `definitions`, and their files."""
     if not EMBEDDED.exists():
-        lines = [line for path in sorted(WORDNET.glob("data.*")) for line in path.read_text().splitlines()]
-        entries = [
-            (line.partition("| ")[2].partition(";")[0], int(line.split()[1])) for line in lines if line[0] != " "
-        ]
-        texts, labels = zip(
-            *(entries[at] for at in np.random.default_rng(0).permutation(len(entries))[:TEXTS]), strict=True
-        )
+        texts, labels = zip(*definitions(), strict=True)
         EMBEDDED.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(EMBEDDED, X=_embedded(list(texts)), y=labels)
+        np.savez(EMBEDDED, X=embedded(list(texts)), y=labels)
     with np.load(EMBEDDED) as stored:
         return stored["X"], stored["y"]
 
 
-def _embedded(texts: list[str]) -> np.ndarray:
+def embedded(texts: list[str]) -> np.ndarray:
     """The mean of each text's token vectors, as sentence-transformers takes it."""
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
