@@ -44,7 +44,7 @@ def _measure_bits(columns: ColumnWeights, queries: Array, b: Points, pairs: Pair
 
 @dataclass(frozen=True, kw_only=True)
 class TwoValued(BitMetric):
-    """A bit is set where a value is its column's greater one.
+    """A bit is set where a value is the greater of its column's two.
 
     As many words again mark a query's third values, which differ from every row. Back ends count the unequal bits
     alone, which are never more than the unequal columns.
@@ -66,8 +66,8 @@ class TwoValued(BitMetric):
         rows, (lesser, greater) = raw[:, chosen], self.values[:, chosen]
         if self.fill is not None:
             rows = np.where(np.isnan(rows), self.fill, rows)
-        bits = packed(rows == greater)
-        return np.hstack([bits, packed(rows != lesser) & ~bits])
+        not_lesser, is_greater = packed(rows != lesser), packed(rows == greater)
+        return np.hstack([not_lesser & is_greater, not_lesser & ~is_greater])
 
 
 def _fit(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:

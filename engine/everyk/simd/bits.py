@@ -43,3 +43,24 @@ def counted(_: Any, counters: Any) -> Any:
         return builder.sitofp(sums, context.get_value_type(signature.return_type))
 
     return Lanes(types.float32)(counters), emit
+
+
+@instruction
+def add_bytes(_: Any, a: Any, b: Any) -> Any:
+    """Add vectors whose words hold four counters each. No sum may pass 255."""
+    return a(a, b), lambda context, builder, signature, args: builder.add(*args)
+
+
+@instruction
+def byte_of(_: Any, words: Any, which: Any) -> Any:
+    """One of each word's four counters, from the lowest, as float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = builder.trunc(builder.mul(args[1], args[1].type(8)), _WORDS.element)
+        first = builder.insert_element(_WORDS(None), places, _WORDS.element(0))
+        shifted = builder.lshr(args[0], builder.shuffle_vector(first, first, _WORDS(None)))
+        return builder.sitofp(
+            builder.and_(shifted, _WORDS([255] * WIDTH)), context.get_value_type(signature.return_type)
+        )
+
+    return Lanes(types.float32)(words, types.intp), emit

@@ -6,6 +6,7 @@ from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.bits import Bits
 from everyk.search.backends.bytes import ByteProducts
 from everyk.search.backends.differences import Differences
+from everyk.search.backends.few_bits import FewBits
 from everyk.search.backends.globe import Globe
 from everyk.search.backends.lookup import Lookup
 from everyk.search.backends.other_norms import LargestDifferences, PoweredDifferences
@@ -21,6 +22,7 @@ BACKENDS: list[type[Backend]] = [
     Differences,
     LargestDifferences,
     PoweredDifferences,
+    FewBits,
     Bits,
     Globe,
     Lookup,

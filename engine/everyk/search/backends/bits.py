@@ -43,49 +43,62 @@ class Bits(Exhaustive):
         return 3 * super().operations(size)
 
     def prepare(self, queries: Points, threads: int = 1) -> Panel:
-        """Tiles of words. A row's bits are counted in `square` and `length`, which they are under l2 and l1."""
         bits, n = queries.values[:, : self.metric.words], len(queries.values)
         height = min(TILE, math.ceil(n / WIDTH) * WIDTH)
         tiles, whole = aligned((math.ceil(n / height), bits.shape[1], height), np.uint32), n // height
         tiles[:whole] = bits[: whole * height].reshape(whole, height, bits.shape[1]).transpose(0, 2, 1)
         tiles[whole:] = 0
         tiles[whole:, :, : n % height] = bits[whole * height :].T
-        length, square = np.bitwise_count(bits).sum(axis=1, dtype=float), np.full(len(tiles) * height, np.inf, "f4")
-        square[:n] = length
-        return Panel(tiles, square, length, queries.group)
+        return Panel(tiles, *bit_counts(bits, height), queries.group)
+
+    @property
+    def shares(self) -> bool:
+        return self.metric.definition.norm == "share of bits"
 
     def offer(self, a: Side, b: Side, both: bool) -> None:
-        _offer(self.metric.definition.norm == "share of bits", a, b, both, *tile_for(a, b))
+        _offer(self.shares, a, b, both, *tile_for(a, b))
 
     def error_bound(self, queries: Panel, radius: Array) -> Array:
         """Counts below 2^24 are exact in float32, so the only rounding is that of the division for a share."""
         return self.metric.in_norm(radius) * (1 + ROUNDOFF)
 
 
+def bit_counts(bits: Array, tile: int) -> tuple[Array, Array]:
+    """A panel's `square` and `length`, both of which are the number of a row's bits."""
+    length = np.bitwise_count(bits).sum(axis=1, dtype=float)
+    return np.append(length, np.full(-len(bits) % tile, np.inf)).astype(np.float32), length
+
+
+@inlined
+def estimates_from(shares: bool, both: Any, shared: Any) -> Any:
+    """From the sum of both rows' numbers of bits, and the number that they share."""
+    either = both - shared
+    return (either - shared) / larger(either, spread(np.float32(1))) if shares else either - shared
+
+
 @kernel
-def _offer(share: bool, a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
+def _offer(shares: bool, a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
     height, width = tile.shape
     for t in range(len(b.rows.tiles)):
         for s in range(tiles_against(a, b, t, both)):
             _estimate(
-                share, a.rows.tiles[s], a.rows.square[s * height :], b.rows.tiles[t], b.rows.square[t * width :], tile
+                shares, a.rows.tiles[s], a.rows.square[s * height :], b.rows.tiles[t], b.rows.square[t * width :], tile
             )
             scan(False, a, s, b, t, both, tile, hits)
 
 
 @helper
-def _estimate(share: bool, a: Array, a_bits: Array, b: Array, b_bits: Array, tile: Array) -> None:
+def _estimate(shares: bool, a: Array, a_bits: Array, b: Array, b_bits: Array, tile: Array) -> None:
     height, width = tile.shape
-    zero, one = spread(np.float32(0)), spread(np.float32(1))
+    zero = spread(np.float32(0))
     for j in range(0, width, WIDTH):
         for i in range(0, height, 4):
             shared = (zero, zero, zero, zero)
             for start in range(0, len(a), RUN):
                 shared = _add_words(shared, a, i, b, j, start, min(start + RUN, len(a)))
             for row in range(4):
-                either = load(b_bits, j) + spread(a_bits[np.uint64(i + row)]) - shared[row]
-                unequal = either - shared[row]
-                store(tile, (i + row) * width + j, unequal / larger(either, one) if share else unequal)
+                both = load(b_bits, j) + spread(a_bits[np.uint64(i + row)])
+                store(tile, (i + row) * width + j, estimates_from(shares, both, shared[row]))
 
 
 @inlined
