@@ -23,14 +23,14 @@ def options(name: str) -> Iterable[tuple[str, ...]]:
 
 
 def values(name: str) -> Iterable[tuple[str, ...]]:
-    yield "value", "weight of a neighbour at distance d" if name == "RULES" else "meaning"
+    yield "value", "weight of the i-th neighbour, at distance d" if name == "RULES" else "meaning"
     yield from ((f"`{value}`", meaning) for value, meaning in getattr(choices, name).items())
 
 
 def variables(kind: str) -> Iterable[tuple[str, ...]]:
     """Those of `all` studies; those that the studies of `classes` add; or the remaining ones of one study."""
     shared = _common(studies.STUDIES)
-    labelled = _common(name for name, study in studies.STUDIES.items() if study.entry.target == "classes")
+    labelled = _common(name for name, study in studies.STUDIES.items() if study.entry.target != "none")
     listed = {"all": shared, "classes": labelled}.get(kind) or schema.VARIABLES[kind]
     before = {"all": {}, "classes": shared}.get(kind, labelled)
     own = {name: each for name, each in listed.items() if name not in before}

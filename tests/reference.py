@@ -7,6 +7,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ class Settings:
     class_weight: str = "none"
     temperature: float = 0.07
     threshold: float = 0.5
+    columns: int = 0
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,49 @@ def weight(rule, distance, first, last, settings):
     return 1.0
 
 
+def place_weight(rule, place, distances, k, settings):
+    """Of one of the k places, counted from 1. `distances` are those of all rows that may vote, rising."""
+    distance, p = distances[place - 1], settings.columns
+    u = min(max(distance / max(distances[min(k, len(distances) - 1)], 1e-6), 1e-6), 1 - 1e-6)
+    kernels = {
+        "triangular": lambda: 1 - u,
+        "epanechnikov": lambda: 1 - u**2,
+        "biweight": lambda: (1 - u**2) ** 2,
+        "triweight": lambda: (1 - u**2) ** 3,
+        "cos": lambda: math.cos(math.pi * u / 2),
+        "gaussian": lambda: math.exp(-((u * statistics.NormalDist().inv_cdf(1 / (2 * (k + 1)))) ** 2) / 2),
+        "rank": lambda: k + 1 - place,
+        "optimal": lambda: 1 + p / 2 - p / (2 * k ** (2 / p)) * (place ** (1 + 2 / p) - (place - 1) ** (1 + 2 / p)),
+    }
+    if rule in kernels:
+        return kernels[rule]()
+    assert rule in ("majority", "inverse", "inverse-square", "dudani", "softmax", "threshold", "median")
+    return weight(rule, distance, distances[0], distances[k - 1], settings)
+
+
+def weighed(ranked, k, rule, settings):
+    """The `places` that have a say, and each one's weight. Tied rows share the weights of their places."""
+    voters, distances = places(ranked, k, settings.ties), [distance for distance, _ in ranked]
+    if rule in ("inverse", "inverse-square") and distances[0] == 0:
+        voters = [voter for voter in voters if voter[0] == 0]
+    by_place, weights = [place_weight(rule, place, distances, k, settings) for place in range(1, k + 1)], []
+    for at, (distance, _, part) in enumerate(voters):
+        shared = [at] if settings.ties == "order" else [j for j in range(k) if distances[j] == distance]
+        weights.append(part * statistics.fmean(by_place[j] for j in shared))
+    return voters, weights
+
+
+def estimate(ranked, targets, k, rule, settings):
+    """The number that the k nearest of `ranked` give."""
+    voters, weights = weighed(ranked, k, rule, settings)
+    values = [targets[row] for _, row, _ in voters]
+    if rule != "median":
+        return statistics.fmean(values, weights)
+    parts = [Fraction(each).limit_denominator(1000) for each in weights]
+    copies = [int(part * math.lcm(*(each.denominator for each in parts))) for part in parts]
+    return statistics.median(np.repeat(values, copies).tolist())
+
+
 def leaders(scores):
     """The keys with the greatest score, sorted."""
     best = max(scores.values())
@@ -153,15 +198,12 @@ def settled(tied, vote_ties):
 
 def vote(ranked, labels, training, k, rule, settings):
     """The verdict of the k nearest of `ranked`. `training` has the row numbers that give the classes' shares."""
-    voters = places(ranked, k, settings.ties)
-    first, last = voters[0][0], voters[-1][0]
-    if rule in ("inverse", "inverse-square") and first == 0:
-        voters = [voter for voter in voters if voter[0] == 0]
+    voters, weights = weighed(ranked, k, rule, settings)
     sizes = Counter(labels[row] for row in training)
     scores = defaultdict(float)
-    for distance, row, part in voters:
+    for (_, row, _), own in zip(voters, weights, strict=True):
         share = sizes[labels[row]] / len(training) if settings.class_weight == "balanced" else 1
-        scores[labels[row]] += part * weight(rule, distance, first, last, settings) / share
+        scores[labels[row]] += own / share
     shares = {label: score / sum(scores.values()) for label, score in scores.items()}
 
     if rule == "threshold" and max(shares.values()) <= settings.threshold * (1 + EQUAL):

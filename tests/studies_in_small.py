@@ -49,5 +49,9 @@ def assert_same(ours, theirs):
 
 def chunk_times(store):
     """When each finished piece of work in a store was written."""
-    found = [*store.glob("correct/c/**/*"), *store.glob("tied/c/*"), *store.glob("_work/steps/*.npz")]
+    found = [
+        path
+        for name in ("correct/c/**/*", "estimate/c/**/*", "tied/c/*", "_work/steps/*.npz")
+        for path in store.glob(name)
+    ]
     return {path: path.stat().st_mtime_ns for path in found if path.is_file() and path.suffix != ".partial"}

@@ -13,8 +13,9 @@ from everyk import EveryKClassifier
 from studies_in_small import table
 
 
-def test_scikit_learns_own_checks_pass():
-    assert {check["status"] for check in check_estimator(EveryKClassifier(), on_skip=None)} <= {"passed", "skipped"}
+@pytest.mark.parametrize("estimator", [EveryKClassifier, everyk.EveryKRegressor])
+def test_scikit_learns_own_checks_pass(estimator):
+    assert {check["status"] for check in check_estimator(estimator(), on_skip=None)} <= {"passed", "skipped"}
 
 
 def test_it_picks_the_best_of_its_sweep_and_predicts_as_scikit_learn_does():

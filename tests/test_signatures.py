@@ -35,7 +35,7 @@ def test_a_signature_has_just_the_options_of_its_models_with_their_defaults(name
     assert {option: each.default for option, each in parameters.items() if option not in ARGUMENTS} == expected
 
 
-@pytest.mark.parametrize("estimator", [everyk.EveryKClassifier, everyk.NeighboursTransformer])
+@pytest.mark.parametrize("estimator", [everyk.EveryKClassifier, everyk.EveryKRegressor, everyk.NeighboursTransformer])
 def test_an_estimator_has_the_defaults_of_the_options(estimator):
     fields = STUDIES["sweep"].model_fields | Running.model_fields
     shared = {name: value for name, value in estimator().get_params().items() if name in fields}

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from everyk.api.classifier import EveryKClassifier
     from everyk.api.graphs import from_neighbours, neighbours
     from everyk.api.predicting import predict
+    from everyk.api.regressor import EveryKRegressor
     from everyk.api.transformer import NeighboursTransformer
     from everyk.datasets import load
     from everyk.store.reading import open_store, open_stores, verify
@@ -20,6 +21,7 @@ __version__ = "1.1.0"
 
 __all__ = [
     "EveryKClassifier",
+    "EveryKRegressor",
     "EverykError",
     "NeighboursTransformer",
     "audit",
@@ -44,6 +46,7 @@ _HOMES = {
     "api": ("bag", "bag_draws", "local_k", "sweep"),
     "api.classifier": ("EveryKClassifier",),
     "api.graphs": ("from_neighbours", "neighbours"),
+    "api.regressor": ("EveryKRegressor",),
     "api.transformer": ("NeighboursTransformer",),
     "datasets": ("load",),
     "api.predicting": ("predict",),

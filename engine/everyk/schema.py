@@ -18,6 +18,8 @@ class Variable:
     dims: tuple[str, ...]
     meaning: str
     coordinate: bool = False
+    optional: bool = False
+    """Whether only regression, or only some rules, bring it."""
 
 
 def _axis(name: str, meaning: str) -> dict[str, Variable]:
@@ -53,6 +55,23 @@ _SEARCHED = {
     "first_copy": Variable(("example",), "the first example whose features equal this one's; mostly itself"),
     "projection": Variable(("sample", "axis"), "the first two principal components, scaled to within 1"),
 }
+_REGRESSION = {
+    "estimate": Variable(("example", "k", "rule"), "in regression: the estimate of the target", optional=True),
+    "target": Variable(("example",), "in regression: the example's target", optional=True),
+    "train_target": Variable(("train_row",), "in regression: the training row's target", optional=True),
+}
+_REVOTING = {
+    "next_distance": Variable(
+        ("example", "k"), "with classes and kernels: the distance to neighbour k + 1", optional=True
+    ),
+    "own_rule": Variable(("own_rule",), "with classes: the rules that were functions", True, optional=True),
+    "shuffle": Variable(("shuffle",), "with those: 0 for the real labels, then each shuffle", True, optional=True),
+    "shuffled": Variable(
+        ("example", "k", "own_rule", "shuffle"),
+        "with those: whether the vote is right in that shuffle, under ties=order",
+        optional=True,
+    ),
+}
 
 VARIABLES: dict[str, dict[str, Variable]] = {
     "sweep": {
@@ -64,6 +83,8 @@ VARIABLES: dict[str, dict[str, Variable]] = {
         "support": Variable(("example", "k", "rule"), _SUPPORT),
         "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
         "fold": Variable(("example",), "the example's fold: its own under leave-one-out, 0 in a test set"),
+        **_REGRESSION,
+        **_REVOTING,
     },
     "bag": {
         **_LABELLED,
@@ -112,7 +133,8 @@ ATTRIBUTES = {
     "kind": f"the study: {', '.join(VARIABLES)}",
     "dataset": "the data set's name",
     "study": "the study's name, which tells apart two runs on one data set",
-    "target": "the name of the class column; empty without classes",
+    "target": "the name of the column of classes or numbers; empty without one",
+    "columns": "the number of features; 0 for distances that came without their rows; not in stores of 1.0.0",
     "evaluation": "leave-one-out, folds, test (also of queries) or random (bagging's random splits)",
     "settings": "JSON: every option that decides the result, with the defaults resolved",
     "source": "JSON: the input as it was named (data, test, queries), and the options with which it was read",
@@ -141,7 +163,7 @@ def is_checked(result: "xr.Dataset") -> bool:
 def source_of_rows(result: "xr.Dataset") -> dict[str, Any]:
     """Where a result's rows and classes came from, and how they were read, even if a graph stood in for them."""
     source = dict(json.loads(result.attrs["source"]))
-    if "graph" not in result.attrs or "class_name" not in result.variables:
+    if "graph" not in result.attrs or result.attrs["kind"] == "neighbours":
         return source
     rows = {name: value for name, value in json.loads(result.attrs["graph"])["source"].items() if name != "labels"}
     own = source.keys() - {"data"} - ({"labels"} if source.get("labels") == rows.get("data") else set())

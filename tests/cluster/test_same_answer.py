@@ -36,6 +36,13 @@ def test_a_cluster_by_its_scheduler_file(kind, data, cluster, on_threads, tmp_pa
     )
 
 
+@pytest.mark.parametrize("target", ["class", "a"])
+def test_kernels_and_a_function_for_classes_and_numbers(target, data, cluster):
+    width = 0.3
+    options = {"target": target, "k": "1-9", "rules": ["triweight", lambda distance: np.exp(-distance / width)]}
+    assert_same(everyk.sweep(data, **options, scheduler=cluster.file, block=250), everyk.sweep(data, **options))
+
+
 def test_an_active_client_shares_tiles_of_a_dask_array(cluster):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(7000, 40)).astype(np.float32), rng.integers(3, size=7000)

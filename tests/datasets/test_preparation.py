@@ -107,8 +107,7 @@ def test_a_feature_called_y_is_not_the_class_of_the_test_set():
     ("data", "y", "options", "message"),
     [
         (NOISE.assign(**{"class": "x"}), None, {}, "'class'.*only one class"),
-        (pd.DataFrame({"a": 1, "price": np.arange(1000) / 7}), None, {}, "'price'.*continuous"),
-        (NOISE[["a"]], np.arange(100), {}, "continuous or like an identifier"),
+        (NOISE[["a"]], np.arange(100), {}, "continuous or like an identifier.*regression"),
         (np.eye(2), [0, np.inf], {}, "infinite in row 1"),
         (NOISE[:0], None, {}, "is empty"),
         (NOISE[["class"]], None, {}, "no feature columns"),

@@ -6,13 +6,14 @@ import pytest
 import xarray as xr
 
 import everyk
-from everyk.options.choices import RULES, VOTE_TIES
+from everyk.options.choices import VOTE_TIES
 from everyk.search import backends
 from everyk.search.backends.exhaustive import SAMPLED_FROM
 from everyk.search.backends.products import PRODUCTS_FROM
 from everyk.search.ranking import SORTED_HERE
 from everyk.simd.lanes import WIDTH
-from everyk.voting import votes
+from everyk.voting import running, votes
+from everyk.voting.rules import RULES
 from search.brute import assert_exact
 from search.hard_data import TWISTS, drawn
 from spying import spy
@@ -149,11 +150,15 @@ def test_a_sweep_has_the_same_bits_under_every_back_end(twist, metric, name, mon
 def test_votes_in_vectors_have_the_bits_of_single_votes(vote_ties, monkeypatch):
     X, y = drawn(900, 3)
     X[:40], y = X[40:80], np.arange(900) % 13 % 9
-    options = {"k": "1-40", "rules": [rule for rule in RULES if rule != "dudani"], "vote_ties": vote_ties}
+    options = {
+        "k": "1-40",
+        "rules": [name for name, rule in RULES.items() if rule.case not in (None, running.DUDANI)],
+        "vote_ties": vote_ties,
+    }
     options |= {"class_weight": "balanced" if vote_ties == "first" else "none", "threshold": 0.25}
     monkeypatch.setattr(votes, "VECTORS_FROM", np.inf)
     expected = swept(X, y, **options)
     monkeypatch.setattr(votes, "VECTORS_FROM", 0)
-    served = spy(monkeypatch, votes, "_vote_all", lambda *given: given[-1].mean())
+    served = spy(monkeypatch, running, "vote_all", lambda *given: given[-1].mean())
     xr.testing.assert_identical(swept(X, y, **options), expected)
     assert 0 < served[0] < 1

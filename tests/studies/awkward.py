@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from everyk import EverykError
 from everyk.metrics.metric import metric_named
 from everyk.options import choices
+from everyk.voting.rules import RULES
 from reference import Problem, Settings, rows_of
 
+CLASS_RULES, NUMBER_RULES = ([name for name in RULES if each in RULES[name].targets] for each in ("classes", "numbers"))
 NUMBERS = {
     "whole": lambda rng, n: rng.integers(1, 5, n).astype(float),
     "decimal": lambda rng, n: rng.integers(-4, 5, n) / 10 + 0.05,
@@ -74,7 +76,8 @@ class Case:
         return Problem(rows[first], labels[first], groups[0], test)
 
     def settings(self, options):
-        return Settings(**self.metric, **{f.name: options[f.name] for f in fields(Settings) if f.name in options})
+        given = {f.name: options[f.name] for f in fields(Settings) if f.name in options}
+        return Settings(**self.metric, **given, columns=self.X.shape[1])
 
 
 def one_of(values):

@@ -14,14 +14,11 @@ from hypothesis import strategies as st
 import everyk
 from everyk import EverykError
 from everyk.cluster.reference import Reference
-from everyk.options import choices
 from everyk.report.recipe import command as recipe
 from everyk.tables.runs import Run
 from store.small_runs import interrupt_after
-from studies.awkward import cases, seeded, votings
+from studies.awkward import CLASS_RULES, cases, seeded, votings
 from studies_in_small import run, table
-
-RULES = list(choices.RULES)
 
 
 def assert_same_bits(ours, theirs):
@@ -36,15 +33,17 @@ def assert_same_bits(ours, theirs):
 def test_awkward_rows_under_any_settings(data, test, grouped, voting):
     case = data.draw(cases(test, grouped))
     case = replace(case, y=np.where(pd.isna(case.y), "c", case.y))
-    of_rows = case.run(everyk.sweep, rules=RULES, **voting)
+    of_rows = case.run(everyk.sweep, **voting)
     depth = data.draw(st.integers(1, of_rows.sizes["k"]))
-    k = range(1, data.draw(st.sampled_from([depth, (depth + 1) // 2])) + 1)
+    rules = data.draw(st.sampled_from([CLASS_RULES[:6], CLASS_RULES][:depth]))  # A kernel needs one neighbour more.
+    most = depth - (rules is CLASS_RULES)
+    k = range(1, data.draw(st.sampled_from([most, (most + 1) // 2])) + 1)
 
     def of_graph(X, y, test=(None, None), **options):
         graph = everyk.neighbours(X, test[0], k=depth, **options)
-        return everyk.sweep(graph, y, test=test[1], k=k, rules=RULES, block=5, **voting)
+        return everyk.sweep(graph, y, test=test[1], k=k, rules=rules, block=5, **voting)
 
-    assert_same_bits(case.run(of_graph), case.run(everyk.sweep, k=k, rules=RULES, **voting))
+    assert_same_bits(case.run(of_graph), case.run(everyk.sweep, k=k, rules=rules, **voting))
 
 
 @pytest.mark.parametrize("group", [None, np.arange(3000) % 5])

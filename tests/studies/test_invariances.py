@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import everyk
-from everyk.options.choices import FUSIONS, RULES
-from studies.awkward import assert_same, cases, one_of, seeded, votings
+from everyk.options.choices import FUSIONS
+from studies.awkward import CLASS_RULES, assert_same, cases, one_of, seeded, votings
 
 ANY_CASE = st.one_of(cases(), cases(test=True), cases(grouped=True))
 SEEDS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -21,7 +21,7 @@ def test_the_order_of_the_rows_changes_nothing(case, rng, ties, class_weight):
     X = case.X[order] if isinstance(case.X, np.ndarray) else case.X.iloc[order].reset_index(drop=True)
     shuffled = replace(case, X=X, y=case.y[order], group=None if case.group is None else case.group[order])
     before, after = (
-        one.run(everyk.sweep, rules=list(RULES), ties=ties, class_weight=class_weight) for one in (case, shuffled)
+        one.run(everyk.sweep, rules=CLASS_RULES, ties=ties, class_weight=class_weight) for one in (case, shuffled)
     )
     if not case.tested:
         after = after.isel(example=np.argsort(order[after.example]))
@@ -34,7 +34,7 @@ def test_the_names_of_the_classes_change_nothing(case, voting, folded):
     renamed = replace(case, y=np.array([name and {"a": "z", "b": "x", "c": "y", "d": "w"}[name] for name in case.y]))
     options = voting | {
         "vote_ties": "nearest",
-        "rules": list(RULES),
+        "rules": CLASS_RULES,
         "folds": 3 if folded and not case.tested else None,
     }
     before, after = (one.run(everyk.sweep, **options) for one in (case, renamed))
@@ -44,7 +44,7 @@ def test_the_names_of_the_classes_change_nothing(case, voting, folded):
 @seeded(30)
 @given(ANY_CASE, votings(), st.booleans(), st.integers(1, 9), st.integers(1, 3), st.data())
 def test_blocks_workers_and_the_largest_k_change_nothing(case, voting, folded, block, workers, data):
-    options = voting | {"rules": list(RULES), "folds": 3 if folded and not case.tested else None}
+    options = voting | {"rules": CLASS_RULES, "folds": 3 if folded and not case.tested else None}
     whole = case.run(everyk.sweep, **options, workers=1)
     k = sorted(data.draw(st.sets(one_of(whole.k.values.tolist()), min_size=1, max_size=3)))
     part = case.run(everyk.sweep, **options, k=k, block=block, workers=workers)

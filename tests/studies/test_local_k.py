@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import everyk
 import reference
 from everyk import predictors
-from everyk.options.choices import PREDICTORS, PROTOCOLS, RULES
+from everyk.options.choices import PREDICTORS, PROTOCOLS
 from everyk.studies import local_k
 from search.brute import distances
 from spying import spy
-from studies.awkward import assert_same, cases, one_of, seeded, votings
+from studies.awkward import CLASS_RULES, assert_same, cases, one_of, seeded, votings
 
 FITTED = [name for name in PREDICTORS if name not in ("oracle", "genetic")]
 
@@ -65,7 +65,7 @@ def predictions(problem, settings, ks, rule, folds=None):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @seeded(20)
-@given(st.booleans().flatmap(lambda grouped: cases(grouped=grouped, rows=(18, 22))), votings(), one_of(RULES))
+@given(st.booleans().flatmap(lambda grouped: cases(grouped=grouped, rows=(18, 22))), votings(), one_of(CLASS_RULES))
 def test_fixed_and_oracle_agree_with_the_reference(protocol, case, voting, rule):
     assume(voting["vote_ties"] != "random")
     ks = np.array([1, 2, 4])

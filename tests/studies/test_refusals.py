@@ -15,7 +15,6 @@ EVERY_STUDY = [
     (TABLE, {"target": "diagnosis"}, "diagnosis"),
     (TABLE[:0], {}, "no rows|empty"),
     (TABLE.assign(**{"class": "a"}), {}, "'class'.*only one class"),
-    (CONTINUOUS, {}, "'price'.*continuous"),
     (TABLE.replace({"width": {7.0: np.inf}}), {}, "'width'.*row 7"),
     (TABLE, {"k": 12}, "k=12 is too large"),
     (TABLE, {"k": 0}, "k"),
@@ -53,7 +52,12 @@ BAG = [
 @pytest.mark.parametrize(
     ("study", "data", "options", "message"),
     [(study, *case) for study in ("sweep", "bag", "local_k") for case in EVERY_STUDY]
-    + [(study, TABLE, *case) for study, some in (("sweep", SWEEP), ("bag", BAG)) for case in some],
+    + [(study, TABLE, *case) for study, some in (("sweep", SWEEP), ("bag", BAG)) for case in some]
+    + [
+        (study, CONTINUOUS, {"task": task}, "classes only")
+        for study in ("bag", "local_k")
+        for task in (None, "regression")
+    ],
 )
 def test_bad_input_is_refused_before_any_search(monkeypatch, study, data, options, message):
     searches = spy(monkeypatch, index, "rank")

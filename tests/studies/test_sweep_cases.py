@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.options.choices import RULES
 from everyk.search.index import Index
 from spying import spy
+from studies.awkward import CLASS_RULES
 
 
 def asked(values, labels, query, dtype=float, **options):
@@ -109,8 +109,9 @@ def test_a_tiny_range_beside_an_outlier_loses_no_row():
 
 @pytest.mark.parametrize("ties", ["share", "order"])
 def test_distances_that_overflow_still_vote(ties):
-    result = asked([0, 1e-200, 2e-200], "aab", 1e140, scale="minmax", k=3, rules=list(RULES), ties=ties)
-    np.testing.assert_allclose(result.support, 2 / 3)
+    result = asked([0, 1e-200, 2e-200], "aab", 1e140, scale="minmax", k=3, rules=CLASS_RULES, ties=ties)
+    by_place = ["rank", "optimal"] * (ties == "order")
+    np.testing.assert_allclose(result.support.drop_sel(rule=by_place), 2 / 3)
 
 
 def test_gower_mixes_columns_and_takes_an_unseen_category():

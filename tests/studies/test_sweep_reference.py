@@ -8,8 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import everyk
 import reference
-from everyk.options.choices import RULES
-from studies.awkward import cases, seeded, votings
+from studies.awkward import CLASS_RULES, cases, seeded, votings
 
 STEP = 2.0**-31
 """Two formulas may round one distance to neighbouring numbers of 32 mantissa bits."""
@@ -23,7 +22,7 @@ def assert_agrees(result, problem, settings, folds):
     assert result.example.values.tolist() == [example for example, _, _ in searches]
     assert result.train_row.values.tolist() == problem.labelled
     assert result.k.values.tolist() == list(range(1, min(len(ranked) for _, _, ranked in searches) + 1))
-    got = {name: values.values for name, values in result.items()}
+    rules, got = result.rule.values.tolist(), {name: values.values for name, values in result.items()}
     for i, (example, training, ranked) in enumerate(searches):
         own, (distances, rows) = problem.queries.labels[example], zip(*ranked[: len(result.k)], strict=True)
         assert got["label"][i] == own
@@ -32,7 +31,7 @@ def assert_agrees(result, problem, settings, folds):
         )
         assert tuple(got["neighbour"][i]) == rows
         for at, r in np.ndindex(got["predicted"].shape[1:]):
-            verdict = reference.vote(ranked, problem.labels, training, at + 1, list(RULES)[r], settings)
+            verdict = reference.vote(ranked, problem.labels, training, at + 1, rules[r], settings)
             assert got["predicted"][i, at, r] in verdict.allowed
             assert abs(got["support"][i, at, r] - verdict.shares.get(own, 0)) < 1e-7
     np.testing.assert_array_equal(result.correct, result.predicted == result.label)
@@ -45,7 +44,8 @@ def assert_agrees(result, problem, settings, folds):
 def test_sweep_agrees_with_the_reference(evaluation, grouped, data, voting, block):
     case = data.draw(cases(test=evaluation == "test", grouped=grouped, rows=(8, 18)))
     folds = data.draw(st.integers(2, 5)) if evaluation == "folds" else None
-    result = case.run(everyk.sweep, rules=list(RULES), folds=folds, block=block, **voting)
+    rules = data.draw(st.permutations(CLASS_RULES))[:6]
+    result = case.run(everyk.sweep, rules=rules, folds=folds, block=block, **voting)
     assert_agrees(result, case.problem(), case.settings(voting), folds)
 
 

@@ -1,6 +1,6 @@
-"""How often the 95% intervals hold the truth, on two Gaussians. Run `python tests/tables/simulation.py [DRAWS]`.
+"""How often the 95% intervals hold the truth, on made-up data. Run `python tests/tables/simulation.py [DRAWS]`.
 
-A sweep's truth is the score, on fresh rows, of the classifier trained on the drawn rows. Bagging's truth is the mean
+A sweep's truth is the score, on fresh rows, of the model trained on the drawn rows. Bagging's truth is the mean
 over all training sets of that size. Both are scored by scikit-learn.
 """
 
@@ -20,6 +20,12 @@ SCORERS = {
     "f1": lambda y, predicted, share: metrics.f1_score(y, predicted),
     "auc": lambda y, predicted, share: metrics.roc_auc_score(y, share),
     "ap": lambda y, predicted, share: metrics.average_precision_score(y, share),
+}
+ERRORS = {"rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error, "r2": metrics.r2_score}
+NOISES = {
+    "normal": lambda rng, signal: signal + rng.normal(0, 0.5, len(signal)),
+    "heavy-tailed": lambda rng, signal: signal + 0.4 * rng.standard_t(5, len(signal)),
+    "skewed": lambda rng, signal: np.exp(signal / 2 + rng.normal(0, 0.4, len(signal))),
 }
 
 
@@ -46,6 +52,29 @@ def of_sweeps(draws, n, rare, scores):
             found[score, "recommended"].append(best.low <= true[best.k] <= best.high)
             found[score, "bias of value"].append(best.value - true[best.k])
             found[score, "bias of honest"].append(best.honest - true[best.k])
+    return {key: np.mean(values) for key, values in found.items()}
+
+
+def waves(rng, n, noise="normal"):
+    X = rng.uniform(-1, 1, size=(n, 3))
+    return X, NOISES[noise](rng, np.sin(3 * X[:, 0]) + X[:, 1])
+
+
+def of_regressions(draws, n, noise, fresh=FRESH):
+    """As `of_sweeps`. The bias of `r2` is in points, and that of an error is a share of it."""
+    rng, found = np.random.default_rng(3), defaultdict(list)
+    for _ in range(draws):
+        (X, y), (new, truth) = waves(rng, n, noise), waves(rng, fresh, noise)
+        swept, tested = (everyk.sweep(X, y, k=K, rules="majority", test=test) for test in (None, (new, truth)))
+        estimate = dict(zip(K, tested["estimate"].values[..., 0].T, strict=True))
+        for score, scorer in ERRORS.items():
+            best = tables.recommend(swept, score)
+            for row in tables.error(swept, score=score, k=[1, 15]).itertuples():
+                found[score, f"k={row.k}"].append(row.low <= scorer(truth, estimate[row.k]) <= row.high)
+            true = scorer(truth, estimate[best.k])
+            found[score, "recommended"].append(best.low <= true <= best.high)
+            for name in ("value", "honest"):
+                found[score, f"bias of {name}"].append((getattr(best, name) - true) / (1 if score == "r2" else true))
     return {key: np.mean(values) for key, values in found.items()}
 
 
@@ -76,4 +105,6 @@ if __name__ == "__main__":
     draws = int(sys.argv[1]) if sys.argv[1:] else 400
     show("200 rows, equal classes (%)", of_sweeps(draws, 200, 0.5, ["accuracy"]))
     show("500 rows, 6% positive (%)", of_sweeps(draws, 500, 0.06, SCORERS))
+    for n, noise in ((50, "normal"), *((300, noise) for noise in NOISES)):
+        show(f"Regression, {n} rows, {noise} noise (%)", of_regressions(draws, n, noise))
     show("Bagging, 200 rows, 10 repeats (%)", of_bagging(draws, 200, [12, 100, 160]))

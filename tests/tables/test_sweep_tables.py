@@ -12,8 +12,9 @@ from everyk import EverykError, tables
 from everyk.options.studies import k_list
 from everyk.tables import scores
 from everyk.tables.advice import k_text
+from everyk.tables.blocks import Block
 from everyk.tables.registry import TABLES
-from everyk.tables.scores import SCORES, Block
+from everyk.tables.scores import SCORES
 
 PEERS = {
     "accuracy": lambda y, predicted, share, **how: metrics.accuracy_score(y, predicted, **how),
@@ -44,7 +45,7 @@ def test_accuracy_has_wilsons_interval_and_the_undecided_share(swept):
     assert table["undecided"].max() > 0
 
 
-@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("score", [name for name, score in SCORES.items() if score.target == "classes"])
 def test_scores_agree_with_scikit_learn(swept, score):
     table = tables.accuracy(swept, score=score, k="1,2,8,15")
     assert table["accuracy"].equals(tables.accuracy(swept, k="1,2,8,15")["accuracy"])
@@ -53,7 +54,7 @@ def test_scores_agree_with_scikit_learn(swept, score):
         assert row.value_low < row.value < row.value_high
 
 
-@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("score", [name for name, score in SCORES.items() if score.target == "classes"])
 def test_an_influence_is_the_derivative_by_the_examples_weight(swept, score):
     y, predicted, share = verdicts(swept, 6, "majority")
     block = Block(np.arange(len(y)), y, swept[SCORES[score].variable].sel(k=[6], rule="majority").values)
@@ -160,7 +161,7 @@ def test_of_equals_the_smallest_k_and_the_first_rule_win():
     assert (best.k, best.rule, best.honest, best.as_good_k) == (2, "majority", pytest.approx(1), "2-5")
 
 
-@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("score", [name for name, score in SCORES.items() if score.target == "classes"])
 def test_the_baseline_is_the_score_of_always_the_commonest_class(swept, score):
     y = swept["label"].values
     assert tables.recommend(swept, score).baseline == pytest.approx(PEERS[score](y, 0 * y + 1, 0 * y))

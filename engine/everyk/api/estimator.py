@@ -1,5 +1,6 @@
 """What the scikit-learn estimators share: reading rows, keeping an index of them, and `kneighbors`."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -38,7 +39,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         X : DataFrame or array of shape (m, d), optional
             The queries. By default the training rows, and then no row is its own neighbour.
         n_neighbors : int, optional
-            By default the classifier's `k_`, or the transformer's `n_neighbors`.
+            By default the chosen `k_`, or the transformer's `n_neighbors`.
         return_distance : bool, default True
             Whether to return the distances too.
 
@@ -102,7 +103,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         train = self._train
         values, columns = encode_features(self._checked(X, reset=False), like=train.columns)
         m = len(values)
-        return Examples("X", values, columns, np.arange(m), np.full(m, -1, np.int32), train.class_names, "y")
+        return replace(train, values=values, columns=columns, row=np.arange(m), label=np.full(m, -1, np.int32))
 
     def _checked(self, X: Any, **checks: Any) -> Any:
         if isinstance(X, pd.DataFrame):

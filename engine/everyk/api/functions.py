@@ -1,6 +1,6 @@
 """The functions that run studies. Their keyword options are those of the commands; see `docs/commands.md`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -26,7 +26,7 @@ def sweep(
     out: Location | None = None,
     name: str | None = None,
     k: Several | None = None,
-    rules: Several | None = ("majority", "inverse"),
+    rules: Several | Callable[[Any], Any] | None = ("majority", "inverse"),
     folds: int | None = None,
     metric: str | None = "euclidean",
     p: float | None = 2,
@@ -42,6 +42,7 @@ def sweep(
     score: str | None = "accuracy",
     positive: Any = None,
     target: Column | None = None,
+    task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
     group: PerRow = None,
@@ -70,7 +71,7 @@ def sweep(
     overwrite: bool | None = False,
     dry_run: bool | None = False,
 ) -> xr.Dataset:
-    """Classify each example at each k under each rule: by leave-one-out, by `folds`, or on `test`.
+    """Predict each example's class or number at each k under each rule: by leave-one-out, by `folds`, or on `test`.
 
     Parameters
     ----------
@@ -78,9 +79,9 @@ def sweep(
         The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
         columns, or give n values. Or a graph from `neighbours` or `from_neighbours`, which is swept without a search.
     y : array of shape (n,), optional
-        The classes, unless `X` holds them.
+        The classes or numbers, unless `X` holds them.
     test : (X, y), DataFrame or path, optional
-        Examples to evaluate in place of those of `X`, with the same d columns. For a graph of queries, their classes.
+        Examples to evaluate in place of those of `X`, with the same d columns. For a graph of queries, their targets.
     out : path or URL, optional
         Store the result there, and open it lazily. An interrupted run carries on, and a finished one is not repeated.
     name : str, optional
@@ -90,7 +91,8 @@ def sweep(
     -------
     xarray.Dataset
         `correct`, `predicted` and `support` (example, k, rule); `neighbour` and `distance` (example, nth); `label`
-        (example,), as positions in `class_name`. `docs/store.md` lists the rest.
+        (example,), as positions in `class_name`. In regression, `estimate` (example, k, rule) and `target` (example,)
+        take the place of the first three and of `label`. `docs/store.md` lists the rest.
 
     Examples
     --------
@@ -138,6 +140,7 @@ def bag(
     score: str | None = "accuracy",
     positive: Any = None,
     target: Column | None = None,
+    task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
     group: PerRow = None,
@@ -238,6 +241,7 @@ def local_k(
     temperature: float | None = 0.07,
     threshold: float | None = 0.5,
     target: Column | None = None,
+    task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
     group: PerRow = None,
@@ -326,6 +330,7 @@ def bag_draws(
     score: str | None = "accuracy",
     positive: Any = None,
     target: Column | None = None,
+    task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
     group: PerRow = None,

@@ -31,6 +31,7 @@ def neighbours(
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",
     target: Column | None = None,
+    task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
     group: PerRow = None,

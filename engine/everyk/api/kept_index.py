@@ -63,7 +63,7 @@ class KeptIndex:
     ) -> list[T]:
         """`reduce(positions, their neighbours)` for consecutive blocks of `batch`, on the threads of `budget`.
 
-        Without a batch, each training row is searched for among the others. Ties are counted by class.
+        Without a batch, each training row is searched for among the others. Ties are counted by label.
         """
         asking, train = self.data.suited(batch) if batch else self.data.train, self.data.train
         metric = self._metric(asking)
@@ -107,7 +107,7 @@ class KeptIndex:
         with self._lock:
             if key not in self._indexes:
                 data, rows = self.data, np.arange(len(self.train), dtype=np.int32)
-                labels = TieLabels(self.train.label, data.classes)
+                labels = TieLabels(self.train.label, self.train.label_count)
                 reference = Reference(inputs, metric, rows, labels, None, None, data.many_duplicates)
                 if len(rows) * reference.row_bytes > inputs.budget.kept:
                     return reference

@@ -1,6 +1,7 @@
-"""Classifying a new batch with the settings that a sweep recommends."""
+"""Predicting a new batch with the settings that a sweep recommends."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ import xarray as xr
 
 from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
+from everyk.datasets import Examples
 from everyk.datasets.files import file_name, is_url
 from everyk.datasets.sources import is_location
 from everyk.errors import SECRET, EverykError, shown, without_secrets
 from everyk.options.annotations import Column, Location, PerRow, Several
 from everyk.options.base import refuse_unknown
+from everyk.options.choices import RULES
+from everyk.options.own_rules import OwnRule
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
@@ -34,7 +38,7 @@ def predict(
     *,
     from_: xr.Dataset | Location | None = None,
     k: int | None = None,
-    rule: str | None = None,
+    rule: str | Callable[[Any], Any] | None = None,
     metric: str | None = None,
     p: float | None = None,
     scale: str | None = None,
@@ -49,6 +53,7 @@ def predict(
     score: str | None = None,
     positive: Any = None,
     target: Column | None = None,
+    task: str | None = None,
     labels: Location | None = None,
     test_labels: Location | None = None,
     group: PerRow = None,
@@ -77,14 +82,14 @@ def predict(
     overwrite: bool | None = False,
     dry_run: bool | None = False,
 ) -> pd.DataFrame:
-    """Classify rows that have no label. Without `from_` or `k`, a sweep runs first, to choose k and the rule.
+    """Predict the classes or numbers of new rows. Without `from_` or `k`, a sweep runs first, to choose k and the rule.
 
     Parameters
     ----------
     train : (X, y), DataFrame or path
-        The n training rows with their classes, as `sweep` takes them.
+        The n training rows with their targets, as `sweep` takes them.
     new : DataFrame, array of shape (m, d), or path
-        The rows to classify.
+        The rows to predict.
     from_ : xarray.Dataset or path, optional
         A sweep of `train`. An option that is left out takes its value from that sweep, and so do k and the rule,
         as it recommends them. Without one, the defaults are those of `sweep`.
@@ -93,7 +98,7 @@ def predict(
     -------
     DataFrame
         m rows, with `example`, any `id`, `predicted`, `p_CLASS` (each class's share of the vote) and `distance` (to
-        the nearest training row).
+        the nearest training row). In regression, `predicted` is the estimate, and there are no shares.
 
     Examples
     --------
@@ -117,7 +122,7 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
     if sweep is not None:
         if not is_checked(sweep) and "metric" not in options:
             raise EverykError("The sweep was of another program's graph, whose distance is unknown. Give --metric.")
-        stored = settings_of(sweep) | source_of_rows(sweep)
+        stored = source_of_rows(sweep) | settings_of(sweep)
         inherited = {*Prediction.model_fields, *Reading.model_fields} - {"k", "test_labels"}
         inherited -= {"labels"} if y is not None else set()
         taken = {name: value for name, value in stored.items() if name in inherited and name not in options}
@@ -135,13 +140,16 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
         sweep = execute([(Request("sweep", X, options | own, y).ready(), None)], running, progress)[0]
     k, rule = asked.k or 1, asked.rule or "majority"
     if sweep is not None:
-        swept = sweep.class_name.values.astype(object)[sweep.train_label.values]
-        if not np.array_equal(swept, data.train.class_names.astype(object)[data.train.label]):
-            log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
+        _check_targets(sweep, data.train)
         wanted = {"k": asked.k, "rule": asked.rule}
         narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep.indexes.get(dim, ())})
-        best = recommend(narrowed, settings.score, settings.positive)
+        best = recommend(narrowed, options.get("score"), settings.positive)
         k, rule = asked.k or best.k, asked.rule or best.rule
+        if not (rule in RULES or isinstance(rule, OwnRule)):
+            raise EverykError(
+                f"The sweep's best rule, {rule!r}, was a function, and a result does not keep those. "
+                "Pass that function as rule in Python, or choose another --rule."
+            )
     log.info("Predicting with k=%d and the rule %s.", k, rule)
     study = PredictStudy(data, settings.model_copy(update={"k": (k,), "rules": (rule,)}))
     result = execute([(study, None)], running, progress)[0]
@@ -156,6 +164,21 @@ def _sweep(source: xr.Dataset | Location | None) -> xr.Dataset | None:
     if source is not None and kind_of(source) != "sweep":
         raise EverykError(f"Predictions take their settings from a sweep, and this result is of {kind_of(source)}.")
     return source
+
+
+def _check_targets(sweep: xr.Dataset, train: Examples) -> None:
+    if ("train_target" in sweep) != (train.numbers is not None):
+        other = "classification" if train.numbers is not None else "regression"
+        raise EverykError(
+            f"The sweep was a {other}, but this target is read as {train.target_kind}. Give --task {other}."
+        )
+    if train.numbers is None:
+        swept = sweep.class_name.values.astype(object)[sweep.train_label.values]
+        same = np.array_equal(swept, train.class_names.astype(object)[train.label])
+    else:
+        same = np.array_equal(sweep.train_target, train.numbers[train.label])
+    if not same:
+        log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
 
 
 def _check_sources(stored: dict[str, Any], taken: dict[str, Any], X: Any) -> None:
@@ -174,12 +197,17 @@ def _check_sources(stored: dict[str, Any], taken: dict[str, Any], X: Any) -> Non
 
 
 def _frame(result: xr.Dataset) -> pd.DataFrame:
-    classes = result.class_name.values.tolist()
     columns = {name: result[name].values for name in ("example", "id") if name in result.variables}
+    answers = {"predicted": result.estimate.values} if "estimate" in result else _classes(result)
+    return pd.DataFrame({**columns, **answers, "distance": result.distance.values})
+
+
+def _classes(result: xr.Dataset) -> dict[str, Any]:
+    classes = result.class_name.values.tolist()
     predicted = pd.Categorical.from_codes(result.predicted.values, classes)
     if undecided := int(predicted.isna().sum()):
         log.warning(
             "%d rows are undecided, and have no prediction. --vote-ties first decides every tied vote.", undecided
         )
     shares = {f"p_{name}": share for name, share in zip(classes, result.probability.values.T, strict=True)}
-    return pd.DataFrame({**columns, "predicted": predicted, **shares, "distance": result.distance.values})
+    return {"predicted": predicted, **shares}

@@ -16,7 +16,8 @@ from everyk.spelling import as_flags
 def everyk() -> None:
     """Nearest-neighbour studies: every k and every rule from one exact search.
 
-    DATA is a file, uci:NAME or synthetic:NAME. Results go to standard output, notes to standard error.
+    DATA is a file, uci:NAME, synthetic:NAME or example:penguins. Results go to standard output, notes to standard
+    error.
     """
 
 

@@ -37,7 +37,7 @@ def table(store: str, name: str, **options: Any) -> None:
 @click.option("--out", metavar="FILE", type=local_path, help="Write every example to this CSV file.")
 @flags(Auditing)
 def audit(store: str, out: Path | None, **options: Any) -> None:
-    """Rank a sweep's examples by how suspect their labels are."""
+    """Rank a sweep's examples by how suspect their labels or targets are."""
     auditing = Auditing.parse(options)
     from everyk import tables
     from everyk.store.reading import open_stores
@@ -51,7 +51,7 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
     text = rendered(audit_sheets(run, auditing.rule, auditing.top))
     if out:
         outputs.write(tables.audit(run, rule=auditing.rule), out)
-        terminal.note(f"Wrote the audit of all {len(run.label):,} examples to {out}.")
+        terminal.note(f"Wrote the audit of all {run.examples:,} examples to {out}.")
     terminal.show(text)
 
 

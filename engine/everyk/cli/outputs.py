@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 HEADERS = {
-    "audit": rb"example,label,suggested,score,.*,conflict",
-    "predictions": rb"example,(id,)?predicted,.*,distance",
+    "audit": rb"example,(label|target),suggested,score,.*,conflict",
+    "predictions": rb"example,(id,)?predicted,(.*,)?distance",
 }
 """A file to which a user has added a column is theirs."""
 ROWS = 100_000

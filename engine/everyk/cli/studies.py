@@ -100,7 +100,7 @@ def run(job: Path, out: str | None, **options: Any) -> None:
 )
 @flags(Prediction, Reading, Running, without=("overwrite",))
 def predict(train: str, new: str, out: Path | None, **options: Any) -> None:
-    """Classify the rows of NEW by their neighbours in TRAIN.
+    """Predict the classes or numbers of the rows of NEW by their neighbours in TRAIN.
 
     Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
     """

@@ -1,4 +1,4 @@
-"""The `uci:` data sets: shipped with the package, kept in EVERYK_DATA, or downloaded from a pinned URL."""
+"""The `uci:` data sets, which are shipped, kept in EVERYK_DATA or downloaded; and the shipped `example:` tables."""
 
 import csv
 import os
@@ -8,6 +8,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from everyk.datasets.readers.arff import read_arff
+from everyk.datasets.readers.delimited import read_delimited
 from everyk.datasets.table import Table
 from everyk.errors import EverykError, suggest
 from everyk.options.reading import Reading
@@ -17,6 +18,8 @@ NOTES = {
         "Its class, `selector`, is a train/test flag and no diagnosis. It is used because the literature uses it.",
     ),
 }
+EXAMPLES = {"penguins": "body_mass_g"}
+"""The tables in `shipped/`, each with the number that it is for."""
 
 
 @cache
@@ -38,6 +41,16 @@ def read_uci(name: str, reading: Reading) -> Table:
     path = next(held, None) or download(entries[name])
     table = read_arff(str(path), reading.model_copy(update={"encoding": "utf-8"}))
     return replace(table, source=f"uci:{name}", notes=NOTES.get(name, ()))
+
+
+def read_example(name: str, reading: Reading) -> Table:
+    if name not in EXAMPLES:
+        raise EverykError(f"There is no data set example:{name}. {suggest(name, EXAMPLES)}")
+    target, path = EXAMPLES[name], Path(__file__).with_name("shipped") / f"{name}.csv"
+    table = read_delimited(str(path), Reading())
+    frame = table.frame[[*(column for column in table.names if column != target), target]]
+    frame.attrs = {"quantity": target}
+    return replace(table, source=f"example:{name}", frame=frame, as_written=None)
 
 
 def download(entry: dict[str, str]) -> Path:

@@ -27,10 +27,7 @@ def column_warnings(examples: Examples) -> Iterator[str]:
     columns = examples.columns
     if not columns.tabular:
         return
-    if isinstance(examples.values, np.ndarray):
-        rows = slice(None, None, len(examples) // SAMPLE_ROWS + 1)
-    else:
-        rows = slice(SAMPLE_ROWS)
+    rows = _sampled(examples)
     sample, label, row = examples.values[rows], examples.label[rows], examples.row[rows]
     names = list(enumerate(columns.names))
     if len(names) > SAMPLE_COLUMNS:
@@ -43,7 +40,7 @@ def column_warnings(examples: Examples) -> Iterator[str]:
                 f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. "
                 f"Give --id {name!r} or --drop {name!r}, or --group {name!r} if rows with one value belong together."
             )
-        elif _tells_class(values, label[present], is_nominal=categories is not None):
+        elif examples.numbers is None and _tells_class(values, label[present], is_nominal=categories is not None):
             grouping = f"If it names a patient or the like, whose rows vote for each other, give --group {name!r}. "
             yield (
                 f"Column {name!r} gives the class away: it alone tells the class of every row checked. "
@@ -57,6 +54,24 @@ def column_warnings(examples: Examples) -> Iterator[str]:
             )
         elif categories and (alike := _look_alikes(categories[:SAMPLE_ROWS])):
             yield f"Column {name!r} has categories that look alike: {alike}. If they are the same, spell them alike."
+
+
+def target_in_column(examples: Examples) -> Iterator[str]:
+    """For a regression: the columns that rise or fall with the target without one exception."""
+    if not examples.columns.tabular or len(np.unique(label := examples.label[_sampled(examples)])) <= FEW_ROWS:
+        return
+    order, names = np.argsort(label), examples.columns.numeric[:SAMPLE_COLUMNS]
+    steps = np.diff(examples.values[_sampled(examples)][order, : len(names)], axis=0)[np.diff(label[order]) > 0]
+    for column in np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0)):
+        yield (
+            f"Column {names[column]!r} gives the target away: the two put all rows checked in the same order, or the "
+            f"reverse. If it is not known before the target is, give --drop {names[column]!r}."
+        )
+
+
+def _sampled(examples: Examples) -> slice:
+    in_memory = isinstance(examples.values, np.ndarray)
+    return slice(None, None, len(examples) // SAMPLE_ROWS + 1) if in_memory else slice(SAMPLE_ROWS)
 
 
 def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:
@@ -139,7 +154,7 @@ def class_warnings(examples: Examples) -> Iterator[str]:
     if len(names) > max(FEW_ROWS, len(examples) / 4):
         yield (
             f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. "
-            "If it is a quantity or a name, give the class with --target."
+            "If it is a quantity, sweep with --task regression; if a name, give the class with --target."
         )
 
 

@@ -37,7 +37,7 @@ class Examples:
     row: Array
     """Each row's number in its input, from 0, rising. Rows without a label are left out."""
     label: Array
-    """int32 positions in `class_names`; -1 throughout in a batch to predict, and in a study without classes."""
+    """int32 positions in `class_names` or `numbers`; -1 throughout in a batch to predict, and without a target."""
     class_names: Array
     """Sorted, and as the user gave them: text as `text_array` makes it, integers, floats or booleans."""
     target: str
@@ -51,6 +51,17 @@ class Examples:
     """What may make the result misleading, each with its remedy."""
     unlabelled: int = 0
     """How many rows of the input were left out."""
+    numbers: Array | None = None
+    """In regression, the distinct targets as rising float64. `class_names` is then empty."""
 
     def __len__(self) -> int:
         return len(self.row)
+
+    @property
+    def target_kind(self) -> Literal["classes", "numbers", "none"]:
+        return "numbers" if self.numbers is not None else "classes" if len(self.class_names) else "none"
+
+    @property
+    def label_count(self) -> int:
+        """The values that `label` can take."""
+        return len(self.class_names if self.numbers is None else self.numbers)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.datasets.cells import Parsed, spelled
+from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, open_training
 from everyk.datasets.preparation import encode
 from everyk.datasets.sources import dataset_name
@@ -18,11 +19,9 @@ STREAMED_ROWS = 10_000
 
 
 def inspect(data: Any, reading: Reading) -> str:
-    """The format, the classes and the columns of `data`, with the notes and warnings that a run would give."""
+    """The format, the target and the columns of `data`, with the notes and warnings that a run would give."""
     source = open_training(data, None, reading)
     (examples,) = encode([source], dataset_name(data), reading)
-    counts = np.bincount(examples.label).tolist()
-    classes = [[some([name]), f"{count:,}"] for name, count in zip(examples.class_names.tolist(), counts, strict=True)]
     sections = [
         [
             f"Data set: {examples.name}",
@@ -30,11 +29,20 @@ def inspect(data: Any, reading: Reading) -> str:
             f"Rows: {len(examples):,}",
             *(f"{role.capitalize()}: {column.name!r}" for role, column in source.described.items()),
         ],
-        _aligned(["class", "rows"], classes, SHOWN_CLASSES),
+        _targets(examples),
         list(_features(source)),
         [*(f"Note: {note}" for note in examples.notes), *(f"Warning: {warning}" for warning in examples.warnings)],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections)
+
+
+def _targets(examples: Examples) -> list[str]:
+    if examples.numbers is not None:
+        quartiles = [f"{value:.7g}" for value in np.quantile(examples.numbers[examples.label], np.arange(5) / 4)]
+        return _aligned(["least target", "lower quartile", "median", "upper quartile", "greatest"], [quartiles], 1)
+    counts = np.bincount(examples.label).tolist()
+    classes = [[some([name]), f"{count:,}"] for name, count in zip(examples.class_names.tolist(), counts, strict=True)]
+    return _aligned(["class", "rows"], classes, SHOWN_CLASSES)
 
 
 def _features(source: Input) -> Iterator[str]:

@@ -10,8 +10,8 @@ import pandas as pd
 from everyk.arrays import Array
 from everyk.datasets import limits
 from everyk.datasets.cells import is_vectors, spelled
-from everyk.datasets.numerals import NUMBER
-from everyk.datasets.table import Table, some
+from everyk.datasets.numerals import NUMBER, NUMBER_LIKE
+from everyk.datasets.table import Table, folded, some
 from everyk.datasets.text import text_array
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -30,6 +30,7 @@ def per_row(values: Any, what: str, table: Table) -> pd.Series:
             raise EverykError(f"{what} must have one value for each row, but its shape is {array.shape}.")
         values = array.ravel().astype(object if array.dtype.kind == "T" else array.dtype.newbyteorder("="), copy=False)
     column = pd.Series(values, copy=False).reset_index(drop=True)
+    column.attrs = getattr(values, "attrs", {})
     if len(column) != len(table):
         raise EverykError(f"{what} has {len(column):,} values, but {table.source} has {len(table):,} rows.")
     return column.rename(what) if column.name is None else column
@@ -91,6 +92,17 @@ def identifiers(column: pd.Series) -> Array:
     return _texts([*map(spelled, distinct), ""], column, codes)
 
 
+def is_declared_nominal(column: pd.Series, reading: Reading) -> bool:
+    return folded(str(column.name)) in map(folded, reading.nominal) or column.dtype == "category"
+
+
+def looks_numeric(names: Array) -> bool:
+    """Whether classes may be the values of a quantity: all are numbers, and they are many or have fractions."""
+    texts = [spelled(name) for name in names[:: len(names) // 1000 + 1].tolist()]
+    are_numbers = all(re.fullmatch(NUMBER_LIKE, text) for text in texts)
+    return are_numbers and (len(names) > FEW_CLASSES or any(re.search(r"[.,]\d*[1-9]", text) for text in texts))
+
+
 def check_classes(names: Array, label: Array, target: str, table: Table, *, trusted: bool, tested: bool) -> None:
     """Refuse a target that is not a classification. With `trusted` the user has said that it is nominal."""
     counts = np.bincount(label + 1, minlength=len(names) + 1)[1:]
@@ -100,7 +112,8 @@ def check_classes(names: Array, label: Array, target: str, table: Table, *, trus
         found = f"only one class, {some(used.tolist())}" if len(used) else "no labels"
         raise EverykError(f"{subject} has {found}. Two classes are needed; is --target the right column?")
     if len(names) > limits.CLASSES:
-        raise EverykError(f"{subject} has {len(names):,} classes; the limit is {limits.CLASSES:,}. Check --target.")
+        remedy = f"Check --target.{_if_quantity(names)}"
+        raise EverykError(f"{subject} has {len(names):,} classes; the limit is {limits.CLASSES:,}. {remedy}")
     if names.dtype.kind == "f" and len(infinite := np.flatnonzero(np.isinf(names) & (counts > 0))):
         raise EverykError(f"{subject} is infinite in {table.where(int(np.argmax(label == infinite[0])))}.")
     if trusted or len(used) <= FEW_CLASSES:
@@ -109,6 +122,10 @@ def check_classes(names: Array, label: Array, target: str, table: Table, *, trus
     if 2 * len(fractions) > len(used) or (not tested and len(used) > 0.9 * rows):
         raise EverykError(
             f"{subject} has {len(used):,} different values in {rows:,} rows, such as {some(used[:3].tolist())}, so it "
-            f"looks continuous or like an identifier, and everyk only classifies. Name the class with --target, "
+            f"looks continuous or like an identifier.{_if_quantity(names)} Name the class with --target, "
             f"or give --nominal {target!r} if these are classes."
         )
+
+
+def _if_quantity(names: Array) -> str:
+    return " To predict it, sweep with --task regression; bag and local-k study classes only." * looks_numeric(names)

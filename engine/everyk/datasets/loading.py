@@ -11,9 +11,11 @@ from everyk.datasets.examples import Columns
 from everyk.datasets.features import Features, parts
 from everyk.datasets.inputs import Input, open_training, unpacked
 from everyk.datasets.labels import shared_codes
+from everyk.datasets.quantities import target_numbers
 from everyk.datasets.roles import match_features
 from everyk.datasets.sources import dataset_name, open_table
 from everyk.datasets.streams import float_type
+from everyk.datasets.targets import TARGETS, Numbers
 from everyk.options.annotations import Column, Location, Several
 from everyk.options.reading import Reading
 from everyk.options.signatures import given, takes_options
@@ -24,6 +26,7 @@ def load(
     data: Any,
     *,
     target: Column | None = None,
+    task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
     group: Column | None = None,
@@ -43,14 +46,14 @@ def load(
     sheet: str | int | None = None,
     array: str | None = None,
 ) -> tuple[Any, pd.Series]:
-    """Read a data set into memory, as features and classes.
+    """Read a data set into memory, as features and targets.
 
     Rows without a label stay, so that a row's position is its number in the file.
 
     Parameters
     ----------
     data : path or URL
-        A file, `uci:NAME` or `synthetic:NAME`.
+        A file, `uci:NAME`, `synthetic:NAME` or `example:penguins`.
 
     Returns
     -------
@@ -58,7 +61,7 @@ def load(
         A DataFrame whose nominal columns are categorical, or an array if the features are embeddings. The columns
         named by `group` and `id` stay in the DataFrame, which remembers their roles.
     y : Series of shape (n,)
-        The classes.
+        The classes; or in regression floats, which `sweep` then takes for numbers even if they are whole.
 
     Examples
     --------
@@ -71,21 +74,35 @@ def load(
     source = open_training(data, None, reading)
     columns = source.features.columns()
     beside = {role: column for role, column in source.described.items() if role != "target"}
-    y = _classes(source.described["target"], reading)
+    y = _targets(source, reading)
     y.attrs["dataset"] = dataset_name(data)
     if not (columns.tabular or columns.nominal or beside):
         return source.features.matrix(columns)[:], y
 
     frame = _frame(source).assign(**{str(column.name): column for column in beside.values()})
     roles = {role: column.name for role, column in beside.items()}
-    frame.attrs = {**y.attrs, "dataset_notes": source.notes, "tabular": columns.tabular, "roles": roles}
+    frame.attrs = {
+        "dataset": y.attrs["dataset"],
+        "dataset_notes": source.notes,
+        "tabular": columns.tabular,
+        "roles": roles,
+    }
     return frame, y
+
+
+def _targets(source: Input, reading: Reading) -> pd.Series:
+    target = source.described["target"]
+    if not isinstance(TARGETS["classes or numbers"].settled(source, reading), Numbers):
+        return _classes(target, reading)
+    y = pd.Series(target_numbers(source, reading), name=target.name)
+    y.attrs["quantity"] = str(target.name)
+    return y
 
 
 def _classes(target: pd.Series, reading: Reading) -> pd.Series:
     (codes,), names = shared_codes([target], reading)
     y = pd.Series(pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(pd.Index(names))), name=target.name)
-    is_declared = target.dtype == "category" or target.name in reading.nominal
+    is_declared = target.dtype == "category" or target.name in reading.nominal or reading.task == "classification"
     return y if is_declared or y.hasnans or "?" in y.cat.categories else y.astype(y.cat.categories.dtype)
 
 

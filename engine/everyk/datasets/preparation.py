@@ -25,7 +25,7 @@ def prepare(
     *,
     test: Any = None,
     reading: Reading,
-    target: str = "classes",
+    target: str = "classes or numbers",
     unlabelled_test: bool = False,
     name: str | None = None,
     group: Any = None,
@@ -67,10 +67,13 @@ def _reordered(y: pd.Series, X: pd.DataFrame) -> bool:
     return y.index.is_unique and bool(y.index.isin(X.index).all())
 
 
-def encode(inputs: list[Input], name: str, reading: Reading, needed: Target = TARGETS["classes"]) -> list[Examples]:
+def encode(
+    inputs: list[Input], name: str, reading: Reading, needed: Target = TARGETS["classes or numbers"]
+) -> list[Examples]:
     """The Examples of a training set and of any test set that follows it."""
     train, *tests = inputs
-    target, labels, class_names = needed.labels(inputs, reading)
+    needed = needed.settled(train, reading)
+    target, labels, class_names, numbers = needed.labels(inputs, reading)
     groups, _ = role_codes(inputs, "group", reading)
     columns = train.features.columns(*(test.features for test in tests))
 
@@ -81,7 +84,9 @@ def encode(inputs: list[Input], name: str, reading: Reading, needed: Target = TA
         row = np.arange(len(label)) if is_whole else np.flatnonzero(label >= 0)
         kept = slice(None) if is_whole else row
         if not len(row):
-            raise EverykError(f"{part.table.source} has no labelled rows. To classify them, use `everyk predict`.")
+            raise EverykError(
+                f"{part.table.source} has no labelled rows. To predict their {needed.noun}s, use `everyk predict`."
+            )
         group = groups[at][kept] if at in groups else None
         if group is not None and group.min() < 0:
             place = f"column {part.described['group'].name!r}, {part.table.where(row[group.argmin()])}"
@@ -91,32 +96,36 @@ def encode(inputs: list[Input], name: str, reading: Reading, needed: Target = TA
         values = select_rows(part.features.matrix(columns), row)
         label = np.ascontiguousarray(label[kept])
         left_out = len(part.table) - len(row)
-        parts.append(Examples(name, values, columns, row, label, class_names, target, group, id, unlabelled=left_out))
+        parts.append(
+            Examples(
+                name, values, columns, row, label, class_names, target, group, id, unlabelled=left_out, numbers=numbers
+            )
+        )
 
     warnings = [*cautions.column_warnings(parts[0]), *cautions.kind_warnings(train.features)]
-    warnings += needed.warnings(train, parts[0], reading)
     for test in tests:
         warnings += cautions.unseen_categories(train.features, test.features)
+    warnings += needed.warnings(train, parts[: max(1, len(labels))], reading)
     if 1 in labels:
-        warnings += cautions.unseen_classes(*parts)
         if 0 in groups and 1 not in groups:
             warnings.append("The test set has no groups, so any training row may vote for it. Add its group column.")
     elif tests and not labels and 0 in groups and 1 not in groups:
         warnings.append("The queries have no groups, so any row may be their neighbour. Add their group column.")
-    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, needed)), warnings=tuple(warnings))
+    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, needed, reading)), warnings=tuple(warnings))
     return parts
 
 
-def _notes(inputs: list[Input], parts: list[Examples], needed: Target) -> Iterator[str]:
+def _notes(inputs: list[Input], parts: list[Examples], needed: Target, reading: Reading) -> Iterator[str]:
     train = parts[0]
     kinds = Counter(inputs[0].features.kinds.values())
     found = {"numeric": len(train.columns.numeric) - kinds["date"], "date": kinds["date"], "nominal": kinds["nominal"]}
     features = ", ".join(f"{count:,} {kind}" for kind, count in found.items() if count)
-    yield f"{len(train):,} rows; {needed.described(train)}{f'; features: {features}' if features else ''}."
+    target = needed.described(train, inputs[0], reading)
+    yield f"{len(train):,} rows; {target}{f'; features: {features}' if features else ''}."
     yield from cautions.class_notes(train)
     for prefix, part, examples in zip(("", f"{needed.second_name}: "), inputs, parts, strict=False):
         if prefix:
             yield f"{prefix}{len(examples):,} rows."
         yield from (prefix + note for note in part.notes)
         if unlabelled := examples.unlabelled:
-            yield f"{prefix}Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a label."
+            yield f"{prefix}Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a {needed.noun}."

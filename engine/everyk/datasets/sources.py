@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from everyk.datasets import files
-from everyk.datasets.catalogue import read_uci
+from everyk.datasets.catalogue import read_example, read_uci
 from everyk.datasets.readers.arff import read_arff
 from everyk.datasets.readers.delimited import read_delimited, read_headerless
 from everyk.datasets.readers.memory import from_memory
@@ -24,7 +24,7 @@ from everyk.spelling import verbatim
 
 Reader = Callable[[str, Reading], Table]
 
-COLLECTIONS: dict[str, Reader] = {"uci": read_uci, "synthetic": read_synthetic}
+COLLECTIONS: dict[str, Reader] = {"uci": read_uci, "synthetic": read_synthetic, "example": read_example}
 FORMATS: dict[str, Reader] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), read_delimited),
     **dict.fromkeys((".data", ".test"), read_headerless),

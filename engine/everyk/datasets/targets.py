@@ -1,4 +1,4 @@
-"""What a study needs to know of each row besides its features: its class, or nothing."""
+"""What a study needs to know of each row besides its features: its class, a number, or nothing."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,22 +10,28 @@ from everyk.arrays import Array
 from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, open_test, open_training, open_unlabelled, role_codes
-from everyk.datasets.labels import check_classes
-from everyk.datasets.table import folded
+from everyk.datasets.labels import check_classes, is_declared_nominal, looks_numeric
+from everyk.datasets.quantities import holds_quantity, marked_quantity, target_numbers
+from everyk.errors import EverykError
 from everyk.options.reading import Reading
+
+_IF_NUMBERS = " (if it is a quantity, sweep with --task regression)"
 
 
 class Labels(NamedTuple):
     name: str
     """Of their column."""
     codes: dict[int, Array]
-    """By the position of each input that has them: each row's position in `class_names`, or -1."""
+    """By the position of each input that has them: each row's position in `class_names` or `numbers`, or -1."""
     class_names: Array
+    numbers: Array | None = None
 
 
 class Target(Protocol):
     second_name: str
     """What notes call the second set of rows."""
+    noun: str
+    """What notes call a row's target."""
 
     def open(self, data: Any, y: Any, reading: Reading, needs_id: bool) -> Input:
         """The training rows."""
@@ -33,16 +39,22 @@ class Target(Protocol):
     def open_second(self, data: Any, train: Input, reading: Reading, labelled: bool) -> Input:
         """A test set, a batch or queries."""
 
+    def settled(self, train: Input, reading: Reading) -> "Target":
+        """The target that these training rows turn out to have. Only that one is asked the rest."""
+
     def labels(self, inputs: Sequence[Input], reading: Reading) -> Labels:
         """Of the training rows and any second set. Refuses those that no study could use."""
 
-    def described(self, train: Examples) -> str:
+    def described(self, train: Examples, source: Input, reading: Reading) -> str:
         """A few words for the first note."""
 
-    def warnings(self, train: Input, examples: Examples, reading: Reading) -> Iterator[str]: ...
+    def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
+        """`parts` holds the training rows, and any second set that has targets."""
 
 
-class Classes:
+class _InColumn:
+    """A target that each row has in one column."""
+
     second_name = "Test set"
 
     def open(self, data: Any, y: Any, reading: Reading, needs_id: bool) -> Input:
@@ -51,24 +63,79 @@ class Classes:
     def open_second(self, data: Any, train: Input, reading: Reading, labelled: bool) -> Input:
         return open_test(data, train, reading, labelled=labelled)
 
+
+class Classes(_InColumn):
+    """For the studies that take nothing else."""
+
+    noun = "label"
+
+    def settled(self, train: Input, reading: Reading) -> Target:
+        if reading.task == "regression" or (reading.task == "auto" and marked_quantity(train.described["target"])):
+            raise EverykError(
+                "bag and local-k study classes only, and this is a regression. Use sweep, or give "
+                "--task classification if the target holds classes."
+            )
+        return self
+
     def labels(self, inputs: Sequence[Input], reading: Reading) -> Labels:
         column = inputs[0].described["target"]
         name, (codes, class_names) = str(column.name), role_codes(inputs, "target", reading)
-        trusted = folded(name) in map(folded, reading.nominal) or column.dtype == "category"
+        trusted = is_declared_nominal(column, reading) or reading.task == "classification"
         check_classes(class_names, codes[0], name, inputs[0].table, trusted=trusted, tested=len(inputs) > 1)
         return Labels(name, codes, class_names)
 
-    def described(self, train: Examples) -> str:
-        return f"target {train.target!r} with {len(train.class_names):,} classes"
+    def described(self, train: Examples, source: Input, reading: Reading) -> str:
+        names, told = train.class_names, is_declared_nominal(source.described["target"], reading)
+        doubt = "" if told or reading.task != "auto" or not looks_numeric(names) else _IF_NUMBERS
+        return f"target {train.target!r} with {len(names):,} classes{doubt}"
 
-    def warnings(self, train: Input, examples: Examples, reading: Reading) -> Iterator[str]:
-        return cautions.class_warnings(examples)
+    def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
+        yield from cautions.class_warnings(parts[0])
+        yield from cautions.unseen_classes(*parts) if len(parts) > 1 else ()
+
+
+class ClassesOrNumbers(Classes):
+    """As the option `task` says, or else as the column looks."""
+
+    def settled(self, train: Input, reading: Reading) -> Target:
+        is_regression = reading.task == "regression" or (reading.task == "auto" and holds_quantity(train, reading))
+        return Numbers() if is_regression else self
+
+
+class Numbers(_InColumn):
+    """A row's label is the position of its target among the distinct ones, so ties are counted as for classes."""
+
+    noun = "target"
+
+    def settled(self, train: Input, reading: Reading) -> Target:
+        return self
+
+    def labels(self, inputs: Sequence[Input], reading: Reading) -> Labels:
+        name = str(inputs[0].described["target"].name)
+        values = {at: target_numbers(part, reading) for at, part in enumerate(inputs) if "target" in part.described}
+        if np.isnan(values[0]).all():
+            raise EverykError(f"The target {name!r} of {inputs[0].table.source} has no values. Check --target.")
+        together = np.concatenate(list(values.values()))
+        label, present = np.full(len(together), -1, np.int32), ~np.isnan(together)
+        numbers, label[present] = np.unique(together[present], return_inverse=True)
+        codes = np.split(label, np.cumsum([len(part) for part in values.values()])[:-1])
+        return Labels(name, dict(zip(values, codes, strict=True)), np.empty(0, str), numbers)
+
+    def described(self, train: Examples, source: Input, reading: Reading) -> str:
+        assert train.numbers is not None
+        least, greatest = train.numbers[[train.label.min(), train.label.max()]]
+        return f"regression on the target {train.target!r}, from {least:.7g} to {greatest:.7g}"
+
+    def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
+        if parts[0].label.min() == parts[0].label.max():
+            yield f"The target {parts[0].target!r} is the same in every row. Is --target the right column?"
+        yield from cautions.target_in_column(parts[0])
 
 
 class NoTarget:
     """Every row counts, and its label is -1. A class column is left out if it is named as one."""
 
-    second_name = "Queries"
+    second_name, noun = "Queries", "label"
 
     def open(self, data: Any, y: Any, reading: Reading, needs_id: bool) -> Input:
         rows = open_unlabelled(data, reading, needs_id)
@@ -81,15 +148,18 @@ class NoTarget:
     def open_second(self, data: Any, train: Input, reading: Reading, labelled: bool) -> Input:
         return open_test(data, train, reading, labelled=False, source="the queries")
 
+    def settled(self, train: Input, reading: Reading) -> Target:
+        return self
+
     def labels(self, inputs: Sequence[Input], reading: Reading) -> Labels:
         return Labels("", {}, np.empty(0, str))
 
-    def described(self, train: Examples) -> str:
+    def described(self, train: Examples, source: Input, reading: Reading) -> str:
         return "no classes"
 
-    def warnings(self, train: Input, examples: Examples, reading: Reading) -> Iterator[str]:
+    def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
         if "target" not in train.described and "roles" not in train.table.frame.attrs:  # `load` took the classes out.
             yield from cautions.last_column_warning(train.features, reading)
 
 
-TARGETS: dict[str, Target] = {"classes": Classes(), "none": NoTarget()}
+TARGETS: dict[str, Target] = {"classes": Classes(), "classes or numbers": ClassesOrNumbers(), "none": NoTarget()}

@@ -115,7 +115,7 @@ def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
 def _located(key: str, value: Any, folder: Path) -> str:
     if not isinstance(value, str):
         raise EverykError(f"{key} must be a path in quotes, not {value!r}.")
-    return value if re.match(r"(uci|synthetic):|[\w+:]+://", value) else str(folder / Path(value).expanduser())
+    return value if re.match(r"(uci|synthetic|example):|[\w+:]+://", value) else str(folder / Path(value).expanduser())
 
 
 def _published(files: Any, dataset: str, folder: Path) -> list[dict[str, Any]]:

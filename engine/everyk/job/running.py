@@ -52,7 +52,7 @@ def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
     for name, frame, text in job_tables(results):
         for format, suffix in FORMATS.items():
             (folder / "tables" / f"{name}.{suffix}").write(text(format).encode())
-        if name == "accuracy" and frame.k.nunique() > 13:  # A screen's width; the files have every k.
+        if name in ("accuracy", "error") and frame.k.nunique() > 13:  # A screen's width; the files have every k.
             frame = frame[frame.k.isin(range(1, 12, 2))]
         if TABLES[name].main and len(frame):
             printed.append(TABLES[name].text(frame))

@@ -34,7 +34,21 @@ RULES = {
     "inverse-square": "1/d^2, likewise",
     "dudani": "(d_k - d) / (d_k - d_1); 1 if d_k = d_1",
     "softmax": "exp(-(d - d_1) / `temperature`)",
-    "threshold": "1, and the winner needs more than the share `threshold` of the votes",
+    "threshold": "1, and the winner needs more than the share `threshold` of the votes; classes only",
+    "triangular": "1 - u",
+    "epanechnikov": "1 - u^2",
+    "biweight": "(1 - u^2)^2",
+    "triweight": "(1 - u^2)^3",
+    "cos": "cos(pi u / 2)",
+    "gaussian": "exp(-(u q)^2 / 2), where q is the normal quantile of 1 / (2 (k + 1))",
+    "rank": "k + 1 - i",
+    "optimal": "1 + p/2 - p / (2 k^(2/p)) (i^(1 + 2/p) - (i - 1)^(1 + 2/p))",
+    "median": "1, and the estimate is the median; numbers only",
+}
+TASKS = {
+    "auto": "regression if the target has fractions and many values, else classification",
+    "classification": "the target holds classes, whatever it looks like",
+    "regression": "the target is a number",
 }
 TIES = {
     "share": "all rows as far as the k-th share the remaining places equally",
@@ -62,12 +76,19 @@ FUSIONS = {
     "vote": "the replicas that rank the class first; a replica's tie splits its vote",
     "exact": "the limit of `sum` over infinitely many replicas, in closed form",
 }
+ERRORS = {
+    "rmse": "the root of the mean squared error",
+    "mae": "the mean absolute error",
+    "r2": "1 - the mean squared error over the variance of the targets",
+}
+"""The scores of regression."""
 SCORES = {
     "accuracy": "the share of examples that are right",
     "balanced": "the mean of the classes' recalls",
     "f1": "F1 of the positive class if there are two classes, else the mean of the classes' F1",
     "auc": "area under the ROC curve; two classes",
     "ap": "average precision of the positive class; two classes",
+    **ERRORS,
 }
 PREDICTORS = {
     "fixed": "the one k that is best on the training rows",

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from everyk.options.base import Names, Options, listed, one_of
+from everyk.options.choices import TASKS
 
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -28,17 +29,22 @@ class Reading(Options):
 
     target: Name | None = Field(
         default=None,
-        description="The class column. By default `class`, `label` or `target`, else the last; `neighbours` leaves "
-        "it out, and does not take the last for it.",
+        description="The column to predict. By default `class`, `label` or `target`, else the last; `neighbours` "
+        "leaves it out, and does not take the last for it.",
+    )
+    task: Annotated[str, one_of(TASKS)] = Field(
+        default="auto",
+        description="`classification`, or `regression`, which `sweep` and `predict` can do. By default regression if "
+        "the target has fractions and many values.",
     )
     labels: Location | None = Field(
         default=None,
-        description="A file with the class of each row, for data that has none; for `neighbours`, a table of the "
+        description="A file with the target of each row, for data that has none; for `neighbours`, a table of the "
         "rows' identifiers or groups.",
     )
     test_labels: Location | None = Field(
         default=None,
-        description="A file with the class of each row of the test set; for `predict` and `neighbours`, a table of "
+        description="A file with the target of each row of the test set; for `predict` and `neighbours`, a table of "
         "the new rows' identifiers or groups.",
     )
     group: Name | None = Field(

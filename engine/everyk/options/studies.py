@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from everyk.options import choices
 from everyk.options.base import Options, items, listed, one_of
+from everyk.options.own_rules import named_rule, named_rules
 
 MOST_K = 10_000
 """The longest k list."""
@@ -76,6 +77,8 @@ MetricName = Annotated[
 ]
 KList = Annotated[tuple[int, ...], BeforeValidator(k_list)]
 Score = Annotated[str, one_of(choices.SCORES)]
+RuleName = Annotated[Any, PlainSerializer(str)]
+"""Text, which pydantic must leave as it is, since an `OwnRule` carries a function."""
 Size = Annotated[str, _written(r"(\d+\.?\d*|\.\d+)%", "a count of rows or a percentage, such as 25 or 10%")]
 FeatureCount = Annotated[str, _written("all|half", "all, half or a count of columns")]
 KChoice = Annotated[str, _written("sqrt", "sqrt or a whole number")]
@@ -93,12 +96,14 @@ class StudyEntry:
     """What a report calls one run."""
     help: str
     """Of its command. The first paragraph also describes it in the manual."""
-    target: Literal["classes", "none"] = "classes"
+    target: Literal["classes", "classes or numbers", "none"] = "classes"
     """What it needs to know of each row besides the features: a key of `datasets.targets.TARGETS`."""
     second_input: Literal["test", "queries"] | None = None
     """The option that gives it a second set of rows."""
     graph_study: str | None = None
     """The class that takes a `GraphData` and the settings, if a neighbour graph can stand in for the rows."""
+    regression: str | None = None
+    """What takes the place of `module` and `noun` in summaries and reports, if the target is a number."""
 
 
 class StudyOptions(Options):
@@ -134,7 +139,11 @@ class Classifying(StudyOptions):
 class Scored(Options):
     """How tables judge a result."""
 
-    score: Score = Field("accuracy", description=f"What tables and advice go by: {_among(choices.SCORES)}.")
+    score: Score = Field(
+        "accuracy",
+        description=f"What tables and advice go by: {_among(choices.SCORES)}. "
+        "By default `accuracy`, or in regression `rmse`.",
+    )
     positive: Annotated[str, BeforeValidator(str)] | None = Field(
         None, description="The positive class of `f1` and `ap`. By default the rarer of the two in training."
     )
@@ -162,7 +171,7 @@ class Prediction(Scored, Voting):
     """One k and one rule, for rows that have no label."""
 
     k: int | None = Field(None, ge=1, description="The number of neighbours. By default the sweep's recommendation.")
-    rule: Annotated[str, one_of(choices.RULES)] | None = Field(
+    rule: Annotated[RuleName, BeforeValidator(named_rule)] | None = Field(
         None, description="The voting rule. By default the sweep's recommendation, or `majority` with `k` alone."
     )
 
@@ -181,15 +190,27 @@ class Sweep(Scored, Voting):
         "with --labels, and those of its queries with --test-labels.",
         second_input="test",
         graph_study="GraphSweepStudy",
+        target="classes or numbers",
+        regression="regression",
     )
 
     k: KList | None = Field(
         None, description="Values of k, as in 1,3,5 or 1-51 or 1-51:2. By default 1-51, as far as the rows allow."
     )
-    rules: Annotated[tuple[str, ...], *_names(choices.RULES)] = Field(
-        ("majority", "inverse"), description=f"Voting rules: {_among(choices.RULES)}."
+    rules: Annotated[tuple[RuleName, ...], BeforeValidator(named_rules)] = Field(
+        ("majority", "inverse"),
+        description=f"Voting rules: {_among(choices.RULES)}. In Python also functions from distances to weights.",
     )
     folds: int | None = Field(None, ge=2, description="Use this many stratified folds in place of leave-one-out.")
+
+
+class ClassWeighted(Sweep):
+    """A sweep by `EveryKClassifier`, whose users may weigh each class themselves."""
+
+    weights: tuple[float, ...]
+
+    def class_weights(self, sizes: list[int]) -> list[float]:
+        return [own * usual for own, usual in zip(self.weights, super().class_weights(sizes), strict=True)]
 
 
 class Bag(Scored, Classifying):

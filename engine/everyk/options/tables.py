@@ -13,6 +13,7 @@ TABLES = {
     "bound": "the share that no k gets right, beside that share with shuffled labels",
     "common-k": "the share that has values of k in common with its nearest neighbour",
     "bayes": "the Cover-Hart bracket on the Bayes error",
+    "error": "a regression's RMSE, MAE and R2 at each k",
     "recommendation": "the best k and rule, and how far to trust the choice",
     "recall": "each class's recall and precision at the recommended k and rule",
     "confusion": "which class is taken for which, at the recommended k and rule",
@@ -31,7 +32,9 @@ class Auditing(Options):
     """What an audit shows."""
 
     top: int = Field(20, ge=1, description="The suspects that are printed.")
-    rule: str | None = Field(None, description="The rule under which a k is good. By default the sweep's first.")
+    rule: str | None = Field(
+        None, description="The rule for the good k, or the estimates. By default the sweep's first."
+    )
 
 
 class Printing(Options):

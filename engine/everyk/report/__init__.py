@@ -5,11 +5,14 @@ from everyk.report.figures.examples import correctness_map, point_map
 from everyk.report.figures.fusion import fusion_curves
 from everyk.report.figures.papers import published_accuracy, published_improvement
 from everyk.report.figures.predictors import predictor_gains
+from everyk.report.figures.regression import error_curve, estimate_plot
 from everyk.report.figures.scores import score_curve, score_overview
 from everyk.report.page import render
 
 __all__ = [
     "correctness_map",
+    "error_curve",
+    "estimate_plot",
     "fusion_curves",
     "point_map",
     "predictor_gains",

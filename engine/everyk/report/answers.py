@@ -7,7 +7,7 @@ from everyk.report.parts import SPELLED_OUT, Answer, chapters
 from everyk.report.wording import counted, noun, some
 from everyk.schema import UNCHECKED, is_checked
 from everyk.tables.layouts import ranking
-from everyk.tables.layouts.grids import Row, grouped, percent
+from everyk.tables.layouts.grids import Row, grouped, is_behind, shown, unit
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
 
@@ -18,7 +18,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
         yield Answer("Are the neighbours exact?", "Not checked by everyk", [UNCHECKED, *which], "data")
     for _, own in chapters(runs):
         if own[0].scored and (rankings := frames.comparisons(own)):
-            yield Answer(f"Which {noun(own[0].kind)} is best?", *_ranking(rankings), f"ranking-{own[0].kind}")
+            yield Answer(f"Which {noun(own[0])} is best?", *_ranking(rankings), f"ranking-{own[0].chapter}")
     for chapter, own in chapters(runs):
         yield from chapter.answers(own)
     if cells := [row for row in frames.rows("published", runs) if row["measure"] != "significance"]:
@@ -33,10 +33,10 @@ def _ranking(rankings: list[list[Row]]) -> tuple[str, list[str]]:
         best, sets = min(rows, key=lambda row: row["mean_rank"]), len(grouped(rows, ["examples"]))
         score = SCORES[best["score"]].title
         if sets == 1:
-            headline = f"{best['run']}: {percent(best['value'])}% {score}"
+            headline = f"{best['run']}: {shown(best, 'value')}{unit(best)} {score}"
             about, verdict = f"{best['examples']}, by {score}. ", next(ranking.compare(rows)).notes[-1]
         else:
-            behind = sum(row["high"] < 0 for row in rows if row["run"] == best["run"])
+            behind = sum(is_behind(row) for row in rows if row["run"] == best["run"])
             headline, about = f"{best['run']}, over {sets} data sets", f"By {score}: {best['run']}. "
             verdict = f"Its mean rank is {best['mean_rank']:.2f}. It is clearly behind another run on {behind}."
         details.append(about * (len(rankings) > 1) + verdict)

@@ -76,16 +76,20 @@ def split(runs: list[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:
     return groups
 
 
-def of_kind(kind: str, results: Results) -> list[Run]:
+def of_kind(kind: str, results: Results, target: str = "classes") -> list[Run]:
     runs = runs_of(results)
-    if fitting := [run for run in runs if run.kind == kind]:
+    own = [run for run in runs if run.kind == kind]
+    if fitting := [run for run in own if run.target_kind in (target, "none")]:
         return fitting
+    if own:
+        figures = "error_curve or estimate_plot" if target == "classes" else "score_curve"
+        raise EverykError(f"This figure is for {target}, and {own[0].dataset} has {own[0].target_kind}. Use {figures}.")
     remedy = runs[0].remedy or " Choose another figure."
     raise EverykError(f"This figure needs the result of {kind}, not of {runs[0].kind}.{remedy}")
 
 
-def only(kind: str, results: Results) -> Run:
-    run, *others = of_kind(kind, results)
+def only(kind: str, results: Results, target: str = "classes") -> Run:
+    run, *others = of_kind(kind, results, target)
     if others:
         raise EverykError(f"This figure shows one result of {kind}, and there are {len(others) + 1}. Pass one.")
     return run

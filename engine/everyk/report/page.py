@@ -75,14 +75,14 @@ def render(results: Results, title: str | None = None) -> str:
 
 def _scope(runs: list[Run], datasets: int) -> str:
     if len(runs) > 1:
-        studies = [counted(number, noun(kind)) for kind, number in Counter(run.kind for run in runs).items()]
+        studies = [counted(number, name) for name, number in Counter(map(noun, runs)).items()]
         return " · ".join([counted(datasets, "data set"), *studies])
     (run,) = runs
     examples, distance = counted(run.examples, "example"), f"{run.settings['metric']} distance"
     if not run.labelled:
         return f"{examples} · {distance}"
-    classes = counted(len(run.classes), "class", "classes")
-    return " · ".join([examples, classes, distance, f"tested by {_EVALUATIONS[run.evaluation]}"])
+    target = counted(len(run.classes), "class", "classes") if len(run.classes) else "regression"
+    return " · ".join([examples, target, distance, f"tested by {_EVALUATIONS[run.evaluation]}"])
 
 
 def _images(section: Section) -> Iterator[tuple[str, str]]:

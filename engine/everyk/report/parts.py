@@ -51,9 +51,9 @@ class Chapter(Protocol):
 
 
 def chapters(runs: list[Run]) -> Iterator[tuple[Chapter, list[Run]]]:
-    for kind, study in STUDIES.items():
-        if own := [run for run in runs if run.kind == kind]:
-            yield cast(Chapter, import_module(f"everyk.report.chapters.{study.entry.module}")), own
+    for name in (name for study in STUDIES.values() for name in (study.entry.module, study.entry.regression)):
+        if own := [run for run in runs if run.chapter == name]:
+            yield cast(Chapter, import_module(f"everyk.report.chapters.{name}")), own
 
 
 def each(draw: Callable[..., Figure], runs: list[Run]) -> list[Plate]:

@@ -19,6 +19,9 @@ def command(run: Run) -> str:
     entry, options = STUDIES[run.kind].entry, _options(run)
     data = options.pop("data", None)
     given, arrays = (_of_graph if _takes_graph(run) else _of_rows)(run, data, options)
+    if own := options.pop("own_rules", None):  # Each function stands by the name of its rule.
+        rules = (f"{{{rule!r}: function}}" if rule in own else repr(rule) for rule in options["rules"])
+        arrays["rules"] = f"[{', '.join(rules)}]"
     if data and given == repr(data) and not arrays and all(map(_typable, [data, *options.values()])):
         flags = [word for name, value in options.items() for word in _flag(name, value)]
         return shlex.join(["everyk", run.kind, f"./{data}" if data.startswith("-") else data, *flags])
@@ -73,11 +76,12 @@ def _options(run: Run) -> dict[str, Any]:
     for name, value in source.items():
         if isinstance(value, str):
             source[name] = shown(value)  # A store of everyk 1.0.0 holds URLs whole.
-    if source.get("data") not in (f"uci:{run.dataset}", f"synthetic:{run.dataset}"):
+    if source.get("data") not in [f"{collection}:{run.dataset}" for collection in ("uci", "synthetic", "example")]:
         source["name"] = run.dataset
     if source.get("sep") == "\t":
         source["sep"] = "tab"
     defaults = STUDIES[run.kind].parse({}).model_dump(mode="json")
+    defaults |= {"score": "rmse"} if run.target_kind == "numbers" else {}
     if _takes_graph(run):
         defaults |= {name: run.settings[name] for name in StudyOptions.model_fields}
     return dict(source) | {name: value for name, value in _settings(run).items() if value != defaults.get(name)}

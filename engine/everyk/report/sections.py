@@ -21,8 +21,8 @@ def sections(runs: list[Run]) -> Iterator[Section]:
 def _ranking(runs: list[Run]) -> Iterator[Section]:
     if runs[0].scored and (rankings := frames.comparisons(runs)):
         yield Section(
-            f"ranking-{runs[0].kind}",
-            f"Ranking of the {noun(runs[0].kind)}s",
+            f"ranking-{runs[0].chapter}",
+            f"Ranking of the {noun(runs[0])}s",
             "These runs were tested on the same examples, so their differences are paired. Each enters with its own "
             "best k and rule.",
             sheets=[sheet for rows in rankings for sheet in COMPARISON.layout(rows)],

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterable
 
 from everyk.options.studies import STUDIES
+from everyk.tables.runs import Run
 
 # Controls, marks that reverse the writing direction, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def noun(kind: str) -> str:
-    """What one run of a study is called."""
-    return STUDIES[kind].entry.noun
+def noun(run: Run) -> str:
+    """What such a run is called."""
+    entry = STUDIES[run.kind].entry
+    return entry.noun if run.chapter == entry.module else run.chapter
 
 
 def visible(text: object) -> str:

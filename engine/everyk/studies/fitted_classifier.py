@@ -2,28 +2,44 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from everyk.arrays import Array
 from everyk.options.studies import Voting
-from everyk.search.neighbours import Neighbours, counted
+from everyk.search.neighbours import Neighbours, TieLabels, counted
+from everyk.studies.study_examples import StudyExamples
 from everyk.studies.training_rows import TrainingRows
-from everyk.voting.votes import ClassCounts, Verdicts, vote
+from everyk.voting.rules import sees_next
+from everyk.voting.verdicts import Verdicts
+from everyk.voting.voters import Voters
+from everyk.voting.votes import ClassCounts, vote
 
 
 @dataclass(frozen=True)
 class Votes:
-    """The settings of a vote: the part of a reduction that all classifying studies share."""
+    """The settings of a vote: the part of a reduction that all studies with a target share."""
 
     settings: Voting
     k: tuple[int, ...]
     rules: tuple[str, ...]
     classes: int
+    """In regression, the distinct targets."""
+    columns: int
+    examples: int
+
+    @classmethod
+    def of(cls, data: StudyExamples, settings: Voting, k: tuple[int, ...], rules: tuple[str, ...]) -> Self:
+        return cls(settings, k, rules, data.train.label_count, data.columns, len(data.evaluated))
+
+    @property
+    def sees_next(self) -> bool:
+        return sees_next(self.rules)
 
     @property
     def depth(self) -> int:
-        return self.k[-1]
+        return self.k[-1] + self.sees_next
 
     @property
     def tie_labels(self) -> tuple[str, int]:
@@ -32,6 +48,10 @@ class Votes:
     @property
     def query_bytes(self) -> int:
         return 16 * self.depth + 16 * len(self.k) * len(self.rules) + 64
+
+    def voters(self, found: Neighbours, label: Array) -> Voters:
+        """`label` is that of each row that was searched."""
+        return Voters.of(found, TieLabels(label, self.classes), self.k[-1], self.sees_next, self.columns)
 
 
 @dataclass(frozen=True)
@@ -45,8 +65,22 @@ class FittedClassifier:
 
     def vote(self, found: Neighbours, source: str, asked: Array, shares: bool = False) -> Verdicts:
         """The verdicts on the rows `asked` of the matrix `source`. With `shares`, every class's share too."""
-        training, votes, inputs = self.training, self.votes, self.training.inputs
-        label, without = inputs.vector(f"{source}_label")[asked], training.without
+        label = self.training.inputs.vector(f"{source}_label")[asked]
+        return self._vote(self.votes.voters(found, self.label), label, source, asked, shares)
+
+    def is_right(self, found: Neighbours, source: str, asked: Array, shuffle: int) -> Array:
+        """(m, k, rule) under `ties=order`, in a numbered shuffle of all labels. Shuffle 0 leaves them as they are."""
+
+        def labels(name: str, rows: Array) -> Array:
+            vector = self.training.inputs.vector(f"{name}_{'shuffled' if shuffle else 'label'}")
+            return vector.take(rows + shuffle, mode="wrap")
+
+        k, label = self.votes.k[-1], labels(source, asked)
+        voters = Voters(labels("train", self.training.rows[found.row[:, :k]]), found.distance[:, :k])
+        return np.asarray(self._vote(voters, label, source, asked).predicted == label[:, None, None])
+
+    def _vote(self, voters: Voters, label: Array, source: str, asked: Array, shares: bool = False) -> Verdicts:
+        training, votes, inputs, without = self.training, self.votes, self.training.inputs, self.training.without
         if training.exclusion:
             group = inputs.vector(f"{source}_{training.exclusion}")[asked]
         else:
@@ -58,11 +92,9 @@ class FittedClassifier:
             votes.k,
             votes.rules,
             counts,
-            self.label.take(found.row),
-            found.distance,
+            voters,
             label=label,
             example=inputs.vector(f"{source}_row")[asked],
-            edge=found.ties,
             group=group,
             shares=shares,
         )

@@ -54,6 +54,7 @@ class GraphData(StudyExamples):
         self._refuse_other_rows(labelling)
         train, test = self._examples(labelling, safe_name(name or graph.attrs["dataset"]))
         super().__init__(train, test, settings, replace(origin, graph={"checked": self.checked, "source": self.source}))
+        self.columns = int(graph.attrs.get("columns", 0))
         if self.checked:
             self.note(f"No search: the graph holds each example's {self.depth:,} exact neighbours.")
             self.notes += [f"The graph: {note}" for note in json.loads(graph.attrs["notes"])]
@@ -71,16 +72,18 @@ class GraphData(StudyExamples):
         """The variables `first_copy`, `sample` and `projection`, as far as the graph has them."""
         return {name: self._read(name) for name in ("first_copy", "sample", "projection") if name in self.graph}
 
-    def k_within(self, asked: tuple[int, ...] | None, default: range) -> tuple[int, ...]:
-        """The k list, which may not go beyond the graph's depth."""
-        if asked and asked[-1] > self.depth:
+    def k_within(self, asked: tuple[int, ...] | None, default: range, sees_next: bool) -> tuple[int, ...]:
+        """The k list, which may not go beyond the graph's depth, nor reach it if a rule sees the next neighbour."""
+        most, held = self.depth - sees_next, f"only {self.depth} neighbours of each example"
+        held += ", and a kernel needs one more than k" * sees_next
+        if (largest := asked[-1] if asked else 1) > most:
+            remedy = f"Keep k at {most} or less, or make" if most else "Make"
             raise EverykError(
-                f"k={asked[-1]} is too large: the graph of {self.train.name} holds only {self.depth} neighbours of "
-                f"each example. Keep k at {self.depth} or less, or make a deeper graph."
+                f"k={largest} is too large: the graph of {self.train.name} holds {held}. {remedy} a deeper graph."
             )
-        if not asked and default[-1] > self.depth:
-            self.note(f"The graph holds only {self.depth} neighbours of each example, so k goes no higher.")
-        return asked or tuple(k for k in default if k <= self.depth)
+        if not asked and default[-1] > most:
+            self.note(f"The graph holds {held}, so k goes no higher.")
+        return asked or tuple(k for k in default if k <= most)
 
     def _read(self, name: str) -> Array:
         values = _matrix(self.graph[name], self.graph[name].dtype)[:]
@@ -181,7 +184,9 @@ def _require_whole(graph: xr.Dataset) -> None:
 def _require_labels(labelling: Labelling, queries: int | None) -> None:
     reading, y_test = labelling.reading, labelling.y_test
     if labelling.y is None and reading.labels is None:
-        raise EverykError("A neighbour graph holds no classes. Give them with --labels FILE, or as y in Python.")
+        raise EverykError(
+            "A neighbour graph holds no classes or numbers. Give them with --labels FILE, or as y in Python."
+        )
     if queries is None and (y_test is not None or reading.test_labels):
         raise EverykError(
             "The graph was made without queries, so it cannot be tested on other rows. Make it with queries, "

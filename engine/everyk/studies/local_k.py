@@ -26,7 +26,9 @@ from everyk.studies.fitted_classifier import FittedClassifier, Votes
 from everyk.studies.folds import note_small_classes, stratified_folds
 from everyk.studies.meta_features import meta_features
 from everyk.studies.study_data import StudyData
+from everyk.studies.suiting import check_rules
 from everyk.studies.training_rows import BlockSearch, TrainingRows
+from everyk.voting.rules import sees_next
 
 SAMPLE_VALUES = 1 << 23
 """On wide data, predictors see fewer rows, so that a fit holds at most this many feature values."""
@@ -40,12 +42,13 @@ class LocalKStudy:
         if data.test:
             raise EverykError("local-k tests on its own folds, and takes no test set.")
         predictors.check_available(settings.predictors)
+        check_rules([settings.rule], train, data.columns)
         folds = np.array(
             [stratified_folds(train, settings.folds, settings.seed, repeat) for repeat in range(settings.repeats)]
         )
         note_small_classes(train, settings.folds, data.note)
         self.voters = min(_fewest_voters(fold, train.group) for fold in folds)
-        self.k = data.k_within(settings.k, range(1, 52, 2), self.voters)
+        self.k = data.k_within(settings.k, range(1, 52, 2), self.voters - sees_next([settings.rule]))
         self.names = tuple(dict.fromkeys(("fixed", "oracle", *settings.predictors)))
         self.data, self.settings = data, settings.model_copy(update={"k": self.k, "predictors": self.names})
         self.arrays = data.arrays() | {f"fold{repeat}": fold for repeat, fold in enumerate(folds)}
@@ -55,8 +58,8 @@ class LocalKStudy:
             "fold": folds,
         }
         self.layout = data.layout(self.settings, "folds", known, {"chosen_k": np.int32})
-        self.depth = max(self.k[-1], min(DEPTH, self.voters))
-        self.votes = Votes(self.settings, self.k, (settings.rule,), data.classes)
+        self.votes = Votes.of(data, self.settings, self.k, (settings.rule,))
+        self.depth = max(self.votes.depth, min(DEPTH, self.voters))
         self.backend = data.backend(self._size(len(train), self.depth))
         self.query_bytes = self.votes.query_bytes + 24 * data.d + 28 * self.depth + 24 * len(self.names)
 
@@ -71,7 +74,7 @@ class LocalKStudy:
         everyone = _Fold(training, self.votes, data.metric_options, n, block, self.names)
         blocks, steps = range(math.ceil(n / block)), dict[str, Step]()
         if settings.protocol == "lookup":
-            plan = self._plan(inputs, SearchSize(n, n, data.d, self.k[-1], symmetric=True), block, 1)
+            plan = self._plan(inputs, SearchSize(n, n, data.d, self.votes.depth, symmetric=True), block, 1)
             steps |= plan.steps("all", BlockSearch(training, "train", everyone.rows, data.metric))
             cost = Cost(block * self.query_bytes, 4 * block * len(self.k))
             for at in blocks:
@@ -98,7 +101,7 @@ class LocalKStudy:
         }
         searches = {"sample": (fold.sampled, sampled, self.depth), "test": (fold.held_out, held_out, self.depth)}
         if not lookup and fold.n > _sample_size(data.d):
-            searches["rest"] = (fold.unsampled, max(1, rows - sampled), self.k[-1])
+            searches["rest"] = (fold.unsampled, max(1, rows - sampled), self.votes.depth)
         for name, (asked, queries, depth) in searches.items():
             size, side_by_side = self._size(queries, depth), settings.folds * settings.repeats
             plan = self._plan(fold.training.inputs, size, fold.block, side_by_side)

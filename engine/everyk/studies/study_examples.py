@@ -1,5 +1,6 @@
 """What every study has, with or without features: its examples, its notes, and the provenance of its result."""
 
+import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -12,10 +13,10 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix
 from everyk.datasets import Examples
-from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored, StudyOptions
 from everyk.schema import FORMAT_VERSION, VARIABLES
 from everyk.store.layout import Attributes, Layout
+from everyk.studies.suiting import check_score
 from everyk.voting.votes import code_dtype
 
 log = logging.getLogger("everyk")
@@ -43,13 +44,15 @@ class StudyExamples:
     ) -> None:
         self.train, self.test, self.evaluated, self.origin = train, test, test or train, origin
         self.classes, self.quiet = len(train.class_names), quiet
+        # Distances that come without their rows do not tell this.
+        self.columns = 0 if settings.metric == "precomputed" else len(train.columns.names)
         self.notes: list[str] = []
         for note in train.notes:
             self.note(note)
         for warning in train.warnings:
             self.note(warning, logging.WARNING)
         if isinstance(settings, Scored):
-            _check_score(train, settings)
+            check_score(settings, train)
 
     def note(self, text: str, level: int = logging.INFO) -> None:
         self.notes.append(text)
@@ -62,7 +65,7 @@ class StudyExamples:
             if examples:
                 arrays |= {name: examples.values, f"{name}_row": examples.row, f"{name}_label": examples.label}
                 arrays |= {} if examples.group is None else {f"{name}_group": examples.group}
-        return arrays
+        return arrays | ({} if self.train.numbers is None else {"distinct_targets": self.train.numbers})
 
     def layout(
         self, settings: StudyOptions, evaluation: str, known: Mapping[str, Array | None], computed: dict[str, Any]
@@ -70,6 +73,7 @@ class StudyExamples:
         """Of the result. It adds those of the shared variables that the study declares, such as `label`."""
         examples = self.evaluated
         resolved = settings.model_dump(mode="json") | self.resolved
+        resolved |= {} if examples.numbers is None else {"task": "regression"}
         attrs = {
             "format_version": FORMAT_VERSION,
             "kind": settings.kind,
@@ -81,15 +85,17 @@ class StudyExamples:
             "source": json.dumps(dict(self.origin.source)),
             "notes": json.dumps(self.notes),
             "published": json.dumps(list(self.origin.published)),
-            "input_hash": self.input_hash,
+            "columns": self.columns,
+            "input_hash": self.input_hash if examples.numbers is None else self._hash_with_numbers,
             "versions": _versions(),
             **({} if self.origin.graph is None else {"graph": json.dumps(self.origin.graph)}),
         }
         declared = VARIABLES[settings.kind]
-        shared = {"example": examples.row, "class_name": examples.class_names, "label": examples.label}
+        shared = {"example": examples.row, **targets_of(examples)}
+        shared |= {"class_name": examples.class_names} if examples.numbers is None else {}
         given = {**shared, "id": examples.id, "group": examples.group, **known}
-        types: dict[str, Any] = {"correct": bool, "predicted": code_dtype(self.classes)}
-        types = {name: dtype for name, dtype in types.items() if name in declared} | computed
+        verdicts: dict[str, Any] = {"correct": bool, "predicted": code_dtype(self.classes)}
+        types = (verdicts if self.train.target_kind == "classes" else {}) | computed
         return Layout(
             declared,
             Attributes(attrs),
@@ -97,22 +103,23 @@ class StudyExamples:
             {name: np.dtype(dtype) for name, dtype in types.items()},
         )
 
+    def _hash_with_numbers(self) -> str:
+        """The rows' own hash covers only where each target stands among the distinct ones."""
+        assert self.train.numbers is not None
+        of_rows = self.input_hash() if callable(self.input_hash) else self.input_hash
+        return hashlib.sha256(of_rows.encode() + self.train.numbers.tobytes()).hexdigest()
+
     @property
     def grouped(self) -> bool:
         """Whether both the training rows and the evaluated ones have groups."""
         return self.train.group is not None and self.evaluated.group is not None
 
 
-def _check_score(train: Examples, settings: Scored) -> None:
-    names = [str(name) for name in train.class_names.tolist()]
-    if settings.score in ("auc", "ap") and len(names) != 2:
-        raise EverykError(
-            f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
-        )
-    if settings.positive is not None and settings.positive not in names:
-        raise EverykError(
-            f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
-        )
+def targets_of(examples: Examples, prefix: str = "") -> dict[str, Array]:
+    """The variable `label`, or in regression `target`."""
+    if examples.numbers is None:
+        return {f"{prefix}label": examples.label}
+    return {f"{prefix}target": np.where(examples.label < 0, np.nan, examples.numbers[examples.label])}
 
 
 @cache

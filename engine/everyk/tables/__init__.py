@@ -11,6 +11,7 @@ from everyk.tables.graphs import distances
 from everyk.tables.papers import published
 from everyk.tables.predictors import local_k
 from everyk.tables.ranking import compare
+from everyk.tables.regression import error
 from everyk.tables.suspects import audit, conflicts, neighbour_graph
 from everyk.tables.sweeps import accuracy, average, common_k
 
@@ -26,6 +27,7 @@ __all__ = [
     "conflicts",
     "confusion",
     "distances",
+    "error",
     "fusion",
     "improvement",
     "local_k",

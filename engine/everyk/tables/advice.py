@@ -10,9 +10,12 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.tables.candidates import main_candidates
+from everyk.tables.blocks import Block
+from everyk.tables.candidates import Candidates, main_candidates
 from everyk.tables.classes import tally_of
+from everyk.tables.residuals import mean_target
 from everyk.tables.runs import Results, Run, gathered, runs_of
+from everyk.tables.scores import SCORES
 
 UNBALANCED = 3
 """Classes are unbalanced if the commonest has this many times the examples of the rarest."""
@@ -26,7 +29,7 @@ class Recommendation:
     value: float
     """The score at `k` and `rule`."""
     low: float
-    """The 95% interval reaches from below `honest` to above `value`."""
+    """The 95% interval reaches from beyond `honest` to beyond `value`."""
     high: float
     honest: float
     """The score to expect, free of the optimism of having picked the best."""
@@ -36,17 +39,19 @@ class Recommendation:
     largest_k: int
     """The ends of the k list that was tried."""
     baseline: float
-    """The score of always answering `commonest`."""
-    commonest: Any
-    rarest: Any
-    rarest_share: float
-    unbalanced: bool
-    worst_class: Any
-    worst_recall: float
-    positive: Any
+    """The score of always answering `commonest`, or in regression `mean`."""
+    commonest: Any = None
+    rarest: Any = None
+    rarest_share: float | None = None
+    unbalanced: bool = False
+    worst_class: Any = None
+    worst_recall: float | None = None
+    positive: Any = None
     """The class that `f1` or `ap` is about; None for the other scores."""
-    class_weight: str | None
+    class_weight: str | None = None
     """The sweep's setting; None for bagging, which has none."""
+    mean: float | None = None
+    """Of a regression's training targets. The fields from `commonest` to here are about classes."""
 
 
 def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any = None) -> Recommendation:
@@ -79,33 +84,47 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
     candidates = main_candidates(run)
     intervals = candidates.intervals()
     best, honest = intervals.best, intervals.honest()
-    rule, names = candidates.rule[best], run.classes.tolist()
-    sizes, hits, _ = tally_of(candidates, best)
-    present = np.flatnonzero(sizes)
-    recalls = hits[present, 0] / sizes[present]
-    commonest, rarest = int(sizes.argmax()), present[sizes[present].argmin()]
-    about_one = run.score in ("f1", "ap") and len(names) == 2
+    rule, own = candidates.rule[best], intervals[[best]]
+    ends = np.concatenate([*own.interval(np.array([honest])), *own.interval()])
     return Recommendation(
         rule=str(rule),
         k=int(candidates.k[best]),
         score=run.score,
         value=float(intervals.estimate[best]),
-        low=intervals[[best]].interval(np.array([honest]))[0].item(),
-        high=intervals[[best]].interval()[1].item(),
+        low=float(ends.min()),
+        high=float(ends.max()),
         honest=honest,
         as_good_k=k_text(candidates.k[(candidates.rule == rule) & intervals.as_good_as_best()].tolist()),
         smallest_k=int(candidates.k.min()),
         largest_k=int(candidates.k.max()),
-        baseline=_baseline(run, sizes, commonest),
-        commonest=names[commonest],
-        rarest=names[rarest],
-        rarest_share=float(sizes[rarest] / sizes.sum()),
-        unbalanced=bool(sizes[commonest] >= UNBALANCED * sizes[rarest]),
-        worst_class=names[present[recalls.argmin()]],
-        worst_recall=float(recalls.min()),
-        positive=names[run.positive] if about_one else None,
-        class_weight=run.settings.get("class_weight"),
+        **{"classes": _of_classes, "numbers": _of_numbers}[run.target_kind](candidates, best),
     )
+
+
+def _of_classes(candidates: Candidates, best: int) -> dict[str, Any]:
+    run, (sizes, hits, _) = candidates.run, tally_of(candidates, best)
+    names, present = run.classes.tolist(), np.flatnonzero(sizes)
+    recalls = hits[present, 0] / sizes[present]
+    commonest, rarest = int(sizes.argmax()), present[sizes[present].argmin()]
+    about_one = run.score in ("f1", "ap") and len(names) == 2
+    return {
+        "baseline": _baseline(run, sizes, commonest),
+        "commonest": names[commonest],
+        "rarest": names[rarest],
+        "rarest_share": float(sizes[rarest] / sizes.sum()),
+        "unbalanced": bool(sizes[commonest] >= UNBALANCED * sizes[rarest]),
+        "worst_class": names[present[recalls.argmin()]],
+        "worst_recall": float(recalls.min()),
+        "positive": names[run.positive] if about_one else None,
+        "class_weight": run.settings.get("class_weight"),
+    }
+
+
+def _of_numbers(candidates: Candidates, best: int) -> dict[str, Any]:
+    run = candidates.run
+    mean = mean_target(run.train_truth)
+    always = Block(np.arange(run.examples), run.truth, np.full((run.examples, 1), mean))
+    return {"baseline": SCORES[run.score].of([always], 0, None)[0].item(), "mean": mean}
 
 
 def recommendation(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -123,7 +142,7 @@ def recommendation(results: Results, *, k: Any = None, score: str | None = None,
     Returns
     -------
     DataFrame
-        A row for each result, with the fields of `recommend` as columns.
+        A row for each result, with the fields of `recommend` that apply to it as columns.
 
     Examples
     --------
@@ -134,9 +153,12 @@ def recommendation(results: Results, *, k: Any = None, score: str | None = None,
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        yield {name: [value] for name, value in asdict(recommend(run)).items()}
+        fields = asdict(recommend(run))
+        names = list(fields)
+        others = names[names.index("commonest") : -1] if run.target_kind == "numbers" else ["mean"]
+        yield {name: [value] for name, value in fields.items() if name not in others}
 
-    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows)
+    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows, targets=("classes", "numbers"))
 
 
 def k_text(k: Sequence[int]) -> str:

@@ -9,22 +9,23 @@ from scipy.sparse import eye_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.options.studies import Voting
+from everyk.options.choices import RULES
+from everyk.options.studies import ClassWeighted, Voting
 from everyk.tables.candidates import Candidates
 from everyk.tables.runs import CELLS, Results, Run, gathered, runs_of
 from everyk.tables.sweeps import by_rule, limits
+from everyk.voting.shuffles import shuffle_count
 
 SAMPLE = 10_000
 """The most examples whose neighbours vote again."""
-SHUFFLED_ROWS, MOST_SHUFFLES = 2_500, 50
-"""Labels are shuffled until this many examples have voted, for a standard error near one point."""
 
 
 def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
     """The share of examples that no k up to `k_max` gets right.
 
     `shuffled` is that share when the stored neighbours vote again with the labels shuffled, and `revoted` when they do
-    so with the real labels. Both use `ties=order` and the same `sampled` examples.
+    so with the real labels. Both use `ties=order` and the same `sampled` examples. They are missing for a rule that
+    neither everyk nor the result knows.
 
     Parameters
     ----------
@@ -111,33 +112,50 @@ def _never(correct: Array, last: Array) -> Array:
 
 
 def _voted_again(run: Run, last: Array) -> dict[str, Any]:
-    from everyk.voting.votes import ClassCounts, vote
-
     if len(run.read("nth")) < run.k[-1]:
         raise EverykError(f"This selection of {run.dataset} lacks some of the neighbours. Keep all of nth.")
-    rng, n, classes = np.random.default_rng(run.settings["seed"]), len(run.label), len(run.classes)
+    rng, n, rules = np.random.default_rng(run.settings["seed"]), len(run.label), run.rules.tolist()
     room = 4 * CELLS // max(run.k[-1], len(run.k) * len(run.rules))
     sample = np.sort(rng.choice(n, min(n, SAMPLE, max(room, 100)), replace=False))
-    where = {"example": sample, "nth": slice(run.k[-1])}
-    voters, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
+    own = run.read("own_rule").tolist() if run.has("shuffled") else []
+    named, stored = ([rule for rule in rules if rule in known] for known in (RULES, own))
+    shuffled, revoted = np.full((2, len(rules), len(last)), np.nan)
+    for some, verdicts in ((named, _votes(run, named, sample, rng)), (stored, _stored(run, stored, own, sample))):
+        if at := [rules.index(rule) for rule in some]:
+            real, *others = (_never(right, last).reshape(len(at), -1) / len(sample) for right in verdicts)
+            revoted[at], shuffled[at] = real, np.mean(others, axis=0)
+    return {"shuffled": shuffled.ravel(), "revoted": revoted.ravel(), "sampled": len(sample)}
+
+
+def _stored(run: Run, rules: list[str], own: list[str], sample: Array) -> Iterator[Array]:
+    """As `_votes`, for rules that were functions. The sweep has cast these votes."""
+    yield from np.moveaxis(run.read("shuffled", example=sample, own_rule=[own.index(rule) for rule in rules]), -1, 0)
+
+
+def _votes(run: Run, rules: list[str], sample: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """(sample, k, rule): whether the vote is right with the real labels, and then in each shuffle."""
+    from everyk.voting.rules import sees_next
+    from everyk.voting.voters import Voters
+    from everyk.voting.votes import ClassCounts, vote
+
+    where, classes = {"example": sample, "nth": slice(run.k[-1])}, len(run.classes)
+    rows, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
+    following = run.read("next_distance", example=sample)[:, -1] if sees_next(rules) else None
     example, train_label = run.read("example", example=sample), run.read("train_label")
-    settings = Voting.model_construct(None, **(run.settings | {"ties": "order"}))
+    model = ClassWeighted if "weights" in run.settings else Voting
+    settings = model.model_construct(None, **(run.settings | {"ties": "order"}))
     own = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
     counts = ClassCounts(np.bincount(train_label, minlength=classes), own)
 
-    def never(train_label: Array, label: Array) -> Array:
-        given = (settings, tuple(run.k), tuple(run.rules), counts, train_label[voters], distance)
+    def is_right(train_label: Array, label: Array) -> Array:
+        voters = Voters(train_label[rows], distance, None, following, int(run.result.attrs.get("columns", 0)))
+        given = (settings, tuple(run.k), tuple(rules), counts, voters)
         verdicts = vote(*given, label=label, example=example, group=None if own is None else label)
-        return _never(verdicts.predicted == label[:, None, None], last) / len(sample)
+        return np.asarray(verdicts.predicted == label[:, None, None])
 
-    def shuffled() -> Array:
-        labels = rng.permutation(train_label)
-        held_out = run.evaluation == "test"
-        return never(labels, rng.permutation(run.label)[sample] if held_out else labels[train_positions(run, example)])
-
-    shuffles = min(MOST_SHUFFLES, -(-SHUFFLED_ROWS // len(sample)))
-    return {
-        "shuffled": np.mean([shuffled() for _ in range(shuffles)], axis=0),
-        "revoted": never(train_label, run.label[sample]),
-        "sampled": len(sample),
-    }
+    yield is_right(train_label, run.label[sample])
+    for _ in range(shuffle_count(len(sample))):
+        labels, held_out = rng.permutation(train_label), run.evaluation == "test"
+        yield is_right(
+            labels, rng.permutation(run.label)[sample] if held_out else labels[train_positions(run, example)]
+        )

@@ -10,12 +10,17 @@ from scipy.sparse import csc_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
+from everyk.tables.blocks import Block, Scoring
 from everyk.tables.intervals import Intervals
 from everyk.tables.runs import CELLS, Run, Unfit
-from everyk.tables.scores import SCORES, Block
+from everyk.tables.scores import SCORES, Score
 
 PARTS = 2048
 """More examples or groups than this are pooled at random, which leaves a standard error uncertain by under 2%."""
+UNDEFINED = {
+    "classes": "needs test rows of both classes, and {} has one. Use accuracy.",
+    "numbers": "needs targets that differ, and those of {} are all equal. Use rmse or mae.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,21 +51,39 @@ class Candidates:
         counts = [((block.values < 0).sum(axis=0), len(block.at)) for block in self.blocks()]
         return np.asarray(sum(count for count, _ in counts) / sum(rows for _, rows in counts))
 
-    def _estimate(self, name: str) -> Intervals:
-        run, score, part = self.run, SCORES[name], self.run.keep("parts", lambda: parts_of(self.run))
+    def scores(self, name: str) -> Array:
+        """The scores alone, without their uncertainty. NaN where one is not defined."""
+        score = self._suited(name)
+        return np.asarray(np.mean([self._scoring(score, where)[1][0] for where in self.rounds], axis=0))
+
+    def _suited(self, name: str) -> Score:
+        run, score = self.run, SCORES[name]
+        if score.target != run.target_kind:
+            fitting = ", ".join(name for name, other in SCORES.items() if other.target == run.target_kind)
+            raise EverykError(
+                f"score={name} is for {score.target}, and {run.dataset} has {run.target_kind}. Use one of {fitting}."
+            )
         if score.variable == "support" and len(run.classes) != 2:
             raise EverykError(
                 f"score={name} needs two classes, and {run.dataset} has {len(run.classes)}. Use balanced or f1."
             )
-        count, positive = int(part.max()) + 1, run.positive
+        return score
+
+    def _scoring(self, score: Score, where: dict[str, Any]) -> tuple[Iterable[Block], Scoring]:
+        run, positive = self.run, self.run.positive
+        blocks: Iterable[Block] = _Blocks(run, score.variable, where)
+        if run.examples * len(self.k) <= CELLS:
+            blocks = list(blocks)
+        return blocks, score.of(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
+
+    def _estimate(self, name: str) -> Intervals:
+        run, score, part = self.run, self._suited(name), self.run.keep("parts", lambda: parts_of(self.run))
+        count = int(part.max()) + 1
         halves, weights = np.zeros((min(2, len(self.rounds)), count, len(self.k))), np.zeros(count)
         scores: list[Array] = []
         sampling = np.zeros(len(self.k))
         for where in self.rounds:
-            blocks: Iterable[Block] = _Blocks(run, score.variable, where)
-            if len(run.label) * len(self.k) <= CELLS:
-                blocks = list(blocks)
-            estimate, influence = score.of(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
+            blocks, (estimate, influence) = self._scoring(score, where)
             if np.isnan(estimate).any():
                 continue
             for block in blocks:
@@ -70,18 +93,23 @@ class Candidates:
                 sampling += np.einsum("ij,ij->j", pull, pull)
             scores.append(estimate)
         if not scores:
-            raise EverykError(f"score={name} needs test rows of both classes, and {run.dataset} has one. Use accuracy.")
-        sizes = run.sizes[run.sizes > 0] * min(1, weights.sum() / len(run.label))
+            raise EverykError(f"score={name} {UNDEFINED[run.target_kind].format(run.dataset)}")
         freedom = max(1, int(np.count_nonzero(weights)) - 1) if run.has("group") else np.inf
-        # A few examples of a rare class understate the variance, so the square of what one is worth is added.
-        rows, worth = (sizes.sum(), 0) if name == "accuracy" else (sizes.min(), 1 / (len(sizes) * max(1, sizes.min())))
+        rows, worth = weights.sum(), 0.0
+        if score.scale.is_share:
+            sizes = run.sizes[run.sizes > 0] * min(1, weights.sum() / len(run.label))
+            # A few examples of a rare class understate the variance, so the square of what one is worth is added.
+            rows, worth = (
+                (sizes.sum(), 0) if name == "accuracy" else (sizes.min(), 1 / (len(sizes) * max(1, sizes.min())))
+            )
         slack = np.full(len(self.k), worth**2)
         if run.evaluation == "random" and len(scores) > 1:
             # Repeats that each train on a share f of the same rows keep up to f of the variance that training causes.
             untested = 1 - weights.sum() / len(scores) / len(run.label)
             training = (np.var(scores, axis=0, ddof=1) - untested * sampling / len(scores)).clip(0)
             slack = slack + min(1, self.about["train_size"] / len(run.label)) * training
-        return Intervals.of(np.array(scores), halves, slack, weights / weights.sum(), freedom, min(rows, freedom + 1))
+        shares, rows = weights / weights.sum(), min(rows, freedom + 1)
+        return Intervals.of(np.array(scores), halves, slack, shares, freedom, rows, score.scale)
 
 
 def candidate_sets(run: Run) -> list[Candidates]:
@@ -126,7 +154,7 @@ def _of_bag(run: Run) -> Iterator[Candidates]:
 
 def parts_of(run: Run) -> Array:
     """The part of each example. A group's rows depend on each other, so they stay together."""
-    unit = run.read("group").astype(np.int64) if run.has("group") else np.arange(len(run.label))
+    unit = run.read("group").astype(np.int64) if run.has("group") else np.arange(run.examples)
     return (unit if unit.max() < PARTS else pd.util.hash_array(unit) % PARTS).astype(np.int16)
 
 
@@ -145,4 +173,4 @@ class _Blocks:
             if tested:
                 at, values = at[tested[0].nonzero()[1]], values[tested[0]]
             if len(at):
-                yield Block(at, self.run.label[at], values.reshape(len(at), -1))
+                yield Block(at, self.run.truth[at], values.reshape(len(at), -1))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from everyk.tables.blocks import Block
 from everyk.tables.candidates import Candidates, main_candidates
 from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, gathered, runs_of
-from everyk.tables.scores import Block, Tally, tally
+from everyk.tables.scores import Tally, tally
 
 
 def recall(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Scores with their uncertainty: 95% intervals, paired differences, and the bias from picking the best."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,22 @@ from everyk.arrays import Array
 
 Z = 1.959963984540054
 EQUAL = 12
-"""Scores that agree to this many decimals are equal."""
+"""Scores that agree to this many decimals, in their `unit`, are equal."""
 FOLDS, SPLITS = 10, 20
 _LINEAR = ("estimate", "parts", "noise", "rounds")
+
+
+class Scale(NamedTuple):
+    """The values that a score can take."""
+
+    sign: int
+    """1 if more is better, -1 if less is."""
+    perfect: float
+    is_share: bool = False
+    """Whether it lies between 0 and 1, and is shown in percent. Otherwise it can be arbitrarily bad."""
+
+
+SHARE, ERROR, EXPLAINED = Scale(1, 1.0, is_share=True), Scale(-1, 0.0), Scale(1, 1.0)
 
 
 @dataclass(frozen=True)
@@ -33,16 +46,22 @@ class Intervals:
     """The degrees of freedom of `parts`."""
     rows: float
     """The sample size for the interval of a score that shows no variance, such as 100%."""
+    scale: Scale
+    unit: float
+    """The size of the scores, which for an error depends on the target's units."""
 
     @classmethod
-    def of(cls, scores: Array, halves: Array, slack: Array, weights: Array, freedom: float, rows: float) -> "Intervals":
+    def of(
+        cls, scores: Array, halves: Array, slack: Array, weights: Array, freedom: float, rows: float, scale: Scale
+    ) -> "Intervals":
         """From each repeat's scores, and the parts' influences summed over the even and over the odd repeats."""
         repeats, mean = len(scores), scores.mean(axis=0)
         noise = rounds = scores[:0]
         if odd := repeats // 2:
             noise = (halves[0] / (repeats - odd) - halves[1] / odd) * (odd * (repeats - odd)) ** 0.5 / repeats
             rounds = (scores - mean) / (repeats * (repeats - 1)) ** 0.5
-        return cls(mean, halves.sum(axis=0) / repeats, noise, rounds, slack, weights, freedom, rows)
+        unit = 1.0 if scale.is_share else float(np.abs(mean).max()) or 1.0
+        return cls(mean, halves.sum(axis=0) / repeats, noise, rounds, slack, weights, freedom, rows, scale, unit)
 
     def __getitem__(self, at: Any) -> "Intervals":
         return replace(self, **{name: getattr(self, name)[..., at] for name in (*_LINEAR, "slack")})
@@ -62,10 +81,14 @@ class Intervals:
             freedom=min(self.freedom, other.freedom),
         )
 
+    def merit(self, scores: Array) -> Array:
+        """Scores or their differences, such that more is better and rounding errors decide nothing."""
+        return np.asarray((scores * self.scale.sign / self.unit).round(EQUAL))
+
     @property
     def best(self) -> int:
-        """The position of the candidate with the top score; of equals, the first."""
-        return int(self.estimate.round(EQUAL).argmax())
+        """The position of the candidate with the best score; of equals, the first."""
+        return int(self.merit(self.estimate).argmax())
 
     def span(self) -> tuple[Array, Array]:
         """The interval of a difference."""
@@ -74,19 +97,40 @@ class Intervals:
         return self.estimate - margin, self.estimate + margin
 
     def interval(self, centre: Array | None = None) -> tuple[Array, Array]:
-        """The interval of a score: Wilson's, for as many examples as would give its variance."""
+        """The interval of a score, or of one at `centre` that is as uncertain."""
+        centre = self.estimate if centre is None else centre
+        return self._wilson(centre) if self.scale.is_share else self._logarithmic(centre)
+
+    def _logarithmic(self, centre: Array) -> tuple[Array, Array]:
+        """Student's, on the logarithm of the distance from a perfect score.
+
+        Where a few large errors make up the variance, it is itself uncertain, so it has few degrees of freedom.
+        """
+        from scipy.special import stdtrit
+
+        shortfall = np.abs(self.estimate - self.scale.perfect)
+        squares = (self.parts / np.where(shortfall, shortfall, 1)) ** 2
+        variance = squares.sum(axis=0)
+        doubt = ((squares / variance.clip(1e-300)) ** 2).sum(axis=0) - 1 / np.count_nonzero(self.weights)
+        freedom = np.minimum(self.freedom, 2 / doubt.clip(1e-9))
+        factor = np.exp(stdtrit(freedom, 0.975) * np.sqrt(variance * (1 + 1 / self.freedom)))
+        ends = [self.scale.perfect + (centre - self.scale.perfect) * factor**side for side in (-1, 1)]
+        return np.minimum(*ends), np.maximum(*ends)
+
+    def _wilson(self, centre: Array) -> tuple[Array, Array]:
+        """For as many examples as would give the score's variance."""
         variance, quantile = self._spread()
         binomial = self.estimate * (1 - self.estimate)
         shown = (variance > 1e-20) & (binomial > 1e-12)
         rows = np.where(shown, binomial / (variance.clip(1e-20) + self.slack), self.rows)
-        p, shift = (self.estimate if centre is None else centre).clip(0, 1), quantile**2 / rows
+        p, shift = centre.clip(0, 1), quantile**2 / rows
         margin = np.sqrt(shift * p * (1 - p) + shift**2 / 4)
         low, high = ((p + shift / 2 + side * margin) / (1 + shift) for side in (-1, 1))
         return low.clip(0, p), high.clip(p, 1)
 
     def as_good_as_best(self) -> Array:
         """Whether a paired test fails to tell each candidate from the best."""
-        return np.asarray((self - self[[self.best]]).span()[1].round(EQUAL) >= 0)
+        return np.asarray(self.merit(np.array((self - self[[self.best]]).span())).max(axis=0) >= 0)
 
     def honest(self) -> float:
         """The score of picking the best on nine tenths of the examples and judging it on the rest."""
@@ -98,9 +142,10 @@ class Intervals:
         for _ in range(SPLITS):
             member = (rng.permutation(len(used)) % folds == np.arange(folds)[:, None]).astype(float)
             held_out, share = member @ parts, member @ weights
-            picked = (self.estimate - held_out / (1 - share[:, None])).round(EQUAL).argmax(axis=1)
+            picked = self.merit(self.estimate - held_out / (1 - share[:, None])).argmax(axis=1)
             total += (share * self.estimate[picked] + held_out[np.arange(folds), picked]).sum()
-        return float(np.clip(total / SPLITS, 0, self.estimate[self.best]))
+        worst = 0 if self.scale.is_share else -self.scale.sign * np.inf
+        return float(np.median([worst, total / SPLITS, self.estimate[self.best]]))
 
     def _spread(self) -> tuple[Array, Array]:
         """The variance, and Student's quantile at Satterthwaite's degrees of freedom."""

@@ -11,8 +11,8 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.tables.candidates import Candidates, main_candidates, parts_of
-from everyk.tables.intervals import EQUAL
 from everyk.tables.names import names_in
+from everyk.tables.residuals import absolute
 from everyk.tables.runs import Run, differences, numbered
 
 
@@ -54,6 +54,8 @@ def compare(
     judged = [run for run in (Run(each) for each in given) if run.scored]  # type: ignore[arg-type]
     if len(judged) < 2:
         raise EverykError("A comparison needs two or more results of sweep or bag. Give more stores.")
+    if len({run.target_kind for run in judged}) > 1:
+        raise EverykError("A regression cannot be compared with runs on classes. Give the stores of one kind.")
     score, positive = score or _agreed(judged, "score"), _agreed(judged, "positive") if positive is None else positive
     fields: list[list[Run]] = []
     for run in (Run(each.result, k, score, positive) for each in judged):
@@ -86,12 +88,13 @@ def _agreed(runs: list[Run], setting: str) -> Any:
 
 def _difference(one: Run, other: Run) -> str | None:
     """How two runs' examples differ, if they do. Their features may, as between two embeddings."""
-    if len(one.label) != len(other.label):
-        return f"they have {len(one.label):,} and {len(other.label):,} examples"
+    if one.examples != other.examples:
+        return f"they have {one.examples:,} and {other.examples:,} examples"
     for name, what in (
         ("example", "row numbers"),
         ("class_name", "classes"),
         ("label", "labels"),
+        ("target", "targets"),
         ("id", "identifiers"),
     ):
         if one.has(name) and other.has(name):
@@ -131,12 +134,14 @@ def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
     fields = [each.intervals()[at] for each, at in zip(candidate_sets, entered, strict=True)]
     picks = [int(at[field.best]) for at, field in zip(entered, fields, strict=True)]
     bests = [field[[field.best]] for field in fields]
-    ranks = pd.Series([best.estimate.item() for best in bests]).round(EQUAL).rank(ascending=False).to_numpy()
+    ranks = (
+        pd.Series(bests[0].merit(np.concatenate([best.estimate for best in bests]))).rank(ascending=False).to_numpy()
+    )
     top = int(ranks.argmin())
-    to_beat = _share_right(candidate_sets[top], picks[top])
+    to_beat = _success(candidate_sets[top], picks[top])
     for at, (run, candidates, settings) in enumerate(zip(runs, candidate_sets, differences(runs), strict=True)):
         behind = bests[at] - bests[at] if at == top else bests[at].against(bests[top])
-        right, (low, high) = _share_right(candidates, picks[at]), behind.span()
+        right, (low, high) = _success(candidates, picks[at]), behind.span()
         yield {
             "dataset": run.dataset,
             "run": names[at],
@@ -158,8 +163,10 @@ def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
         }
 
 
-def _share_right(candidates: Candidates, candidate: int) -> Array:
-    """For each example, the share of its tests in which it was right; NaN if it had none."""
+def _success(candidates: Candidates, candidate: int) -> Array:
+    """For each example, the share of its tests in which it was right; NaN if it had none. In regression, -|error|."""
+    if candidates.run.target_kind == "numbers":
+        return -np.concatenate([absolute(block)[:, candidate] for block in candidates.blocks("estimate")])
     right, tests = np.zeros((2, len(candidates.run.label)), np.float32)
     for at, label, predicted in candidates.blocks():
         right[at] += predicted[:, candidate] == label

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from everyk.tables import advice, bagging, bounds, classes, graphs, papers, predictors, ranking, sweeps
+from everyk.tables import advice, bagging, bounds, classes, graphs, papers, predictors, ranking, regression, sweeps
 from everyk.tables.formats import Sheet, rendered, to_csv
 from everyk.tables.layouts import advice as of_advice
 from everyk.tables.layouts import bagging as of_bagging
@@ -39,6 +39,7 @@ TABLES = {
     "bound": TableEntry(bounds.bound, of_sweeps.bound, main=True),
     "common-k": TableEntry(sweeps.common_k, of_sweeps.common_k, main=True),
     "bayes": TableEntry(bounds.bayes, of_sweeps.bayes),
+    "error": TableEntry(regression.error, of_sweeps.error, main=True),
     "recommendation": TableEntry(advice.recommendation, of_advice.recommendation, main=True),
     "recall": TableEntry(classes.recall, of_advice.recall),
     "confusion": TableEntry(classes.confusion, of_advice.confusion),

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from everyk.errors import EverykError, suggest
 from everyk.options.studies import STUDIES, Scored, k_list
 from everyk.schema import VARIABLES, kind_of, settings_of
 from everyk.spelling import verbatim
+from everyk.tables.scores import SCORES
 
 CELLS = 1 << 21
 """Values of one variable that are worked on at once."""
@@ -78,9 +79,22 @@ class Run:
                 yield slice(start + at, min(start + at + step, n)), [a[c] for a, c in zip(arrays, cuts, strict=True)]
 
     @property
+    def target_kind(self) -> str:
+        """`classes`, `numbers` or `none`."""
+        if STUDIES[self.kind].entry.target == "none":
+            return "none"
+        return "numbers" if self.settings.get("task") == "regression" else "classes"
+
+    @property
     def labelled(self) -> bool:
-        """Whether its study has classes."""
-        return STUDIES[self.kind].entry.target == "classes"
+        """Whether its examples have classes or numbers."""
+        return self.target_kind != "none"
+
+    @property
+    def chapter(self) -> str:
+        """The name of its files in `tables/summaries/` and `report/chapters/`."""
+        entry = STUDIES[self.kind].entry
+        return entry.regression if entry.regression and self.target_kind == "numbers" else entry.module
 
     @property
     def scored(self) -> bool:
@@ -101,13 +115,43 @@ class Run:
 
     @cached_property
     def label(self) -> Array:
-        if not self.labelled:
-            raise Unfit(NO_CLASSES)
-        return self.read("label")[: self.examples]
+        if self.target_kind != "classes":
+            raise Unfit(NO_CLASSES) if not self.labelled else self.unfit("This")
+        return self.truth
+
+    @property
+    def truth_name(self) -> str:
+        return "target" if self.target_kind == "numbers" else "label"
+
+    @cached_property
+    def truth(self) -> Array:
+        """Each example's label, or in regression its target."""
+        return self.read(self.truth_name)[: self.examples]
+
+    @cached_property
+    def train_truth(self) -> Array:
+        return self.read(f"train_{self.truth_name}")
 
     @cached_property
     def classes(self) -> Array:
-        return self.read("class_name")
+        """Their names. A regression has none."""
+        return np.empty(0, str) if self.target_kind == "numbers" else self.read("class_name")
+
+    def unfit(self, what: str) -> Unfit:
+        """The refusal of something that is for the other kind of target."""
+        if self.target_kind == "numbers":
+            return Unfit(
+                f"{what} is for classes, and {self.dataset} is a regression. Its scores are in the table error."
+            )
+        return Unfit(
+            f"{what} is for a regression, and {self.dataset} has classes. Its scores are in the table accuracy."
+        )
+
+    def rule_at(self, rule: str | None) -> int:
+        """The position of one of its rules; by default of the first."""
+        if rule is not None and rule not in (rules := self.rules.tolist()):
+            raise EverykError(f"rule: the sweep of {self.dataset} has no rule {rule!r}. {suggest(str(rule), rules)}")
+        return 0 if rule is None else int(self.rules.tolist().index(rule))
 
     @cached_property
     def sizes(self) -> Array:
@@ -130,6 +174,8 @@ class Run:
         """The class that was named, or else the rarer of two: among a sweep's training rows, since a test set may be
         balanced."""
         names = [str(name) for name in self.classes.tolist()]
+        if not names:
+            return None
         if self._positive is None:
             sizes = np.bincount(self.read("train_label"), minlength=2) if self.has("train_label") else self.sizes
             return int(sizes[1] <= sizes[0]) if len(names) == 2 else None
@@ -156,6 +202,9 @@ def runs_of(results: Results, k: Any = None, score: str | None = None, positive:
     if not given:
         raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
     runs = [each if isinstance(each, Run) else Run(each, k, score, positive) for each in given]
+    if score is not None and any(run.target_kind == SCORES[score].target for run in runs):
+        for run in runs:  # Among classes and numbers together, a score is meant for those that it fits.
+            run.score = run.score if run.target_kind == SCORES[score].target else run.settings.get("score", run.score)
     namesakes: dict[tuple[str, str, str], list[Run]] = {}
     for run in runs:
         namesakes.setdefault((run.kind, run.dataset, run.study), []).append(run)
@@ -178,19 +227,26 @@ def differences(runs: Sequence[Run]) -> list[str]:
     names = [
         name
         for name in dict.fromkeys(name for own in described for name in own)
-        if name not in ("k", "rules", "predictors", "sizes", "features", *Scored.model_fields)
+        if name not in ("k", "rules", "own_rules", "predictors", "sizes", "features", *Scored.model_fields)
         and len({str(own[name]) for own in described if name in own}) > 1
     ]
     return [" ".join(f"{name}={own[name]}" for name in names if own.get(name) is not None) for own in described]
 
 
-def gathered(runs: list[Run], kinds: str, rows: Callable[[Run], Iterable[dict[str, Any]]]) -> pd.DataFrame:
+def gathered(
+    runs: list[Run],
+    kinds: str,
+    rows: Callable[[Run], Iterable[dict[str, Any]]],
+    targets: Collection[str] = ("classes", "none"),
+) -> pd.DataFrame:
     """One table of the runs that it fits. `rows` gives a run's columns in batches; `kinds` reads `sweep or bag`."""
     fitting, frames = [run for run in runs if run.kind in kinds.split(" or ")], []
     remedy = runs[0].remedy or " Choose another table or store."
     refusal = Unfit(f"This table needs the result of {kinds}, not of {runs[0].kind}.{remedy}")
     for run in fitting:
         try:
+            if run.target_kind not in targets:
+                raise run.unfit("This table")
             frames += [pd.DataFrame({"dataset": run.dataset, **batch, "study": run.study}) for batch in rows(run)]
         except Unfit as error:
             refusal = error

@@ -11,23 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.tables import residuals
+from everyk.tables.blocks import Block, Scoring
+from everyk.tables.intervals import ERROR, EXPLAINED, SHARE, Scale
 
 LEVELS = 1 << 21
 """Thresholds that a ranking keeps, over all candidates. It is exact while every positive example has its own."""
 STEPS = 10**12
 """Shares are ranked to twelve decimals, so that 1/3 and 1 - 2/3 tie."""
-
-
-class Block(NamedTuple):
-    at: Array
-    """The examples' positions."""
-    label: Array
-    values: Array
-    """(m, candidates) values of `predicted` or `support`."""
-
-
-Scoring = tuple[Array, Callable[[Block], Array]]
-"""Each candidate's score, and the function that gives a block's influences."""
 
 
 class Tally(NamedTuple):
@@ -55,13 +46,13 @@ def _histogram(code: Array, bins: int) -> Array:
 
 
 def _hit(block: Block) -> Array:
-    return np.asarray(block.values == block.label[:, None])
+    return np.asarray(block.values == block.truth[:, None])
 
 
 def _accuracy(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
     n, hits = 0, 0
     for block in blocks:
-        n, hits = n + len(block.label), hits + _hit(block).sum(axis=0)
+        n, hits = n + len(block.truth), hits + _hit(block).sum(axis=0)
     score = np.asarray(hits / n)
     return score, lambda block: (_hit(block) - score) / n
 
@@ -69,7 +60,7 @@ def _accuracy(blocks: Iterable[Block], classes: int, positive: int | None) -> Sc
 def _balanced(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
     sizes, hits, _ = tally(blocks, classes)
     recall, present = hits / sizes.clip(1)[:, None], np.count_nonzero(sizes)
-    return recall.sum(axis=0) / present, lambda b: (_hit(b) - recall[b.label]) / (present * sizes[b.label, None])
+    return recall.sum(axis=0) / present, lambda b: (_hit(b) - recall[b.truth]) / (present * sizes[b.truth, None])
 
 
 def _f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
@@ -81,7 +72,7 @@ def _f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
 
     def influence(block: Block) -> Array:
         claimed = np.take_along_axis(cost, block.values, axis=0)
-        return np.asarray(2 * _hit(block) * rate[block.label] - cost[block.label] - claimed)
+        return np.asarray(2 * _hit(block) * rate[block.truth] - cost[block.truth] - claimed)
 
     return f1[counted].mean(axis=0), influence
 
@@ -100,12 +91,12 @@ def _ranking(
 
     def keys(block: Block) -> Array:
         own = np.rint(block.values * STEPS).astype(np.int64)
-        share = np.where(block.label[:, None] == positive, own, STEPS - own)
+        share = np.where(block.truth[:, None] == positive, own, STEPS - own)
         return np.asarray(share + 2 * STEPS * np.arange(own.shape[1]))  # Each candidate has a range of its own.
 
     kept, stride, seen = np.empty((0, 0), np.int64), 1, 0
     for block in blocks:
-        found = keys(block)[block.label == positive]
+        found = keys(block)[block.truth == positive]
         kept = np.vstack([kept.reshape(-1, found.shape[1]), found[-seen % stride :: stride]])
         seen += len(found)
         while kept.size > LEVELS and len(kept) > 1024:
@@ -116,7 +107,7 @@ def _ranking(
         key = keys(block)
         at = np.searchsorted(edges[:-1], key.T).T
         rank = 2 * (at - depth * np.arange(width)) + (edges[at] == key)
-        return np.asarray(rank + (2 * depth + 1) * (block.label[:, None] == positive))
+        return np.asarray(rank + (2 * depth + 1) * (block.truth[:, None] == positive))
 
     negatives, positives = np.split(np.asarray(sum(_histogram(bins(block), 4 * depth + 2) for block in blocks)), 2)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -147,6 +138,8 @@ class Score(NamedTuple):
     variable: str
     of: Callable[[Iterable[Block], int, int | None], Scoring]
     """From blocks that can be gone through several times, the number of classes, and the positive class."""
+    target: str = "classes"
+    scale: Scale = SHARE
 
 
 SCORES = {
@@ -155,4 +148,7 @@ SCORES = {
     "f1": Score("F1", "predicted", _f1),
     "auc": Score("AUC", "support", partial(_ranking, _auc)),
     "ap": Score("average precision", "support", partial(_ranking, _ap)),
+    "rmse": Score("RMSE", "estimate", residuals.rmse, "numbers", ERROR),
+    "mae": Score("MAE", "estimate", residuals.mae, "numbers", ERROR),
+    "r2": Score("R2", "estimate", residuals.r2, "numbers", EXPLAINED),
 }

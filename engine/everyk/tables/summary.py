@@ -5,7 +5,6 @@ from typing import Any
 
 import xarray as xr
 
-from everyk.options.studies import STUDIES
 from everyk.schema import UNCHECKED, is_checked
 from everyk.tables.formats import Sheet, rendered
 from everyk.tables.runs import Run
@@ -14,5 +13,5 @@ from everyk.tables.runs import Run
 def summary(result: xr.Dataset, score: str | None = None, positive: Any = None) -> str:
     """The study's main table and its verdict, without a last line break."""
     run = Run(result, None, score, positive)
-    sheets = list(import_module(f"everyk.tables.summaries.{STUDIES[run.kind].entry.module}").sheets(run))
+    sheets = list(import_module(f"everyk.tables.summaries.{run.chapter}").sheets(run))
     return rendered(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED,))])

@@ -1,4 +1,4 @@
-"""Outputs with a row for each example: the audit of the labels, identical rows that disagree, the neighbour graph."""
+"""Outputs with a row for each example: the audit of the targets, identical rows that disagree, the neighbour graph."""
 
 from typing import Any
 
@@ -8,13 +8,15 @@ import xarray as xr
 from scipy.sparse import csr_matrix
 
 from everyk.arrays import Array
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError
 from everyk.schema import VARIABLES
 from everyk.tables.advice import k_text
 from everyk.tables.bounds import train_positions
+from everyk.tables.candidates import main_candidates
 from everyk.tables.label_noise import DEPTH, label_noise
 from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, runs_of
+from everyk.tables.target_noise import target_noise
 
 KINDS = ("central", "border", "unclassifiable")
 NAMED = 3
@@ -26,6 +28,9 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
 
     `score` runs from 0 to 1, and `suggested` is the class that the neighbours point to. `kind` and `good_k` say which k
     get it right under `rule`, by default the first. `neighbours` are the nearest of the class `rival`.
+
+    In regression, `suggested` is the median of the neighbours' targets, and `score` says how many typical errors the
+    target lies from it. `estimate` is that of `rule` at its best k, and `top` counts all examples together.
 
     Parameters
     ----------
@@ -40,7 +45,8 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
     -------
     DataFrame
         A row for each example: `example`, `label`, `suggested`, `score`, any `id`, `rank`, `class_rank`, `class_score`,
-        `kind`, `good_k`, `rival`, `neighbours` and `conflict`.
+        `kind`, `good_k`, `rival`, `neighbours` and `conflict`. In regression: `example`, `target`, `suggested`,
+        `score`, any `id`, `rank`, `estimate`, `neighbours` and `conflict`.
 
     Examples
     --------
@@ -50,19 +56,21 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
     (150, 6)
     """
     run = sweep_of(result, "An audit")
-    rules = run.rules.tolist()
-    if rule is not None and rule not in rules:
-        raise EverykError(f"rule: the sweep of {run.dataset} has no rule {rule!r}. {suggest(rule, rules)}")
+    at_rule = run.rule_at(rule)
     if top is not None and top < 1:
         raise EverykError(f"top: {top} would list nothing. Give 1 or more.")
+    return pd.DataFrame({"classes": _of_labels, "numbers": _of_targets}[run.target_kind](run, at_rule, top))
+
+
+def _of_labels(run: Run, at_rule: int, top: int | None) -> dict[str, Any]:
     score, rival, suggested = label_noise(run)
     order = np.argsort(-score, kind="stable")
     in_class = pd.Series(order).groupby(run.label[order]).cumcount().to_numpy() + 1
     ranks = np.flatnonzero(in_class <= (top or len(order)))
     at, label = order[ranks], run.label[order[ranks]]
     rising = np.sort(at)
-    back, at_rule = np.searchsorted(rising, at), rules.index(rule or rules[0])
-    columns = {
+    back = np.searchsorted(rising, at)
+    return {
         "example": run.read("example")[at],
         "label": names_in(run, "class_name")[label],
         "suggested": names_in(run, "class_name")[suggested[at]],
@@ -77,11 +85,35 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
         "neighbours": _responsible(run, rising, rival)[back],
         "conflict": np.isin(at, _twins(run).index),
     }
-    return pd.DataFrame(columns)
+
+
+def _of_targets(run: Run, at_rule: int, top: int | None) -> dict[str, Any]:
+    score, suggested, _ = target_noise(run)
+    at = np.argsort(-score, kind="stable")[:top]
+    nearest = train_positions(run, run.read("neighbour", nth=slice(NAMED))[at])
+    names = names_in(run, "train_id" if run.has("train_id") else "train_row")
+    named = zip(*(map(str, names[column].tolist()) for column in nearest.T), strict=True)
+    return {
+        "example": run.read("example")[at],
+        "target": run.truth[at],
+        "suggested": suggested[at],
+        "score": score[at],
+        **({"id": names_in(run, "id")[at]} if run.has("id") else {}),
+        "rank": np.arange(1, len(at) + 1),
+        "estimate": estimates(run, at_rule)[1][at],
+        "neighbours": np.array(list(map(", ".join, named)), object),
+        "conflict": np.isin(at, _twins(run).index),
+    }
+
+
+def estimates(run: Run, rule: int) -> tuple[int, Array]:
+    """A regression's best k under the rule at that position, and each example's estimate there."""
+    best = main_candidates(run).intervals()[rule :: len(run.rules)].best
+    return int(run.k[best]), run.read("estimate", k=[best], rule=[rule])[:, 0, 0]
 
 
 def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
-    """The examples that have a twin with another label: a row with the same features, or at distance 0.
+    """The examples that have a twin with another label or target: a row with the same features, or at distance 0.
 
     `twin` is one such row's number in the input that `twin_in` names: `train`, or a separate `test` set.
 
@@ -94,7 +126,7 @@ def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
     -------
     DataFrame
         A row for each such example: `example`, `label`, `twin`, `twin_label` and `twin_in`, with any `id` and
-        `twin_id`.
+        `twin_id`. A regression has `target` and `twin_target` in place of the labels.
 
     Examples
     --------
@@ -106,7 +138,7 @@ def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
     run = sweep_of(result, "A list of conflicts")
     twins = _twins(run)
     at = twins.index.to_numpy()
-    own = {"example": run.read("example")[at], "label": names_in(run, "class_name")[run.label[at]]}
+    own = {"example": run.read("example")[at], run.truth_name: _named(run, run.truth[at])}
     return pd.DataFrame(own | ({"id": names_in(run, "id")[at]} if run.has("id") else {})).join(
         twins.reset_index(drop=True)
     )
@@ -195,23 +227,26 @@ def _responsible(run: Run, rising: Array, rival: Array) -> Array:
     return np.array(texts, object)
 
 
+def _named(run: Run, truth: Array) -> Any:
+    return truth if run.target_kind == "numbers" else names_in(run, "class_name")[truth]
+
+
 def _twins(run: Run) -> pd.DataFrame:
     """Indexed by the examples' positions. A copy among the examples comes before a neighbour at distance 0."""
 
     def described(at: Array, twin: Array, source: str, row: str, prefix: str) -> pd.DataFrame:
-        label = names_in(run, "class_name")[run.read(f"{prefix}label")[twin]]
-        columns: dict[str, Any] = {"twin": run.read(row)[twin], "twin_label": label, "twin_in": source}
+        truth = _named(run, run.read(f"{prefix}{run.truth_name}")[twin])
+        columns: dict[str, Any] = {"twin": run.read(row)[twin], f"twin_{run.truth_name}": truth, "twin_in": source}
         return pd.DataFrame(
             columns | ({"twin_id": names_in(run, f"{prefix}id")[twin]} if run.has(f"{prefix}id") else {}), at
         )
 
     def find() -> pd.DataFrame:
         found = [described(*_copies(run), "test" if run.evaluation == "test" else "train", "example", "")]
-        train_label = run.read("train_label")
         for rows, (distance, neighbour) in run.blocks("distance", "neighbour"):
             at = np.flatnonzero(distance[:, 0] == 0)
             voters = train_positions(run, neighbour[at])
-            clash = (distance[at] == 0) & (train_label[voters] != run.label[rows][at, None])
+            clash = (distance[at] == 0) & (run.train_truth[voters] != run.truth[rows][at, None])
             some = clash.any(axis=1)
             twin = voters[some, clash[some].argmax(axis=1)]
             found.append(described(rows.start + at[some], twin, "train", "train_row", "train_"))
@@ -225,8 +260,8 @@ def _copies(run: Run) -> tuple[Array, Array]:
     """The positions of the examples that have a copy with another label, and of one such copy."""
     first_copy = run.read("first_copy")
     at = np.flatnonzero(np.isin(first_copy, first_copy[first_copy != run.read("example")]))
-    copies = pd.Series(run.label[at], at).groupby(first_copy[at])
+    copies = pd.Series(run.truth[at], at).groupby(first_copy[at])
     least, greatest = (copies.transform(end).to_numpy(int) for end in ("idxmin", "idxmax"))
-    twin = np.where(run.label[at] == run.label[least], greatest, least)
-    differs = run.label[twin] != run.label[at]
+    twin = np.where(run.truth[at] == run.truth[least], greatest, least)
+    differs = run.truth[twin] != run.truth[at]
     return at[differs], twin[differs]

@@ -6,7 +6,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.simd.compiling import kernel
-from everyk.voting.votes import EQUAL, random_draw
+from everyk.voting.verdicts import EQUAL, random_draw
 
 
 def _in_order(terms: Array) -> Array:

@@ -8,7 +8,7 @@ from everyk.arrays import Array
 from everyk.options.choices import TIES
 from everyk.search.neighbours import Neighbours
 from everyk.simd.compiling import inlined, kernel
-from everyk.voting.votes import ALL, ORDER
+from everyk.voting.voters import ALL, ORDER
 
 
 def estimates(found: Neighbours, label: Array, classes: int, counts: Array, k: Array, ties: str) -> tuple[Array, Array]:

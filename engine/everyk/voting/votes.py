@@ -1,28 +1,22 @@
-"""Every rule's vote at every k, in one pass over a query's neighbours."""
+"""Every rule's vote on classes, at every k."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from everyk.arrays import Array
-from everyk.options.choices import RULES, TIES, VOTE_TIES
+from everyk.options.choices import TIES, VOTE_TIES
 from everyk.options.studies import Voting
-from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.hashing import scramble
-from everyk.simd.lanes import WIDTH, below, if_less, larger, load, lowest_bit, multiply_add, smaller, spread, store
-from everyk.voting.rules import DUDANI, THRESHOLD, is_silenced, weight_of
+from everyk.simd.lanes import WIDTH
+from everyk.voting import running
+from everyk.voting.rules import Places, Rule, in_cache, place_weights, rule_named
+from everyk.voting.verdicts import Verdicts, VoteSettings
+from everyk.voting.voters import Sparse, Voters
+from everyk.voting.weighted import slots_of, vote_weighted
 
-EQUAL = 1e-9
-"""Scores, and voters' mean distances, are equal if they differ by less than this share."""
 VECTORS_FROM = 1 << 16
 """With fewer neighbours in all, voting in vectors saves less time than it takes to load its kernel."""
-
-SHARE, ORDER, ALL = range(len(TIES))
-NEAREST, ABSTAIN, FIRST, RANDOM = range(len(VOTE_TIES))
-# Rows of the table that a query's vote keeps, with a column for each class that it has met.
-PLACES, SUMMED_DISTANCE, WEIGHT, TIED, CLASS_WEIGHT, SCORE = range(6)
 
 
 @dataclass(frozen=True)
@@ -35,39 +29,6 @@ class ClassCounts:
     """(exclusion groups, classes): the rows that may not vote for a query of that group."""
 
 
-class Verdicts(NamedTuple):
-    predicted: Array
-    """(m, k, rule) the winning class, or -1."""
-    support: Array
-    """(m, k, rule) the share of the vote for the query's own class."""
-    shares: Array
-    """(m, classes) the shares at the last k under the last rule, if asked for."""
-
-
-class _Sparse(NamedTuple):
-    start: Array
-    column: Array
-    value: Array
-
-    @classmethod
-    def of(cls, matrix: csr_array | None, rows: int) -> "_Sparse":
-        parts = (np.zeros(rows + 1), (), ()) if matrix is None else (matrix.indptr, matrix.indices, matrix.data)
-        return cls(*(np.array(part, np.int64) for part in parts))
-
-
-class _VoteSettings(NamedTuple):
-    k: Array
-    rules: Array
-    ties: int
-    vote_ties: int
-    temperature: float
-    threshold: float
-    seed: int
-    class_weight: Array
-    sizes: Array
-    excluded: _Sparse
-
-
 def code_dtype(classes: int) -> np.dtype[np.signedinteger]:
     """The smallest type for class codes and -1."""
     return np.min_scalar_type(-classes)
@@ -78,25 +39,23 @@ def vote(
     k: tuple[int, ...],
     rules: tuple[str, ...],
     counts: ClassCounts,
-    voters: Array,
-    distance: Array,
+    voters: Voters,
     *,
     label: Array,
     example: Array,
-    edge: csr_array | None = None,
     group: Array | None = None,
     shares: bool = False,
 ) -> Verdicts:
-    """Let each of m queries' neighbours vote, at each k and under each rule.
+    """Let each of m queries' neighbours vote, at each k and under each rule. `shares` is for one k and one rule.
 
-    `voters` (m, depth) holds their classes, and `edge` (m, classes) counts the further rows that tie with the last.
     `label` (m,) is each query's own class, `example` its number, which seeds random tie-breaks, and `group` its row of
     `counts.excluded`.
     """
-    m, sizes = len(voters), counts.sizes.astype(np.int64)
-    how = _VoteSettings(
+    m, sizes, entries = len(voters), counts.sizes.astype(np.int64), list(map(rule_named, rules))
+    in_one_pass = [r for r, rule in enumerate(entries) if rule.case is not None]
+    how = VoteSettings(
         np.array(k, np.int64),
-        np.array([list(RULES).index(rule) for rule in rules]),
+        np.array([entries[r].case for r in in_one_pass], np.int64),
         list(TIES).index(settings.ties),
         list(VOTE_TIES).index(settings.vote_ties),
         settings.temperature,
@@ -104,250 +63,39 @@ def vote(
         settings.seed,
         np.array(settings.class_weights(sizes.tolist())),
         sizes,
-        _Sparse.of(counts.excluded, 1),
+        Sparse.of(counts.excluded, 1),
     )
-    shape = (m, len(k), len(rules))
-    verdicts = Verdicts(np.empty(shape, np.int32), np.empty(shape), np.zeros((m if shares else 0, len(sizes))))
     who = np.stack([label, example, np.zeros(m, int) if group is None else group], axis=1).astype(np.int64)
-    voters, distance = np.require(voters, np.int32, ["C", "W"]), np.require(distance, np.float64, ["C", "W"])
-    if edge is not None:
-        edge.sort_indices()
-    edges = _Sparse.of(edge, m)
-    plain = len(k) <= 2 * WIDTH and m * k[-1] >= VECTORS_FROM and "dudani" not in rules
-    done = _vote_untied(how, voters, distance, edges, who, verdicts) if plain and not shares else np.zeros(m, bool)
-    _vote_all(how, voters, distance, edges, who, verdicts, done)
+    if len(in_one_pass) == len(rules):
+        return _in_one_pass(how, voters, who, shares)
+    verdicts = _blank(how, m, len(rules), shares)
+    if in_one_pass:
+        verdicts.predicted[..., in_one_pass], verdicts.support[..., in_one_pass], _ = _in_one_pass(how, voters, who)
+    others = {r: rule for r, rule in enumerate(entries) if rule.case is None}
+    for queries, some in in_cache(voters):
+        _k_by_k(how, settings, others, some, who[queries], Verdicts(*(each[queries] for each in verdicts)))
     return verdicts
 
 
-@kernel
-def _vote_all(
-    how: _VoteSettings, voters: Array, distance: Array, edge: _Sparse, who: Array, verdicts: Verdicts, done: Array
+def _blank(how: VoteSettings, m: int, rules: int, shares: bool) -> Verdicts:
+    shape = (m, len(how.k), rules)
+    return Verdicts(np.empty(shape, np.int32), np.empty(shape), np.zeros((m if shares else 0, len(how.sizes))))
+
+
+def _in_one_pass(how: VoteSettings, voters: Voters, who: Array, shares: bool = False) -> Verdicts:
+    m = len(voters)
+    given = (how, *voters.arrays(), who, verdicts := _blank(how, m, len(how.rules), shares))
+    plain = len(how.k) <= 2 * WIDTH and m * how.k[-1] >= VECTORS_FROM and running.DUDANI not in how.rules
+    running.vote_all(*given, running.vote_untied(*given) if plain and not shares else np.zeros(m, bool))
+    return verdicts
+
+
+def _k_by_k(
+    how: VoteSettings, settings: Voting, rules: dict[int, Rule], voters: Voters, who: Array, verdicts: Verdicts
 ) -> None:
-    classes = len(how.sizes)
-    slot_of, class_of, table = np.full(classes, -1, np.int64), np.empty(classes, np.int64), np.empty((6, classes))
-    for i in range(len(voters)):
-        for r in range(0 if done[i] else len(how.rules)):
-            _vote(how, i, r, voters[i], distance[i], edge, who[i], slot_of, class_of, table, verdicts)
-
-
-@kernel
-def _vote_untied(
-    how: _VoteSettings, voters: Array, distance: Array, edge: _Sparse, who: Array, verdicts: Verdicts
-) -> Array:
-    """The same sums in the same order as `_vote`, with a lane for each k. Returns the queries that it could serve.
-
-    Those are the ones with no two neighbours at one distance and none at 0, as is usual for measured data.
-    """
-    (m, depth), classes, most = voters.shape, len(how.sizes), how.k[-1]
-    done, slot, slot_of = np.zeros(m, np.bool_), np.empty(most, np.int64), np.full(classes, -1, np.int64)
-    class_of, table, weight = np.empty(most, np.int64), np.zeros((6, most)), np.empty(most)
-    score, line = np.empty((most, WIDTH)), np.empty((3, WIDTH))
-    counts = np.zeros(((len(how.k) + WIDTH - 1) // WIDTH, most, WIDTH))  # 1 where the neighbour is among the lane's k.
-    for at in range(len(how.k)):
-        for j in range(how.k[at]):
-            counts[at // WIDTH, j, at % WIDTH] = 1
-    for i in range(m):
-        far, own_voters, tied = distance[i], voters[i], int(distance[i, 0] == 0) + edge.start[i + 1] - edge.start[i]
-        for j in range(1, min(depth, most + 1)):
-            tied += far[j] == far[j - 1]
-        if tied:
-            continue
-        met, done[i] = 0, True
-        for j in range(most):
-            voter = np.uint64(own_voters[j])
-            is_new = slot_of[voter] < 0
-            slot[j] = slot_of[voter] = met if is_new else slot_of[voter]
-            class_of[np.uint64(slot[j])], met = voter, met + is_new
-        own = slot_of[who[i, 0]] if who[i, 0] >= 0 else -1
-        for r in range(len(how.rules)):
-            rule, zero = how.rules[r], spread(0.0)
-            for j in range(most):
-                weight[j] = weight_of(rule, far[j], far[0], how.temperature)
-            for first in range(0, len(how.k), WIDTH):
-                for s in range(met):
-                    store(score, s * WIDTH, zero)
-                for j in range(most):  # Products with 0 and 1 are exact, so it does not matter whether this is fused.
-                    sums = multiply_add(
-                        load(counts, first * most + j * WIDTH), spread(weight[j]), load(score, slot[j] * WIDTH)
-                    )
-                    store(score, slot[j] * WIDTH, sums)
-                top = second = summed = leader = zero
-                for s in range(met):
-                    scores = load(score, s * WIDTH) * spread(how.class_weight[class_of[s]])
-                    store(score, s * WIDTH, scores)
-                    summed, leader = summed + scores, if_less(top, scores, spread(float(class_of[s])), leader)
-                    second, top = larger(second, smaller(top, scores)), larger(top, scores)
-                level = top * spread(1 - EQUAL)
-                undecided = ~below(second, level)
-                if rule == THRESHOLD:
-                    passing = spread(how.threshold) * summed * spread(1 + EQUAL)
-                    leader, undecided = if_less(passing, top, leader, spread(-1.0)), undecided & below(passing, top)
-                store(line, 0, leader)
-                store(line, WIDTH, load(score, own * WIDTH) / summed if own >= 0 else zero)
-                store(line, 2 * WIDTH, level)
-                predicted, support = verdicts.predicted[i, first:], verdicts.support[i, first:]
-                for lane in range(min(WIDTH, len(how.k) - first)):
-                    predicted[lane, r], support[lane, r] = line[0, lane], line[1, lane]
-                undecided &= (1 << min(WIDTH, len(how.k) - first)) - 1
-                for s in range(met if undecided else 0):
-                    table[PLACES, s] = table[SUMMED_DISTANCE, s] = 0.0
-                counted = 0
-                while undecided:
-                    lane = lowest_bit(undecided)
-                    undecided &= undecided - 1
-                    for j in range(counted, how.k[first + lane]):
-                        table[PLACES, np.uint64(slot[j])] += 1
-                        table[SUMMED_DISTANCE, np.uint64(slot[j])] += far[j]
-                    counted = how.k[first + lane]
-                    for s in range(met):
-                        table[SCORE, s] = score[s, lane]
-                    predicted[lane, r] = _break_tie(how, line[2, lane], 1.0, 0.0, who[i], met, class_of, table)
-        for s in range(met):
-            slot_of[class_of[s]] = -1
-    return done
-
-
-@helper
-def _vote(
-    how: _VoteSettings,
-    i: int,
-    r: int,
-    voters: Array,
-    distance: Array,
-    edge: _Sparse,
-    who: Array,
-    slot_of: Array,
-    class_of: Array,
-    table: Array,
-    verdicts: Verdicts,
-) -> None:
-    """Tied rows enter together, as a count for each class, so neither their order nor the largest k matters."""
-    rule, depth, nearest = how.rules[r], len(voters), distance[0]
-    met = start = at = 0
-    while at < len(how.k):
-        far, stop = distance[start], start + 1
-        while how.ties != ORDER and stop < depth and distance[stop] == far:
-            stop += 1
-        silent = is_silenced(rule, far, nearest)
-        size, known = stop - start, met
-        if not silent:
-            for j in range(start, stop):
-                met = _enter(how, voters[j], 1, met, slot_of, class_of, table)
-            if stop == depth and how.ties != ORDER:
-                for j in range(edge.start[i], edge.start[i + 1]):
-                    met = _enter(how, edge.column[j], edge.value[j], met, slot_of, class_of, table)
-                    size += edge.value[j]
-            if size > 1:
-                _sort_new(known, met, slot_of, class_of, table)
-        if rule == DUDANI and far > nearest:
-            # Each earlier place gains the step by which d_k grew. The common divisor d_k - d_1 changes no share.
-            for s in range(met):
-                earlier = table[WEIGHT, s] if distance[start - 1] > nearest else 0.0
-                table[WEIGHT, s] = earlier + table[PLACES, s] * (far - distance[start - 1])
-        weight = weight_of(rule, far, nearest, how.temperature)
-        while at < len(how.k) and how.k[at] <= stop:
-            part = (how.k[at] - start) / size if how.ties == SHARE and size > 1 else 1.0
-            top = second = summed = 0.0
-            leader = 0
-            for s in range(met):
-                score = (table[WEIGHT, s] + part * weight * table[TIED, s]) * table[CLASS_WEIGHT, s]
-                table[SCORE, s] = score
-                summed += score
-                leader = s if score > top else leader
-                second, top = max(second, min(top, score)), max(top, score)
-            winner, level = class_of[leader], top * (1 - EQUAL)
-            if rule == THRESHOLD and top <= how.threshold * summed * (1 + EQUAL):
-                winner = -1
-            elif second >= level:
-                winner = _break_tie(how, level, part, far, who, met, class_of, table)
-            own = slot_of[who[0]] if who[0] >= 0 else -1
-            verdicts.predicted[i, at, r] = winner
-            verdicts.support[i, at, r] = table[SCORE, own] / summed if own >= 0 else 0.0
-            at += 1
-        if size == 1 and not silent:
-            _admit(slot_of[voters[start]], weight, far, table)
-        else:
-            for s in range(met):
-                _admit(s, weight, far, table)
-        start = stop
-    for s in range(met):
-        if len(verdicts.shares):
-            # Tied classes get one share, so that the first of the largest is the winner under `first`.
-            verdicts.shares[i, class_of[s]] = (top if table[SCORE, s] >= level else table[SCORE, s]) / summed
-        slot_of[class_of[s]] = -1
-
-
-@inlined
-def _enter(how: _VoteSettings, voter: int, count: int, met: int, slot_of: Array, class_of: Array, table: Array) -> int:
-    if slot_of[voter] < 0:
-        slot_of[voter], class_of[met] = met, voter
-        table[PLACES, met] = table[SUMMED_DISTANCE, met] = table[WEIGHT, met] = table[TIED, met] = 0.0
-        table[CLASS_WEIGHT, met] = how.class_weight[voter]
-        met += 1
-    table[TIED, slot_of[voter]] += count
-    return met
-
-
-@helper
-def _sort_new(known: int, met: int, slot_of: Array, class_of: Array, table: Array) -> None:
-    """Order the classes that one tie brought in, so that scores add up alike wherever the list of neighbours ends."""
-    for s in range(known + 1, met):
-        while s > known and class_of[s - 1] > class_of[s]:
-            class_of[s - 1], class_of[s] = class_of[s], class_of[s - 1]
-            slot_of[class_of[s - 1]], slot_of[class_of[s]] = s - 1, s
-            for line in (TIED, CLASS_WEIGHT):
-                table[line, s - 1], table[line, s] = table[line, s], table[line, s - 1]
-            s -= 1
-
-
-@inlined
-def _admit(s: int, weight: float, far: float, table: Array) -> None:
-    """The tied rows of one class take whole places."""
-    table[PLACES, s] += table[TIED, s]
-    table[SUMMED_DISTANCE, s] += table[TIED, s] * far
-    table[WEIGHT, s] += table[TIED, s] * weight
-    table[TIED, s] = 0.0
-
-
-@helper
-def _break_tie(
-    how: _VoteSettings, level: float, part: float, far: float, who: Array, met: int, class_of: Array, table: Array
-) -> int:
-    """The winner among the classes whose scores reach `level`, or -1."""
-    if how.vote_ties == ABSTAIN:
-        return -1
-    least = np.inf
-    if how.vote_ties == NEAREST:
-        for s in range(met):
-            if table[SCORE, s] >= level:
-                least = min(least, _mean_distance(s, part, far, table))
-    winner, best = -1, -np.inf
-    for s in range(met):
-        if table[SCORE, s] < level:
-            continue
-        if how.vote_ties == FIRST:
-            claim = -float(class_of[s])
-        elif how.vote_ties == RANDOM:
-            claim = random_draw(how.seed, who[1], class_of[s])
-        elif _mean_distance(s, part, far, table) * (1 - EQUAL) > least:
-            continue
-        else:
-            claim = float(how.sizes[class_of[s]])
-            for j in range(how.excluded.start[who[2]], how.excluded.start[who[2] + 1]):
-                claim -= how.excluded.value[j] * (how.excluded.column[j] == class_of[s])
-        if claim >= best:
-            winner, best = class_of[s] if claim > best else -1, claim
-    return winner
-
-
-@inlined
-def _mean_distance(s: int, part: float, far: float, table: Array) -> float:
-    places = part * table[TIED, s]
-    return (table[SUMMED_DISTANCE, s] + places * far) / (table[PLACES, s] + places)  # type: ignore[no-any-return]
-
-
-@inlined
-def random_draw(seed: int, example: int, contender: int) -> float:
-    """A random number that depends on its arguments alone. In a tie, the class with the highest wins."""
-    bits = scramble(scramble(scramble(np.uint64(seed) + np.uint64(1)) + np.uint64(example)) + np.uint64(contender))
-    return float(bits >> np.uint64(11))
+    tally, distance = voters.tally(settings.ties), np.require(voters.distance, np.float64, ["C", "W"])
+    slots = slots_of(tally, len(how.sizes))
+    for at, k in enumerate(how.k.tolist()):
+        places = Places(voters, k, settings)
+        for r, rule in rules.items():
+            vote_weighted(how, place_weights(rule, places), tally, slots, distance, who, at, r, verdicts)

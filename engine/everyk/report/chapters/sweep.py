@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from math import isnan
 from statistics import fmean
 
 from everyk.report import frames
@@ -11,8 +12,8 @@ from everyk.report.parts import SPELLED_OUT, Answer, Plate, Section, each
 from everyk.report.wording import counted, some
 from everyk.schema import is_checked
 from everyk.tables.formats import Sheet
-from everyk.tables.layouts.advice import MATRIX, at_largest_k, sentences
-from everyk.tables.layouts.grids import between, grouped, percent
+from everyk.tables.layouts.advice import ALWAYS, MATRIX, at_largest_k, sentences
+from everyk.tables.layouts.grids import beats, between, grouped, percent, shown, unit
 from everyk.tables.layouts.suspects import audit_sheets
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
@@ -23,7 +24,7 @@ LISTED = 10
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
-    yield Answer("Which k and rule work best?", *_best(runs), "score")
+    yield Answer("Which k and rule work best?", *best_choice(runs), "score")
     yield Answer("How far could any choice of k get?", *_bound(runs), "map")
     yield Answer("Which labels look wrong?", *_suspects(runs), "suspects")
 
@@ -122,11 +123,12 @@ def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
     return f"{between(min(shares), max(shares))}% of the labels" if any(counts) else "None", details
 
 
-def _best(runs: list[Run]) -> tuple[str, list[str]]:
+def best_choice(runs: list[Run]) -> tuple[str, list[str]]:
+    """The headline and the details of the best k and rule, for classes or for numbers."""
     advice = [frames.advice(run) for run in runs]
     if len(runs) == 1:
         (row,) = advice
-        headline = f"k={row['k']}, {row['rule']}: expect {percent(row['honest'])}% {SCORES[row['score']].title}"
+        headline = f"k={row['k']}, {row['rule']}: expect {shown(row, 'honest')}{unit(row)} {SCORES[row['score']].title}"
         return headline, list(sentences(row))
     low, high = min(row["k"] for row in advice), max(row["k"] for row in advice)
     wins = sorted(grouped(advice, ["rule"]).items(), key=lambda win: -len(win[1]))
@@ -134,11 +136,11 @@ def _best(runs: list[Run]) -> tuple[str, list[str]]:
     named = list(zip(frames.names(runs), advice, strict=True))
     if len(runs) <= SPELLED_OUT:
         details = [f"{name}. {next(sentences(row))}" for name, row in named]
-    if weak := [name for name, row in named if row["low"] <= row["baseline"]]:
-        details.append(f"Not clearly better than always answering the commonest class: {some(weak)}.")
+    if weak := [name for name, row in named if not beats(row, row["baseline"])]:
+        details.append(f"Not clearly better than always answering {ALWAYS[runs[0].target_kind]}: {some(weak)}.")
     if cut := [name for name, row in named if at_largest_k(row)]:
         details.append(f"The best k is the largest tried, so a larger one may do better: {some(cut)}.")
-    if skewed := [name for name, row in named if row["unbalanced"] and row["score"] == "accuracy"]:
+    if skewed := [name for name, row in named if row["score"] == "accuracy" and row["unbalanced"]]:
         details.append(f"Accuracy hides unbalanced classes in {some(skewed)}.")
     return f"The best k runs from {low} to {high}" if low < high else f"k={low} in every sweep", details
 
@@ -156,8 +158,8 @@ def _bound(runs: list[Run]) -> tuple[str, list[str]]:
         highest = 1 - min(row["unclassifiable"] for row in bounds)
         first = f"The bound is lowest for {name}. Its mean over the {len(runs)} sweeps is {most}%."
         most, luck = between(1 - row["unclassifiable"], highest), f"a mean of {luck}"
-    flatters = (
-        "The bound picks each example's k with its label in hand, so it flatters: "
-        f"with the labels shuffled it still reaches {luck}%."
+    by_luck = f": with the labels shuffled it still reaches {luck}%" * (
+        not any(isnan(row["shuffled"]) for row in bounds)
     )
+    flatters = f"The bound picks each example's k with its label in hand, so it flatters{by_luck}."
     return f"At most {most}% accuracy", [first, flatters]

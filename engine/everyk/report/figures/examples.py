@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from everyk.arrays import Array
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError
 from everyk.report import frames
 from everyk.report.canvas import BLUE, COLOURS, GREY, INK, RED, blank, legend, literal, mark, styled
 from everyk.schema import is_checked
@@ -141,10 +141,8 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
 
 
 def _rule(run: Run, rule: str | None) -> tuple[str, int]:
-    rule, rules = rule or frames.advice(run)["rule"], run.rules.tolist()
-    if rule not in rules:
-        raise EverykError(f"The sweep of {run.dataset} has no rule {rule!r}. {suggest(str(rule), rules)}")
-    return str(rule), rules.index(rule)
+    rule = rule or frames.advice(run)["rule"]
+    return str(rule), run.rule_at(rule)
 
 
 def _ranks(run: Run, rule: int) -> Array:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from everyk.report import frames
-from everyk.report.canvas import BLUE, COLOURS, GREY, INK, blank, in_percent, legend, mark, name_rows, styled
+from everyk.report.canvas import BLUE, COLOURS, GREY, INK, blank, in_percent, legend, literal, mark, name_rows, styled
 from everyk.tables.runs import Results, Run
 from everyk.tables.scores import SCORES
 
@@ -43,16 +43,18 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
     """
     run = frames.only("sweep", result)
     best, bound, plain = frames.advice(run), frames.bound(run), run.score == "accuracy"
-    figure = blank(title or run.dataset, 3.7 if plain else 5.2)
+    figure = blank(title or run.dataset, (3.7 if plain else 5.2) + 0.2 * (len(run.rules) // 3))
     panels = figure.subplots(1 if plain else 2, sharex=True, squeeze=False)[:, 0]
     top, bottom = panels[0], panels[-1]
-    entries = _curves(top, run, run.score, "value", "value_low", "value_high")
+    entries = curves(top, run, "accuracy", "value", "value_low", "value_high")
+    in_percent(top, "y", f"{SCORES[run.score].title} (%)")
     if not plain:
-        _curves(bottom, run, "accuracy", "accuracy", "low", "high")
+        curves(bottom, run, "accuracy", "accuracy", "low", "high")
+        in_percent(bottom, "y", "accuracy (%)")
     (dot,) = top.plot(best["k"], best["value"], "o", ms=7, color=INK, mec="white", zorder=5, clip_on=False)
     entries.append((dot, f"best: k={best['k']}, {best['value']:.1%}"))
     _bounds(bottom, 1 - bound["unclassifiable"], 1 - bound["shuffled"])
-    _k_axis(bottom, run)
+    k_axis(bottom, run)
     legend(figure, entries, 3)
     return figure
 
@@ -102,25 +104,27 @@ def score_overview(results: Results, *, title: str | None = None) -> Figure:
     return figure
 
 
-def _curves(axes: Axes, run: Run, score: str, value: str, low: str, high: str) -> list[tuple[Artist, str]]:
+def curves(axes: Axes, run: Run, table: str, value: str, low: str, high: str) -> list[tuple[Artist, str]]:
+    """A line for each rule, from the named columns of `table`. Returns the entries of a legend."""
     entries: list[tuple[Artist, str]] = []
-    for at, (rule, own) in enumerate(frames.frame("accuracy", run).groupby("rule", sort=False)):
+    for at, (rule, own) in enumerate(frames.frame(table, run).groupby("rule", sort=False)):
         colour, marker = COLOURS[at % len(COLOURS)], "o" if len(own) <= 12 else ""
-        (line,) = axes.plot(own["k"], own[value], color=colour, ls=DASHES[at % len(DASHES)], marker=marker)
-        entries.append((line, str(rule)))
+        dashes = DASHES[(at + at // len(COLOURS)) % len(DASHES)]
+        (line,) = axes.plot(own["k"], own[value], color=colour, ls=dashes, marker=marker)
+        entries.append((line, literal(rule, 20)))
         if rule != frames.advice(run)["rule"]:  # More bands would hide each other.
             continue
         if len(own) == 1:
             axes.vlines(own["k"], own[low], own[high], color=colour, lw=8, alpha=0.2)
         else:
             axes.fill_between(own["k"], own[low], own[high], color=colour, alpha=0.12, lw=0)
-    in_percent(axes, "y", f"{SCORES[score].title} (%)")
     return entries
 
 
 def _bounds(axes: Axes, most: float, luck: float) -> None:
     """A chance level so low that it would flatten the curves is only named, at the foot."""
     low, high = axes.dataLim.intervaly
+    is_known, luck = not np.isnan(luck), low if np.isnan(luck) else luck
     high = max(high, most, luck)
     far = luck < low - 1.5 * (high - low)
     foot = low if far else min(low, luck)
@@ -128,11 +132,11 @@ def _bounds(axes: Axes, most: float, luck: float) -> None:
     axes.set_ylim(foot - 0.13 * span, high + 0.12 * span)
     side, above = (1, False) if far else _room(axes, luck, most, 0.11 * span)
     axes.axhline(most, color=INK, lw=1.2)
-    axes.axhline(luck, color=GREY, lw=1.2, ls=":")
+    axes.axhline(luck, color=GREY, lw=1.2, ls=":", visible=is_known)
     for text, x, y, lift, colour in (
         (f"bound: some k is right for {most:.1%}", 1, most, 3, INK),
         (f"{'↓ ' * int(far)}bound with shuffled labels: {luck:.1%}", side, max(luck, foot), 3 if above else -11, GREY),
-    ):
+    )[: 1 + is_known]:
         where: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
         axes.annotate(text, (x, y), (4 - 8 * x, lift), ha=("left", "right")[x], color=colour, size=9, **where)
 
@@ -152,7 +156,7 @@ def _room(axes: Axes, line: float, ceiling: float, height: float) -> tuple[int, 
     return min(places, key=crossings)
 
 
-def _k_axis(axes: Axes, run: Run) -> None:
+def k_axis(axes: Axes, run: Run) -> None:
     axes.set_xlabel("k, the neighbours that vote")
     axes.margins(x=0.02)
     if len(run.k) > 2 and run.k[-1] > 5 * np.median(run.k):

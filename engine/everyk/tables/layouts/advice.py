@@ -5,33 +5,49 @@ from collections.abc import Iterator
 import pandas as pd
 
 from everyk.tables.formats import Sheet
-from everyk.tables.layouts.grids import Row, between, grouped, listing, percent, run_name, studies, varying
+from everyk.tables.layouts.grids import (
+    Row,
+    beats,
+    grouped,
+    listing,
+    number,
+    percent,
+    run_name,
+    shown,
+    studies,
+    unit,
+    varying,
+)
 from everyk.tables.scores import SCORES
 
 MATRIX, LISTED = 20, 40
 """With more classes than MATRIX there is no matrix; a list shows the LISTED worst."""
+ALWAYS = {"classes": "the commonest class", "numbers": "the mean"}
 
 
 def recommendation(rows: list[Row]) -> Iterator[Sheet]:
     if len(rows) == 1:
         yield Sheet(notes=tuple(sentences(rows[0])))
         return
-    columns = {
-        "k": lambda row: row["k"],
-        "rule": lambda row: row["rule"],
-        "best": lambda row: percent(row["value"]),
-        "expect": lambda row: percent(row["honest"]),
-        "95% interval": lambda row: between(row["low"], row["high"]),
-        "baseline": lambda row: percent(row["baseline"]),
-        "worst recall": lambda row: percent(row["worst_recall"]),
-        "unbalanced": lambda row: "yes" * row["unbalanced"],
-        "k as good": lambda row: row["as_good_k"],
-    }
-    scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in rows))
-    stub = ["dataset", *studies(rows), *varying(rows, "score")]
-    yield listing(f"Best k and rule by {scores} (%)", rows, stub, columns)._replace(
-        notes=("Expect: the likely score on new data. Baseline: the score of always answering the commonest class.",)
-    )
+    for (target,), own in grouped([row | {"target": SCORES[row["score"]].target} for row in rows], ["target"]).items():
+        of_classes = {
+            "worst recall": lambda row: percent(row["worst_recall"]),
+            "unbalanced": lambda row: "yes" * row["unbalanced"],
+        }
+        columns = {
+            "k": lambda row: row["k"],
+            "rule": lambda row: row["rule"],
+            "best": lambda row: shown(row, "value"),
+            "expect": lambda row: shown(row, "honest"),
+            "95% interval": lambda row: shown(row, "low", "high"),
+            "baseline": lambda row: shown(row, "baseline"),
+            **(of_classes if target == "classes" else {}),
+            "k as good": lambda row: row["as_good_k"],
+        }
+        scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in own))
+        stub = ["dataset", *studies(own), *varying(own, "score")]
+        note = f"Expect: the likely score on new data. Baseline: the score of always answering {ALWAYS[target]}."
+        yield listing(f"Best k and rule by {scores}{unit(own[0], ' ({})')}", own, stub, columns)._replace(notes=(note,))
 
 
 def at_largest_k(row: Row) -> bool:
@@ -40,20 +56,27 @@ def at_largest_k(row: Row) -> bool:
 
 def sentences(row: Row) -> Iterator[str]:
     """The recommendation in plain words."""
-    title = SCORES[row["score"]].title + ("" if pd.isna(row["positive"]) else f" of {row['positive']!r}")
+    score, sign = SCORES[row["score"]], unit(row)
+    title = score.title + ("" if pd.isna(row.get("positive")) else f" of {row['positive']!r}")
     yield (
-        f"Best: k={row['k']}, rule {row['rule']}, {title} {percent(row['value'])}% "
-        f"(95% interval {between(row['low'], row['high'])})."
+        f"Best: k={row['k']}, rule {row['rule']}, {title} {shown(row, 'value')}{sign} "
+        f"(95% interval {shown(row, 'low', 'high')})."
     )
     if row["as_good_k"] != str(row["k"]):
         yield f"As good, by a paired test under that rule: k={row['as_good_k']}."
     if at_largest_k(row):
         yield "The best k is the largest tried, so a larger one may do better. Widen --k."
-    yield f"Expect {percent(row['honest'])}% on new data, without the optimism of having picked the best."
-    verdict = "" if row["low"] > row["baseline"] else " The best is not clearly better."
-    yield f"Baseline: always answering {row['commonest']!r} scores {percent(row['baseline'])}%.{verdict}"
+    yield f"Expect {shown(row, 'honest')}{sign} on new data, without the optimism of having picked the best."
+    verdict = "" if beats(row, row["baseline"]) else " The best is not clearly better."
+    always = repr(row["commonest"]) if score.target == "classes" else f"the mean, {number(row['mean'])},"
+    yield f"Baseline: always answering {always} scores {shown(row, 'baseline')}{sign}.{verdict}"
     if verdict and row["smallest_k"] == row["largest_k"]:
         yield f"Only k={row['k']} was tried. Give --k a list."
+    if score.target == "classes":
+        yield from _on_classes(row)
+
+
+def _on_classes(row: Row) -> Iterator[str]:
     yield f"Worst class: {row['worst_class']!r}, with a recall of {percent(row['worst_recall'])}%."
     if row["unbalanced"]:
         remedies = ["--score balanced (or f1) judges by the rare classes too"] * (row["score"] == "accuracy")

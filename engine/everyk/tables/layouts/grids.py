@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from everyk.tables.formats import Sheet
+from everyk.tables.intervals import ERROR
 from everyk.tables.scores import SCORES
 
 Row = dict[Any, Any]
@@ -23,6 +24,40 @@ def percent(share: float, sign: str = "") -> str:
 
 def between(low: float, high: float, sign: str = "") -> str:
     return f"{percent(low, sign)} to {percent(high, sign)}"
+
+
+def number(value: float, sign: str = "") -> str:
+    """At least four significant digits, and all those before the point."""
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else str(value)
+    power = int(f"{value:.3e}".partition("e")[2])
+    return f"{value:{sign}z,.{max(0, 3 - power)}f}" if -5 < power < 12 else f"{value:{sign}.3e}"
+
+
+def cell_of(score: str) -> Callable[..., str]:
+    """How a score's values are printed, with an optional sign."""
+    scale = SCORES[score].scale
+    return percent if scale.is_share else number if scale is ERROR else lambda value, sign="": f"{value:{sign}z.4f}"
+
+
+def shown(row: Row, *names: str, sign: str = "") -> str:
+    """A value of the row's score, or the range between two."""
+    return " to ".join(cell_of(row["score"])(row[name], sign) for name in names)
+
+
+def unit(row: Row, form: str = "{}") -> str:
+    """The percent sign in `form`, if the row's score is a share."""
+    return form.format("%") * SCORES[row["score"]].scale.is_share
+
+
+def beats(row: Row, level: float) -> bool:
+    """Whether the row's whole interval is better than `level`."""
+    return bool(all(SCORES[row["score"]].scale.sign * (row[end] - level) > 0 for end in ("low", "high")))
+
+
+def is_behind(row: Row) -> bool:
+    """Whether the row's whole interval, which is that of a difference, lies on the worse side."""
+    return bool(all(SCORES[row["score"]].scale.sign * row[end] < 0 for end in ("low", "high")))
 
 
 def score_title(row: Row) -> str:
@@ -83,14 +118,16 @@ def crossed(
     return Sheet(title, [[*(key.replace("_", " ") for key in stub), *map(heading.format, columns)], *body], len(stub))
 
 
-def by_dataset(title: str, rows: list[Row], split: str, across: str, value: str, **style: Any) -> Iterator[Sheet]:
-    """A sheet of data sets and their average for each value of `split`; for one data set, a line for each value."""
+def by_dataset(
+    title: str, rows: list[Row], split: str, across: str, value: str, average: bool = True, **style: Any
+) -> Iterator[Sheet]:
+    """A sheet of data sets and their `average` for each value of `split`; for one data set, a line for each value."""
     keys = [*studies(rows, split), split]
     if not varying(rows, "dataset"):
         yield crossed(f"{title}: {rows[0]['dataset']}", rows, keys, across, value, **style)
         return
     for key, own in grouped(rows, keys).items():
-        yield crossed(f"{title}: {', '.join(key)}", own, ["dataset"], across, value, average=True, **style)
+        yield crossed(f"{title}: {', '.join(key)}", own, ["dataset"], across, value, average=average, **style)
 
 
 def noted(sheets: Iterable[Sheet], *notes: str) -> list[Sheet]:

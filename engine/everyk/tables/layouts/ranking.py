@@ -3,31 +3,51 @@
 from collections.abc import Iterator
 
 from everyk.tables.formats import Sheet
-from everyk.tables.layouts.grids import Row, between, crossed, grouped, listing, percent, score_title, varying
+from everyk.tables.layouts.grids import (
+    Row,
+    cell_of,
+    crossed,
+    grouped,
+    is_behind,
+    listing,
+    score_title,
+    shown,
+    unit,
+    varying,
+)
+from everyk.tables.scores import SCORES
+
+WINS = {
+    "classes": "examples that only this run, or only the first, gets right",
+    "numbers": "examples for which this run's estimate is nearer than the first's, or farther",
+}
 
 
 def compare(rows: list[Row]) -> Iterator[Sheet]:
-    title = f"{score_title(rows[0])} (%) of each run at its best k and rule"
+    score = SCORES[rows[0]["score"]]
+    title = f"{score_title(rows[0])}{unit(rows[0], ' ({})')} of each run at its best k and rule"
     if varying(rows, "examples"):
         rows = [row | {"dataset": row["examples"]} for row in sorted(rows, key=lambda row: row["mean_rank"])]
-        yield crossed(title, rows, ["dataset"], "run", "value", average=True)
+        yield crossed(
+            title, rows, ["dataset"], "run", "value", cell=cell_of(rows[0]["score"]), average=score.scale.is_share
+        )
         yield _mean_ranks(rows)
         return
     best, *others = rows
     columns = {
         "k": lambda row: row["k"],
         "rule": lambda row: row["rule"],
-        "best": lambda row: percent(row["value"]),
-        "expect": lambda row: percent(row["honest"]),
-        "difference": lambda row: "" if row is best else percent(row["difference"], "+"),
-        "95% interval": lambda row: "" if row is best else between(row["low"], row["high"], "+"),
+        "best": lambda row: shown(row, "value"),
+        "expect": lambda row: shown(row, "honest"),
+        "difference": lambda row: "" if row is best else shown(row, "difference", sign="+"),
+        "95% interval": lambda row: "" if row is best else shown(row, "low", "high", sign="+"),
         "wins": lambda row: "" if row is best else f"{row['wins']:,}",
         "losses": lambda row: "" if row is best else f"{row['losses']:,}",
     }
-    level = [row["run"] for row in others if row["high"] >= 0]
+    level = [row["run"] for row in others if not is_behind(row)]
     yield listing(f"{title}: {best['examples']}", rows, ["run"], columns)._replace(
         notes=(
-            "Wins and losses: examples that only this run, or only the first, gets right, whatever the score.",
+            f"Wins and losses: {WINS[score.target]}, whatever the score.",
             f"A paired test cannot tell {best['run']} from: {'; '.join(level)}."
             if level
             else f"A paired test puts {best['run']} ahead of every other run.",
@@ -41,8 +61,8 @@ def _mean_ranks(rows: list[Row]) -> Sheet:
     lines = [own[0] | {"sets": own} for own in grouped(rows, ["run"]).values()]
     columns = {
         "mean rank": lambda line: f"{line['mean_rank']:.2f}",
-        "best on": lambda line: sum(round(row["difference"], 12) == 0 for row in line["sets"]),
-        "clearly behind on": lambda line: sum(row["high"] < 0 for row in line["sets"]),
+        "best on": lambda line: sum(abs(row["difference"]) <= 1e-12 * abs(row["value"]) for row in line["sets"]),
+        "clearly behind on": lambda line: sum(map(is_behind, line["sets"])),
         "settings that differ": lambda line: line["settings"],
     }
     return listing(f"Ranks over {len(lines[0]['sets'])} data sets", lines, ["run"], columns)

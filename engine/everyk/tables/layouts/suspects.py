@@ -2,7 +2,8 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,10 @@ import pandas as pd
 from everyk.tables.formats import Sheet
 from everyk.tables.label_noise import label_noise
 from everyk.tables.layouts.advice import LISTED
-from everyk.tables.layouts.grids import Row, grouped, listing, percent, records
+from everyk.tables.layouts.grids import Row, grouped, listing, number, percent, records
 from everyk.tables.runs import Run
 from everyk.tables.suspects import KINDS, audit, conflicts, kinds
+from everyk.tables.target_noise import SUSPECT, target_noise
 
 FULL, HALF_FULL = 0.8, 0.5
 """One class fills the list if it has the first share of it, or the second and three times its share of the examples."""
@@ -22,10 +24,34 @@ def audit_sheets(run: Run, rule: str | None = None, top: int = 20) -> Iterator[S
     frame = audit(run, rule=rule, top=top)
     rule = rule or str(run.rules[0])
     name = "id" if run.has("id") else "example"
-    yield _suspects(run, records(frame.head(top)), name, rule)
-    yield _classes(run, records(frame[frame["class_rank"] <= 3]), name, rule)
+    if run.target_kind == "numbers":
+        yield _targets(run, records(frame), name, rule)
+    else:
+        yield _suspects(run, records(frame.head(top)), name, rule)
+        yield _classes(run, records(frame[frame["class_rank"] <= 3]), name, rule)
     if len(twins := conflicts(run)):
-        yield _conflicts(twins, name, top)
+        yield _conflicts(twins, name, run.truth_name, top)
+
+
+def _targets(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
+    columns = {
+        "target": lambda row: _exact(row["target"]),
+        "suggested": lambda row: number(row["suggested"]),
+        "estimate": lambda row: number(row["estimate"]),
+        "score": lambda row: f"{row['score']:,.1f}",
+        "nearest rows": lambda row: row["neighbours"],
+    }
+    score, _, depth = target_noise(run)
+    note = (
+        f"Suggested: the median target of the {depth} nearest rows. Score: how many typical errors the target lies "
+        f"from it. Of the {run.examples:,} examples, {np.count_nonzero(score > SUSPECT):,} score above {SUSPECT:g}."
+    )
+    title = f"Most suspect targets: {run.dataset} (estimate under {rule})"
+    return listing(title, rows, [name], columns)._replace(notes=(note,))
+
+
+def _exact(target: float) -> str:
+    return f"{target:,.12g}"
 
 
 def _suspects(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
@@ -60,14 +86,15 @@ def _classes(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     return Sheet("By class", [["label", "examples", *KINDS, "suspect", "most suspect"], *body], 1, tuple(notes))
 
 
-def _conflicts(twins: pd.DataFrame, name: str, top: int) -> Sheet:
+def _conflicts(twins: pd.DataFrame, name: str, truth: str, top: int) -> Sheet:
+    cell: Callable[[Any], str] = _exact if truth == "target" else str
     columns = {
-        "label": lambda row: row["label"],
+        truth: lambda row: cell(row[truth]),
         "twin": lambda row: row.get("twin_id", row["twin"]),
-        "its label": lambda row: row["twin_label"],
+        f"its {truth}": lambda row: cell(row[f"twin_{truth}"]),
         "in": lambda row: row["twin_in"],
     }
-    title = f"Examples with an identical row that has another label: {len(twins):,}"
+    title = f"Examples with an identical row that has another {truth}: {len(twins):,}"
     return listing(
         title + f", of which the first {top}" * (len(twins) > top), records(twins.head(top)), [name], columns
     )

@@ -7,6 +7,7 @@ from everyk.tables.layouts.grids import (
     Row,
     between,
     by_dataset,
+    cell_of,
     grouped,
     listing,
     noted,
@@ -25,6 +26,14 @@ def accuracy(rows: list[Row]) -> Iterator[Sheet]:
             f"({most['dataset']}, {most['rule']}, k={most['k']})."
         )
         yield from noted(sheets, note) if most["undecided"] else sheets
+
+
+def error(rows: list[Row]) -> Iterator[Sheet]:
+    """Without an average, since each data set has its own units."""
+    for (score,), own in grouped(rows, ["score"]).items():
+        yield from by_dataset(
+            score_title(own[0]), own, "rule", "k", "value", False, heading="k={}", cell=cell_of(score)
+        )
 
 
 def average(rows: list[Row]) -> Iterator[Sheet]:

@@ -1,0 +1,116 @@
+"""A scikit-learn regressor that picks its own k and rule."""
+
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
+
+from everyk.api.sweeping import SweepingEstimator
+from everyk.arrays import Array
+from everyk.cluster.run import Location
+from everyk.datasets import Examples
+from everyk.datasets.quantities import LARGEST
+from everyk.errors import EverykError
+from everyk.options.studies import Sweep
+from everyk.studies.fitted_classifier import Votes
+from everyk.tables.advice import recommend
+from everyk.voting.averages import estimate
+from everyk.voting.voters import Voters
+
+
+class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
+    """k nearest neighbours for a number, with k and the rule chosen in `fit` by leave-one-out, from one exact search.
+
+    It takes arrays, and DataFrames with nominal columns and missing values. A pickle of it is no storage format: fit
+    it again in a new release.
+
+    Parameters
+    ----------
+    k : int, iterable of int or str, optional
+        The values of k to choose from. By default 1-51, as far as the rows allow.
+    rules : str, function or iterable of them, default ("majority", "inverse")
+        The rules to choose from: any but `threshold`. `majority` is the plain mean.
+    metric, p, scale, missing, empty_rows, ties, temperature
+        As for `everyk.sweep`.
+    scoring : str, default "rmse"
+        What k and the rule are chosen by: `rmse`, `mae` or `r2`.
+    workers : int, optional
+        Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
+    scratch : path or URL, optional
+        A folder that all the workers of such a Client reach.
+
+    Attributes
+    ----------
+    k_, rule_
+        What was chosen.
+    sweep_ : xarray.Dataset
+        The sweep from which they were chosen.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> model = everyk.EveryKRegressor(k=2, rules="majority").fit([[0], [1], [5], [6]], [10, 20, 50, 70])
+    >>> model.predict([[0.2], [9]]).tolist()
+    [15.0, 60.0]
+    """
+
+    def __init__(
+        self,
+        k: Any = None,
+        rules: Any = ("majority", "inverse"),
+        *,
+        metric: str = "euclidean",
+        p: float = 2,
+        scale: str = "auto",
+        missing: str = "impute",
+        empty_rows: str = "refuse",
+        ties: str = "share",
+        temperature: float = 0.07,
+        scoring: str = "rmse",
+        workers: int | None = None,
+        scratch: Location | None = None,
+    ) -> None:
+        self.k = k
+        self.rules = rules
+        self.metric = metric
+        self.p = p
+        self.scale = scale
+        self.missing = missing
+        self.empty_rows = empty_rows
+        self.ties = ties
+        self.temperature = temperature
+        self.scoring = scoring
+        self.workers = workers
+        self.scratch = scratch
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the numbers `y`, (n,)."""
+        if y is None:
+            raise EverykError("EveryKRegressor requires y to be passed, but the target y is None.")
+        values, columns = self._training(X, least_rows=2)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
+        check_consistent_length(values, y)
+        if np.abs(y).max() > LARGEST:
+            raise EverykError(f"y has a value past the limit of {LARGEST:g}. Correct it, or leave its row out.")
+        numbers, label = np.unique(y + 0.0, return_inverse=True)
+        rows, names = np.arange(len(values)), np.empty(0, str)
+        self._train = Examples("X", values, columns, rows, label.astype(np.int32), names, "y", numbers=numbers)
+        self._choose(Sweep.parse(self._options()), _best)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """(m,): the estimate for each row of `X`, (m, d)."""
+        check_is_fitted(self)
+
+        def estimates(votes: Votes, asked: Array, voters: Voters) -> Array:
+            assert self._train.numbers is not None
+            return estimate(votes.settings, votes.k, votes.rules, voters, self._train.numbers)[:, 0, 0]
+
+        return self._answers(X, "estimate", estimates)
+
+
+def _best(sweep: xr.Dataset) -> tuple[int, str]:
+    best = recommend(sweep)
+    return best.k, best.rule

@@ -1,0 +1,67 @@
+"""What the report says of sweeps whose target is a number."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from everyk.report import frames
+from everyk.report.chapters.sweep import LISTED, best_choice
+from everyk.report.figures.regression import error_curve, estimate_plot
+from everyk.report.parts import Answer, Section, each
+from everyk.report.wording import counted, some
+from everyk.tables.layouts.grids import between, percent
+from everyk.tables.layouts.suspects import audit_sheets
+from everyk.tables.runs import Run
+from everyk.tables.suspects import conflicts
+from everyk.tables.target_noise import SUSPECT, target_noise
+
+
+def answers(runs: list[Run]) -> Iterator[Answer]:
+    yield Answer("Which k and rule estimate best?", *best_choice(runs), "error")
+    yield Answer("Which targets look wrong?", *_suspects(runs), "suspect-targets")
+
+
+def sections(runs: list[Run]) -> Iterator[Section]:
+    yield Section(
+        "error",
+        "Error against k",
+        "Each curve is a rule, and the band is the best one's 95% interval at each k. RMSE and MAE are in the "
+        "target's units, and lower is better. R2 is 1 without error, and 0 for always answering the mean.",
+        each(error_curve, runs),
+        frames.sheets(runs, "recommendation") if len(runs) > 1 else (),
+        frames.sheets(runs, "error"),
+        "The score at each k",
+    )
+    yield Section(
+        "estimates",
+        "Estimate against truth",
+        "Each point is an example, estimated without its own target. An average of neighbours cannot leave their "
+        "range, so the lowest targets come out too high and the highest too low.",
+        each(estimate_plot, runs),
+    )
+    reading = (
+        "Suggested is the median of the neighbours' targets, and the score is how many typical errors the target lies "
+        "from it. Examples are named by their identifier, or else by their row in the input, from 0. The command "
+        "everyk audit lists them all."
+    )
+    lists = [
+        sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") if len(runs) > 1 else sheet
+        for name, run in zip(frames.names(runs), runs, strict=True)
+        for sheet in audit_sheets(run, frames.advice(run)["rule"], LISTED)
+    ]
+    at_once, fold = (1, "Identical rows") if len(runs) == 1 else (0, "Each regression's suspects")
+    yield Section("suspect-targets", "Suspect targets", reading, (), lists[:at_once], lists[at_once:], fold)
+
+
+def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
+    counts = [int(np.count_nonzero(target_noise(run).score > SUSPECT)) for run in runs]
+    shares = [count / run.examples for count, run in zip(counts, runs, strict=True)]
+    details = [
+        f"A suspect lies over {SUSPECT:g} typical errors from the median of its neighbours' targets. That is no count "
+        "of wrong targets: a true extreme is suspect too."
+    ]
+    if clashing := [run.dataset for run in runs if len(conflicts(run))]:
+        details.append(f"Identical rows have different targets in {some(clashing)}.")
+    if len(runs) == 1:
+        return f"{counts[0]:,} of {counted(runs[0].examples, 'target')} ({percent(shares[0])}%)", details
+    return f"{between(min(shares), max(shares))}% of the targets" if any(counts) else "None", details

@@ -1,0 +1,60 @@
+"""Holding a study's settings against its target: classes or numbers."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from everyk.datasets import Examples
+from everyk.errors import EverykError, suggest
+from everyk.options.choices import ERRORS, SCORES
+from everyk.options.studies import Scored, Sweep
+from everyk.voting.rules import rule_named
+
+S = TypeVar("S", bound=Sweep)
+OF_CLASSES = ("class_weight", "positive", "vote_ties", "threshold")
+"""The options that mean nothing in regression."""
+
+
+def suited(settings: S, train: Examples, columns: int) -> S:
+    """A sweep's settings with the default score of its target. Refuses those that do not suit the target."""
+    check_rules(settings.rules, train, columns)
+    if train.target_kind == "classes":
+        return settings
+    for option in OF_CLASSES:
+        if (value := getattr(settings, option)) != Sweep.model_fields[option].default:
+            raise EverykError(f"{option}={value} is for classes, and {_holds(train)}. Leave it out.")
+    return settings if "score" in settings.model_fields_set else settings.model_copy(update={"score": "rmse"})
+
+
+def check_rules(rules: Iterable[str], train: Examples, columns: int) -> None:
+    """`columns` is 0 if the distances came without their rows."""
+    for name in rules:
+        if train.target_kind not in (rule := rule_named(name)).targets:
+            raise EverykError(f"The rule {name} is for {rule.targets[0]}, and {_holds(train)}. Choose another rule.")
+        if rule.needs_columns and not columns:
+            raise EverykError(
+                f"The rule {name} needs the number of columns, which given distances do not tell. Choose another rule."
+            )
+
+
+def check_score(settings: Scored, train: Examples) -> None:
+    of_numbers = train.target_kind == "numbers"
+    if "score" in settings.model_fields_set and (settings.score in ERRORS) != of_numbers:
+        fitting = [name for name in SCORES if (name in ERRORS) == of_numbers]
+        remedy = ", or give --task regression" * (not of_numbers and isinstance(settings, Sweep))
+        raise EverykError(
+            f"score={settings.score} is for {'classes' if of_numbers else 'numbers'}, and {_holds(train)}. "
+            f"Use one of {', '.join(fitting)}{remedy}."
+        )
+    names = [str(name) for name in train.class_names.tolist()]
+    if settings.score in ("auc", "ap") and len(names) != 2:
+        raise EverykError(
+            f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
+        )
+    if settings.positive is not None and not of_numbers and settings.positive not in names:
+        raise EverykError(
+            f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
+        )
+
+
+def _holds(train: Examples) -> str:
+    return f"the target {train.target!r} of {train.name} is read as {train.target_kind}"

@@ -1,0 +1,12 @@
+"""The summary of a sweep whose target is a number."""
+
+from collections.abc import Iterator
+
+from everyk.tables.formats import Sheet
+from everyk.tables.runs import Run
+from everyk.tables.summaries import table
+
+
+def sheets(run: Run) -> Iterator[Sheet]:
+    yield from table("error", run)
+    yield from table("recommendation", run)
