@@ -29,7 +29,7 @@ import everyk
 
 K = range(1, 52, 2)
 PEER_QUERIES = 12_288
-"""FAISS takes its queries 4,096 at a time, each lot against all rows, so its time is in proportion to them."""
+"""The peers search all rows for each lot of at most 4,096 queries, so their time is in proportion to the queries."""
 Data = tuple[np.ndarray, np.ndarray]
 GLASS = [str(Path(sys.executable).with_name("everyk")), "sweep", "uci:glass"]
 
@@ -63,12 +63,16 @@ def same_distances(ours: Any, theirs: np.ndarray) -> None:
     np.testing.assert_allclose(ours.distance[: len(theirs)], theirs[:, -51:], rtol=2e-3, atol=2e-3)
 
 
+def share_of(queries: np.ndarray, most: int = PEER_QUERIES) -> np.ndarray:
+    return queries if options.whole else queries[:most]
+
+
 def against_faiss(
     work: str, goal: float | None, train: Data, test: Data | None = None, metric: str = "euclidean"
 ) -> Row:
     """FAISS is given float32, and unit rows under cosine, outside its time."""
     X, queries = (np.ascontiguousarray(rows, np.float32) for rows in (train[0], (test or train)[0]))
-    asked, k = queries if options.whole else queries[:PEER_QUERIES], 51 if test else 52
+    asked, k = share_of(queries), 51 if test else 52
     if metric == "cosine":
         X, asked = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (X, asked))
         theirs = limited(lambda: 1 - faiss.knn(asked, X, k, metric=faiss.METRIC_INNER_PRODUCT)[0])
@@ -79,16 +83,15 @@ def against_faiss(
 
 
 def against_panorama(work: str, train: Data, test: Data, levels: int) -> Row:
-    """FAISS's own pruned exact search, with the rotation onto the principal axes that it needs."""
+    """FAISS's own pruned exact search. The rotation that it needs and its index are made outside its time."""
     X, d = train[0], train[0].shape[1]
-
-    def search() -> np.ndarray:
-        axes = np.linalg.eigh(np.cov(X[::10], rowvar=False))[1][:, ::-1].astype(np.float32)
-        index = faiss.IndexFlatL2Panorama(d, levels, 512)
-        index.add((X - X.mean(axis=0)) @ axes)
-        return np.sqrt(index.search((test[0] - X.mean(axis=0)) @ axes, 51)[0].clip(0))
-
-    return Row(work, "`IndexFlatL2Panorama`", None, sweep(*train, test=test), limited(search), same_distances)
+    axes = np.linalg.eigh(np.cov(X[::10], rowvar=False))[1][:, ::-1].astype(np.float32)
+    index = faiss.IndexFlatL2Panorama(d, levels, 512)
+    index.add((X - X.mean(axis=0)) @ axes)
+    asked = (share_of(test[0], 2048) - X.mean(axis=0)) @ axes
+    theirs = limited(lambda: np.sqrt(index.search(asked, 51)[0].clip(0)))
+    ours, share = sweep(*train, test=test), len(asked) / len(test[0])
+    return Row(work, "`IndexFlatL2Panorama`", None, ours, theirs, same_distances, share)
 
 
 def fashion(dtype: type = np.float32) -> tuple[Data, Data]:
@@ -107,8 +110,9 @@ def hold_out(rows: int, queries: int, columns: int, goal: float | None) -> Row:
 
 def against_sklearn(work: str, goal: float, columns: int, rows: int, metric: str) -> Row:
     X, y = gaussians(rows, columns)
-    theirs = limited(lambda: NearestNeighbors(n_neighbors=51, algorithm="brute", metric=metric).fit(X).kneighbors()[0])
-    return Row(work, "scikit-learn's brute `kneighbors`", goal, sweep(X, y, metric=metric), theirs, same_distances)
+    asked, peer = share_of(X, 4096), NearestNeighbors(n_neighbors=52, algorithm="brute", metric=metric).fit(X)
+    ours, theirs = sweep(X, y, metric=metric), limited(lambda: peer.kneighbors(asked)[0])
+    return Row(work, "scikit-learn's brute `kneighbors`", goal, ours, theirs, same_distances, len(asked) / rows)
 
 
 def few_columns(order: str = "") -> Row:
@@ -339,8 +343,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}, extras, growth; by default all")
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument(
-        "--whole", action="store_true", help=f"give FAISS all queries, not at most {PEER_QUERIES:,} (*)"
-    )
+    parser.add_argument("--whole", action="store_true", help="give the peers marked * all queries, not a share")
     options = parser.parse_args()
     main()
