@@ -24,11 +24,11 @@ def fashion_mnist(part: str, dtype: type = np.float32) -> tuple[np.ndarray, np.n
     return images.reshape(len(labels), -1).astype(dtype), labels.astype(int)
 
 
-def definitions() -> list[tuple[str, int]]:
+def definitions(count: int = TEXTS) -> list[tuple[str, int]]:
     """WordNet's definitions, drawn at random, with the lexicographer's file of each, such as noun.animal."""
     lines = [line for path in sorted(WORDNET.glob("data.*")) for line in path.read_text().splitlines()]
     entries = [(line.partition("| ")[2].partition(";")[0], int(line.split()[1])) for line in lines if line[0] != " "]
-    return [entries[at] for at in np.random.default_rng(0).permutation(len(entries))[:TEXTS]]
+    return [entries[at] for at in np.random.default_rng(0).permutation(len(entries))[:count]]
 
 
 def wordnet() -> tuple[np.ndarray, np.ndarray]:

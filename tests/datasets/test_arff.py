@@ -82,7 +82,7 @@ def test_damaged_text_is_read_or_refused_with_its_line(parse, at, cut, junk):
 
 def test_every_type_and_a_quoted_question_mark(parse):
     noon = pd.Timestamp("1970-01-02 12:00", tz="UTC")
-    assert cells(parse(SAMPLE)) == [[1, "?", noon, "it's"], [None] * 4, [0, "c d", None, "x"]]
+    assert cells(parse(SAMPLE)) == [[1, "?", noon, "it's"], [None] * 4, [0, "c d", pd.Timestamp(0, tz="UTC"), "x"]]
     assert parse(SAMPLE)["the size"].dtype == np.float64
 
 

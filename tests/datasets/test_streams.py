@@ -11,7 +11,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import scipy.sparse
 import zarr
 
 from datasets.reading_checks import assert_same, read, read_both, refusal
@@ -102,7 +101,7 @@ def test_integers_stay_exact(given, kept):
 
 
 def test_other_forms_of_an_array():
-    for data in (X.tolist(), X.astype(object), np.asfortranarray(X), scipy.sparse.coo_array(X)):
+    for data in (X.tolist(), X.astype(object), np.asfortranarray(X)):
         examples = read(data, list(Y))
         np.testing.assert_array_equal(examples.values[:], X)
         assert not examples.columns.tabular

@@ -79,6 +79,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self.metric != "precomputed"
         tags.input_tags.pairwise = self.metric == "precomputed"  # So that cross-validation splits the columns too.
         return tags
 
@@ -109,7 +110,12 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(X, pd.DataFrame):
             return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
         return validate_data(
-            self, X, dtype=[np.float64, np.float32, np.float16], ensure_all_finite="allow-nan", **checks
+            self,
+            X,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32, np.float16],
+            ensure_all_finite="allow-nan",
+            **checks,
         )
 
     def _budget(self) -> Budget:

@@ -22,7 +22,9 @@ from everyk.options.studies import StudyOptions
 from everyk.search.duplicates import CollapsedIndex
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.sparse_rows import SparseRows
 from everyk.studies.profile import LARGEST, Profile
+from everyk.studies.sparse_profile import refuse_unusable
 from everyk.studies.study_data import StudyData
 from everyk.studies.study_examples import Origin
 
@@ -56,7 +58,7 @@ class KeptIndex:
         return StudyData(self.train, None, self.settings, Origin(), quiet=True)
 
     def is_small(self, batch: Examples) -> bool:
-        return len(batch) <= LEAST_BLOCK or len(batch) * len(self.train) * (self.data.d + 64) <= SMALL
+        return len(batch) <= LEAST_BLOCK or len(batch) * len(self.train) * (self.data.width + 64) <= SMALL
 
     def search(
         self, batch: Examples | None, depth: int, budget: Budget, reduce: Callable[[Array, Neighbours], T]
@@ -76,7 +78,7 @@ class KeptIndex:
             return reduce(asked, searched.search(queries, depth))
 
         m = len(asking)
-        block = budget.block_rows(m, 8 * self.data.d + 40 * depth + 8 * self.data.classes + 96, 1.0, 2, LEAST_BLOCK)
+        block = budget.block_rows(m, 8 * self.data.width + 40 * depth + 8 * self.data.classes + 96, 1.0, 2, LEAST_BLOCK)
         if block == m or self.is_small(asking):
             # Setting the limit starts two threads, which takes longer than BLAS has to work for a few queries.
             with one_blas_thread() if m > FEW else nullcontext():
@@ -87,18 +89,22 @@ class KeptIndex:
 
     def _metric(self, batch: Examples) -> FittedMetric:
         """Refuses the values that a study refuses."""
-        data, values = self.data, batch.values[:]
-        least, greatest = float(values.min()), float(values.max())
-        gaps = False
-        if not -LARGEST <= least <= greatest <= LARGEST or (data.refuses_empty and not values.any(axis=1).all()):
-            gaps = Profile.of(batch, data.refuses_empty).gaps
-        own = data.metric_options
+        data, own, values = self.data, self.data.metric_options, batch.values
+        if isinstance(values, SparseRows):
+            refuse_unusable(batch, data.refuses_empty)
+            gaps = bool(np.isnan(values.value).any())
+        else:
+            gaps = not all(map(self._is_plain, pieces(values))) and Profile.of(batch, data.refuses_empty).gaps
         options = replace(own, gaps=own.gaps or gaps, compact=own.compact and values.dtype.itemsize <= 4)
         if options == own:
             return data.metric
         if (key := (options.gaps, options.compact)) not in self._metrics:
             self._metrics[key] = options.fit(partial(pieces, data.train.values), data.profiles[0].extent)
         return self._metrics[key]
+
+    def _is_plain(self, rows: Array) -> bool:
+        bounded = -LARGEST <= float(rows.min()) <= float(rows.max()) <= LARGEST
+        return bounded and not (self.data.refuses_empty and not rows.any(axis=1).all())
 
     def _index(self, inputs: TaskInputs, metric: FittedMetric, depth: int) -> Index | CollapsedIndex | Reference:
         """If an index would not fit in memory, none is kept, and the rows are searched a slab at a time."""

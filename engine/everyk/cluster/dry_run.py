@@ -5,16 +5,16 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
 import xarray as xr
 from dask.utils import format_bytes
 
 from everyk.cluster.budget import Budget
-from everyk.cluster.run import matrix_bytes, to_stage
+from everyk.cluster.run import to_stage
 from everyk.cluster.schedulers import Scheduler
 from everyk.cluster.steps import Step, outgrow
 from everyk.cluster.study import Study
 from everyk.cluster.task_inputs import TaskInputs
+from everyk.sparse_rows import in_memory, matrix_bytes
 
 log = logging.getLogger("everyk")
 
@@ -26,7 +26,7 @@ def projection(study: Study, scheduler: Scheduler) -> xr.Dataset:
     steps = study.steps(TaskInputs(budget, held), layout).values()
     saved = sum(step.cost.result for step in steps if step.saved)
     on_disk = bool(staged) or outgrow(steps, budget)
-    loaded = sum(matrix_bytes(array) for array in held.values() if not isinstance(array, np.ndarray))
+    loaded = sum(matrix_bytes(array) for array in held.values() if not in_memory(array))
     memory = loaded + _peak(steps, budget) + (0 if on_disk else saved)
     # Every process reads the vectors, and makes about as many of its own.
     vectors = 2 * sum(matrix_bytes(array) for array in study.arrays.values() if len(array.shape) == 1)

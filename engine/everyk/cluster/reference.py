@@ -9,8 +9,9 @@ from everyk.arrays import Array
 from everyk.cluster.task_inputs import TaskInputs
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
-from everyk.search.backends import BACKENDS, choose_backend
+from everyk.search.backends import backends_for, choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.disjoint import index_for
 from everyk.search.duplicates import COLLAPSED_FROM, CollapsedIndex, Duplicates
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels
@@ -20,7 +21,7 @@ def row_bytes(inputs: TaskInputs, metric: FittedMetric, backend: type[Backend] |
     """What an index takes for each row. It needs no copy of all the rows of an array that is in memory and ready."""
     held, d = inputs.held.get("train"), metric.width
     in_place = metric.by_number or (all_rows and isinstance(held, np.ndarray) and metric.takes_as_it_is(held))
-    packed = max(each.row_bytes(d) for each in ([backend] if backend else BACKENDS) if each.serves(metric))
+    packed = max(each.row_bytes(d) for each in ([backend] if backend else backends_for(metric)) if each.serves(metric))
     return packed + (not in_place) * d * metric.dtype.itemsize + 8 * metric.definition.unit_rows
 
 
@@ -88,8 +89,8 @@ class Reference:
         if backend is None or duplicates is not None:
             sample = searched.take(slice(None, None, max(1, len(searched.values) // 2000)))
             backend = choose_backend(
-                self.metric, sample, SearchSize(queries, len(searched.values), self.metric.n_columns, depth)
+                self.metric, sample, SearchSize(queries, len(searched.values), self.metric.width, depth)
             )
         if duplicates is None:
-            return Index(self.metric, points, self.labels, backend, threads)
+            return index_for(self.metric)(self.metric, points, self.labels, backend, threads)
         return CollapsedIndex(self.metric, points.group, duplicates, self.labels, backend, alone)

@@ -1,7 +1,6 @@
 """One study on its way into memory or into its store."""
 
 import logging
-import math
 import os
 import shutil
 from contextlib import ExitStack
@@ -22,6 +21,7 @@ from everyk.cluster.study import Study
 from everyk.cluster.task_inputs import TaskInputs
 from everyk.errors import EverykError, shown
 from everyk.options.running import Running
+from everyk.sparse_rows import in_memory, matrix_bytes
 from everyk.store.in_memory import InMemory
 
 if TYPE_CHECKING:
@@ -48,20 +48,12 @@ def stored_result(study: Study, out: Location | None, running: Running) -> xr.Da
     return open_store(out).assign_attrs({name: study.layout.attrs[name] for name in ("dataset", "study", "settings")})
 
 
-def matrix_bytes(matrix: Matrix) -> int:
-    return math.prod(matrix.shape) * matrix.dtype.itemsize
-
-
 def to_stage(study: Study, scheduler: Scheduler) -> dict[str, Matrix]:
     """What tasks must read from the store: everything on a cluster; on threads, files too large to load."""
     if scheduler.remote:
         return dict(study.arrays)
     room = scheduler.budget.kept // 4
-    return {
-        name: array
-        for name, array in study.arrays.items()
-        if not isinstance(array, np.ndarray) and matrix_bytes(array) > room
-    }
+    return {name: array for name, array in study.arrays.items() if not in_memory(array) and matrix_bytes(array) > room}
 
 
 class StudyRun:

@@ -3,7 +3,8 @@
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from everyk.cluster.memo import remember
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points, frozen
+from everyk.sparse_rows import SparseRows
 
 if TYPE_CHECKING:
     from everyk.store.writing import Writer
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 PIECE = 1 << 23
 """Bytes to read at a time."""
+SPARSE_PIECE = 1 << 18
+"""Entries of sparse rows to read at a time."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,10 @@ class TaskInputs:
         matrix, n = self.matrix(name), len(rows)
         consecutive = n > 0 and rows[-1] - rows[0] + 1 == n
         if isinstance(matrix, np.ndarray) and consecutive and metric.takes_as_it_is(matrix):
-            values = matrix[rows[0] : rows[-1] + 1]
+            values: Any = matrix[rows[0] : rows[-1] + 1]
+        elif isinstance(matrix, SparseRows):
+            parts: list[Any] = [metric.transformed(piece) for piece in (pieces(matrix, rows) if n else [matrix[:0]])]
+            values = SparseRows.joined(parts)
         else:
             values, at = np.empty((n, metric.width), metric.dtype), 0
             for piece in pieces(matrix, rows):
@@ -73,8 +80,19 @@ class TaskInputs:
         return self.points("train", rows, metric, group)
 
 
-def pieces(matrix: Matrix, rows: Array | None = None) -> Iterator[Array]:
+def pieces(matrix: Matrix, rows: Array | None = None) -> Iterator[Any]:
     """A matrix, or some of its rows by rising positions, a few megabytes at a time and as kernels take it."""
+    return _sparse_pieces(matrix, rows) if isinstance(matrix, SparseRows) else _dense_pieces(matrix, rows)
+
+
+def _sparse_pieces(matrix: SparseRows, rows: Array | None) -> Iterator[SparseRows]:
+    rows = np.arange(len(matrix)) if rows is None else rows
+    for first, stop in pairwise([*np.flatnonzero(np.diff(matrix.start[rows] // SPARSE_PIECE, prepend=-1)), len(rows)]):
+        span = matrix[rows[first] : rows[stop - 1] + 1]
+        yield span if len(span) == stop - first else span[rows[first:stop] - rows[first]]
+
+
+def _dense_pieces(matrix: Matrix, rows: Array | None) -> Iterator[Array]:
     n, d = matrix.shape
     step, dtype = max(1, PIECE // (d * matrix.dtype.itemsize)), np.promote_types(matrix.dtype, np.float32)
     first, last = (0, n) if rows is None else (int(rows[0]) // step * step, int(rows[-1]) + 1) if len(rows) else (0, 0)

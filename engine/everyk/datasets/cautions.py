@@ -14,6 +14,7 @@ from everyk.datasets.numerals import MISSING
 from everyk.datasets.roles import encoding_hint
 from everyk.datasets.table import folded, some
 from everyk.options.reading import Reading
+from everyk.sparse_rows import in_memory, written_columns
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20
@@ -32,7 +33,8 @@ def column_warnings(examples: Examples) -> Iterator[str]:
     names = list(enumerate(columns.names))
     if len(names) > SAMPLE_COLUMNS:
         names = names[: SAMPLE_COLUMNS // 2] + names[-SAMPLE_COLUMNS // 2 :]
-    for at, name in names:
+    sample = written_columns(sample, np.array([at for at, _ in names], int))
+    for at, (_, name) in enumerate(names):
         present = np.isfinite(sample[:, at])
         values, categories = sample[present, at].astype(float), columns.nominal.get(name)
         if _is_identifier(name, values, row[present], is_nominal=categories is not None):
@@ -61,7 +63,8 @@ def target_in_column(examples: Examples) -> Iterator[str]:
     if not examples.columns.tabular or len(np.unique(label := examples.label[_sampled(examples)])) <= FEW_ROWS:
         return
     order, names = np.argsort(label), examples.columns.numeric[:SAMPLE_COLUMNS]
-    steps = np.diff(examples.values[_sampled(examples)][order, : len(names)], axis=0)[np.diff(label[order]) > 0]
+    sample = written_columns(examples.values[_sampled(examples)], np.arange(len(names)))
+    steps = np.diff(sample[order], axis=0)[np.diff(label[order]) > 0]
     for column in np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0)):
         yield (
             f"Column {names[column]!r} gives the target away: the two put all rows checked in the same order, or the "
@@ -70,8 +73,7 @@ def target_in_column(examples: Examples) -> Iterator[str]:
 
 
 def _sampled(examples: Examples) -> slice:
-    in_memory = isinstance(examples.values, np.ndarray)
-    return slice(None, None, len(examples) // SAMPLE_ROWS + 1) if in_memory else slice(SAMPLE_ROWS)
+    return slice(None, None, len(examples) // SAMPLE_ROWS + 1) if in_memory(examples.values) else slice(SAMPLE_ROWS)
 
 
 def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:
@@ -111,6 +113,11 @@ def kind_warnings(features: Features) -> Iterator[str]:
                 f"In column {name!r}, 'NA' is read as missing, beside codes such as {some(parsed.categories[:3])}. "
                 "Give --keep-values NA if it is one of them, or --na-values NA if not."
             )
+    sparse = {
+        name: each for name, each in features.parsed.items() if each.stored is not None and each.kind == "numeric"
+    }
+    if gaps := [name for name, parsed in sparse.items() if np.isnan(parsed.values[-1])]:
+        yield f"What the sparse columns {some(gaps)} leave out is NaN, so it is missing. If it is 0, use .fillna(0)."
     plain = [name for name, kind in features.kinds.items() if kind != "vector"]
     if 0 < len(plain) < len(features.kinds):
         yield f"The distance counts {some(plain)} beside the embedding. If it should not, give --id, --group or --drop."
@@ -121,7 +128,7 @@ def last_column_warning(features: Features, reading: Reading) -> Iterator[str]:
     names = [name for name, parsed in features.parsed.items() if parsed.kind != "nominal" or parsed.categories]
     if not names or names[-1] in features.table.find_all([*reading.nominal, *reading.numeric]):
         return
-    name, parsed = names[-1], features.parsed[names[-1]]
+    name, parsed = names[-1], features.parsed[names[-1]].rows(0, len(features.table))
     if parsed.kind == "numeric":
         values = parsed.values[:: len(parsed.values) // SAMPLE_ROWS + 1]
         values = values[np.isfinite(values)]

@@ -14,7 +14,7 @@ from everyk.datasets import dates
 from everyk.datasets.examples import Kind
 from everyk.datasets.numerals import CODE, NUMBER_LIKE, Notation, missing_words
 from everyk.datasets.streams import float_type
-from everyk.datasets.table import Table, folded, some
+from everyk.datasets.table import Table, folded, is_categorical, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -31,6 +31,16 @@ class Parsed:
     """A cell such as `01067`, if one was read as a number."""
     lost_na: bool = False
     """Whether a category `NA` was taken for missing, with no option to say so."""
+    stored: Array | None = None
+    """Of a sparse column, the rising rows that have a value of their own. One last value is that of all other rows."""
+
+    def rows(self, start: int, stop: int) -> "Parsed":
+        """With a value for each row of a range."""
+        if self.stored is None:
+            return replace(self, values=self.values[start:stop])
+        values, own = np.full(stop - start, self.values[-1]), slice(*np.searchsorted(self.stored, [start, stop]))
+        values[self.stored[own] - start] = self.values[own]
+        return replace(self, values=values, stored=None)
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class Parser:
     def __init__(self, table: Table, reading: Reading, usual: Habits | None = None) -> None:
         self.table, self.reading, self.usual = table, reading, usual or Habits()
         self._date_formats: dict[str, str] = {}
+        self._pairs: dict[tuple[tuple[str, ...], bool], Parsed] = {}
         self.missing = missing_words(reading)
         self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
 
@@ -97,6 +108,8 @@ class Parser:
             kind = "nominal"
         elif cells.name in self.numeric:
             kind = kind or "numeric"
+        if isinstance(cells.dtype, pd.SparseDtype):
+            return self._sparse(cells, kind)
         if is_vectors(cells):
             return Parsed("vector", self._vectors(cells))
         if cells.dtype == object:
@@ -118,6 +131,20 @@ class Parser:
             return replace(parsed, code=next(iter(first[first.str.fullmatch(CODE)]), None))
         return parsed
 
+    def _sparse(self, cells: pd.Series, kind: Kind | None) -> Parsed:
+        """Numbers and categories are read in the rows that store them, and once for all the others."""
+        array: Any = cells.array
+        declared, letter, stored = is_categorical(cells), array.dtype.kind, array.sp_index.to_int_index().indices
+        if len(stored) < len(cells) and (declared or letter in "biuf"):
+            omitted = np.nan if pd.isna(array.fill_value) else np.array(array.fill_value, array.sp_values.dtype)
+            values = np.append(array.sp_values, omitted)
+            if kind == "nominal" or (kind is None and (declared or letter == "b")):
+                return replace(self._categories(values, declared), stored=stored)
+            if not declared:
+                return replace(self._numbers(values.astype(float)), stored=stored)
+        dense = self.table.column(str(cells.name))
+        return self.parse(dense.astype(float) if letter in "iuf" and kind != "nominal" else dense, kind)
+
     def _words(self, cells: pd.Series) -> Parsed | None:
         """The categories of a column that has only words, which one pass over it can tell."""
         if not str(cells.iloc[0])[:1].isalpha() or self.reading.date_format:
@@ -137,14 +164,22 @@ class Parser:
             values = np.where(np.isin(values, self.missing_numbers.astype(values.dtype)), np.nan, values)
         return Parsed("numeric", values)
 
-    def _categories(self, cells: pd.Series) -> Parsed:
+    def _categories(self, cells: pd.Series | Array, declared: bool = False) -> Parsed:
         codes, distinct = pd.factorize(cells)
-        names = pd.Series([spelled(value) for value in distinct], dtype="str")
+        key = tuple(map(spelled, distinct)), declared or isinstance(cells.dtype, pd.CategoricalDtype)
+        parsed = self._pairs.get(key) or self._sorted(*key)
+        if len(distinct) <= 2:  # Thousands of columns may have the same two.
+            self._pairs[key] = parsed
+        return replace(parsed, values=parsed.values[codes])
+
+    def _sorted(self, distinct: tuple[str, ...], declared: bool) -> Parsed:
+        """The values are the position of each distinct word, and then -1."""
+        names = pd.Series(distinct, dtype="str")
         # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
-        kept = names.mask(names.isin(self.reading.na_values)) if cells.dtype == "category" else self._text(names)
+        kept = names.mask(names.isin(self.reading.na_values)) if declared else self._text(names)
         place, categories = pd.factorize(kept, sort=True)
         lost_na = "NA" not in self.reading.na_values and bool((names[place < 0].str.strip() == "NA").any())
-        return Parsed("nominal", np.append(place, -1).astype(np.int32)[codes], tuple(categories), lost_na=lost_na)
+        return Parsed("nominal", np.append(place, -1).astype(np.int32), tuple(categories), lost_na=lost_na)
 
     def _from_text(self, written: pd.Series, kind: Kind | None) -> Parsed:
         text = self._text(written)

@@ -1,8 +1,8 @@
 """Examples in the one form that studies take."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from everyk.arrays import Array, Matrix
 
@@ -10,20 +10,37 @@ Kind = Literal["numeric", "date", "vector", "nominal"]
 
 
 @dataclass(frozen=True)
+class Numbered(Sequence[str]):
+    """The names of columns that go by number. There may be too many to list."""
+
+    numbers: range
+    stretched: bool = False
+    """Whether a file may end short of them, or begin after them."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        return Numbered(self.numbers[at]) if isinstance(at, slice) else str(self.numbers[at])
+
+
+@dataclass(frozen=True)
 class Columns:
     """What the columns of a matrix of features are: the numeric ones first, then the nominal ones."""
 
-    numeric: tuple[str, ...]
+    numeric: Sequence[str]
     nominal: Mapping[str, tuple[str, ...]]
     """Each nominal column's categories, sorted by name. The matrix holds positions in these."""
     tabular: bool
     """Whether the columns have units of their own, as in a table, so that `scale=auto` means `minmax`."""
     kinds: Mapping[str, Kind] = field(default_factory=dict, compare=False)
     """The input's own columns in their order, by which a later batch is read. Empty for an array of numbers."""
+    omitted: tuple[int, ...] = field(default=(), compare=False)
+    """For each nominal column, the position of the category that sparse rows leave out. They count from that one."""
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return (*self.numeric, *self.nominal)
+    def names(self) -> Sequence[str]:
+        return (*self.numeric, *self.nominal) if self.nominal else self.numeric
 
 
 @dataclass(frozen=True)
@@ -32,7 +49,7 @@ class Examples:
 
     name: str
     values: Matrix
-    """float16, float32 or float64, with NaN where a value is missing."""
+    """float16, float32 or float64, with NaN where a value is missing. It may be `SparseRows`."""
     columns: Columns
     row: Array
     """Each row's number in its input, from 0, rising. Rows without a label are left out."""

@@ -9,11 +9,13 @@ import pandas as pd
 from everyk.arrays import Array, Matrix
 from everyk.datasets import limits
 from everyk.datasets.cells import Habits, Parsed, Parser, is_vectors
-from everyk.datasets.examples import Columns, Kind
+from everyk.datasets.examples import Columns, Kind, Numbered
+from everyk.datasets.sparse import sparse_columns
 from everyk.datasets.streams import Streamed
 from everyk.datasets.table import Table, positions
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
+from everyk.sparse_rows import SparseRows
 
 BLOCK_ROWS = 8192
 FLOAT16_CODES, FLOAT32_CODES = 2**11, 2**24
@@ -47,7 +49,7 @@ class Features:
         """The cells that decide the column's kind and categories: all, or a stream's first rows or distinct values."""
         cells = self.table.frame[column]
         is_typed = cells.dtype.kind in "iufMm" and kind != "nominal" and column not in self.parser.nominal
-        if is_typed or is_vectors(cells):
+        if is_typed or is_vectors(cells) or isinstance(cells.dtype, pd.SparseDtype):
             return cells
         if self.table.stream is None:
             return self.table.column(column)
@@ -63,6 +65,8 @@ class Features:
 
     def columns(self, *others: "Features") -> Columns:
         """The matrix's columns, with the categories of `others` too."""
+        if isinstance(self.table.array, SparseRows):
+            return Columns(_numbered([self.table, *(other.table for other in others)]), {}, self.table.tabular)
         if self.table.array is not None:
             return Columns(tuple(positions(self.table.array.shape[1])), {}, self.table.tabular)
         numeric: list[str] = []
@@ -72,12 +76,17 @@ class Features:
                 nominal[name] = tuple(sorted({*parsed.categories}.union(*(o.parsed[name].categories for o in others))))
             else:
                 numeric += parts(name, parsed)
-        limits.check_columns(len(numeric) + len(nominal), self.table.source)
-        return Columns(tuple(numeric), nominal, self.table.tabular and {*self.kinds.values()} != {"vector"}, self.kinds)
+        limits.check_columns(len(numeric) + len(nominal), self.table.source, self.table.sparse)
+        tabular = self.table.tabular and {*self.kinds.values()} != {"vector"}
+        omitted = tuple(_omitted(self.parsed[name], known) for name, known in nominal.items())
+        return Columns(tuple(numeric), nominal, tabular, self.kinds, omitted)
 
     def matrix(self, columns: Columns) -> Matrix:
         """All the rows, laid out as `columns`."""
         array, stream = self.table.array, self.table.stream
+        if isinstance(array, SparseRows) and isinstance(columns.numeric, Numbered) and columns.numeric.stretched:
+            shift = (self.table.numbered_from or 0) - columns.numeric.numbers.start
+            return replace(array, column=array.column + np.int32(shift), width=len(columns.numeric))
         widths = (len(parts(name, parsed)) for name, parsed in self.parsed.items())
         width = sum(widths) if array is None else array.shape[1]
         if width != len(columns.names):
@@ -87,10 +96,7 @@ class Features:
         if array is not None:
             return array
 
-        recode = {
-            name: np.append(pd.Index(known, dtype="str").get_indexer(pd.Index(self.parsed[name].categories)), np.nan)
-            for name, known in columns.nominal.items()
-        }
+        recode = {name: _positions(self.parsed[name].categories, known) for name, known in columns.nominal.items()}
         numeric = [name for name in self.parsed if name not in recode]
         levels = max(map(len, columns.nominal.values()), default=0)
         codes = "f8" if levels > FLOAT32_CODES else "f4" if levels > FLOAT16_CODES or not numeric else "f2"
@@ -106,14 +112,22 @@ class Features:
                 matrix[rows] = np.vstack(pieces, dtype=dtype).T
             return matrix
 
+        if stream is None and self.table.sparse:
+            recoded = (
+                replace(self.parsed[name], values=(recode[name] - omitted)[self.parsed[name].values])
+                for name, omitted in zip(recode, columns.omitted or [0] * len(recode), strict=True)
+            )
+            if rows := sparse_columns([*(self.parsed[name] for name in numeric), *recoded], len(self.table), dtype):
+                return rows
+            limits.check_columns(width, self.table.source)
         if stream is None:
-            return assemble(self.parsed, len(self.table))
+            return assemble(self.rows(0, len(self.table)) if self.table.sparse else self.parsed, len(self.table))
         return Streamed((len(stream), width), dtype, lambda start, stop: assemble(self.rows(start, stop), stop - start))
 
     def rows(self, start: int, stop: int) -> dict[str, Parsed]:
         """Each feature's values in a range of rows."""
         if self.table.stream is None:
-            return {name: replace(parsed, values=parsed.values[start:stop]) for name, parsed in self.parsed.items()}
+            return {name: parsed.rows(start, stop) for name, parsed in self.parsed.items()}
         frame = self.table.stream.rows(list(self.names.values()), start, stop)
         found = {}
         for name, parsed in self.parsed.items():
@@ -131,6 +145,25 @@ class Features:
 def parts(name: str, parsed: Parsed) -> Sequence[str]:
     """The names of the matrix's columns that a feature fills."""
     return [f"{name}[{at}]" for at in range(parsed.values.shape[1])] if parsed.kind == "vector" else [name]
+
+
+def _numbered(tables: list[Table]) -> Numbered:
+    """The columns of the first table's array. Files that do not say how many they have get all that any uses."""
+    arrays = [(table.numbered_from or 0, table.array.shape[1]) for table in tables if table.array is not None]
+    stretched = all(table.numbered_from is not None for table in tables)
+    firsts, stops = zip(*((first, first + width) for first, width in arrays[: None if stretched else 1]), strict=True)
+    return Numbered(range(min(firsts), max(stops)), stretched)
+
+
+def _positions(categories: tuple[str, ...], known: tuple[str, ...]) -> Array:
+    """Of some categories among the known ones; and then NaN, for a missing one."""
+    if categories == known:
+        return np.append(np.arange(len(known)), np.nan)
+    return np.append(pd.Index(known, dtype="str").get_indexer(pd.Index(categories)), np.nan)
+
+
+def _omitted(parsed: Parsed, known: tuple[str, ...]) -> int:
+    return 0 if parsed.stored is None or parsed.values[-1] < 0 else known.index(parsed.categories[parsed.values[-1]])
 
 
 def _comparable(cells: pd.Series) -> pd.Series:

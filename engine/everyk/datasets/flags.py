@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, Matrix
 from everyk.datasets.examples import Examples
 from everyk.datasets.streams import Streamed
+from everyk.sparse_rows import SparseRows
 
 NUMBER = {"false": 0, "true": 1, "0": 0, "1": 1}
 
@@ -31,5 +32,20 @@ def flags_as_numbers(examples: Examples) -> Examples:
         rows[:, p:] = number[np.arange(len(number)), np.nan_to_num(rows[:, p:], nan=-1).astype(np.int8)]
         return rows
 
-    values = read(0, len(examples)) if isinstance(matrix, np.ndarray) else Streamed(matrix.shape, matrix.dtype, read)
-    return replace(examples, values=values, columns=replace(columns, numeric=columns.names, nominal={}))
+    values: Matrix
+    if isinstance(matrix, SparseRows):
+        values = _sparse_numbers(matrix, number, np.array(columns.omitted))
+    else:
+        values = (
+            read(0, len(examples)) if isinstance(matrix, np.ndarray) else Streamed(matrix.shape, matrix.dtype, read)
+        )
+    return replace(examples, values=values, columns=replace(columns, numeric=columns.names, nominal={}, omitted=()))
+
+
+def _sparse_numbers(rows: SparseRows, number: Array, omitted: Array) -> SparseRows:
+    """`number` is nominal column by code. A column that omits true has an entry in every row but the false ones."""
+    p, value, usual = rows.width - len(number), rows.value.copy(), number[np.arange(len(number)), omitted]
+    flag = rows.column[is_flag := rows.column >= p] - p
+    code = np.nan_to_num(value[is_flag] + omitted[flag], nan=-1).astype(np.int8)
+    value[is_flag] = number[flag, code] - usual[flag]
+    return replace(rows, value=value).where(value != 0).plus(np.arange(p, rows.width), usual)

@@ -8,15 +8,18 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
+from everyk.datasets import limits
 from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
 from everyk.datasets.label_files import Described, read_labels, read_names
 from everyk.datasets.labels import per_row, shared_codes
 from everyk.datasets.roles import assign_roles, default_target, match_features, named_target
 from everyk.datasets.sources import is_collection, is_location, open_table
+from everyk.datasets.sparse import sparse_frame
 from everyk.datasets.table import Table, positions, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
+from everyk.sparse_rows import SparseRows
 
 
 @dataclass(frozen=True)
@@ -134,8 +137,15 @@ def _is_pair(test: Any) -> bool:
 def unpacked(table: Table) -> Table:
     """An array as a table in memory, so that its columns can have roles and kinds of their own."""
     assert table.array is not None
-    frame = pd.DataFrame(np.asarray(table.array[:]), columns=positions(table.array.shape[1]), copy=False)
-    return replace(table, frame=frame.join(table.frame), array=None)
+    width, first = table.array.shape[1], table.numbered_from or 0
+    if width > limits.COLUMNS:
+        raise EverykError(
+            f"{table.source} has {width:,} columns, and options can name those of at most {limits.COLUMNS:,}. "
+            "Take the classes and unwanted columns out of it first, and write missing values as NaN."
+        )
+    cells: Any = table.array[:]
+    frame = sparse_frame(cells.csr()) if isinstance(cells, SparseRows) else pd.DataFrame(np.asarray(cells), copy=False)
+    return replace(table, frame=frame.set_axis(positions(first + width)[first:], axis=1).join(table.frame), array=None)
 
 
 def _columns_named(reading: Reading, described: dict[str, pd.Series]) -> list[str]:

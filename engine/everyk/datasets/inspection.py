@@ -1,6 +1,7 @@
 """A plain report of how an input would be read."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from everyk.datasets.preparation import encode
 from everyk.datasets.sources import dataset_name
 from everyk.datasets.table import some
 from everyk.options.reading import Reading
+from everyk.sparse_rows import SparseRows
 
 SHOWN_CLASSES, SHOWN_COLUMNS = 50, 200
 STREAMED_ROWS = 10_000
+HEADER = ["column", "kind", "missing", "examples"]
 
 
 def inspect(data: Any, reading: Reading) -> str:
@@ -47,10 +50,17 @@ def _targets(examples: Examples) -> list[str]:
 
 def _features(source: Input) -> Iterator[str]:
     table = source.table
+    if isinstance(rows := table.array, SparseRows):
+        kind = f"{rows.width:,} x {rows.dtype}, sparse: {rows.entries:,} entries"
+        yield from _aligned(HEADER, [["'array'", kind, *_summary(Parsed("numeric", rows.value))[1:]]], 1)
+        return
     count = len(table) if table.stream is None and table.array is None else min(len(table), STREAMED_ROWS)
-    parsed = source.features.rows(0, count) if table.array is None else {"array": Parsed("vector", table.array[:count])}
-    rows = [[some([name]), *_summary(column)] for name, column in parsed.items()]
-    yield from _aligned(["column", "kind", "missing", "examples"], rows, SHOWN_COLUMNS)
+    if table.array is None:
+        parsed = source.features.parsed if table.stream is None else source.features.rows(0, count)
+    else:
+        parsed = {"array": Parsed("vector", table.array[:count])}
+    shown = [[some([name]), *_summary(parsed[name].rows(0, count))] for name in islice(parsed, SHOWN_COLUMNS)]
+    yield from _aligned(HEADER, shown + [[]] * (len(parsed) - len(shown)), SHOWN_COLUMNS)
     if count < len(table):
         yield f"Missing values were counted in the first {count:,} rows."
 

@@ -14,11 +14,16 @@ from everyk.datasets.labels import shared_codes
 from everyk.datasets.quantities import target_numbers
 from everyk.datasets.roles import match_features
 from everyk.datasets.sources import dataset_name, open_table
+from everyk.datasets.sparse import refilled
 from everyk.datasets.streams import float_type
 from everyk.datasets.targets import TARGETS, Numbers
 from everyk.options.annotations import Column, Location, Several
 from everyk.options.reading import Reading
 from everyk.options.signatures import given, takes_options
+from everyk.sparse_rows import SparseRows
+
+WRITTEN_OUT_CELLS = 1 << 24
+"""A sparse table of no more cells is loaded with ordinary columns, which all of pandas can work on."""
 
 
 @takes_options(Reading)
@@ -58,8 +63,9 @@ def load(
     Returns
     -------
     X : DataFrame or array of shape (n, d)
-        A DataFrame whose nominal columns are categorical, or an array if the features are embeddings. The columns
-        named by `group` and `id` stay in the DataFrame, which remembers their roles.
+        A DataFrame whose nominal columns are categorical, or an array if the features are embeddings: a
+        SciPy CSR array if the file is sparse. The columns named by `group` and `id` stay in the DataFrame, which
+        remembers their roles.
     y : Series of shape (n,)
         The classes; or in regression floats, which `sweep` then takes for numbers even if they are whole.
 
@@ -77,7 +83,8 @@ def load(
     y = _targets(source, reading)
     y.attrs["dataset"] = dataset_name(data)
     if not (columns.tabular or columns.nominal or beside):
-        return source.features.matrix(columns)[:], y
+        values = source.features.matrix(columns)[:]
+        return values.csr() if isinstance(values, SparseRows) else values, y
 
     frame = _frame(source).assign(**{str(column.name): column for column in beside.values()})
     roles = {role: column.name for role, column in beside.items()}
@@ -110,8 +117,14 @@ def _frame(source: Input) -> pd.DataFrame:
     if source.table.array is not None:
         return unpacked(replace(source.table, frame=pd.DataFrame())).frame
     columns: dict[str, Any] = {}
-    for name, parsed in source.features.rows(0, len(source.table)).items():
-        if parsed.kind == "nominal":
+    n, features = len(source.table), source.features
+    stays_sparse = source.table.sparse and n * len(features.parsed) > WRITTEN_OUT_CELLS
+    for name, parsed in (features.parsed if stays_sparse else features.rows(0, n)).items():
+        if parsed.stored is not None:
+            values = parsed.values
+            values = np.array([*parsed.categories, np.nan], object)[values] if parsed.kind == "nominal" else values
+            columns[name] = refilled(source.table.frame[name].array, values[:-1], values[-1])
+        elif parsed.kind == "nominal":
             columns[name] = pd.Categorical.from_codes(parsed.values, pd.Index(parsed.categories, dtype="str"))
         else:
             columns |= zip(parts(name, parsed), np.atleast_2d(parsed.values.T), strict=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
@@ -55,7 +56,7 @@ def prepare(
     if test is not None:
         inputs.append(needed.open_second(test, train, reading, labelled=not unlabelled_test))
     # An array has nowhere to keep its name, so `load` leaves it with the classes.
-    named = y if isinstance(data, np.ndarray) else data
+    named = y if isinstance(data, np.ndarray) or issparse(data) else data
     first, *rest = encode(inputs, safe_name(name) if name else dataset_name(named), reading, needed)
     return first, rest[0] if rest else None
 

@@ -12,6 +12,7 @@ from everyk.datasets import files
 from everyk.datasets.catalogue import read_example, read_uci
 from everyk.datasets.readers.arff import read_arff
 from everyk.datasets.readers.delimited import read_delimited, read_headerless
+from everyk.datasets.readers.libsvm import looks_like_libsvm, read_libsvm
 from everyk.datasets.readers.memory import from_memory
 from everyk.datasets.readers.parquet import read_parquet
 from everyk.datasets.readers.tensors import read_npy, read_npz, read_zarr
@@ -30,11 +31,14 @@ FORMATS: dict[str, Reader] = {
     **dict.fromkeys((".data", ".test"), read_headerless),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".svm", ".libsvm", ".svmlight"), read_libsvm),
     ".arff": read_arff,
     ".npy": read_npy,
     ".npz": read_npz,
     ".zarr": read_zarr,
 }
+ANY_TEXT = (".txt", ".dat", ".data", ".test")
+"""These, and names that no format has, may be of LIBSVM files."""
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 
 
@@ -63,7 +67,11 @@ def open_table(data: Any, reading: Reading, source: str = "X") -> Table:
             table = COLLECTIONS[collection](name, reading)
         else:
             location = files.located(location)
-            table = reader_for(location)(location, reading)
+            suffix = _uncompressed(location).suffix.lower()
+            is_libsvm = (suffix in ANY_TEXT or suffix not in (*FORMATS, *PICKLES)) and looks_like_libsvm(
+                location, reading
+            )
+            table = (read_libsvm if is_libsvm else reader_for(location))(location, reading)
     else:
         table = from_memory(data, source)
     if not len(table):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from everyk.arrays import Array, Matrix
+from everyk.sparse_rows import SparseRows
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def select_rows(matrix: Matrix, rows: Array) -> Matrix:
     """The `rows` of `matrix`, which rise. A matrix that is not in memory stays out of it."""
     if len(rows) == matrix.shape[0]:
         return matrix
-    if type(matrix) is np.ndarray:
+    if type(matrix) is np.ndarray or isinstance(matrix, SparseRows):
         return matrix[rows]
 
     def read(start: int, stop: int) -> Array:

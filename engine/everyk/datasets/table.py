@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import pandas as pd
@@ -12,6 +13,7 @@ from everyk.arrays import Array, Matrix
 from everyk.datasets import limits
 from everyk.datasets.numerals import Notation
 from everyk.errors import EverykError, suggest
+from everyk.sparse_rows import SparseRows
 
 
 class Stream(Protocol):
@@ -48,9 +50,13 @@ class Table:
     layout: tuple[str, ...] = ()
     """The format, and what was detected of it."""
     notes: tuple[str, ...] = ()
+    numbered_from: int | None = None
+    """For a format that does not say how many columns there are: the number that it gives the first of `array`."""
 
     def __post_init__(self) -> None:
-        limits.check_columns(self.frame.shape[1] if self.array is None else self.array.shape[1], self.source)
+        limits.check_columns(
+            self.frame.shape[1] if self.array is None else self.array.shape[1], self.source, self.sparse
+        )
         if not self.frame.columns.is_unique:
             name = Counter(self.names).most_common(1)[0][0]
             raise EverykError(f"{self.source} has several columns named {name!r}. Rename all but one.")
@@ -64,11 +70,18 @@ class Table:
     def names(self) -> list[str]:
         return list(self.frame.columns)
 
+    @cached_property
+    def sparse(self) -> bool:
+        """Whether the array or any column is."""
+        return isinstance(self.array, SparseRows) or any(isinstance(each, pd.SparseDtype) for each in self.frame.dtypes)
+
     def column(self, name: str) -> pd.Series:
         """All of a column, with the spelling that a class, a category or an identifier needs."""
         if self.stream is not None:
             return pd.Series(pd.concat(self.stream.pieces(name)))
         cells = self.frame[name]
+        if isinstance(cells.dtype, pd.SparseDtype):
+            return pd.Series(cells.to_numpy(), name=name, dtype="category" if is_categorical(cells) else None)
         return self.as_written(name) if self.as_written and cells.dtype.kind == "f" else cells
 
     def find(self, name: str) -> str | None:
@@ -89,6 +102,15 @@ class Table:
 
     def where(self, row: int) -> str:
         return f"row {row}" if self.lines is None else f"row {row} (line {self.lines[row]})"
+
+
+def is_categorical(cells: pd.Series) -> bool:
+    """pandas has no sparse categoricals, so a sparse column that omits a word stands for one."""
+    return (
+        isinstance(cells.dtype.fill_value, str)
+        if isinstance(cells.dtype, pd.SparseDtype)
+        else cells.dtype == "category"
+    )
 
 
 def folded(name: str) -> str:

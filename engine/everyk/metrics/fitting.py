@@ -58,9 +58,7 @@ class MetricOptions:
             exponent = np.frexp(unit)[1]  # In units of about the range, squares do not underflow.
             squares = (np.ldexp(piece[:, :p] - mean, -exponent) ** 2 for piece in pieces())
             origin, unit = mean, np.ldexp(np.sqrt(means(squares, np.ones(p), present)), exponent)
-        usable = unit >= np.finfo(float).tiny
-        weight = (present > 0) * 1.0 if scale == "none" else np.where(usable, 1 / np.where(usable, unit, 1), 0.0)
-        rescale = None
+        weight, rescale = weights_of(scale, unit, present), None
         if definition.unit_rows and (scale != "none" or not present.all()):
             rescale = (np.zeros(p) if scale == "none" else origin, weight)
         return FittedMetric(
@@ -75,6 +73,12 @@ class MetricOptions:
             rescale=rescale,
             keeps_empty=self.keeps_empty,
         )
+
+
+def weights_of(scale: str, unit: Array, present: Array) -> Array:
+    """What multiplies each column's differences. A column without values, or a scaled one without spread, gets 0."""
+    usable = unit >= np.finfo(float).tiny
+    return (present > 0) * 1.0 if scale == "none" else np.where(usable, 1 / np.where(usable, unit, 1), 0.0)
 
 
 def with_centre(metric: FittedMetric, pieces: Callable[[], Iterable[Array]]) -> FittedMetric:

@@ -1,9 +1,7 @@
 """Statistics of columns that depend neither on the order of the rows nor on the pieces that they come in."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
@@ -51,19 +49,25 @@ def means(pieces: Iterable[Array], largest: Array, present: Array) -> Array:
     exponent = np.frexp(largest)[1]
     sums = np.zeros((_LIMBS, len(largest)), np.int64)
     for piece in pieces:
-        rest = np.ldexp(np.where(np.isnan(piece), np.float64(0), piece), -exponent)
-        for limb in sums:
-            rest *= 2.0**_LIMB
-            whole = np.rint(rest)
-            limb += whole.astype(np.int64).sum(axis=0)
-            rest -= whole
-    totals = (sum(Fraction(limb, 1 << _LIMB * at) for at, limb in enumerate(column, 1)) for column in sums.T.tolist())
-    return np.array(
-        [
-            math.ldexp(total / max(n, 1), e)
-            for total, n, e in zip(totals, present.tolist(), exponent.tolist(), strict=True)
-        ]
-    )
+        for summed, limb in zip(sums, limbs(piece, exponent), strict=True):
+            summed += limb.sum(axis=0)
+    return means_of_limbs(sums, present, exponent)
+
+
+def limbs(values: Array, exponent: Array) -> Iterator[Array]:
+    """The integers into which values below 2^exponent are cut, the most significant first. NaN counts as 0."""
+    rest = np.ldexp(np.where(np.isnan(values), np.float64(0), values), -exponent)
+    for _ in range(_LIMBS):
+        rest *= 2.0**_LIMB
+        whole = np.rint(rest)
+        yield whole.astype(np.int64)
+        rest -= whole
+
+
+def means_of_limbs(sums: Array, present: Array, exponent: Array) -> Array:
+    """From each column's summed `limbs`. Python's integers are exact, and their quotient is rounded once."""
+    totals = sum(summed.astype(object) << _LIMB * at for at, summed in enumerate(sums[::-1]))
+    return np.asarray(np.ldexp((totals / (present.clip(1).astype(object) << _LIMB * _LIMBS)).astype(float), exponent))
 
 
 def modes(pieces: Iterable[Array], greatest: Array) -> Array:

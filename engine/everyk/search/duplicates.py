@@ -3,25 +3,31 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
+from everyk.metrics.sparse import entries_of
+from everyk.metrics.sparse_sums import Entries
 from everyk.search.backends.backend import Backend
-from everyk.search.index import Index
+from everyk.search.disjoint import index_for
 from everyk.search.neighbours import Neighbours, TieLabels, counted
 from everyk.simd.compiling import kernel
 from everyk.simd.hashing import scramble
+from everyk.sparse_rows import SparseRows
 
 COLLAPSED_FROM = 1536
 """Among fewer rows, duplicates cost too little to look for."""
 TIED_AT_ONCE = 1 << 19
 
 
-def row_hashes(values: Array) -> Array:
+def row_hashes(values: Array | SparseRows) -> Array:
     """64 bits for each row of float32 or float64, equal for equal rows."""
+    if isinstance(values, SparseRows):
+        return _sparse_hashes(entries_of(values.astype(np.float64)))
     return _hashes(values, _hash_keys(values.shape[1] * values.itemsize // 4))
 
 
@@ -47,6 +53,20 @@ def _hashes(values: Array, keys: Array) -> Array:
             a, b = a + np.uint64(words[c]) * np.uint64(first[c]), b + np.uint64(words[c]) * np.uint64(second[c])
         hashes[i] = scramble(scramble(a) + b)
     return hashes
+
+
+@kernel
+def _sparse_hashes(rows: Entries) -> Array:
+    hashes = np.zeros(len(rows.start) - 1, np.uint64)
+    for i in range(len(hashes)):
+        for at in range(rows.start[i], rows.start[i + 1]):
+            value = np.float64(rows.value[at] if rows.value[at] == rows.value[at] else np.nan)  # One NaN.
+            hashes[i] = scramble(scramble(hashes[i] + np.uint64(rows.column[at] + 1)) + value.view(np.uint64))
+    return hashes
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return a.equals(b) if isinstance(a, SparseRows) else np.array_equal(a, b, equal_nan=True)
 
 
 def first_copies(hashes: Array) -> Array:
@@ -79,7 +99,7 @@ class Duplicates:
         if not len(hashes) or np.bincount(first_copy)[first_copy].mean() <= 4:
             return None
         same_groups = not by_group or np.array_equal(points.group, points.group[first_copy])
-        if not (same_groups and np.array_equal(points.values, points.values[first_copy], equal_nan=True)):
+        if not (same_groups and _equal(points.values, points.values[first_copy])):
             return None  # Two hashes collided.
         first, of_row = np.unique(first_copy, return_inverse=True)
         return cls(points.take(first), of_row)
@@ -103,7 +123,7 @@ class CollapsedIndex:
         self.labels, self.own_group = labels, group if alone else None
         self.start = np.append(0, np.cumsum(np.bincount(duplicates.of_row)))
         self.members = np.argsort(duplicates.of_row, kind="stable")
-        self.index = Index(metric, duplicates.distinct, labels.of_sets(duplicates.of_row), backend)
+        self.index = index_for(metric)(metric, duplicates.distinct, labels.of_sets(duplicates.of_row), backend)
 
     def search(self, queries: Points, depth: int, within: Array | None = None) -> Neighbours:
         """`within` is not needed for speed here, so rows beyond it are returned too."""
@@ -145,22 +165,31 @@ class CollapsedIndex:
 
 
 def with_tied_rows(
-    found: Neighbours, first_copy: Array, group: Array | None = None, asking: Array | None = None
+    found: Neighbours, labels: TieLabels, group: Array | None = None, asking: Array | None = None
 ) -> Iterator[tuple[slice, Neighbours]]:
-    """Neighbours whose ties are counted by `first_copy`, with the tied rows themselves, a few queries at a time.
+    """Neighbours whose ties are counted `by_duplicates`, with the tied rows themselves, a few queries at a time.
 
     `group` and `asking` are the exclusion groups of the reference rows and of the queries, if there were any.
     """
-    m, n = len(found.row), len(first_copy)
+    m, n = len(found.row), len(labels.of_row)
     if not found.ties.nnz:
         yield slice(0, m), Neighbours(found.row, found.distance, Neighbours.none(m, 0, n).ties)
         return
-    members = counted(first_copy, np.arange(n), (found.ties.shape[1], n))
-    batch = np.cumsum(found.ties.sign() @ np.diff(members.indptr).astype(np.int64)) // TIED_AT_ONCE
+    members = counted(np.append(labels.of_row, np.full(n, labels.rest)), np.tile(np.arange(n), 2), (labels.size, n))
+    sets = found.ties.sign()
+    if (all_tie := (sets[:, [labels.rest]].toarray() > 0).ravel()).any():
+        whole = np.flatnonzero(all_tie)
+        sets = sets.multiply(~all_tie[:, None]).tocsr() + counted(whole, np.full(len(whole), labels.rest), sets.shape)
+    batch = np.cumsum(sets @ np.diff(members.indptr).astype(np.int64)) // TIED_AT_ONCE
     edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), m]
     for part in map(slice, edges, edges[1:]):
         some = found.take(part)
-        query, row = (some.ties @ members).nonzero()
+        tied = sets[part] @ members
+        if all_tie[part].any():
+            tied -= TieLabels(np.arange(n), n).count_where(
+                some.row, np.broadcast_to(all_tie[part, None], some.row.shape)
+            )
+        query, row = tied.nonzero()
         further = row > some.row[query, -1]  # The listed rows are the first of their tie.
         if group is not None and asking is not None:
             further &= group[row] != asking[part][query]

@@ -40,13 +40,13 @@ class Index:
         row, distance = out = np.empty((m, depth), np.int32), np.empty((m, depth))
         ties = Neighbours.none(m, 0, self.labels.size).ties
         radius = np.full(m, np.inf) if within is None else within.copy()
-        backend, capacity = self.backend, self.backend.capacity(depth, self.metric.n_columns)
+        backend, capacity = self.backend, self.backend.capacity(depth, self.metric.width)
         pending = np.arange(m) if ready or m < 64 else backend.order(queries)
         for attempt in itertools.count(1):
             if not len(pending):
                 break
             capacity, unproven = min(capacity, n + 1), []
-            for which in _batches(pending, capacity, self.metric.n_columns):
+            for which in _batches(pending, capacity, self.metric.width):
                 batch = queries.take(_as_slice(which))
                 prepared = backend.prepare(batch)
                 bound = partial(backend.error_bound, prepared)

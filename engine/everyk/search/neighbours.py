@@ -1,7 +1,7 @@
 """The result of a search."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -20,6 +20,9 @@ class TieLabels:
     of_row: Array | csr_array
     """(n,) each reference row's label; or (n, size) counts, where a row stands for several."""
     size: int
+    rest: int | None = None
+    """A label that no row has. A search may count it once, to say that every further row ties; the query's other
+    counts then mean nothing. It is for labels that are about as many as the rows."""
 
     def count(self, query: Array, row: Array, queries: int) -> csr_array:
         """(queries, size): how many of the pairs' rows have each label."""
@@ -34,10 +37,15 @@ class TieLabels:
 
     def of_sets(self, set_of_row: Array) -> "TieLabels":
         """The labels of sets of rows, numbered from 0."""
-        return TieLabels(self.count(set_of_row, np.arange(len(set_of_row)), int(set_of_row.max()) + 1), self.size)
+        return replace(self, of_row=self.count(set_of_row, np.arange(len(set_of_row)), int(set_of_row.max()) + 1))
+
+    @classmethod
+    def by_duplicates(cls, first_copy: Array, rows: int) -> "TieLabels":
+        """Each row's label is its first copy among so many `rows`."""
+        return cls(first_copy, rows + 1, rest=rows)
 
     def take(self, rows: Array | slice) -> "TieLabels":
-        return TieLabels(self.of_row[rows], self.size)
+        return replace(self, of_row=self.of_row[rows])
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def finished(place: Place, layout: Layout, overwrite: bool) -> bool:
     theirs = (
         fingerprint(require_attrs(place, attrs)) if attrs or found == "finished" else _record(place).get("fingerprint")
     )
-    if theirs and (how := difference(theirs, fingerprint(layout.attrs))):
+    if theirs and (how := _difference(theirs, layout)):
         raise EverykError(
             f"{place} holds {'a' if attrs else 'an unfinished'} run {how}. "
             "Choose another --out, or replace it with --overwrite."
@@ -42,7 +42,7 @@ def recovered(place: Place, layout: Layout, overwrite: bool) -> bool:
     """Complete a replacement that was computed but not put in place. Returns whether it is this run's result."""
     if not (attrs := replacement(place)):
         return False
-    ours = not difference(fingerprint(attrs), fingerprint(layout.attrs))
+    ours = not _difference(fingerprint(attrs), layout)
     if (place / GROUP).exists() and not (ours and overwrite):
         return False
     with _locked(place):
@@ -71,6 +71,13 @@ def publish(place: Place) -> None:
         clear_work(place)
 
 
+def _difference(theirs: dict[str, Any], layout: Layout) -> str | None:
+    ours = fingerprint(layout.attrs)
+    if layout.former_hash and theirs.get("data") not in (None, ours["data"]):
+        ours["data"] = layout.former_hash()
+    return difference(theirs, ours)
+
+
 def _record(place: Place) -> dict[str, Any]:
     """An unfinished run's `run.json`; empty if it is damaged."""
     record = (place / RUN).read_json()
@@ -82,7 +89,7 @@ def _begin(place: Place, layout: Layout, overwrite: bool) -> dict[str, Any]:
     """Delete whatever is not this run's own work, and return its record."""
     ours: dict[str, Any] = {"fingerprint": fingerprint(layout.attrs), "chunks": layout.chunks, "build": build()}
     theirs = _record(place)
-    resumed = theirs and not difference(theirs["fingerprint"], ours["fingerprint"])
+    resumed = theirs and not _difference(theirs["fingerprint"], layout)
     if resumed and theirs["chunks"].keys() == layout.chunks.keys():
         ours["chunks"] = theirs["chunks"]
         (place / GROUP).remove()

@@ -2,7 +2,7 @@
 
 import math
 from collections import UserDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -33,6 +33,8 @@ class Layout:
     """The variables that tasks fill, a chunk at a time."""
     chunks: dict[str, int] = field(default_factory=dict)
     """A chunk's length along the dimensions that are split."""
+    former_hash: Callable[[], str] | None = None
+    """Gives the `input_hash` by which release 1.0.0 knew the same input, if that differs. It may take long."""
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(len(self.known[dim]) for dim in self.variables[name].dims)

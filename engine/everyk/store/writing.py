@@ -18,6 +18,7 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix
 from everyk.errors import EverykError
+from everyk.sparse_rows import SparseRows
 from everyk.store.arrays import chunk_key, ensure_array, group_metadata, open_array, positions, sound
 from everyk.store.checking import write_checksums
 from everyk.store.contents import GROUP, INPUT, LOCK, PROBE, RUN, STEPS, WORK
@@ -27,6 +28,8 @@ from everyk.store.place import Place, each
 
 PIECE = 1 << 23
 """Bytes in a chunk of the staged input, or of a variable that needs no task."""
+SPARSE_PARTS, WIDTH = ("start", "column", "value"), "width.json"
+"""Staged sparse rows are a folder of these."""
 log = logging.getLogger("everyk")
 
 
@@ -97,7 +100,14 @@ class Writer:
 
     def stage(self, name: str, values: Matrix) -> None:
         """Copy an input beside the result, for tasks to read. Sound pieces of an earlier copy stay."""
-        target, chunks = self.place / INPUT / name, _pieces(values)
+        target = self.place / INPUT / name
+        if isinstance(values, SparseRows):
+            (target / GROUP).remove()  # An interrupted run may have been given the same rows written out.
+            for part in SPARSE_PARTS:
+                self.stage(f"{name}/{part}", getattr(values, part))
+            (target / WIDTH).write(json.dumps({"width": values.width}).encode())
+            return
+        chunks = tuple(max(1, length) for length in _pieces(values))
         ensure_array(target, values.shape, chunks, values.dtype, compress=False)
         array, files = open_array(target), target.files()
         for position in positions(values.shape, chunks):
@@ -106,7 +116,11 @@ class Writer:
                 array[where] = values[where[0]]
 
     def staged(self, name: str) -> Matrix:
-        return open_array(self.place / INPUT / name)  # type: ignore[return-value]
+        source = self.place / INPUT / name
+        if (source / GROUP).exists():
+            return open_array(source)  # type: ignore[return-value]
+        parts: list[Any] = [open_array(source / part) for part in SPARSE_PARTS]
+        return SparseRows(parts[0][:], parts[1], parts[2], (source / WIDTH).read_json()["width"])
 
     def finish(self, layout: Layout) -> None:
         """Make the store one that xarray opens."""

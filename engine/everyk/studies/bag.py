@@ -86,12 +86,13 @@ class BagStudy:
         """Each trial's draw, with rows by their numbers in the input."""
         data, tasks = self.data, self._tasks(TaskInputs(Budget(1, 0, 1), self.arrays), 0)
         for draw in map(tasks.draw, self.trials):
-            yield replace(draw, train=data.train.row[draw.train], test=data.evaluated.row[draw.test])
+            train, test = data.train.row[draw.train], data.evaluated.row[draw.test]
+            yield Draw(train, test, np.array(draw.columns), draw.counts, np.array(draw.subspaces))
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         n, trials, size = len(self.data.evaluated), len(self.trials), self._size(self.largest, self._source, None)
-        query_bytes = self.query_bytes + 8 * self.data.d + 24 * size.depth
-        operations = self._backend(size).operations(replace(size, queries=1))
+        query_bytes = self.query_bytes + 8 * self.data.width + 24 * size.depth
+        operations = self._backend(size).operations(replace(self._as_held(size), queries=1))
         block = budget.block_rows(n, query_bytes, operations, each=int(trials < 2 * budget.threads), least=256)
         judged = min(size.rows, OUT_OF_BAG_ROWS) if self.settings.keep else 0
         in_time = int(MINUTE / 4 / (operations * (n + judged) * len(searches_of(self.settings))))
@@ -174,19 +175,21 @@ class BagStudy:
     def _estimating(self, work: Workload) -> int:
         """The memory that it takes to count a block's neighbours in every replica."""
         queries = 2 * work.found_bytes(work.block) + 8 * work.block * work.size.columns
-        ties = 48 * min(TIED_AT_ONCE, work.block * work.size.rows) * work.duplicates
+        ties = min(TIED_AT_ONCE, work.block * work.size.rows) * (72 if self.data.sparse else 48 * work.duplicates)
         return queries + ties + 2 * work.size.rows * (self.settings.replicas + 16)
 
     def _workload(self, tasks: BagTasks, trial: Trial, source: str, replica: int | None) -> Workload:
         size, data = self._size(trial, source, replica), self.data
         blocks = tasks.judged_blocks(trial) if source == "out-of-bag" else math.ceil(tasks.n / tasks.block)
         backend, block = self._backend(size), math.ceil(size.queries / blocks)
-        if backend.operations(replace(size, queries=block)) > MINUTE / 4:  # A second, deeper search would be dear.
+        if (
+            backend.operations(replace(self._as_held(size), queries=block)) > MINUTE / 4
+        ):  # A second, deeper search would be dear.
             size = replace(size, depth=depth_of(self.settings, trial, replica, deviations=8))
         each = row_bytes(tasks.inputs, self._metric(size.columns), None, all_rows=size.rows == len(data.train))
         searches = len(self.trials) * len(searches_of(self.settings))
         duplicates = data.many_duplicates or size.columns < data.d
-        return Workload(size, blocks, block, backend, each, tasks.inputs.budget, searches, duplicates)
+        return Workload(self._as_held(size), blocks, block, backend, each, tasks.inputs.budget, searches, duplicates)
 
     def _size(self, trial: Trial, source: str, replica: int | None) -> SearchSize:
         settings, rows, n = self.settings, trial.train_size, len(self.data.evaluated)
@@ -194,6 +197,10 @@ class BagStudy:
         queries = min(rows, OUT_OF_BAG_ROWS) if source == "out-of-bag" else min(tested, settings.test_size or n)
         columns = trial.n_features if replica is None else columns_of("subspace", settings.subspace, trial.n_features)
         return SearchSize(queries, rows, columns, depth_of(settings, trial, replica))
+
+    def _as_held(self, size: SearchSize) -> SearchSize:
+        """With the room that its columns take, which for sparse rows is less than their number."""
+        return replace(size, columns=math.ceil(size.columns * self.data.width / self.data.d))
 
     def _metric(self, columns: int) -> FittedMetric:
         """One like a trial's, for planning: on the first so many columns."""

@@ -14,6 +14,7 @@ from everyk.metrics.points import Points
 from everyk.options.studies import Bag
 from everyk.search.duplicates import COLLAPSED_FROM, first_copies, row_hashes, with_tied_rows
 from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.sparse_rows import in_columns
 from everyk.studies.trials import Draw, Trial, rows_of
 from everyk.voting.fusion import FUSE, decide, first_places, vetoed
 from everyk.voting.replicas import empty_places, estimates, limit_estimates
@@ -93,7 +94,7 @@ class Ensemble:
         found = found if len(pending) == len(asked) else found.take(pending)
         while True:
             short = np.empty(len(pending), bool)
-            for part, some in with_tied_rows(found, reference.labels.of_row, reference.group, queries.group[pending]):
+            for part, some in with_tied_rows(found, reference.labels, reference.group, queries.group[pending]):
                 at = pending[part]
                 shares[: counts.shape[1], at], short[part] = estimates(
                     some, self.label, classes, counts, k, settings.ties
@@ -165,10 +166,11 @@ class Ensemble:
 
         def find() -> TieLabels:
             if len(rows) < COLLAPSED_FROM:
-                return TieLabels(np.arange(len(rows)), len(rows))
+                return TieLabels.by_duplicates(np.arange(len(rows)), len(rows))
             if columns is None:
-                return TieLabels(self.inputs.vector("train_first_copy")[rows], self.inputs.matrix("train").shape[0])
-            narrow = (np.ascontiguousarray(piece[:, columns]) for piece in pieces(self.inputs.matrix("train"), rows))
-            return TieLabels(first_copies(np.concatenate([row_hashes(piece) for piece in narrow])), len(rows))
+                first_copy = self.inputs.vector("train_first_copy")
+                return TieLabels.by_duplicates(first_copy[rows], len(first_copy))
+            hashes = [row_hashes(in_columns(piece, columns)) for piece in pieces(self.inputs.matrix("train"), rows)]
+            return TieLabels.by_duplicates(first_copies(np.concatenate(hashes)), len(rows))
 
         return self.inputs.keep(("tie labels", self.trial, replica), find, 8 * len(rows)) if self.kept else find()

@@ -17,7 +17,7 @@ from everyk.studies.neighbour_graph import Reduction
 from everyk.studies.tied_sets import TiedSets
 from everyk.studies.training_rows import TrainingRows
 
-SET_BYTES = 48
+SET_BYTES = 96
 """What `TiedSets` takes for each training row."""
 OPERATIONS = 50
 """About what a reduction spends on one neighbour."""

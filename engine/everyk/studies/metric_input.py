@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from everyk.errors import EverykError
 from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent
 from everyk.options.studies import StudyOptions
+from everyk.sparse_rows import SparseRows, written_columns
 from everyk.studies.profile import LARGEST
 
 LATITUDE = re.compile(r"(.*[\W_])?(y|lat)([\W_].*)?|.*latitude.*", re.IGNORECASE)
@@ -118,18 +120,24 @@ def _checked(examples: Examples, training: bool, least: Array | float, greatest:
     """Refuses a gap, or a value outside the limits. Rows that are not in memory are checked as they are read."""
     matrix, least, greatest = examples.values, np.asarray(least, float), np.asarray(greatest, float)
 
+    def refuse(row: int, column: int, value: float) -> NoReturn:
+        what = "missing (NaN)" if math.isnan(value) else f"{'negative, ' * (value < 0 and not least.any())}{value:g}"
+        raise EverykError(
+            f"In {_called(examples, training)}, column {examples.columns.names[column]!r}, "
+            f"row {examples.row[row]} is {what}. {rule}"
+        )
+
     def read(start: int, stop: int) -> Array:
         rows, axis = matrix[start:stop], 0 if least.ndim else None
         if np.all(least <= rows.min(axis)) and np.all(rows.max(axis) <= greatest):
             return rows
         row, column = np.unravel_index(((least <= rows) & (rows <= greatest)).argmin(), rows.shape)
-        value = float(rows[row, column])
-        what = "missing (NaN)" if math.isnan(value) else f"{'negative, ' * (value < 0 and not least.any())}{value:g}"
-        raise EverykError(
-            f"In {_called(examples, training)}, column {examples.columns.names[column]!r}, "
-            f"row {examples.row[start + row]} is {what}. {rule}"
-        )
+        refuse(start + int(row), int(column), float(rows[row, column]))
 
+    if isinstance(matrix, SparseRows):
+        for at in np.flatnonzero(~((least <= matrix.value) & (matrix.value <= greatest)))[:1]:
+            refuse(matrix.row[at], matrix.column[at], float(matrix.value[at]))
+        return examples
     if not isinstance(matrix, np.ndarray):
         return replace(examples, values=Streamed(matrix.shape, matrix.dtype, read))
     read(0, len(examples))
@@ -169,7 +177,9 @@ def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> 
 def _corner(train: Examples) -> Array:
     """The first rows in their own columns, if there is a numeric column for each row, after perhaps an index."""
     spare = len(train.columns.numeric) - len(train) - train.unlabelled
-    return train.values[:MOST][:, spare + train.row[:MOST]].astype(float) if spare in (0, 1) else np.empty((0, 0))
+    if spare not in (0, 1):
+        return np.empty((0, 0))
+    return written_columns(train.values[:MOST], spare + train.row[:MOST]).astype(float)
 
 
 def _likeness(square: Array) -> str | None:

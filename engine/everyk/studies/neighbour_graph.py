@@ -49,6 +49,8 @@ class NeighbourGraph:
     """The study's arrays then hold `train_fold`."""
     refit: bool = False
     """Whether each fold needs a metric, and so a search, of its own."""
+    rest: int | None = None
+    """The tie label that the reduction reads as all further rows, if it has one."""
 
     @cached_property
     def size(self) -> SearchSize:
@@ -56,8 +58,8 @@ class NeighbourGraph:
         data, depth = self.data, self.reduction.depth
         if self.refit and self.folds:
             held_out = math.ceil(len(data.train) / self.folds)
-            return SearchSize(held_out, len(data.train) - held_out, data.d, depth)
-        return SearchSize(len(data.evaluated), len(data.train), data.d, depth, symmetric=data.test is None)
+            return SearchSize(held_out, len(data.train) - held_out, data.width, depth)
+        return SearchSize(len(data.evaluated), len(data.train), data.width, depth, symmetric=data.test is None)
 
     @cached_property
     def backend(self) -> type[Backend]:
@@ -71,7 +73,8 @@ class NeighbourGraph:
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, block, n = self.data, layout.chunks["example"], len(self.data.evaluated)
         exclusion = None if self.refit else "fold" if self.folds else "group" if data.grouped else None
-        training = TrainingRows(inputs, self.backend, data.many_duplicates, self.reduction.tie_labels, exclusion)
+        labels = self.reduction.tie_labels
+        training = TrainingRows(inputs, self.backend, data.many_duplicates, labels, exclusion, rest=self.rest)
         tasks, blocks = (
             _Tasks(training, self.reduction, "test" if data.test else "train", n, block),
             math.ceil(n / block),

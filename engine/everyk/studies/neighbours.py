@@ -10,7 +10,7 @@ from everyk.options.studies import Nearest
 from everyk.search.neighbours import Neighbours
 from everyk.studies.neighbour_graph import NeighbourGraph
 from everyk.studies.study_data import StudyData
-from everyk.studies.tied_sets import as_text
+from everyk.studies.tied_sets import ALL, as_text
 from everyk.studies.training_rows import TrainingRows
 
 DEPTH = 51
@@ -35,7 +35,7 @@ class NeighboursStudy:
         data.origin = replace(data.origin, graph={"checked": True, "source": dict(data.origin.source)})
         evaluation = "test" if data.test else "leave-one-out"
         self.layout = data.layout(settings.model_copy(update={"k": depth}), evaluation, known, COMPUTED)
-        graph = NeighbourGraph(data, Listing(depth, len(train)))
+        graph = NeighbourGraph(data, Listing(depth, len(train)), rest=len(train))
         self.chunks, self.steps = graph.chunks, graph.steps
 
 
@@ -48,14 +48,21 @@ class Listing:
 
     @property
     def tie_labels(self) -> tuple[str, int]:
-        return "train_first_copy", self.rows
+        return "train_first_copy", self.rows + 1
 
     @property
     def query_bytes(self) -> int:
         return 12 * self.depth + 256
 
     def __call__(self, training: TrainingRows, source: str, asked: Array, found: Neighbours) -> dict[str, Array]:
-        return {"neighbour": found.row, "distance": found.distance, "tied": as_text(found.ties)}
+        excluded: Array | int = source == "train"
+        if training.exclusion:
+            asking = training.inputs.vector(f"{source}_group")[asked]
+            excluded = np.bincount(training.vector("train_group"), minlength=asking.max() + 1)[asking]
+        further = self.rows - self.depth - excluded
+        all_tie = (found.ties[:, [self.rows]].sum(axis=1) > 0) | ((found.ties.sum(axis=1) == further) & (further > 0))
+        tied = np.where(all_tie, ALL, as_text(found.ties.multiply(~all_tie[:, None])))
+        return {"neighbour": found.row, "distance": found.distance, "tied": tied}
 
 
 def _depth(data: StudyData, k: int | None) -> int:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +41,8 @@ class Profile:
     def of(cls, examples: Examples, refuses_empty: bool, distances: bool = False) -> "Profile":
         """In a matrix of `distances`, equal rows need not have equal columns, and only some columns are sampled."""
         n, columns = len(examples), examples.columns
-        sample, shown = _sample(n), _sample(len(columns.names)) if distances else slice(None)
-        described = [columns.names, columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
-        checksum, hashes = hashlib.sha256(json.dumps(described).encode()), np.empty(n, np.uint64)
+        sample, shown = sample_of(n), sample_of(len(columns.names)) if distances else slice(None)
+        checksum, hashes = begun_checksum(examples), np.empty(n, np.uint64)
         sampled: list[Array] = []
 
         zero = row_hashes(np.zeros((1, len(columns.names)), np.promote_types(examples.values.dtype, np.float32)))
@@ -60,20 +60,15 @@ class Profile:
                 yield piece
                 start = stop
 
-        def finish() -> bytes:
-            for vector in (examples.row, examples.label, examples.group, examples.id):
-                for part in [b"-"] if vector is None else fixed_width_bytes(vector):
-                    checksum.update(part)
-            return checksum.digest()
-
         hashing = ThreadPoolExecutor(1, "everyk-hash")
         try:
             extent = Extent.of(read(), len(columns.names))
             _refuse_unbounded(examples, extent)
             if len(empty := examples.row[hashes == zero]) and refuses_empty:
-                raise EverykError(_of_empty_rows(examples, empty))
+                raise EverykError(of_empty_rows(examples, empty))
             first_copy = np.arange(n) if distances else first_copies(hashes)
-            return cls(hashing.submit(finish), extent, first_copy, sample, np.concatenate(sampled), len(empty))
+            digest = hashing.submit(finished_checksum, checksum, examples)
+            return cls(digest, extent, first_copy, sample, np.concatenate(sampled), len(empty))
         finally:
             hashing.shutdown(wait=False)
 
@@ -82,11 +77,25 @@ class Profile:
         return bool((self.extent.present < len(self.first_copy)).any())
 
 
-def _sample(count: int) -> Array:
+def begun_checksum(examples: Examples) -> Any:
+    """A SHA-256 that waits for the bytes of the features."""
+    columns = examples.columns
+    described = [list(columns.names), columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
+    return hashlib.sha256(json.dumps(described).encode())
+
+
+def finished_checksum(checksum: Any, examples: Examples) -> bytes:
+    for vector in (examples.row, examples.label, examples.group, examples.id):
+        for part in [b"-"] if vector is None else fixed_width_bytes(vector):
+            checksum.update(part)
+    return bytes(checksum.digest())
+
+
+def sample_of(count: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False))
 
 
-def _of_empty_rows(examples: Examples, empty: Array) -> str:
+def of_empty_rows(examples: Examples, empty: Array) -> str:
     first = f"Row {empty[0]} of {examples.name} is a zero vector, which has no cosine"
     others = f"; {len(empty):,} of its {len(examples):,} rows are: {some(empty.tolist())}" * (len(empty) > 1)
     return (
@@ -98,30 +107,32 @@ def _of_empty_rows(examples: Examples, empty: Array) -> str:
 def _refuse_unbounded(examples: Examples, extent: Extent) -> None:
     for column in np.flatnonzero(np.maximum(-extent.least, extent.greatest) > LARGEST)[:1]:
         values = np.concatenate([piece[:, column].astype(float) for piece in pieces(examples.values)])
-        at = np.argmax(np.abs(values) > LARGEST)
-        what = "infinite" if np.isinf(values[at]) else f"{values[at]:g}, past the limit of {LARGEST:g}"
-        raise EverykError(
-            f"In {examples.name}, column {examples.columns.names[column]!r}, row {examples.row[at]} is {what}. "
-            "Correct it or leave it empty, or leave the column out with --drop."
-        )
+        at = int(np.argmax(np.abs(values) > LARGEST))
+        raise EverykError(of_unbounded(examples, at, column, values[at]))
 
 
-def flattened(examples: Examples, profile: Profile) -> list[str]:
-    """The numeric columns in which a few outliers squeeze nine rows in ten into a fiftieth of the range."""
-    p = len(examples.columns.numeric)
+def of_unbounded(examples: Examples, at: int, column: int, value: float) -> str:
+    what = "infinite" if np.isinf(value) else f"{value:g}, past the limit of {LARGEST:g}"
+    return (
+        f"In {examples.name}, column {examples.columns.names[column]!r}, row {examples.row[at]} is {what}. "
+        "Correct it or leave it empty, or leave the column out with --drop."
+    )
+
+
+def flattened(profile: Profile, p: int) -> Array:
+    """Those of the first p columns in which a few outliers squeeze nine rows in ten into a fiftieth of the range."""
     ordered = np.sort(profile.sampled[:, :p], axis=0)
     last = (np.isfinite(ordered).sum(axis=0) - 1).clip(0)
     trimmed = (last + 10) // 20
     bulk = ordered[last - trimmed, np.arange(p)].astype(float) - ordered[trimmed, np.arange(p)]
     squeezed = (bulk > 0) & (bulk < (profile.extent.greatest - profile.extent.least)[:p] / 50)
-    return [examples.columns.numeric[column] for column in np.flatnonzero(squeezed)]
+    return np.flatnonzero(squeezed)
 
 
-def shifted(examples: Examples, train: Extent, test: Profile) -> list[str]:
-    """The numeric columns in which most test rows lie outside the training range, by over half its width."""
-    p = len(examples.columns.numeric)
+def shifted(train: Extent, test: Profile, p: int) -> Array:
+    """Those of the first p columns in which most test rows lie outside the training range, by over half its width."""
     values, least, greatest = test.sampled[:, :p], train.least[:p], train.greatest[:p]
     margin = (greatest - least) / 2
     outside = ((values < least - margin) | (values > greatest + margin)).sum(axis=0)
     moved = (2 * outside > np.isfinite(values).sum(axis=0)) & (margin > 0)
-    return [examples.columns.numeric[column] for column in np.flatnonzero(moved)]
+    return np.flatnonzero(moved)

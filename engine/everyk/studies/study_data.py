@@ -5,7 +5,8 @@ import logging
 import math
 from collections.abc import Collection, Hashable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,21 +16,26 @@ from everyk.cluster.budget import Budget
 from everyk.cluster.plans.plan import Workload
 from everyk.cluster.reference import row_bytes
 from everyk.cluster.steps import Cost
-from everyk.cluster.task_inputs import PIECE, TaskInputs, pieces
-from everyk.datasets import Examples
+from everyk.cluster.task_inputs import PIECE, SPARSE_PIECE, TaskInputs, pieces
+from everyk.datasets import Examples, limits
+from everyk.datasets.sparse import as_sparse, written_out
 from everyk.datasets.table import some
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.metric import metric_named
-from everyk.metrics.moments import Extent
+from everyk.metrics.sparse_fitting import SparseOptions
 from everyk.options.studies import StudyOptions
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.duplicates import many_duplicates
+from everyk.sparse_rows import SparseRows, width_of
+from everyk.store.layout import Layout
 from everyk.studies.metric_input import metric_warnings, suited
 from everyk.studies.profile import Profile, flattened, shifted
 from everyk.studies.projection import principal_components
+from everyk.studies.sparse_form import in_best_form
+from everyk.studies.sparse_profile import in_common_columns, sparse_profile, written_hash
 from everyk.studies.study_examples import Origin as Origin
 from everyk.studies.study_examples import StudyExamples
 
@@ -39,15 +45,20 @@ class StudyData(StudyExamples):
         self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
     ) -> None:
         self._settings, metric, takes = settings, settings.metric, metric_named(settings.metric).takes
-        train, test = suited(train, settings, training=True), self.suited(test) if test else None
+        self.scale, keeps_empty = _scale(train, settings), settings.empty_rows == "keep"
+        train = suited(in_best_form(train, settings, self.scale), settings, training=True)
+        self.sparse = isinstance(train.values, SparseRows)
+        test = self.suited(test) if test else None
         super().__init__(train, test, settings, origin, quiet)
         self.d = len(train.columns.names)
-        self.scale, keeps_empty = _scale(train, settings), settings.empty_rows == "keep"
+        self.width = max(width_of(each.values) for each in (train, self.evaluated))
+        """The room that a row takes, in values."""
         self.refuses_empty = metric_named(metric).unit_rows and self.scale == "none" and not keeps_empty
-        self.profiles = [Profile.of(each, self.refuses_empty, takes == "distances") for each in (train, test) if each]
+        profile = sparse_profile if self.sparse else partial(Profile.of, distances=takes == "distances")
+        self.profiles = [profile(each, self.refuses_empty) for each in (train, test) if each]
         compact = all(examples.values.dtype.itemsize <= 4 for examples in (train, self.evaluated))
         gaps = any(profile.gaps for profile in self.profiles)
-        self.metric_options = MetricOptions(
+        self.metric_options = (SparseOptions if self.sparse else MetricOptions)(
             metric,
             self.scale,
             settings.missing,
@@ -65,7 +76,12 @@ class StudyData(StudyExamples):
 
     def suited(self, examples: Examples) -> Examples:
         """Later rows, in the form that the metric takes. Refuses what does not suit it."""
-        return suited(examples, self._settings, training=False)
+        return suited((as_sparse if self.sparse else written_out)(examples), self._settings, training=False)
+
+    def layout(self, *arguments: Any, **named: Any) -> Layout:
+        hashed_otherwise = self.sparse and self.d <= limits.COLUMNS
+        former_hash = cache(partial(written_hash, self.train, self.test)) if hashed_otherwise else None
+        return replace(super().layout(*arguments, **named), former_hash=former_hash)
 
     @cached_property
     def metric(self) -> FittedMetric:
@@ -116,7 +132,7 @@ class StudyData(StudyExamples):
 
     def block_rows(self, budget: Budget, size: SearchSize, backend: type[Backend], query_bytes: int, each: int) -> int:
         """The queries in a block, with `each` blocks for every thread. `query_bytes` is what the study adds to one."""
-        query_bytes += 8 * self.d + 24 * size.depth + 96
+        query_bytes += 8 * self.width + 24 * size.depth + 96
         least = 128 if backend.prunes else 1024
         return budget.block_rows(size.queries, query_bytes, backend.operations(replace(size, queries=1)), each, least)
 
@@ -130,12 +146,16 @@ class StudyData(StudyExamples):
 
     def fitting_cost(self, fold: Hashable) -> Cost:
         """Of fitting the metric to some of the rows, a piece at a time. Their positions and labels are kept."""
-        piece = min(PIECE // self.train.values.dtype.itemsize, len(self.train) * self.d)
+        rows, keeps = self.train.values, ((("rows", fold), 12 * len(self.train)),)
+        if isinstance(rows, SparseRows):
+            learnt = len(self.profiles[0].extent.present) * self.metric_options.learns
+            return Cost(96 * min(SPARSE_PIECE, rows.entries) + 32 * len(rows) + 256 * learnt, 48 * learnt, keeps)
+        piece = min(PIECE // rows.dtype.itemsize, len(self.train) * self.d)
         sums = self.metric.fill is not None or self.scale == "standard"
-        return Cost(piece * (48 if sums else 16), 48 * self.d, ((("rows", fold), 12 * len(self.train)),))
+        return Cost(piece * (48 if sums else 16), 48 * self.d, keeps)
 
     def _describe(self, settings: StudyOptions) -> None:
-        definition, names = metric_named(settings.metric), self.train.columns.names
+        definition = metric_named(settings.metric)
         filling = {"impute": "imputed", "max": "1 away from all others"}[settings.missing]
         gaps = f"; missing values are {'left out' if definition.skips_missing else filling}"
         scale = "" if definition.scale else f", scale {self.scale}"
@@ -149,24 +169,31 @@ class StudyData(StudyExamples):
             and (count := sum(each.empty for each in self.profiles))
         ):
             self.note(f"Rows of zeros, each 1 away from every other row: {count:,}.")
-        if empty := [names[column] for column in np.flatnonzero(self.profiles[0].extent.present == 0)]:
-            self.note(f"No training row has a value in {_columns(empty)}.")
-        if self.scale == "minmax" and (squeezed := flattened(self.train, self.profiles[0])):
+        compared = bool(self.test) and self.train.columns.tabular and definition.takes != "distances"
+        if compared or self.scale == "minmax" or self.metric_options.gaps:
+            self._describe_columns(compared)
+
+    def _describe_columns(self, compared: bool) -> None:
+        columns, profiles = in_common_columns(self.profiles) if self.sparse else (np.arange(self.d), self.profiles)
+        names, extent = self.train.columns.names, profiles[0].extent
+        p = int(np.searchsorted(columns, self.metric_options.n_numeric))
+
+        def named(chosen: Array) -> str:
+            return _columns([names[column] for column in columns[chosen]])
+
+        if (empty := extent.present == 0).any():
+            self.note(f"No training row has a value in {named(empty)}.")
+        if self.scale == "minmax" and len(squeezed := flattened(profiles[0], p)):
             self.note(
-                f"Outliers flatten {_columns(squeezed)} under minmax: nine rows in ten lie within "
+                f"Outliers flatten {named(squeezed)} under minmax: nine rows in ten lie within "
                 "2% of the range. Check those values, or try --scale standard.",
                 logging.WARNING,
             )
-        if self.test and self.train.columns.tabular and definition.takes != "distances":
-            self._compare(self.profiles[0].extent, self.profiles[1])
-
-    def _compare(self, train: Extent, test: Profile) -> None:
-        names = self.train.columns.names
-        if empty := [names[column] for column in np.flatnonzero((test.extent.present == 0) & (train.present > 0))]:
-            self.note(f"No new row has a value in {_columns(empty)}. Fill it in, or use --drop.", logging.WARNING)
-        if moved := shifted(self.train, train, test):
+        if compared and (empty := (profiles[1].extent.present == 0) & (extent.present > 0)).any():
+            self.note(f"No new row has a value in {named(empty)}. Fill it in, or use --drop.", logging.WARNING)
+        if compared and len(moved := shifted(extent, profiles[1], p)):
             self.note(
-                f"Most new rows lie far outside the training range in {_columns(moved)}. "
+                f"Most new rows lie far outside the training range in {named(moved)}. "
                 "Check that both sets have the same units.",
                 logging.WARNING,
             )

@@ -2,6 +2,7 @@
 
 Rows with the same features form a set, which its first row names. An example's text lists the sets that have a
 further row as far as its last neighbour. That stays short however many duplicates there are, and suits any labels.
+If all further rows tie, as sparse rows do that share no column with the example, the text is `*`.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.search.neighbours import counted
 
+ALL = "*"
+
 
 def as_text(ties: csr_array) -> Array:
     """(m,) Python strings: the columns of each row of `ties` that are not 0, rising, between spaces."""
@@ -24,15 +27,17 @@ def as_text(ties: csr_array) -> Array:
 
 
 def from_text(tied: Array, rows: int) -> tuple[Array, Array]:
-    """Pairs of an example's position in `tied` and a set, among so many training `rows`."""
-    words = [text.split() for text in tied.tolist()]
+    """Pairs of an example's position in `tied` and a set, among so many training `rows`. `ALL` is the set `rows`."""
+    whole = np.flatnonzero(tied == ALL)
+    words: list[list[str]] = [[] if text == ALL else text.split() for text in tied.tolist()]
     try:
         sets = np.array([int(word) for own in words for word in own], np.int64)
     except (ValueError, OverflowError):
         sets = np.array([-1])
     if ((sets < 0) | (sets >= rows)).any():
         raise EverykError("The graph's variable 'tied' names rows that it does not have. Make the graph again.")
-    return np.repeat(np.arange(len(words)), [len(own) for own in words]), sets
+    example = np.repeat(np.arange(len(words)), [len(own) for own in words])
+    return np.append(example, whole), np.append(sets, np.full(len(whole), rows))
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,9 @@ class TiedSets:
     first_copy: Array
     label: Array
     whole: csr_array
-    """(n, classes) counts, by each set's first row."""
+    """(n + 1, classes) counts, by each set's first row; and last, those of all rows."""
     parts: Array
-    """Rising keys, `group * n + set`, of the parts into which exclusion groups divide the sets."""
+    """Rising keys, `group * (n + 1) + set`, of the parts into which exclusion groups divide the sets."""
     in_part: csr_array
     """(parts, classes) counts."""
 
@@ -52,21 +57,23 @@ class TiedSets:
     def of(cls, first_copy: Array, label: Array, classes: int, group: Array) -> "TiedSets":
         """All arrays are (n,), over the training rows."""
         n = len(label)
-        parts, part = np.unique(group.astype(np.int64) * n + first_copy, return_inverse=True)
-        in_part = counted(part, label, (len(parts), classes))
-        return cls(first_copy, label, counted(first_copy, label, (n, classes)), parts, in_part)
+        sets, twice = np.append(first_copy, np.full(n, n)), np.tile(label, 2)
+        parts, part = np.unique(np.tile(group, 2).astype(np.int64) * (n + 1) + sets, return_inverse=True)
+        in_part = counted(part, twice, (len(parts), classes))
+        return cls(first_copy, label, counted(sets, twice, (n + 1, classes)), parts, in_part)
 
     def further(self, tied: Array, listed: Array, group: Array | None) -> csr_array:
         """(m, classes): the `tied` sets' rows that are neither `listed` (m, depth) nor in the example's `group`."""
         m, n = len(tied), len(self.label)
         example, sets = from_text(tied, n)
-        counts = counted(example, sets, (m, n)) @ self.whole
+        counts = counted(example, sets, (m, n + 1)) @ self.whole
         some = np.unique(example)
-        at, place = np.nonzero(np.isin(some[:, None] * n + self.first_copy[listed[some]], example * n + sets))
+        in_sets = np.isin(some[:, None] * (n + 1) + self.first_copy[listed[some]], example * (n + 1) + sets)
+        at, place = np.nonzero(in_sets | (tied[some, None] == ALL))
         counts -= counted(some[at], self.label[listed[some[at], place]], counts.shape)
         if group is None:
             return counts
-        keys = group[example].astype(np.int64) * n + sets
+        keys = group[example].astype(np.int64) * (n + 1) + sets
         part = np.searchsorted(self.parts, keys).clip(max=len(self.parts) - 1)
         own = self.parts[part] == keys
         return counts - counted(example[own], part[own], (m, len(self.parts))) @ self.in_part

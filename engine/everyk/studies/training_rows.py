@@ -32,6 +32,8 @@ class TrainingRows:
     exclusion: str | None
     """`group` or `fold`: rows that share its value are not each other's neighbours. None excludes a row itself."""
     without: Fold | None = None
+    rest: int | None = None
+    """As in `TieLabels`."""
 
     @property
     def rows(self) -> Array:
@@ -59,7 +61,7 @@ class TrainingRows:
         return options.fit(partial(pieces, self.inputs.matrix("train"), self.rows))
 
     def reference(self, metric: FittedMetric) -> Reference:
-        labels = TieLabels(self.vector(self.tie_labels[0]), self.tie_labels[1])
+        labels = TieLabels(self.vector(self.tie_labels[0]), self.tie_labels[1], self.rest)
         group = self.vector(f"train_{self.exclusion}") if self.exclusion else None
         key = (self.without, self.exclusion)
         # A fold may give the metric another form, as when a column's third value lies in the rows held out.

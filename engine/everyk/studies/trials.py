@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +29,11 @@ class Draw:
 
     train: Array
     test: Array
-    columns: Array
+    columns: Any
+    """An array, or a range if they are all: sparse rows may have too many to list."""
     counts: Array
     """Replica by row of `train`: how often the replica drew it."""
-    subspaces: Array
+    subspaces: Any
     """Replica by column: those of `columns` that the replica uses."""
 
 
@@ -105,7 +107,7 @@ def draw_trial(
         shuffled = pool[np.lexsort((rng.random(len(pool)), rng.permutation(group.max() + 1)[group[pool]]))]
         train, rest = shuffled[:n], shuffled[n:][group[shuffled[n:]] != group[shuffled[n - 1]]]
     train, test = np.sort(train), rest if test is None else test
-    chosen = _some(rng, np.arange(columns), trial.n_features)
+    chosen = _some(rng, range(columns), trial.n_features)
     test = _some(rng, np.sort(test), settings.test_size or len(test))
     strata = (
         [np.flatnonzero(label[train] == each) for each in _classes_in_order(label[train])]
@@ -120,11 +122,16 @@ def draw_trial(
         count = np.bincount(np.concatenate(drawn), minlength=n)
         counts.append(count.astype(np.uint8 if count.max() < 256 else np.int32))
         subspaces.append(_some(rng, chosen, columns_of("subspace", settings.subspace, len(chosen))))
-    return Draw(train, test, chosen, np.array(counts), np.array(subspaces))
+    return Draw(train, test, chosen, np.array(counts), subspaces)
 
 
-def _some(rng: np.random.Generator, items: Array, count: int) -> Array:
-    return items if count >= len(items) else np.sort(rng.choice(items, count, replace=False))
+def _some(rng: np.random.Generator, items: Any, count: int) -> Any:
+    """Of an array, or of a range from 0."""
+    return (
+        items
+        if count >= len(items)
+        else np.sort(rng.choice(len(items) if isinstance(items, range) else items, count, replace=False))
+    )
 
 
 def _classes_in_order(label: Array) -> Array:

@@ -1,13 +1,17 @@
 """Weka's ARFF, dense and sparse. SciPy's reader and liac-arff each fail on some of the classic UCI files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from everyk.datasets import files, limits
+from everyk.datasets.sparse import is_sparse_enough, refilled, sparse_arrays
 from everyk.datasets.table import Table, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -17,8 +21,12 @@ QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 KINDS = {"numeric": "numeric", "real": "numeric", "integer": "numeric", "string": "string", "date": "date"}
 JAVA_DATES = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
+POSITION = re.compile("[0-9]{1,9}")
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Lines = Iterator[tuple[int, list[str]]]
+Row = list[str] | dict[int, str]
+"""All its tokens, or those of a sparse row by position."""
 
 
 class Damage(Exception):
@@ -32,21 +40,16 @@ class Attribute:
     categories: tuple[str, ...] = ()
     date_format: str = "ISO8601"
 
-    @property
-    def omitted(self) -> str:
-        """The token that a sparse row leaves out."""
-        if self.categories:
-            return "'" + re.sub(r"['\\]", r"\\\g<0>", self.categories[0]) + "'"
-        return "0" if self.kind == "numeric" else "?"
-
 
 def read_arff(location: str, reading: Reading) -> Table:
     lines = _tokenised(files.read_text(location, reading.encoding))
     try:
-        attributes = _header(lines, location)
+        attributes = _header(lines)
         numbers, rows = _rows(lines, attributes)
-        columns = zip(attributes, zip(*rows, strict=True), strict=False)
-        frame = pd.DataFrame({attribute.name: _column(attribute, tokens, numbers) for attribute, tokens in columns})
+        sparse = is_sparse_enough(sum(map(len, rows)) + len(rows), len(rows), len(attributes))
+        limits.check_columns(len(attributes), location, sparse)
+        columns = (_sparse_columns if sparse else _dense_columns)(attributes, rows, numbers)
+        frame = pd.DataFrame({attribute.name: column for attribute, column in zip(attributes, columns, strict=False)})
     except Damage as damage:
         raise EverykError(f"{location}, line {damage.args[0]}: {damage.args[1]}") from None
     return Table(location, frame, lines=np.array(numbers), layout=("Format: ARFF",))
@@ -69,7 +72,7 @@ def _unquoted(token: str) -> str:
     return re.sub(r"\\(.)", lambda escape: ESCAPES.get(escape[1], escape[1]), token[1:-1], flags=re.DOTALL)
 
 
-def _header(lines: Lines, location: str) -> list[Attribute]:
+def _header(lines: Lines) -> list[Attribute]:
     attributes: dict[str, Attribute] = {}
     number = 1
     for number, (keyword, *tokens) in lines:
@@ -79,7 +82,6 @@ def _header(lines: Lines, location: str) -> list[Attribute]:
             attribute = _attribute(number, *tokens)
             if attributes.setdefault(attribute.name, attribute) is not attribute:
                 raise Damage(number, f"the attribute {attribute.name!r} is declared twice.")
-            limits.check_columns(len(attributes), location)
         elif keyword.lower() != "@relation":
             raise Damage(number, f"expected `@attribute NAME TYPE`, or `@data` after those, not {some([keyword])}.")
     raise Damage(number, "the file ends before `@data`.")
@@ -99,33 +101,78 @@ def _attribute(number: int, name: str, kind: str, *rest: str) -> Attribute:
     return Attribute(name, KINDS[kind.lower()])
 
 
-def _rows(lines: Lines, attributes: list[Attribute]) -> tuple[list[int], list[list[str]]]:
-    omitted = [attribute.omitted for attribute in attributes]
+def _rows(lines: Lines, attributes: list[Attribute]) -> tuple[list[int], list[Row]]:
     numbers: list[int] = []
-    rows: list[list[str]] = []
+    rows: list[Row] = []
     for number, tokens in lines:
         if "{" in tokens[1:]:
             raise Damage(number, "weights in braces are not supported. Remove them.")
-        if tokens[0] == "{":
-            if len(rows) * len(attributes) > limits.SPARSE_CELLS:
-                raise Damage(number, f"written out, the rows pass the limit of {limits.SPARSE_CELLS:,} cells.")
-            tokens = _dense(number, tokens, omitted)
-        if len(tokens) != len(attributes):
+        if tokens[0] != "{" and len(tokens) != len(attributes):
             raise Damage(number, f"{len(tokens)} values for {len(attributes)} attributes. Write ? for a missing one.")
         numbers.append(number)
-        rows.append(tokens)
+        rows.append(_sparse_row(number, tokens, len(attributes)) if tokens[0] == "{" else tokens)
     return numbers, rows
 
 
-def _dense(number: int, tokens: list[str], omitted: list[str]) -> list[str]:
+def _sparse_row(number: int, tokens: list[str], width: int) -> dict[int, str]:
     if tokens[-1] != "}" or len(tokens) % 2:
         raise Damage(number, "a sparse row must read {POSITION VALUE, POSITION VALUE}.")
-    row = omitted.copy()
-    for position, token in zip(tokens[1:-1:2], tokens[2:-1:2], strict=True):
-        if not re.fullmatch("[0-9]{1,9}", position) or int(position) >= len(row):
-            raise Damage(number, f"{some([position])} is not a position from 0 to {len(row) - 1}.")
-        row[int(position)] = token
-    return row
+    for position in tokens[1:-1:2]:
+        if not POSITION.fullmatch(position) or int(position) >= width:
+            raise Damage(number, f"{some([position])} is not a position from 0 to {width - 1}.")
+    return dict(zip(map(int, tokens[1:-1:2]), tokens[2:-1:2], strict=True))
+
+
+def _omitted(attribute: Attribute, written: Iterable[str]) -> str:
+    """The token that a sparse row leaves out. Weka holds every value as a number, and leaves out 0.
+
+    That is the first category, the first moment of 1970, or the first string that the file has for the attribute.
+    """
+    if attribute.kind == "string":
+        return next((token for token in written if token != "?"), "?")
+    if attribute.kind == "date":
+        return _quoted(
+            EPOCH.isoformat() if attribute.date_format == "ISO8601" else EPOCH.strftime(attribute.date_format)
+        )
+    return "0" if attribute.kind == "numeric" else _quoted(attribute.categories[0]) if attribute.categories else "?"
+
+
+def _quoted(text: str) -> str:
+    return "'" + re.sub(r"['\\]", r"\\\g<0>", text) + "'"
+
+
+def _tokens(attribute: Attribute, at: int, rows: list[Row]) -> list[str]:
+    """Of the attribute at a position, for every row."""
+    written = [row[at] if isinstance(row, list) else row.get(at) for row in rows]
+    omitted = _omitted(attribute, filter(None, written))
+    return [token or omitted for token in written]
+
+
+def _dense_columns(attributes: list[Attribute], rows: list[Row], numbers: list[int]) -> Iterator[pd.Series]:
+    if all(isinstance(row, list) for row in rows):
+        columns: Iterable[Any] = zip(*rows, strict=True)
+    else:
+        columns = (_tokens(attribute, at, rows) for at, attribute in enumerate(attributes))
+    return (_column(attribute, tokens, numbers) for attribute, tokens in zip(attributes, columns, strict=False))
+
+
+def _sparse_columns(attributes: list[Attribute], rows: list[Row], numbers: list[int]) -> Iterator[Any]:
+    """Numeric and nominal attributes as sparse arrays. Any other, or one with a wrong value, is written out."""
+    pairs = [pair for row in rows for pair in (enumerate(row) if isinstance(row, list) else row.items())]
+    start, positions = np.cumsum([0, *map(len, rows)]), np.array([position for position, _ in pairs], np.int32)
+    places = csr_array((np.arange(1, len(pairs) + 1), positions, start), (len(rows), len(attributes)))
+    for at, (attribute, own) in enumerate(zip(attributes, sparse_arrays(places), strict=True)):
+        tokens = [pairs[place - 1][1] for place in own.sp_values.tolist()]
+        texts = [np.nan if token == "?" else _unquoted(token) for token in tokens]
+        if attribute.kind == "numeric":
+            values = np.array(list(map(_number, texts)))
+            if np.isnan(values).sum() == tokens.count("?"):
+                yield refilled(own, values, 0.0)
+                continue
+        elif attribute.categories and {*texts} <= {*attribute.categories, np.nan}:
+            yield refilled(own, np.array(texts, object), attribute.categories[0])
+            continue
+        yield _column(attribute, _tokens(attribute, at, rows), numbers)
 
 
 def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> pd.Series:
@@ -152,7 +199,7 @@ def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> 
     return values.take(codes).reset_index(drop=True)
 
 
-def _number(text: str) -> float:
+def _number(text: Any) -> float:
     try:
         return float(text)
     except ValueError:

@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import load_npz
 
 from everyk.arrays import Array
 from everyk.datasets import files
-from everyk.datasets.readers.memory import NUMBERS, from_array
+from everyk.datasets.readers.memory import NUMBERS, from_array, from_sparse
 from everyk.datasets.streams import Streamed
 from everyk.datasets.table import Table, some
 from everyk.errors import EverykError, suggest
@@ -62,6 +63,8 @@ def read_npz(location: str, reading: Reading) -> Table:
     with files.opened(location) as file:
         files.check_archive(file, location)
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if {"format", "shape", "data"} <= {*archive.files}:
+                return _read_sparse(file, location)
             try:
                 arrays = {name: np.asarray(archive[name]) for name in archive.files}
             except ValueError as error:
@@ -69,6 +72,14 @@ def read_npz(location: str, reading: Reading) -> Table:
                     raise _pickled(location) from None
                 raise
     return replace(_from_named(arrays, location, reading), layout=("Format: NumPy archive",))
+
+
+def _read_sparse(file: IO[bytes], location: str) -> Table:
+    file.seek(0)
+    matrix = load_npz(file)
+    if matrix.format in ("csr", "csc", "bsr"):  # SciPy trusts their positions, unless it is asked to check them.
+        matrix.check_format(full_check=True)
+    return replace(from_sparse(matrix, location), layout=("Format: SciPy sparse matrix",))
 
 
 def open_zarr(location: str) -> Any:

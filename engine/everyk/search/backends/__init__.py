@@ -2,6 +2,7 @@
 
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
+from everyk.metrics.sparse import SparseMetric
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.bits import Bits
 from everyk.search.backends.bytes import ByteProducts
@@ -10,6 +11,7 @@ from everyk.search.backends.few_bits import FewBits
 from everyk.search.backends.globe import Globe
 from everyk.search.backends.lookup import Lookup
 from everyk.search.backends.other_norms import LargestDifferences, PoweredDifferences
+from everyk.search.backends.postings import Postings
 from everyk.search.backends.products import Products
 from everyk.search.backends.pruned import Pruned
 from everyk.search.backends.tree import KdTree
@@ -28,7 +30,13 @@ BACKENDS: list[type[Backend]] = [
     Lookup,
 ]
 """In order of preference. The last that serves a metric always pays."""
+SPARSE_BACKENDS: list[type[Backend]] = [Postings]
+"""The same for sparse rows. They list only the rows that share a column with the query."""
+
+
+def backends_for(metric: FittedMetric) -> list[type[Backend]]:
+    return SPARSE_BACKENDS if isinstance(metric, SparseMetric) else BACKENDS
 
 
 def choose_backend(metric: FittedMetric, sample: Points, size: SearchSize) -> type[Backend]:
-    return next(each for each in BACKENDS if each.serves(metric) and each.pays(metric, sample, size))
+    return next(each for each in backends_for(metric) if each.serves(metric) and each.pays(metric, sample, size))

@@ -1,0 +1,66 @@
+"""LIBSVM and SVMlight text, as scikit-learn reads it: on each line a label, and then `COLUMN:VALUE` for each entry."""
+
+import io
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from everyk.datasets import files
+from everyk.datasets.readers.memory import from_sparse
+from everyk.datasets.table import Table, some
+from everyk.errors import EverykError
+from everyk.options.reading import Reading
+
+HEAD_BYTES = 1 << 16
+NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
+ROW = re.compile(rf"{NUMBER}(?:\s+qid:\d+)?(?:\s+\d{{1,10}}:{NUMBER})*+")
+
+
+def looks_like_libsvm(location: str, reading: Reading) -> bool:
+    """By its first line that has an entry. Such files go by many names, and often by none."""
+    if reading.sep:
+        return False
+    try:
+        with files.opened(location) as file:
+            head = file.read(HEAD_BYTES).decode(reading.encoding, "replace").removeprefix("\ufeff")
+    except (EverykError, LookupError):  # The reader that its name suggests says what is wrong.
+        return False
+    rows = (words for line in head.splitlines() if len(words := _content(line).split()) > 1)
+    label, entry, *_ = next(rows, ["", ""])
+    return bool(re.fullmatch(rf"{NUMBER}(,{NUMBER})*", label) and re.fullmatch(rf"(qid|\d+):{NUMBER}", entry))
+
+
+def read_libsvm(location: str, reading: Reading) -> Table:
+    from sklearn.datasets import load_svmlight_file
+
+    text = files.read_text(location, reading.encoding)
+    try:
+        matrix, label, query = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True, query_id=True)
+    except (ValueError, OverflowError) as error:
+        raise EverykError(_damage(text, location) or f"Cannot read {location}: {error}") from None
+    is_whole = (np.abs(label) < 2**53).all() and (label == label.round()).all()
+    columns = {"label": label.astype(np.int64) if is_whole else label} | (
+        {"qid": query} if len(query) == len(label) else {}
+    )
+    first = int(matrix.nnz > 0 and matrix.indices.min() > 0)
+    table = from_sparse(matrix[:, 1:] if first else matrix, location)
+    layout = ("Format: LIBSVM", f"Columns: numbered from {first}")
+    return replace(table, frame=pd.DataFrame(columns), numbered_from=first, layout=layout)
+
+
+def _content(line: str) -> str:
+    return line.partition("#")[0].strip()
+
+
+def _damage(text: str, location: str) -> str | None:
+    """scikit-learn's errors name no line."""
+    for number, line in enumerate(map(_content, text.split("\n")), 1):
+        columns = [int(column) for column in re.findall(r"\s(\d{1,10}):", line)]
+        if line and (not ROW.fullmatch(line) or (np.diff([-1, *columns, 2**31 - 1]) <= 0).any()):
+            return (
+                f"{location}, line {number}: {some([line])} is not a row of LIBSVM. "
+                "Write one number for the label, and then COLUMN:VALUE by rising columns."
+            )
+    return None

@@ -1,0 +1,272 @@
+"""Sparse rows, through an inverted index: a query meets only the rows with which it shares a column.
+
+The sum of two rows' differences is the sum of their sizes, less their overlap in the columns that they share.
+Tanimoto's distance rises with that sum over the summed sizes. Rows that share no column are on no shortlist;
+`search/disjoint.py` adds them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from everyk.arrays import Array
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.points import Points
+from everyk.metrics.sparse import SparseMetric, entries_of, rows_of
+from everyk.metrics.sparse_sums import MANHATTAN, TANIMOTO, sizes, steps, summed_by_row
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.shortlist import Shortlist, estimate_of, offer
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.lanes import WIDTH, aligned, below, if_equal, larger, load, lowest_bit, smaller, spread, store
+from everyk.simd.selection import select
+from everyk.sparse_rows import SparseRows, position_in
+
+COMMON = 16
+"""A column that one row in so many has is also kept written out, and added in vectors."""
+WALKED = 8
+"""A query that meets fewer than one row in so many visits just those."""
+LEAST, GREATEST = 2.0**-60, 2.0**50
+"""Values are kept within these, so that no product leaves float32's range. The reference's greatest is about 2^20."""
+
+
+class Inverted(NamedTuple):
+    """The reference rows by rising size, which gives each its place; and the columns that they use, each in a slot."""
+
+    row: Array
+    """(n,) the row in each place."""
+    group: Array
+    size: Array
+    """(n,) float32, padded to whole vectors."""
+    start: Array
+    """Slot s has the entries from `start[s]` to `start[s + 1]`, by rising place."""
+    place: Array
+    value: Array
+    """float32."""
+    written: Array
+    """For each slot, its row in `common` counted from 1, with the sign that most of its values have; or 0."""
+    common: Array
+    """(some columns, padded places) the magnitudes."""
+
+
+class Asking(NamedTuple):
+    """Queries, whose entries have slots, or -1 for a column that no reference row uses."""
+
+    start: Array
+    slot: Array
+    value: Array
+    size: Array
+    group: Array
+
+
+class Postings(Backend):
+    name = "inverted index"
+
+    @classmethod
+    def serves(cls, metric: FittedMetric) -> bool:
+        return isinstance(metric, SparseMetric)
+
+    @classmethod
+    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+        return True
+
+    @classmethod
+    def row_bytes(cls, columns: int) -> int:
+        return 14 * columns + 48
+
+    @classmethod
+    def building_bytes(cls, rows: int, columns: int) -> int:
+        return rows * (24 * columns + 32)
+
+    @classmethod
+    def operations(cls, size: SearchSize) -> float:
+        return float(size.queries) * (size.rows * (8 + size.columns / 2) + 200 * size.depth * (size.columns + 8))
+
+    def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
+        assert isinstance(metric, SparseMetric)
+        self.metric, columns, rows = metric, metric.for_kernels, rows_of(reference)
+        size = sizes(columns, entries_of(rows))
+        order = np.argsort(bucket(size), kind="stable").astype(np.int32)
+        self.size, self.columns = size[order], rows.used
+        """By place, the exact sizes; and by slot, the columns."""
+        greatest = np.abs(steps(columns, entries_of(rows))).max(initial=0)
+        self.gain = 2.0 ** min(20 - math.frexp(greatest)[1], 1000)
+        own = self.prepare(reference)
+        by_slot = SparseRows(own.start, own.slot, own.value, len(self.columns))[order].csr().tocsc()
+        padded = aligned((-(-len(rows) // WIDTH) * WIDTH,))
+        padded[: len(rows)], padded[len(rows) :] = own.size[order], 0
+        postings = by_slot.indptr.astype(np.int64), by_slot.indices.astype(np.int32, copy=False), by_slot.data
+        common = _written_out(*postings, len(padded), metric.width)
+        self.inverted = Inverted(order, reference.group[order], padded, *postings, *common)
+
+    def prepare(self, queries: Points) -> Asking:
+        """The values are weighted, and multiplied by `gain`. A size that is out of float32's safe range is infinite."""
+        columns, rows = self.metric.for_kernels, entries_of(rows_of(queries))
+        with np.errstate(over="ignore"):
+            step = steps(columns, rows) * self.gain
+        value, size = (
+            np.copysign(np.abs(step).clip(LEAST, GREATEST), step).astype(np.float32),
+            summed_by_row(columns, rows, step),
+        )
+        size = np.where(size < GREATEST ** (1 if columns.metric == MANHATTAN else 2), size, np.inf).astype(np.float32)
+        return Asking(rows.start, position_in(self.columns, rows.column).astype(np.int32), value, size, queries.group)
+
+    def shortlist(self, queries: Asking, depth: int, capacity: int, limit: Array | None) -> Shortlist:
+        lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
+        work = aligned((2, len(self.inverted.size) + WIDTH))
+        work[0] = 0
+        keep = depth + depth // 8 + 4 if limit is None else 0
+        _shortlist(self.metric.for_kernels.metric, self.inverted, queries, lists, keep, *work)
+        return lists
+
+    def error_bound(self, queries: Asking, radius: Array) -> Array:
+        """Estimates are lower bounds already."""
+        metric = self.metric.for_kernels.metric
+        with np.errstate(over="ignore", divide="ignore"):
+            if metric == TANIMOTO:
+                return np.asarray(radius.clip(max=2) / (2 - radius.clip(max=2)) * (1 + 1e-6))
+            apart = self.metric.in_norm(radius) * self.gain
+            return np.asarray(apart if metric == MANHATTAN else apart**2)
+
+
+def bucket(size: Array) -> Array:
+    """Equal for sizes that differ only by rounding, such as those of unit rows, but for a few at a bucket's edge."""
+    return np.asarray(size.view(np.int64) + (1 << 9) >> 10)
+
+
+def _written_out(start: Array, place: Array, value: Array, places: int, most: int) -> tuple[Array, Array]:
+    """`written` and `common`. Magnitudes overstate an overlap where signs differ, so a column's must mostly agree."""
+    counts, written = np.diff(start), np.zeros(len(start) - 1, np.int32)
+    slots = np.flatnonzero(counts * COMMON >= places)
+    spans = {slot: slice(start[slot], start[slot + 1]) for slot in slots[np.argsort(-counts[slots])[:most]]}
+    signs = {slot: round(sign) for slot, span in spans.items() if abs(sign := np.sign(value[span]).mean()) > 0.8}
+    common = aligned((len(signs), places))
+    common[:] = 0
+    for at, (slot, sign) in enumerate(signs.items()):
+        written[slot], common[at, place[spans[slot]]] = sign * (at + 1), np.abs(value[spans[slot]])
+    return written, common
+
+
+@kernel
+def _shortlist(
+    metric: int, index: Inverted, queries: Asking, lists: Shortlist, keep: int, overlap: Array, estimate: Array
+) -> None:
+    """Unless `keep` is 0, each list gets a limit that is likely to admit so many rows.
+
+    `overlap` is all zeros between queries. Once a query has met a row, their overlap is not 0.
+    """
+    n, l1 = len(index.size), metric == MANHATTAN
+    met, terms = np.empty(n // WALKED + WIDTH, np.int32), np.empty(len(index.common), np.int64)
+    minima = np.empty(-(-4 * keep // WIDTH) * WIDTH, np.float32)
+    keys = np.empty(len(minima), np.int64)
+    for i in range(len(queries.group)):
+        first, last, meetings, written = queries.start[i], queries.start[i + 1], 0, 0
+        for slot in queries.slot[first:last]:
+            meetings += index.start[slot + 1] - index.start[slot] if slot >= 0 else 0
+        walks = meetings * WALKED < n
+        for at in range(first, last):
+            slot, own = queries.slot[at], queries.value[at]
+            if slot >= 0 and not walks and index.written[slot] * own > 0:
+                terms[written], written = at, written + 1
+            elif slot >= 0 and l1:
+                _scatter(index, slot, own, overlap, True)
+            elif slot >= 0:
+                _scatter(index, slot, own, overlap, False)
+        bound = _Bound(*_allowances(queries.size[i], last - first), metric == TANIMOTO)
+        if walks:
+            count = _walk(index, queries.slot[first:last], bound, overlap, estimate, met)
+        else:
+            count = _scan(index, queries, terms[:written], bound, l1, overlap, estimate)
+        if keep and count >= lists.keys.shape[1]:
+            lists.limit[i] = _likely_limit(estimate, count, keep, minima, keys)
+        for c in range(0, count, WIDTH):
+            mask = below(load(estimate, c), spread(lists.limit[i]))
+            while mask:
+                at = c + lowest_bit(mask)
+                place, mask = met[at] if walks else at, mask & mask - 1
+                if index.group[place] != queries.group[i]:
+                    offer(lists, i, estimate[at], index.row[place])
+
+
+class _Bound(NamedTuple):
+    """A pair's sum of differences is at least `(own + its other size) * share - slack - 2 * overlap`."""
+
+    own: np.float32
+    share: np.float32
+    slack: np.float32
+    relative: bool
+    """Whether the estimate is that over the summed sizes."""
+
+
+@inlined
+def _allowances(size: np.float32, entries: int) -> tuple[np.float32, np.float32, np.float32]:
+    """Each entry adds a rounding of at most 2^-24 of the sizes. A query out of range gets the estimate 0 for all."""
+    if size == np.inf or entries > 2**20:
+        return np.float32(1), np.float32(0), np.float32(np.inf)
+    return size, np.float32(1 - (entries + 8) * 2.0**-23), np.float32((entries + 1) * 4 * LEAST)
+
+
+@inlined
+def _scatter(index: Inverted, slot: int, own: np.float32, overlap: Array, l1: bool) -> None:
+    zero, sign = np.float32(0), np.float32(math.copysign(1, own))
+    for at in range(np.uint64(index.start[slot]), np.uint64(index.start[slot + 1])):
+        place, other = np.uint32(index.place[at]), index.value[at]
+        summed = overlap[place] + (max(min(own * sign, other * sign), zero) if l1 else own * other)
+        overlap[place] = summed if summed != 0 else np.float32(LEAST * LEAST)
+
+
+@helper
+def _walk(index: Inverted, slots: Array, bound: _Bound, overlap: Array, estimate: Array, met: Array) -> int:
+    """Write the places that the query has met and their estimates, padded to whole vectors. Returns their number."""
+    count, zero = np.uint64(0), np.float32(0)
+    for slot in slots:
+        for at in range(np.uint64(index.start[max(slot, 0)]), np.uint64(index.start[slot + 1])):
+            place = np.uint32(index.place[at])
+            shared, both = overlap[place], bound.own + index.size[place]
+            apart = max(both * bound.share - bound.slack - (shared + shared), zero)
+            met[count], estimate[count], overlap[place] = (
+                place,
+                apart / both if bound.relative and apart else apart,
+                zero,
+            )
+            count += np.uint64(shared != 0)
+    store(estimate, np.int64(count), spread(np.float32(np.inf)))
+    return int(np.int64(count))
+
+
+@helper
+def _scan(
+    index: Inverted, queries: Asking, terms: Array, bound: _Bound, l1: bool, overlap: Array, estimate: Array
+) -> int:
+    """Write every place's estimate, which is infinite if the query has not met it. `terms` are not yet added."""
+    n, zero, never = len(index.size), spread(np.float32(0)), spread(np.float32(np.inf))
+    for first in range(0, n, 32 * WIDTH):  # So many places stay in the nearest cache.
+        last = min(first + 32 * WIDTH, n)
+        for c in range(first, last, WIDTH):
+            store(estimate, c, zero)
+        for at in terms:
+            own, offset = spread(abs(queries.value[at])), (abs(index.written[queries.slot[at]]) - 1) * n
+            for c in range(first, last, WIDTH):
+                other = load(index.common, offset + c)
+                store(estimate, c, load(estimate, c) + (smaller(own, other) if l1 else own * other))
+        for c in range(first, last, WIDTH):
+            rare, common, both = load(overlap, c), load(estimate, c), spread(bound.own) + load(index.size, c)
+            apart = both * spread(bound.share) - spread(bound.slack) - (rare + common) * spread(np.float32(2))
+            apart = larger(apart / both if bound.relative else apart, zero)
+            store(estimate, c, if_equal(abs(rare) + common, zero, never, apart))
+            store(overlap, c, zero)
+    return n
+
+
+@helper
+def _likely_limit(estimate: Array, count: int, keep: int, minima: Array, keys: Array) -> float:
+    """A limit that admits more than `keep` estimates, and not many more unless they tie."""
+    for c in range(0, len(minima), WIDTH):
+        least = spread(np.float32(np.inf))
+        for at in range(c, count, len(minima)):
+            least = smaller(least, load(estimate, at))
+        store(minima, c, least)
+    for at in range(len(minima)):
+        keys[at] = np.int64(np.float32(minima[at]).view(np.int32)) << 32 | at
+    select(keys, len(keys), keep)
+    return estimate_of(keys[keep]) * (1 + 2.0**-12) + LEAST
