@@ -85,11 +85,23 @@ KChoice = Annotated[str, _written("sqrt", "sqrt or a whole number")]
 
 
 @dataclass(frozen=True)
+class OwnTable:
+    """A table of one study, for `everyk table`, jobs and reports."""
+
+    name: str
+    module: str
+    """The file in `tables/` whose function of that name makes it, and in `tables/layouts/` whose lays it out."""
+    meaning: str
+    main: bool = False
+    """Whether a job prints it, besides writing its files."""
+
+
+@dataclass(frozen=True)
 class StudyEntry:
     """What the commands, job files, reports and the manual know of a study, besides its options."""
 
     module: str
-    """The name of its files in `studies/`, `tables/summaries/` and `report/chapters/`, and of its Python function."""
+    """Its Python function, and its files in `studies/`, `variables/`, `tables/summaries/` and `report/chapters/`."""
     study: str
     """The class in the first of these, which takes a `StudyData` and the settings."""
     noun: str
@@ -104,6 +116,9 @@ class StudyEntry:
     """The class that takes a `GraphData` and the settings, if a neighbour graph can stand in for the rows."""
     regression: str | None = None
     """What takes the place of `module` and `noun` in summaries and reports, if the target is a number."""
+    tables: tuple[OwnTable, ...] = ()
+    candidates: str | None = None
+    """The function, as `module:name` in `tables/`, that yields a run's `Candidates`. A `Scored` study needs one."""
 
 
 class StudyOptions(Options):
@@ -183,9 +198,10 @@ class Sweep(Scored, Voting):
     entry = StudyEntry(
         module="sweep",
         study="SweepStudy",
+        candidates="candidates:of_sweep",
         noun="sweep",
         help="Try every k under every voting rule, and recommend one.\n\n"
-        "A list given to --metric or --scale runs each combination, and --out is then a folder of stores.\n\n"
+        "A list given to --metric or --scale ranks each combination, and --out is then a folder of stores.\n\n"
         "DATA may be a store of `everyk neighbours`, whose neighbours then vote without a search. Give the classes "
         "with --labels, and those of its queries with --test-labels.",
         second_input="test",
@@ -220,6 +236,7 @@ class Bag(Scored, Classifying):
     entry = StudyEntry(
         module="bag",
         study="BagStudy",
+        candidates="candidates:of_bag",
         noun="bagging run",
         help="Compare the single classifier with bagged ones, under each fusion rule.",
         second_input="test",
@@ -281,6 +298,7 @@ class LocalK(Voting):
     entry = StudyEntry(
         module="local_k",
         study="LocalKStudy",
+        candidates="candidates:of_local_k",
         noun="local-k run",
         help="Test whether k can be predicted for each example.",
     )

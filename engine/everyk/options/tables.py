@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from everyk.options.base import Options, one_of
-from everyk.options.studies import KList
+from everyk.options.studies import STUDIES, KList
 
 TABLES = {
     "accuracy": "the accuracy, or the chosen score, at each k",
@@ -24,6 +24,7 @@ TABLES = {
     "published": "a paper's figures beside ours",
     "distances": "how far the k-th neighbour in a graph is, with its ties and hubs",
 }
+TABLES |= {table.name: table.meaning for study in STUDIES.values() for table in study.entry.tables}
 FORMATS = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
 """Each with the suffix of its files."""
 

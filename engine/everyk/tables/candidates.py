@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.sparse import csc_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
+from everyk.options.studies import STUDIES
 from everyk.tables.blocks import Block, Scoring
 from everyk.tables.intervals import Intervals
 from everyk.tables.runs import CELLS, Run, Unfit
@@ -114,9 +116,8 @@ class Candidates:
 
 def candidate_sets(run: Run) -> list[Candidates]:
     """One set for a sweep or a local-k run; for bagging, one for each choice of features and size."""
-    return run.keep(
-        "candidate_sets", lambda: list({"sweep": _of_sweep, "bag": _of_bag, "local-k": _of_local_k}[run.kind](run))
-    )
+    make = resolve_name(f"everyk.tables.{STUDIES[run.kind].entry.candidates}")
+    return run.keep("candidate_sets", lambda: list(make(run)))
 
 
 def main_candidates(run: Run) -> Candidates:
@@ -124,16 +125,16 @@ def main_candidates(run: Run) -> Candidates:
     return max(candidate_sets(run), key=lambda each: (each.about.get("n_features"), each.about.get("train_size")))
 
 
-def _of_sweep(run: Run) -> Iterator[Candidates]:
+def of_sweep(run: Run) -> Iterator[Candidates]:
     yield Candidates(run, [{}], np.repeat(run.k, len(run.rules)), np.tile(run.rules, len(run.k)), {})
 
 
-def _of_local_k(run: Run) -> Iterator[Candidates]:
+def of_local_k(run: Run) -> Iterator[Candidates]:
     names = run.read("predictor")
     yield Candidates(run, [{"repeat": [at]} for at in range(len(run.read("repeat")))], np.zeros(len(names)), names, {})
 
 
-def _of_bag(run: Run) -> Iterator[Candidates]:
+def of_bag(run: Run) -> Iterator[Candidates]:
     trials = pd.DataFrame({name: run.read(name) for name in ("features", "size_choice", "n_features", "train_size")})
     repeat, k, found = run.read("repeat"), run.read("k"), False
     for (features, size), cell in trials.groupby(["features", "size_choice"], sort=False):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import pandas as pd
 
+from everyk.options.studies import STUDIES, OwnTable
 from everyk.tables import advice, bagging, bounds, classes, graphs, papers, predictors, ranking, regression, sweeps
 from everyk.tables.formats import Sheet, rendered, to_csv
 from everyk.tables.layouts import advice as of_advice
@@ -51,6 +53,15 @@ TABLES = {
     "distances": TableEntry(graphs.distances, of_graphs.distances, main=True),
 }
 COMPARISON = TableEntry(ranking.compare, of_ranking.compare)
+
+
+def _entry(table: OwnTable) -> TableEntry:
+    function = f"{table.module}:{table.name.replace('-', '_')}"
+    make, layout = (resolve_name(f"everyk.{folder}.{function}") for folder in ("tables", "tables.layouts"))
+    return TableEntry(make, layout, table.main)
+
+
+TABLES |= {table.name: _entry(table) for study in STUDIES.values() for table in study.entry.tables}
 
 
 def job_tables(results: Results) -> Iterator[tuple[str, pd.DataFrame, Callable[[str], str]]]:

@@ -1,0 +1,34 @@
+"""The variables of a sweep."""
+
+from everyk.variables import LABELLED, SEARCHED, SUPPORT, Variable, axis, verdicts
+
+_REGRESSION = {
+    "estimate": Variable(("example", "k", "rule"), "in regression: the estimate of the target", optional=True),
+    "target": Variable(("example",), "in regression: the example's target", optional=True),
+    "train_target": Variable(("train_row",), "in regression: the training row's target", optional=True),
+}
+_REVOTING = {
+    "next_distance": Variable(
+        ("example", "k"), "with classes and kernels: the distance to neighbour k + 1", optional=True
+    ),
+    "own_rule": Variable(("own_rule",), "with classes: the rules that were functions", True, optional=True),
+    "shuffle": Variable(("shuffle",), "with those: 0 for the real labels, then each shuffle", True, optional=True),
+    "shuffled": Variable(
+        ("example", "k", "own_rule", "shuffle"),
+        "with those: whether the vote is right in that shuffle, under ties=order",
+        optional=True,
+    ),
+}
+
+VARIABLES = {
+    **LABELLED,
+    **axis("k", "the number of neighbours that vote"),
+    **axis("rule", "the voting rule"),
+    **SEARCHED,
+    **verdicts("example", "k", "rule"),
+    "support": Variable(("example", "k", "rule"), SUPPORT),
+    "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
+    "fold": Variable(("example",), "the example's fold: its own under leave-one-out, 0 in a test set"),
+    **_REGRESSION,
+    **_REVOTING,
+}
