@@ -67,6 +67,25 @@ def test_lists_make_a_store_for_each_combination(command):
     assert_same(results["manhattan-none"], everyk.sweep("uci:iris", metric="manhattan", scale="none"))
 
 
+@pytest.mark.parametrize("kind", ["sweep", "bag"])
+def test_several_runs_end_with_their_ranking_and_equal_ones_run_once(kind, command):
+    printed = command(kind, "uci:iris", "--metric", "euclidean,gower", "--scale", "minmax,standard", "--out", "all")
+    assert "gower-standard comes to the same as gower-minmax" in printed.err
+    ranking = everyk.compare(everyk.open_stores("all"))
+    assert sorted(ranking.run) == ["euclidean-minmax", "euclidean-standard", "gower-minmax"]
+    assert printed.out.startswith(f"The best of the 3 runs: {ranking.run[0]}")
+    assert printed.out.endswith(command("compare", "all").out.partition("\nSettings that differ")[0])
+    assert "k=51" not in printed.out.replace("Best: k=51", "")
+
+
+def test_a_job_runs_equal_combinations_once_but_each_study_that_it_names(command):
+    study = '[[study]]\nname = "{}"\ndata = "uci:iris"\nk = 3\nscale = {}\n'
+    Path("job.toml").write_text(study.format("a", '["auto", "minmax", "none"]') + study.format("b", '"minmax"'))
+    printed = command("run", "job.toml", "--out", "job").out
+    assert [result.study for result in everyk.open_stores("job")] == ["a-auto", "a-none", "b"]
+    assert "paired test" in printed.splitlines()[-1]
+
+
 def test_flags_that_switch(command):
     command("bag", "uci:iris", "--no-replace", "--stratify", "--draw", "50%", "--repeats", 2, "--out", "s.zarr")
     assert_same(

@@ -43,9 +43,9 @@ def _study(
     kind: str, data: str, test: str | None = None, out: str | None = None, name: str | None = None, **options: Any
 ) -> None:
     from everyk.cluster.execution import execute
-    from everyk.job.file import combinations
+    from everyk.job.combinations import combinations, once_each
     from everyk.studies.request import Request
-    from everyk.tables.summary import summary
+    from everyk.tables.summary import summary_of_all
 
     running, studies = Running.parse(options), []
     for values, chosen in combinations(options):
@@ -57,11 +57,8 @@ def _study(
 
         require_folder(out)
     with terminal.progress() as progress:
-        results = execute(studies, running, progress)
-    texts = [_needs(result) if running.dry_run else summary(result) for result in results]
-    if len(texts) > 1:
-        texts = [f"== {result.study} ==\n{text}" for result, text in zip(results, texts, strict=True)]
-    terminal.show("\n\n".join(texts))
+        results = execute(once_each(studies), running, progress)
+    terminal.show("\n\n".join(map(_needs, results)) if running.dry_run else summary_of_all(results))
 
 
 @click.command()

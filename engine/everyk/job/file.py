@@ -1,11 +1,11 @@
 """A job file, checked and turned into requests."""
 
 import csv
-import itertools
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +13,27 @@ from everyk.datasets import dataset_name
 from everyk.datasets.files import read_text
 from everyk.datasets.sources import safe_name
 from everyk.errors import EverykError, suggest
-from everyk.options.base import listed, refuse_unknown
+from everyk.job.combinations import combinations
+from everyk.options.base import refuse_unknown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import STUDIES
 from everyk.studies.request import Request
 
-COMBINED = ("metric", "scale", "protocol")
-"""Options that take one value. A list of values makes one study for each combination."""
 _OF_STUDIES = {*Reading.model_fields, *(name for study in STUDIES.values() for name in study.model_fields)}
 
 
 @dataclass(frozen=True)
 class Job:
-    requests: list[Request]
+    families: list[list[Request]]
+    """For each study and each of its data sets, a request for each combination of listed options."""
     running: dict[str, Any]
     """Options of `Running`, which all studies share."""
     out: str | None
 
-
-def combinations(options: Mapping[str, Any]) -> Iterator[tuple[list[str], dict[str, Any]]]:
-    """Each combination of listed values: the values that tell it apart, and its options."""
-    lists = {name: values for name in COMBINED if name in options and (values := listed(options[name]))}
-    for picks in itertools.product(*lists.values()):
-        chosen = dict(zip(lists, picks, strict=True))
-        yield [str(chosen[name]) for name in lists if len(lists[name]) > 1], {**options, **chosen}
+    @property
+    def requests(self) -> list[Request]:
+        return [request for family in self.families for request in family]
 
 
 def read_job(path: Path) -> Job:
@@ -59,12 +55,14 @@ def read_job(path: Path) -> Job:
         if not (isinstance(studies, list) and studies and all(isinstance(study, dict) for study in studies)):
             raise EverykError("There is no study. Begin each with a line [[study]].")
         requests: dict[tuple[str, ...], Request] = {}
+        families: list[list[Request]] = []
         for number, study in enumerate(studies, 1):
             where = f"{path}, study {study.get('name', number)!r}"
             for name in study.keys() & Running.model_fields.keys():
                 if top.setdefault(name, study[name]) != study.pop(name):
                     raise EverykError(f"All studies of a job run together, so they need the same {name}.")
-            for request in _requests(study, path.parent):
+            families += (own := list(_families(study, path.parent)))
+            for request in chain(*own):
                 if requests.setdefault(tuple(store_of(request).casefold().split("/")), request) is not request:
                     raise EverykError(
                         f"Two results would be called {store_of(request)}. "
@@ -72,7 +70,7 @@ def read_job(path: Path) -> Job:
                     )
         where = str(path)
         Running.parse(top)
-        return Job(list(requests.values()), top, None if out is None else _located("out", out, path.parent))
+        return Job(families, top, None if out is None else _located("out", out, path.parent))
     except EverykError as error:
         raise EverykError(f"{where}: {error}") from None
 
@@ -82,7 +80,7 @@ def store_of(request: Request) -> str:
     return f"{request.study}/{request.name}.zarr"
 
 
-def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
+def _families(study: dict[str, Any], folder: Path) -> Iterator[list[Request]]:
     kind = study.pop("kind", "sweep")
     if not isinstance(kind, str) or kind not in STUDIES:
         raise EverykError(f"kind: {kind!r} is unknown. {suggest(str(kind), STUDIES)}")
@@ -104,12 +102,13 @@ def _requests(study: dict[str, Any], folder: Path) -> Iterator[Request]:
         test, name = options.pop(second, None), options.pop("name", None)
         name = dataset_name(source) if name is None else safe_name(str(name))
         published = _published(options.pop("published", []), name, folder)
+        family = []
         for values, chosen in combinations(options):
             STUDIES[kind].parse(chosen)
             Reading.parse(chosen)
-            yield Request(
-                kind, source, chosen, test=test, name=name, study="-".join([title, *values]), published=published
-            )
+            called = "-".join([title, *values])
+            family.append(Request(kind, source, chosen, test=test, name=name, study=called, published=published))
+        yield family
 
 
 def _located(key: str, value: Any, folder: Path) -> str:

@@ -8,6 +8,7 @@ from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
 from everyk.cluster.study import Study
 from everyk.errors import EverykError
+from everyk.job.combinations import once_each
 from everyk.job.file import Job, store_of
 from everyk.options.running import Running
 from everyk.options.tables import FORMATS
@@ -15,7 +16,10 @@ from everyk.report import render
 from everyk.store.contents import state
 from everyk.store.place import Place
 from everyk.studies.request import Request
+from everyk.tables.comparisons import ranking_sheets
+from everyk.tables.formats import rendered
 from everyk.tables.registry import TABLES, job_tables
+from everyk.tables.runs import runs_of
 
 
 def require_folder(out: str) -> Place:
@@ -35,7 +39,8 @@ def run_job(job: Job, out: str, running: Running, progress: Progress) -> list[xr
         raise EverykError(
             f"{folder} has tables or a report.html that no job wrote, so it is left alone. Choose another --out."
         )
-    return execute([(_ready(request), (folder / store_of(request)).url) for request in job.requests], running, progress)
+    families = [[(_ready(request), (folder / store_of(request)).url) for request in each] for each in job.families]
+    return execute([run for family in families for run in once_each(family)], running, progress)
 
 
 def _ready(request: Request) -> Study:
@@ -46,7 +51,7 @@ def _ready(request: Request) -> Study:
 
 
 def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
-    """Write every table that applies, in every format, and the report. Returns the main tables as text."""
+    """Write every table that applies, in every format, and the report. Returns the main tables and any ranking."""
     folder, printed = Place.at(out), []
     (folder / "tables" / "README.txt").write(b"Each run of the job writes these tables, and ../report.html, again.\n")
     for name, frame, text in job_tables(results):
@@ -57,4 +62,4 @@ def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
         if TABLES[name].main and len(frame):
             printed.append(TABLES[name].text(frame))
     (folder / "report.html").write(render(results, title=str(folder).rpartition("/")[2]).encode())
-    return "\n".join(printed).rstrip("\n")
+    return "\n".join([*printed, rendered(ranking_sheets(runs_of(results)))]).rstrip("\n")

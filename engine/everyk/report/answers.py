@@ -6,6 +6,7 @@ from everyk.report import frames
 from everyk.report.parts import SPELLED_OUT, Answer, chapters
 from everyk.report.wording import counted, noun, some
 from everyk.schema import UNCHECKED, is_checked
+from everyk.tables.comparisons import comparisons
 from everyk.tables.layouts import ranking
 from everyk.tables.layouts.grids import Row, grouped, is_behind, shown, unit
 from everyk.tables.runs import Run
@@ -17,7 +18,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
         which = [f"That concerns {some(unchecked)}."] * (len(runs) > 1)
         yield Answer("Are the neighbours exact?", "Not checked by everyk", [UNCHECKED, *which], "data")
     for _, own in chapters(runs):
-        if own[0].scored and (rankings := frames.comparisons(own)):
+        if own[0].scored and (rankings := comparisons(own)):
             yield Answer(f"Which {noun(own[0])} is best?", *_ranking(rankings), f"ranking-{own[0].chapter}")
     for chapter, own in chapters(runs):
         yield from chapter.answers(own)

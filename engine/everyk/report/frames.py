@@ -11,7 +11,7 @@ from everyk.errors import EverykError
 from everyk.tables.formats import Sheet
 from everyk.tables.label_noise import label_noise
 from everyk.tables.layouts.grids import Row, records
-from everyk.tables.registry import COMPARISON, TABLES
+from everyk.tables.registry import TABLES
 from everyk.tables.runs import Results, Run, Unfit, runs_of
 
 
@@ -44,29 +44,6 @@ def bound(run: Run) -> Row:
 def suspects(run: Run) -> int:
     """The examples for which the audit suggests another label."""
     return int(np.count_nonzero(label_noise(run).score > 0.5))
-
-
-def comparisons(runs: list[Run]) -> list[list[Row]]:
-    """Rankings of the runs of one kind that share their examples: of all together, or else of each data set's.
-
-    Runs that were made with different scores are ranked by each of those.
-    """
-
-    def ranked(own: list[Run]) -> list[list[Row]]:
-        # The stores do not know of a positive class that was chosen for this report.
-        positives = {str(run.classes[run.positive]) for run in own if run.positive is not None}
-        positive = positives.pop() if len(positives) == 1 and all(len(run.classes) == 2 for run in own) else None
-        rankings = []
-        for score in sorted({run.score for run in own}):
-            with suppress(EverykError):
-                rankings.append(records(COMPARISON.make([run.result for run in own], score=score, positive=positive)))
-        return rankings
-
-    def make() -> list[list[Row]]:
-        by_dataset = split(runs, lambda run: run.dataset).values()
-        return ranked(runs) or [ranking for own in by_dataset for ranking in ranked(own)]
-
-    return runs[0].keep(("comparisons", *runs), make)
 
 
 def split(runs: list[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:

@@ -7,6 +7,7 @@ from everyk.report import frames
 from everyk.report.figures.papers import published_accuracy, published_improvement
 from everyk.report.parts import Plate, Section, chapters, each
 from everyk.report.wording import noun
+from everyk.tables.comparisons import comparisons
 from everyk.tables.registry import COMPARISON
 from everyk.tables.runs import Run
 
@@ -19,7 +20,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
 
 
 def _ranking(runs: list[Run]) -> Iterator[Section]:
-    if runs[0].scored and (rankings := frames.comparisons(runs)):
+    if runs[0].scored and (rankings := comparisons(runs)):
         yield Section(
             f"ranking-{runs[0].chapter}",
             f"Ranking of the {noun(runs[0])}s",

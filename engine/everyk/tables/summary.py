@@ -1,12 +1,17 @@
 """What a study prints when it ends."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from importlib import import_module
 from typing import Any
 
 import xarray as xr
 
 from everyk.schema import UNCHECKED, is_checked
+from everyk.tables.advice import recommend
+from everyk.tables.comparisons import comparisons, ranking_sheets
 from everyk.tables.formats import Sheet, rendered
+from everyk.tables.layouts.advice import sentences
 from everyk.tables.runs import Run
 
 
@@ -15,3 +20,15 @@ def summary(result: xr.Dataset, score: str | None = None, positive: Any = None) 
     run = Run(result, None, score, positive)
     sheets = list(import_module(f"everyk.tables.summaries.{run.chapter}").sheets(run))
     return rendered(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED,))])
+
+
+def summary_of_all(results: Sequence[xr.Dataset]) -> str:
+    """Of one command's runs: the verdict on the best and their ranking; or, if no score ranks them, each one's."""
+    runs = [Run(result) for result in results]
+    if len(runs) == 1:
+        return summary(results[0])
+    if not (runs[0].scored and (rankings := comparisons(runs))):
+        return "\n\n".join(f"== {result.study} ==\n{summary(result)}" for result in results)
+    best = next(run for run in runs if run.study == rankings[0][0]["study"])
+    verdict = Sheet(f"The best of the {len(runs)} runs: {best.study}", notes=tuple(sentences(asdict(recommend(best)))))
+    return rendered([verdict, *ranking_sheets(runs)])

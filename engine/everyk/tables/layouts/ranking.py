@@ -63,6 +63,7 @@ def _mean_ranks(rows: list[Row]) -> Sheet:
         "mean rank": lambda line: f"{line['mean_rank']:.2f}",
         "best on": lambda line: sum(abs(row["difference"]) <= 1e-12 * abs(row["value"]) for row in line["sets"]),
         "clearly behind on": lambda line: sum(map(is_behind, line["sets"])),
-        "settings that differ": lambda line: line["settings"],
     }
+    if any(row["settings"] for row in rows):
+        columns["settings that differ"] = lambda line: line["settings"]
     return listing(f"Ranks over {len(lines[0]['sets'])} data sets", lines, ["run"], columns)
