@@ -139,6 +139,8 @@ class _Part(NamedTuple):
 
     step: str
     prefix: str
+    span: tuple[str, ...] = ()
+    """Of a merge: the first and the last search that it covers."""
 
 
 @dataclass
@@ -152,14 +154,14 @@ class _Merge:
     needs: tuple[str, ...]
     queries: int
     parts: list[_Part] = field(default_factory=list)
-    merged: int = 0
 
     def radius(self) -> str:
         """The step that returns each query's radius among the parts so far."""
         self.down_to(1)
-        ((step, prefix),), name = self.parts, f"radius-{self.name}-{self.merged}"
+        (part,) = self.parts
+        name = f"radius-{part.prefix}{part.step}"
         cost = Cost(3 * self.work.found_bytes(self.queries), 8 * self.queries)
-        self.steps[name] = Step(partial(_radius, prefix), cost, (step,))
+        self.steps[name] = Step(partial(_radius, part.prefix), cost, (part.step,))
         return name
 
     def last(self, queries: slice) -> Step:
@@ -167,17 +169,23 @@ class _Merge:
         return self._step(self.parts, queries)
 
     def down_to(self, count: int) -> None:
-        while len(self.parts) > count:
-            some, self.parts = self.parts[:MERGED_AT_ONCE], self.parts[MERGED_AT_ONCE:]
-            self.merged += 1
-            # Named after its last part, which settles the rows that it covers.
-            name = f"merge-{self.name}-to-{some[-1].step}"
-            self.steps[name] = self._step(some, None)
-            self.parts.insert(0, _Part(name, ""))
+        """As a tree, so that the many short lists of a late round meet each other before they meet the full one."""
+        while len(parts := self.parts) > count:
+            self.parts = [self._joined(parts[at : at + MERGED_AT_ONCE]) for at in range(0, len(parts), MERGED_AT_ONCE)]
+
+    def _joined(self, parts: list[_Part]) -> _Part:
+        if len(parts) == 1:
+            return parts[0]
+        searches = [name for part in parts for name in part.span or (part.step,)]
+        # The name says which rows it covers, as a resumed run may group them otherwise.
+        name = f"merge-{self.name}-from-{searches[0]}-to-{searches[-1]}"
+        self.steps[name] = self._step(parts, None)
+        return _Part(name, "", (searches[0], searches[-1]))
 
     def _step(self, parts: list[_Part], queries: slice | None) -> Step:
         names, size = tuple(part.step for part in parts), self.work.found_bytes(self.queries)
-        cost = Cost(4 * size + sum(self.steps[name].cost.result for name in names), size)
+        given = sum(self.steps[name].cost.result for name in names)
+        cost = Cost(4 * size + given, min(size, given) if queries is None else size)
         task = partial(_merge, self.search, tuple(part.prefix for part in parts), queries)
         return Step(task, cost, (*names, *self.needs), saved=queries is None)
 
