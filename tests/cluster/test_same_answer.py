@@ -43,6 +43,13 @@ def test_kernels_and_a_function_for_classes_and_numbers(target, data, cluster):
     assert_same(everyk.sweep(data, **options, scheduler=cluster.file, block=250), everyk.sweep(data, **options))
 
 
+@pytest.mark.parametrize("metric", ["tanimoto", "precomputed"])
+def test_bits_and_given_distances(metric, cluster):
+    rng = np.random.default_rng(0)
+    X, options = rng.random((300, 300)) < 0.3, {"y": rng.integers(3, size=300), "k": 5, "metric": metric}
+    assert_same(everyk.sweep(X, **options, scheduler=cluster.file, block=120), everyk.sweep(X, **options))
+
+
 def test_an_active_client_shares_tiles_of_a_dask_array(cluster):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(7000, 40)).astype(np.float32), rng.integers(3, size=7000)

@@ -96,6 +96,12 @@ def test_a_frame_of_flags_is_its_bits_and_is_not_scaled():
         assert json.loads(result.attrs["settings"])["scale"] == "none"
 
 
+@pytest.mark.parametrize(("share", "name"), [(0.02, "lists of bits"), (0.3, "packed bits")])
+def test_the_back_end_follows_the_share_of_bits(share, name):
+    bits = np.random.default_rng(0).random((300, 512)) < share
+    assert name in str(everyk.neighbours(bits, metric="tanimoto", dry_run=True))
+
+
 def test_a_kept_index_of_bits_takes_later_gaps_and_third_values():
     new = changed(changed(BITS[N:], slice(None), 2, 0.1), slice(None, None, 2), 5, np.nan)
     for missing, filled in (("max", new), ("impute", np.nan_to_num(new))):

@@ -111,7 +111,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
             return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
         return validate_data(
             self,
-            X,
+            X.astype(np.float32) if type(X) is np.ndarray and X.dtype == bool else X,
             accept_sparse="csr",
             dtype=[np.float64, np.float32, np.float16],
             ensure_all_finite="allow-nan",

@@ -51,8 +51,6 @@ class StudyData(StudyExamples):
         test = self.suited(test) if test else None
         super().__init__(train, test, settings, origin, quiet)
         self.d = len(train.columns.names)
-        self.width = max(width_of(each.values) for each in (train, self.evaluated))
-        """The room that a row takes, in values."""
         self.refuses_empty = metric_named(metric).unit_rows and self.scale == "none" and not keeps_empty
         profile = sparse_profile if self.sparse else partial(Profile.of, distances=takes == "distances")
         self.profiles = [profile(each, self.refuses_empty) for each in (train, test) if each]
@@ -87,6 +85,11 @@ class StudyData(StudyExamples):
     def metric(self) -> FittedMetric:
         """Fitted on all training rows."""
         return self.metric_options.fit(partial(pieces, self.train.values), self.profiles[0].extent)
+
+    @cached_property
+    def width(self) -> int:
+        """The room that a row takes in a search, in values."""
+        return max(width_of(each.values) for each in (self.train, self.evaluated)) if self.sparse else self.metric.width
 
     def overview(self) -> dict[str, Array]:
         """The variables `first_copy`, `sample` and `projection` of the evaluated examples."""

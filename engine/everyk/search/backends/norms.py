@@ -21,7 +21,8 @@ _SLACK = np.float32(2 * ROUNDOFF)
 
 class Sum(NamedTuple):
     degree: float
-    """1 or 2. An estimate grows as this power of the distance."""
+    """An estimate grows as this power of the distance."""
+    squared: bool
 
 
 class Largest(NamedTuple):
@@ -39,7 +40,7 @@ def norm_of(metric: FittedMetric) -> Norm:
     if (norm := metric.definition.norm) == "power":
         assert isinstance(metric, Minkowski)
         return Powers(metric.p)
-    return Largest() if norm == "max" else Sum(2.0 if norm == "l2" else 1.0)
+    return Largest() if norm == "max" else Sum(2.0, squared=True) if norm == "l2" else Sum(1.0, squared=False)
 
 
 def norm_bound(metric: FittedMetric, length: Array, radius: Array) -> Array:
@@ -69,9 +70,9 @@ def _added(norm: Any, estimate: Any, x: Any, y: Any) -> Any:
     of_vectors, of_numbers = {
         Sum: (
             lambda norm, estimate, x, y: (
-                multiply_add(x - y, x - y, estimate) if norm.degree == 2 else estimate + abs(x - y)
+                multiply_add(x - y, x - y, estimate) if norm.squared else estimate + abs(x - y)
             ),
-            lambda norm, estimate, x, y: estimate + ((x - y) * (x - y) if norm.degree == 2 else abs(x - y)),
+            lambda norm, estimate, x, y: estimate + ((x - y) * (x - y) if norm.squared else abs(x - y)),
         ),
         Largest: (lambda norm, estimate, x, y: larger(estimate, abs(x - y)),) * 2,
         Powers: (
