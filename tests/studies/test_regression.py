@@ -17,6 +17,7 @@ from everyk import EverykError
 from everyk.options import choices
 from everyk.report.recipe import command as recipe
 from everyk.tables.runs import Run
+from everyk.tables.summary import summary
 from studies.awkward import NUMBER_RULES, assert_same, cases, one_of, seeded
 from studies_in_small import chunk_times, run
 
@@ -100,6 +101,12 @@ def test_what_a_target_means(price, options, first_line, tmp_path):
         assert first_line in json.loads(everyk.sweep(data, k=1, **options).attrs["notes"])[0]
     X, y = everyk.load(file, **options)
     assert ("estimate" in everyk.sweep(X[1:], y[1:], k=1)) == first_line.startswith("regression")
+
+
+def test_prices_that_are_taken_for_classes_get_other_advice_than_balancing():
+    advice = summary(everyk.sweep(HOUSES.assign(price=np.arange(120) ** 2 // 200), k=1))
+    assert "task regression" in " ".join(advice.split())
+    assert "balanced" not in advice
 
 
 def test_targets_as_people_save_them(tmp_path):

@@ -25,17 +25,12 @@ class _Read(NamedTuple):
     is_word: Array
 
 
-def marked_quantity(column: pd.Series) -> bool:
-    """Whether `load`, or the shipped table that it comes from, has marked a column as a regression's target."""
-    return bool(column.attrs.get("quantity") == str(column.name))
-
-
 def holds_quantity(source: Input, reading: Reading) -> bool:
     """Whether a target means regression without being told: it has fractions, and too many values to be classes."""
     column = source.described["target"]
     if is_declared_nominal(column, reading) or is_vectors(column):
         return False
-    if marked_quantity(column):
+    if column.attrs.get("quantity") == str(column.name):  # The mark of `load` and of the shipped tables.
         return True
     if column.dtype.kind not in "fOU":
         return False

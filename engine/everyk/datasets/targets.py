@@ -11,7 +11,7 @@ from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, open_test, open_training, open_unlabelled, role_codes
 from everyk.datasets.labels import check_classes, is_declared_nominal, looks_numeric
-from everyk.datasets.quantities import holds_quantity, marked_quantity, target_numbers
+from everyk.datasets.quantities import holds_quantity, target_numbers
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -52,6 +52,10 @@ class Target(Protocol):
         """`parts` holds the training rows, and any second set that has targets."""
 
 
+def _is_regression(train: Input, reading: Reading) -> bool:
+    return reading.task == "regression" or (reading.task == "auto" and holds_quantity(train, reading))
+
+
 class _InColumn:
     """A target that each row has in one column."""
 
@@ -70,10 +74,10 @@ class Classes(_InColumn):
     noun = "label"
 
     def settled(self, train: Input, reading: Reading) -> Target:
-        if reading.task == "regression" or (reading.task == "auto" and marked_quantity(train.described["target"])):
+        if _is_regression(train, reading):
             raise EverykError(
-                "bag and local-k study classes only, and this is a regression. Use sweep, or give "
-                "--task classification if the target holds classes."
+                f"bag and local-k study classes only, and the target {train.described['target'].name!r} is read as "
+                "numbers. Use sweep for a regression, or give --task classification if it holds classes."
             )
         return self
 
@@ -98,8 +102,7 @@ class ClassesOrNumbers(Classes):
     """As the option `task` says, or else as the column looks."""
 
     def settled(self, train: Input, reading: Reading) -> Target:
-        is_regression = reading.task == "regression" or (reading.task == "auto" and holds_quantity(train, reading))
-        return Numbers() if is_regression else self
+        return Numbers() if _is_regression(train, reading) else self
 
 
 class Numbers(_InColumn):

@@ -19,6 +19,7 @@ from everyk.tables.scores import SCORES
 
 UNBALANCED = 3
 """Classes are unbalanced if the commonest has this many times the examples of the rarest."""
+MANY = 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Recommendation:
     """The class that `f1` or `ap` is about; None for the other scores."""
     class_weight: str | None = None
     """The sweep's setting; None for bagging, which has none."""
+    like_numbers: bool = False
+    """Whether the classes look like the values of a quantity: many numbers, some of which occur only once."""
     mean: float | None = None
     """Of a regression's training targets. The fields from `commonest` to here are about classes."""
 
@@ -117,6 +120,9 @@ def _of_classes(candidates: Candidates, best: int) -> dict[str, Any]:
         "worst_recall": float(recalls.min()),
         "positive": names[run.positive] if about_one else None,
         "class_weight": run.settings.get("class_weight"),
+        "like_numbers": bool(
+            len(names) > MANY and sizes[rarest] == 1 and pd.notna(pd.to_numeric(names, "coerce")).all()
+        ),
     }
 
 

@@ -19,7 +19,7 @@ from everyk.voting.voters import Voters
 
 MARGIN = 1e-6
 """How far kknn keeps a relative distance from 0 and from 1, and the (k+1)-th distance from 0."""
-CELLS = 1 << 16
+CELLS = 1 << 15
 """Places that are weighed at once, so that their weights stay in the processor's cache."""
 _LARGEST = np.finfo(np.float64).max
 

@@ -10,7 +10,7 @@ from everyk.options.choices import TIES, VOTE_TIES
 from everyk.options.studies import Voting
 from everyk.simd.lanes import WIDTH
 from everyk.voting import running
-from everyk.voting.rules import Places, Rule, in_cache, place_weights, rule_named
+from everyk.voting.rules import Places, Rule, in_cache, rule_named
 from everyk.voting.verdicts import Verdicts, VoteSettings
 from everyk.voting.voters import Sparse, Voters
 from everyk.voting.weighted import slots_of, vote_weighted
@@ -94,8 +94,9 @@ def _k_by_k(
     how: VoteSettings, settings: Voting, rules: dict[int, Rule], voters: Voters, who: Array, verdicts: Verdicts
 ) -> None:
     tally, distance = voters.tally(settings.ties), np.require(voters.distance, np.float64, ["C", "W"])
-    slots = slots_of(tally, len(how.sizes))
+    slots, room = slots_of(tally, len(how.sizes)), np.empty(len(rules) * len(voters) * how.k[-1])
     for at, k in enumerate(how.k.tolist()):
-        places = Places(voters, k, settings)
-        for r, rule in rules.items():
-            vote_weighted(how, place_weights(rule, places), tally, slots, distance, who, at, r, verdicts)
+        places, weights = Places(voters, k, settings), room[: len(rules) * len(voters) * k].reshape(len(rules), -1, k)
+        for own, rule in zip(weights, rules.values(), strict=True):
+            own[:] = rule.weights(places)
+        vote_weighted(how, weights, np.array(list(rules)), tally, slots, distance, who, at, verdicts)

@@ -100,5 +100,6 @@ def estimate_plot(result: Results, rule: str | None = None, *, title: str | None
     (line,) = axes.plot(ends, ends, color=INK, lw=1)
     axes.set(xlim=ends, ylim=ends, xlabel=literal(run.result.attrs["target"]), ylabel="estimate")
     axes.grid(True)
+    axes.locator_params(nbins=5)
     legend(figure, [*entries, (line, "no error")], 3)
     return figure

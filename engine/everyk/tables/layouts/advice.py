@@ -78,7 +78,9 @@ def sentences(row: Row) -> Iterator[str]:
 
 def _on_classes(row: Row) -> Iterator[str]:
     yield f"Worst class: {row['worst_class']!r}, with a recall of {percent(row['worst_recall'])}%."
-    if row["unbalanced"]:
+    if row["like_numbers"]:
+        yield "The classes are many numbers, some with one example. For a quantity, sweep with --task regression."
+    elif row["unbalanced"]:
         remedies = ["--score balanced (or f1) judges by the rare classes too"] * (row["score"] == "accuracy")
         remedies += ["--class-weight balanced lets a rare class win the vote"] * (row["class_weight"] == "none")
         yield (
