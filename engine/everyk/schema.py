@@ -42,7 +42,10 @@ UNCHECKED = (
 
 def settings_of(result: "xr.Dataset") -> dict[str, Any]:
     """The settings that made a result."""
-    return dict(json.loads(result.attrs["settings"]))
+    settings = dict(json.loads(result.attrs["settings"]))
+    if isinstance(settings.get("weights"), list):  # In 1.0.0, a classifier's weights of the classes had that name.
+        settings["by_class"] = settings.pop("weights")
+    return settings
 
 
 def is_checked(result: "xr.Dataset") -> bool:

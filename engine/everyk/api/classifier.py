@@ -15,6 +15,7 @@ from everyk.cluster.run import Location
 from everyk.datasets import Examples
 from everyk.datasets.text import text_array
 from everyk.errors import EverykError
+from everyk.options.annotations import ByColumn
 from everyk.options.studies import ClassWeighted
 from everyk.studies.fitted_classifier import Votes
 from everyk.tables.advice import recommend
@@ -26,10 +27,12 @@ _Weighted = ClassWeighted  # Its name in the pickles of everyk 1.0.0.
 
 def _best(sweep: xr.Dataset, settings: ClassWeighted) -> tuple[int, str]:
     """Accuracy takes a user's weights too, or it would choose a k too small for them to count."""
-    if settings.score != "accuracy" or len(set(settings.weights)) == 1:
+    if settings.score != "accuracy" or len(set(settings.by_class)) == 1:
         best = recommend(sweep)
         return best.k, best.rule
-    gained = sum(weight * sweep.correct[sweep.label == at].sum("example") for at, weight in enumerate(settings.weights))
+    gained = sum(
+        weight * sweep.correct[sweep.label == at].sum("example") for at, weight in enumerate(settings.by_class)
+    )
     k, rule = np.unravel_index(np.asarray(gained).argmax(), sweep.correct.shape[1:])
     return int(sweep.k[k]), str(sweep.rule[rule].item())
 
@@ -46,7 +49,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str, function or iterable of them, default ("majority", "inverse")
         The voting rules to choose from: any but `threshold` and `median`.
-    metric, p, scale, missing, empty_rows, ties, temperature
+    metric, p, scale, weights, missing, empty_rows, ties, temperature
         As for `everyk.sweep`.
     class_weight : "balanced" or mapping, optional
         A mapping gives classes positive weights, for the votes and for accuracy alike.
@@ -83,6 +86,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         metric: str = "euclidean",
         p: float = 2,
         scale: str = "auto",
+        weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
         ties: str = "share",
@@ -97,6 +101,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.metric = metric
         self.p = p
         self.scale = scale
+        self.weights = weights
         self.missing = missing
         self.empty_rows = empty_rows
         self.ties = ties
@@ -145,7 +150,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         named = None if isinstance(self.class_weight, Mapping) else self.class_weight
         weights = [own.get(name, 1.0) for name in self.classes_.tolist()]
         settings = ClassWeighted.parse(
-            self._options() | {"vote_ties": "first", "class_weight": named, "weights": weights}
+            self._options() | {"vote_ties": "first", "class_weight": named, "by_class": weights}
         )
         if "threshold" in settings.rules:
             raise EverykError(

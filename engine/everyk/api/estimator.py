@@ -24,6 +24,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     """`fit` sets `_train`, `_chosen` and `_kept`. The index is built at the first search, and is never pickled."""
 
     metric: str
+    weights: Any = None  # For models that were pickled without them.
     workers: int | None
     _train: Examples
     _chosen: StudyOptions

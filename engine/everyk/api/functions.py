@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from everyk.cluster.execution import execute
-from everyk.options.annotations import Column, Location, PerRow, Several
+from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
@@ -31,6 +31,7 @@ def sweep(
     metric: str | None = "euclidean",
     p: float | None = 2,
     scale: str | None = "auto",
+    weights: ByColumn | None = None,
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",
     ties: str | None = "share",
@@ -133,6 +134,7 @@ def bag(
     metric: str | None = "euclidean",
     p: float | None = 2,
     scale: str | None = "auto",
+    weights: ByColumn | None = None,
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",
     ties: str | None = "share",
@@ -232,6 +234,7 @@ def local_k(
     metric: str | None = "euclidean",
     p: float | None = 2,
     scale: str | None = "auto",
+    weights: ByColumn | None = None,
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",
     ties: str | None = "share",
@@ -323,6 +326,7 @@ def bag_draws(
     metric: str | None = "euclidean",
     p: float | None = 2,
     scale: str | None = "auto",
+    weights: ByColumn | None = None,
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",
     ties: str | None = "share",

@@ -6,7 +6,7 @@ import xarray as xr
 
 from everyk.cluster.execution import execute
 from everyk.datasets.sources import safe_name
-from everyk.options.annotations import Column, Location, PerRow, Several
+from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
@@ -28,6 +28,7 @@ def neighbours(
     metric: str | None = "euclidean",
     p: float | None = 2,
     scale: str | None = "auto",
+    weights: ByColumn | None = None,
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",
     target: Column | None = None,

@@ -15,7 +15,7 @@ from everyk.datasets import Examples
 from everyk.datasets.files import file_name, is_url
 from everyk.datasets.sources import is_location
 from everyk.errors import SECRET, EverykError, shown, without_secrets
-from everyk.options.annotations import Column, Location, PerRow, Several
+from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
 from everyk.options.base import refuse_unknown
 from everyk.options.choices import RULES
 from everyk.options.own_rules import OwnRule
@@ -42,6 +42,7 @@ def predict(
     metric: str | None = None,
     p: float | None = None,
     scale: str | None = None,
+    weights: ByColumn | None = None,
     missing: str | None = None,
     empty_rows: str | None = None,
     ties: str | None = None,

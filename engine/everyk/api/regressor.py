@@ -13,6 +13,7 @@ from everyk.cluster.run import Location
 from everyk.datasets import Examples
 from everyk.datasets.quantities import LARGEST
 from everyk.errors import EverykError
+from everyk.options.annotations import ByColumn
 from everyk.options.studies import Sweep
 from everyk.studies.fitted_classifier import Votes
 from everyk.tables.advice import recommend
@@ -32,7 +33,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str, function or iterable of them, default ("majority", "inverse")
         The rules to choose from: any but `threshold`. `majority` is the plain mean.
-    metric, p, scale, missing, empty_rows, ties, temperature
+    metric, p, scale, weights, missing, empty_rows, ties, temperature
         As for `everyk.sweep`.
     scoring : str, default "rmse"
         What k and the rule are chosen by: `rmse`, `mae` or `r2`.
@@ -64,6 +65,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         metric: str = "euclidean",
         p: float = 2,
         scale: str = "auto",
+        weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
         ties: str = "share",
@@ -77,6 +79,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.metric = metric
         self.p = p
         self.scale = scale
+        self.weights = weights
         self.missing = missing
         self.empty_rows = empty_rows
         self.ties = ties

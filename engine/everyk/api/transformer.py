@@ -12,6 +12,7 @@ from everyk.api.estimator import NeighboursEstimator, checked_count
 from everyk.api.kept_index import KeptIndex
 from everyk.datasets import Examples
 from everyk.errors import EverykError, suggest
+from everyk.options.annotations import ByColumn
 from everyk.options.studies import StudyOptions
 from everyk.studies.study_data import StudyData
 from everyk.studies.study_examples import Origin
@@ -30,7 +31,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         Entries in each row of the graph. The mode `distance` has one more, since a training row finds itself.
     mode : {"distance", "connectivity"}, default "distance"
         Whether the entries are distances or ones.
-    metric, p, scale, missing, empty_rows
+    metric, p, scale, weights, missing, empty_rows
         As for `everyk.sweep`. `scale="auto"` divides a DataFrame's columns by their ranges, and leaves arrays alone.
     workers : int, optional
         Threads. By default, or with -1, one for each core.
@@ -60,6 +61,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         metric: str = "euclidean",
         p: float = 2,
         scale: str = "auto",
+        weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
         workers: int | None = None,
@@ -69,6 +71,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.metric = metric
         self.p = p
         self.scale = scale
+        self.weights = weights
         self.missing = missing
         self.empty_rows = empty_rows
         self.workers = workers

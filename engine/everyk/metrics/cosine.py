@@ -42,7 +42,7 @@ def _blur(columns: int) -> float:
     return (columns + 8) * 2.0**-53
 
 
-def _chord(distance: Array, columns: int, gaps: bool) -> Array:
+def _chord(distance: Array, columns: float, gaps: bool) -> Array:
     return np.asarray(np.sqrt(2 * distance) + _blur.py_func(columns))  # type: ignore[attr-defined]
 
 

@@ -24,7 +24,7 @@ def _tiny(weight: Array, queries: Array, i: int, b: Points, j: int) -> float:
     summed = 0.0
     for c in range(len(weight)):
         step = (queries[i, c] - b.values[j, c]) * weight[c] * 2.0**600
-        summed += step * step
+        summed += step * step if step == step else 0.0  # A gap here has the weight 0.
     return math.sqrt(summed) * 2.0**-600
 
 

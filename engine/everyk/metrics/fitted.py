@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from everyk.arrays import Array
 from everyk.metrics.metric import ColumnWeights, Metric, Pairs, metric_named
 from everyk.metrics.points import Points, frozen, inverse_lengths
+from everyk.metrics.quantiles import Ranks
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class FittedMetric:
     """The input's columns that count, rising; None for all."""
     keeps_empty: bool = False
     """Whether a row of zeros has the factor 0 in place of an infinite one, which searches refuse."""
+    ranks: tuple[Ranks, ...] = ()
+    """Under `scale=rank`, what takes the place of each numeric column's values once they are imputed."""
+    importance: Array | None = None
+    """(d,) the user's weights of the columns. `weight` or `rescale` includes them already."""
     by_number: ClassVar[bool] = False
     """Whether a reference row's `Points` hold its number in the input, in place of its values."""
 
@@ -59,7 +64,7 @@ class FittedMetric:
 
     def takes_as_it_is(self, raw: Array) -> bool:
         """Whether `points` needs no copy of these rows."""
-        unchanged = self.fill is None and self.rescale is None and self.columns is None
+        unchanged = self.fill is None and self.rescale is None and self.columns is None and not self.ranks
         return unchanged and raw.dtype == self.dtype and raw.flags.c_contiguous
 
     def points(self, raw: Array, group: Array | None = None) -> Points:
@@ -71,6 +76,9 @@ class FittedMetric:
         values = np.ascontiguousarray(raw if self.columns is None else raw[:, self.columns], self.dtype)
         if self.fill is not None:
             values = np.where(np.isnan(values), self.fill, values)
+        if self.ranks:
+            numeric = [ranks(column) for ranks, column in zip(self.ranks, values.T, strict=False)]
+            values = np.ascontiguousarray(np.vstack([*numeric, values.T[len(numeric) :]]).T)
         if self.rescale is not None:
             values = values - self.rescale[0]
             values *= self.rescale[1]
@@ -86,11 +94,10 @@ class FittedMetric:
 
     def distances_from(self, queries: Points, reference: Points) -> Callable[[Pairs], Array]:
         """A function that gives the exact distance of each pair, in the order of `pairs.row`."""
-        columns, measure = (
-            ColumnWeights(self.weight, bool((self.weight != 1).any()), self.gaps),
-            self.definition.measure,
-        )
-        wide = self.as_queries(queries)
+        is_in_weight = self.plain and not self.definition.skips_missing
+        importance = np.empty(0) if self.importance is None or is_in_weight else self.importance
+        columns = ColumnWeights(self.weight, bool((self.weight != 1).any()), self.gaps, importance)
+        wide, measure = self.as_queries(queries), self.definition.measure
 
         def distances(pairs: Pairs) -> Array:
             out = np.empty(len(pairs.row))
@@ -108,7 +115,9 @@ class FittedMetric:
 
         The constants cover the rounding of the distance, and underflow.
         """
-        apart = self.definition.in_norm(distance, self.n_columns, self.gaps)
+        definition = self.definition
+        columns = self.importance.sum() if self.importance is not None and definition.skips_missing else self.n_columns
+        apart = definition.in_norm(distance, columns, self.gaps)
         return np.asarray((apart * (1 + 1e-9) + 1e-150) * self.gain)
 
     def centred(self, points: Points) -> Array:
@@ -122,6 +131,16 @@ class FittedMetric:
         values = points.values[:, : self.n_numeric]
         return np.asarray(values * points.factor[:, None] if len(points.factor) else values, np.float64)
 
+    def weighted(self, importance: Array) -> Self:
+        """The same metric with each of the d columns' differences multiplied by its `importance`."""
+        if self.definition.skips_missing:  # A weighted mean, in which only the weights' ratios count.
+            importance = importance / importance.max()
+        numeric = importance[: self.n_numeric]
+        if not self.definition.unit_rows:
+            return replace(self, importance=importance, weight=np.minimum(self.weight, 1e302) * numeric)
+        origin, factor = self.rescale or (np.zeros(len(numeric)), 1.0)
+        return replace(self, importance=importance, rescale=(origin, factor * numeric), dtype=np.dtype(np.float64))
+
     def narrowed(self, columns: Array) -> "FittedMetric":
         """The same metric on some of its columns, given by rising positions."""
         numeric = columns[columns < self.n_numeric]
@@ -133,5 +152,7 @@ class FittedMetric:
             centre=self.centre[numeric],
             fill=None if self.fill is None else self.fill[columns],
             rescale=None if self.rescale is None else (self.rescale[0][columns], self.rescale[1][columns]),
+            ranks=tuple(self.ranks[column] for column in numeric) if self.ranks else (),
+            importance=None if self.importance is None else self.importance[columns],
             columns=columns if self.columns is None else self.columns[columns],
         )

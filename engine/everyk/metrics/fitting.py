@@ -9,6 +9,7 @@ from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent, means, modes
+from everyk.metrics.quantiles import Ranks, quartiles, sorted_columns
 
 CENTRE_ROWS = 255
 """The rows whose median is the centre."""
@@ -31,6 +32,8 @@ class MetricOptions:
     """Whether a metric of unit rows accepts rows of zeros."""
     p: float = 2.0
     """The power of `minkowski`."""
+    weights: tuple[float, ...] | None = None
+    """Of each column, if the user gave some."""
 
     @property
     def learns(self) -> bool:
@@ -46,33 +49,43 @@ class MetricOptions:
         """With the usual scaling and imputation, but no centre yet."""
         p, definition = self.n_numeric, metric_named(self.metric)
         scale = definition.scale or self.scale
-        imputes = self.gaps and self.missing == "impute" and not definition.skips_missing
+        imputes = self.gaps and self.missing != "max" and not definition.skips_missing
         extent = extent or Extent.of(pieces(), self.n_columns)
         least, greatest, present = extent.least[:p], extent.greatest[:p], extent.present[:p]
         origin, unit, fill = least, greatest - least, None
         if imputes or scale == "standard":
             mean = means((piece[:, :p] for piece in pieces()), np.maximum(-least, greatest), present)
         if imputes:
-            fill = np.append(mean, modes((piece[:, p:] for piece in pieces()), extent.greatest[p:]))
+            nominal = (piece[:, p:] for piece in pieces()) if self.missing == "impute" else ()
+            fill = np.append(mean, modes(nominal, extent.greatest[p:]))  # Of no rows, it is a category of its own.
         if scale == "standard":
             exponent = np.frexp(unit)[1]  # In units of about the range, squares do not underflow.
             squares = (np.ldexp(piece[:, :p] - mean, -exponent) ** 2 for piece in pieces())
             origin, unit = mean, np.ldexp(np.sqrt(means(squares, np.ones(p), present)), exponent)
+        if scale == "robust":
+            low, origin, high = np.reshape([*map(quartiles, sorted_columns(pieces, present))], (p, 3)).T
+            unit = np.where(high > low, high - low, unit)
+        ranks = tuple(map(Ranks.of, sorted_columns(pieces, present))) if scale == "rank" else ()
+        if ranks:
+            origin, unit = np.zeros(p), np.array([each.rank[-1] for each in ranks])
         weight, rescale = weights_of(scale, unit, present), None
         if definition.unit_rows and (scale != "none" or not present.all()):
             rescale = (np.zeros(p) if scale == "none" else origin, weight)
-        return FittedMetric(
+        is_compact = self.compact and fill is None and rescale is None and not ranks
+        metric = FittedMetric(
             self.metric,
             self.n_columns,
             gaps=self.gaps and not imputes,
             weight=np.ones(p) if definition.unit_rows else weight,
             least=least,
             centre=np.zeros(p),
-            dtype=np.dtype(np.float32 if self.compact and fill is None and rescale is None else np.float64),
+            dtype=np.dtype(np.float32 if is_compact else np.float64),
             fill=fill,
             rescale=rescale,
             keeps_empty=self.keeps_empty,
+            ranks=ranks,
         )
+        return metric if self.weights is None else metric.weighted(np.array(self.weights))
 
 
 def weights_of(scale: str, unit: Array, present: Array) -> Array:

@@ -16,8 +16,11 @@ def _measure(columns: ColumnWeights, queries: Array, b: Points, pairs: Pairs, ou
             out[at] = rounded(summed / present if present else 1.0)
 
 
-def _in_norm(distance: Array, columns: int, gaps: bool) -> Array:
-    """Back ends divide by the number of columns only where it differs from pair to pair."""
+def _in_norm(distance: Array, columns: float, gaps: bool) -> Array:
+    """Back ends divide by the number of columns only where it differs from pair to pair.
+
+    Weighted columns count by their weights. None of those is above 1, so a back end's plain count is never less.
+    """
     return distance if gaps else distance * columns
 
 

@@ -72,8 +72,8 @@ class TwoValued(BitMetric):
 
 def _fit(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:
     d, dtype, none = options.n_columns, np.dtype(np.float32 if options.compact else np.float64), np.empty(0)
-    imputes, extent = options.gaps and options.missing == "impute", extent or Extent.of(pieces(), d)
-    fill = _commonest(pieces(), d).astype(dtype) if imputes else None
+    imputes, extent = options.gaps and options.missing != "max", extent or Extent.of(pieces(), d)
+    fill = _commonest(pieces() if options.missing == "impute" else (), d).astype(dtype) if imputes else None
     bits = TwoValued.of(options.metric, d, fill=fill, values=np.array([extent.least, extent.greatest], dtype))
     if not any(bits.transformed(piece)[:, bits.words :].any() for piece in pieces()):
         return bits

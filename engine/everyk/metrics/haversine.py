@@ -34,7 +34,7 @@ def _circle(latitude: float) -> float:
     return math.sin((90 - abs(latitude)) * DEGREE)
 
 
-def _chord(distance: Array, columns: int, gaps: bool) -> Array:
+def _chord(distance: Array, columns: float, gaps: bool) -> Array:
     """The straight line through a globe of radius 1. The constant covers the rounding of two places on it."""
     return np.asarray(2 * np.sin(np.minimum(distance / (2 * RADIUS), math.pi / 2)) + 1e-14)
 

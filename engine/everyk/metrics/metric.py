@@ -31,6 +31,8 @@ class ColumnWeights(NamedTuple):
     """Whether any weight is not 1."""
     gaps: bool
     """Whether any value is NaN."""
+    importance: Array
+    """(d,) the user's weights, by which gaps and categories count. Empty if all are 1, or if `weight` says it all."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Metric:
     """
     norm: Literal["l1", "l2", "max", "power", "bits", "share of bits", "sphere", "given"]
     """What back ends estimate in its place, which decides who serves it. The first four are norms of differences."""
-    in_norm: Callable[[Array, int, bool], Array] = lambda distance, columns, gaps: distance
+    in_norm: Callable[[Array, float, bool], Array] = lambda distance, columns, gaps: distance
     """Of (distances, columns, whether NaN occurs): the most that a pair at that distance can be apart in `norm`."""
     unit_rows: bool = False
     """Rows are divided by their lengths. They must then be numeric and not zero, and `scale=auto` leaves them alone."""
@@ -56,6 +58,11 @@ class Metric:
     """Whether some of the columns give no distance, so that bagging cannot draw them."""
     fit: "Callable[[MetricOptions, Pieces, Extent | None], FittedMetric] | None" = None
     """Takes the place of the usual fitting, for a metric with a `FittedMetric` of its own."""
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether it is made of the columns' scaled differences."""
+        return self.scale != "none"
 
 
 def metric_named(name: str) -> Metric:

@@ -27,7 +27,7 @@ def _measure(p: float, columns: ColumnWeights, queries: Array, b: Points, pairs:
     steps, whole = np.empty(queries.shape[1]), int(min(p, STEEPEST))
     for i in range(len(queries)):
         for at in range(pairs.start[i], pairs.start[i + 1]):
-            largest = largest_difference(columns.weight, queries[i], b.values[next_row(b, pairs, at)], steps)
+            largest = largest_difference(columns, queries[i], b.values[next_row(b, pairs, at)], steps)
             # In units of the largest difference no power overflows, and those that underflow do not matter.
             unit, summed = largest if p > 1 and 0 < largest < np.inf else 1.0, 0.0
             for step in steps:

@@ -5,7 +5,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.metrics.metric import ColumnWeights, Pairs
 from everyk.metrics.points import Points
-from everyk.simd.compiling import inlined
+from everyk.simd.compiling import helper, inlined
 from everyk.simd.lanes import WIDTH, load, prefetch, spread, total, widen
 
 _DROPPED = 52 - 32
@@ -14,13 +14,15 @@ _DROPPED = 52 - 32
 @inlined
 def summed_differences(
     columns: ColumnWeights, queries: Array, i: int, b: Points, j: int, squared: bool, unit: bool, missing: float
-) -> tuple[float, int]:
+) -> tuple[float, float]:
     """The sum over the columns of query i and row j, and the number of columns that both have.
 
     A numeric column adds its weighted difference, squared or absolute, and a nominal one 0 or 1. A column with a gap
     adds `missing`. With `unit`, the row is multiplied by its factor. The sum is in float64, in an order that depends
     on the number of columns alone, so that every processor gives the same bits.
     """
+    if len(columns.importance):
+        return _by_importance(columns, queries[i], b.values[j], squared, missing)
     d, p, weight, factor = queries.shape[1], len(columns.weight), columns.weight, b.factor[j] if unit else 1.0
     first, second, summed, absent, start = np.uint64(i), np.uint64(j), 0.0, 0, 0  # Unsigned indices are not tested.
     if not columns.gaps and p >= WIDTH:
@@ -36,7 +38,7 @@ def summed_differences(
         for at in range(np.uint64(start), np.uint64(p)):
             step = (queries[first, at] - b.values[second, at] * factor) * weight[at]
             summed += step * step if squared else abs(step)
-        return summed, d
+        return summed, float(d)
     for c in range(np.uint64(start), np.uint64(p)):
         step = (queries[first, c] - b.values[second, c] * factor) * weight[c]
         step = step * step if squared else abs(step)
@@ -47,7 +49,24 @@ def summed_differences(
         step = queries[first, c] - b.values[second, c]
         unequal += step != 0
         unknown += step != step
-    return summed + (unequal - unknown + missing * unknown), d - absent - unknown
+    return summed + (unequal - unknown + missing * unknown), float(d - absent - unknown)
+
+
+@helper
+def _by_importance(
+    columns: ColumnWeights, own: Array, other: Array, squared: bool, missing: float
+) -> tuple[float, float]:
+    """The same where a gap, an unequal category and a shared column each count by the column's importance."""
+    summed = present = 0.0
+    for c in range(len(own)):
+        step, importance = abs(own[c] - other[c]), columns.importance[c]
+        if step == step:
+            step = step * columns.weight[c] if c < len(columns.weight) else importance * (step != 0)
+            present += importance
+        else:
+            step = missing * importance
+        summed += step * step if squared else step
+    return summed, present
 
 
 @inlined

@@ -1,7 +1,7 @@
 """The types that options take in Python. None always stands for an option's default."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Location = str | os.PathLike[str]
@@ -12,3 +12,5 @@ Column = str | int
 """A column's name, or its position where columns have no names."""
 PerRow = Any
 """A column, or an array with a value for each row."""
+ByColumn = Mapping[Any, float] | str
+"""A number for some columns, by their names; or text such as `age=2,height=0.5`."""

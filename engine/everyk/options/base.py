@@ -41,6 +41,11 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle that is older than an option had its default."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """Take this group's options from `given`; None stands for the default."""

@@ -18,10 +18,13 @@ SCALES = {
     "auto": "`minmax` for tables and DataFrames; `none` for plain arrays, `cosine` and `correlation`",
     "minmax": "each column divided by its range on the training rows",
     "standard": "each column divided by its standard deviation on the training rows",
+    "robust": "each column divided by its interquartile range on the training rows, or by its range if that is 0",
+    "rank": "each value replaced by its rank among the training rows, from 0 to 1",
     "none": "the values as given",
 }
 MISSING = {
     "impute": "the column's mean, or its commonest category",
+    "category": "a gap in a nominal column is a category of its own; numbers are imputed",
     "max": "a pair with a missing side differs by 1 in that column; needs `minmax`",
 }
 EMPTY_ROWS = {

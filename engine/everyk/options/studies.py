@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, mo
 from everyk.options import choices
 from everyk.options.base import Options, items, listed, one_of
 from everyk.options.own_rules import named_rule, named_rules
+from everyk.options.weights import Weights
 
 MOST_K = 10_000
 """The longest k list."""
@@ -132,6 +133,11 @@ class StudyOptions(Options):
     scale: Annotated[str, one_of(choices.SCALES)] = Field(
         "auto", description=f"Scaling of numeric columns: {_among(choices.SCALES)}."
     )
+    weights: Weights = Field(
+        None,
+        description="What multiplies each column's scaled differences, as in age=2,height=0.5. A column that is not "
+        "named has the weight of `*`, or else 1.",
+    )
     missing: Annotated[str, one_of(choices.MISSING)] = Field(
         "impute", description=f"Missing values: {_among(choices.MISSING)}."
     )
@@ -223,10 +229,15 @@ class Sweep(Scored, Voting):
 class ClassWeighted(Sweep):
     """A sweep by `EveryKClassifier`, whose users may weigh each class themselves."""
 
-    weights: tuple[float, ...]
+    by_class: tuple[float, ...]
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        if "by_class" not in (fields := state["__dict__"]):  # In 1.0.0 it was called `weights`.
+            fields["by_class"] = fields.pop("weights")
+        super().__setstate__(state)
 
     def class_weights(self, sizes: list[int]) -> list[float]:
-        return [own * usual for own, usual in zip(self.weights, super().class_weights(sizes), strict=True)]
+        return [own * usual for own, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]
 
 
 class Bag(Scored, Classifying):

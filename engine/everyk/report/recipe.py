@@ -7,6 +7,7 @@ from typing import Any
 from everyk.errors import shown
 from everyk.options.base import listed
 from everyk.options.studies import STUDIES, StudyOptions
+from everyk.options.weights import is_typable, weights_text
 from everyk.schema import is_checked
 from everyk.tables.advice import k_text
 from everyk.tables.runs import Run
@@ -88,10 +89,14 @@ def _options(run: Run) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, dict) and all(isinstance(weight, float) for weight in value.values()):
+        return weights_text(value)
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _typable(value: Any) -> bool:
+    if isinstance(value, dict):
+        return is_typable(value)
     text = _text(value)
     return text.isprintable() and (not isinstance(value, list) or listed(text) == [str(item) for item in value])
 

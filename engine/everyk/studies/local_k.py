@@ -180,7 +180,7 @@ class _Fold:
         return {"predicted": self._predicted(self.rows(at), found)}
 
     def plain_metric(self, metric: FittedMetric) -> FittedMetric:
-        plain = replace(self.options, metric="euclidean", scale="minmax", missing="impute")
+        plain = replace(self.options, metric="euclidean", scale="minmax", missing="impute", weights=None)
         return metric if plain == self.options else self.training.fit(plain)
 
     def learn(

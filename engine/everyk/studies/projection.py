@@ -35,7 +35,9 @@ def _placed(metric: FittedMetric, rows: Array) -> tuple[Any, Array]:
     """The rows as centred numbers, and random axes to start from."""
     points, p = metric.points(rows), metric.n_numeric
     parts = [metric.centred(points)]
-    parts += [(codes[:, None] == _levels(codes)) * 0.5**0.5 for codes in points.values[:, p:].T]
+    lengths = (np.ones(metric.n_columns) if metric.importance is None else metric.importance)[p:] * 0.5**0.5
+    nominal = zip(points.values[:, p:].T, lengths, strict=False)
+    parts += [(codes[:, None] == _levels(codes)) * length for codes, length in nominal]
     placed = np.hstack(parts) if len(parts) > 1 else parts[0]
     placed -= placed.mean(axis=0)
     return placed, _random_axes(placed.shape[1])

@@ -43,8 +43,12 @@ def _obstacle(rows: SparseRows, numeric: int, settings: StudyOptions, scale: str
         return f"{settings.metric} has no sparse form", f"These metrics have one: {', '.join(SPARSE_METRICS)}."
     if isinstance(settings, LocalK):
         return "the predictors of k learn from every column", "Reduce the columns first, as with a truncated SVD."
-    if settings.missing == "max":
-        return "missing=max has no sparse form", "Leave --missing out."
+    if settings.missing != "impute":
+        return f"missing={settings.missing} has no sparse form", "Leave --missing out."
+    if scale in ("rank", "robust"):
+        return f"scale={scale} has no sparse form", "Choose another --scale."
+    if settings.weights:
+        return "weights have no sparse form", "Multiply the columns by them instead, and give --scale none."
     if metric_named(settings.metric).unit_rows:  # Other metrics scale only differences, which moves no zero.
         if scale == "standard":
             return "scale=standard moves the zeros, and angles depend on that", "Give --scale none."

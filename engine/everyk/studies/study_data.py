@@ -24,6 +24,7 @@ from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.metric import metric_named
+from everyk.metrics.quantiles import KNOTS, SORTED_VALUES
 from everyk.metrics.sparse_fitting import SparseOptions
 from everyk.options.studies import StudyOptions
 from everyk.search.backends import choose_backend
@@ -31,6 +32,7 @@ from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.duplicates import many_duplicates
 from everyk.sparse_rows import SparseRows, width_of
 from everyk.store.layout import Layout
+from everyk.studies.column_weights import column_weights
 from everyk.studies.metric_input import metric_warnings, suited
 from everyk.studies.profile import Profile, flattened, shifted
 from everyk.studies.projection import principal_components
@@ -38,6 +40,8 @@ from everyk.studies.sparse_form import in_best_form
 from everyk.studies.sparse_profile import in_common_columns, sparse_profile, written_hash
 from everyk.studies.study_examples import Origin as Origin
 from everyk.studies.study_examples import StudyExamples
+
+_FILLING = {"impute": "imputed", "category": "a category, or imputed if numeric", "max": "1 away from all others"}
 
 
 class StudyData(StudyExamples):
@@ -66,7 +70,9 @@ class StudyData(StudyExamples):
             compact,
             keeps_empty,
             settings.p,
+            weights := column_weights(train, settings),
         )
+        self.columns -= weights.count(0) if weights else 0
         checksums = [profile.checksum for profile in self.profiles]
         self.input_hash = lambda: hashlib.sha256(b"".join(each.result() for each in checksums)).hexdigest()
         self.resolved = {"scale": self.scale}
@@ -155,15 +161,18 @@ class StudyData(StudyExamples):
             return Cost(96 * min(SPARSE_PIECE, rows.entries) + 32 * len(rows) + 256 * learnt, 48 * learnt, keeps)
         piece = min(PIECE // rows.dtype.itemsize, len(self.train) * self.d)
         sums = self.metric.fill is not None or self.scale == "standard"
-        return Cost(piece * (48 if sums else 16), 48 * self.d, keeps)
+        n, p = len(self.train), self.metric_options.n_numeric
+        sorting = 16 * min(n * p, max(n, SORTED_VALUES)) + 24 * n if self.scale in ("rank", "robust") else 0
+        return Cost(piece * (48 if sums else 16) + sorting, 48 * self.d + 16 * KNOTS * len(self.metric.ranks), keeps)
 
     def _describe(self, settings: StudyOptions) -> None:
         definition = metric_named(settings.metric)
-        filling = {"impute": "imputed", "max": "1 away from all others"}[settings.missing]
+        filling = _FILLING[settings.missing]
         gaps = f"; missing values are {'left out' if definition.skips_missing else filling}"
         scale = "" if definition.scale else f", scale {self.scale}"
         power = f" with p={settings.p:g}" * (settings.metric == "minkowski")
-        self.note(f"Metric {settings.metric}{power}{scale}{gaps if self.metric_options.gaps else ''}.")
+        weighted = ", with weights of the columns" * bool(settings.weights)
+        self.note(f"Metric {settings.metric}{power}{scale}{weighted}{gaps if self.metric_options.gaps else ''}.")
         for warning in metric_warnings(self.train, self.profiles[0].extent, settings):
             self.note(warning, logging.WARNING)
         if (

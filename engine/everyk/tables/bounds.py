@@ -142,7 +142,7 @@ def _votes(run: Run, rules: list[str], sample: Array, rng: np.random.Generator) 
     rows, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
     following = run.read("next_distance", example=sample)[:, -1] if sees_next(rules) else None
     example, train_label = run.read("example", example=sample), run.read("train_label")
-    model = ClassWeighted if "weights" in run.settings else Voting
+    model = ClassWeighted if "by_class" in run.settings else Voting
     settings = model.model_construct(None, **(run.settings | {"ties": "order"}))
     own = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
     counts = ClassCounts(np.bincount(train_label, minlength=classes), own)

@@ -71,28 +71,28 @@ def _differences(terms: Terms, a: Array, b: Array, tile: Array) -> None:
     """The sums of four rows against WIDTH others stay in registers while the columns go by."""
     d, p = len(a), terms.n_numeric
     height, width = tile.shape
-    zero, one = spread(np.float32(0)), spread(np.float32(terms.gain * terms.gain if terms.squared else terms.gain))
+    zero, one = spread(np.float32(0)), spread(np.float32(1))
     if terms.skips_missing and terms.gaps:
         _count_shared(a, b, tile)
     for j in range(0, width, WIDTH):
         for i in range(0, height, 4):
             sums = (zero, zero, zero, zero)
             if terms.skips_missing and terms.gaps:
-                sums = _add_columns(ABSOLUTE_IF_PRESENT, sums, one, a, i, b, j, 0, p)
-                sums = _add_columns(OVERLAP_IF_PRESENT, sums, one, a, i, b, j, p, d)
+                sums = _add_columns(ABSOLUTE_IF_PRESENT, sums, terms.unlike, a, i, b, j, 0, p)
+                sums = _add_columns(OVERLAP_IF_PRESENT, sums, terms.unlike, a, i, b, j, p, d)
                 for row in range(4):
                     counts = load(tile, (i + row) * width + j)
                     store(tile, (i + row) * width + j, if_equal(counts, zero, one, sums[row] / counts))
                 continue
             if terms.gaps and terms.squared:
-                sums = _add_columns(SQUARE_OR_ONE, sums, one, a, i, b, j, 0, p)
+                sums = _add_columns(SQUARE_OR_ONE, sums, terms.unlike, a, i, b, j, 0, p)
             elif terms.gaps:
-                sums = _add_columns(ABSOLUTE_OR_ONE, sums, one, a, i, b, j, 0, p)
+                sums = _add_columns(ABSOLUTE_OR_ONE, sums, terms.unlike, a, i, b, j, 0, p)
             elif terms.squared:
-                sums = _add_columns(SQUARE, sums, one, a, i, b, j, 0, p)
+                sums = _add_columns(SQUARE, sums, terms.unlike, a, i, b, j, 0, p)
             else:
-                sums = _add_columns(ABSOLUTE, sums, one, a, i, b, j, 0, p)
-            sums = _add_columns(OVERLAP, sums, one, a, i, b, j, p, d)
+                sums = _add_columns(ABSOLUTE, sums, terms.unlike, a, i, b, j, 0, p)
+            sums = _add_columns(OVERLAP, sums, terms.unlike, a, i, b, j, p, d)
             for row in range(4):
                 store(tile, (i + row) * width + j, sums[row])
 
@@ -125,10 +125,10 @@ def _has(tile: Array, at: int) -> Any:
 
 
 @inlined
-def _add_columns(term: int, sums: Any, one: Any, a: Array, i: int, b: Array, j: int, start: int, stop: int) -> Any:
+def _add_columns(term: int, sums: Any, unlike: Array, a: Array, i: int, b: Array, j: int, start: int, stop: int) -> Any:
     s0, s1, s2, s3 = sums
     for c in range(start, stop):
-        (x0, x1, x2, x3), others = four_rows(a, c, i), load(b, c * b.shape[1] + j)
+        (x0, x1, x2, x3), others, one = four_rows(a, c, i), load(b, c * b.shape[1] + j), spread(unlike[c])
         s0, s1 = _add(term, s0, one, x0, others), _add(term, s1, one, x1, others)
         s2, s3 = _add(term, s2, one, x2, others), _add(term, s3, one, x3, others)
     return s0, s1, s2, s3

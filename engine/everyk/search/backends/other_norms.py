@@ -10,7 +10,7 @@ from everyk.search.backends.backend import SearchSize
 from everyk.search.backends.differences import Differences
 from everyk.search.backends.exhaustive import Side
 from everyk.search.backends.norms import Norm, added, norm_bound, norm_of
-from everyk.search.backends.panels import CLIP, Panel, Terms
+from everyk.search.backends.panels import Panel, Terms
 from everyk.search.backends.tiles import four_rows, scan, tile_for, tiles_against
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.lanes import WIDTH, if_equal, if_present, load, spread, store
@@ -55,26 +55,26 @@ def _offer(norm: Norm, terms: Terms, a: Side, b: Side, both: bool, tile: Array, 
 @helper
 def _estimate(norm: Norm, terms: Terms, a: Array, b: Array, tile: Array) -> None:
     (height, width), p = tile.shape, terms.n_numeric
-    zero, one = spread(np.float32(0)), spread(np.float32(min(terms.gain, CLIP)))
+    zero = spread(np.float32(0))
     for j in range(0, width, WIDTH):
         for i in range(0, height, 4):
             four = (zero, zero, zero, zero)
             if terms.gaps:
-                four = _add_columns(NUMBER_OR_GAP, norm, four, one, a, i, b, j, 0, p)
+                four = _add_columns(NUMBER_OR_GAP, norm, four, terms.unlike, a, i, b, j, 0, p)
             else:
-                four = _add_columns(NUMBER, norm, four, one, a, i, b, j, 0, p)
-            four = _add_columns(CATEGORY, norm, four, one, a, i, b, j, p, len(a))
+                four = _add_columns(NUMBER, norm, four, terms.unlike, a, i, b, j, 0, p)
+            four = _add_columns(CATEGORY, norm, four, terms.unlike, a, i, b, j, p, len(a))
             for row in range(4):
                 store(tile, (i + row) * width + j, four[row])
 
 
 @inlined
 def _add_columns(
-    kind: int, norm: Norm, four: Any, one: Any, a: Array, i: int, b: Array, j: int, start: int, stop: int
+    kind: int, norm: Norm, four: Any, unlike: Array, a: Array, i: int, b: Array, j: int, start: int, stop: int
 ) -> Any:
     e0, e1, e2, e3 = four
     for c in range(start, stop):
-        (x0, x1, x2, x3), y = four_rows(a, c, i), load(b, c * b.shape[1] + j)
+        (x0, x1, x2, x3), y, one = four_rows(a, c, i), load(b, c * b.shape[1] + j), spread(unlike[c])
         e0, e1 = _add(kind, norm, e0, one, x0, y), _add(kind, norm, e1, one, x1, y)
         e2, e3 = _add(kind, norm, e2, one, x2, y), _add(kind, norm, e3, one, x3, y)
     return e0, e1, e2, e3

@@ -25,12 +25,15 @@ class Terms(NamedTuple):
     squared: bool
     skips_missing: bool
     gaps: bool
-    gain: float
+    unlike: Array
+    """(d,) float32: the term of a gap or of unequal categories in each column, before any power but the square."""
 
     @classmethod
     def of(cls, metric: FittedMetric) -> "Terms":
-        definition = metric.definition
-        return cls(metric.n_numeric, definition.norm == "l2", definition.skips_missing, metric.gaps, metric.gain)
+        squared, skips_missing = metric.definition.norm == "l2", metric.definition.skips_missing
+        importance = np.ones(metric.n_columns) if metric.importance is None else metric.importance
+        unlike = (importance * min(metric.gain, CLIP)).clip(max=CLIP) ** (2 if squared else 1)
+        return cls(metric.n_numeric, squared, skips_missing, metric.gaps, unlike.astype(np.float32))
 
 
 class Panel(NamedTuple):
