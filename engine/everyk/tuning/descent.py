@@ -1,4 +1,4 @@
-"""Weights of columns under which a row's near neighbours predict it: neighbourhood components analysis, on a diagonal."""
+"""Weights of columns under which near rows predict each other: a diagonal neighbourhood components analysis."""
 
 import numpy as np
 
