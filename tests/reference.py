@@ -228,6 +228,7 @@ class Problem:
     labels: list
     groups: list | None = None
     test: "Problem | None" = None
+    times: list | None = None
 
     @property
     def labelled(self):
@@ -239,6 +240,8 @@ class Problem:
 
     def may_vote(self, row, example):
         if self.groups and self.queries.groups and self.groups[row] == self.queries.groups[example]:
+            return False
+        if self.times and not self.times[row] < self.queries.times[example]:
             return False
         return self.test is not None or row != example
 

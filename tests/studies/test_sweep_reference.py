@@ -16,12 +16,13 @@ BLUR = 1e-20
 """A cosine distance errs by 1e-16 times the angle, which passes STEP only at angles below 1e-5."""
 
 
-def assert_agrees(result, problem, settings, folds):
+def assert_agrees(result, problem, settings, folds, least=0):
+    """Examples that fewer than `least` rows may vote for are left out."""
     fold = dict(zip(result.example.values, result.fold.values, strict=True)) if folds else None
-    searches = list(reference.searches(problem, settings, fold))
+    searches = [each for each in reference.searches(problem, settings, fold) if len(each[2]) >= least]
     assert result.example.values.tolist() == [example for example, _, _ in searches]
     assert result.train_row.values.tolist() == problem.labelled
-    assert result.k.values.tolist() == list(range(1, min(len(ranked) for _, _, ranked in searches) + 1))
+    assert result.k.values.tolist() == list(range(1, (least or min(len(ranked) for _, _, ranked in searches)) + 1))
     rules, got = result.rule.values.tolist(), {name: values.values for name, values in result.items()}
     for i, (example, training, ranked) in enumerate(searches):
         own, (distances, rows) = problem.queries.labels[example], zip(*ranked[: len(result.k)], strict=True)

@@ -48,6 +48,8 @@ def sweep(
     test_labels: Location | None = None,
     group: PerRow = None,
     id: PerRow = None,
+    time: PerRow = None,
+    fold_column: PerRow = None,
     drop: Several | None = (),
     nominal: Several | None = (),
     numeric: Several | None = (),
@@ -72,13 +74,14 @@ def sweep(
     overwrite: bool | None = False,
     dry_run: bool | None = False,
 ) -> xr.Dataset:
-    """Predict each example's class or number at each k under each rule: by leave-one-out, by `folds`, or on `test`.
+    """Predict each example's class or number at each k under each rule: by leave-one-out, folds, `time` or `test`.
 
     Parameters
     ----------
     X : DataFrame, array of shape (n, d), or path
-        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
-        columns, or give n values. Or a graph from `neighbours` or `from_neighbours`, which is swept without a search.
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group`, `id`, `time` and
+        `fold_column` name one of its columns, or give n values. Or a graph from `neighbours` or `from_neighbours`,
+        which is swept without a search.
     y : array of shape (n,), optional
         The classes or numbers, unless `X` holds them.
     test : (X, y), DataFrame or path, optional
@@ -147,6 +150,8 @@ def bag(
     test_labels: Location | None = None,
     group: PerRow = None,
     id: PerRow = None,
+    time: PerRow = None,
+    fold_column: PerRow = None,
     drop: Several | None = (),
     nominal: Several | None = (),
     numeric: Several | None = (),
@@ -249,6 +254,8 @@ def local_k(
     test_labels: Location | None = None,
     group: PerRow = None,
     id: PerRow = None,
+    time: PerRow = None,
+    fold_column: PerRow = None,
     drop: Several | None = (),
     nominal: Several | None = (),
     numeric: Several | None = (),
@@ -339,6 +346,8 @@ def bag_draws(
     test_labels: Location | None = None,
     group: PerRow = None,
     id: PerRow = None,
+    time: PerRow = None,
+    fold_column: PerRow = None,
     drop: Several | None = (),
     nominal: Several | None = (),
     numeric: Several | None = (),

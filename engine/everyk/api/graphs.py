@@ -37,6 +37,8 @@ def neighbours(
     test_labels: Location | None = None,
     group: PerRow = None,
     id: PerRow = None,
+    time: PerRow = None,
+    fold_column: PerRow = None,
     drop: Several | None = (),
     nominal: Several | None = (),
     numeric: Several | None = (),

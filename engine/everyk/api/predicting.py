@@ -59,6 +59,8 @@ def predict(
     test_labels: Location | None = None,
     group: PerRow = None,
     id: PerRow = None,
+    time: PerRow = None,
+    fold_column: PerRow = None,
     drop: Several | None = None,
     nominal: Several | None = None,
     numeric: Several | None = None,

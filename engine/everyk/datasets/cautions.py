@@ -123,6 +123,25 @@ def kind_warnings(features: Features) -> Iterator[str]:
         yield f"The distance counts {some(plain)} beside the embedding. If it should not, give --id, --group or --drop."
 
 
+def date_columns(features: Features) -> list[str]:
+    """The features that hold dates, or did before `load` made numbers of them. Durations are none."""
+    frame = features.table.frame
+    return [
+        name
+        for name, kind in features.kinds.items()
+        if name in frame.attrs.get("dates", ()) or (kind == "date" and frame[name].dtype.kind != "m")
+    ]
+
+
+def date_warning(features: Features) -> Iterator[str]:
+    """For rows that are tested on each other, without `time`."""
+    if names := date_columns(features):
+        yield (
+            f"The features include dates, in {some(names)}, and later rows vote for earlier ones. If the rows to "
+            f"predict will come after these, sweep with --time {names[0]!r}."
+        )
+
+
 def last_column_warning(features: Features, reading: Reading) -> Iterator[str]:
     """For rows without classes, whose last column a sweep would take for the class, if it could hold classes."""
     names = [name for name, parsed in features.parsed.items() if parsed.kind != "nominal" or parsed.categories]

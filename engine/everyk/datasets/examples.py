@@ -45,7 +45,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Examples:
-    """The rows of one input. A training set and its test set share their columns, class names and group codes."""
+    """The rows of one input. A training set and its test set share their columns, class names, groups and times."""
 
     name: str
     values: Matrix
@@ -70,6 +70,10 @@ class Examples:
     """How many rows of the input were left out."""
     numbers: Array | None = None
     """In regression, the distinct targets as rising float64. `class_names` is then empty."""
+    time: Array | None = None
+    """int32 ranks, which equal times share. A row of a batch that has no time comes after all others."""
+    fold: Array | None = None
+    """int32 codes from 0 of the user's own folds; only in a training set."""
 
     def __len__(self) -> int:
         return len(self.row)

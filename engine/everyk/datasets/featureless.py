@@ -24,7 +24,7 @@ def labelled(
 ) -> tuple[Examples, Examples | None]:
     """So many training rows, and any queries, with the classes in `y` and `y_test` or in `reading`'s files.
 
-    Every row must have a class. A file may also give identifiers; groups are not read.
+    Every row must have a class. A file may also give identifiers; other roles are not read.
     """
     inputs = [_input("the graph", rows, y, reading.labels, reading)]
     if id is not None:
@@ -44,4 +44,6 @@ def labelled(
 def _input(source: str, rows: int, y: Any, file: str | None, reading: Reading) -> Input:
     table = Table(source, array=np.empty((rows, 0)), named=False, tabular=False)
     columns = given_columns(table, y, file, reading).columns
-    return Input(table, Features(table, {}, reading), {role: columns[role] for role in columns.keys() - {"group"}})
+    return Input(
+        table, Features(table, {}, reading), {role: columns[role] for role in columns.keys() & {"target", "id"}}
+    )

@@ -13,12 +13,12 @@ from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
 from everyk.datasets.label_files import Described, read_labels, read_names
 from everyk.datasets.labels import per_row, shared_codes
-from everyk.datasets.roles import assign_roles, default_target, match_features, named_target
+from everyk.datasets.roles import assign_roles, default_target, match_features, named_roles, named_target
 from everyk.datasets.sources import is_collection, is_location, open_table
 from everyk.datasets.sparse import sparse_frame
 from everyk.datasets.table import Table, positions, some
 from everyk.errors import EverykError
-from everyk.options.reading import Reading
+from everyk.options.reading import ROLES, Reading
 from everyk.sparse_rows import SparseRows
 
 
@@ -27,7 +27,7 @@ class Input:
     table: Table
     features: Features
     described: dict[str, pd.Series]
-    """Those of `target`, `group` and `id` that it has."""
+    """Those of `target` and the `ROLES` that it has."""
     notes: tuple[str, ...] = ()
 
 
@@ -42,7 +42,7 @@ def open_unlabelled(data: Any, reading: Reading, needs_id: bool) -> Input:
     table = open_table(data, reading)
     given = Described(read_names(reading.labels, table, reading) if reading.labels else {})
     if reading.target is None and table.array is None:
-        others = table.find_all(filter(None, [reading.group, reading.id, *reading.drop]))
+        others = table.find_all([*named_roles(reading).values(), *reading.drop])
         free = [name for name in table.names if name not in others]
         found = default_target(table, table.names) if is_collection(data) else named_target(table, free)
         if found in free and found not in table.find_all([*reading.nominal, *reading.numeric]):
@@ -55,14 +55,14 @@ def _in_roles(table: Table, given: Described, reading: Reading, labelled: bool, 
     described, remarks = given
     if not needs_id and reading.id and table.find(reading.id) is None:
         reading = reading.model_copy(update={"id": None})
-    own = reading.model_copy(update={role: None for role in ("group", "id") if role in described})
+    own = reading.model_copy(update={role: None for role in ROLES if role in described})
     if "target" in described:
         own = own.model_copy(update={"nominal": tuple(set(own.nominal) - {str(described["target"].name)})})
     if table.array is not None and any(name.isdigit() for name in _columns_named(reading, described)):
         table = unpacked(table)
     roles = assign_roles(table, own, has_target=labelled and "target" not in described)
-    for role in ("target", "group", "id"):
-        if role not in described and (name := getattr(roles, role)):
+    for role, name in roles.columns.items():
+        if role not in described:
             described[role] = table.column(name)
     if not (roles.features if table.array is None else table.array.shape[1]):
         hint = " If its cells are split by spaces or another mark, give --sep." if table.trimmed else ""
@@ -150,7 +150,7 @@ def unpacked(table: Table) -> Table:
 
 def _columns_named(reading: Reading, described: dict[str, pd.Series]) -> list[str]:
     """What the options call columns of the features. Missing numbers concern the first as much as any."""
-    roles = [getattr(reading, role) for role in ("target", "group", "id") if role not in described]
+    roles = [getattr(reading, role) for role in ("target", *ROLES) if role not in described]
     return [*filter(None, roles), *reading.drop, *reading.nominal, *(["0"] if reading.na_values else [])]
 
 

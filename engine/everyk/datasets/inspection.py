@@ -30,7 +30,7 @@ def inspect(data: Any, reading: Reading) -> str:
             f"Data set: {examples.name}",
             *source.table.layout,
             f"Rows: {len(examples):,}",
-            *(f"{role.capitalize()}: {column.name!r}" for role, column in source.described.items()),
+            *(f"{role.capitalize().replace('_', ' ')}: {column.name!r}" for role, column in source.described.items()),
         ],
         _targets(examples),
         list(_features(source)),

@@ -9,7 +9,7 @@ from everyk.datasets import files
 from everyk.datasets.labels import per_row
 from everyk.datasets.readers.delimited import read_delimited
 from everyk.datasets.readers.tensors import open_npy, open_zarr, read_npy, read_zarr
-from everyk.datasets.roles import ARRAY_TARGET_NAMES, default_target
+from everyk.datasets.roles import ARRAY_TARGET_NAMES, default_target, named_roles
 from everyk.datasets.sources import is_collection, open_table, reader_for
 from everyk.datasets.table import Table, folded, some
 from everyk.errors import EverykError
@@ -21,12 +21,12 @@ VECTORS = {read_npy: open_npy, read_zarr: open_zarr}
 
 class Described(NamedTuple):
     columns: dict[str, pd.Series]
-    """Those of `target`, `group` and `id` that were found."""
+    """Those of `target` and the `ROLES` that were found."""
     notes: tuple[str, ...] = ()
 
 
 def read_labels(location: str, table: Table, reading: Reading) -> Described:
-    """The `target` of each row of `table`, and its `group` and `id` if the file has those columns."""
+    """The `target` of each row of `table`, and those of its `ROLES` that the file has."""
     location = files.located(location)
     reader = None if is_collection(location) else reader_for(location)
     if reader in VECTORS:
@@ -47,9 +47,9 @@ def read_labels(location: str, table: Table, reading: Reading) -> Described:
 
 
 def read_names(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:
-    """The `group` and `id` of each row of a table that needs no classes."""
+    """The `ROLES` of each row of a table that needs no classes, such as its `id`."""
     location = files.located(location)
-    if not (reading.id or reading.group or is_collection(location)) and reader_for(location) in VECTORS:
+    if not (named_roles(reading) or is_collection(location)) and reader_for(location) in VECTORS:
         raise EverykError(f"These rows need no classes, so {location} has no use here. Leave it out.")
     labels, names = _with_roles(location, reading)
     if not names:
@@ -65,10 +65,9 @@ def _columns(labels: Table, names: dict[str, str], location: str, table: Table) 
 
 
 def _with_roles(location: str, reading: Reading) -> tuple[Table, dict[str, str]]:
-    """A table, and those of the `group` and `id` columns that it has."""
+    """A table, and the columns of those `ROLES` that it has."""
     table = open_table(location, reading.model_copy(update={"skip_rows": None}))
-    wanted = {role: name for role in ("group", "id") if (name := getattr(reading, role))}
-    return table, {role: found for role, name in wanted.items() if (found := table.find(name))}
+    return table, {role: found for role, name in named_roles(reading).items() if (found := table.find(name))}
 
 
 def _one_per_line(location: str, table: Table, reading: Reading) -> pd.Series | None:

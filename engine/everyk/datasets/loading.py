@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
+from everyk.datasets.cautions import date_columns
 from everyk.datasets.examples import Columns
 from everyk.datasets.features import Features, parts
 from everyk.datasets.inputs import Input, open_training, unpacked
@@ -17,6 +18,7 @@ from everyk.datasets.sources import dataset_name, open_table
 from everyk.datasets.sparse import refilled
 from everyk.datasets.streams import float_type
 from everyk.datasets.targets import TARGETS, Numbers
+from everyk.datasets.times import as_moments
 from everyk.options.annotations import Column, Location, Several
 from everyk.options.reading import Reading
 from everyk.options.signatures import given, takes_options
@@ -36,6 +38,8 @@ def load(
     test_labels: Location | None = None,
     group: Column | None = None,
     id: Column | None = None,
+    time: Column | None = None,
+    fold_column: Column | None = None,
     drop: Several | None = (),
     nominal: Several | None = (),
     numeric: Several | None = (),
@@ -64,8 +68,8 @@ def load(
     -------
     X : DataFrame or array of shape (n, d)
         A DataFrame whose nominal columns are categorical, or an array if the features are embeddings: a
-        SciPy CSR array if the file is sparse. The columns named by `group` and `id` stay in the DataFrame, which
-        remembers their roles.
+        SciPy CSR array if the file is sparse. The columns named by `group`, `id`, `time` and `fold_column` stay in the
+        DataFrame, which remembers their roles.
     y : Series of shape (n,)
         The classes; or in regression floats, which `sweep` then takes for numbers even if they are whole.
 
@@ -80,6 +84,8 @@ def load(
     source = open_training(data, None, reading)
     columns = source.features.columns()
     beside = {role: column for role, column in source.described.items() if role != "target"}
+    if "time" in beside:
+        beside["time"] = as_moments(source)
     y = _targets(source, reading)
     y.attrs["dataset"] = dataset_name(data)
     if not (columns.tabular or columns.nominal or beside):
@@ -93,6 +99,7 @@ def load(
         "dataset_notes": source.notes,
         "tabular": columns.tabular,
         "roles": roles,
+        "dates": tuple(date_columns(source.features)),
     }
     return frame, y
 

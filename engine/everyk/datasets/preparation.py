@@ -9,13 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from everyk.arrays import Array
 from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, role_codes
 from everyk.datasets.labels import identifiers, per_row
+from everyk.datasets.roles import remembered_roles
 from everyk.datasets.sources import dataset_name, safe_name
 from everyk.datasets.streams import select_rows
 from everyk.datasets.targets import TARGETS, Target
+from everyk.datasets.times import LATEST, time_ranks
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -29,29 +32,24 @@ def prepare(
     target: str = "classes or numbers",
     unlabelled_test: bool = False,
     name: str | None = None,
-    group: Any = None,
-    id: Any = None,
+    **arrays: Any,
 ) -> tuple[Examples, Examples | None]:
     """The training set and the test set, which share their columns, class names and group codes.
 
     `data` is a path, a URL, `uci:NAME`, `synthetic:NAME`, a DataFrame or an array; `test` is one of those or a pair
-    `(X, y)`. With `unlabelled_test` it is a batch to predict, and keeps every row. `group` and `id` have a value for
-    each row of `data`. `target` is a key of `TARGETS`. The notes and warnings of both sets are the training set's.
+    `(X, y)`. With `unlabelled_test` it is a batch to predict, and keeps every row. The `arrays` are `ROLES`, with a
+    value for each row of `data`. `target` is a key of `TARGETS`. The notes and warnings of both sets are the training
+    set's.
     """
-    if isinstance(data, pd.DataFrame):
-        remembered = data.attrs.get("roles", {})
-        unset = {role: name for role, name in remembered.items() if name in data and getattr(reading, role) is None}
-        reading = reading.model_copy(update=unset)
+    unset = {role: name for role, name in remembered_roles(data).items() if getattr(reading, role) is None}
+    dropped = [role for role in ("time", "fold_column") if unset.get(role) in reading.drop]
+    reading = reading.model_copy(update=unset | dict.fromkeys(dropped))
     for features, classes in ((data, y), test if isinstance(test, tuple) and len(test) == 2 else (None, None)):
         if isinstance(features, pd.DataFrame) and isinstance(classes, pd.Series) and _reordered(classes, features):
             raise EverykError("X and y have the same index in different orders. Pass y.loc[X.index], or y.to_numpy().")
     needed = TARGETS[target]
     train = needed.open(data, y, reading, needs_id=not unlabelled_test)
-    given = {
-        role: per_row(values, role, train.table)
-        for role, values in (("group", group), ("id", id))
-        if values is not None
-    }
+    given = {role: per_row(values, role, train.table) for role, values in arrays.items() if values is not None}
     inputs = [replace(train, described=train.described | given)]
     if test is not None:
         inputs.append(needed.open_second(test, train, reading, labelled=not unlabelled_test))
@@ -75,7 +73,8 @@ def encode(
     train, *tests = inputs
     needed = needed.settled(train, reading)
     target, labels, class_names, numbers = needed.labels(inputs, reading)
-    groups, _ = role_codes(inputs, "group", reading)
+    groups, times = role_codes(inputs, "group", reading)[0], time_ranks(inputs)
+    folds, undated = role_codes(inputs[:1], "fold_column", reading)[0], []
     columns = train.features.columns(*(test.features for test in tests))
 
     parts = []
@@ -83,37 +82,58 @@ def encode(
         label = labels.get(at, np.broadcast_to(np.int32(-1), len(part.table)))
         is_whole = at not in labels or label.min() >= 0
         row = np.arange(len(label)) if is_whole else np.flatnonzero(label >= 0)
-        kept = slice(None) if is_whole else row
         if not len(row):
             raise EverykError(
                 f"{part.table.source} has no labelled rows. To predict their {needed.noun}s, use `everyk predict`."
             )
-        group = groups[at][kept] if at in groups else None
-        if group is not None and group.min() < 0:
-            place = f"column {part.described['group'].name!r}, {part.table.where(row[group.argmin()])}"
-            rows = "labelled row" if at in labels else "row"
-            raise EverykError(f"{part.table.source}, {place}: the group is missing. Give every {rows} one.")
+        left_out = len(part.table) - len(row)
+        if at in labels and at in times and (count := np.count_nonzero(times[at][row] < 0)):
+            lacking = f"without a time in column {part.described['time'].name!r} of {part.table.source}"
+            if count == len(row):
+                raise EverykError(f"All labelled rows are {lacking}. Check --time.")
+            row = row[times[at][row] >= 0]
+            undated.append(f"Left out {count:,} row{'s' * int(count > 1)} {lacking}.")
+        kept = slice(None) if len(row) == len(label) else row
+        rows = "labelled row" if at in labels else "row"
+        group = _complete(groups[at], row, part, "group", rows) if at in groups else None
+        fold = _complete(folds[at], row, part, "fold_column", rows) if at in folds else None
+        described: dict[str, Any] = {
+            "numbers": numbers,
+            "time": np.where(times[at] < 0, LATEST, times[at])[kept] if at in times else None,
+            "fold": None if fold is None else np.unique(fold, return_inverse=True)[1].astype(np.int32),
+        }
         id = identifiers(part.described["id"])[kept] if "id" in part.described else None
         values = select_rows(part.features.matrix(columns), row)
         label = np.ascontiguousarray(label[kept])
-        left_out = len(part.table) - len(row)
         parts.append(
             Examples(
-                name, values, columns, row, label, class_names, target, group, id, unlabelled=left_out, numbers=numbers
+                name, values, columns, row, label, class_names, target, group, id, unlabelled=left_out, **described
             )
         )
 
-    warnings = [*cautions.column_warnings(parts[0]), *cautions.kind_warnings(train.features)]
+    warnings = [*undated, *cautions.column_warnings(parts[0]), *cautions.kind_warnings(train.features)]
+    warnings += cautions.date_warning(train.features) if labels and not (tests or times or folds) else ()
     for test in tests:
         warnings += cautions.unseen_categories(train.features, test.features)
     warnings += needed.warnings(train, parts[: max(1, len(labels))], reading)
     if 1 in labels:
         if 0 in groups and 1 not in groups:
             warnings.append("The test set has no groups, so any training row may vote for it. Add its group column.")
+        if 0 in times and 1 not in times:
+            warnings.append("The test set has no times, so any training row may vote for it. Add its time column.")
     elif tests and not labels and 0 in groups and 1 not in groups:
         warnings.append("The queries have no groups, so any row may be their neighbour. Add their group column.")
     parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, needed, reading)), warnings=tuple(warnings))
     return parts
+
+
+def _complete(codes: Array, row: Array, part: Input, role: str, rows: str) -> Array:
+    """The codes of the rows that count, none of which may be missing."""
+    if (own := codes[row]).min() < 0:
+        place = f"column {part.described[role].name!r}, {part.table.where(row[own.argmin()])}"
+        noun = role.removesuffix("_column")
+        raise EverykError(f"{part.table.source}, {place}: the {noun} is missing. Give every {rows} one.")
+    return np.asarray(own)
 
 
 def _notes(inputs: list[Input], parts: list[Examples], needed: Target, reading: Reading) -> Iterator[str]:

@@ -1,11 +1,13 @@
-"""Which columns are the class, the group, the identifier and the features."""
+"""Which columns are the class, the features, and those with another role, such as the group."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import pandas as pd
 
 from everyk.datasets.table import Table, folded, some
 from everyk.errors import EverykError
-from everyk.options.reading import Reading
+from everyk.options.reading import ROLES, Reading
 
 TARGET_NAMES = ("class", "label", "target")
 ARRAY_TARGET_NAMES = (*TARGET_NAMES, "labels", "targets", "y")
@@ -13,9 +15,8 @@ ARRAY_TARGET_NAMES = (*TARGET_NAMES, "labels", "targets", "y")
 
 @dataclass(frozen=True)
 class Roles:
-    target: str | None
-    group: str | None
-    id: str | None
+    columns: Mapping[str, str]
+    """By role: those of `target` and the `ROLES` that the table has."""
     features: list[str]
 
 
@@ -25,15 +26,27 @@ def assign_roles(table: Table, reading: Reading, *, has_target: bool) -> Roles:
         for name in getattr(reading, option):
             if name != reading.target:
                 table.require(name, f"--{option}")
-    group = reading.group and table.require(reading.group, "--group")
-    id = reading.id and table.require(reading.id, "--id")
-    taken = {group, id, *table.find_all(reading.drop)}
+    columns = {role: table.require(name, f"--{role.replace('_', '-')}") for role, name in named_roles(reading).items()}
+    taken = {*columns.values(), *table.find_all(reading.drop)}
     free = [name for name in table.names if name not in taken]
     if reading.target is not None:
         target = table.require(reading.target, "--target") if has_target else table.find(reading.target)
     else:
         target = default_target(table, free) if has_target else None
-    return Roles(target, group, id, [name for name in free if name != target] if table.array is None else [])
+    features = [name for name in free if name != target] if table.array is None else []
+    return Roles({"target": target, **columns} if target else columns, features)
+
+
+def named_roles(reading: Reading) -> dict[str, str]:
+    """The column that the options give each of the `ROLES`, if any."""
+    return {role: name for role in ROLES if (name := getattr(reading, role))}
+
+
+def remembered_roles(data: object) -> dict[str, str]:
+    """The roles that `load` left with a DataFrame, as far as it still has their columns."""
+    if not isinstance(data, pd.DataFrame):
+        return {}
+    return {role: name for role, name in data.attrs.get("roles", {}).items() if name in data}
 
 
 def named_target(table: Table, free: Sequence[str]) -> str | None:

@@ -11,6 +11,9 @@ from everyk.datasets.inputs import Input
 from everyk.datasets.table import some
 from everyk.errors import EverykError
 
+LATEST = np.int32(np.iinfo(np.int32).max)
+"""A rank after all times."""
+
 
 def time_ranks(inputs: Sequence[Input]) -> dict[int, Array]:
     """By the position of each input that has times: their int32 ranks among the times of all, and -1 for none."""
@@ -28,6 +31,15 @@ def time_ranks(inputs: Sequence[Input]) -> dict[int, Array]:
         columns = dict(zip(columns, map(pd.Series, values), strict=True))
     ranks = pd.factorize(pd.concat(columns.values(), ignore_index=True), sort=True)[0].astype(np.int32)
     return dict(zip(columns, np.split(ranks, np.cumsum(list(map(len, columns.values())))[:-1]), strict=True))
+
+
+def as_moments(source: Input) -> pd.Series:
+    """An input's times as datetimes or numbers, which need no options to be read again."""
+    cells = _orderable(source.described["time"])
+    if cells.dtype.kind in "iuMm":
+        return cells
+    kind, values = _read(cells, source)
+    return pd.Series(pd.to_datetime(values, unit="D").round("us") if kind == "date" else values, name=cells.name)
 
 
 def _orderable(cells: pd.Series) -> pd.Series:

@@ -10,6 +10,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from everyk.options.base import Names, Options, listed, one_of
 from everyk.options.choices import TASKS
 
+ROLES = ("group", "id", "time", "fold_column")
+"""The options that name a column which is neither the target nor a feature. In Python they may be arrays."""
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 Name = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name)]
@@ -52,6 +54,14 @@ class Reading(Options):
     )
     id: Name | None = Field(
         default=None, description="A column that names the examples; it is carried into every output."
+    )
+    time: Name | None = Field(
+        default=None,
+        description="A column of dates or numbers: only strictly earlier rows vote. Rows with too little past are "
+        "counted and left out.",
+    )
+    fold_column: Name | None = Field(
+        default=None, description="A column that holds your own folds: each of its values is held out in turn."
     )
     drop: Names = Field(default=(), description="Columns to leave out.")
     nominal: Names = Field(default=(), description="Columns that hold categories, even if those look like numbers.")

@@ -117,6 +117,8 @@ class StudyEntry:
     """The class that takes a `GraphData` and the settings, if a neighbour graph can stand in for the rows."""
     regression: str | None = None
     """What takes the place of `module` and `noun` in summaries and reports, if the target is a number."""
+    honours: tuple[Literal["time", "fold_column"], ...] = ()
+    """The ways of evaluating that it takes. It is refused the others."""
     tables: tuple[OwnTable, ...] = ()
     candidates: str | None = None
     """The function, as `module:name` in `tables/`, that yields a run's `Candidates`. A `Scored` study needs one."""
@@ -214,6 +216,7 @@ class Sweep(Scored, Voting):
         graph_study="GraphSweepStudy",
         target="classes or numbers",
         regression="regression",
+        honours=("time", "fold_column"),
     )
 
     k: KList | None = Field(
@@ -246,6 +249,7 @@ class Bag(Scored, Classifying):
     kind = "bag"
     entry = StudyEntry(
         module="bag",
+        honours=("fold_column",),
         study="BagStudy",
         candidates="candidates:of_bag",
         noun="bagging run",
@@ -308,6 +312,7 @@ class LocalK(Voting):
     kind = "local-k"
     entry = StudyEntry(
         module="local_k",
+        honours=("fold_column",),
         study="LocalKStudy",
         candidates="candidates:of_local_k",
         noun="local-k run",

@@ -21,7 +21,13 @@ from everyk.tables.runs import Results, Run, runs_of
 MOST_FIGURES, MOST_BYTES = 60, 2_200_000
 """A section draws no further figure once it has this many, or they take this much of the page."""
 
-_EVALUATIONS = {"leave-one-out": "leave-one-out", "folds": "folds", "test": "a test set", "random": "random splits"}
+_EVALUATIONS = {
+    "leave-one-out": "leave-one-out",
+    "folds": "folds",
+    "time": "time",
+    "test": "a test set",
+    "random": "random splits",
+}
 _FIGURES = re.compile(r"\s*([-+]?\d+(,\d{3})*(\.\d+)?( to | +[=/] +|[ *]*$))*")
 
 

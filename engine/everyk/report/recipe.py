@@ -43,6 +43,8 @@ def _of_rows(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, 
             (second, "(X_test, y_test)" if run.labelled else second, run.evaluation == "test"),
             ("group", "groups", run.has("group") or run.has("train_group")),
             ("id", "ids", run.has("id")),
+            ("time", "times", run.has("time")),
+            ("fold_column", "folds", run.settings.get("own_folds")),
         )
         if used and name not in options
     }
@@ -85,6 +87,7 @@ def _options(run: Run) -> dict[str, Any]:
     defaults |= {"score": "rmse"} if run.target_kind == "numbers" else {}
     if _takes_graph(run):
         defaults |= {name: run.settings[name] for name in StudyOptions.model_fields}
+    defaults |= {name: run.settings[name] for name in ("folds", "own_folds") if "own_folds" in run.settings}
     return dict(source) | {name: value for name, value in _settings(run).items() if value != defaults.get(name)}
 
 

@@ -22,7 +22,7 @@ from everyk.search.duplicates import TIED_AT_ONCE
 from everyk.store.layout import Chunk, Layout
 from everyk.studies.bag_tasks import MOST_DRAWS, BagTasks, TrialSearch
 from everyk.studies.ensemble import OUT_OF_BAG_ROWS, depth_of, searches_of
-from everyk.studies.folds import note_small_classes, stratified_folds
+from everyk.studies.folds import folds_of, note_small_classes, with_own_folds
 from everyk.studies.study_data import StudyData
 from everyk.studies.trials import Draw, Trial, columns_of, plan_trials
 
@@ -33,7 +33,7 @@ MOST_TRIALS = 1_000_000
 
 class BagStudy:
     def __init__(self, data: StudyData, settings: Bag) -> None:
-        train, test = data.train, data.test
+        train, test, settings = data.train, data.test, with_own_folds(settings, data.train)
         if test and settings.folds:
             raise EverykError("Give either folds or a test set, not both.")
         if test and train.group is not None and test.group is not None and np.isin(test.group, train.group).any():
@@ -54,7 +54,7 @@ class BagStudy:
             raise EverykError(f"That makes more than {MOST_TRIALS:,} trials. Ask for fewer sizes or repeats.")
         pools = [len(train)]
         if settings.folds:
-            self.arrays["train_fold"] = fold = stratified_folds(train, settings.folds, settings.seed)
+            self.arrays["train_fold"] = fold = folds_of(train, settings.folds, settings.seed)
             note_small_classes(train, settings.folds, data.note)
             pools = (len(train) - np.bincount(fold)).tolist()
         self.trials = plan_trials(settings, pools, data.d, given)

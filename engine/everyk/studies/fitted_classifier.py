@@ -5,10 +5,12 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.options.studies import Voting
 from everyk.search.neighbours import Neighbours, TieLabels, counted
+from everyk.studies.pasts import Pasts
 from everyk.studies.study_examples import StudyExamples
 from everyk.studies.training_rows import TrainingRows
 from everyk.voting.rules import sees_next
@@ -81,12 +83,14 @@ class FittedClassifier:
 
     def _vote(self, voters: Voters, label: Array, source: str, asked: Array, shares: bool = False) -> Verdicts:
         training, votes, inputs, without = self.training, self.votes, self.training.inputs, self.training.without
-        if training.exclusion:
+        counts = inputs.keep(("class counts", without, training.exclusion, source), partial(self._counts, source))
+        if training.timed:
+            group, counts = np.arange(len(asked)), self._in_past(counts.sizes, voters, source, asked)
+        elif training.exclusion:
             group = inputs.vector(f"{source}_{training.exclusion}")[asked]
         else:
             is_voter = source == "train" and (without is None or inputs.vector(without[0])[asked] != without[1])
             group = np.where(is_voter, label, votes.classes)
-        counts = inputs.keep(("class counts", without, training.exclusion, source), partial(self._counts, source))
         return vote(
             votes.settings,
             votes.k,
@@ -98,6 +102,18 @@ class FittedClassifier:
             group=group,
             shares=shares,
         )
+
+    def _in_past(self, sizes: Array, voters: Voters, source: str, asked: Array) -> ClassCounts:
+        """Each query excludes the rows outside its past, as far as their classes have a vote."""
+        training, inputs, classes = self.training, self.training.inputs, self.votes.classes
+        own, asking = (inputs.vector(f"{name}_group") if training.exclusion else None for name in ("train", source))
+        pasts = inputs.keep("pasts", lambda: Pasts.of(self.label, training.vector("train_time"), own, classes))
+        m, depth = voters.label.shape
+        voting = counted(np.arange(m).repeat(depth), voters.label.ravel(), (m, classes))
+        voting = voting if voters.edge is None else voting + voters.edge
+        query, label = asked.repeat(np.diff(voting.indptr)), voting.indices
+        earlier = pasts.count(label, inputs.vector(f"{source}_time")[query], None if asking is None else asking[query])
+        return ClassCounts(sizes, csr_array((sizes[label] - earlier, label, voting.indptr), voting.shape))
 
     def _counts(self, source: str) -> ClassCounts:
         training, classes = self.training, self.votes.classes

@@ -38,7 +38,7 @@ class Labelling:
     y_test: Any
     reading: Reading
     arrays: Mapping[str, Any]
-    """Any `group` and `id` that were given as arrays."""
+    """Any `ROLES` that were given as arrays."""
 
 
 class GraphData(StudyExamples):
@@ -103,10 +103,13 @@ class GraphData(StudyExamples):
     def _refuse_other_rows(self, labelling: Labelling) -> None:
         """The options that chose the features and the groups may only be repeated."""
         given = labelling.reading.model_dump(mode="json", exclude_defaults=True)
-        for option in ("group", "drop", "numeric", "array"):
-            if option in given and given[option] != self.source.get(option):
+        for option in ("group", "time", "fold_column", "drop", "numeric", "array"):
+            is_array = option != "group" and option in labelling.arrays
+            if is_array or (option in given and given[option] != self.source.get(option)):
+                remedy = "Sweep the rows themselves." if option in ("time", "fold_column") else _AGAIN
                 raise EverykError(
-                    f"--{option} decides who the neighbours are, and the graph has them already. {_AGAIN}"
+                    f"--{option.replace('_', '-')} decides who the neighbours are, and the graph has them already. "
+                    + remedy
                 )
         if "group" in labelling.arrays:
             asked = pd.factorize(np.ravel(np.asarray(labelling.arrays["group"], object)))[0]

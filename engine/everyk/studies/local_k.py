@@ -23,7 +23,7 @@ from everyk.search.backends.backend import SearchSize
 from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.fitted_classifier import FittedClassifier, Votes
-from everyk.studies.folds import note_small_classes, stratified_folds
+from everyk.studies.folds import folds_of, note_small_classes, with_own_folds
 from everyk.studies.meta_features import meta_features
 from everyk.studies.study_data import StudyData
 from everyk.studies.suiting import check_rules
@@ -38,14 +38,14 @@ FIT_BYTES = 1 << 24
 
 class LocalKStudy:
     def __init__(self, data: StudyData, settings: LocalK) -> None:
-        train = data.train
+        train, settings = data.train, with_own_folds(settings, data.train)
         if data.test:
             raise EverykError("local-k tests on its own folds, and takes no test set.")
+        if train.fold is not None and settings.repeats > 1:
+            raise EverykError("Each repeat needs new folds, and --fold-column gives one set. Leave --repeats out.")
         predictors.check_available(settings.predictors)
         check_rules([settings.rule], train, data.columns)
-        folds = np.array(
-            [stratified_folds(train, settings.folds, settings.seed, repeat) for repeat in range(settings.repeats)]
-        )
+        folds = np.array([folds_of(train, settings.folds, settings.seed, repeat) for repeat in range(settings.repeats)])
         note_small_classes(train, settings.folds, data.note)
         self.voters = min(_fewest_voters(fold, train.group) for fold in folds)
         self.k = data.k_within(settings.k, range(1, 52, 2), self.voters - sees_next([settings.rule]))

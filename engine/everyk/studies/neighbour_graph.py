@@ -17,6 +17,7 @@ from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.study_data import StudyData
+from everyk.studies.time_search import time_steps
 from everyk.studies.training_rows import BlockSearch, TrainingRows
 
 
@@ -41,7 +42,10 @@ class Reduction(Protocol):
 
 @dataclass(frozen=True)
 class NeighbourGraph:
-    """The test rows' neighbours; without a test set, each training row's among the others, or the other folds."""
+    """The test rows' neighbours; without a test set, each training row's among the others, or the other folds.
+
+    If the data go by time, only strictly earlier rows are neighbours.
+    """
 
     data: StudyData
     reduction: Reduction
@@ -59,7 +63,9 @@ class NeighbourGraph:
         if self.refit and self.folds:
             held_out = math.ceil(len(data.train) / self.folds)
             return SearchSize(held_out, len(data.train) - held_out, data.width, depth)
-        return SearchSize(len(data.evaluated), len(data.train), data.width, depth, symmetric=data.test is None)
+        return SearchSize(
+            len(data.evaluated), len(data.train), data.width, depth, symmetric=not (data.test or data.timed)
+        )
 
     @cached_property
     def backend(self) -> type[Backend]:
@@ -67,21 +73,27 @@ class NeighbourGraph:
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         size = replace(self.size, queries=len(self.data.evaluated))
-        each = 0 if self.refit else 4 if size.symmetric else 1
+        each = 0 if self.refit else 4 if size.symmetric else 2 if self.data.timed else 1
         return {"example": self.data.block_rows(budget, size, self.backend, self.reduction.query_bytes, each)}
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, block, n = self.data, layout.chunks["example"], len(self.data.evaluated)
         exclusion = None if self.refit else "fold" if self.folds else "group" if data.grouped else None
         labels = self.reduction.tie_labels
-        training = TrainingRows(inputs, self.backend, data.many_duplicates, labels, exclusion, rest=self.rest)
+        training = TrainingRows(
+            inputs, self.backend, data.many_duplicates, labels, exclusion, rest=self.rest, timed=data.timed
+        )
         tasks, blocks = (
-            _Tasks(training, self.reduction, "test" if data.test else "train", n, block),
+            _Tasks(training, self.reduction, "test" if data.test else "train", n, block, data.asked is not None),
             math.ceil(n / block),
         )
         folds = range(self.folds or 0) if self.refit else range(0)
         plan = plan_for(data.workload(inputs, self.size, self.backend, blocks, block, max(1, len(folds))))
-        steps = {} if folds else plan.steps("all", BlockSearch(training, tasks.source, tasks.asked, data.metric))
+        search = BlockSearch(training, tasks.source, tasks.asked, data.metric)
+        if data.timed:
+            steps = time_steps(data, search, self.reduction.depth, block)
+        else:
+            steps = {} if folds else plan.steps("all", search)
         for fold in folds:
             search = BlockSearch(tasks.without(fold), "train", partial(tasks.held_out, fold))
             steps[f"metric-{fold}"] = Step(partial(search.training.fit, data.metric_options), data.fitting_cost(fold))
@@ -103,9 +115,12 @@ class _Tasks:
     source: str
     n: int
     block: int
+    some: bool
+    """Whether the examples are only those rows of `source` that the vector `asked` lists."""
 
     def asked(self, at: int) -> Array:
-        return np.arange(at * self.block, min((at + 1) * self.block, self.n))
+        example = np.arange(at * self.block, min((at + 1) * self.block, self.n))
+        return self.training.inputs.vector("asked")[example].astype(np.intp) if self.some else example
 
     def held_out(self, fold: int, at: int) -> Array:
         asked = self.asked(at)

@@ -5,6 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.datasets import Examples
+
+
+def goes_by_time(train: Examples, test: Examples | None) -> bool:
+    """Whether time keeps some training row from voting for some example."""
+    if train.time is None or test is None:
+        return train.time is not None
+    return test.time is not None and bool(test.time.min() <= train.time.max())
+
+
+def past_sizes(train: Examples, evaluated: Examples) -> Array:
+    """The rows in each example's past."""
+    assert train.time is not None
+    assert evaluated.time is not None
+    pasts = Pasts.of(np.zeros(len(train), np.int32), train.time, train.group, 1)
+    return pasts.count(np.zeros(len(evaluated), np.int32), evaluated.time, evaluated.group)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,13 @@ class Profile:
         finally:
             hashing.shutdown(wait=False)
 
+    def of_rows(self, kept: Array) -> "Profile":
+        """With the copies and the sample among the rows at these rising positions."""
+        _, first, copies = np.unique(self.first_copy[kept], return_index=True, return_inverse=True)
+        chosen = np.flatnonzero(np.isin(self.sample, kept))
+        sample = np.searchsorted(kept, self.sample[chosen])
+        return replace(self, first_copy=first[copies], sample=sample, sampled=self.sampled[chosen])
+
     @property
     def gaps(self) -> bool:
         return bool((self.extent.present < len(self.first_copy)).any())
@@ -88,6 +95,8 @@ def finished_checksum(checksum: Any, examples: Examples) -> bytes:
     for vector in (examples.row, examples.label, examples.group, examples.id):
         for part in [b"-"] if vector is None else fixed_width_bytes(vector):
             checksum.update(part)
+    for role, codes in ((b"time", examples.time), (b"fold", examples.fold)):
+        checksum.update(b"" if codes is None else role + codes.tobytes())
     return bytes(checksum.digest())
 
 

@@ -10,15 +10,16 @@ from typing import Any, cast
 import xarray as xr
 
 from everyk.cluster.study import Study
-from everyk.datasets import prepare
+from everyk.datasets import Examples, prepare
 from everyk.datasets.sources import is_location
 from everyk.errors import EverykError, shown
 from everyk.options.base import refuse_unknown
-from everyk.options.reading import Reading
+from everyk.options.reading import ROLES, Reading
 from everyk.options.running import Running
 from everyk.options.studies import STUDIES, StudyOptions
 from everyk.studies.graph_data import GraphData, Labelling
 from everyk.studies.graph_source import graph_in
+from everyk.studies.pasts import goes_by_time
 from everyk.studies.study_data import Origin, StudyData
 
 
@@ -30,7 +31,7 @@ class Request:
     data: Any
     """Rows, or a neighbour graph."""
     options: Mapping[str, Any]
-    """Of the study and of reading. From Python, `group` and `id` may be arrays."""
+    """Of the study and of reading. From Python, the `ROLES` may be arrays."""
     y: Any = None
     test: Any = None
     """The second input: a test set or queries; or the classes of a graph's queries."""
@@ -63,6 +64,7 @@ class Request:
             name=self.name,
             **arrays,
         )
+        _refuse_unhonoured(settings, train, test)
         return StudyData(train, test, settings, self._origin(reading)), settings
 
     def _graph_data(self, graph: xr.Dataset) -> tuple[GraphData, Any]:
@@ -82,9 +84,7 @@ class Request:
         """The last are the options that were given as arrays."""
         options = self.options
         refuse_unknown(options, STUDIES[self.kind], Reading, Running, arguments=(self._second_input, "out", "name"))
-        arrays = {
-            role: given for role in ("group", "id") if not isinstance(given := options.get(role), str | int | None)
-        }
+        arrays = {role: given for role in ROLES if not isinstance(given := options.get(role), str | int | None)}
         settings = STUDIES[self.kind].parse(options)
         return settings, Reading.parse({name: value for name, value in options.items() if name not in arrays}), arrays
 
@@ -94,3 +94,16 @@ class Request:
         source = named | reading.model_dump(mode="json", exclude_defaults=True)
         source |= {role: shown(source[role]) for role in source.keys() & {*named, *Reading.paths}}
         return Origin(self.study, source, self.published)
+
+
+def _refuse_unhonoured(settings: StudyOptions, train: Examples, test: Examples | None) -> None:
+    """Every study honours `time` if all its test rows are later than all its training rows."""
+    for option, applies in (("time", goes_by_time(train, test)), ("fold_column", train.fold is not None)):
+        if applies and option not in settings.entry.honours:
+            others = " or ".join(kind for kind, study in STUDIES.items() if option in study.entry.honours)
+            second = settings.entry.second_input
+            later = f"; or give it later rows alone with --{second}" if option == "time" and second else ""
+            raise EverykError(
+                f"{settings.kind} cannot go by --{option.replace('_', '-')}. Use {others}{later}; or name that column "
+                "under --drop instead."
+            )

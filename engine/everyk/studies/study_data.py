@@ -34,6 +34,7 @@ from everyk.sparse_rows import SparseRows, width_of
 from everyk.store.layout import Layout
 from everyk.studies.column_weights import column_weights
 from everyk.studies.metric_input import metric_warnings, suited
+from everyk.studies.pasts import past_sizes
 from everyk.studies.profile import Profile, flattened, shifted
 from everyk.studies.projection import principal_components
 from everyk.studies.sparse_form import in_best_form
@@ -100,6 +101,9 @@ class StudyData(StudyExamples):
     def overview(self) -> dict[str, Array]:
         """The variables `first_copy`, `sample` and `projection` of the evaluated examples."""
         row, profile = self.evaluated.row, self.profiles[-1]
+        profile = profile if self.asked is None else profile.of_rows(self.asked)
+        if not len(profile.sample):
+            return {"first_copy": row[profile.first_copy]}
         with one_blas_thread():
             projection = principal_components(self.metric, profile.sampled)
         return {"first_copy": row[profile.first_copy], "sample": row[profile.sample], "projection": projection}
@@ -109,7 +113,7 @@ class StudyData(StudyExamples):
         if limit < 1:
             raise EverykError(
                 f"Some example of {self.train.name} has no row that may vote for it. "
-                "It needs more rows, or more than one group."
+                + ("None is earlier." if self.timed else "It needs more rows, or more than one group.")
             )
         if asked and asked[-1] > limit:
             raise EverykError(
@@ -129,6 +133,8 @@ class StudyData(StudyExamples):
         own, asking = self.train.group, self.evaluated.group
         if fold is not None:
             return int(np.bincount(fold).max())
+        if self.timed:
+            return len(self.train) - int(past_sizes(self.train, self.evaluated).min())
         if own is None or asking is None:
             return 0 if self.test else 1
         return int(np.bincount(own, minlength=asking.max() + 1)[asking].max())

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -16,6 +16,7 @@ from everyk.datasets import Examples
 from everyk.options.studies import Scored, StudyOptions
 from everyk.schema import FORMAT_VERSION, VARIABLES
 from everyk.store.layout import Attributes, Layout
+from everyk.studies.pasts import goes_by_time
 from everyk.studies.suiting import check_score
 from everyk.voting.votes import code_dtype
 
@@ -43,6 +44,10 @@ class StudyExamples:
         self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
     ) -> None:
         self.train, self.test, self.evaluated, self.origin = train, test, test or train, origin
+        self.timed = goes_by_time(train, test)
+        """Whether only earlier rows may vote, and that keeps some from it."""
+        self.asked: Array | None = None
+        """The positions of the examples in their matrix, if it has other rows too."""
         self.classes, self.quiet = len(train.class_names), quiet
         # Distances that come without their rows do not tell this.
         self.columns = 0 if settings.metric == "precomputed" else len(train.columns.names)
@@ -58,6 +63,13 @@ class StudyExamples:
         self.notes.append(text)
         log.log(logging.DEBUG if self.quiet else level, "%s", text, extra={"dataset": self.train.name})
 
+    def evaluate_only(self, kept: Array) -> None:
+        """Keep the examples at these rising positions. The other training rows still vote."""
+        whole, self.asked = self.evaluated, kept.astype(np.int32)
+        vectors = {name: getattr(whole, name) for name in ("row", "label", "group", "id", "time")}
+        own = {name: vector[kept] for name, vector in vectors.items() if vector is not None}
+        self.evaluated = replace(whole, values=np.empty((len(kept), 0)), **own)
+
     def arrays(self) -> dict[str, Matrix]:
         """What tasks read. Without a test set, the rows of `train` are the queries too."""
         arrays: dict[str, Matrix] = {}
@@ -65,6 +77,8 @@ class StudyExamples:
             if examples:
                 arrays |= {name: examples.values, f"{name}_row": examples.row, f"{name}_label": examples.label}
                 arrays |= {} if examples.group is None else {f"{name}_group": examples.group}
+                arrays |= {f"{name}_time": examples.time} if self.timed and examples.time is not None else {}
+        arrays |= {} if self.asked is None else {"asked": self.asked}
         return arrays | ({} if self.train.numbers is None else {"distinct_targets": self.train.numbers})
 
     def layout(
@@ -74,6 +88,7 @@ class StudyExamples:
         examples = self.evaluated
         resolved = settings.model_dump(mode="json") | self.resolved
         resolved |= {} if examples.numbers is None else {"task": "regression"}
+        resolved |= {} if self.train.fold is None else {"own_folds": True}
         attrs = {
             "format_version": FORMAT_VERSION,
             "kind": settings.kind,

@@ -8,7 +8,8 @@ from everyk.options.own_rules import checksums
 from everyk.options.studies import Sweep
 from everyk.store.layout import Layout
 from everyk.studies.answers import REDUCTIONS, Answering
-from everyk.studies.folds import note_small_classes, stratified_folds
+from everyk.studies.enough_past import keep_enough_past
+from everyk.studies.folds import folds_of, note_small_classes, with_own_folds
 from everyk.studies.given_graph import GivenGraph
 from everyk.studies.graph_data import GraphData
 from everyk.studies.neighbour_graph import NeighbourGraph
@@ -22,12 +23,17 @@ DEFAULT_K = range(1, 52)
 
 class SweepStudy:
     def __init__(self, data: StudyData, settings: Sweep) -> None:
-        train, test, fold = data.train, data.test, None
+        train, test, fold, settings = data.train, data.test, None, with_own_folds(settings, data.train)
         if test and settings.folds:
             raise EverykError("Give either folds or a test set, not both.")
-        settings, self.arrays = suited(settings, train, data.columns), data.arrays()
+        if data.timed and settings.folds:
+            raise EverykError("Give either folds or --time, not both: folds let later rows vote.")
+        settings = suited(settings, train, data.columns)
+        if data.timed:
+            settings = settings.model_copy(update={"k": keep_enough_past(data, settings.k, DEFAULT_K)})
+        self.arrays = data.arrays()
         if settings.folds:
-            self.arrays["train_fold"] = fold = stratified_folds(train, settings.folds, settings.seed)
+            self.arrays["train_fold"] = fold = folds_of(train, settings.folds, settings.seed)
             note_small_classes(train, settings.folds, data.note)
         k = data.k_within(settings.k, DEFAULT_K, len(train) - data.most_excluded(fold))
         answers = _answers(data, settings := settings.model_copy(update={"k": k}), k)
@@ -66,7 +72,7 @@ def _layout(
     if own := checksums(settings.rules):
         data.resolved = data.resolved | {"own_rules": own}
     if fold is None:
-        fold = np.zeros(len(test), np.int32) if test else np.arange(len(train), dtype=np.int32)
+        fold = np.zeros(len(data.evaluated), np.int32) if test else np.arange(len(data.evaluated), dtype=np.int32)
     known = {
         "k": np.array(k),
         "rule": np.array(settings.rules),
@@ -75,8 +81,9 @@ def _layout(
         **targets_of(train, "train_"),
         "train_id": train.id,
         "fold": fold,
+        **({"time": data.evaluated.time, "train_time": train.time} if data.timed else {}),
         **overview,
         **answers.known(),
     }
-    evaluation = "test" if test else "folds" if settings.folds else "leave-one-out"
+    evaluation = "test" if test else "folds" if settings.folds else "time" if data.timed else "leave-one-out"
     return data.layout(settings, evaluation, known, answers.computed)

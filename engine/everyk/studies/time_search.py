@@ -38,14 +38,18 @@ def time_steps(data: StudyData, search: BlockSearch, depth: int, block: int) -> 
         members, rows = range(first, min(first + length, count)), int(past[first * block])
         size = SearchSize(min(len(members) * block, len(order) - first * block), rows, data.width, depth)
         backend = data.backend(size, device=inputs.budget.device)
-        work = replace(data.workload(inputs, size, backend, len(members), block, math.ceil(count / length)), block=block)
+        work = replace(
+            data.workload(inputs, size, backend, len(members), block, math.ceil(count / length)), block=block
+        )
         own = replace(search, training=replace(search.training, backend=backend))
         era = _Era(replace(periods, search=own), first, int(time[first * block]), shared=len(members) > 1)
         steps |= plan_for(work).steps(f"era{first}", era)
         for period in members:
             cost = _completing(work, past[period * block : (period + 1) * block] - rows)
             needs = (found(f"era{first}", period - first),)
-            steps[f"period-{period}"] = Step(partial(era.complete, period), cost, needs, method="earlier rows by halving")
+            steps[f"period-{period}"] = Step(
+                partial(era.complete, period), cost, needs, method="earlier rows by halving"
+            )
     return steps | _dealing(periods, order, work.found_bytes(1))
 
 

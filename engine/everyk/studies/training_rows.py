@@ -34,6 +34,8 @@ class TrainingRows:
     without: Fold | None = None
     rest: int | None = None
     """As in `TieLabels`."""
+    timed: bool = False
+    """Whether only those before a query, by the vector `train_time`, are its neighbours."""
 
     @property
     def rows(self) -> Array:

@@ -129,7 +129,7 @@ def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if run.evaluation != "leave-one-out":
-            raise Unfit(f"common-k needs leave-one-out. Sweep {run.dataset} without --folds and --test.")
+            raise Unfit(f"common-k needs leave-one-out. Sweep {run.dataset} without --folds, --time and --test.")
         nearest, shares = _nearest(run), []
         for rule in range(len(run.rules)):
             common = np.zeros(len(nearest), np.uint16)

@@ -28,7 +28,9 @@ VARIABLES = {
     **verdicts("example", "k", "rule"),
     "support": Variable(("example", "k", "rule"), SUPPORT),
     "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
-    "fold": Variable(("example",), "the example's fold: its own under leave-one-out, 0 in a test set"),
+    "fold": Variable(("example",), "the example's fold: its own under leave-one-out and by time, 0 in a test set"),
+    "time": Variable(("example",), "where time decides who votes: the rank of the example's time", optional=True),
+    "train_time": Variable(("train_row",), "with that: the rank of the training row's time", optional=True),
     **_REGRESSION,
     **_REVOTING,
 }

@@ -12,7 +12,7 @@ from everyk.datasets import files, limits
 from everyk.datasets.numerals import CODE, NUMBER, Notation, missing_words
 from everyk.datasets.readers.layout import TextLayout
 from everyk.datasets.readers.splitting import unpadded
-from everyk.datasets.roles import TARGET_NAMES
+from everyk.datasets.roles import TARGET_NAMES, named_roles
 from everyk.datasets.table import folded, positions
 from everyk.options.reading import Reading
 
@@ -39,7 +39,7 @@ class BulkFile:
     def __init__(self, location: str, layout: TextLayout, reading: Reading) -> None:
         self.location, self.layout = location, layout
         self.missing = missing_words(reading)
-        names = filter(None, [*TARGET_NAMES, reading.target, reading.group, reading.id, *reading.nominal])
+        names = filter(None, [*TARGET_NAMES, reading.target, *named_roles(reading).values(), *reading.nominal])
         self.spelled = {folded(name) for name in names}
         self.notation = Notation.shown_by({cell for row in layout.sample for cell in row}, reading, layout.sep)
 

@@ -1,0 +1,199 @@
+"""Only strictly earlier rows vote: against the reference, against brute force, and as users write their dates."""
+
+import json
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+import everyk
+import reference
+from everyk import EverykError
+from everyk.cluster import earlier
+from everyk.report.recipe import command as recipe
+from everyk.tables.runs import Run
+from studies.awkward import CLASS_RULES, cases, seeded, votings
+from studies.test_sweep_reference import assert_agrees
+from studies_in_small import assert_same, chunk_times, run, table
+
+
+def dated(rows=120):
+    """Several rows a day, in no order."""
+    days = np.random.default_rng(1).integers(rows // 3, size=rows)
+    return table(rows).assign(day=pd.Timestamp("2021-12-20") + pd.to_timedelta(days, "D"))
+
+
+def notes(result):
+    return "\n".join(json.loads(result.attrs["notes"]))
+
+
+@pytest.mark.parametrize(("tested", "grouped"), [(False, False), (False, True), (True, False), (True, True)])
+@seeded(12)
+@given(data=st.data(), voting=votings(), block=st.sampled_from([None, 5]), measured=st.sampled_from([0, 3000]))
+def test_it_agrees_with_the_reference(tested, grouped, data, voting, block, measured):
+    case = data.draw(cases(test=tested, grouped=grouped, rows=(12, 18)))
+    time = np.random.default_rng(len(case.y)).integers(data.draw(st.sampled_from([3, 8, 1000])), size=len(case.y))
+    problem, k = case.problem(), data.draw(st.integers(1, 4))
+    test = problem.test and replace(problem.test, times=time[case.n :].tolist())
+    problem = replace(problem, times=time[: case.n].tolist(), test=test)
+    assume(any(sum(problem.may_vote(row, at) for row in problem.labelled) >= k for at in problem.queries.labelled))
+    timed, rules = replace(case, X=pd.DataFrame(case.X).rename(columns=str).assign(when=time)), CLASS_RULES[:3]
+    with mock.patch.object(earlier, "MEASURED_VALUES", measured):
+        result = timed.run(everyk.sweep, time="when", k=f"1-{k}", rules=[*rules, "cos"], block=block, **voting)
+    assert_agrees(result, problem, case.settings(voting), None, least=k)
+
+
+def test_numbers_agree_with_the_reference():
+    frame = dated(60).dropna(subset="a").reset_index(drop=True)
+    result = everyk.sweep(frame, target="a", drop="class", time="day", task="regression", k="1-4", block=9)
+    settings, targets = reference.Settings(scale="minmax"), frame.a.tolist()
+    problem = reference.Problem(reference.rows_of(frame[["b", "c", "colour"]]), targets, times=frame.day.tolist())
+    expected = [
+        [
+            [reference.estimate(ranked, targets, k, rule, settings) for rule in ("majority", "inverse")]
+            for k in range(1, 5)
+        ]
+        for _, _, ranked in reference.searches(problem, settings)
+        if len(ranked) >= 4
+    ]
+    np.testing.assert_allclose(result.estimate, expected, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("form", "running"),
+    [("drifting", {"block": 100}), ("copies", {}), ("sparse", {"block": 900}), ("drifting", {"memory": "200kB"})],
+)
+def test_every_query_of_a_larger_search(form, running):
+    rng, n, k = np.random.default_rng(0), 1800 if form != "copies" else 3600, 7
+    time, y = rng.integers(400, size=n), rng.integers(3, size=n)
+    X = rng.integers(3, size=(n, 3)) + (form == "drifting") * (time[:, None] + rng.integers(30, size=(n, 3)))
+    X = X * 1.0 if form != "sparse" else rng.integers(1, 4, (n, 400)) * (rng.random((n, 400)) < 0.01) * 1.0
+    result = everyk.sweep(sparse.csr_array(X) if form == "sparse" else X, y, time=time, k=k, ties="all", **running)
+    apart = np.where(time < time[:, None], cdist(X, X, "sqeuclidean"), np.inf)
+    kept = np.flatnonzero(np.isfinite(apart).sum(axis=1) >= k)
+    nearest = np.argsort(apart[kept], axis=1, kind="stable")[:, :k]
+    np.testing.assert_array_equal(result.example, kept)
+    np.testing.assert_array_equal(result.neighbour, nearest)
+    voting = apart[kept] <= apart[kept, nearest[:, -1]][:, None]
+    np.testing.assert_allclose(result.support[:, 0, 0], (voting & (y == y[kept, None])).sum(1) / voting.sum(1))
+
+
+def test_without_scaling_the_future_changes_no_verdict():
+    frame, options = dated().fillna({"a": 0, "b": 0, "c": 0}).round(), {"time": "day", "scale": "none", "k": "1-6"}
+    past = everyk.sweep(frame[frame.day < "2022-01-10"].reindex(frame.index), **options)
+    whole = everyk.sweep(frame, **options).sel(example=past.example)
+    for name in ("predicted", "support", "neighbour"):
+        np.testing.assert_array_equal(past[name], whole[name])
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda day: day.dt.strftime("%d/%m/%Y"),
+        lambda day: day.dt.strftime("%b %d, %Y").astype("category"),
+        lambda day: day.dt.strftime("%Y%m%d").astype(int),
+        lambda day: day.dt.date,
+        lambda day: day.dt.to_period("D"),
+        lambda day: day.dt.tz_localize("Asia/Tokyo"),
+        lambda day: day.rank(method="dense") / 7 - 3,
+        lambda day: day.rank(method="dense").astype(int) + 2**62,
+        lambda day: day.rank(method="dense").map(lambda month: f"{2000 + month // 12:.0f}-{1 + month % 12:02.0f}"),
+        lambda day: pd.Timestamp("2022-01-01") + pd.to_timedelta(day.rank(method="dense").astype(int), "ns"),
+    ],
+)
+def test_times_may_be_written_in_many_ways(written):
+    frame = dated(60)
+    expected, frame = everyk.sweep(frame, time="day", k=3), frame.assign(day=written(frame.day))
+    assert_same(everyk.sweep(frame, time="day", k=3), expected)
+    assert_same(everyk.sweep(*everyk.load(frame, time="day"), k=3), expected)
+    assert_same(everyk.sweep(frame.drop(columns="day"), time=frame.day, k=3), expected)
+
+
+def test_rows_without_a_time_or_enough_past_are_counted():
+    frame = table(40).assign(day=[*range(37), None, None, None])
+    result = everyk.sweep(frame, time="day", k="1-5")
+    assert result.example.values.tolist() == list(range(6, 37))  # Row 5 has no label.
+    assert "Left out 3 rows without a time" in notes(result)
+    assert "Left out 5 of the 36 examples, with too little past" in notes(result)
+    assert everyk.sweep(frame, time="day").k.values.tolist() == list(range(1, 10))
+
+
+def test_a_test_set_and_a_batch():
+    frame = dated().sort_values("day", ignore_index=True)
+    train, late = frame[frame.day < "2022-01-20"], frame[frame.day >= "2022-01-20"]
+    expected = everyk.sweep(train, test=late, drop="day")
+    np.testing.assert_array_equal(everyk.sweep(train, test=late, time="day").predicted, expected.predicted)
+    assert "The test set has no times" in notes(everyk.sweep(train, test=late.drop(columns="day"), time="day"))
+    assert everyk.bag(train, test=late, time="day", replicas=2).sizes["example"] == late["class"].count()
+
+    swept = everyk.sweep(train, test=frame[60:], time="day", k=3, rules="majority")
+    answers = everyk.predict(train, frame[60:], time="day", k=3)
+    np.testing.assert_array_equal(answers.distance[swept.example.values], swept.distance[:, 0])
+    assert everyk.predict(train, late.assign(day=pd.NaT), time="day", k=3).equals(
+        everyk.predict(train, late, drop="day", k=3)
+    )
+
+
+def test_the_command_a_job_and_the_report(command):
+    frame = dated()
+    frame.assign(day=frame.day.dt.strftime("%d.%m.%Y")).to_csv("visits.csv", index=False)
+    expected, words = everyk.sweep(frame, time="day"), ["sweep", "visits.csv", "--time", "day"]
+    assert "sweep with --time 'day'" in command(*words[:2]).err
+    assert "earlier rows by halving" in command(*words, "--dry-run").out
+    assert "sweep with --time" not in command(*words, "--out", "s.zarr").err
+    assert shlex.split(recipe(Run(everyk.open_store("s.zarr"))))[1:5] == words
+    assert "on other data" in command(*words[:2], "--drop", "day", "--out", "s.zarr", code=2).err
+    Path("job.toml").write_text('[[study]]\ndata = "visits.csv"\ntime = "day"')
+    command("run", "job.toml", "--out", "job")
+    assert "tested by time" in Path("job/report.html").read_text("utf-8")
+    for store in ("s.zarr", "job/sweep/visits.zarr"):
+        assert_same(everyk.open_store(store), expected)
+
+
+def test_it_resumes(tmp_path, caplog):
+    store, options = tmp_path / "s.zarr", {"time": "day", "k": "1-5"}
+
+    def stop_once_work_is_kept(done, total):
+        if chunk_times(store):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("sweep", dated(), store, stop_once_work_is_kept, options, block=30, workers=1)
+    caplog.set_level("INFO", "everyk")
+    assert_same(run("sweep", dated(), store, options=options), run("sweep", dated(), options=options))
+    assert "Resuming" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("study", "options", "message"),
+    [
+        (everyk.sweep, {"folds": 3}, "either folds or --time"),
+        (everyk.sweep, {"fold_column": "colour"}, "either folds or --time"),
+        (everyk.sweep, {"k": 119}, "no example of data has more than"),
+        (everyk.sweep, {"time": "colour"}, "not read as dates or numbers"),
+        (everyk.sweep, {"time": np.ones(120)}, "No example of data has earlier rows"),
+        (everyk.sweep, {"time": np.full(120, np.nan)}, "All labelled rows are without a time"),
+        (everyk.sweep, {"test": dated().assign(day=3)}, "dates in one set of rows and numbers in the other"),
+        (everyk.bag, {}, "bag cannot go by --time. Use sweep"),
+        (everyk.local_k, {}, "local-k cannot go by --time"),
+        (everyk.neighbours, {}, "neighbours cannot go by --time"),
+        (everyk.predict, {"new": dated(), "k": 3}, "None is earlier"),
+    ],
+)
+def test_refusals(study, options, message):
+    with pytest.raises(EverykError, match=message):
+        study(dated(), **{"time": "day"} | options)
+
+
+@pytest.mark.parametrize("option", ["time", "fold_column"])
+def test_a_graph_has_its_neighbours_already(option):
+    with pytest.raises(EverykError, match="decides who the neighbours are"):
+        everyk.sweep(everyk.neighbours(np.eye(4)), [0, 0, 1, 1], **{option: [1, 2, 1, 2]})
