@@ -46,14 +46,14 @@ def test_the_command_and_its_recipe(command):
 @pytest.mark.parametrize(
     ("study", "options", "message"),
     [
-        (everyk.sweep, {"folds": 5}, "gives 3 folds, and --folds asks for 5"),
+        (everyk.sweep, {"folds": 5}, "gives 3 folds, and `folds` asks for 5"),
         (everyk.sweep, {"test": table(30)}, "either folds or a test set"),
         (everyk.sweep, {"group": np.arange(30) // 4}, "splits 1 of the groups, such as that of row 16"),
         (everyk.sweep, {"fold_column": np.ones(30)}, "in one fold"),
         (everyk.sweep, {"fold_column": [*SITES[:-1], None]}, "row 29: the fold is missing"),
-        (everyk.sweep, {"fold_column": "site"}, "--fold-column: .* has no column 'site'"),
+        (everyk.sweep, {"fold_column": "site"}, "fold_column: .* has no column 'site'"),
         (everyk.local_k, {"repeats": 2}, "Each repeat needs new folds"),
-        (everyk.neighbours, {}, "neighbours cannot go by --fold-column. Use sweep or local-k or bag"),
+        (everyk.neighbours, {}, "neighbours cannot go by `fold_column`. Use sweep or local-k or bag"),
     ],
 )
 def test_refusals(study, options, message):

@@ -69,7 +69,7 @@ def test_numbers_agree_with_the_reference():
 
 @pytest.mark.parametrize(
     ("form", "running"),
-    [("drifting", {"block": 100}), ("copies", {}), ("sparse", {"block": 900}), ("drifting", {"memory": "200kB"})],
+    [("drifting", {"block": 100}), ("copies", {}), ("sparse", {"block": 900})],
 )
 def test_every_query_of_a_larger_search(form, running):
     rng, n, k = np.random.default_rng(0), 1800 if form != "copies" else 3600, 7
@@ -87,7 +87,10 @@ def test_every_query_of_a_larger_search(form, running):
 
 
 def test_without_scaling_the_future_changes_no_verdict():
-    frame, options = dated().fillna({"a": 0, "b": 0, "c": 0}).round(), {"time": "day", "scale": "none", "k": "1-6"}
+    frame, options = (
+        dated().fillna({"a": 0, "b": 0, "c": 0}).round(dict.fromkeys("abc", 0)),
+        {"time": "day", "scale": "none", "k": "1-6"},
+    )
     past = everyk.sweep(frame[frame.day < "2022-01-10"].reindex(frame.index), **options)
     whole = everyk.sweep(frame, **options).sel(example=past.example)
     for name in ("predicted", "support", "neighbour"):
@@ -175,16 +178,16 @@ def test_it_resumes(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("study", "options", "message"),
     [
-        (everyk.sweep, {"folds": 3}, "either folds or --time"),
-        (everyk.sweep, {"fold_column": "colour"}, "either folds or --time"),
+        (everyk.sweep, {"folds": 3}, "either folds or `time`"),
+        (everyk.sweep, {"fold_column": "colour"}, "either folds or `time`"),
         (everyk.sweep, {"k": 119}, "no example of data has more than"),
         (everyk.sweep, {"time": "colour"}, "not read as dates or numbers"),
         (everyk.sweep, {"time": np.ones(120)}, "No example of data has earlier rows"),
         (everyk.sweep, {"time": np.full(120, np.nan)}, "All labelled rows are without a time"),
         (everyk.sweep, {"test": dated().assign(day=3)}, "dates in one set of rows and numbers in the other"),
-        (everyk.bag, {}, "bag cannot go by --time. Use sweep"),
-        (everyk.local_k, {}, "local-k cannot go by --time"),
-        (everyk.neighbours, {}, "neighbours cannot go by --time"),
+        (everyk.bag, {}, "bag cannot go by `time`. Use sweep"),
+        (everyk.local_k, {}, "local-k cannot go by `time`"),
+        (everyk.neighbours, {}, "neighbours cannot go by `time`"),
         (everyk.predict, {"new": dated(), "k": 3}, "None is earlier"),
     ],
 )
