@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -15,20 +16,25 @@ BLOCKS = {
     name: re.findall(r"^```(python|sh)\n(.*?)^```", path.read_text("utf-8"), re.DOTALL | re.MULTILINE)
     for name, path in PAGES.items()
 }
+PLAIN_COMMAND = re.compile(r"^(everyk [^\n|<>$&;*\\]*)$", re.MULTILINE)
+"""A line that needs no shell. It runs in this process, which saves two seconds of imports."""
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCKS[page]])
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_examples_run(page, command, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("EVERYK_DATA", raising=False)
     names = {}
     for language, code in BLOCKS[page]:
         if language == "python":
             exec(code, names)
-        else:
-            run = subprocess.run(["bash", "-euo", "pipefail", "-c", code], capture_output=True, text=True)
-            assert run.returncode == 0, run.stderr
+            continue
+        for part in filter(str.strip, PLAIN_COMMAND.split(code)):
+            if PLAIN_COMMAND.fullmatch(part):
+                command(*shlex.split(part, comments=True)[1:])
+            else:
+                run = subprocess.run(["bash", "-euo", "pipefail", "-c", part], capture_output=True, text=True)
+                assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.parametrize("page", PAGES)
