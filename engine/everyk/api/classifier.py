@@ -66,6 +66,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         What was chosen.
     classes_ : array of shape (classes,)
         The classes, sorted.
+    scale_ : str
+        The scaling in use. `auto` is `minmax` for a DataFrame and `none` for an array.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen.
 
@@ -111,8 +113,12 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.workers = workers
         self.scratch = scratch
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the classes `y`, (n,)."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the classes `y`, (n,).
+
+        Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
+        gave a role, such as `group` or `time`, have that role here too, and are no features.
+        """
         if y is None:
             raise EverykError("EveryKClassifier requires y to be passed, but the target y is None.")
         values, columns = self._training(X, least_rows=2)
@@ -124,7 +130,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         class_names = text_array(names) if isinstance(names[0], str) else np.array(names)
         self._train = Examples("X", values, columns, np.arange(len(values)), label.astype(np.int32), class_names, "y")
         settings = self._settings()
-        self._choose(settings, lambda sweep: _best(sweep, settings))
+        self._choose(settings, lambda sweep: _best(sweep, settings), X, groups)
         return self
 
     def predict_proba(self, X: Any) -> Array:

@@ -1,5 +1,6 @@
 """What the scikit-learn estimators share: reading rows, keeping an index of them, and `kneighbors`."""
 
+import logging
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -14,10 +15,14 @@ from everyk.arrays import Array
 from everyk.cluster.budget import Budget
 from everyk.cluster.choosing import local_budget
 from everyk.datasets import Columns, Examples, encode_features
+from everyk.datasets.roles import remembered_roles
 from everyk.errors import EverykError
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.search.neighbours import Neighbours
+from everyk.studies.auto_scale import container_warnings
+from everyk.studies.study_data import StudyData
+from everyk.studies.study_examples import Origin
 
 
 class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
@@ -29,6 +34,13 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     _train: Examples
     _chosen: StudyOptions
     _kept: KeptIndex
+    _not_features: tuple[str, ...] = ()
+    """The columns of the training frame to which `load` gave another role."""
+
+    @property
+    def scale_(self) -> str:
+        """The scaling in use, which tells what `auto` came to."""
+        return self._kept.data.scale
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -99,7 +111,15 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         """The features of `fit`. What an earlier fit left is dropped first, so that a failed one leaves no mixture."""
         for name in ("_kept", "_chosen"):
             self.__dict__.pop(name, None)
+        self._not_features = tuple(remembered_roles(X).values())
         return encode_features(self._checked(X, reset=True, ensure_min_samples=least_rows))
+
+    def _study_data(self, settings: StudyOptions, **roles: Any) -> StudyData:
+        """Of `_train`, with these further fields of its `Examples`."""
+        data = StudyData(replace(self._train, **roles), None, settings, Origin())
+        for warning in container_warnings(data, settings):
+            data.note(warning, logging.WARNING)
+        return data
 
     def _batch(self, X: Any) -> Examples:
         train = self._train
@@ -109,6 +129,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, **checks: Any) -> Any:
         if isinstance(X, pd.DataFrame):
+            X = X.drop(columns=list(self._not_features), errors="ignore") if self._not_features else X
             return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
         return validate_data(
             self,

@@ -28,6 +28,8 @@ def sweep(
     k: Several | None = None,
     rules: Several | Callable[[Any], Any] | None = ("majority", "inverse"),
     folds: int | None = None,
+    shots: Several | None = None,
+    repeats: int | None = None,
     metric: str | None = "euclidean",
     p: float | None = 2,
     scale: str | None = "auto",

@@ -46,6 +46,8 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
     ----------
     k_, rule_
         What was chosen.
+    scale_ : str
+        The scaling in use. `auto` is `minmax` for a DataFrame and `none` for an array.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen.
 
@@ -88,8 +90,12 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.workers = workers
         self.scratch = scratch
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the numbers `y`, (n,)."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the numbers `y`, (n,).
+
+        Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
+        gave a role, such as `group` or `time`, have that role here too, and are no features.
+        """
         if y is None:
             raise EverykError("EveryKRegressor requires y to be passed, but the target y is None.")
         values, columns = self._training(X, least_rows=2)
@@ -100,7 +106,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         numbers, label = np.unique(y + 0.0, return_inverse=True)
         rows, names = np.arange(len(values)), np.empty(0, str)
         self._train = Examples("X", values, columns, rows, label.astype(np.int32), names, "y", numbers=numbers)
-        self._choose(Sweep.parse(self._options()), _best)
+        self._choose(Sweep.parse(self._options()), _best, X, groups)
         return self
 
     def predict(self, X: Any) -> Array:

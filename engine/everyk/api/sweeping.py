@@ -14,6 +14,7 @@ from everyk.cluster.choosing import uses_cluster
 from everyk.cluster.execution import execute
 from everyk.cluster.run import Location
 from everyk.cluster.study import Study
+from everyk.datasets.remembered import role_fields
 from everyk.errors import EverykError, suggest
 from everyk.options.choices import SCORES
 from everyk.options.running import Running
@@ -38,9 +39,12 @@ class SweepingEstimator(NeighboursEstimator):
             raise EverykError(f"scoring: {self.scoring!r} is unknown. {suggest(str(self.scoring), SCORES)}")
         return {**self.get_params(deep=False), "score": self.scoring}
 
-    def _choose(self, settings: Sweep, best: Callable[[xr.Dataset], tuple[int, str]]) -> None:
-        """Sweep `_train`, and keep the k and rule that `best` finds in that sweep."""
-        data = StudyData(self._train, None, settings, Origin())
+    def _choose(self, settings: Sweep, best: Callable[[xr.Dataset], tuple[int, str]], X: Any, groups: Any) -> None:
+        """Sweep `_train`, and keep the k and rule that `best` finds in that sweep.
+
+        The `groups`, and the roles that `X` remembers, decide who votes in the sweep. Every row votes for a new one.
+        """
+        data = self._study_data(settings, **role_fields(X, len(self._train), groups))
         self.sweep_ = self._run(SweepStudy(data, settings))
         self.k_, self.rule_ = best(self.sweep_)
         rule = settings.rules[settings.rules.index(self.rule_)]  # With its function, if it is the user's own.

@@ -14,8 +14,6 @@ from everyk.datasets import Examples
 from everyk.errors import EverykError, suggest
 from everyk.options.annotations import ByColumn
 from everyk.options.studies import StudyOptions
-from everyk.studies.study_data import StudyData
-from everyk.studies.study_examples import Origin
 
 MODES = ("distance", "connectivity")
 
@@ -84,7 +82,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         values, columns = self._training(X, least_rows=1)
         self.n_samples_fit_ = self._n_features_out = n = len(values)
         self._train = Examples("X", values, columns, np.arange(n), np.zeros(n, np.int32), np.zeros(1, int), "y")
-        self._kept = KeptIndex(self._train, settings, StudyData(self._train, None, settings, Origin()))
+        self._kept = KeptIndex(self._train, settings, self._study_data(settings))
         self._chosen = settings
         return self
 

@@ -35,6 +35,13 @@ def k_list(value: Any) -> tuple[int, ...]:
     return tuple(sorted(_some(found)))
 
 
+def _shots(value: Any) -> tuple[int, ...]:
+    try:
+        return k_list(value)
+    except ValueError:
+        raise ValueError(f"{value!r} is not understood. Write whole numbers from 1, as in 1,5,10.") from None
+
+
 def _some(values: Any) -> Any:
     if not values:
         raise ValueError("the list is empty. Give at least one value.")
@@ -200,7 +207,7 @@ class Prediction(Scored, Voting):
 
 
 class Sweep(Scored, Voting):
-    """Every k under every rule, by leave-one-out, folds or a test set."""
+    """Every k under every rule, by leave-one-out, folds, time or a test set."""
 
     kind = "sweep"
     entry = StudyEntry(
@@ -217,6 +224,7 @@ class Sweep(Scored, Voting):
         target="classes or numbers",
         regression="regression",
         honours=("time", "fold_column"),
+        tables=(OwnTable("shots", "few_shots", "the score from a few training rows of each class", main=True),),
     )
 
     k: KList | None = Field(
@@ -227,6 +235,16 @@ class Sweep(Scored, Voting):
         description=f"Voting rules: {_among(choices.RULES)}. In Python also functions from distances to weights.",
     )
     folds: int | None = Field(None, ge=2, description="Use this many stratified folds in place of leave-one-out.")
+    shots: Annotated[tuple[int, ...], BeforeValidator(_shots)] | None = Field(
+        None, description="Also test on so many training rows of each class, drawn at random, as in 1,5,10."
+    )
+    repeats: int | None = Field(None, ge=1, description="Draws for each number of shots. By default 10.")
+
+    @model_validator(mode="after")
+    def _repeats_draws(self) -> Self:
+        if self.repeats and not self.shots:
+            raise ValueError("A sweep repeats only its draws of a few rows. Give --shots, or leave --repeats out.")
+        return self
 
 
 class ClassWeighted(Sweep):

@@ -8,9 +8,7 @@ from everyk.report.canvas import COLOURS
 from everyk.report.figures.few_shots import shot_curves
 from everyk.report.parts import SPELLED_OUT, Answer, Plate, Section
 from everyk.report.wording import counted
-from everyk.tables.few_shots import shots
-from everyk.tables.layouts.few_shots import shots as sheets
-from everyk.tables.layouts.grids import records, shown, unit
+from everyk.tables.layouts.grids import shown, unit
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
 
@@ -18,7 +16,7 @@ from everyk.tables.scores import SCORES
 def shot_answers(runs: list[Run]) -> Iterator[Answer]:
     if not (drawn := [run for run in runs if run.has("shots")]):
         return
-    curves = [records(shots(run)) for run in drawn]
+    curves = [frames.rows("shots", [run]) for run in drawn]
     details = [
         f"{name}. " * (len(drawn) > 1)
         + ", ".join(f"{shown(row, 'honest')}{unit(row)} from {row['shots']}" for row in curve)
@@ -48,5 +46,5 @@ def shot_sections(runs: list[Run]) -> Iterator[Section]:
         "Each point is the mean over random draws of so many training rows of each class, at its best k and rule. The "
         "band is a 95% interval, which covers the luck of the draws and that of the examples.",
         [Plate(part[0][0].dataset, partial(shot_curves, *map(list, zip(*part, strict=True)))) for part in parts],
-        list(sheets(records(shots(drawn)))),
+        frames.sheets(drawn, "shots"),
     )

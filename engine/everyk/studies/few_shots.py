@@ -90,7 +90,9 @@ class FewShots:
             plan = plan_for(data.workload(inputs, size, backend, blocks, block, len(self.rows)))
             cost = Cost(block * (plan.work.found_bytes(1) + votes.query_bytes + 16 * len(k) * len(settings.rules)))
             for draw in (draw for draw, own in enumerate(self.rows) if own == rows):
-                training = TrainingRows(inputs, backend, data.many_duplicates, votes.tie_labels, None, (f"drawn{draw}", 0))
+                training = TrainingRows(
+                    inputs, backend, data.many_duplicates, votes.tie_labels, None, (f"drawn{draw}", 0)
+                )
                 tasks, name = _Draw(training, votes, k, source, f"tested{draw}", block), f"draw{draw}"
                 steps[f"metric-{name}"] = Step(partial(training.fit, data.metric_options), data.fitting_cost(name))
                 steps |= plan.steps(name, BlockSearch(training, source, tasks.asked), (f"metric-{name}",))

@@ -1,14 +1,20 @@
 """The sweep: every k under every rule, from one search or from a neighbour graph."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.cluster.budget import Budget
+from everyk.cluster.steps import Step
+from everyk.cluster.task_inputs import TaskInputs
 from everyk.errors import EverykError
 from everyk.options.own_rules import checksums
 from everyk.options.studies import Sweep
 from everyk.store.layout import Layout
 from everyk.studies.answers import REDUCTIONS, Answering
 from everyk.studies.enough_past import keep_enough_past
+from everyk.studies.few_shots import FewShots, with_repeats
 from everyk.studies.folds import folds_of, note_small_classes, with_own_folds
 from everyk.studies.given_graph import GivenGraph
 from everyk.studies.graph_data import GraphData
@@ -28,7 +34,7 @@ class SweepStudy:
             raise EverykError("Give either folds or a test set, not both.")
         if data.timed and settings.folds:
             raise EverykError("Give either folds or --time, not both: folds let later rows vote.")
-        settings = suited(settings, train, data.columns)
+        settings = with_repeats(suited(settings, train, data.columns), data)
         if data.timed:
             settings = settings.model_copy(update={"k": keep_enough_past(data, settings.k, DEFAULT_K)})
         self.arrays = data.arrays()
@@ -37,12 +43,22 @@ class SweepStudy:
             note_small_classes(train, settings.folds, data.note)
         k = data.k_within(settings.k, DEFAULT_K, len(train) - data.most_excluded(fold))
         answers = _answers(data, settings := settings.model_copy(update={"k": k}), k)
-        self.layout = _layout(data, settings, answers, data.overview(), fold)
+        self.shots = FewShots(data, settings) if settings.shots else None
+        self.layout = self._own = _layout(data, settings, answers, data.overview(), fold)
         self.arrays |= answers.arrays(data)
         # If no fold has distances or class weights of its own, all folds share one search.
         refit = bool(settings.folds) and (data.metric_options.learns or settings.class_weight != "none")
-        graph = NeighbourGraph(data, answers, settings.folds, refit)
-        self.chunks, self.steps = graph.chunks, graph.steps
+        self.graph = NeighbourGraph(data, answers, settings.folds, refit)
+        if shots := self.shots:
+            known, computed = self.layout.known | shots.known, self.layout.computed | shots.computed
+            self.layout, self.arrays = replace(self.layout, known=known, computed=computed), self.arrays | shots.arrays
+
+    def chunks(self, budget: Budget) -> dict[str, int]:
+        return self.graph.chunks(budget) | ({"draw": 1} if self.shots else {})
+
+    def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
+        steps = self.graph.steps(inputs, replace(layout, computed=self._own.computed))
+        return steps | (self.shots.steps(inputs, layout) if self.shots else {})
 
 
 class GraphSweepStudy:
@@ -52,6 +68,8 @@ class GraphSweepStudy:
                 "A graph cannot be swept by folds, since a row's neighbours may lie in its own fold. "
                 "Leave --folds out, or sweep the rows themselves."
             )
+        if settings.shots:
+            raise EverykError("A graph does not hold the neighbours among a few rows. For --shots, sweep the rows.")
         settings = suited(settings, data.train, data.columns)
         k = data.k_within(settings.k, DEFAULT_K, sees_next(settings.rules))
         answers = _answers(data, settings := settings.model_copy(update={"k": k}), k)

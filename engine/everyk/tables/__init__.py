@@ -7,6 +7,7 @@ from everyk.tables.advice import recommend, recommendation
 from everyk.tables.bagging import best_rule, fusion, improvement
 from everyk.tables.bounds import bayes, bound
 from everyk.tables.classes import confusion, recall
+from everyk.tables.few_shots import shots
 from everyk.tables.graphs import distances
 from everyk.tables.papers import published
 from everyk.tables.predictors import local_k
@@ -36,4 +37,5 @@ __all__ = [
     "recall",
     "recommend",
     "recommendation",
+    "shots",
 ]

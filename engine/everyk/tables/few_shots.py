@@ -55,7 +55,9 @@ def _rows(run: Run) -> Iterator[dict[str, Any]]:
         size = int(run.read("shot_drawn", draw=draws[:1]).sum())
         k, choices = np.unique(run.k.clip(max=size), return_index=True)
         rounds = [{"trial": [draw], "k_choice": choices} for draw in draws]
-        candidates = Candidates(trials, rounds, k.repeat(len(run.rules)), np.tile(run.rules, len(k)), {"train_size": size})
+        candidates = Candidates(
+            trials, rounds, k.repeat(len(run.rules)), np.tile(run.rules, len(k)), {"train_size": size}
+        )
         intervals = candidates.intervals()
         own, honest = intervals[[best := intervals.best]], intervals.honest()
         ends, repeats = np.concatenate([*own.interval(np.array([honest])), *own.interval()]), len(own.rounds)

@@ -19,6 +19,15 @@ _REVOTING = {
         optional=True,
     ),
 }
+_SHOTS = {
+    "draw": Variable(("draw",), "with shots: one draw of training rows, numbered from 0", True, optional=True),
+    "shots": Variable(("draw",), "with shots: the rows that it draws of each class", True, optional=True),
+    "repeat": Variable(("draw",), "with shots: its repeat, from 0", True, optional=True),
+    "shot_drawn": Variable(("draw", "train_row"), "with shots: whether the row was drawn", optional=True),
+    "shot_tested": Variable(("draw", "example"), "with shots: whether the draw was tested on it", optional=True),
+    "shot_predicted": Variable(("draw", "example", "k", "rule"), "with shots: as predicted", optional=True),
+    "shot_support": Variable(("draw", "example", "k", "rule"), "with shots: as support, in float32", optional=True),
+}
 
 VARIABLES = {
     **LABELLED,
@@ -33,4 +42,5 @@ VARIABLES = {
     "train_time": Variable(("train_row",), "with that: the rank of the training row's time", optional=True),
     **_REGRESSION,
     **_REVOTING,
+    **_SHOTS,
 }

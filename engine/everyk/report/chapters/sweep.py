@@ -6,6 +6,7 @@ from math import isnan
 from statistics import fmean
 
 from everyk.report import frames
+from everyk.report.few_shots import shot_answers, shot_sections
 from everyk.report.figures.examples import correctness_map, point_map
 from everyk.report.figures.scores import score_curve, score_overview
 from everyk.report.parts import SPELLED_OUT, Answer, Plate, Section, each
@@ -25,6 +26,7 @@ LISTED = 10
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
     yield Answer("Which k and rule work best?", *best_choice(runs), "score")
+    yield from shot_answers(runs)
     yield Answer("How far could any choice of k get?", *_bound(runs), "map")
     yield Answer("Which labels look wrong?", *_suspects(runs), "suspects")
 
@@ -50,6 +52,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         folded=frames.sheets(runs, "accuracy", "average", "bound", "bayes"),
         fold="The score at each k, the bound and the Bayes error",
     )
+    yield from shot_sections(runs)
     yield Section(
         "map",
         "Which k gets which example right",

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from everyk.report import frames
 from everyk.report.canvas import COLOURS, GREY, blank, in_percent, legend, literal, styled
-from everyk.tables.few_shots import shots
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
 
@@ -18,7 +18,7 @@ def shot_curves(runs: list[Run], names: list[str]) -> Figure:
     """A curve with its 95% band for each of some sweeps that share a score, and their scores with all rows."""
     datasets = {run.dataset for run in runs}
     figure = blank(datasets.pop() if len(datasets) == 1 else "Few-shot curves", 3.7 + 0.2 * (len(runs) // 2))
-    axes, tables, entries = figure.subplots(), [shots(run) for run in runs], list[tuple[Artist, str]]()
+    axes, tables, entries = figure.subplots(), [frames.frame("shots", run) for run in runs], list[tuple[Artist, str]]()
     for table, name, colour in zip(tables, names, cycle(COLOURS)):
         (line,) = axes.plot(table["shots"], table["value"], "o-", color=colour, clip_on=False)
         axes.fill_between(table["shots"], table["low"], table["high"], color=colour, alpha=0.15, lw=0)

@@ -13,4 +13,5 @@ from everyk.tables.summaries import table
 def sheets(run: Run) -> Iterator[Sheet]:
     yield from table("accuracy", run)
     yield from table("bound", run)
+    yield from table("shots", run) if run.has("shots") else ()
     yield Sheet(notes=tuple(sentences(asdict(recommend(run)))))
