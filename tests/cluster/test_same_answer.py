@@ -50,6 +50,14 @@ def test_bits_and_given_distances(metric, cluster):
     assert_same(everyk.sweep(X, **options, scheduler=cluster.file, block=120), everyk.sweep(X, **options))
 
 
+@pytest.mark.parametrize("options", [{"time": "b"}, {"fold_column": "nest"}, {"shots": "1,5", "repeats": 2}])
+def test_time_own_folds_and_shots(options, data, cluster):
+    frame = pd.read_csv(data).assign(nest=lambda frame: frame.index // 250)
+    assert_same(
+        everyk.sweep(frame, k=9, **options, scheduler=cluster.file, block=200), everyk.sweep(frame, k=9, **options)
+    )
+
+
 def test_an_active_client_shares_tiles_of_a_dask_array(cluster):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(7000, 40)).astype(np.float32), rng.integers(3, size=7000)
