@@ -36,7 +36,7 @@ def tables():
 def speed():
     """Seconds by time over seconds by leave-one-out: the median of alternating turns."""
     rng = np.random.default_rng(0)
-    images = fashion_mnist()[0]
+    images = fashion_mnist("train")[0]
     for name, X, turns in [
         ("100,000 x 4", rng.normal(size=(100_000, 4)).astype(np.float32), 3),
         ("40,000 x 64", rng.normal(size=(40_000, 64)).astype(np.float32), 3),
