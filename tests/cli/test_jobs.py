@@ -16,7 +16,7 @@ JOBS = Path(__file__).parents[2] / "jobs"
 @pytest.mark.parametrize("job", sorted(JOBS.glob("*.toml")), ids=lambda job: job.name)
 def test_shipped_jobs_are_valid(job):
     for request in read_job(job).requests:
-        assert request.data.startswith(("uci:", "synthetic:")) or Path(request.data).exists()
+        assert request.data.startswith(("uci:", "synthetic:", "example:")) or Path(request.data).exists()
 
 
 def test_the_quickstart_needs_no_download_and_skips_what_is_finished(command, monkeypatch):

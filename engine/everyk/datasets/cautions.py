@@ -65,7 +65,7 @@ def target_in_column(examples: Examples) -> Iterator[str]:
     order, names = np.argsort(label), examples.columns.numeric[:SAMPLE_COLUMNS]
     sample = written_columns(examples.values[_sampled(examples)], np.arange(len(names)))
     steps = np.diff(sample[order], axis=0)[np.diff(label[order]) > 0]
-    for column in np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0)):
+    for column in np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0)).tolist():
         yield (
             f"Column {names[column]!r} gives the target away: the two put all rows checked in the same order, or the "
             f"reverse. If it is not known before the target is, give --drop {names[column]!r}."
