@@ -14,6 +14,7 @@ TWISTS = {
     "float32 weights": lambda X, rng: _unit(X * rng.uniform(1, 9, X.shape[1]), rng).astype(np.float32).astype(float),
     "rare words": lambda X, rng: _unit(X * (rng.random(X.shape) < 0.5) * (np.arange(X.shape[1]) > X.shape[1] / 2), rng),
     "signs": lambda X, rng: X * rng.choice([-1, 1], X.shape),
+    "signs by column": lambda X, rng: X * rng.choice([-1, 1], X.shape[1]),
     "mostly negative": lambda X, rng: X * rng.choice([-1, 1], X.shape, p=[0.97, 0.03]),
     "sixty orders of length": lambda X, rng: X * 10 ** rng.uniform(-30, 30, (len(X), 1)),
     "one loud column": lambda X, rng: X + 1e5 * (np.arange(X.shape[1]) == 2),

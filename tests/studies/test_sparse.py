@@ -14,6 +14,7 @@ import everyk
 from everyk import EveryKClassifier, EverykError, NeighboursTransformer
 from everyk.cluster.budget import Budget
 from everyk.metrics.sparse_sums import SPARSE_METRICS
+from everyk.search import many_ties
 from everyk.search.backends.postings import Postings
 from everyk.search.duplicates import CollapsedIndex
 from everyk.search.neighbours import Neighbours
@@ -30,7 +31,7 @@ def searches(monkeypatch):
     return spy(monkeypatch, Postings, "shortlist")
 
 
-def assert_as_dense(study, X, searches):
+def assert_as_dense(study, searches):
     """`study` takes a function that gives an array the form to try."""
     dense = study(lambda rows: rows)
     assert not searches
@@ -61,7 +62,7 @@ def scattered(rows, columns, entries, seed=0):
 )
 def test_a_study_equals_the_dense_one(function, options, metric, searches):
     X, y = texts(300, 90, "rare words" if function is everyk.bag else "counts")
-    assert_as_dense(lambda form: function(form(X), y, metric=metric, **options, **KEEP), X, searches)
+    assert_as_dense(lambda form: function(form(X), y, metric=metric, **options, **KEEP), searches)
 
 
 @pytest.mark.parametrize("scale", ["none", "standard"])
@@ -73,7 +74,7 @@ def test_gaps_groups_unlabelled_rows_and_a_test_set(scale, searches):
         np.where(np.arange(400) % 50, y, np.nan),
     )
     sweep = partial(everyk.sweep, k="1-9", scale=scale)
-    assert_as_dense(lambda form: sweep(form(X[:300]), y[:300], test=(form(X[300:]), y[300:])), X, searches)
+    assert_as_dense(lambda form: sweep(form(X[:300]), y[:300], test=(form(X[300:]), y[300:])), searches)
     xr.testing.assert_identical(
         *(sweep(form(X), y, group=np.arange(400) % 9) for form in (sparse.coo_matrix, np.array))
     )
@@ -84,13 +85,31 @@ def test_every_plan_gives_the_dense_graph_and_its_sweep(metric, searches, monkey
     X, y = texts(2400, 400, "rare words", words=20)
     graph = partial(everyk.neighbours, k=9, metric=metric, **KEEP)
     collapsed, merged = spy(monkeypatch, CollapsedIndex, "search"), spy(monkeypatch, Neighbours, "merged")
-    assert_as_dense(lambda form: graph(form(X)), X, searches)
+    assert_as_dense(lambda form: graph(form(X)), searches)
     whole = graph(sparse.csr_array(X))
     monkeypatch.setattr(Budget, "slab_rows", lambda self, rows, row_bytes, shared: min(rows, 700))
     xr.testing.assert_equal(graph(sparse.csr_array(X), block=800), whole)
     assert collapsed and merged
     direct = everyk.sweep(sparse.csr_array(X), y, k="1-9", metric=metric, **KEEP)
     xr.testing.assert_equal(everyk.sweep(whole, y, k="1-9").support, direct.support)
+
+
+@pytest.mark.parametrize("twist", ["rare words", "signs by column"])
+@pytest.mark.parametrize("options", [{}, {"folds": 3}, {"folds": 2, "scale": "minmax"}], ids=str)
+def test_a_regression_counts_every_tied_target(options, twist, searches, monkeypatch):
+    X, y = texts(500, 400, twist)[0], np.random.default_rng(0).normal(size=500)
+    monkeypatch.setattr(many_ties, "TIED_AT_ONCE", 20_000)
+    marked = spy(monkeypatch, Neighbours, "all_tie", lambda found, rest: found.ties[:, [rest]].sum())
+    sweep = partial(everyk.sweep, y=y, k="1-5", metric="euclidean" if "scale" in options else "cosine", **KEEP)
+    assert_as_dense(lambda form: sweep(form(X), **options), searches)
+    assert sum(marked) or "scale" in options
+    if not options:
+        graph = everyk.neighbours(sparse.csr_array(X), k=6, metric="cosine", **KEEP)
+        xr.testing.assert_equal(sweep(graph).estimate, sweep(X).estimate)
+        model = everyk.EveryKRegressor(5, metric="cosine", **KEEP)
+        np.testing.assert_array_equal(
+            *(model.fit(form(X), y).predict(form(X)) for form in (np.array, sparse.csr_array))
+        )
 
 
 def test_a_graph_says_in_one_mark_that_all_other_rows_tie():
@@ -112,8 +131,10 @@ def test_a_graph_says_in_one_mark_that_all_other_rows_tie():
         (everyk.sweep, {"k": 5, "folds": 2, "scale": "minmax"}),
         (everyk.bag, {"k": 3, "repeats": 1, "replicas": 3, "sizes": "2000", "test_size": 500}),
         (lambda X, y, **options: everyk.neighbours(X, **options), {"k": 5}),
+        (lambda X, y, **options: everyk.sweep(X[:3000], y[:3000] + np.arange(3000) / 7, **options), {"k": 5}),
+        (lambda X, y, **options: everyk.neighbours(X[:3000].multiply(1 + (y[:3000, None] > 0)), **options), {"k": 5}),
     ],
-    ids=["sweep", "scaled folds", "bag", "neighbours"],
+    ids=["sweep", "scaled folds", "bag", "neighbours", "regression", "a third of the rows tie"],
 )
 def test_millions_of_columns_take_what_the_dry_run_says(function, options):
     X, y = scattered(8000, 2_000_000, 6)
@@ -125,7 +146,7 @@ def test_millions_of_columns_take_what_the_dry_run_says(function, options):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert "inverted index" in projected.search
-    assert peak < projected.process_memory + projected.result_bytes < 150e6
+    assert peak < projected.process_memory + projected.result_bytes < 400e6
 
 
 def test_two_billion_columns_cost_nothing():

@@ -21,6 +21,7 @@ from everyk.metrics.points import Points
 from everyk.options.studies import StudyOptions
 from everyk.search.duplicates import CollapsedIndex
 from everyk.search.index import Index
+from everyk.search.many_ties import MANY_LABELS, with_rest_counted
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.sparse_rows import SparseRows
 from everyk.studies.profile import LARGEST, Profile
@@ -73,19 +74,20 @@ class KeptIndex:
         inputs = TaskInputs(budget, held)
         searched = self._index(inputs, metric, depth)
 
-        def search_block(asked: Array) -> T:
+        def search_block(asked: Array) -> list[T]:
             queries: Points = inputs.points("test", asked, metric, None if batch else asked)
-            return reduce(asked, searched.search(queries, depth))
+            parts = with_rest_counted(searched.search(queries, depth), searched.labels, train.row, queries.group)
+            return [reduce(asked[part], found) for part, found in parts]
 
         m = len(asking)
         block = budget.block_rows(m, 8 * self.data.width + 40 * depth + 8 * self.data.classes + 96, 1.0, 2, LEAST_BLOCK)
         if block == m or self.is_small(asking):
             # Setting the limit starts two threads, which takes longer than BLAS has to work for a few queries.
             with one_blas_thread() if m > FEW else nullcontext():
-                return [search_block(np.arange(m))]
+                return search_block(np.arange(m))
         blocks = [np.arange(start, min(start + block, m)) for start in range(0, m, block)]
         with one_blas_thread(), ThreadPoolExecutor(budget.threads, "everyk") as pool:
-            return list(pool.map(one_blas_thread()(search_block), blocks))
+            return [each for own in pool.map(one_blas_thread()(search_block), blocks) for each in own]
 
     def _metric(self, batch: Examples) -> FittedMetric:
         """Refuses the values that a study refuses."""
@@ -113,7 +115,8 @@ class KeptIndex:
         with self._lock:
             if key not in self._indexes:
                 data, rows = self.data, np.arange(len(self.train), dtype=np.int32)
-                labels = TieLabels(self.train.label, self.train.label_count)
+                with_rest = data.sparse and self.train.label_count > MANY_LABELS
+                labels = (TieLabels.with_rest if with_rest else TieLabels)(self.train.label, self.train.label_count)
                 reference = Reference(inputs, metric, rows, labels, None, None, data.many_duplicates)
                 if len(rows) * reference.row_bytes > inputs.budget.kept:
                     return reference

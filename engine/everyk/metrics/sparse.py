@@ -48,7 +48,9 @@ class SparseMetric(FittedMetric):
     longest: int = 0
     """The most entries in a training row."""
     largest: float = np.inf
-    """The greatest of their `sizes`; infinite if any value is negative."""
+    """The greatest of their `sizes`."""
+    signed: tuple[Array, Array] | None = None
+    """The input's columns in which one of them is positive, and negative; None if no value is negative."""
 
     @property
     def n_numeric(self) -> int:
@@ -100,6 +102,15 @@ class SparseMetric(FittedMetric):
             return out
 
         return distances
+
+    def opposed(self, queries: Points) -> Array:
+        """(m,) whether a training row may have the other sign in one of a query's columns."""
+        rows = rows_of(queries)
+        opposed = rows.value < 0
+        if self.signed is not None:
+            column = rows.column if self.columns is None else self.columns[rows.column]
+            opposed = np.where(opposed, *(position_in(columns, column) >= 0 for columns in self.signed))
+        return np.asarray(rows.where(opposed).lengths > 0)
 
     def narrowed(self, columns: Array) -> "SparseMetric":
         share = len(columns) / self.n_columns

@@ -82,11 +82,16 @@ class SparseOptions(MetricOptions):
 
 def _with_sizes(metric: SparseMetric, pieces: Pieces) -> SparseMetric:
     n, entries, longest, largest = 0, 0, 0, 0.0
+    negative = []
     for piece in pieces():
         rows = rows_of(metric.points(piece))  # type: ignore[arg-type]
         n, entries, longest = n + len(rows), entries + rows.entries, max(longest, int(rows.lengths.max(initial=0)))
-        size = sizes(metric.for_kernels, entries_of(rows)).max(initial=0)
-        largest = np.inf if (rows.value < 0).any() else max(largest, float(size))
+        largest = max(largest, float(sizes(metric.for_kernels, entries_of(rows)).max(initial=0)))
+        negative.append(rows.column[rows.value < 0])
+    if any(map(len, negative)):
+        each = (rows_of(metric.points(piece)) for piece in pieces())  # type: ignore[arg-type]
+        positive = [rows.column[rows.value > 0] for rows in each]
+        metric = replace(metric, signed=(np.unique(np.concatenate(positive)), np.unique(np.concatenate(negative))))
     return replace(metric, row_entries=entries / max(n, 1), longest=longest, largest=largest)
 
 

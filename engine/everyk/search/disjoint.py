@@ -68,18 +68,18 @@ class SparseIndex(Index):
         before, slot = sharing.take(some), position_in(self.backend.columns, rows.column)
         row, far, reference = sharing.row, sharing.distance, entries_of(rows_of(self.points))
         tally = _add_disjoint(columns, asking, slot, some, reference, self.backend.inverted, self.bands, row, far)
-        ties = self._ties(before, row[some], far[some], tally, queries.group[some], self._all_tie(asking, far, some))
+        ties = self._ties(
+            before, row[some], far[some], tally, queries.group[some], self._all_tie(queries, asking, far[:, -1])[some]
+        )
         spread = counted(some, np.arange(len(some)), (len(rows), len(some)))
         return Neighbours(row, far, spread @ ties + csr_array(sharing.ties.multiply(~reach[:, None])))
 
-    def _all_tie(self, queries: Queries, far: Array, some: Array) -> Array:
-        """Which of `some` queries have their last neighbour as far as any training row can be, if `rest` can say so."""
-        metric, rows = self.metric, queries.rows
-        if self.labels.rest is None or metric.largest == np.inf:
-            return np.zeros(len(some), bool)
-        signed = np.diff(np.append(0, np.cumsum(rows.value < 0))[rows.start]) > 0
-        farthest = _farthest(metric.for_kernels.metric, queries, metric.largest, metric.longest)
-        return np.asarray(((far[:, -1] >= farthest) & (far[:, -1] < np.inf) & ~signed)[some])
+    def _all_tie(self, queries: Points, asking: Queries, radius: Array) -> Array:
+        """Which queries have their last neighbour as far as any training row can be, if `rest` can say so."""
+        if self.labels.rest is None:
+            return np.zeros(len(radius), bool)
+        farthest = _farthest(self.metric.for_kernels.metric, asking, self.metric.largest, self.metric.longest)
+        return np.asarray((radius >= farthest) & (radius < np.inf) & ~self.metric.opposed(queries))
 
     def _ties(
         self, before: Neighbours, row: Array, far: Array, tally: Array, group: Array, all_tie: Array
@@ -121,7 +121,7 @@ def _nearest_disjoint(metric: int, queries: Queries, bands: Bands) -> Array:
 
 @kernel
 def _farthest(metric: int, queries: Queries, largest: float, longest: int) -> Array:
-    """Rows without negative values are farthest apart when they share no column."""
+    """Rows whose signs agree are farthest apart when they share no column."""
     most, start = np.empty(len(queries.size)), queries.rows.start
     for i in range(len(most)):
         both = queries.size[i] + largest

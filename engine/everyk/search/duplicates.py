@@ -14,6 +14,7 @@ from everyk.metrics.sparse import entries_of
 from everyk.metrics.sparse_sums import Entries
 from everyk.search.backends.backend import Backend
 from everyk.search.disjoint import index_for
+from everyk.search.many_ties import in_batches
 from everyk.search.neighbours import Neighbours, TieLabels, counted
 from everyk.simd.compiling import kernel
 from everyk.simd.hashing import scramble
@@ -21,7 +22,6 @@ from everyk.sparse_rows import SparseRows
 
 COLLAPSED_FROM = 1536
 """Among fewer rows, duplicates cost too little to look for."""
-TIED_AT_ONCE = 1 << 19
 
 
 def row_hashes(values: Array | SparseRows) -> Array:
@@ -167,7 +167,7 @@ class CollapsedIndex:
 def with_tied_rows(
     found: Neighbours, labels: TieLabels, group: Array | None = None, asking: Array | None = None
 ) -> Iterator[tuple[slice, Neighbours]]:
-    """Neighbours whose ties are counted `by_duplicates`, with the tied rows themselves, a few queries at a time.
+    """Neighbours whose ties are counted by first copies, with the tied rows themselves, a few queries at a time.
 
     `group` and `asking` are the exclusion groups of the reference rows and of the queries, if there were any.
     """
@@ -177,18 +177,14 @@ def with_tied_rows(
         return
     members = counted(np.append(labels.of_row, np.full(n, labels.rest)), np.tile(np.arange(n), 2), (labels.size, n))
     sets = found.ties.sign()
-    if (all_tie := (sets[:, [labels.rest]].toarray() > 0).ravel()).any():
+    if (all_tie := found.all_tie(labels.rest)).any():
         whole = np.flatnonzero(all_tie)
         sets = sets.multiply(~all_tie[:, None]).tocsr() + counted(whole, np.full(len(whole), labels.rest), sets.shape)
-    batch = np.cumsum(sets @ np.diff(members.indptr).astype(np.int64)) // TIED_AT_ONCE
-    edges = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist(), m]
-    for part in map(slice, edges, edges[1:]):
+    for part in in_batches(sets @ np.diff(members.indptr).astype(np.int64)):
         some = found.take(part)
         tied = sets[part] @ members
         if all_tie[part].any():
-            tied -= TieLabels(np.arange(n), n).count_where(
-                some.row, np.broadcast_to(all_tie[part, None], some.row.shape)
-            )
+            tied -= TieLabels(np.arange(n), n).count_where(some.row, all_tie[part, None])
         query, row = tied.nonzero()
         further = row > some.row[query, -1]  # The listed rows are the first of their tie.
         if group is not None and asking is not None:

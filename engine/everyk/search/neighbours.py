@@ -40,9 +40,9 @@ class TieLabels:
         return replace(self, of_row=self.count(set_of_row, np.arange(len(set_of_row)), int(set_of_row.max()) + 1))
 
     @classmethod
-    def by_duplicates(cls, first_copy: Array, rows: int) -> "TieLabels":
-        """Each row's label is its first copy among so many `rows`."""
-        return cls(first_copy, rows + 1, rest=rows)
+    def with_rest(cls, of_row: Array, size: int) -> "TieLabels":
+        """So many labels, and then `rest`."""
+        return cls(of_row, size + 1, rest=size)
 
     def take(self, rows: Array | slice) -> "TieLabels":
         return replace(self, of_row=self.of_row[rows])
@@ -67,6 +67,10 @@ class Neighbours:
     @property
     def radius(self) -> Array:
         return self.distance[:, -1].copy()
+
+    def all_tie(self, rest: int | None) -> Array:
+        """(m,) which queries have the tie label `rest`."""
+        return np.asarray(self.ties[:, [rest]].sum(axis=1) > 0)
 
     def take(self, queries: Array | slice) -> "Neighbours":
         return Neighbours(self.row[queries], self.distance[queries], self.ties[queries])

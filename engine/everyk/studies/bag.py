@@ -18,7 +18,7 @@ from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.options.studies import Bag
 from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.duplicates import TIED_AT_ONCE
+from everyk.search.many_ties import TIED_AT_ONCE, TIED_BYTES
 from everyk.store.layout import Chunk, Layout
 from everyk.studies.bag_tasks import MOST_DRAWS, BagTasks, TrialSearch
 from everyk.studies.ensemble import OUT_OF_BAG_ROWS, depth_of, searches_of
@@ -77,6 +77,7 @@ class BagStudy:
         self.layout = data.layout(settings, "test" if test else "folds" if given else "random", known, computed)
         self._backends: dict[SearchSize, type[Backend]] = {}
         self.largest = max(self.trials, key=lambda trial: (trial.train_size, trial.n_features))
+        self.tie_bytes = data.tie_bytes(depth_of(settings, self.largest, None), largest)
         self.member_bytes = 8 * min(data.classes, largest) * len(settings.k)
         """Of one member's estimates for one query."""
         members = (settings.replicas + 2) * self.member_bytes * (2 * len(settings.k) + 3) // len(settings.k)
@@ -91,7 +92,7 @@ class BagStudy:
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         n, trials, size = len(self.data.evaluated), len(self.trials), self._size(self.largest, self._source, None)
-        query_bytes = self.query_bytes + 8 * self.data.width + 24 * size.depth
+        query_bytes = self.query_bytes + 8 * self.data.width + 24 * size.depth + self.tie_bytes
         operations = self._backend(size).operations(replace(self._as_held(size), queries=1))
         block = budget.block_rows(n, query_bytes, operations, each=int(trials < 2 * budget.threads), least=256)
         judged = min(size.rows, OUT_OF_BAG_ROWS) if self.settings.keep else 0
@@ -175,7 +176,7 @@ class BagStudy:
     def _estimating(self, work: Workload) -> int:
         """The memory that it takes to count a block's neighbours in every replica."""
         queries = 2 * work.found_bytes(work.block) + 8 * work.block * work.size.columns
-        ties = min(TIED_AT_ONCE, work.block * work.size.rows) * (72 if self.data.sparse else 48 * work.duplicates)
+        ties = TIED_BYTES if self.data.sparse else 48 * min(TIED_AT_ONCE, work.block * work.size.rows) * work.duplicates
         return queries + ties + 2 * work.size.rows * (self.settings.replicas + 16)
 
     def _workload(self, tasks: BagTasks, trial: Trial, source: str, replica: int | None) -> Workload:
@@ -189,7 +190,9 @@ class BagStudy:
         each = row_bytes(tasks.inputs, self._metric(size.columns), None, all_rows=size.rows == len(data.train))
         searches = len(self.trials) * len(searches_of(self.settings))
         duplicates = data.many_duplicates or size.columns < data.d
-        return Workload(self._as_held(size), blocks, block, backend, each, tasks.inputs.budget, searches, duplicates)
+        return Workload(
+            self._as_held(size), blocks, block, backend, each, tasks.inputs.budget, searches, duplicates, self.tie_bytes
+        )
 
     def _size(self, trial: Trial, source: str, replica: int | None) -> SearchSize:
         settings, rows, n = self.settings, trial.train_size, len(self.data.evaluated)

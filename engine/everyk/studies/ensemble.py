@@ -166,11 +166,11 @@ class Ensemble:
 
         def find() -> TieLabels:
             if len(rows) < COLLAPSED_FROM:
-                return TieLabels.by_duplicates(np.arange(len(rows)), len(rows))
+                return TieLabels.with_rest(np.arange(len(rows)), len(rows))
             if columns is None:
                 first_copy = self.inputs.vector("train_first_copy")
-                return TieLabels.by_duplicates(first_copy[rows], len(first_copy))
+                return TieLabels.with_rest(first_copy[rows], len(first_copy))
             hashes = [row_hashes(in_columns(piece, columns)) for piece in pieces(self.inputs.matrix("train"), rows)]
-            return TieLabels.by_duplicates(first_copies(np.concatenate(hashes)), len(rows))
+            return TieLabels.with_rest(first_copies(np.concatenate(hashes)), len(rows))
 
         return self.inputs.keep(("tie labels", self.trial, replica), find, 8 * len(rows)) if self.kept else find()

@@ -10,11 +10,12 @@ from everyk.arrays import Array
 from everyk.cluster.budget import Budget
 from everyk.cluster.steps import Cost, Step
 from everyk.cluster.task_inputs import TaskInputs
+from everyk.search.many_ties import in_batches
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.store.layout import Layout
 from everyk.studies.graph_data import GraphData
-from everyk.studies.neighbour_graph import Reduction
-from everyk.studies.tied_sets import TiedSets
+from everyk.studies.neighbour_graph import Reduction, joined
+from everyk.studies.tied_sets import TiedSets, most_tied
 from everyk.studies.training_rows import TrainingRows
 
 SET_BYTES = 96
@@ -56,13 +57,19 @@ class GivenGraph:
 
 
 def _reduce(training: TrainingRows, reduction: Reduction, source: str, block: slice) -> dict[str, Array]:
-    inputs, depth, asked = training.inputs, reduction.depth, np.arange(block.start, block.stop)
-    row, distance, tied = (inputs.matrix(name)[block] for name in ("neighbour", "distance", "tied"))
+    lists = [training.inputs.matrix(name)[block] for name in ("neighbour", "distance", "tied")]
+    lists.append(np.arange(block.start, block.stop))
+    parts = in_batches(most_tied(lists[2], training.tie_labels[1]))
+    return joined([_reduce_some(training, reduction, source, *(each[part] for each in lists)) for part in parts])
+
+
+def _reduce_some(training: TrainingRows, reduction: Reduction, source: str, *lists: Array) -> dict[str, Array]:
+    inputs, depth, (row, distance, tied, asked) = training.inputs, reduction.depth, lists
     labels = TieLabels(inputs.vector(training.tie_labels[0]), training.tie_labels[1])
     at_edge = distance[:, depth - 1 :] == distance[:, depth - 1 : depth]
     ties = labels.count_where(row[:, depth:], at_edge[:, 1:])
     if (tied := np.where(at_edge[:, -1], tied, "")).any():
-        own = inputs.vector(f"{source}_group")[block] if training.exclusion else asked if source == "train" else None
+        own = inputs.vector(f"{source}_group")[asked] if training.exclusion else asked if source == "train" else None
         sets = inputs.keep("tied sets", partial(_sets, training), SET_BYTES * len(training.rows))
         ties = ties + sets.further(tied, row, own)
     return reduction(training, source, asked, Neighbours(row[:, :depth], distance[:, :depth], ties))

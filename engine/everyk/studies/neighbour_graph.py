@@ -14,6 +14,7 @@ from everyk.cluster.plans.plan import found
 from everyk.cluster.steps import Cost, Step, barrier
 from everyk.cluster.task_inputs import TaskInputs
 from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.many_ties import MANY_LABELS, TIED_BYTES
 from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.study_data import StudyData
@@ -53,8 +54,8 @@ class NeighbourGraph:
     """The study's arrays then hold `train_fold`."""
     refit: bool = False
     """Whether each fold needs a metric, and so a search, of its own."""
-    rest: int | None = None
-    """The tie label that the reduction reads as all further rows, if it has one."""
+    reads_rest: bool = False
+    """Whether the reduction knows the tie label `rest`, which follows its own."""
 
     @cached_property
     def size(self) -> SearchSize:
@@ -71,24 +72,36 @@ class NeighbourGraph:
     def backend(self) -> type[Backend]:
         return self.data.backend(self.size)
 
+    @property
+    def with_rest(self) -> bool:
+        """Not in a search of earlier rows, for which `rest` would stand for the later ones too."""
+        many = self.data.sparse and self.reduction.tie_labels[1] > MANY_LABELS
+        return self.reads_rest or (many and not self.data.timed)
+
+    @cached_property
+    def tie_bytes(self) -> int:
+        return self.data.tie_bytes(self.size.depth, self.size.rows) if self.with_rest else 0
+
     def chunks(self, budget: Budget) -> dict[str, int]:
         size = replace(self.size, queries=len(self.data.evaluated))
         each = 0 if self.refit else 4 if size.symmetric else 2 if self.data.timed else 1
-        return {"example": self.data.block_rows(budget, size, self.backend, self.reduction.query_bytes, each)}
+        query_bytes = self.reduction.query_bytes + self.tie_bytes
+        return {"example": self.data.block_rows(budget, size, self.backend, query_bytes, each)}
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, block, n = self.data, layout.chunks["example"], len(self.data.evaluated)
         exclusion = None if self.refit else "fold" if self.folds else "group" if data.grouped else None
         labels = self.reduction.tie_labels
         training = TrainingRows(
-            inputs, self.backend, data.many_duplicates, labels, exclusion, rest=self.rest, timed=data.timed
+            inputs, self.backend, data.many_duplicates, labels, exclusion, with_rest=self.with_rest, timed=data.timed
         )
-        tasks, blocks = (
-            _Tasks(training, self.reduction, "test" if data.test else "train", n, block, data.asked is not None),
-            math.ceil(n / block),
+        batched, blocks = self.with_rest and not self.reads_rest, math.ceil(n / block)
+        tasks = _Tasks(
+            training, self.reduction, "test" if data.test else "train", n, block, data.asked is not None, batched
         )
         folds = range(self.folds or 0) if self.refit else range(0)
-        plan = plan_for(data.workload(inputs, self.size, self.backend, blocks, block, max(1, len(folds))))
+        work = data.workload(inputs, self.size, self.backend, blocks, block, max(1, len(folds)))
+        plan = plan_for(replace(work, tie_bytes=self.tie_bytes))
         search = BlockSearch(training, tasks.source, tasks.asked, data.metric)
         if data.timed:
             steps = time_steps(data, search, self.reduction.depth, block)
@@ -100,7 +113,9 @@ class NeighbourGraph:
             steps |= plan.steps(f"fold{fold}", search, (f"metric-{fold}",), after=("metrics",))
         if folds:
             steps["metrics"] = barrier(f"metric-{fold}" for fold in folds)
-        cost = Cost(block * (plan.work.found_bytes(1) + self.reduction.query_bytes * (2 if folds else 1)))
+        memory = block * (plan.work.found_bytes(1) + self.reduction.query_bytes * (2 if folds or batched else 1))
+        # The ties that a graph keeps as text are not in the layout's size.
+        cost = Cost(memory + batched * TIED_BYTES, keeps=(("tied", self.reads_rest * n * self.tie_bytes // 4),))
         for at in range(blocks):
             needs = tuple(found(f"fold{fold}", at) for fold in folds) or (found("all", at),)
             writes = tuple(layout.chunk(name, example=at) for name in layout.computed)
@@ -117,6 +132,8 @@ class _Tasks:
     block: int
     some: bool
     """Whether the examples are only those rows of `source` that the vector `asked` lists."""
+    batched: bool
+    """Whether the tie label `rest` must be counted out for the reduction."""
 
     def asked(self, at: int) -> Array:
         example = np.arange(at * self.block, min((at + 1) * self.block, self.n))
@@ -130,10 +147,19 @@ class _Tasks:
         return replace(self.training, without=("train_fold", fold))
 
     def reduce(self, at: int, found: Neighbours) -> dict[str, Array]:
-        return self.reduction(self.training, self.source, self.asked(at), found)
+        return self._reduced(self.training, self.asked(at), found)
 
     def reduce_folds(self, at: int, *found: Neighbours) -> dict[str, Array]:
         asked = {fold: self.held_out(fold, at) for fold, own in enumerate(found) if len(own.row)}
-        parts = [self.reduction(self.without(fold), "train", rows, found[fold]) for fold, rows in asked.items()]
+        parts = [self._reduced(self.without(fold), rows, found[fold]) for fold, rows in asked.items()]
         order = np.argsort(np.concatenate(list(asked.values())))
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        return {name: values[order] for name, values in joined(parts).items()}
+
+    def _reduced(self, training: TrainingRows, asked: Array, found: Neighbours) -> dict[str, Array]:
+        parts = training.with_rest_counted(found, self.source, asked) if self.batched else [(slice(None), found)]
+        return joined([self.reduction(training, self.source, asked[part], some) for part, some in parts])
+
+
+def joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
+    """What a reduction made of several sets of queries, one after the other."""
+    return parts[0] if len(parts) == 1 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -35,7 +35,7 @@ class NeighboursStudy:
         data.origin = replace(data.origin, graph={"checked": True, "source": dict(data.origin.source)})
         evaluation = "test" if data.test else "leave-one-out"
         self.layout = data.layout(settings.model_copy(update={"k": depth}), evaluation, known, COMPUTED)
-        graph = NeighbourGraph(data, Listing(depth, len(train)), rest=len(train))
+        graph = NeighbourGraph(data, Listing(depth, len(train)), reads_rest=True)
         self.chunks, self.steps = graph.chunks, graph.steps
 
 
@@ -48,7 +48,7 @@ class Listing:
 
     @property
     def tie_labels(self) -> tuple[str, int]:
-        return "train_first_copy", self.rows + 1
+        return "train_first_copy", self.rows
 
     @property
     def query_bytes(self) -> int:
@@ -60,8 +60,8 @@ class Listing:
             asking = training.inputs.vector(f"{source}_group")[asked]
             excluded = np.bincount(training.vector("train_group"), minlength=asking.max() + 1)[asking]
         further = self.rows - self.depth - excluded
-        all_tie = (found.ties[:, [self.rows]].sum(axis=1) > 0) | ((found.ties.sum(axis=1) == further) & (further > 0))
-        tied = np.where(all_tie, ALL, as_text(found.ties.multiply(~all_tie[:, None])))
+        all_tie = found.all_tie(self.rows) | (found.ties.sum(axis=1) == further)
+        tied = np.where(all_tie & (further > 0), ALL, as_text(found.ties.multiply(~all_tie[:, None])))
         return {"neighbour": found.row, "distance": found.distance, "tied": tied}
 
 

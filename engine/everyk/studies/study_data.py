@@ -29,7 +29,9 @@ from everyk.metrics.sparse_fitting import SparseOptions
 from everyk.options.studies import StudyOptions
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.disjoint import index_for
 from everyk.search.duplicates import many_duplicates
+from everyk.search.neighbours import TieLabels
 from everyk.sparse_rows import SparseRows, width_of
 from everyk.store.layout import Layout
 from everyk.studies.column_weights import column_weights
@@ -43,6 +45,8 @@ from everyk.studies.study_examples import Origin as Origin
 from everyk.studies.study_examples import StudyExamples
 
 _FILLING = {"impute": "imputed", "category": "a category, or imputed if numeric", "max": "1 away from all others"}
+TIE_BYTES = 40
+"""A tied row's count is copied several times as the counts are added up."""
 
 
 class StudyData(StudyExamples):
@@ -84,7 +88,7 @@ class StudyData(StudyExamples):
         return suited((as_sparse if self.sparse else written_out)(examples), self._settings, training=False)
 
     def layout(self, *arguments: Any, **named: Any) -> Layout:
-        hashed_otherwise = self.sparse and self.d <= limits.COLUMNS
+        hashed_otherwise = self.sparse and self.d <= limits.COLUMNS and self.train.numbers is None
         former_hash = cache(partial(written_hash, self.train, self.test)) if hashed_otherwise else None
         return replace(super().layout(*arguments, **named), former_hash=former_hash)
 
@@ -144,6 +148,16 @@ class StudyData(StudyExamples):
         metric = metric or self.metric
         with one_blas_thread():
             return choose_backend(metric, metric.points(self.profiles[0].sampled), size)
+
+    def tie_bytes(self, depth: int, rows: int) -> int:
+        """What a query's ties take among so many sparse `rows` if each is counted alone, to judge by the sample."""
+        if not self.sparse:
+            return 0
+        n, metric = len(self.profiles[0].sample), self.metric
+        sample, labels = metric.points(self.profiles[0].sampled, np.arange(n)), TieLabels.with_rest(np.arange(n), n)
+        index = index_for(metric)(metric, sample, labels, choose_backend(metric, sample, SearchSize(n, n, 1, depth)))
+        found = index.search(sample.take(slice(None, None, n // 256 + 1)), min(n, math.ceil(depth * n / rows)))
+        return math.ceil(TIE_BYTES * found.ties.sum(axis=1).mean() * rows / n)
 
     def block_rows(self, budget: Budget, size: SearchSize, backend: type[Backend], query_bytes: int, each: int) -> int:
         """The queries in a block, with `each` blocks for every thread. `query_bytes` is what the study adds to one."""

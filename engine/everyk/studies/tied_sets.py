@@ -22,8 +22,13 @@ def as_text(ties: csr_array) -> Array:
     """(m,) Python strings: the columns of each row of `ties` that are not 0, rising, between spaces."""
     sets = csr_array(ties > 0)
     sets.sort_indices()
-    words = list(map(str, sets.indices.tolist()))
-    return np.array([" ".join(words[start:stop]) for start, stop in pairwise(sets.indptr.tolist())], object)
+    each = (sets.indices[start:stop].tolist() if stop > start else () for start, stop in pairwise(sets.indptr.tolist()))
+    return np.array([" ".join(map(str, own)) for own in each], object)
+
+
+def most_tied(tied: Array, labels: int) -> Array:
+    """(m,) about as many counts as each example's ties come to, or more."""
+    return np.where(tied == ALL, labels, np.fromiter(map(len, tied), np.int64, len(tied)) // 2)
 
 
 def from_text(tied: Array, rows: int) -> tuple[Array, Array]:

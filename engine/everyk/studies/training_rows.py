@@ -1,6 +1,6 @@
 """The training rows of a study, as its tasks search them. Nothing here needs labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,8 @@ from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend
-from everyk.search.neighbours import TieLabels
+from everyk.search.many_ties import with_rest_counted
+from everyk.search.neighbours import Neighbours, TieLabels
 
 Fold = tuple[str, int]
 """The name of a vector of folds, and the fold that is held out."""
@@ -32,8 +33,8 @@ class TrainingRows:
     exclusion: str | None
     """`group` or `fold`: rows that share its value are not each other's neighbours. None excludes a row itself."""
     without: Fold | None = None
-    rest: int | None = None
-    """As in `TieLabels`."""
+    with_rest: bool = False
+    """Whether a search may use the tie label `rest`."""
     timed: bool = False
     """Whether only those before a query, by the vector `train_time`, are its neighbours."""
 
@@ -63,7 +64,7 @@ class TrainingRows:
         return options.fit(partial(pieces, self.inputs.matrix("train"), self.rows))
 
     def reference(self, metric: FittedMetric) -> Reference:
-        labels = TieLabels(self.vector(self.tie_labels[0]), self.tie_labels[1], self.rest)
+        labels = self._labels
         group = self.vector(f"train_{self.exclusion}") if self.exclusion else None
         key = (self.without, self.exclusion)
         # A fold may give the metric another form, as when a column's third value lies in the rows held out.
@@ -75,6 +76,22 @@ class TrainingRows:
         if self.exclusion:
             return self.inputs.points(source, asked, metric, self.inputs.vector(f"{source}_{self.exclusion}")[asked])
         return self.inputs.points(source, asked, metric, asked if source == "train" else None)
+
+    def with_rest_counted(self, found: Neighbours, source: str, asked: Array) -> Iterator[tuple[slice, Neighbours]]:
+        """The neighbours of the rows `asked` of `source`, some at a time, with every tie counted by its label."""
+        group, asking = self.rows, asked if source == "train" else np.full(len(asked), -1)
+        if self.exclusion:
+            group, asking = (
+                self.vector(f"train_{self.exclusion}"),
+                self.inputs.vector(f"{source}_{self.exclusion}")[asked],
+            )
+        return with_rest_counted(found, self._labels, group, asking)
+
+    @property
+    def _labels(self) -> TieLabels:
+        return (TieLabels.with_rest if self.with_rest else TieLabels)(
+            self.vector(self.tie_labels[0]), self.tie_labels[1]
+        )
 
     def _keep(self, what: str, make: Callable[[], Array]) -> Array:
         size = 4 * len(self.inputs.vector("train_row")) if self.without else 0

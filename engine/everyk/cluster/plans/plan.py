@@ -37,6 +37,8 @@ class Workload:
     """How many like it the study runs side by side, each with reference rows of its own."""
     duplicates: bool = False
     """Whether the reference rows have many duplicates, which an index collapses."""
+    tie_bytes: int = 0
+    """What a query's ties take, if they are more than a few."""
 
     def operations(self, queries: int, rows: int) -> float:
         return self.backend.operations(replace(self.size, queries=queries, rows=rows))
@@ -57,8 +59,8 @@ class Workload:
         return self.budget.slab_rows(rows, self.row_bytes, shared=self.searches == 1 and rows == self.size.rows)
 
     def found_bytes(self, queries: int) -> int:
-        """Of their neighbours, and a few ties."""
-        return queries * (12 * self.size.depth + 48)
+        """Of their neighbours and ties."""
+        return queries * (12 * self.size.depth + 48 + self.tie_bytes)
 
     def searching(self, queries: int, rows: int, kept: Any = None) -> Cost:
         """The cost of a task that searches `rows` rows: in an index that is kept under that key, or in its own."""
