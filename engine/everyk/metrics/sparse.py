@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +11,8 @@ from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.metric import Pairs
 from everyk.metrics.points import Points, frozen
-from everyk.metrics.sparse_sums import Entries, SparseColumns, inverse_lengths, measure
+from everyk.metrics.sparse_pairs import measure
+from everyk.metrics.sparse_sums import Entries, SparseColumns, inverse_lengths
 from everyk.sparse_rows import SparseRows, position_in
 
 
@@ -96,12 +97,7 @@ class SparseMetric(FittedMetric):
         return SparsePoints(rows, factor, group)
 
     def distances_from(self, queries: Points, reference: Points) -> Callable[[Pairs], Array]:
-        def distances(pairs: Pairs) -> Array:
-            out = np.empty(len(pairs.row))
-            measure(self.for_kernels, entries_of(rows_of(queries)), entries_of(rows_of(reference)), pairs, out)
-            return out
-
-        return distances
+        return partial(measure, self.for_kernels, entries_of(rows_of(queries)), entries_of(rows_of(reference)))
 
     def opposed(self, queries: Points) -> Array:
         """(m,) whether a training row may have the other sign in one of a query's columns."""

@@ -7,11 +7,10 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.metrics.cosine import from_chord
-from everyk.metrics.metric import Pairs
 from everyk.metrics.sums import rounded
 from everyk.metrics.tanimoto import from_counts
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.lanes import WIDTH, load, prefetch, spread, store, total
+from everyk.simd.lanes import WIDTH, load, spread, store, total
 from everyk.sparse_rows import position_in
 
 SPARSE_METRICS = ("euclidean", "manhattan", "cosine", "tanimoto")
@@ -50,32 +49,35 @@ class SparseColumns(NamedTuple):
         return cls(SPARSE_METRICS.index(metric), numeric, weight, weighted.astype(np.int32), first, shift)
 
 
-@kernel
-def measure(columns: SparseColumns, a: Entries, b: Entries, pairs: Pairs, out: Array) -> None:
-    """Write the distance of each pair of a query in `a` and a row in `b`."""
-    lanes, last = np.empty(WIDTH), len(pairs.row) - 1
-    for i in range(len(pairs.start) - 1):
-        for at in range(pairs.start[i], pairs.start[i + 1]):
-            prefetch(b.start, pairs.row[min(at + 8, last)])
-            later = b.start[pairs.row[min(at + 3, last)]]
-            prefetch(b.column, later)
-            prefetch(b.value, later)
-            prefetch(b.value, later + 8)
-            out[at] = distance(columns, a, i, b, int(np.int64(pairs.row[at])), lanes)
-
-
 @helper
 def distance(columns: SparseColumns, a: Entries, i: int, b: Entries, j: int, lanes: Array) -> float:
     """Of row i of `a` and row j of `b`. `lanes` is room for WIDTH sums."""
-    if columns.metric in (MANHATTAN, TANIMOTO):
-        summed = _summed(columns, a, i, b, j, lanes, False)
-        both = (a.start[i + 1] - a.start[i] + b.start[j + 1] - b.start[j] - int(summed)) // 2
-        return rounded(summed) if columns.metric == MANHATTAN else from_counts(both, both + int(summed))
-    summed = _summed(columns, a, i, b, j, lanes, True)
+    own, other, summed = a.start[i + 1] - a.start[i], b.start[j + 1] - b.start[j], _summed(columns, a, i, b, j, lanes)
+    if columns.metric == COSINE and not (own and other):
+        return 1.0
+    if columns.metric == EUCLIDEAN and summed < 1e-280:
+        return rounded(_tiny(columns, a, i, b, j))
+    return from_sum(columns, summed, own + other)
+
+
+@inlined
+def from_sum(columns: SparseColumns, summed: float, entries: int) -> float:
+    """The distance of two rows with so many entries in all. It never falls as the sum of their terms rises."""
+    if columns.metric == TANIMOTO:
+        unequal = int(summed + 0.5)
+        return from_counts((entries - unequal) // 2, (entries + unequal) // 2)
     if columns.metric == COSINE:
-        empty = a.start[i] == a.start[i + 1] or b.start[j] == b.start[j + 1]
-        return 1.0 if empty else from_chord(summed, columns.numeric)
-    return rounded(math.sqrt(summed) if summed >= 1e-280 else _tiny(columns, a, i, b, j))
+        return from_chord(summed, columns.numeric)
+    return rounded(math.sqrt(summed) if columns.metric == EUCLIDEAN else summed)
+
+
+@inlined
+def term(columns: SparseColumns, column: int, step: float) -> float:
+    """What a difference in a column adds to the sum."""
+    if column >= columns.numeric:
+        return 1.0 if step else 0.0
+    step = _times_weight(columns, column, step)
+    return abs(step) if columns.metric == MANHATTAN else step * step
 
 
 @inlined
@@ -153,21 +155,18 @@ def inverse_lengths(rows: Entries) -> Array:
 
 
 @inlined
-def _summed(columns: SparseColumns, a: Entries, i: int, b: Entries, j: int, lanes: Array, squared: bool) -> float:
+def _summed(columns: SparseColumns, a: Entries, i: int, b: Entries, j: int, lanes: Array) -> float:
     """As `summed_differences`: whole vectors of columns lane by lane, then the other numeric ones, then categories."""
-    x, y, p = np.uint64(a.start[i]), np.uint64(b.start[j]), columns.numeric
-    ends = np.uint64(a.start[i + 1]), np.uint64(b.start[j + 1])
+    ends, p = (np.uint64(a.start[i + 1]), np.uint64(b.start[j + 1])), columns.numeric
     store(lanes, 0, spread(0.0))
-    column, step, x, y = _next_difference(a, x, b, y, ends)
+    column, step, x, y = _next_difference(a, np.uint64(a.start[i]), b, np.uint64(b.start[j]), ends)
     while column < p - p % WIDTH:
-        step = _times_weight(columns, column, step)
-        lanes[np.uint64(column) % np.uint64(WIDTH)] += step * step if squared else abs(step)
+        lanes[np.uint64(column) % np.uint64(WIDTH)] += term(columns, column, step)
         column, step, x, y = _next_difference(a, x, b, y, ends)
     summed, unequal = total(load(lanes, 0)), 0
     while column < _END:
         if column < p:
-            step = _times_weight(columns, column, step)
-            summed += step * step if squared else abs(step)
+            summed += term(columns, column, step)
         else:
             unequal += step != 0
         column, step, x, y = _next_difference(a, x, b, y, ends)

@@ -6,7 +6,7 @@ Tanimoto's distance rises with that sum over the summed sizes. Rows that share n
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,19 @@ from everyk.metrics.sparse_sums import MANHATTAN, TANIMOTO, sizes, steps, summed
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.shortlist import Shortlist, estimate_of, offer
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.lanes import WIDTH, aligned, below, if_equal, larger, load, lowest_bit, smaller, spread, store
+from everyk.simd.lanes import (
+    WIDTH,
+    aligned,
+    below,
+    if_equal,
+    larger,
+    load,
+    lowest_bit,
+    multiply_add,
+    smaller,
+    spread,
+    store,
+)
 from everyk.simd.selection import select
 from everyk.sparse_rows import SparseRows, position_in
 
@@ -26,6 +38,8 @@ COMMON = 16
 """A column that one row in so many has is also kept written out, and added in vectors."""
 WALKED = 8
 """A query that meets fewer than one row in so many visits just those."""
+STREAMS = 6
+"""Written-out columns that are read side by side."""
 LEAST, GREATEST = 2.0**-60, 2.0**50
 """Values are kept within these, so that no product leaves float32's range. The reference's greatest is about 2^20."""
 
@@ -156,7 +170,8 @@ def _shortlist(
     `overlap` is all zeros between queries. Once a query has met a row, their overlap is not 0.
     """
     n, l1 = len(index.size), metric == MANHATTAN
-    met, terms = np.empty(n // WALKED + WIDTH, np.int32), np.empty(len(index.common), np.int64)
+    met = np.empty(n // WALKED + WIDTH, np.int32)
+    value, offset = np.empty(len(index.common), np.float32), np.empty(len(index.common), np.int64)
     minima = np.empty(-(-4 * keep // WIDTH) * WIDTH, np.float32)
     keys = np.empty(len(minima), np.int64)
     for i in range(len(queries.group)):
@@ -167,7 +182,8 @@ def _shortlist(
         for at in range(first, last):
             slot, own = queries.slot[at], queries.value[at]
             if slot >= 0 and not walks and index.written[slot] * own > 0:
-                terms[written], written = at, written + 1
+                value[written], offset[written] = abs(own), (abs(index.written[slot]) - 1) * n
+                written += 1
             elif slot >= 0 and l1:
                 _scatter(index, slot, own, overlap, True)
             elif slot >= 0:
@@ -176,7 +192,7 @@ def _shortlist(
         if walks:
             count = _walk(index, queries.slot[first:last], bound, overlap, estimate, met)
         else:
-            count = _scan(index, queries, terms[:written], bound, l1, overlap, estimate)
+            count = _scan(index, _Terms(value[:written], offset[:written]), bound, l1, overlap, estimate)
         if keep and count >= lists.keys.shape[1]:
             lists.limit[i] = _likely_limit(estimate, count, keep, minima, keys)
         for c in range(0, count, WIDTH):
@@ -186,6 +202,13 @@ def _shortlist(
                 place, mask = met[at] if walks else at, mask & mask - 1
                 if index.group[place] != queries.group[i]:
                     offer(lists, i, estimate[at], index.row[place])
+
+
+class _Terms(NamedTuple):
+    """A query's magnitudes in written-out columns, and where each of those begins in `common`."""
+
+    value: Array
+    offset: Array
 
 
 class _Bound(NamedTuple):
@@ -224,38 +247,40 @@ def _walk(index: Inverted, slots: Array, bound: _Bound, overlap: Array, estimate
             place = np.uint32(index.place[at])
             shared, both = overlap[place], bound.own + index.size[place]
             apart = max(both * bound.share - bound.slack - (shared + shared), zero)
-            met[count], estimate[count], overlap[place] = (
-                place,
-                apart / both if bound.relative and apart else apart,
-                zero,
-            )
+            estimate[count] = apart / both if bound.relative and apart else apart
+            met[count], overlap[place] = place, zero
             count += np.uint64(shared != 0)
     store(estimate, np.int64(count), spread(np.float32(np.inf)))
     return int(np.int64(count))
 
 
 @helper
-def _scan(
-    index: Inverted, queries: Asking, terms: Array, bound: _Bound, l1: bool, overlap: Array, estimate: Array
-) -> int:
+def _scan(index: Inverted, terms: _Terms, bound: _Bound, l1: bool, overlap: Array, estimate: Array) -> int:
     """Write every place's estimate, which is infinite if the query has not met it. `terms` are not yet added."""
     n, zero, never = len(index.size), spread(np.float32(0)), spread(np.float32(np.inf))
+    last_few = max(len(terms.value) - 1, 0) // STREAMS * STREAMS
     for first in range(0, n, 32 * WIDTH):  # So many places stay in the nearest cache.
-        last = min(first + 32 * WIDTH, n)
-        for c in range(first, last, WIDTH):
-            store(estimate, c, zero)
-        for at in terms:
-            own, offset = spread(abs(queries.value[at])), (abs(index.written[queries.slot[at]]) - 1) * n
-            for c in range(first, last, WIDTH):
-                other = load(index.common, offset + c)
-                store(estimate, c, load(estimate, c) + (smaller(own, other) if l1 else own * other))
-        for c in range(first, last, WIDTH):
-            rare, common, both = load(overlap, c), load(estimate, c), spread(bound.own) + load(index.size, c)
+        places = range(first, min(first + 32 * WIDTH, n), WIDTH)
+        for start in range(0, last_few, STREAMS):
+            for c in places:
+                store(estimate, c, _added(index, terms, start, c, l1, load(estimate, c) if start else zero))
+        for c in places:
+            common = _added(index, terms, last_few, c, l1, load(estimate, c) if last_few else zero)
+            rare, both = load(overlap, c), spread(bound.own) + load(index.size, c)
             apart = both * spread(bound.share) - spread(bound.slack) - (rare + common) * spread(np.float32(2))
             apart = larger(apart / both if bound.relative else apart, zero)
             store(estimate, c, if_equal(abs(rare) + common, zero, never, apart))
             store(overlap, c, zero)
     return n
+
+
+@inlined
+def _added(index: Inverted, terms: _Terms, start: int, c: int, l1: bool, summed: Any) -> Any:
+    """A vector of sums for the places from c on, with up to STREAMS terms from `start` on added."""
+    for at in range(np.uint64(start), np.uint64(min(start + STREAMS, len(terms.value)))):
+        own, other = spread(terms.value[at]), load(index.common, terms.offset[at] + c)
+        summed = summed + smaller(own, other) if l1 else multiply_add(own, other, summed)
+    return summed
 
 
 @helper
