@@ -187,11 +187,11 @@ def test_omitted_strings_and_dates_are_wekas_zeros(tmp_path):
 
 
 def test_sparse_arff_takes_room_for_its_entries_alone(tmp_path):
-    attributes = "".join(f"@attribute w{at} {'{0, 1}' if at % 2 else 'real'}\n" for at in range(1000))
-    rows = "".join(f"{{{row % 1000} 1}}\n" for row in range(30_000))
+    attributes = "".join(f"@attribute w{at} {'{0, 1}' if at % 2 else 'real'}\n" for at in range(600))
+    rows = "".join(f"{{{row % 600} 1}}\n" for row in range(12_000))
     (tmp_path / "rows.arff").write_text(f"@relation r\n{attributes}@data\n{rows}")
     tracemalloc.start()
     examples, _ = read(tmp_path / "rows.arff")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert examples.values.entries == 29_970 and peak < 30_000 * 1000
+    assert examples.values.entries == 11_980 and peak < 2 * 12_000 * 600

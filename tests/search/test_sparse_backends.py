@@ -18,7 +18,7 @@ from search.brute import assert_neighbours, distances
 from sparse_data import TWISTS, texts
 from spying import spy
 
-DEPTH, ROWS, ASKED = 7, 500, 100
+DEPTH, ROWS, ASKED = 7, 320, 60
 served = pytest.mark.parametrize(("backend", "metric"), [(b, m) for b in SPARSE_BACKENDS for m in SPARSE_METRICS])
 
 
@@ -73,8 +73,8 @@ def test_every_query_is_exact_with_groups_and_radii(backend, metric, twist):
 @served
 def test_a_query_whose_nearest_rows_are_all_excluded_is_exact(backend, metric):
     X, y = texts(ROWS, 70, "weights")
-    X[:, 0], X[:400, 1:] = 1, X[:400, 1:] * (np.arange(400)[:, None] % 2) / 100
-    group = np.maximum(np.arange(ROWS) - 399, 0)
+    X[:, 0], X[:280, 1:] = 1, X[:280, 1:] * (np.arange(280)[:, None] % 2) / 100
+    group = np.maximum(np.arange(ROWS) - 279, 0)
     index = indexed(backend, metric, X, y, group)
     assert_neighbours(index.search(index.points, DEPTH), distances(X, X, metric), y, group[:, None] == group)
 

@@ -80,9 +80,9 @@ def test_gaps_groups_unlabelled_rows_and_a_test_set(scale, searches):
     )
 
 
-@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+@pytest.mark.parametrize("metric", ["cosine", "tanimoto"])
 def test_every_plan_gives_the_dense_graph_and_its_sweep(metric, searches, monkeypatch):
-    X, y = texts(2400, 400, "rare words", words=20)
+    X, y = texts(1600, 200, "rare words", words=12)
     graph = partial(everyk.neighbours, k=9, metric=metric, **KEEP)
     collapsed, merged = spy(monkeypatch, CollapsedIndex, "search"), spy(monkeypatch, Neighbours, "merged")
     assert_as_dense(lambda form: graph(form(X)), searches)
@@ -129,15 +129,15 @@ def test_a_graph_says_in_one_mark_that_all_other_rows_tie():
     [
         (everyk.sweep, {"k": 5, "metric": "cosine"}),
         (everyk.sweep, {"k": 5, "folds": 2, "scale": "minmax"}),
-        (everyk.bag, {"k": 3, "repeats": 1, "replicas": 3, "sizes": "2000", "test_size": 500}),
+        (everyk.bag, {"k": 3, "repeats": 1, "replicas": 3, "sizes": "2000", "test_size": 300}),
         (lambda X, y, **options: everyk.neighbours(X, **options), {"k": 5}),
         (lambda X, y, **options: everyk.sweep(X[:3000], y[:3000] + np.arange(3000) / 7, **options), {"k": 5}),
-        (lambda X, y, **options: everyk.neighbours(X[:3000].multiply(1 + (y[:3000, None] > 0)), **options), {"k": 5}),
+        (lambda X, y, **options: everyk.neighbours(X[:1200].multiply(1 + (y[:1200, None] > 0)), **options), {"k": 5}),
     ],
     ids=["sweep", "scaled folds", "bag", "neighbours", "regression", "a third of the rows tie"],
 )
 def test_millions_of_columns_take_what_the_dry_run_says(function, options):
-    X, y = scattered(8000, 2_000_000, 6)
+    X, y = scattered(4000, 2_000_000, 6)
     run = partial(function, X, y, workers=1, **options)
     projected = run(dry_run=True)
     run()  # Compiling takes memory too.

@@ -85,8 +85,11 @@ def in_common_columns(profiles: Sequence[Profile]) -> tuple[Array, list[Profile]
     A column that is nearly all zeros has no bulk to flatten, no shift and no lack of values to warn of.
     """
     extents: list[Any] = [profile.extent for profile in profiles]
-    common = (each.columns[np.argsort(each.zeros, kind="stable")[:SAMPLE_COLUMNS]] for each in extents)
-    columns = np.unique(np.concatenate(list(common)))
+    common = []
+    for profile, extent in zip(profiles, extents, strict=True):
+        fullest = np.argsort(extent.zeros, kind="stable")[:SAMPLE_COLUMNS]
+        common.append(extent.columns[fullest[extent.zeros[fullest] < 0.98 * len(profile.first_copy)]])
+    columns = np.unique(np.concatenate(common))
     narrowed = []
     for profile, extent in zip(profiles, extents, strict=True):
         at, n = position_in(extent.columns, columns), len(profile.first_copy)
