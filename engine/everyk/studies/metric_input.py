@@ -74,7 +74,7 @@ def _places(examples: Examples, settings: StudyOptions, training: bool) -> Examp
     if LONGITUDE.fullmatch(names[0]) and LATITUDE.fullmatch(names[1]):
         matrix, columns = examples.values, replace(examples.columns, numeric=names[::-1])
         swapped = Streamed(matrix.shape, matrix.dtype, lambda start, stop: matrix[start:stop][:, ::-1])
-        examples = replace(examples, values=swapped, columns=columns)
+        examples = replace(examples, values=swapped[:] if isinstance(matrix, np.ndarray) else swapped, columns=columns)
     rule = "haversine takes a latitude within 90 degrees of 0, and then a longitude within 360, with no gaps."
     return _checked(examples, training, np.array([-90, -360]), np.array([90, 360]), rule)
 

@@ -80,6 +80,6 @@ def _as_numpy(data: Any, source: str) -> Any:
 
 def _as_floats(array: Any) -> Matrix:
     dtype = float_type(array.dtype)
-    if type(array) is np.ndarray and array.dtype != bool:  # A copy of bits would take four times their room.
+    if type(array) is np.ndarray:
         return np.ascontiguousarray(array, dtype)
     return Streamed(tuple(array.shape), dtype, lambda start, stop: array[start:stop])

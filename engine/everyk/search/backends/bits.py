@@ -10,7 +10,8 @@ from everyk.metrics.bits import BitMetric
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import SearchSize
-from everyk.search.backends.exhaustive import Exhaustive, Side
+from everyk.search.backends.differences import Differences
+from everyk.search.backends.exhaustive import Side
 from everyk.search.backends.panels import ROUNDOFF, Panel
 from everyk.search.backends.tiles import four_rows, scan, tile_for, tiles_against
 from everyk.simd.bits import RUN, add_shared, counted
@@ -20,7 +21,7 @@ from everyk.simd.lanes import WIDTH, aligned, larger, load, spread, store
 TILE = 3 * WIDTH
 
 
-class Bits(Exhaustive):
+class Bits(Differences):
     """An estimate is the number of unequal bits, or their share of those that either row has."""
 
     name = "packed bits"
@@ -31,16 +32,8 @@ class Bits(Exhaustive):
         return isinstance(metric, BitMetric)
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        return True
-
-    @classmethod
-    def row_bytes(cls, columns: int) -> int:
-        return (4 * columns + 12) * 13 // 12  # With the sample.
-
-    @classmethod
     def operations(cls, size: SearchSize) -> float:
-        return 3 * super().operations(size)
+        return 1.5 * super().operations(size)
 
     def prepare(self, queries: Points, threads: int = 1) -> Panel:
         bits, n = queries.values[:, : self.metric.words], len(queries.values)
