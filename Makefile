@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := build/lowest
-TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
+TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile -r fEs
 
-.PHONY: run test test-lowest test-processors lint bench
+.PHONY: run test test-lowest test-processors lint bench bench-gpu
 
 run: .venv/installed
 	$(BIN)/everyk run jobs/quickstart.toml
@@ -31,6 +31,9 @@ lint: .venv/installed-test .venv/installed-lint
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/speed.py
+
+bench-gpu: .venv/installed-gpu .venv/installed-bench
+	$(BIN)/python benchmarks/gpu.py
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

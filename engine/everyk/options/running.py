@@ -5,10 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from everyk.options.base import Options
+from everyk.options.base import Options, one_of
 
 LEAST_MEMORY = 16_000_000
 MOST_WORKERS = 1024
+DEVICES = ("cpu", "cuda", "auto")
 
 
 def _bytes(value: Any) -> int:
@@ -29,9 +30,21 @@ def _workers(value: Any) -> Any:
     return min(CPU_COUNT, MOST_WORKERS)
 
 
+def _device(value: Any) -> str:
+    """Takes a `torch.device` too."""
+    if re.fullmatch(r"cuda:\d+", str(value)):
+        raise ValueError("Give 'cuda' without a number, and choose the card with CUDA_VISIBLE_DEVICES.")
+    return str(value)
+
+
 class Running(Options):
     """Options that every command which computes takes."""
 
+    device: Annotated[str, one_of(DEVICES), BeforeValidator(_device)] = Field(
+        "cpu",
+        description="Where shortlists are made: `cpu`; `cuda`, on each worker's GPU; or `auto`, on a GPU if there is "
+        "one and the search is large. A GPU needs the extra `gpu`.",
+    )
     workers: Annotated[int, Field(ge=1, le=MOST_WORKERS), BeforeValidator(_workers)] | None = Field(
         None, description="Threads, or processes with `processes`. By default, or with -1, one for each core."
     )
