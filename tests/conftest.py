@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,22 @@ def uci_folder() -> Path:
         stop = pytest.fail if os.environ.get("EVERYK_REQUIRE_DATA") == "1" else pytest.skip
         stop("EVERYK_DATA does not name a folder of the catalogue's files.")
     return Path(folder)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """PyTorch. On a machine without a GPU, its CPU device stands in for one."""
+    if find_spec("torch") is None:
+        stop = pytest.fail if os.environ.get("EVERYK_REQUIRE_DATA") == "1" else pytest.skip
+        stop("The GPU's tests need PyTorch. Any build will do: pip install torch")
+    import torch
+
+    from everyk.search.gpu import STAND_IN
+
+    torch.set_num_threads(1)
+    if not torch.cuda.is_available():
+        monkeypatch.setenv(STAND_IN, "cpu")
+    return torch
 
 
 @pytest.fixture

@@ -34,6 +34,12 @@ def as_in_a_run():
         yield
 
 
+@pytest.fixture(autouse=True)
+def device(request):
+    if "backend" in request.fixturenames and request.getfixturevalue("backend").on_gpu:
+        request.getfixturevalue("gpu")
+
+
 def fitted(name, X):
     d, gaps = X.shape[1], bool(np.isnan(X).any())
     options = MetricOptions(name.split()[0], "none", "max", d, d, gaps, X.itemsize <= 4, p=POWERS.get(name, 2))

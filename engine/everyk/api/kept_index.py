@@ -50,7 +50,7 @@ class KeptIndex:
         """`data`, if it is at hand, is that of `train` and `settings`."""
         self.train, self.settings, self._lock = train, settings, threading.Lock()
         self._metrics: dict[tuple[bool, bool], FittedMetric] = {}
-        self._indexes: dict[tuple[bool, str], Index | CollapsedIndex] = {}
+        self._indexes: dict[tuple[bool, str, str], Index | CollapsedIndex] = {}
         if data is not None:
             self.data = data
 
@@ -111,10 +111,11 @@ class KeptIndex:
     def _index(self, inputs: TaskInputs, metric: FittedMetric, depth: int) -> Index | CollapsedIndex | Reference:
         """If an index would not fit in memory, none is kept, and the rows are searched a slab at a time."""
         # Metrics that differ only in what they would impute share an index, since then no training row has a gap.
-        key = (metric.gaps, metric.dtype.name)
+        key = (metric.gaps, metric.dtype.name, inputs.budget.device)
         with self._lock:
             if key not in self._indexes:
                 data, rows = self.data, np.arange(len(self.train), dtype=np.int32)
+                data.note_device(inputs.budget.device)
                 with_rest = data.sparse and self.train.label_count > MANY_LABELS
                 labels = (TieLabels.with_rest if with_rest else TieLabels)(self.train.label, self.train.label_count)
                 reference = Reference(inputs, metric, rows, labels, None, None, data.many_duplicates)

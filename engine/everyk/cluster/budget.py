@@ -19,6 +19,8 @@ class Budget:
     sharing: int
     """Threads in one process, which share the reference rows that it keeps."""
     block: int | None = None
+    device: str = "cpu"
+    """The option of that name, but `cpu` for `auto` unless every worker had a GPU at the start."""
 
     @property
     def kept(self) -> int:

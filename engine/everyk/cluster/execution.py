@@ -1,5 +1,6 @@
 """Running studies side by side as one graph, each into memory or into its store."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -15,6 +16,8 @@ from everyk.cluster.steps import Graph
 from everyk.cluster.study import Study
 from everyk.options.running import Running
 
+log = logging.getLogger("everyk")
+
 
 def execute(
     studies: Sequence[tuple[Study, Location | None]], running: Running, progress: Progress | None = None
@@ -29,6 +32,8 @@ def execute(
         return [results[at] for at in range(len(studies))]
     with ExitStack() as stack:
         scheduler = stack.enter_context(scheduler_for(running))
+        if scheduler.budget.device != running.device:
+            log.info("The CPU searches, since there is no GPU to use. To learn why, give --device 'cuda'.")
         if running.dry_run:
             return [projection(study, scheduler) for study, _ in studies]
         stack.enter_context(one_blas_thread())

@@ -13,6 +13,7 @@ from everyk.search.backends import backends_for, choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.disjoint import index_for
 from everyk.search.duplicates import COLLAPSED_FROM, CollapsedIndex, Duplicates
+from everyk.search.gpu import device_here
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels
 
@@ -86,11 +87,11 @@ class Reference:
         points = self.inputs.reference_points(self.rows, self.metric, self.rows if self.group is None else self.group)
         duplicates = Duplicates.find(points, by_group=not alone) if self.collapse and n >= COLLAPSED_FROM else None
         backend, searched = self.backend, points if duplicates is None else duplicates.distinct
-        if backend is None or duplicates is not None:
+        device = device_here(self.inputs.budget.device)  # A worker that joined late may have no GPU.
+        if backend is None or duplicates is not None or (backend.on_gpu and device == "cpu"):
             sample = searched.take(slice(None, None, max(1, len(searched.values) // 2000)))
-            backend = choose_backend(
-                self.metric, sample, SearchSize(queries, len(searched.values), self.metric.width, depth)
-            )
+            size = SearchSize(queries, len(searched.values), self.metric.width, depth)
+            backend = choose_backend(self.metric, sample, size, device)
         if duplicates is None:
             return index_for(self.metric)(self.metric, points, self.labels, backend, threads)
         return CollapsedIndex(self.metric, points.group, duplicates, self.labels, backend, alone)

@@ -1,5 +1,6 @@
 """Running the graph on a `distributed` cluster, whose workers come and go."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from everyk.cluster.schedulers import Progress
 from everyk.cluster.steps import Graph
 from everyk.errors import EverykError
 from everyk.options.running import Running
+from everyk.search.gpu import gpu_fault
 
 log = logging.getLogger("everyk")
 
@@ -97,7 +99,8 @@ class Cluster:
         limits = [worker_memory(worker["memory_limit"]) for worker in workers if worker["memory_limit"]]
         sharing = max(worker["nthreads"] for worker in workers)
         memory = (running.memory or min(limits, default=2_000_000_000)) // sharing
-        self.budget = Budget(sum(worker["nthreads"] for worker in workers), memory, sharing, running.block)
+        threads = sum(worker["nthreads"] for worker in workers)
+        self.budget = Budget(threads, memory, sharing, running.block, self._device(running.device))
 
     def check(self, probe: Probe) -> None:
         self.probes.append(probe)
@@ -159,6 +162,15 @@ class Cluster:
             )
         return workers
 
+    def _device(self, asked: str) -> str:
+        """Only the workers' GPUs count."""
+        answers = {} if asked == "cpu" else self._ask(_gpu_fault)
+        if not (faults := {worker: fault for worker, fault in answers.items() if fault}):
+            return asked
+        if asked == "cuda":
+            raise EverykError(f"These workers have no GPU: {', '.join(faults)}. {next(iter(faults.values()))}")
+        return "cpu"
+
     def _check_code(self) -> None:
         def build() -> str:  # Nested, so that it travels by value to workers that lack everyk.
             if find_spec("everyk") is None:
@@ -170,6 +182,11 @@ class Cluster:
 
         if faults := {worker: theirs for worker, theirs in self._ask(build).items() if theirs != f"is build {BUILD}"}:
             raise other_builds(BUILD, faults)
+
+
+async def _gpu_fault() -> str:
+    """Loading PyTorch takes seconds, during which a worker must answer its scheduler."""
+    return await asyncio.to_thread(gpu_fault)
 
 
 def _lost() -> EverykError:

@@ -11,6 +11,7 @@ from everyk.cluster.budget import Budget
 from everyk.cluster.machine import local_workers
 from everyk.cluster.steps import Graph
 from everyk.options.running import Running
+from everyk.search.gpu import device_here
 
 Progress = Callable[[int, int], None]
 """Is told how many tasks are done, and of how many."""
@@ -32,7 +33,7 @@ class Threads:
 
     def __init__(self, running: Running) -> None:
         workers, memory = local_workers(running)
-        self.budget = Budget(workers, memory, sharing=workers, block=running.block)
+        self.budget = Budget(workers, memory, workers, running.block, device_here(running.device))
 
     def check(self, probe: Callable[[], None]) -> None:
         probe()

@@ -2,7 +2,10 @@
 
 import itertools
 import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.search.ranking import SORTED_HERE, rank
 from everyk.search.shortlist import Shortlist
 
+T = TypeVar("T")
 BATCH_KEYS = 1 << 18
 """Places on the shortlists of one batch of queries."""
 BATCH_VALUES = 1 << 20
@@ -46,17 +50,10 @@ class Index:
             if not len(pending):
                 break
             capacity, unproven = min(capacity, n + 1), []
-            for which in _batches(pending, capacity, self.metric.width):
-                batch = queries.take(_as_slice(which))
-                prepared = backend.prepare(batch)
-                bound = partial(backend.error_bound, prepared)
-                if ready:
-                    lists = ready.take(_as_slice(which))
-                else:
-                    known = attempt > 1 or within is not None
-                    lists = backend.shortlist(
-                        prepared, depth, capacity, limit_above(bound(radius[which])) if known else None
-                    )
+            known = radius if attempt > 1 or within is not None else None
+            shortlisted = partial(_shortlisted, backend, queries, depth, capacity, known, ready)
+            batches = _batches(pending, capacity, self.metric.width)
+            for which, batch, bound, lists in (_one_ahead if backend.on_gpu else map)(shortlisted, batches):
                 ranked = rank(lists, self.metric.distances_from(batch, self.points), bound, radius[which], out, which)
                 radius[which] = ranked.radius
                 unproven.append(which[~ranked.proven])
@@ -80,6 +77,36 @@ def batch_bytes(queries: int, capacity: int, columns: int) -> int:
     """The memory of one batch: its shortlists, the pairs that are measured, and the back end's copy of its queries."""
     batch = min(queries, max(1, min(BATCH_KEYS // capacity, BATCH_VALUES // columns)))
     return batch * (24 * capacity + 20 * columns)
+
+
+def _shortlisted(
+    backend: Backend,
+    queries: Points,
+    depth: int,
+    capacity: int,
+    radius: Array | None,
+    ready: Shortlist | None,
+    which: Array,
+) -> tuple[Array, Points, Callable[[Array], Array], Shortlist]:
+    """A batch: its positions, its queries, their error bound and their shortlists."""
+    batch = queries.take(_as_slice(which))
+    prepared = backend.prepare(batch)
+    bound = partial(backend.error_bound, prepared)
+    if ready:
+        return which, batch, bound, ready.take(_as_slice(which))
+    limit = None if radius is None else limit_above(bound(radius[which]))
+    return which, batch, bound, backend.shortlist(prepared, depth, capacity, limit)
+
+
+def _one_ahead(work: Callable[[Array], T], batches: list[Array]) -> Iterator[T]:
+    """As `map`, but another thread works on the next batch while the caller has this one."""
+    done = work(batches[0])
+    with ThreadPoolExecutor(1, "everyk-ahead") as ahead:
+        for batch in batches[1:]:
+            coming = ahead.submit(work, batch)
+            yield done
+            done = coming.result()
+    yield done
 
 
 def _batches(queries: Array, capacity: int, columns: int) -> list[Array]:

@@ -75,7 +75,7 @@ class BagStudy:
         }
         computed = {"support": np.float64, "tested": bool, "vetoed": bool, "one_class": np.float64}
         self.layout = data.layout(settings, "test" if test else "folds" if given else "random", known, computed)
-        self._backends: dict[SearchSize, type[Backend]] = {}
+        self._backends: dict[tuple[SearchSize, str], type[Backend]] = {}
         self.largest = max(self.trials, key=lambda trial: (trial.train_size, trial.n_features))
         self.tie_bytes = data.tie_bytes(depth_of(settings, self.largest, None), largest)
         self.member_bytes = 8 * min(data.classes, largest) * len(settings.k)
@@ -182,7 +182,7 @@ class BagStudy:
     def _workload(self, tasks: BagTasks, trial: Trial, source: str, replica: int | None) -> Workload:
         size, data = self._size(trial, source, replica), self.data
         blocks = tasks.judged_blocks(trial) if source == "out-of-bag" else math.ceil(tasks.n / tasks.block)
-        backend, block = self._backend(size), math.ceil(size.queries / blocks)
+        backend, block = self._backend(size, tasks.inputs.budget.device), math.ceil(size.queries / blocks)
         if (
             backend.operations(replace(self._as_held(size), queries=block)) > MINUTE / 4
         ):  # A second, deeper search would be dear.
@@ -210,11 +210,11 @@ class BagStudy:
         metric = self.data.metric
         return metric if columns == metric.n_columns else metric.narrowed(np.arange(columns))
 
-    def _backend(self, size: SearchSize) -> type[Backend]:
+    def _backend(self, size: SearchSize, device: str = "cpu") -> type[Backend]:
         """The one that is likely. Each search chooses for its own rows and columns."""
-        if size not in self._backends:
-            self._backends[size] = self.data.backend(size, self._metric(size.columns))
-        return self._backends[size]
+        if (size, device) not in self._backends:
+            self._backends[size, device] = self.data.backend(size, self._metric(size.columns), device)
+        return self._backends[size, device]
 
     @property
     def _source(self) -> str:

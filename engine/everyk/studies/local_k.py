@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -60,17 +60,19 @@ class LocalKStudy:
         self.layout = data.layout(self.settings, "folds", known, {"chosen_k": np.int32})
         self.votes = Votes.of(data, self.settings, self.k, (settings.rule,))
         self.depth = max(self.votes.depth, min(DEPTH, self.voters))
-        self.backend = data.backend(self._size(len(train), self.depth))
+        self.backend = cache(partial(data.backend, self._size(len(train), self.depth), None))
+        """For a device."""
         self.query_bytes = self.votes.query_bytes + 24 * data.d + 28 * self.depth + 24 * len(self.names)
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         size = self._size(len(self.data.train), self.depth)
-        return {"repeat": 1, "example": self.data.block_rows(budget, size, self.backend, self.query_bytes, 0)}
+        return {"repeat": 1, "example": self.data.block_rows(budget, size, self.backend("cpu"), self.query_bytes, 0)}
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, settings, block = self.data, self.settings, layout.chunks["example"]
         n, exclusion = len(data.train), "group" if data.grouped else None
-        training = TrainingRows(inputs, self.backend, data.many_duplicates, self.votes.tie_labels, exclusion)
+        backend = self.backend(inputs.budget.device)
+        training = TrainingRows(inputs, backend, data.many_duplicates, self.votes.tie_labels, exclusion)
         everyone = _Fold(training, self.votes, data.metric_options, n, block, self.names)
         blocks, steps = range(math.ceil(n / block)), dict[str, Step]()
         if settings.protocol == "lookup":
@@ -136,7 +138,7 @@ class LocalKStudy:
 
     def _plan(self, inputs: TaskInputs, size: SearchSize, block: int, searches: int) -> Plan:
         blocks = math.ceil(len(self.data.train) / block)
-        return plan_for(self.data.workload(inputs, size, self.backend, blocks, block, searches))
+        return plan_for(self.data.workload(inputs, size, self.backend(inputs.budget.device), blocks, block, searches))
 
 
 def _fewest_voters(fold: Array, group: Array | None) -> int:

@@ -68,8 +68,11 @@ class NeighbourGraph:
             len(data.evaluated), len(data.train), data.width, depth, symmetric=not (data.test or data.timed)
         )
 
+    def backend(self, device: str = "cpu") -> type[Backend]:
+        return self._on_cpu if device == "cpu" else self.data.backend(self.size, device=device)
+
     @cached_property
-    def backend(self) -> type[Backend]:
+    def _on_cpu(self) -> type[Backend]:
         return self.data.backend(self.size)
 
     @property
@@ -86,21 +89,22 @@ class NeighbourGraph:
         size = replace(self.size, queries=len(self.data.evaluated))
         each = 0 if self.refit else 4 if size.symmetric else 2 if self.data.timed else 1
         query_bytes = self.reduction.query_bytes + self.tie_bytes
-        return {"example": self.data.block_rows(budget, size, self.backend, query_bytes, each)}
+        return {"example": self.data.block_rows(budget, size, self.backend(), query_bytes, each)}
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, block, n = self.data, layout.chunks["example"], len(self.data.evaluated)
         exclusion = None if self.refit else "fold" if self.folds else "group" if data.grouped else None
         labels = self.reduction.tie_labels
+        backend = self.backend(inputs.budget.device)
         training = TrainingRows(
-            inputs, self.backend, data.many_duplicates, labels, exclusion, with_rest=self.with_rest, timed=data.timed
+            inputs, backend, data.many_duplicates, labels, exclusion, with_rest=self.with_rest, timed=data.timed
         )
         batched, blocks = self.with_rest and not self.reads_rest, math.ceil(n / block)
         tasks = _Tasks(
             training, self.reduction, "test" if data.test else "train", n, block, data.asked is not None, batched
         )
         folds = range(self.folds or 0) if self.refit else range(0)
-        work = data.workload(inputs, self.size, self.backend, blocks, block, max(1, len(folds)))
+        work = data.workload(inputs, self.size, backend, blocks, block, max(1, len(folds)))
         plan = plan_for(replace(work, tie_bytes=self.tie_bytes))
         search = BlockSearch(training, tasks.source, tasks.asked, data.metric)
         if data.timed:

@@ -35,6 +35,7 @@ from everyk.search.neighbours import TieLabels
 from everyk.sparse_rows import SparseRows, width_of
 from everyk.store.layout import Layout
 from everyk.studies.column_weights import column_weights
+from everyk.studies.device_notes import device_note
 from everyk.studies.metric_input import metric_warnings, suited
 from everyk.studies.pasts import past_sizes
 from everyk.studies.profile import Profile, flattened, shifted
@@ -81,6 +82,7 @@ class StudyData(StudyExamples):
         checksums = [profile.checksum for profile in self.profiles]
         self.input_hash = lambda: hashlib.sha256(b"".join(each.result() for each in checksums)).hexdigest()
         self.resolved = {"scale": self.scale}
+        self._device_noted = False
         self._describe(settings)
 
     def suited(self, examples: Examples) -> Examples:
@@ -143,11 +145,22 @@ class StudyData(StudyExamples):
             return 0 if self.test else 1
         return int(np.bincount(own, minlength=asking.max() + 1)[asking].max())
 
-    def backend(self, size: SearchSize, metric: FittedMetric | None = None) -> type[Backend]:
-        """The back end for a search of these training rows, or of a part of them."""
+    def backend(self, size: SearchSize, metric: FittedMetric | None = None, device: str = "cpu") -> type[Backend]:
+        """The back end for a search of these training rows, or of a part of them.
+
+        Steps take the one for their budget's `device`. Chunks follow the CPU's, so that a store is the same on each.
+        """
         metric = metric or self.metric
+        self.note_device(device)
         with one_blas_thread():
-            return choose_backend(metric, metric.points(self.profiles[0].sampled), size)
+            return choose_backend(metric, metric.points(self.profiles[0].sampled), size, device)
+
+    def note_device(self, device: str) -> None:
+        """Say once if the GPU will be of little or no use. It is no part of the stored notes."""
+        if device != "cpu" and not self._device_noted:
+            self._device_noted = True
+            if text := device_note(self.metric, self.profiles[0].sampled, device):
+                self.say(text, logging.WARNING if device == "cuda" else logging.INFO)
 
     def tie_bytes(self, depth: int, rows: int) -> int:
         """What a query's ties take among so many sparse `rows` if each is counted alone, to judge by the sample."""

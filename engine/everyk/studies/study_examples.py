@@ -61,6 +61,10 @@ class StudyExamples:
 
     def note(self, text: str, level: int = logging.INFO) -> None:
         self.notes.append(text)
+        self.say(text, level)
+
+    def say(self, text: str, level: int) -> None:
+        """Log what the result does not keep."""
         log.log(logging.DEBUG if self.quiet else level, "%s", text, extra={"dataset": self.train.name})
 
     def evaluate_only(self, kept: Array) -> None:

@@ -9,6 +9,7 @@ from everyk.search.backends.bytes import ByteProducts
 from everyk.search.backends.differences import Differences
 from everyk.search.backends.few_bits import FewBits
 from everyk.search.backends.globe import Globe
+from everyk.search.backends.halves import HalfProducts
 from everyk.search.backends.lookup import Lookup
 from everyk.search.backends.other_norms import LargestDifferences, PoweredDifferences
 from everyk.search.backends.postings import Postings
@@ -18,6 +19,7 @@ from everyk.search.backends.tree import KdTree
 
 BACKENDS: list[type[Backend]] = [
     KdTree,
+    HalfProducts,
     Pruned,
     ByteProducts,
     Products,
@@ -38,5 +40,8 @@ def backends_for(metric: FittedMetric) -> list[type[Backend]]:
     return SPARSE_BACKENDS if isinstance(metric, SparseMetric) else BACKENDS
 
 
-def choose_backend(metric: FittedMetric, sample: Points, size: SearchSize) -> type[Backend]:
-    return next(each for each in backends_for(metric) if each.serves(metric) and each.pays(metric, sample, size))
+def choose_backend(metric: FittedMetric, sample: Points, size: SearchSize, device: str = "cpu") -> type[Backend]:
+    """The first that serves and pays. The `device` cpu rules out a GPU's, and cuda takes one whether it pays or not."""
+    serving = [each for each in backends_for(metric) if each.serves(metric) and not (each.on_gpu and device == "cpu")]
+    demanded = next((each for each in serving if each.on_gpu and device == "cuda"), None)
+    return demanded or next(each for each in serving if each.pays(metric, sample, size))

@@ -35,6 +35,8 @@ class Backend(ABC):
     """What a dry run calls it."""
     prunes: ClassVar[bool] = False
     """Whether a query takes less than twice as long among twice the rows, so that shards of them waste work."""
+    on_gpu: ClassVar[bool] = False
+    """Whether a GPU makes its shortlists, so that the CPU can rank others meanwhile."""
 
     @classmethod
     @abstractmethod
