@@ -67,7 +67,7 @@ def cases(scale: float) -> Iterator[Case]:
 
 
 def peer(case: Case, dtype: torch.dtype) -> np.ndarray:
-    """(m, k) rows, as users find them: upload, `mm` and `topk` in chunks of queries, with PyTorch's default settings."""
+    """(m, k) rows, as users find them: upload, then `mm` and `topk` in chunks, with PyTorch's default settings."""
 
     def uploaded(rows: np.ndarray) -> torch.Tensor:
         values = torch.from_numpy(rows).to(DEVICE)
@@ -149,7 +149,7 @@ def compared(case: Case, turns: int, rate: float) -> list[str]:
     searching, sent = on_the_card(lambda: case.study(device="cuda"))
     hashing, _ = timed(lambda: hashlib.sha256(case.train[0].data))
     return [
-        f"{case.name}, {n:,}{f' + {m:,}' if case.test else ''} × {d}, {case.metric}, k={case.k}",
+        f"{case.name}, {n:,}{f' + {m:,}' if case.test else ''} x {d}, {case.metric}, k={case.k}",
         *(f"{statistics.median(seconds):.2f}" for seconds in zip(*times, strict=True)),
         f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
         f"{searching:.2f}",
@@ -174,7 +174,7 @@ def on_more_cores(scale: float, turns: int) -> Iterator[list[str]]:
         medians = np.median(times, axis=0)
         first = medians if first is None else first
         figures = (*medians, medians[1] / medians[0], *(first / medians))
-        yield [f"{rows:,} + {queries:,} × 768", str(threads), *(f"{figure:.2f}" for figure in figures)]
+        yield [f"{rows:,} + {queries:,} x 768", str(threads), *(f"{figure:.2f}" for figure in figures)]
 
 
 def show(header: list[str], rows: Iterator[list[str]]) -> None:

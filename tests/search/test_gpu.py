@@ -108,21 +108,23 @@ def test_folding_finds_the_least_values_among_ties(card, gpu, columns, count):
 
 @pytest.mark.parametrize("kind", FUNCTIONS)
 def test_every_study_gives_the_same_bits(kind, searches):
-    data = table().drop(columns="colour")
+    data = table(300).drop(columns="colour")
     assert_same(FUNCTIONS[kind](data, **OPTIONS[kind], device="cuda"), FUNCTIONS[kind](data, **OPTIONS[kind]))
     assert searches
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"metric": "cosine"}, {"folds": 3}, {"group": np.arange(3000) // 20}],
-    ids=["cosine", "masked folds", "listed groups"],
+    [{"metric": "cosine"}, {"metric": "correlation"}, {"folds": 3}, {"group": np.arange(1500) // 20}],
+    ids=["cosine", "correlation", "masked folds", "listed groups"],
 )
-def test_ordinary_rows_need_no_search_on_the_cpu(options, searches, monkeypatch):
+def test_ordinary_rows_need_no_search_on_the_cpu(options, searches, monkeypatch, caplog):
     on_cpu = spy(monkeypatch, StreamedDifferences, "shortlist")
-    assert_same(everyk.sweep(X, y, k=9, **options, device="cuda"), everyk.sweep(X, y, k=9, **options))
+    rows = X[:1500], y[:1500]
+    assert_same(everyk.sweep(*rows, k=9, **options, device="cuda"), everyk.sweep(*rows, k=9, **options))
     assert searches
     assert not on_cpu
+    assert "CPU" not in caplog.text
 
 
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
@@ -218,9 +220,10 @@ def test_a_failing_gpu_gets_a_message_and_leaves_the_settings(text, said, card, 
     assert_same(nearest(), expected)
 
 
-def test_the_callers_settings_neither_count_nor_change(card, gpu, monkeypatch):
+def test_the_callers_settings_neither_count_nor_change(card, gpu, monkeypatch, request):
     settings, model = gpu.backends.cuda.matmul, everyk.NeighboursTransformer(device="cuda").fit(X)
-    monkeypatch.setattr(settings, "allow_fp16_accumulation", True)
+    settings.allow_fp16_accumulation = True
+    request.addfinalizer(lambda: setattr(settings, "allow_fp16_accumulation", False))
 
     def state(values, count):
         return values.dtype, settings.allow_fp16_accumulation, settings.allow_fp16_reduced_precision_reduction

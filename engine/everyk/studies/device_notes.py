@@ -1,10 +1,9 @@
 """What a user who asks for a GPU should know of this search."""
 
 from everyk.arrays import Array
-from everyk.cluster.blas import one_blas_thread
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends import backends_for
-from everyk.search.backends.products import blurred
+from everyk.search.backends.halves import too_close
 
 
 def device_note(metric: FittedMetric, sampled: Array, device: str) -> str:
@@ -14,10 +13,9 @@ def device_note(metric: FittedMetric, sampled: Array, device: str) -> str:
             "The CPU searches. A GPU serves the metrics euclidean, cosine and correlation, on dense rows of numbers "
             "without gaps."
         )
-    with one_blas_thread():
-        if device == "cuda" and blurred(metric, metric.points(sampled)):
-            return (
-                "Many rows lie too close together for half precision, given their distance from the rest. The CPU "
-                "will search for those again, so --device 'cpu' may be faster."
-            )
+    if device == "cuda" and too_close(metric, metric.points(sampled)):
+        return (
+            "Many rows lie too close together for half precision, given their distance from the rest. The CPU will "
+            "search for those again, so --device 'cpu' may be faster."
+        )
     return ""

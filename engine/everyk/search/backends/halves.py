@@ -24,7 +24,6 @@ from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.centring import centre_row
 from everyk.search.backends.panels import difference_bound
-from everyk.search.backends.products import blurred
 from everyk.search.backends.sampling import centred_rows
 from everyk.search.backends.streamed import StreamedDifferences
 from everyk.search.gpu import ROW_STEP, Rows, smallest_products
@@ -67,7 +66,7 @@ class HalfProducts(Backend):
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        return size.queries * size.rows * size.columns >= PAYS_FROM and not blurred(metric, sample)
+        return size.queries * size.rows * size.columns >= PAYS_FROM and not too_close(metric, sample)
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
@@ -133,6 +132,16 @@ class HalfProducts(Backend):
 
         in_parts(halve, n, d, threads)
         return out
+
+
+def too_close(metric: FittedMetric, sample: Points) -> bool:
+    """Whether, for a tenth of the rows, the error passes a tenth of the squared distance to the nearest other one."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        rows = metric.centred(sample.take(slice(None, None, len(sample.values) // 512 + 1))) * metric.gain
+        asking = rows[:: len(rows) // 32 + 1]
+        apart = np.array([np.linalg.norm(rows - row, axis=1) for row in asking])
+        ratio = np.linalg.norm(asking, axis=1) / np.where(apart > 0, apart, np.inf).min(axis=1)
+        return bool((4 * summing_error(metric.n_columns) * ratio**2 + 2.0**-10 * ratio > 0.1).mean() > 0.1)
 
 
 def summing_error(columns: int) -> float:
