@@ -55,6 +55,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         A mapping gives classes positive weights, for the votes and for accuracy alike.
     scoring : str, default "accuracy"
         What k and the rule are chosen by; the option `score` of `everyk.sweep`.
+    device : {"cpu", "cuda", "auto"}, default "cpu"
+        Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
     workers : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
@@ -95,6 +97,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         class_weight: str | Mapping[Any, float] | None = None,
         temperature: float = 0.07,
         scoring: str = "accuracy",
+        device: str = "cpu",
         workers: int | None = None,
         scratch: Location | None = None,
     ) -> None:
@@ -110,6 +113,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.class_weight = class_weight
         self.temperature = temperature
         self.scoring = scoring
+        self.device = device
         self.workers = workers
         self.scratch = scratch
 

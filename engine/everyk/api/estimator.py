@@ -30,6 +30,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
     metric: str
     weights: Any = None  # For models that were pickled without them.
+    device: str = "cpu"  # For models that were pickled without one.
     workers: int | None
     _train: Examples
     _chosen: StudyOptions
@@ -141,7 +142,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         )
 
     def _budget(self) -> Budget:
-        return local_budget(Running.parse({"workers": self.workers}))
+        return local_budget(Running.parse({"device": self.device, "workers": self.workers}))
 
 
 def checked_count(n_neighbors: Any) -> int:

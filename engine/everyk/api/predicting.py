@@ -75,6 +75,7 @@ def predict(
     header: str | bool | None = None,
     sheet: str | int | None = None,
     array: str | None = None,
+    device: str | None = "cpu",
     workers: int | None = None,
     processes: bool | None = False,
     scheduler: Location | None = None,

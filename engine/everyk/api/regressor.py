@@ -37,6 +37,8 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         As for `everyk.sweep`.
     scoring : str, default "rmse"
         What k and the rule are chosen by: `rmse`, `mae` or `r2`.
+    device : {"cpu", "cuda", "auto"}, default "cpu"
+        Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
     workers : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
@@ -73,6 +75,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         ties: str = "share",
         temperature: float = 0.07,
         scoring: str = "rmse",
+        device: str = "cpu",
         workers: int | None = None,
         scratch: Location | None = None,
     ) -> None:
@@ -87,6 +90,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.ties = ties
         self.temperature = temperature
         self.scoring = scoring
+        self.device = device
         self.workers = workers
         self.scratch = scratch
 

@@ -54,7 +54,8 @@ class SweepingEstimator(NeighboursEstimator):
     def _answers(self, X: Any, variable: str, answer: Callable[[Votes, Array, Voters], Array]) -> Array:
         """`answer(votes, positions, their voters)` for the rows of `X`; on a cluster, a prediction's `variable`."""
         batch, chosen = self._batch(X), self._chosen
-        if not self._kept.is_small(batch) and uses_cluster(self._running()):
+        # A GPU may be the workers' alone.
+        if (self.device == "cuda" or not self._kept.is_small(batch)) and uses_cluster(self._running()):
             data = StudyData(replace(self._train, columns=batch.columns), batch, chosen, Origin(), quiet=True)
             return np.asarray(self._run(PredictStudy(data, chosen))[variable])
         assert chosen.k is not None
@@ -72,4 +73,4 @@ class SweepingEstimator(NeighboursEstimator):
         return execute([(study, None)], self._running())[0]
 
     def _running(self) -> Running:
-        return Running.parse({"workers": self.workers, "scratch": self.scratch})
+        return Running.parse({"device": self.device, "workers": self.workers, "scratch": self.scratch})

@@ -31,6 +31,8 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         Whether the entries are distances or ones.
     metric, p, scale, weights, missing, empty_rows
         As for `everyk.sweep`. `scale="auto"` divides a DataFrame's columns by their ranges, and leaves arrays alone.
+    device : {"cpu", "cuda", "auto"}, default "cpu"
+        Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
     workers : int, optional
         Threads. By default, or with -1, one for each core.
 
@@ -62,6 +64,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
+        device: str = "cpu",
         workers: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -72,6 +75,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.weights = weights
         self.missing = missing
         self.empty_rows = empty_rows
+        self.device = device
         self.workers = workers
 
     def fit(self, X: Any, y: Any = None) -> Self:
