@@ -158,9 +158,9 @@ def _width(columns: int) -> int:
 def _half(value: float, nearest: bool) -> tuple[int, float]:
     """The nearest float16, or else the next towards 0: its bits, and its value."""
     kept = (np.float64(abs(value)).view(np.int64) + (np.int64(nearest) << 41)) >> 42
-    bits, rounded = kept - ((1023 - 15) << 10), np.int64(kept << 42).view(np.float64)
-    bits, rounded = (bits, rounded) if rounded >= LEAST else (0, 0.0)
-    return (bits | 0x8000, -rounded) if value < 0 else (bits, rounded)  # type: ignore[return-value]
+    size = float(np.int64(kept << 42).view(np.float64))
+    bits, rounded = (int(kept) - ((1023 - 15) << 10), size) if size >= LEAST else (0, 0.0)
+    return (bits | 0x8000, -rounded) if value < 0 else (bits, rounded)
 
 
 @kernel
