@@ -106,11 +106,19 @@ def test_folding_finds_the_least_values_among_ties(card, gpu, columns, count):
     assert (np.diff(np.sort(at)) > 0).all()
 
 
-@pytest.mark.parametrize("kind", FUNCTIONS)
-def test_every_study_gives_the_same_bits(kind, searches):
+STUDIES = {kind: (FUNCTIONS[kind], OPTIONS[kind]) for kind in FUNCTIONS} | {
+    "time": (everyk.sweep, {"k": 3, "time": np.arange(300) // 2, "block": 100}),
+    "shots": (everyk.sweep, {"k": 3, "shots": 5, "repeats": 2}),
+}
+
+
+@pytest.mark.parametrize(("study", "options"), STUDIES.values(), ids=STUDIES)
+def test_every_study_gives_the_same_bits_and_searches_only_there(study, options, searches, monkeypatch):
     data = table(300).drop(columns="colour")
-    assert_same(FUNCTIONS[kind](data, **OPTIONS[kind], device="cuda"), FUNCTIONS[kind](data, **OPTIONS[kind]))
+    on_cpu, built = study(data, **options), spy(monkeypatch, index.Index, "__init__", lambda *given: given[4])
+    assert_same(study(data, **options, device="cuda"), on_cpu)
     assert searches
+    assert set(built) == {HalfProducts}
 
 
 @pytest.mark.parametrize(

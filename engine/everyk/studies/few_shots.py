@@ -86,7 +86,7 @@ class FewShots:
             k = np.minimum(settings.k, rows)  # Where fewer than k rows are drawn, all of them vote.
             votes = Votes.of(data, settings, tuple(np.unique(k).tolist()), settings.rules)
             size = SearchSize(n, rows, data.width, votes.depth)
-            backend = data.backend(size)
+            backend = data.backend(size, device=inputs.budget.device)
             plan = plan_for(data.workload(inputs, size, backend, blocks, block, len(self.rows)))
             cost = Cost(block * (plan.work.found_bytes(1) + votes.query_bytes + 16 * len(k) * len(settings.rules)))
             for draw in (draw for draw, own in enumerate(self.rows) if own == rows):

@@ -37,7 +37,7 @@ def time_steps(data: StudyData, search: BlockSearch, depth: int, block: int) -> 
     for first in range(0, count, length):
         members, rows = range(first, min(first + length, count)), int(past[first * block])
         size = SearchSize(min(len(members) * block, len(order) - first * block), rows, data.width, depth)
-        backend = data.backend(size)
+        backend = data.backend(size, device=inputs.budget.device)
         work = replace(
             data.workload(inputs, size, backend, len(members), block, math.ceil(count / length)), block=block
         )
