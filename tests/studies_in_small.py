@@ -15,6 +15,7 @@ _CHOSEN = {
     "bag": {"sizes": "20,50%", "repeats": 2, "replicas": 9, "keep": 5, "subspace": "half"},
     "local-k": {"k": "1-9:2", "folds": 3, "predictors": "linear,c45,local,enemy"},
     "neighbours": {"k": 9},
+    "value": {"k": "1,4", "folds": 3},
 }
 OPTIONS = {kind: _CHOSEN.get(kind, {}) for kind in STUDIES}
 """For every study in the registry, so that the tests which go through these pick up a new one."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from everyk.api.predicting import predict
     from everyk.api.regressor import EveryKRegressor
     from everyk.api.transformer import NeighboursTransformer
+    from everyk.api.valuing import value
     from everyk.datasets import load
     from everyk.store.reading import open_store, open_stores, verify
     from everyk.tables import audit, compare
@@ -38,6 +39,7 @@ __all__ = [
     "report",
     "sweep",
     "tables",
+    "value",
     "verify",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "api.graphs": ("from_neighbours", "neighbours"),
     "api.regressor": ("EveryKRegressor",),
     "api.transformer": ("NeighboursTransformer",),
+    "api.valuing": ("value",),
     "datasets": ("load",),
     "api.predicting": ("predict",),
     "store.reading": ("open_store", "open_stores", "verify"),

@@ -9,7 +9,7 @@ from everyk.cli import outputs, terminal
 from everyk.cli.flags import flags, local_path
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored
-from everyk.options.tables import TABLES, Auditing, Printing
+from everyk.options.tables import TABLES, Auditing, Keeping, Printing
 
 _NAMES = "\b\nNAME is one of:\n" + "\n".join(f"  {name:16}{meaning}" for name, meaning in TABLES.items())
 
@@ -56,6 +56,31 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
 
 
 @click.command()
+@click.argument("store")
+@click.option("--out", metavar="FILE", type=local_path, help="Write the rows to this CSV file, not to standard output.")
+@flags(Keeping)
+def keep(store: str, out: Path | None, **options: Any) -> None:
+    """List the training rows that are left when those of lowest value are removed. STORE is of `everyk value`."""
+    remove = Keeping.parse(options).remove
+    from everyk.store.reading import open_stores
+    from everyk.tables import valuations
+    from everyk.tables.formats import to_csv
+    from everyk.tables.layouts.grids import records
+    from everyk.tables.layouts.valuations import headline
+
+    run = valuations.valuation_of(open_stores(store))
+    if out:
+        outputs.require_free(out, "list of rows to keep")
+    kept = valuations.keep(run, remove=remove)
+    if out:
+        outputs.write(kept, out)
+    else:
+        terminal.show(to_csv(kept).rstrip("\n"))
+    verdict = f"{headline(records(valuations.removal(run)))}. " if run.has("credit") else ""
+    terminal.note(f"{verdict}Kept {len(kept):,} of {run.result.sizes['train_row']:,} rows{f' in {out}' * bool(out)}.")
+
+
+@click.command()
 @click.argument("stores", nargs=-1, required=True, metavar="STORE|FOLDER...")
 @flags(Printing, Scored)
 def compare(stores: tuple[str, ...], **options: Any) -> None:
@@ -69,4 +94,4 @@ def compare(stores: tuple[str, ...], **options: Any) -> None:
     terminal.show(COMPARISON.text(frame, printing.format).removesuffix("\n"))
 
 
-COMMANDS = [table, audit, compare]
+COMMANDS = [table, audit, keep, compare]

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 HEADERS = {
     "audit": rb"example,(label|target),suggested,score,.*,conflict",
+    "list of rows to keep": rb"train_row,(id,)?label,value",
     "predictions": rb"example,(id,)?predicted,(.*,)?distance",
 }
 """A file to which a user has added a column is theirs."""

@@ -375,5 +375,39 @@ class Nearest(StudyOptions):
     )
 
 
-STUDIES: dict[str, type[StudyOptions]] = {study.kind: study for study in (Sweep, LocalK, Bag, Nearest)}
+class Value(StudyOptions):
+    """The Shapley value of each training row, and the removal of the lowest."""
+
+    kind = "value"
+    entry = StudyEntry(
+        module="value",
+        study="ValueStudy",
+        noun="valuation",
+        help="Give each training row its exact Shapley value, and test whether removing the lowest helps.\n\n"
+        "The values are set by the rows of --test, or else by leave-one-out. `everyk keep` lists the rows to keep.",
+        second_input="test",
+        tables=(
+            OwnTable("values", "valuations", "the training rows of lowest Shapley value; as CSV, all of them"),
+            OwnTable("class-values", "valuations", "the Shapley values of each class", main=True),
+            OwnTable("removal", "valuations", "held-out accuracy as the rows of lowest value are removed", main=True),
+        ),
+    )
+
+    k: KList | None = Field(
+        None, description="Values of k, as in 5 or 1,3,5 or 1-15:2. By default 5, as far as the rows allow."
+    )
+    depth: int | None = Field(
+        None, ge=1, description="Rank only this many rows for each example, which keeps each value within 1/depth."
+    )
+    folds: int = Field(5, ge=0, le=100, description="Folds of the examples that judge removal; 0 leaves that out.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds those folds and the random removal, but no value.")
+
+    @model_validator(mode="after")
+    def _several_folds(self) -> Self:
+        if self.folds == 1:
+            raise ValueError("folds=1 would leave no example to set the values. Give 2 or more, or 0.")
+        return self
+
+
+STUDIES: dict[str, type[StudyOptions]] = {study.kind: study for study in (Sweep, LocalK, Bag, Nearest, Value)}
 """By the name of the command, which is also a job's `kind`. A report has its chapters in this order."""

@@ -1,8 +1,9 @@
 """The tables that a result gives, and the forms in which they are printed."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from everyk.options.base import Options, one_of
 from everyk.options.studies import STUDIES, KList
@@ -35,6 +36,22 @@ class Auditing(Options):
     top: int = Field(20, ge=1, description="The suspects that are printed.")
     rule: str | None = Field(
         None, description="The rule for the good k, or the estimates. By default the sweep's first."
+    )
+
+
+def _removed(value: Any) -> str:
+    if not re.fullmatch(r"negative|\d{1,10}|(\d+\.?\d*|\.\d+)%", text := str(value).replace(" ", "")):
+        raise ValueError(f"{value!r} is not understood. Write a count of rows, a percentage such as 10%, or negative.")
+    return text
+
+
+class Keeping(Options):
+    """Which training rows are removed."""
+
+    remove: Annotated[str, BeforeValidator(_removed)] | None = Field(
+        None,
+        description="The rows of lowest value that go: a count, a percentage, or `negative`. "
+        "By default the share that did best on held-out examples, and none unless it clearly helped.",
     )
 
 

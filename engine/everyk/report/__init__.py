@@ -7,6 +7,7 @@ from everyk.report.figures.papers import published_accuracy, published_improveme
 from everyk.report.figures.predictors import predictor_gains
 from everyk.report.figures.regression import error_curve, estimate_plot
 from everyk.report.figures.scores import score_curve, score_overview
+from everyk.report.figures.values import removal_curve
 from everyk.report.page import render
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "predictor_gains",
     "published_accuracy",
     "published_improvement",
+    "removal_curve",
     "render",
     "save",
     "score_curve",

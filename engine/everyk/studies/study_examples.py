@@ -114,7 +114,7 @@ class StudyExamples:
         shared |= {"class_name": examples.class_names} if examples.numbers is None else {}
         given = {**shared, "id": examples.id, "group": examples.group, **known}
         verdicts: dict[str, Any] = {"correct": bool, "predicted": code_dtype(self.classes)}
-        types = (verdicts if self.train.target_kind == "classes" else {}) | computed
+        types = (verdicts if self.train.target_kind == "classes" and "correct" in declared else {}) | computed
         return Layout(
             declared,
             Attributes(attrs),

@@ -15,6 +15,7 @@ from everyk.tables.ranking import compare
 from everyk.tables.regression import error
 from everyk.tables.suspects import audit, conflicts, neighbour_graph
 from everyk.tables.sweeps import accuracy, average, common_k
+from everyk.tables.valuations import class_values, keep, removal, values
 
 __all__ = [
     "accuracy",
@@ -23,6 +24,7 @@ __all__ = [
     "bayes",
     "best_rule",
     "bound",
+    "class_values",
     "common_k",
     "compare",
     "conflicts",
@@ -31,11 +33,14 @@ __all__ = [
     "error",
     "fusion",
     "improvement",
+    "keep",
     "local_k",
     "neighbour_graph",
     "published",
     "recall",
     "recommend",
     "recommendation",
+    "removal",
     "shots",
+    "values",
 ]

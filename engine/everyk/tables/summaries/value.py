@@ -1,0 +1,16 @@
+"""The summary of a valuation."""
+
+from collections.abc import Iterator
+
+from everyk.tables.formats import Sheet
+from everyk.tables.runs import Run
+from everyk.tables.summaries import table
+
+
+def sheets(run: Run) -> Iterator[Sheet]:
+    yield from table("values", run)
+    yield from table("class-values", run)
+    if run.has("credit"):
+        yield from table("removal", run)
+    files = "`everyk table STORE values --format csv` lists every value, and `everyk keep STORE` the rows to keep."
+    yield Sheet(notes=(files if "source" in run.result.encoding else f"Give --out STORE, and {files}",))
