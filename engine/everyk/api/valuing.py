@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 
 from everyk.cluster.execution import execute
-from everyk.options.annotations import Column, Location, PerRow, Several
+from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
@@ -28,6 +28,7 @@ def value(
     metric: str | None = "euclidean",
     p: float | None = 2,
     scale: str | None = "auto",
+    weights: ByColumn | None = None,
     missing: str | None = "impute",
     empty_rows: str | None = "refuse",
     target: Column | None = None,
@@ -36,6 +37,8 @@ def value(
     test_labels: Location | None = None,
     group: PerRow = None,
     id: PerRow = None,
+    time: PerRow = None,
+    fold_column: PerRow = None,
     drop: Several | None = (),
     nominal: Several | None = (),
     numeric: Several | None = (),

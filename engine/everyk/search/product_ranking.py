@@ -1,10 +1,10 @@
 """The full ranking of wide rows from a matrix product. Only pairs whose order it leaves in doubt are measured.
 
 Let q and r be centred and weighted rows of d columns, and D their squared distance. With u = 2^-53, the estimate
-|q|^2 + |r|^2 - 2 q.r and the sum that the metric takes are within (3 d + 16) u (|q| + |r|)^2 of each other, in any order
-of summation. As |r| <= |q| + sqrt(D), that square is at most 8 |q|^2 + 2 D. Two rows whose sums differ by a share of
-2^-30 keep their order when their distances are rounded. So a larger gap between sorted estimates parts all rows before
-it from all rows behind.
+|q|^2 + |r|^2 - 2 q.r and the sum that the metric takes are within (3 d + 16) u (|q| + |r|)^2 of each other, in any
+order of summation. As |r| <= |q| + sqrt(D), that square is at most 8 |q|^2 + 2 D. Two rows whose sums differ by a share
+of 2^-30 keep their order when their distances are rounded. So a larger gap between sorted estimates parts all rows
+before it from all rows behind.
 """
 
 import numpy as np
