@@ -124,6 +124,7 @@ def test_wrong_labels_come_first_and_removing_them_helps(command):
     best = tables.removal(result).sort_values("gain").iloc[-1]
     assert best.gain > best.low > 0
     assert best.lead_low > 0
+    assert len(printed.splitlines()) < 45
     assert f"Removing the lowest {best.removed:.0%} helps" in printed
     for remove, count in (
         (None, round(600 * best.removed)),

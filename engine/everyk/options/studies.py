@@ -102,6 +102,8 @@ class OwnTable:
     meaning: str
     main: bool = False
     """Whether a job prints it, besides writing its files."""
+    shown: int | None = None
+    """Lay out only so many rows of each run. CSV has them all."""
 
 
 @dataclass(frozen=True)
@@ -387,7 +389,9 @@ class Value(StudyOptions):
         "The values are set by the rows of --test, or else by leave-one-out. `everyk keep` lists the rows to keep.",
         second_input="test",
         tables=(
-            OwnTable("values", "valuations", "the training rows of lowest Shapley value; as CSV, all of them"),
+            OwnTable(
+                "values", "valuations", "the training rows of lowest Shapley value; as CSV, all of them", shown=10
+            ),
             OwnTable("class-values", "valuations", "the Shapley values of each class", main=True),
             OwnTable("removal", "valuations", "held-out accuracy as the rows of lowest value are removed", main=True),
         ),

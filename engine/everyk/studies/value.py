@@ -59,12 +59,12 @@ class ValueStudy:
         training = TrainingRows(inputs, self._backend, data.many_duplicates, ("train_label", data.classes), exclusion)
         rankings = Rankings(training, data.metric, self.source, n)
         tasks = ValueTasks(rankings, m, block, data.classes, self.k, self.depth, self.folds, self.seed)
-        search = self._backend and data.workload(inputs, self._size, self._backend, len(blocks), block, 1)
+        search = data.workload(inputs, self._size, self._backend, len(blocks), block, 1) if self._backend else None
 
         totals = 8 * n * (len(self.k) + self.folds)
         cost = rankings.cost(block, tasks.ranked, search)
         cost = replace(cost, memory=cost.memory + 3 * totals + 96 * n + 48 * block * (1 + self.folds), result=totals)
-        searched = self._backend is not None and is_searched(tasks.ranked, n)
+        searched = is_searched(tasks.ranked, n)
         method = f"{self._backend.name}, direct" if self._backend and searched else "every pair, measured and sorted"
         steps = {f"sums-{at}": Step(partial(tasks.totals, at), cost, saved=True, method=method) for at in blocks}
         total = _added_up(steps, totals)

@@ -121,6 +121,7 @@ class ValueTasks:
         changes no other example's game, so its own examples are added up, and taken off the whole later.
         """
         training, k = self.rankings.training, np.array(self.k)
+        groups: tuple[Array | None, Array | None]
         if training.exclusion:
             groups = training.vector("train_group"), self._vector("group")[asked]
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -17,18 +17,20 @@ from everyk.tables.layouts import papers as of_papers
 from everyk.tables.layouts import predictors as of_predictors
 from everyk.tables.layouts import ranking as of_ranking
 from everyk.tables.layouts import sweeps as of_sweeps
-from everyk.tables.layouts.grids import Row, records
+from everyk.tables.layouts.grids import records
 from everyk.tables.runs import Results, Unfit, runs_of
 
 
 class TableEntry(NamedTuple):
     make: Callable[..., pd.DataFrame]
-    layout: Callable[[list[Row]], Iterable[Sheet]]
+    layout: Callable[[Any], Iterable[Sheet]]
     main: bool = False
     """Whether a job prints it, besides writing its files."""
+    taken: Callable[[pd.DataFrame], Any] = records
+    """The form in which `layout` takes the table."""
 
     def sheets(self, frame: pd.DataFrame) -> list[Sheet]:
-        return list(self.layout(records(frame)))
+        return list(self.layout(self.taken(frame)))
 
     def text(self, frame: pd.DataFrame, format: str = "text") -> str:
         """The content of a file in one of the `FORMATS`."""
@@ -58,7 +60,11 @@ COMPARISON = TableEntry(ranking.compare, of_ranking.compare)
 def _entry(table: OwnTable) -> TableEntry:
     function = f"{table.module}:{table.name.replace('-', '_')}"
     make, layout = (resolve_name(f"everyk.{folder}.{function}") for folder in ("tables", "tables.layouts"))
-    return TableEntry(make, layout, table.main)
+    return TableEntry(make, layout, table.main, partial(_first_rows, table.shown) if table.shown else records)
+
+
+def _first_rows(count: int, frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return records(frame.groupby(["dataset", "study"], sort=False).head(count))
 
 
 TABLES |= {table.name: _entry(table) for study in STUDIES.values() for table in study.entry.tables}

@@ -11,6 +11,7 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.options.tables import Keeping
+from everyk.tables.advice import k_text
 from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
@@ -63,7 +64,7 @@ def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
     -------
     DataFrame
         A row for each class: `label`, its `rows`, their `total` and `mean` value, and the share of them whose value is
-        `negative`. `error_bound` is the most that a row's value can be from the exact one; 0 without `depth`.
+        `negative`. `k` names those that count, and no value is further than `error_bound` from the exact one.
 
     Examples
     --------
@@ -73,7 +74,8 @@ def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        value, label, depth = _by_k(run)[1].mean(axis=1), run.read("train_label"), run.settings["depth"]
+        (chosen, by_k), label, depth = _by_k(run), run.read("train_label"), run.settings["depth"]
+        value = by_k.mean(axis=1)
         present = np.flatnonzero(sizes := np.bincount(label))
         total, sizes = np.bincount(label, value)[present], sizes[present]
         yield {
@@ -82,6 +84,7 @@ def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
             "total": total,
             "mean": total / sizes,
             "negative": np.bincount(label, value < 0)[present] / sizes,
+            "k": k_text(chosen.tolist()),
             "error_bound": 1 / depth if depth else 0.0,
         }
 

@@ -30,11 +30,11 @@ def removal(rows: list[Row]) -> Iterator[Sheet]:
         "at random": lambda row: percent(row["random"]),
         "gain over none": lambda row: percent(row["gain"], "+") * bool(row["removed"]),
         "95% interval": lambda row: between(row["low"], row["high"], "+") * bool(row["removed"]),
-        "balanced": lambda row: percent(row["balanced"]),
+        "balanced, lowest first": lambda row: percent(row["balanced"]),
     }
     for name, own in _by_run(rows):
-        lines = [row | {"share": share(row)} for row in own]
-        sheet = listing(f"Accuracy (%) after removing rows, on held-out examples: {name}", lines, ["share"], columns)
+        lines, stub = [row | {"rows_removed": share(row)} for row in own], ["rows_removed"]
+        sheet = listing(f"Accuracy (%) on held-out examples: {name}", lines, stub, columns)
         yield sheet._replace(notes=(f"{headline(own)}.", *evidence(own)))
 
 
@@ -43,8 +43,8 @@ def extent(classes: list[Row]) -> Iterator[str]:
     rows, total = sum(row["rows"] for row in classes), sum(row["total"] for row in classes)
     negative = round(sum(row["negative"] * row["rows"] for row in classes))
     yield (
-        f"The values add up to {percent(total)}%, the share of an example's k nearest rows that have its class. "
-        f"{negative:,} of the {rows:,} {'is' if negative == 1 else 'are'} negative."
+        f"At k={classes[0]['k']} the values add up to {percent(total)}%, the mean share of an example's neighbours "
+        f"that have its class. {negative:,} of the {rows:,} {'is' if negative == 1 else 'are'} negative."
     )
     if bound := classes[0]["error_bound"]:
         yield (

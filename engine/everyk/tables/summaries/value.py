@@ -13,4 +13,4 @@ def sheets(run: Run) -> Iterator[Sheet]:
     if run.has("credit"):
         yield from table("removal", run)
     files = "`everyk table STORE values --format csv` lists every value, and `everyk keep STORE` the rows to keep."
-    yield Sheet(notes=(files if "source" in run.result.encoding else f"Give --out STORE, and {files}",))
+    yield Sheet(notes=(files if "source" in run.result.encoding else f"With --out STORE, {files}",))
