@@ -29,6 +29,7 @@ ATTRIBUTES = {
     "settings": "JSON: every option that decides the result, with the defaults resolved",
     "source": "JSON: the input as it was named (data, test, queries), and the options with which it was read",
     "notes": "JSON: the notes and warnings of the run",
+    "warnings": "JSON: those of the notes that warn of the input; not in stores of 1.0.0",
     "published": "JSON: a paper's figures for this data set, one object a row; empty unless a job gave some",
     "input_hash": "SHA-256 of the features, labels, row numbers, groups, identifiers, times and own folds",
     "versions": "JSON: the versions of everyk and its main libraries",

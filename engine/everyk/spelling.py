@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 _WORDS = (
-    "yes|no|tab|cp1252|utf-16|NA|first|balanced|keep|nested|regression|classification|standard|minkowski|precomputed"
+    "yes|no|auto|tab|cp1252|utf-16|NA|first|balanced|keep|nested|regression|classification|standard|minkowski|"
+    "precomputed"
 )
 """The values that messages put after a flag without quotes."""
 _SWITCHES = ("overwrite", "processes", "dry_run", "stratify")

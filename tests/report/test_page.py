@@ -53,7 +53,17 @@ def everything(published, awkward, bagged, local):
 
 def test_the_answers_come_first_and_are_the_tables(glass):
     markup, advice = render(glass), tables.recommend(glass)
-    assert sections_of(markup) == ["answers", "data", "score", "map", "points", "suspects", "classes", "reproduce"]
+    assert sections_of(markup) == [
+        "answers",
+        "data",
+        "score",
+        "map",
+        "points",
+        "suspects",
+        "classes",
+        "faults",
+        "reproduce",
+    ]
     answers, right = text_of(markup.partition('<section id="data"')[0]), glass.correct.sel(rule=advice.rule).any("k")
     assert f"k={advice.k}, {advice.rule}: expect {advice.honest:.2%} accuracy" in answers
     assert f"At most {right.mean():.2%} accuracy" in answers

@@ -18,7 +18,7 @@ from everyk.errors import EverykError
 from everyk.options.annotations import ByColumn
 from everyk.options.studies import ClassWeighted
 from everyk.studies.fitted_classifier import Votes
-from everyk.tables.advice import recommend
+from everyk.tables.advice import choice
 from everyk.voting.voters import Voters
 from everyk.voting.votes import ClassCounts, vote
 
@@ -28,7 +28,7 @@ _Weighted = ClassWeighted  # Its name in the pickles of everyk 1.0.0.
 def _best(sweep: xr.Dataset, settings: ClassWeighted) -> tuple[int, str]:
     """Accuracy takes a user's weights too, or it would choose a k too small for them to count."""
     if settings.score != "accuracy" or len(set(settings.by_class)) == 1:
-        best = recommend(sweep)
+        best = choice(sweep)
         return best.k, best.rule
     gained = sum(
         weight * sweep.correct[sweep.label == at].sum("example") for at, weight in enumerate(settings.by_class)

@@ -1,5 +1,6 @@
 """The functions that run studies. Their keyword options are those of the commands; see `docs/commands.md`."""
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,13 @@ from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
 from everyk.options.studies import Bag, LocalK, Sweep
 from everyk.studies.request import Request
+from everyk.tables.cautions import leaks
+from everyk.tables.runs import Run
 
 if TYPE_CHECKING:
     from everyk.studies.trials import Draw
+
+log = logging.getLogger("everyk")
 
 
 @takes_options(Sweep, Reading, Running)
@@ -411,4 +416,7 @@ def bag_draws(
 
 def _run(request: Request, out: Location | None) -> xr.Dataset:
     running = Running.parse(request.options)
-    return execute([(request.ready(), out)], running)[0]
+    result = execute([(request.ready(), out)], running)[0]
+    for caution in () if running.dry_run else leaks(Run(result)):
+        log.warning("%s", caution.text, extra={"dataset": result.attrs["dataset"]})
+    return result

@@ -26,7 +26,7 @@ from everyk.options.studies import Prediction
 from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
 from everyk.studies.predict import PredictStudy
 from everyk.studies.request import Request
-from everyk.tables.advice import recommend
+from everyk.tables.advice import choice
 
 log = logging.getLogger("everyk")
 
@@ -147,7 +147,7 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
         _check_targets(sweep, data.train)
         wanted = {"k": asked.k, "rule": asked.rule}
         narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep.indexes.get(dim, ())})
-        best = recommend(narrowed, options.get("score"), settings.positive)
+        best = choice(narrowed, options.get("score"), settings.positive)
         k, rule = asked.k or best.k, asked.rule or best.rule
         if not (rule in RULES or isinstance(rule, OwnRule)):
             raise EverykError(

@@ -16,7 +16,7 @@ from everyk.errors import EverykError
 from everyk.options.annotations import ByColumn
 from everyk.options.studies import Sweep
 from everyk.studies.fitted_classifier import Votes
-from everyk.tables.advice import recommend
+from everyk.tables.advice import choice
 from everyk.voting.averages import estimate
 from everyk.voting.voters import Voters
 
@@ -125,5 +125,5 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
 
 
 def _best(sweep: xr.Dataset) -> tuple[int, str]:
-    best = recommend(sweep)
+    best = choice(sweep)
     return best.k, best.rule

@@ -9,7 +9,7 @@ from everyk.cli import outputs, terminal
 from everyk.cli.flags import flags, local_path
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Scored
-from everyk.options.tables import TABLES, Auditing, Keeping, Printing
+from everyk.options.tables import TABLES, Auditing, Keeping, Nearness, Printing
 
 _NAMES = "\b\nNAME is one of:\n" + "\n".join(f"  {name:16}{meaning}" for name, meaning in TABLES.items())
 
@@ -17,7 +17,7 @@ _NAMES = "\b\nNAME is one of:\n" + "\n".join(f"  {name:16}{meaning}" for name, m
 @click.command(epilog=_NAMES)
 @click.argument("store", metavar="STORE|FOLDER")
 @click.argument("name")
-@flags(Printing, Scored)
+@flags(Printing, Scored, Nearness)
 def table(store: str, name: str, **options: Any) -> None:
     """Print a table of a store, or of all stores in a folder. The score is the store's own, unless one is given."""
     printing, _ = Printing.parse(options), Scored.parse(options)
@@ -28,7 +28,9 @@ def table(store: str, name: str, **options: Any) -> None:
     from everyk.tables.runs import runs_of
 
     chosen = registry.TABLES[name]
-    frame = chosen.make(runs_of(open_stores(store), printing.k, options["score"], options["positive"]))
+    frame = chosen.make(runs_of(open_stores(store), printing.k, options["score"], options["positive"], options["near"]))
+    for note in frame.attrs.get("notes", ()) if printing.format == "csv" else ():
+        terminal.note(f"{note['dataset']}: {' '.join([note['headline'], note['meaning'], *note['lacks']])}")
     terminal.show(chosen.text(frame, printing.format).removesuffix("\n"))
 
 
@@ -39,18 +41,17 @@ def table(store: str, name: str, **options: Any) -> None:
 def audit(store: str, out: Path | None, **options: Any) -> None:
     """Rank a sweep's examples by how suspect their labels or targets are."""
     auditing = Auditing.parse(options)
-    from everyk import tables
     from everyk.store.reading import open_stores
     from everyk.tables.formats import rendered
-    from everyk.tables.layouts.suspects import audit_sheets
-    from everyk.tables.suspects import sweep_of
+    from everyk.tables.layouts.suspects import whole_audit
+    from everyk.tables.suspects import audited, sweep_of
 
     run = sweep_of(open_stores(store), "An audit")
     if out:
         outputs.require_free(out, "audit")
-    text = rendered(audit_sheets(run, auditing.rule, auditing.top))
+    text = rendered(whole_audit(run, auditing.rule, auditing.top))
     if out:
-        outputs.write(tables.audit(run, rule=auditing.rule), out)
+        outputs.write(audited(run, auditing.rule), out)
         terminal.note(f"Wrote the audit of all {run.examples:,} examples to {out}.")
     terminal.show(text)
 

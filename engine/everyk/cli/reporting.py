@@ -10,6 +10,7 @@ from everyk.cli import terminal
 from everyk.cli.flags import flags, local_path
 from everyk.errors import EverykError
 from everyk.options.studies import Scored
+from everyk.options.tables import Nearness
 from everyk.store.drafts import output_file
 
 
@@ -24,7 +25,7 @@ from everyk.store.drafts import output_file
 @click.option("--title", metavar="TITLE", help="The page's heading. By default it names the data.")
 @click.option("--figures", metavar="FOLDER", type=local_path, help="Also save each figure here.")
 @click.option("--format", type=click.Choice(["svg", "png"]), help="The format of those figures. By default `svg`.")
-@flags(Scored)
+@flags(Scored, Nearness)
 def report(
     store: str, out: Path | None, title: str | None, figures: Path | None, format: str | None, **options: Any
 ) -> None:
@@ -38,7 +39,7 @@ def report(
     from everyk.store.reading import open_stores
     from everyk.tables.runs import runs_of
 
-    runs = runs_of(open_stores(store), None, options["score"], options["positive"])
+    runs = runs_of(open_stores(store), None, options["score"], options["positive"], options["near"])
     out = out or _beside(store)
     files.require_free(out, "--out")
     if figures:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pandas as pd
 
 from everyk.arrays import Array
 from everyk.datasets.examples import Examples
@@ -38,9 +39,10 @@ def column_warnings(examples: Examples) -> Iterator[str]:
         present = np.isfinite(sample[:, at])
         values, categories = sample[present, at].astype(float), columns.nominal.get(name)
         if _is_identifier(name, values, row[present], is_nominal=categories is not None):
-            yield (
-                f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. "
-                f"Give --id {name!r} or --drop {name!r}, or --group {name!r} if rows with one value belong together."
+            yield f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. " + (
+                f"Its values repeat: give --group {name!r} if rows with one value belong together, or --drop {name!r}."
+                if len(np.unique(values)) < len(values)
+                else f"Give --id {name!r} or --drop {name!r}, or --group {name!r} if several rows have one value."
             )
         elif examples.numbers is None and _tells_class(values, label[present], is_nominal=categories is not None):
             grouping = f"If it names a patient or the like, whose rows vote for each other, give --group {name!r}. "
@@ -74,6 +76,19 @@ def target_in_column(examples: Examples) -> Iterator[str]:
 
 def _sampled(examples: Examples) -> slice:
     return slice(None, None, len(examples) // SAMPLE_ROWS + 1) if in_memory(examples.values) else slice(SAMPLE_ROWS)
+
+
+def repeated_ids(examples: Examples) -> str:
+    """A warning if identifiers repeat and there are no groups; else empty."""
+    if examples.id is None or examples.group is not None:
+        return ""
+    ids = pd.Series(examples.id, dtype=None if examples.id.dtype.kind in "iu" else object)
+    if not len(repeats := ids[ids.duplicated() & (ids != "")]):
+        return ""
+    return (
+        f"Identifiers repeat, such as {some(repeats.unique()[:3].tolist())}. An id only names its row, so rows with "
+        "one id are each other's neighbours. If they belong together, give that column as --group."
+    )
 
 
 def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:

@@ -1,7 +1,9 @@
 """The tables that a result gives, and the forms in which they are printed."""
 
+import math
 import re
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -24,6 +26,11 @@ TABLES = {
     "best-rule": "the fusion rules that cannot be told from the best",
     "published": "a paper's figures beside ours",
     "distances": "how far the k-th neighbour in a graph is, with its ties and hubs",
+    "retrieval": "recall@k, precision@k, MRR and MAP@k",
+    "duplicates": "exact and near duplicates, in clusters",
+    "leakage": "the test rows that copy a training row",
+    "conflicts": "the examples that have a copy with another label",
+    "outliers": "the examples that lie farthest from their neighbours",
 }
 TABLES |= {table.name: table.meaning for study in STUDIES.values() for table in study.entry.tables}
 FORMATS = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
@@ -52,6 +59,28 @@ class Keeping(Options):
         None,
         description="The rows of lowest value that go: a count, a percentage, or `negative`. "
         "By default the share that did best on held-out examples, and none unless it clearly helped.",
+    )
+
+
+Near = float | Literal["auto"]
+
+
+def _near(value: Any) -> Near:
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+    raise ValueError(f"{value!r} is no distance. Give a number from 0, or auto.")
+
+
+class Nearness(Options):
+    """Which rows count as copies of each other."""
+
+    near: Annotated[Near, BeforeValidator(_near)] | None = Field(
+        None,
+        description="Rows within this distance are copies; `auto` takes those that are nearer than chance can explain. "
+        "By default `auto`, but 0 for the table `conflicts`.",
     )
 
 

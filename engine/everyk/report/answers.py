@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from everyk.report import frames
+from everyk.report import faults, frames
 from everyk.report.parts import SPELLED_OUT, Answer, chapters
 from everyk.report.wording import counted, noun, some
 from everyk.schema import UNCHECKED, is_checked
@@ -22,6 +22,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
             yield Answer(f"Which {noun(own[0])} is best?", *_ranking(rankings), f"ranking-{own[0].chapter}")
     for chapter, own in chapters(runs):
         yield from chapter.answers(own)
+    yield from faults.answers(runs)
     if cells := [row for row in frames.rows("published", runs) if row["measure"] != "significance"]:
         notes = [sheet.notes[-1] for sheet in frames.sheets(runs, "published")]
         headline = f"Agreement in {sum(row['agrees'] for row in cells)} of {counted(len(cells), 'cell')}"
@@ -29,20 +30,23 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
 
 
 def _ranking(rankings: list[list[Row]]) -> tuple[str, list[str]]:
-    details = []
+    details, caveats = [], []
     for rows in rankings:
         best, sets = min(rows, key=lambda row: row["mean_rank"]), len(grouped(rows, ["examples"]))
         score = SCORES[best["score"]].title
         if sets == 1:
             headline = f"{best['run']}: {shown(best, 'value')}{unit(best)} {score}"
-            about, verdict = f"{best['examples']}, by {score}. ", next(ranking.compare(rows)).notes[-1]
+            about, verdict = f"{best['examples']}, by {score}. ", ranking.verdict(rows)
         else:
             behind = sum(is_behind(row) for row in rows if row["run"] == best["run"])
             headline, about = f"{best['run']}, over {sets} data sets", f"By {score}: {best['run']}. "
             verdict = f"Its mean rank is {best['mean_rank']:.2f}. It is clearly behind another run on {behind}."
         details.append(about * (len(rankings) > 1) + verdict)
+        caveats += ranking.caveats(rows)
     if len({rows[0]["score"] for rows in rankings}) > 1:
         headline = f"{len(rankings)} rankings, as the runs' scores differ"
     elif len(rankings) > 1:
         headline = f"{len(rankings)} rankings"
-    return headline, details[:SPELLED_OUT]
+    unlike = not all(row["tested_alike"] for rows in rankings for row in rows)
+    headline = "The runs were not tested alike" if unlike else headline
+    return headline, details[:SPELLED_OUT] + list(dict.fromkeys(caveats))[:SPELLED_OUT]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from everyk.report import frames
+from everyk.report import faults, frames
 from everyk.report.figures.papers import published_accuracy, published_improvement
 from everyk.report.parts import Plate, Section, chapters, each
 from everyk.report.wording import noun
@@ -16,6 +16,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     for chapter, own in chapters(runs):
         yield from _ranking(own)
         yield from chapter.sections(own)
+    yield from faults.sections(runs)
     yield from _of_papers(runs)
 
 

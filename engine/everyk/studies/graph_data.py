@@ -58,8 +58,9 @@ class GraphData(StudyExamples):
         if self.checked:
             self.note(f"No search: the graph holds each example's {self.depth:,} exact neighbours.")
             self.notes += [f"The graph: {note}" for note in json.loads(graph.attrs["notes"])]
+            self.warnings += [f"The graph: {text}" for text in json.loads(graph.attrs.get("warnings", "[]"))]
         else:
-            self.note(UNCHECKED, logging.WARNING)
+            self.note(UNCHECKED, logging.WARNING, again=False)
         self.lists = {name: _matrix(graph[name], np.dtype(dtype)) for name, dtype in LISTS.items()}
         self.input_hash = self._checked_hash()
 

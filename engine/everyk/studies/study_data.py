@@ -27,6 +27,7 @@ from everyk.metrics.metric import metric_named
 from everyk.metrics.quantiles import KNOTS, SORTED_VALUES
 from everyk.metrics.sparse_fitting import SparseOptions
 from everyk.options.studies import StudyOptions
+from everyk.schema import VARIABLES
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.disjoint import index_for
@@ -214,6 +215,10 @@ class StudyData(StudyExamples):
             and (count := sum(each.empty for each in self.profiles))
         ):
             self.note(f"Rows of zeros, each 1 away from every other row: {count:,}.")
+        if not self.test and "neighbour" not in VARIABLES[settings.kind]:  # Its tables will not be able to tell.
+            first_copy = self.profiles[0].first_copy
+            if (count := np.count_nonzero(np.bincount(first_copy)[first_copy] > 1)) > len(first_copy) / 100:
+                self.note(f"{count:,} rows have an exact copy. `everyk sweep` tells whether that moves the score.")
         compared = bool(self.test) and self.train.columns.tabular and definition.takes != "distances"
         if compared or self.scale == "minmax" or self.metric_options.gaps:
             self._describe_columns(compared)

@@ -13,6 +13,7 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix
 from everyk.datasets import Examples
+from everyk.datasets.cautions import repeated_ids
 from everyk.options.studies import Scored, StudyOptions
 from everyk.schema import FORMAT_VERSION, VARIABLES
 from everyk.store.layout import Attributes, Layout
@@ -52,15 +53,20 @@ class StudyExamples:
         # Distances that come without their rows do not tell this.
         self.columns = 0 if settings.metric == "precomputed" else len(train.columns.names)
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         for note in train.notes:
             self.note(note)
         for warning in train.warnings:
             self.note(warning, logging.WARNING)
+        if (repeats := repeated_ids(train)) and not test:
+            self.note(repeats, logging.WARNING, again=False)
         if isinstance(settings, Scored):
             check_score(settings, train)
 
-    def note(self, text: str, level: int = logging.INFO) -> None:
+    def note(self, text: str, level: int = logging.INFO, again: bool = True) -> None:
+        """A warning is said `again` beside the result's figures, unless the tables have their own words for it."""
         self.notes.append(text)
+        self.warnings += [text] * (again and level >= logging.WARNING)
         self.say(text, level)
 
     def say(self, text: str, level: int) -> None:
@@ -103,6 +109,7 @@ class StudyExamples:
             "settings": json.dumps(resolved),
             "source": json.dumps(dict(self.origin.source)),
             "notes": json.dumps(self.notes),
+            "warnings": json.dumps(self.warnings),
             "published": json.dumps(list(self.origin.published)),
             "columns": self.columns,
             "input_hash": self.input_hash if examples.numbers is None else self._hash_with_numbers,

@@ -7,14 +7,18 @@ from everyk.tables.advice import recommend, recommendation
 from everyk.tables.bagging import best_rule, fusion, improvement
 from everyk.tables.bounds import bayes, bound
 from everyk.tables.classes import confusion, recall
+from everyk.tables.copy_lists import duplicates, leakage
 from everyk.tables.few_shots import shots
 from everyk.tables.graphs import distances
+from everyk.tables.outlying import outliers
 from everyk.tables.papers import published
 from everyk.tables.predictors import local_k
 from everyk.tables.ranking import compare
 from everyk.tables.regression import error
-from everyk.tables.suspects import audit, conflicts, neighbour_graph
+from everyk.tables.retrieving import retrieval
+from everyk.tables.suspects import audit, neighbour_graph
 from everyk.tables.sweeps import accuracy, average, common_k
+from everyk.tables.twins import conflicts
 from everyk.tables.valuations import class_values, keep, removal, values
 
 __all__ = [
@@ -30,17 +34,21 @@ __all__ = [
     "conflicts",
     "confusion",
     "distances",
+    "duplicates",
     "error",
     "fusion",
     "improvement",
     "keep",
+    "leakage",
     "local_k",
     "neighbour_graph",
+    "outliers",
     "published",
     "recall",
     "recommend",
     "recommendation",
     "removal",
+    "retrieval",
     "shots",
     "values",
 ]

@@ -1,7 +1,7 @@
 """The best k and rule, and how far to trust the choice."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.tables.blocks import Block
 from everyk.tables.candidates import Candidates, main_candidates
+from everyk.tables.cautions import warning_lines
 from everyk.tables.classes import tally_of
 from everyk.tables.residuals import mean_target
 from everyk.tables.runs import Results, Run, gathered, runs_of
@@ -55,6 +56,10 @@ class Recommendation:
     """Whether the classes look like the values of a quantity: many numbers, some of which occur only once."""
     mean: float | None = None
     """Of a regression's training targets. The fields from `commonest` to here are about classes."""
+    worse_between: int = 0
+    """The k that were tried between the ends of `as_good_k`, and are not in it."""
+    warnings: str = ""
+    """Why the score may mislead, such as test rows that copy training rows: a line for each reason."""
 
 
 def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any = None) -> Recommendation:
@@ -71,7 +76,7 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
     -------
     Recommendation
         Its fields include `k`, `rule`, the score `value` with `low` and `high`, and `honest`, the score to expect on
-        new data.
+        new data. `warnings` say why that may mislead.
 
     Examples
     --------
@@ -81,6 +86,12 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
     >>> best.k, best.rule
     (1, 'majority')
     """
+    runs = runs_of(result, None, score, positive)
+    return replace(choice(runs), warnings=warning_lines(runs[0]))
+
+
+def choice(result: Results, score: str | None = None, positive: Any = None) -> Recommendation:
+    """`recommend` without the warnings, for callers that show no score."""
     run, *others = runs_of(result, None, score, positive)
     if others or not run.scored:
         raise EverykError(f"A recommendation needs one result of sweep or bag. Pass such a result.{run.remedy}")
@@ -89,6 +100,7 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
     best, honest = intervals.best, intervals.honest()
     rule, own = candidates.rule[best], intervals[[best]]
     ends = np.concatenate([*own.interval(np.array([honest])), *own.interval()])
+    tried, as_good = (each[candidates.rule == rule] for each in (candidates.k, intervals.as_good_as_best()))
     return Recommendation(
         rule=str(rule),
         k=int(candidates.k[best]),
@@ -97,7 +109,8 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
         low=float(ends.min()),
         high=float(ends.max()),
         honest=honest,
-        as_good_k=k_text(candidates.k[(candidates.rule == rule) & intervals.as_good_as_best()].tolist()),
+        as_good_k=k_text(tried[as_good].tolist()),
+        worse_between=int(np.count_nonzero(~np.trim_zeros(as_good))),
         smallest_k=int(candidates.k.min()),
         largest_k=int(candidates.k.max()),
         **{"classes": _of_classes, "numbers": _of_numbers}[run.target_kind](candidates, best),
@@ -161,7 +174,7 @@ def recommendation(results: Results, *, k: Any = None, score: str | None = None,
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         fields = asdict(recommend(run))
         names = list(fields)
-        others = names[names.index("commonest") : -1] if run.target_kind == "numbers" else ["mean"]
+        others = names[names.index("commonest") : names.index("mean")] if run.target_kind == "numbers" else ["mean"]
         yield {name: [value] for name, value in fields.items() if name not in others}
 
     return gathered(runs_of(results, k, score, positive), "sweep or bag", rows, targets=("classes", "numbers"))

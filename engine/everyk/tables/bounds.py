@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import eye_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.options.choices import RULES
-from everyk.options.studies import ClassWeighted, Voting
 from everyk.tables.candidates import Candidates
+from everyk.tables.revoting import vote_again, voters_of
 from everyk.tables.runs import CELLS, Results, Run, gathered, runs_of
 from everyk.tables.sweeps import by_rule, limits
 from everyk.voting.shuffles import shuffle_count
@@ -54,6 +53,13 @@ def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
         yield by_rule(run, "k_max", k_max) | {"unclassifiable": never / len(run.label)} | _voted_again(run, last)
 
     return gathered(runs_of(results, k), "sweep", rows)
+
+
+def at_chance(row: dict[Any, Any]) -> bool:
+    """Whether a row of `bound` is no better than with shuffled labels, by a tenth and by two standard errors."""
+    real, shuffled = row["revoted"], row["shuffled"]
+    margin = max(shuffled / 10, 2 * (shuffled * (1 - shuffled) / row["sampled"]) ** 0.5)
+    return bool(real >= shuffled - margin and (real > 0 or shuffled == 0))
 
 
 def bayes(results: Results) -> pd.DataFrame:
@@ -135,22 +141,15 @@ def _stored(run: Run, rules: list[str], own: list[str], sample: Array) -> Iterat
 def _votes(run: Run, rules: list[str], sample: Array, rng: np.random.Generator) -> Iterator[Array]:
     """(sample, k, rule): whether the vote is right with the real labels, and then in each shuffle."""
     from everyk.voting.rules import sees_next
-    from everyk.voting.voters import Voters
-    from everyk.voting.votes import ClassCounts, vote
 
-    where, classes = {"example": sample, "nth": slice(run.k[-1])}, len(run.classes)
+    where = {"example": sample, "nth": slice(run.k[-1])}
     rows, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
     following = run.read("next_distance", example=sample)[:, -1] if sees_next(rules) else None
     example, train_label = run.read("example", example=sample), run.read("train_label")
-    model = ClassWeighted if "by_class" in run.settings else Voting
-    settings = model.model_construct(None, **(run.settings | {"ties": "order"}))
-    own = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
-    counts = ClassCounts(np.bincount(train_label, minlength=classes), own)
 
     def is_right(train_label: Array, label: Array) -> Array:
-        voters = Voters(train_label[rows], distance, None, following, int(run.result.attrs.get("columns", 0)))
-        given = (settings, tuple(run.k), tuple(rules), counts, voters)
-        verdicts = vote(*given, label=label, example=example, group=None if own is None else label)
+        voters = voters_of(run, train_label[rows], distance, following)
+        verdicts = vote_again(run, run.k.tolist(), rules, voters, label, example, ties="order")
         return np.asarray(verdicts.predicted == label[:, None, None])
 
     yield is_right(train_label, run.label[sample])

@@ -1,6 +1,6 @@
 """Candidates that were tested on the same rows: a sweep's k and rules, the predictors of k, or one size's fusions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
@@ -38,11 +38,13 @@ class Candidates:
     """(candidates,) each one's rule, or its predictor."""
     about: dict[str, Any]
     """What sets these candidates apart from the run's others."""
+    amend: Callable[[str, Block], Block] = lambda name, block: block
+    """Takes each stored block of the variable `name` to the one that is scored: fewer examples, or other votes."""
 
     def blocks(self, name: str = "predicted") -> Iterator[Block]:
         """The tested examples of all repeats, with the (m, candidates) values of the variable `name`."""
         for where in self.rounds:
-            yield from _Blocks(self.run, name, where)
+            yield from _Blocks(self, name, where)
 
     def intervals(self, score: str | None = None) -> Intervals:
         """The candidates' scores with their uncertainty: the run's own score, unless another is named."""
@@ -73,7 +75,7 @@ class Candidates:
 
     def _scoring(self, score: Score, where: dict[str, Any]) -> tuple[Iterable[Block], Scoring]:
         run, positive = self.run, self.run.positive
-        blocks: Iterable[Block] = _Blocks(run, score.variable, where)
+        blocks: Iterable[Block] = _Blocks(self, score.variable, where)
         if run.examples * len(self.k) <= CELLS:
             blocks = list(blocks)
         return blocks, score.of(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
@@ -163,15 +165,17 @@ def parts_of(run: Run) -> Array:
 class _Blocks:
     """One repeat's tested examples, which can be gone through more than once."""
 
-    run: Run
+    candidates: Candidates
     name: str
     where: dict[str, Any]
 
     def __iter__(self) -> Iterator[Block]:
-        masks = ("tested",) if self.run.kind == "bag" else ()
-        for rows, (values, *tested) in self.run.blocks(self.name, *masks, **self.where):
+        run = self.candidates.run
+        masks = ("tested",) if run.kind == "bag" else ()
+        for rows, (values, *tested) in run.blocks(self.name, *masks, **self.where):
             at = np.arange(rows.start, rows.stop)
             if tested:
                 at, values = at[tested[0].nonzero()[1]], values[tested[0]]
-            if len(at):
-                yield Block(at, self.run.truth[at], values.reshape(len(at), -1))
+            block = Block(at, run.truth[at], values.reshape(len(at), len(self.candidates.k)))
+            if len((block := self.candidates.amend(self.name, block)).at):
+                yield block

@@ -11,6 +11,8 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.tables.candidates import Candidates, main_candidates, parts_of
+from everyk.tables.cautions import warning_lines
+from everyk.tables.differences import every_difference, tested_alike
 from everyk.tables.names import names_in
 from everyk.tables.residuals import absolute
 from everyk.tables.runs import Run, differences, numbered
@@ -37,7 +39,8 @@ def compare(
     -------
     DataFrame
         A row for each run: `run`, `rank`, `rule`, `k`, `value`, `honest`, `difference` with `low` and `high`, `wins`,
-        `losses` and `mean_rank`.
+        `losses` and `mean_rank`. `settings` has every setting in which the runs differ, `tested_alike` says whether the
+        same rows could vote as in the best run, and `warnings` why a score may mislead.
 
     Examples
     --------
@@ -110,7 +113,7 @@ def _names(runs: list[Run]) -> list[str]:
     """As few of these as tell the runs apart."""
     stores = [PurePath(run.result.encoding.get("source", "")).stem for run in runs]
     names = [""] * len(runs)
-    for words in ([run.study for run in runs], [run.dataset for run in runs], None, stores):
+    for words in ([run.study for run in runs], [run.dataset for run in runs], None, stores, every_difference(runs)):
         more = words or _own_settings(runs, names)
         longer = [f"{name} {word}".strip() for name, word in zip(names, more, strict=True)]
         if len(set(longer)) > len(set(names)):
@@ -139,7 +142,7 @@ def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
     )
     top = int(ranks.argmin())
     to_beat = _success(candidate_sets[top], picks[top])
-    for at, (run, candidates, settings) in enumerate(zip(runs, candidate_sets, differences(runs), strict=True)):
+    for at, (run, candidates, settings) in enumerate(zip(runs, candidate_sets, every_difference(runs), strict=True)):
         behind = bests[at] - bests[at] if at == top else bests[at].against(bests[top])
         right, (low, high) = _success(candidates, picks[at]), behind.span()
         yield {
@@ -160,6 +163,8 @@ def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
             if candidates.about
             else settings,
             "study": run.study,
+            "tested_alike": tested_alike(run, runs[top]),
+            "warnings": warning_lines(run),
         }
 
 

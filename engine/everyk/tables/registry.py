@@ -9,16 +9,22 @@ import pandas as pd
 
 from everyk.options.studies import STUDIES, OwnTable
 from everyk.tables import advice, bagging, bounds, classes, graphs, papers, predictors, ranking, regression, sweeps
+from everyk.tables.copy_lists import find_duplicates, find_leakage
+from everyk.tables.findings import Finder, listed
 from everyk.tables.formats import Sheet, rendered, to_csv
 from everyk.tables.layouts import advice as of_advice
 from everyk.tables.layouts import bagging as of_bagging
+from everyk.tables.layouts import faults as of_faults
 from everyk.tables.layouts import graphs as of_graphs
 from everyk.tables.layouts import papers as of_papers
 from everyk.tables.layouts import predictors as of_predictors
 from everyk.tables.layouts import ranking as of_ranking
 from everyk.tables.layouts import sweeps as of_sweeps
 from everyk.tables.layouts.grids import records
+from everyk.tables.outlying import find_outliers
+from everyk.tables.retrieving import retrieval
 from everyk.tables.runs import Results, Unfit, runs_of
+from everyk.tables.twins import find_conflicts
 
 
 class TableEntry(NamedTuple):
@@ -37,6 +43,11 @@ class TableEntry(NamedTuple):
         return to_csv(frame) if format == "csv" else rendered(self.sheets(frame), format) + "\n"
 
 
+def _of_examples(find: Finder, lines: of_faults.Lines) -> TableEntry:
+    """A list that may have a row for every example, of which the layout shows the first."""
+    return TableEntry(partial(listed, find), partial(of_faults.sheets, lines), taken=lambda frame: frame)
+
+
 TABLES = {
     "accuracy": TableEntry(sweeps.accuracy, of_sweeps.accuracy, main=True),
     "average": TableEntry(sweeps.average, of_sweeps.average, main=True),
@@ -53,6 +64,11 @@ TABLES = {
     "best-rule": TableEntry(bagging.best_rule, of_bagging.best_rule, main=True),
     "published": TableEntry(papers.published, of_papers.published, main=True),
     "distances": TableEntry(graphs.distances, of_graphs.distances, main=True),
+    "retrieval": TableEntry(retrieval, of_faults.retrieval),
+    "duplicates": _of_examples(find_duplicates, of_faults.duplicates),
+    "leakage": _of_examples(find_leakage, of_faults.leakage),
+    "conflicts": _of_examples(find_conflicts, of_faults.conflicts),
+    "outliers": _of_examples(find_outliers, of_faults.outliers),
 }
 COMPARISON = TableEntry(ranking.compare, of_ranking.compare)
 

@@ -13,7 +13,8 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import STUDIES, Scored, k_list
-from everyk.schema import VARIABLES, kind_of, settings_of
+from everyk.options.tables import Near, Nearness
+from everyk.schema import VARIABLES, kind_of, settings_of, source_of_rows
 from everyk.spelling import verbatim
 from everyk.tables.scores import SCORES
 
@@ -33,7 +34,9 @@ class Unfit(EverykError):
 class Run:
     """Tables that are given the same Run share what it has read and worked out."""
 
-    def __init__(self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None) -> None:
+    def __init__(
+        self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
+    ) -> None:
         self.kind, self.settings = kind_of(result), settings_of(result)
         self.dataset, self.study = verbatim(str(result.attrs["dataset"])), verbatim(str(result.attrs["study"]))
         self.result, self.evaluation = result, str(result.attrs["evaluation"])
@@ -51,11 +54,16 @@ class Run:
             Scored.parse({"score": score})
         self.score: str = score or self.settings.get("score", "accuracy")
         self._positive = self.settings.get("positive") if positive is None else str(positive)
+        self.near = None if near is None else Nearness.parse({"near": near}).near
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._kept:
             self._kept[key] = make()
         return self._kept[key]  # type: ignore[no-any-return]
+
+    def near_or(self, default: Near) -> Near:
+        """What counts as a copy: as it was asked for, or else `default`."""
+        return default if self.near is None else self.near
 
     def has(self, name: str) -> bool:
         return name in self.result.variables
@@ -195,13 +203,15 @@ class Run:
 Results = xr.Dataset | Run | Iterable[xr.Dataset | Run]
 
 
-def runs_of(results: Results, k: Any = None, score: str | None = None, positive: Any = None) -> list[Run]:
+def runs_of(
+    results: Results, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
+) -> list[Run]:
     """A Run for each result. Those with the same data set and study are told apart by their settings."""
     several = isinstance(results, Iterable) and not isinstance(results, xr.Dataset)
     given: list[Any] = list(results) if several else [results]  # type: ignore[arg-type]
     if not given:
         raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
-    runs = [each if isinstance(each, Run) else Run(each, k, score, positive) for each in given]
+    runs = [each if isinstance(each, Run) else Run(each, k, score, positive, near) for each in given]
     if score is not None and any(run.target_kind == SCORES[score].target for run in runs):
         for run in runs:  # Among classes and numbers together, a score is meant for those that it fits.
             run.score = run.score if run.target_kind == SCORES[score].target else run.settings.get("score", run.score)
@@ -223,7 +233,10 @@ def numbered(names: Sequence[str]) -> list[str]:
 
 def differences(runs: Sequence[Run]) -> list[str]:
     """For each run, its values of the settings in which the runs differ, but for the lists that a run tries out."""
-    described = [{"evaluation": run.evaluation} | run.settings for run in runs]
+    groups = [source_of_rows(run.result).get("group", "given") if run.has("group") else None for run in runs]
+    described = [
+        {"evaluation": run.evaluation, "group": group} | run.settings for run, group in zip(runs, groups, strict=True)
+    ]
     names = [
         name
         for name in dict.fromkeys(name for own in described for name in own)

@@ -1,5 +1,6 @@
-"""Outputs with a row for each example: the audit of the targets, identical rows that disagree, the neighbour graph."""
+"""Outputs with a row for each example: the audit of the targets, and the neighbour graph."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,11 @@ from everyk.tables.candidates import main_candidates
 from everyk.tables.label_noise import DEPTH, label_noise
 from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, runs_of
+from everyk.tables.strength import too_weak
 from everyk.tables.target_noise import target_noise
+from everyk.tables.twins import twins
+
+log = logging.getLogger("everyk")
 
 KINDS = ("central", "border", "unclassifiable")
 NAMED = 3
@@ -31,6 +36,8 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
 
     In regression, `suggested` is the median of the neighbours' targets, and `score` says how many typical errors the
     target lies from it. `estimate` is that of `rule` at its best k, and `top` counts all examples together.
+
+    It logs a warning if the features barely beat the baseline, and so are too weak to audit.
 
     Parameters
     ----------
@@ -55,7 +62,14 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
     >>> len(everyk.audit(result)), len(everyk.audit(result, top=2))
     (150, 6)
     """
-    run = sweep_of(result, "An audit")
+    frame = audited(run := sweep_of(result, "An audit"), rule, top)
+    if weakness := too_weak(run):
+        log.warning("%s", weakness, extra={"dataset": run.dataset})
+    return frame
+
+
+def audited(run: Run, rule: str | None, top: int | None = None) -> pd.DataFrame:
+    """`audit` without its warning."""
     at_rule = run.rule_at(rule)
     if top is not None and top < 1:
         raise EverykError(f"top: {top} would list nothing. Give 1 or more.")
@@ -83,7 +97,7 @@ def _of_labels(run: Run, at_rule: int, top: int | None) -> dict[str, Any]:
         "good_k": _good_k(run, at_rule, rising)[back],
         "rival": names_in(run, "class_name")[rival[at]],
         "neighbours": _responsible(run, rising, rival)[back],
-        "conflict": np.isin(at, _twins(run).index),
+        "conflict": np.isin(at, twins(run).index),
     }
 
 
@@ -102,7 +116,7 @@ def _of_targets(run: Run, at_rule: int, top: int | None) -> dict[str, Any]:
         "rank": np.arange(1, len(at) + 1),
         "estimate": estimates(run, at_rule)[1][at],
         "neighbours": np.array(list(map(", ".join, named)), object),
-        "conflict": np.isin(at, _twins(run).index),
+        "conflict": np.isin(at, twins(run).index),
     }
 
 
@@ -110,38 +124,6 @@ def estimates(run: Run, rule: int) -> tuple[int, Array]:
     """A regression's best k under the rule at that position, and each example's estimate there."""
     best = main_candidates(run).intervals()[rule :: len(run.rules)].best
     return int(run.k[best]), run.read("estimate", k=[best], rule=[rule])[:, 0, 0]
-
-
-def conflicts(result: xr.Dataset | Run) -> pd.DataFrame:
-    """The examples that have a twin with another label or target: a row with the same features, or at distance 0.
-
-    `twin` is one such row's number in the input that `twin_in` names: `train`, or a separate `test` set.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        A result of `sweep`.
-
-    Returns
-    -------
-    DataFrame
-        A row for each such example: `example`, `label`, `twin`, `twin_label` and `twin_in`, with any `id` and
-        `twin_id`. A regression has `target` and `twin_target` in place of the labels.
-
-    Examples
-    --------
-    >>> import everyk
-    >>> result = everyk.sweep([[0], [0], [5], [6]], ["a", "b", "b", "b"], k=1)
-    >>> everyk.tables.conflicts(result)[["example", "twin"]].values.tolist()
-    [[0, 1], [1, 0]]
-    """
-    run = sweep_of(result, "A list of conflicts")
-    twins = _twins(run)
-    at = twins.index.to_numpy()
-    own = {"example": run.read("example")[at], run.truth_name: _named(run, run.truth[at])}
-    return pd.DataFrame(own | ({"id": names_in(run, "id")[at]} if run.has("id") else {})).join(
-        twins.reset_index(drop=True)
-    )
 
 
 def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
@@ -225,43 +207,3 @@ def _responsible(run: Run, rising: Array, rival: Array) -> Array:
         words, ends = list(map(str, names[voters[named]].tolist())), named.sum(axis=1).cumsum().tolist()
         texts += [", ".join(words[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
     return np.array(texts, object)
-
-
-def _named(run: Run, truth: Array) -> Any:
-    return truth if run.target_kind == "numbers" else names_in(run, "class_name")[truth]
-
-
-def _twins(run: Run) -> pd.DataFrame:
-    """Indexed by the examples' positions. A copy among the examples comes before a neighbour at distance 0."""
-
-    def described(at: Array, twin: Array, source: str, row: str, prefix: str) -> pd.DataFrame:
-        truth = _named(run, run.read(f"{prefix}{run.truth_name}")[twin])
-        columns: dict[str, Any] = {"twin": run.read(row)[twin], f"twin_{run.truth_name}": truth, "twin_in": source}
-        return pd.DataFrame(
-            columns | ({"twin_id": names_in(run, f"{prefix}id")[twin]} if run.has(f"{prefix}id") else {}), at
-        )
-
-    def find() -> pd.DataFrame:
-        found = [described(*_copies(run), "test" if run.evaluation == "test" else "train", "example", "")]
-        for rows, (distance, neighbour) in run.blocks("distance", "neighbour"):
-            at = np.flatnonzero(distance[:, 0] == 0)
-            voters = train_positions(run, neighbour[at])
-            clash = (distance[at] == 0) & (run.train_truth[voters] != run.truth[rows][at, None])
-            some = clash.any(axis=1)
-            twin = voters[some, clash[some].argmax(axis=1)]
-            found.append(described(rows.start + at[some], twin, "train", "train_row", "train_"))
-        twins = pd.concat(found)
-        return twins[~twins.index.duplicated()].sort_index()
-
-    return run.keep("twins", find)
-
-
-def _copies(run: Run) -> tuple[Array, Array]:
-    """The positions of the examples that have a copy with another label, and of one such copy."""
-    first_copy = run.read("first_copy")
-    at = np.flatnonzero(np.isin(first_copy, first_copy[first_copy != run.read("example")]))
-    copies = pd.Series(run.truth[at], at).groupby(first_copy[at])
-    least, greatest = (copies.transform(end).to_numpy(int) for end in ("idxmin", "idxmax"))
-    twin = np.where(run.truth[at] == run.truth[least], greatest, least)
-    differs = run.truth[twin] != run.truth[at]
-    return at[differs], twin[differs]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.tables.advice import recommend
+from everyk.tables.advice import choice
 from everyk.tables.bounds import train_positions
 from everyk.tables.runs import Run
 
@@ -31,7 +31,7 @@ def target_noise(run: Run) -> TargetNoise:
 
 def _estimate(run: Run) -> TargetNoise:
     """A typical error is half that of all examples, and half the spread of this one's neighbours, in variance."""
-    depth = min(int(np.clip(recommend(run).k, FEWEST, MOST)), len(run.read("nth")))
+    depth = min(int(np.clip(choice(run).k, FEWEST, MOST)), len(run.read("nth")))
     suggested, spread = np.empty((2, run.examples))
     for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(depth)):
         targets = run.train_truth[train_positions(run, neighbour)]

@@ -5,6 +5,7 @@ from functools import partial
 from statistics import fmean
 
 from everyk.report import frames
+from everyk.report.caveats import warnings
 from everyk.report.figures.fusion import fusion_curves
 from everyk.report.parts import Answer, Plate, Section, gains_headline, luck
 from everyk.tables.layouts.grids import Row, between, grouped, percent, run_name
@@ -13,7 +14,8 @@ from everyk.tables.runs import Run
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
     if gains := frames.rows("improvement", runs):
-        yield Answer("Does bagging help?", *_bagging(gains), "bagging")
+        headline, details = _bagging(gains)
+        yield Answer("Does bagging help?", headline, details + warnings(runs), "bagging")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:

@@ -5,6 +5,7 @@ from functools import partial
 from statistics import fmean
 
 from everyk.report import frames
+from everyk.report.caveats import warnings
 from everyk.report.figures.predictors import predictor_gains
 from everyk.report.parts import Answer, Plate, Section, gains_headline, luck
 from everyk.report.wording import some
@@ -13,7 +14,8 @@ from everyk.tables.runs import Run
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
-    yield Answer("Can k be predicted for each example?", *_local(runs), "local-k")
+    headline, details = _local(runs)
+    yield Answer("Can k be predicted for each example?", headline, details + warnings(runs), "local-k")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from everyk.report import frames
+from everyk.report.caveats import audit_answer
 from everyk.report.chapters.sweep import LISTED, best_choice
 from everyk.report.figures.regression import error_curve, estimate_plot
 from everyk.report.parts import Answer, Section, each
-from everyk.report.wording import counted, some
+from everyk.report.wording import counted
 from everyk.tables.layouts.grids import between, percent
 from everyk.tables.layouts.suspects import audit_sheets
 from everyk.tables.runs import Run
-from everyk.tables.suspects import conflicts
+from everyk.tables.strength import too_weak
 from everyk.tables.target_noise import SUSPECT, target_noise
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
     yield Answer("Which k and rule estimate best?", *best_choice(runs), "error")
-    yield Answer("Which targets look wrong?", *_suspects(runs), "suspect-targets")
+    yield Answer("Which targets look wrong?", *audit_answer(runs, _suspects), "suspect-targets")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:
@@ -49,8 +50,12 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         for name, run in zip(frames.names(runs), runs, strict=True)
         for sheet in audit_sheets(run, frames.advice(run)["rule"], LISTED)
     ]
-    at_once, fold = (1, "Identical rows") if len(runs) == 1 else (0, "Each regression's suspects")
-    yield Section("suspect-targets", "Suspect targets", reading, (), lists[:at_once], lists[at_once:], fold)
+    if len(runs) > 1:
+        yield Section("suspect-targets", "Suspect targets", reading, folded=lists, fold="Each regression's suspects")
+    elif weakness := too_weak(runs[0]):
+        yield Section("suspect-targets", "Suspect targets", weakness, folded=lists, fold="The list, which says little")
+    else:
+        yield Section("suspect-targets", "Suspect targets", reading, (), lists)
 
 
 def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
@@ -60,8 +65,6 @@ def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
         f"A suspect lies over {SUSPECT:g} typical errors from the median of its neighbours' targets. That is no count "
         "of wrong targets: a true extreme is suspect too."
     ]
-    if clashing := [run.dataset for run in runs if len(conflicts(run))]:
-        details.append(f"Identical rows have different targets in {some(clashing)}.")
     if len(runs) == 1:
         return f"{counts[0]:,} of {counted(runs[0].examples, 'target')} ({percent(shares[0])}%)", details
     return f"{between(min(shares), max(shares))}% of the targets" if any(counts) else "None", details

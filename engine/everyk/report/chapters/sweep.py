@@ -6,19 +6,22 @@ from math import isnan
 from statistics import fmean
 
 from everyk.report import frames
+from everyk.report.caveats import audit_answer, warnings
 from everyk.report.few_shots import shot_answers, shot_sections
 from everyk.report.figures.examples import correctness_map, point_map
 from everyk.report.figures.scores import score_curve, score_overview
 from everyk.report.parts import SPELLED_OUT, Answer, Plate, Section, each
 from everyk.report.wording import counted, some
 from everyk.schema import is_checked
+from everyk.tables.bounds import at_chance
+from everyk.tables.cautions import cautions
 from everyk.tables.formats import Sheet
 from everyk.tables.layouts.advice import ALWAYS, MATRIX, at_largest_k, sentences
 from everyk.tables.layouts.grids import beats, between, grouped, percent, shown, unit
 from everyk.tables.layouts.suspects import audit_sheets
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
-from everyk.tables.suspects import conflicts
+from everyk.tables.strength import too_weak
 
 LISTED = 10
 """The suspects that are named for each sweep."""
@@ -28,7 +31,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
     yield Answer("Which k and rule work best?", *best_choice(runs), "score")
     yield from shot_answers(runs)
     yield Answer("How far could any choice of k get?", *_bound(runs), "map")
-    yield Answer("Which labels look wrong?", *_suspects(runs), "suspects")
+    yield Answer("Which labels look wrong?", *audit_answer(runs, _suspects), "suspects")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:
@@ -49,8 +52,10 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         "of the examples that some k gets right under that rule. The dotted line is that bound with the labels "
         "shuffled: what trying every k reaches by luck alone.",
         each(score_curve, runs),
-        folded=frames.sheets(runs, "accuracy", "average", "bound", "bayes"),
-        fold="The score at each k, the bound and the Bayes error",
+        folded=frames.sheets(
+            runs, "accuracy", "average", "bound", "bayes", *["retrieval"] * (len(runs) <= SPELLED_OUT)
+        ),
+        fold="The score at each k, the bound and other measures",
     )
     yield from shot_sections(runs)
     yield Section(
@@ -83,13 +88,16 @@ def _suspect_lists(runs: list[Run]) -> Section:
     )
     audits = [list(audit_sheets(run, frames.advice(run)["rule"], LISTED)) for run in runs]
     if len(runs) == 1:
+        if weakness := too_weak(runs[0]):
+            return Section("suspects", "Suspect examples", weakness, (), (), audits[0], "The lists, which say little")
         return Section("suspects", "Suspect examples", reading, (), audits[0][:1], audits[0][1:], "Suspects by class")
     counts, lists = [], []
     for name, run, own in zip(frames.names(runs), runs, audits, strict=True):
         n, suspects = len(run.label), frames.suspects(run)
-        counts.append([name, f"{n:,}", f"{suspects:,}", percent(suspects / n), f"{len(conflicts(run)):,}"])
+        found = ["", "", "too weak to audit"] if too_weak(run) else [f"{suspects:,}", percent(suspects / n), ""]
+        counts.append([name, f"{n:,}", *found])
         lists += [sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") for sheet in own]
-    header = ["dataset", "examples", "suspect", "suspect (%)", "with a twin of another label"]
+    header = ["dataset", "examples", "suspect", "suspect (%)", "features"]
     summary = Sheet("Suspects", [header, *counts])
     return Section("suspects", "Suspect examples", reading, (), [summary], lists, "Each sweep's suspects")
 
@@ -109,7 +117,7 @@ def _classes(runs: list[Run]) -> Section:
 
 
 def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
-    counts, twins = [frames.suspects(run) for run in runs], [len(conflicts(run)) for run in runs]
+    counts = [frames.suspects(run) for run in runs]
     shares = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
     caution = (
         "A suspect's neighbours make another class likelier than its label. That is no count of wrong labels: "
@@ -118,11 +126,8 @@ def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
     if not any(counts):
         caution = "For no example do the neighbours make another class likelier than its label."
     if len(runs) == 1:
-        identical = [f"Examples with an identical row that has another label: {twins[0]:,}."] * bool(twins[0])
-        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} ({percent(shares[0])}%)", [caution, *identical]
+        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} ({percent(shares[0])}%)", [caution]
     details = [caution, *[f"The share is highest in {frames.names(runs)[shares.index(max(shares))]}."] * any(counts)]
-    if clashing := [run.dataset for run, count in zip(runs, twins, strict=True) if count]:
-        details.append(f"Identical rows have different labels in {some(clashing)}.")
     return f"{between(min(shares), max(shares))}% of the labels" if any(counts) else "None", details
 
 
@@ -132,7 +137,8 @@ def best_choice(runs: list[Run]) -> tuple[str, list[str]]:
     if len(runs) == 1:
         (row,) = advice
         headline = f"k={row['k']}, {row['rule']}: expect {shown(row, 'honest')}{unit(row)} {SCORES[row['score']].title}"
-        return headline, list(sentences(row))
+        instead = next((f", or {caution.instead}" for caution in cautions(runs[0]) if caution.instead), "")
+        return headline + instead, list(sentences(row))
     low, high = min(row["k"] for row in advice), max(row["k"] for row in advice)
     wins = sorted(grouped(advice, ["rule"]).items(), key=lambda win: -len(win[1]))
     details = [f"The best rule is {', '.join(f'{rule} in {len(own)}' for (rule,), own in wins)} of {len(runs)} sweeps."]
@@ -145,10 +151,23 @@ def best_choice(runs: list[Run]) -> tuple[str, list[str]]:
         details.append(f"The best k is the largest tried, so a larger one may do better: {some(cut)}.")
     if skewed := [name for name, row in named if row["score"] == "accuracy" and row["unbalanced"]]:
         details.append(f"Accuracy hides unbalanced classes in {some(skewed)}.")
-    return f"The best k runs from {low} to {high}" if low < high else f"k={low} in every sweep", details
+    return f"The best k runs from {low} to {high}" if low < high else f"k={low} in every sweep", details + warnings(
+        runs
+    )
 
 
 def _bound(runs: list[Run]) -> tuple[str, list[str]]:
+    named = list(zip(frames.names(runs), runs, strict=True))
+    if not (lucky := [name for name, run in named if at_chance(frames.bound(run))]):
+        return _telling_bound(runs)
+    luck = "Trying every k gets about as many examples right with the labels shuffled as with the real ones"
+    if len(lucky) == len(runs):
+        return "The bound says nothing here", [f"{luck}."]
+    headline, details = _telling_bound([run for name, run in named if name not in lucky])
+    return headline, [*details, f"{luck} in {some(lucky)}. Those are left out here."]
+
+
+def _telling_bound(runs: list[Run]) -> tuple[str, list[str]]:
     bounds = [frames.bound(run) for run in runs]
     most, luck = (percent(1 - fmean(row[name] for row in bounds)) for name in ("unclassifiable", "shuffled"))
     if len(runs) == 1:

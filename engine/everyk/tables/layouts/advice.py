@@ -1,9 +1,11 @@
 """The layouts of the recommendation, and of what it does to each class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pandas as pd
 
+from everyk.options.studies import k_list
 from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import (
     Row,
@@ -42,12 +44,25 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
             "95% interval": lambda row: shown(row, "low", "high"),
             "baseline": lambda row: shown(row, "baseline"),
             **(of_classes if target == "classes" else {}),
-            "k as good": lambda row: row["as_good_k"],
+            "k as good": lambda row: _as_good(row) + ", with gaps" * bool(row["worse_between"]),
         }
         scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in own))
         stub = ["dataset", *studies(own), *varying(own, "score")]
         note = f"Expect: the likely score on new data. Baseline: the score of always answering {ALWAYS[target]}."
-        yield listing(f"Best k and rule by {scores}{unit(own[0], ' ({})')}", own, stub, columns)._replace(notes=(note,))
+        sheet = listing(f"Best k and rule by {scores}{unit(own[0], ' ({})')}", own, stub, columns)
+        yield sheet._replace(notes=(note, *warned(own, partial(run_name, rows=rows))))
+
+
+def warned(rows: list[Row], name: Callable[[Row], str]) -> list[str]:
+    """Each warning of several runs once, with the names of those that it concerns."""
+    each = [{"text": text, "name": name(row)} for row in rows for text in row["warnings"].splitlines()]
+    names = {text: dict.fromkeys(row["name"] for row in own) for (text,), own in grouped(each, ["text"]).items()}
+    return [f"Warning: {'; '.join(own)}: {text}" for text, own in names.items()]
+
+
+def _as_good(row: Row) -> str:
+    k = k_list(row["as_good_k"])
+    return f"{k[0]} to {k[-1]}" if len(k) > 1 else str(k[0])
 
 
 def at_largest_k(row: Row) -> bool:
@@ -63,10 +78,12 @@ def sentences(row: Row) -> Iterator[str]:
         f"(95% interval {shown(row, 'low', 'high')})."
     )
     if row["as_good_k"] != str(row["k"]):
-        yield f"As good, by a paired test under that rule: k={row['as_good_k']}."
+        gaps = f", but for {row['worse_between']} of the values between" * bool(row["worse_between"])
+        yield f"As good, by a paired test under that rule: k from {_as_good(row)}{gaps}."
     if at_largest_k(row):
         yield "The best k is the largest tried, so a larger one may do better. Widen --k."
     yield f"Expect {shown(row, 'honest')}{sign} on new data, without the optimism of having picked the best."
+    yield from (f"Warning: {text}" for text in row["warnings"].splitlines())
     verdict = "" if beats(row, row["baseline"]) else " The best is not clearly better."
     always = repr(row["commonest"]) if score.target == "classes" else f"the mean, {number(row['mean'])},"
     yield f"Baseline: always answering {always} scores {shown(row, 'baseline')}{sign}.{verdict}"

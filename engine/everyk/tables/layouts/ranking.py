@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from everyk.tables.formats import Sheet
+from everyk.tables.layouts.advice import warned
 from everyk.tables.layouts.grids import (
     Row,
     cell_of,
@@ -31,9 +32,9 @@ def compare(rows: list[Row]) -> Iterator[Sheet]:
         yield crossed(
             title, rows, ["dataset"], "run", "value", cell=cell_of(rows[0]["score"]), average=score.scale.is_share
         )
-        yield _mean_ranks(rows)
+        yield _mean_ranks(rows)._replace(notes=caveats(rows))
         return
-    best, *others = rows
+    best = rows[0]
     columns = {
         "k": lambda row: row["k"],
         "rule": lambda row: row["rule"],
@@ -44,17 +45,34 @@ def compare(rows: list[Row]) -> Iterator[Sheet]:
         "wins": lambda row: "" if row is best else f"{row['wins']:,}",
         "losses": lambda row: "" if row is best else f"{row['losses']:,}",
     }
-    level = [row["run"] for row in others if not is_behind(row)]
     yield listing(f"{title}: {best['examples']}", rows, ["run"], columns)._replace(
         notes=(
             f"Wins and losses: {WINS[score.target]}, whatever the score.",
-            f"A paired test cannot tell {best['run']} from: {'; '.join(level)}."
-            if level
-            else f"A paired test puts {best['run']} ahead of every other run.",
+            verdict(rows),
+            *caveats(rows),
         )
     )
     if any(row["settings"] for row in rows):
         yield listing("Settings that differ", rows, ["run"], {"settings": lambda row: row["settings"]})
+
+
+def verdict(rows: list[Row]) -> str:
+    """On the ranking of one data set."""
+    best, *others = rows
+    if level := [row["run"] for row in others if not is_behind(row)]:
+        return f"A paired test cannot tell {best['run']} from: {'; '.join(level)}."
+    return f"A paired test puts {best['run']} ahead of every other run."
+
+
+def caveats(rows: list[Row]) -> tuple[str, ...]:
+    """Why a ranking may mislead."""
+    unlike = (
+        "Warning: These runs were not tested alike: other rows could vote for the examples. The first may only have "
+        "had the easier test. See the settings that differ."
+    )
+    several = varying(rows, "examples")
+    notes = warned(rows, lambda row: f"{row['examples']}, {row['run']}" if several else row["run"])
+    return (*[unlike] * (not all(row["tested_alike"] for row in rows)), *notes)
 
 
 def _mean_ranks(rows: list[Row]) -> Sheet:

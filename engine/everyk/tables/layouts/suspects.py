@@ -2,26 +2,37 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
+from everyk.tables.findings import listed
 from everyk.tables.formats import Sheet
 from everyk.tables.label_noise import label_noise
+from everyk.tables.layouts import faults
 from everyk.tables.layouts.advice import LISTED
 from everyk.tables.layouts.grids import Row, grouped, listing, number, percent, records
 from everyk.tables.runs import Run
-from everyk.tables.suspects import KINDS, audit, conflicts, kinds
+from everyk.tables.strength import too_weak
+from everyk.tables.suspects import KINDS, audited, kinds
 from everyk.tables.target_noise import SUSPECT, target_noise
+from everyk.tables.twins import find_conflicts
 
 FULL, HALF_FULL = 0.8, 0.5
 """One class fills the list if it has the first share of it, or the second and three times its share of the examples."""
 
 
+def whole_audit(run: Run, rule: str | None, top: int) -> Iterator[Sheet]:
+    """`audit_sheets`, after any warning that the features are too weak, and before any conflicts."""
+    if weakness := too_weak(run):
+        yield Sheet(notes=(f"Warning: {weakness}",))
+    yield from audit_sheets(run, rule, top)
+    if len(conflicts := listed(find_conflicts, run)):
+        yield from faults.sheets(faults.conflicts, conflicts, top)
+
+
 def audit_sheets(run: Run, rule: str | None = None, top: int = 20) -> Iterator[Sheet]:
-    frame = audit(run, rule=rule, top=top)
+    frame = audited(run, rule, top)
     rule = rule or str(run.rules[0])
     name = "id" if run.has("id") else "example"
     if run.target_kind == "numbers":
@@ -29,8 +40,6 @@ def audit_sheets(run: Run, rule: str | None = None, top: int = 20) -> Iterator[S
     else:
         yield _suspects(run, records(frame.head(top)), name, rule)
         yield _classes(run, records(frame[frame["class_rank"] <= 3]), name, rule)
-    if len(twins := conflicts(run)):
-        yield _conflicts(twins, name, run.truth_name, top)
 
 
 def _targets(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
@@ -84,17 +93,3 @@ def _classes(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     notes = ["Central: every k is right. Border: some k. Unclassifiable: none. Suspect: a score above 0.5."]
     notes += [f"These {LISTED} of the {len(present):,} classes have the most suspects."] * (len(present) > LISTED)
     return Sheet("By class", [["label", "examples", *KINDS, "suspect", "most suspect"], *body], 1, tuple(notes))
-
-
-def _conflicts(twins: pd.DataFrame, name: str, truth: str, top: int) -> Sheet:
-    cell: Callable[[Any], str] = _exact if truth == "target" else str
-    columns = {
-        truth: lambda row: cell(row[truth]),
-        "twin": lambda row: row.get("twin_id", row["twin"]),
-        f"its {truth}": lambda row: cell(row[f"twin_{truth}"]),
-        "in": lambda row: row["twin_in"],
-    }
-    title = f"Examples with an identical row that has another {truth}: {len(twins):,}"
-    return listing(
-        title + f", of which the first {top}" * (len(twins) > top), records(twins.head(top)), [name], columns
-    )

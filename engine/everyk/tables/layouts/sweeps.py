@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from everyk.tables.bounds import at_chance
 from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import (
     Row,
@@ -59,9 +60,14 @@ def bound(rows: list[Row]) -> list[Sheet]:
         for prefix, name in (("", "unclassifiable"), ("shuffled ", "shuffled"))
         for row in sorted(rows, key=lambda row: row["k_max"])
     ]
+    widest = [
+        own[-1] for own in grouped(sorted(rows, key=lambda row: row["k_max"]), ["dataset", "study", "rule"]).values()
+    ]
+    lucky = ["Here the real labels do no better than shuffled ones, so this bound says nothing."]
     return noted(
         by_dataset("Examples that no k gets right (%)", cells, "rule", "column", "share"),
         "Shuffled: the same share with the labels shuffled. For the other examples, some k is then right by chance.",
+        *lucky * all(map(at_chance, widest)),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from everyk.tables.cautions import cautions
 from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import records
 from everyk.tables.registry import TABLES
@@ -21,4 +22,4 @@ def sheets(run: Run) -> Iterator[Sheet]:
     notes.append(f"Clearly better than one fixed k: {', '.join(better) or 'no predictor'}.")
     if run.settings["protocol"] == "lookup":
         notes.append("The protocol lookup leaks held-out labels, so it flatters. Use --protocol nested to decide.")
-    yield Sheet(notes=tuple(notes))
+    yield Sheet(notes=(*notes, *(f"Warning: {caution.text}" for caution in cautions(run))))

@@ -1,11 +1,8 @@
 """The summary of a sweep."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
-from everyk.tables.advice import recommend
 from everyk.tables.formats import Sheet
-from everyk.tables.layouts.advice import sentences
 from everyk.tables.runs import Run
 from everyk.tables.summaries import table
 
@@ -14,4 +11,4 @@ def sheets(run: Run) -> Iterator[Sheet]:
     yield from table("accuracy", run)
     yield from table("bound", run)
     yield from table("shots", run) if run.has("shots") else ()
-    yield Sheet(notes=tuple(sentences(asdict(recommend(run)))))
+    yield from table("recommendation", run)
