@@ -19,7 +19,7 @@ OF_A_TEST_SET = (
     "those among the training rows, run on that input alone."
 )
 KEPT_APART = (
-    "Rows that may not be neighbours, such as those of one group, fold or time, show only if they are identical."
+    "Rows that may not be neighbours, as in one group, fold or time, show only if they are identical."
 )
 
 Pairs = tuple[Array, Array, Array]
