@@ -56,7 +56,8 @@ def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicte
     assert list(registry.TABLES) == list(TABLES)
     folded = glass.assign_attrs(evaluation="folds")
     made = {name: (frame, text) for name, frame, text in job_tables([swept, folded, bagged, predicted_k])}
-    assert set(made) == set(TABLES) - {"published", "distances"}
+    others = {"published", "distances", "error", "shots", "values", "class-values", "removal"}
+    assert set(made) == set(TABLES) - others
     assert set(made["common-k"][0]["dataset"]) == {"patients"}
     for _, text in made.values():
         assert all("patients" in text(format) for format in FORMATS)
