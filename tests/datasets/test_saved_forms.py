@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import everyk
-from datasets.reading_checks import assert_same, read, read_both, refusal
 from everyk.datasets.readers import bulk
+from reading_checks import assert_same, read, read_both, refusal
 
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(

@@ -25,12 +25,18 @@ class _Read(NamedTuple):
     is_word: Array
 
 
+def is_marked_quantity(source: Input) -> bool:
+    """Whether `load` or a shipped table says that the target is a number."""
+    column = source.described["target"]
+    return bool(column.attrs.get("quantity") == str(column.name))
+
+
 def holds_quantity(source: Input, reading: Reading) -> bool:
     """Whether a target means regression without being told: it has fractions, and too many values to be classes."""
     column = source.described["target"]
     if is_declared_nominal(column, reading) or is_vectors(column):
         return False
-    if column.attrs.get("quantity") == str(column.name):  # The mark of `load` and of the shipped tables.
+    if is_marked_quantity(source):
         return True
     if column.dtype.kind not in "fOU":
         return False

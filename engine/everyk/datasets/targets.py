@@ -11,7 +11,7 @@ from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, open_test, open_training, open_unlabelled, role_codes
 from everyk.datasets.labels import check_classes, is_declared_nominal, looks_numeric
-from everyk.datasets.quantities import holds_quantity, target_numbers
+from everyk.datasets.quantities import holds_quantity, is_marked_quantity, target_numbers
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -74,7 +74,8 @@ class Classes(_InColumn):
     noun = "label"
 
     def settled(self, train: Input, reading: Reading) -> Target:
-        if _is_regression(train, reading):
+        """A target that only looks like numbers is left to `check_classes`, which lets codes such as 2.1 pass."""
+        if _is_regression(train, reading) and (reading.task == "regression" or is_marked_quantity(train)):
             raise EverykError(
                 f"bag and local-k study classes only, and the target {train.described['target'].name!r} is read as "
                 "numbers. Use sweep for a regression, or give --task classification if it holds classes."

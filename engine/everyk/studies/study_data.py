@@ -171,7 +171,7 @@ class StudyData(StudyExamples):
         sample, labels = metric.points(self.profiles[0].sampled, np.arange(n)), TieLabels.with_rest(np.arange(n), n)
         index = index_for(metric)(metric, sample, labels, choose_backend(metric, sample, SearchSize(n, n, 1, depth)))
         found = index.search(sample.take(slice(None, None, n // 256 + 1)), min(n, math.ceil(depth * n / rows)))
-        return math.ceil(TIE_BYTES * found.ties.sum(axis=1).mean() * rows / n)
+        return math.ceil(TIE_BYTES * float(found.ties.sum(axis=1).mean()) * rows / n)
 
     def block_rows(self, budget: Budget, size: SearchSize, backend: type[Backend], query_bytes: int, each: int) -> int:
         """The queries in a block, with `each` blocks for every thread. `query_bytes` is what the study adds to one."""

@@ -278,14 +278,15 @@ def _offer(a: Bytes, a_lists: Shortlist, a_first: int, b: Bytes, b_lists: Shortl
                     some[count, 0], some[count, 1] = hit, lanes
                     count += np.uint64(lanes != 0)
                 for at in range(count):
-                    hit, lanes = np.uint64(some[at, 0]), some[at, 1]
-                    i = hits[hit]
+                    line_at, lanes = np.uint64(some[at, 0]), some[at, 1]
+                    i = hits[line_at]
                     while lanes:
                         lane = np.uint64(lowest_bit(lanes))
                         lanes &= lanes - 1
                         j = np.uint64(left) + lane
                         if a.group[i] != b.group[j] and not (same and j <= i):
+                            estimate = estimates[line_at, lane]
                             if mine:
-                                offer(a_lists, i, estimates[hit, lane], b_first + np.int64(j))
+                                offer(a_lists, i, estimate, b_first + int(np.int64(j)))
                             else:
-                                offer(b_lists, j, estimates[hit, lane], a_first + np.int64(i))
+                                offer(b_lists, j, estimate, a_first + int(np.int64(i)))  # type: ignore[arg-type]

@@ -144,10 +144,10 @@ def _search_branch(
         near = ~below(spread(_box_limit(queries, lists, work, i)), _gaps(leaves.leaf_boxes, branch, queries, i))
         near &= (1 << present) - 1
         while near:
-            leaf = np.uint64(lowest_bit(near))
+            lane = np.uint64(lowest_bit(near))
             near &= near - 1
-            work.waiting[leaf, np.uint64(work.waiting_count[leaf])] = i
-            work.waiting_count[leaf] += 1
+            work.waiting[lane, np.uint64(work.waiting_count[lane])] = i
+            work.waiting_count[lane] += 1
     for place in range(present):
         left, count, leaf = work.waiting[place], int(np.int64(work.waiting_count[place])), branch * WIDTH + place
         for stage in range(len(leaves.stages)):
