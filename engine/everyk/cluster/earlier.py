@@ -19,7 +19,7 @@ from everyk.search.ranking import SORTED_HERE, rank
 from everyk.search.shortlist import Shortlist
 from everyk.sparse_rows import SparseRows
 
-MEASURED_VALUES = 1 << 24
+MEASURED_VALUES = 1 << 25
 """Measuring about so many values takes as long as halving once more."""
 PAIR_VALUES = 96
 """What a pair costs besides its columns, in values."""
