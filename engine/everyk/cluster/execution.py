@@ -33,7 +33,7 @@ def execute(
     with ExitStack() as stack:
         scheduler = stack.enter_context(scheduler_for(running))
         if scheduler.budget.device != running.device:
-            log.info("The CPU searches, since there is no GPU to use. To learn why, give --device 'cuda'.")
+            log.info("The CPU searches: no GPU was found, or not on every worker. --device 'cuda' would say why.")
         if running.dry_run:
             return [projection(study, scheduler) for study, _ in studies]
         stack.enter_context(one_blas_thread())
