@@ -18,6 +18,7 @@ from everyk.search import index
 from everyk.search.backends import halves
 from everyk.search.backends.halves import HalfProducts
 from everyk.search.backends.streamed import StreamedDifferences
+from everyk.studies import rankings
 from search.brute import distances
 from search.hard_data import ROUNDING, drawn
 from spying import spy
@@ -108,12 +109,15 @@ def test_folding_finds_the_least_values_among_ties(card, gpu, columns, count):
 
 STUDIES = {kind: (FUNCTIONS[kind], OPTIONS[kind]) for kind in FUNCTIONS} | {
     "time": (everyk.sweep, {"k": 3, "time": np.arange(300) // 2, "block": 100}),
+    "value": (everyk.value, OPTIONS["value"] | {"depth": 8}),
     "shots": (everyk.sweep, {"k": 3, "shots": 5, "repeats": 2}),
 }
 
 
 @pytest.mark.parametrize(("study", "options"), STUDIES.values(), ids=STUDIES)
 def test_every_study_gives_the_same_bits_and_searches_only_there(study, options, searches, monkeypatch):
+    monkeypatch.setattr(rankings, "SEARCHED_FROM", 0)
+    monkeypatch.setattr(rankings, "SEARCHED_SHARE", 0.5)
     data = table(300).drop(columns="colour")
     on_cpu, built = study(data, **options), spy(monkeypatch, index.Index, "__init__", lambda *given: given[4])
     assert_same(study(data, **options, device="cuda"), on_cpu)
@@ -306,6 +310,11 @@ def test_it_says_once_when_the_cpu_has_to_search(rows, options, said, gpu, caplo
         found = everyk.bag(rows, y[:600], repeats=2, replicas=3, sizes="30%,50%", **options, device="cuda")
     assert caplog.text.count(said) == 1
     assert_same(found, everyk.bag(rows, y[:600], repeats=2, replicas=3, sizes="30%,50%", **options))
+
+
+def test_values_of_every_pair_are_said_to_be_the_cpus(gpu, caplog):
+    everyk.value(X[:99], y[:99], device="cuda")
+    assert caplog.text.count("The CPU measures and sorts every pair") == 1
 
 
 def test_without_a_gpu_cuda_refuses_and_auto_runs(no_gpu, expected, command, tmp_path):

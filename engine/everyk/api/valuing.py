@@ -53,6 +53,7 @@ def value(
     header: str | bool | None = "auto",
     sheet: str | int | None = None,
     array: str | None = None,
+    device: str | None = "cpu",
     workers: int | None = None,
     processes: bool | None = False,
     scheduler: Location | None = None,

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property, partial
+from logging import WARNING
 
 import numpy as np
 
@@ -56,16 +57,20 @@ class ValueStudy:
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, block, m, n = self.data, layout.chunks["example"], len(self.data.evaluated), len(self.data.train)
         exclusion, blocks = "group" if data.grouped else None, range(math.ceil(m / block))
-        training = TrainingRows(inputs, self._backend, data.many_duplicates, ("train_label", data.classes), exclusion)
+        device = inputs.budget.device
+        backend = self._backend and (self._backend if device == "cpu" else data.backend(self._size, device=device))
+        training = TrainingRows(inputs, backend, data.many_duplicates, ("train_label", data.classes), exclusion)
         rankings = Rankings(training, data.metric, self.source, n)
         tasks = ValueTasks(rankings, m, block, data.classes, self.k, self.depth, self.folds, self.seed)
-        search = data.workload(inputs, self._size, self._backend, len(blocks), block, 1) if self._backend else None
+        search = data.workload(inputs, self._size, backend, len(blocks), block, 1) if backend else None
 
         totals = 8 * n * (len(self.k) + self.folds)
         cost = rankings.cost(block, tasks.ranked, search)
         cost = replace(cost, memory=cost.memory + 3 * totals + 96 * n + 48 * block * (1 + self.folds), result=totals)
         searched = is_searched(tasks.ranked, n)
-        method = f"{self._backend.name}, direct" if self._backend and searched else "every pair, measured and sorted"
+        if device == "cuda" and not searched:
+            data.say("The CPU measures and sorts every pair. A GPU helps only with many rows and --depth.", WARNING)
+        method = f"{backend.name}, direct" if backend and searched else "every pair, measured and sorted"
         steps = {f"sums-{at}": Step(partial(tasks.totals, at), cost, saved=True, method=method) for at in blocks}
         total = _added_up(steps, totals)
 
@@ -94,7 +99,7 @@ class ValueStudy:
 
     @cached_property
     def _backend(self) -> type[Backend] | None:
-        """None if nothing is searched."""
+        """The CPU's; None if nothing is searched."""
         searches = bool(self.depth or self.folds) and is_searched(self._size.depth, self._size.rows)
         return self.data.backend(self._size) if searches else None
 
