@@ -14,6 +14,7 @@ _CHOSEN = {
     "sweep": {"k": "1-9", "folds": 3, "rules": "majority,dudani"},
     "bag": {"sizes": "20,50%", "repeats": 2, "replicas": 9, "keep": 5, "subspace": "half"},
     "local-k": {"k": "1-9:2", "folds": 3, "predictors": "linear,c45,local,enemy"},
+    "tune": {"scales": "rank", "metrics": "manhattan", "folds": 2, "k": "1,3,7", "peers": "linear"},
     "neighbours": {"k": 9},
     "value": {"k": "1,4", "folds": 3},
 }

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from everyk.api.predicting import predict
     from everyk.api.regressor import EveryKRegressor
     from everyk.api.transformer import NeighboursTransformer
+    from everyk.api.tuning import tune
     from everyk.api.valuing import value
     from everyk.datasets import load
     from everyk.store.reading import open_store, open_stores, verify
@@ -39,6 +40,7 @@ __all__ = [
     "report",
     "sweep",
     "tables",
+    "tune",
     "value",
     "verify",
 ]
@@ -51,6 +53,7 @@ _HOMES = {
     "api.regressor": ("EveryKRegressor",),
     "api.transformer": ("NeighboursTransformer",),
     "api.valuing": ("value",),
+    "api.tuning": ("tune",),
     "datasets": ("load",),
     "api.predicting": ("predict",),
     "store.reading": ("open_store", "open_stores", "verify"),

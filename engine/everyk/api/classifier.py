@@ -57,6 +57,9 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         What k and the rule are chosen by; the option `score` of `everyk.sweep`.
     device : {"cpu", "cuda", "auto"}, default "cpu"
         Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
+    tune : bool, default False
+        Search scales, metrics and weights of the columns too, as `everyk.tune` does, and predict with its blend. A
+        `k`, `rules`, `metric` or `scale` that is not the default narrows the search.
     workers : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
@@ -65,13 +68,15 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     Attributes
     ----------
     k_, rule_
-        What was chosen.
+        What was chosen. With `tune`, these and `kneighbors` are the winner's.
     classes_ : array of shape (classes,)
         The classes, sorted.
     scale_ : str
         The scaling in use. `auto` is `minmax` for a DataFrame and `none` for an array.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen.
+    tuning_ : xarray.Dataset
+        With `tune`, in its place: the search, for `tables.spaces` and `tables.winner`. It has no outer folds.
 
     Examples
     --------
@@ -98,6 +103,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         temperature: float = 0.07,
         scoring: str = "accuracy",
         device: str = "cpu",
+        tune: bool = False,
         workers: int | None = None,
         scratch: Location | None = None,
     ) -> None:
@@ -114,6 +120,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.temperature = temperature
         self.scoring = scoring
         self.device = device
+        self.tune = tune
         self.workers = workers
         self.scratch = scratch
 

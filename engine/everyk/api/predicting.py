@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from everyk.api.blending import blend, member_settings
 from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
 from everyk.datasets import Examples
@@ -27,6 +28,8 @@ from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
 from everyk.studies.predict import PredictStudy
 from everyk.studies.request import Request
 from everyk.tables.advice import choice
+from everyk.tables.runs import Run
+from everyk.tables.tuned import members
 
 log = logging.getLogger("everyk")
 
@@ -96,7 +99,8 @@ def predict(
         The rows to predict.
     from_ : xarray.Dataset or path, optional
         A sweep of `train`. An option that is left out takes its value from that sweep, and so do k and the rule,
-        as it recommends them. Without one, the defaults are those of `sweep`.
+        as it recommends them. Without one, the defaults are those of `sweep`. Or a result of `tune`, whose blend
+        then predicts; an option that is given holds for all its members.
 
     Returns
     -------
@@ -123,11 +127,12 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
     options = {name: value for name, value in options.items() if value is not None}
     running, asked, sweep = Running.parse(options), Prediction.parse(options), _sweep(options.pop("from_", None))
     options = {name: value for name, value in options.items() if name not in ("k", "rule")}
+    is_tuned = sweep is not None and kind_of(sweep) == "tune"
     if sweep is not None:
         if not is_checked(sweep) and "metric" not in options:
             raise EverykError("The sweep was of another program's graph, whose distance is unknown. Give --metric.")
-        stored = source_of_rows(sweep) | settings_of(sweep)
-        inherited = {*Prediction.model_fields, *Reading.model_fields} - {"k", "test_labels"}
+        stored = source_of_rows(sweep) | settings_of(sweep) | (members(Run(sweep))[0] if is_tuned else {})
+        inherited = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels"}
         inherited -= {"labels"} if y is not None else set()
         taken = {name: value for name, value in stored.items() if name in inherited and name not in options}
         if read_as := {name: value for name, value in taken.items() if name in Reading.model_fields}:
@@ -145,6 +150,10 @@ def predicted(X: Any, new: Any, y: Any, options: dict[str, Any], progress: Progr
     k, rule = asked.k or 1, asked.rule or "majority"
     if sweep is not None:
         _check_targets(sweep, data.train)
+        if is_tuned:
+            fixed = {name: getattr(asked, name) for name in asked.model_fields_set}
+            result = blend(data, member_settings(sweep, settings, fixed), running, progress)
+            return result if running.dry_run else _frame(result)
         wanted = {"k": asked.k, "rule": asked.rule}
         narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep.indexes.get(dim, ())})
         best = choice(narrowed, options.get("score"), settings.positive)
@@ -165,8 +174,8 @@ def _sweep(source: xr.Dataset | Location | None) -> xr.Dataset | None:
         from everyk.store.reading import open_store
 
         source = open_store(source)
-    if source is not None and kind_of(source) != "sweep":
-        raise EverykError(f"Predictions take their settings from a sweep, and this result is of {kind_of(source)}.")
+    if source is not None and (kind := kind_of(source)) not in ("sweep", "tune"):
+        raise EverykError(f"Predictions take their settings from a sweep or a tuning, and this result is of {kind}.")
     return source
 
 

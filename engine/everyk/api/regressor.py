@@ -39,6 +39,9 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         What k and the rule are chosen by: `rmse`, `mae` or `r2`.
     device : {"cpu", "cuda", "auto"}, default "cpu"
         Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
+    tune : bool, default False
+        Search scales, metrics and weights of the columns too, as `everyk.tune` does, and predict with its blend. A
+        `k`, `rules`, `metric` or `scale` that is not the default narrows the search.
     workers : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
@@ -47,11 +50,13 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
     Attributes
     ----------
     k_, rule_
-        What was chosen.
+        What was chosen. With `tune`, these and `kneighbors` are the winner's.
     scale_ : str
         The scaling in use. `auto` is `minmax` for a DataFrame and `none` for an array.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen.
+    tuning_ : xarray.Dataset
+        With `tune`, in its place: the search, for `tables.spaces` and `tables.winner`. It has no outer folds.
 
     Examples
     --------
@@ -76,6 +81,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         temperature: float = 0.07,
         scoring: str = "rmse",
         device: str = "cpu",
+        tune: bool = False,
         workers: int | None = None,
         scratch: Location | None = None,
     ) -> None:
@@ -91,6 +97,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.temperature = temperature
         self.scoring = scoring
         self.device = device
+        self.tune = tune
         self.workers = workers
         self.scratch = scratch
 

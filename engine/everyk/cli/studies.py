@@ -87,7 +87,10 @@ def run(job: Path, out: str | None, **options: Any) -> None:
 @click.argument("train")
 @click.argument("new")
 @click.option(
-    "--from", "from_", metavar="STORE", help="A sweep of TRAIN, whose settings and recommended k and rule apply."
+    "--from",
+    "from_",
+    metavar="STORE",
+    help="A sweep of TRAIN, whose recommended settings apply, or a tuning.",
 )
 @click.option(
     "--out",

@@ -110,6 +110,10 @@ PREDICTORS = {
     "enemy": "the best k for each quantile of the nearest distance over the nearest enemy's",
     "genetic": "a formula found by genetic programming",
 }
+PEERS = {
+    "linear": "logistic regression, or for numbers ridge regression, on standardised columns",
+    "forest": "a random forest of 100 trees",
+}
 PROTOCOLS = {
     "nested": "training rows' good values of k are found among the training rows alone",
     "lookup": "they come from one leave-one-out sweep of all rows, so held-out labels leak into them",

@@ -78,6 +78,7 @@ def _among(table: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in table)
 
 
+_WEIGHTED_METRICS = ("euclidean", "manhattan", "cosine", "gower", "chebyshev", "minkowski", "correlation")
 MetricName = Annotated[
     str,
     one_of([*choices.METRICS, *choices.METRIC_SYNONYMS]),
@@ -357,6 +358,64 @@ class LocalK(Voting):
     repeats: int = Field(1, ge=1, le=1000, description="Times to repeat the study, each on new folds.")
 
 
+class Tune(Scored, Voting):
+    """A search of scales, metrics, weights of the columns, k and rules, judged on outer folds."""
+
+    kind = "tune"
+    entry = StudyEntry(
+        module="tune",
+        study="TuneStudy",
+        noun="tuning",
+        help="Search scales, metrics, weights of the columns, k and rules, and estimate how well the result does.\n\n"
+        "The whole search is repeated without each fold, so the estimate is nested. A linear model and a forest are "
+        "tested on the same folds. --metric or --scale fixes that choice, and weights are learnt from --weights on. "
+        "`everyk predict --from` takes the store.",
+        target="classes or numbers",
+        honours=("time", "fold_column"),
+        candidates="tuned:of_tune",
+        tables=(
+            OwnTable("tuning", "tuned", "the tuned kNN beside the default, a linear model and a forest", main=True),
+            OwnTable("spaces", "tuned", "every space that a tuning tried, best first, as options to paste"),
+            OwnTable("features", "tuned", "what each column adds or costs against using all of them", main=True),
+        ),
+    )
+
+    scales: Annotated[tuple[str, ...], *_names(tuple(choices.SCALES)[1:])] | None = Field(
+        None, description="Scales to try. By default minmax, rank and standard, and for plain arrays also none."
+    )
+    metrics: Annotated[tuple[str, ...], *_names(_WEIGHTED_METRICS)] | None = Field(
+        None, description="Metrics to try. By default euclidean and manhattan, and for wide arrays also cosine."
+    )
+    k: KList | None = Field(
+        None, description="Values of k to try. By default eleven from 1 to 56, as far as the rows allow."
+    )
+    rules: Annotated[tuple[str, ...], *_names([rule for rule in choices.RULES if rule != "threshold"])] = Field(
+        ("majority", "inverse", "inverse-square", "triangular"), description="Voting rules to try: any but `threshold`."
+    )
+    blend: int = Field(
+        12, ge=1, le=100, description="The most spaces whose votes are averaged. 1 keeps only the winner."
+    )
+    folds: int = Field(5, ge=2, description="Outer folds: stratified ones, or with `time` successive periods.")
+    peers: Annotated[tuple[str, ...], *_names([*choices.PEERS, "none"])] = Field(
+        tuple(choices.PEERS), description=f"Other models to test on those folds: {_among(choices.PEERS)}, or `none`."
+    )
+    leave_out: Annotated[tuple[str, ...], BeforeValidator(_words)] = Field(
+        ("auto",),
+        description="Columns to do without, one at a time, for the table `features`: their names, `all` or `none`. "
+        "By default all, unless that would take long.",
+    )
+    class_weight: Annotated[str, one_of(choices.CLASS_WEIGHTS)] | None = Field(  # type: ignore[assignment]
+        None,
+        description="`balanced` makes all classes count alike, in the votes and in the search; `none` does not. "
+        "By default `balanced` if the score is `balanced` or `f1`.",
+    )
+
+    @property
+    def balances(self) -> bool:
+        """Whether all classes count alike."""
+        return self.class_weight == "balanced" if self.class_weight else self.score in ("balanced", "f1")
+
+
 class Nearest(StudyOptions):
     """Each row's nearest rows, without labels."""
 
@@ -413,5 +472,5 @@ class Value(StudyOptions):
         return self
 
 
-STUDIES: dict[str, type[StudyOptions]] = {study.kind: study for study in (Sweep, LocalK, Bag, Nearest, Value)}
+STUDIES: dict[str, type[StudyOptions]] = {study.kind: study for study in (Sweep, Tune, LocalK, Bag, Nearest, Value)}
 """By the name of the command, which is also a job's `kind`. A report has its chapters in this order."""

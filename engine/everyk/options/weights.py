@@ -1,7 +1,7 @@
 """The option `weights`: a number for some columns, by their names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -43,6 +43,13 @@ def _weight(name: str, value: Any) -> float:
     except (TypeError, ValueError):
         pass
     raise ValueError(f"{name!r} has the weight {value!r}. Give 0, or a number from {LEAST:g} to {MOST:g}.")
+
+
+def by_name(names: Sequence[str], weights: Sequence[float]) -> dict[str, float]:
+    """The shortest value of the option that gives these columns these weights, the heaviest first."""
+    usual = float(weights.count(1) >= weights.count(0))
+    heaviest = sorted(zip(names, weights, strict=True), key=lambda pair: -pair[1])
+    return {name: weight for name, weight in heaviest if weight != usual} | ({} if usual else {OTHERS: 0.0})
 
 
 def weights_text(weights: Mapping[str, float]) -> str:

@@ -7,6 +7,7 @@ from everyk.report.figures.papers import published_accuracy, published_improveme
 from everyk.report.figures.predictors import predictor_gains
 from everyk.report.figures.regression import error_curve, estimate_plot
 from everyk.report.figures.scores import score_curve, score_overview
+from everyk.report.figures.tuning import feature_gains, model_scores
 from everyk.report.figures.values import removal_curve
 from everyk.report.page import render
 
@@ -14,7 +15,9 @@ __all__ = [
     "correctness_map",
     "error_curve",
     "estimate_plot",
+    "feature_gains",
     "fusion_curves",
+    "model_scores",
     "point_map",
     "predictor_gains",
     "published_accuracy",

@@ -85,6 +85,7 @@ def _scope(runs: list[Run], datasets: int) -> str:
         return " · ".join([counted(datasets, "data set"), *studies])
     (run,) = runs
     examples, distance = counted(run.examples, "example"), f"{run.settings['metric']} distance"
+    distance = f"{' or '.join(run.settings['metrics'])} distance" if "metrics" in run.settings else distance
     if not run.labelled:
         return f"{examples} · {distance}"
     target = counted(len(run.classes), "class", "classes") if len(run.classes) else "regression"

@@ -1,11 +1,10 @@
 """From the names in the option `weights` to the columns of the matrix."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from everyk.arrays import Array
 from everyk.datasets import Examples
 from everyk.datasets.table import folded
 from everyk.errors import EverykError, suggest
@@ -47,10 +46,3 @@ def columns_named(train: Examples, names: Iterable[str], option: str) -> dict[st
             raise EverykError(f"{option}: {train.name} has no feature {name!r}. {suggest(name, exact)}")
         found[name] = exact.get(name) or alike[folded(name)][0]
     return found
-
-
-def by_name(weights: Array, names: Sequence[str]) -> Mapping[str, float]:
-    """The shortest value of the option that gives the columns `names` these weights, the heaviest first."""
-    usual = float(2 * np.count_nonzero(weights) >= len(weights) or (weights == 1).sum() > (weights == 0).sum())
-    named = {names[at]: float(weights[at]) for at in np.argsort(-weights, kind="stable") if weights[at] != usual}
-    return named if usual else named | {OTHERS: 0.0}

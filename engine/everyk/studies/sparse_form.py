@@ -9,7 +9,7 @@ from everyk.datasets.sparse import is_sparse_enough, written_out
 from everyk.errors import EverykError
 from everyk.metrics.metric import metric_named
 from everyk.metrics.sparse_sums import SPARSE_METRICS
-from everyk.options.studies import LocalK, StudyOptions
+from everyk.options.studies import LocalK, StudyOptions, Tune
 from everyk.sparse_rows import SparseRows
 
 
@@ -43,6 +43,8 @@ def _obstacle(rows: SparseRows, numeric: int, settings: StudyOptions, scale: str
         return f"{settings.metric} has no sparse form", f"These metrics have one: {', '.join(SPARSE_METRICS)}."
     if isinstance(settings, LocalK):
         return "the predictors of k learn from every column", "Reduce the columns first, as with a truncated SVD."
+    if isinstance(settings, Tune):
+        return "tuning learns a weight for every column", "Reduce the columns first, as with a truncated SVD."
     if settings.missing != "impute":
         return f"missing={settings.missing} has no sparse form", "Leave --missing out."
     if scale in ("rank", "robust"):

@@ -6,16 +6,16 @@ from typing import TypeVar
 from everyk.datasets import Examples
 from everyk.errors import EverykError, suggest
 from everyk.options.choices import ERRORS, SCORES
-from everyk.options.studies import Scored, Sweep
+from everyk.options.studies import Scored, Sweep, Tune
 from everyk.voting.rules import rule_named
 
-S = TypeVar("S", bound=Sweep)
+S = TypeVar("S", Sweep, Tune)
 OF_CLASSES = ("class_weight", "positive", "vote_ties", "threshold")
 """The options that mean nothing in regression."""
 
 
 def suited(settings: S, train: Examples, columns: int) -> S:
-    """A sweep's settings with the default score of its target. Refuses those that do not suit the target."""
+    """The settings with the default score of their target. Refuses those that do not suit the target."""
     check_rules(settings.rules, train, columns)
     if train.target_kind == "classes":
         return settings
@@ -40,7 +40,7 @@ def check_score(settings: Scored, train: Examples) -> None:
     of_numbers = train.target_kind == "numbers"
     if "score" in settings.model_fields_set and (settings.score in ERRORS) != of_numbers:
         fitting = [name for name in SCORES if (name in ERRORS) == of_numbers]
-        remedy = ", or give --task regression" * (not of_numbers and isinstance(settings, Sweep))
+        remedy = ", or give --task regression" * (not of_numbers and isinstance(settings, Sweep | Tune))
         raise EverykError(
             f"score={settings.score} is for {'classes' if of_numbers else 'numbers'}, and {_holds(train)}. "
             f"Use one of {', '.join(fitting)}{remedy}."

@@ -18,6 +18,7 @@ from everyk.tables.regression import error
 from everyk.tables.retrieving import retrieval
 from everyk.tables.suspects import audit, neighbour_graph
 from everyk.tables.sweeps import accuracy, average, common_k
+from everyk.tables.tuned import features, spaces, tuning, winner
 from everyk.tables.twins import conflicts
 from everyk.tables.valuations import class_values, keep, removal, values
 
@@ -36,6 +37,7 @@ __all__ = [
     "distances",
     "duplicates",
     "error",
+    "features",
     "fusion",
     "improvement",
     "keep",
@@ -50,5 +52,8 @@ __all__ = [
     "removal",
     "retrieval",
     "shots",
+    "spaces",
+    "tuning",
     "values",
+    "winner",
 ]

@@ -35,6 +35,8 @@ class Sheet(NamedTuple):
     stub: int = 1
     """The columns that name a row, which every panel repeats."""
     notes: tuple[str, ...] = ()
+    code: str = ""
+    """A line to paste, which comes before the notes and is never wrapped."""
 
 
 def to_csv(frame: pd.DataFrame, header: bool = True) -> str:
@@ -55,6 +57,7 @@ def rendered(sheets: Iterable[Sheet], format: str = "text") -> str:
         panels = [style.table(panel) for panel in _panels(sheet)]
         parts = [style.title(_visible(sheet.title))] if sheet.title else []
         parts += ["\n\n".join(panels)] if panels else []
+        parts += [style.code(_visible(sheet.code))] if sheet.code else []
         blocks.append(style.gap.join([*parts, *(style.note(_visible(note)) for note in sheet.notes)]))
     return "\n\n".join(blocks)
 
@@ -128,15 +131,24 @@ class _Style(NamedTuple):
     title: Callable[[str], str]
     table: Callable[[list[_Column]], str]
     note: Callable[[str], str]
+    code: Callable[[str], str]
     gap: str
 
 
 _STYLES = {
-    "text": _Style(str, _text, lambda note: textwrap.fill(note, WIDTH, break_on_hyphens=False), "\n"),
+    "text": _Style(str, _text, lambda note: textwrap.fill(note, WIDTH, break_on_hyphens=False), "  {}".format, "\n"),
     "markdown": _Style(
-        lambda title: f"**{title.translate(_MARKDOWN)}**", _markdown, lambda note: note.translate(_MARKDOWN), "\n\n"
+        lambda title: f"**{title.translate(_MARKDOWN)}**",
+        _markdown,
+        lambda note: note.translate(_MARKDOWN),
+        "    {}".format,
+        "\n\n",
     ),
     "latex": _Style(
-        lambda title: rf"\textbf{{{title.translate(_LATEX)}}}", _latex, lambda note: note.translate(_LATEX), "\n\n"
+        lambda title: rf"\textbf{{{title.translate(_LATEX)}}}",
+        _latex,
+        lambda note: note.translate(_LATEX),
+        lambda code: rf"\texttt{{{code.translate(_LATEX).replace('--', '-{}-')}}}",
+        "\n\n",
     ),
 }

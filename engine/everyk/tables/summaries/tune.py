@@ -1,0 +1,33 @@
+"""The summary of a tuning."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from everyk.tables.formats import Sheet
+from everyk.tables.layouts.grids import Row, grouped, records
+from everyk.tables.layouts.tuned import winner
+from everyk.tables.runs import Run, Unfit
+from everyk.tables.summaries import table
+from everyk.tables.tuned import features, spaces
+
+NAMED = 6
+
+
+def sheets(run: Run) -> Iterator[Sheet]:
+    yield from table("tuning", run)
+    yield winner(records(spaces(run)))
+    with suppress(Unfit):
+        yield Sheet(
+            notes=(f"{' '.join(column_verdicts(records(features(run))))} The table `features` has the figures.",)
+        )
+
+
+def column_verdicts(rows: list[Row]) -> Iterator[str]:
+    """From the table `features` of one run."""
+    found = grouped(rows, ["verdict"])
+    for verdict, what in (("adds", "clearly add to"), ("costs", "clearly cost")):
+        if own := found.get((verdict,)):
+            more = f" and {len(own) - NAMED:,} more" * (len(own) > NAMED)
+            yield f"Columns that {what} the default kNN: {', '.join(row['column'] for row in own[:NAMED])}{more}."
+    if list(found) == [("not clear",)]:
+        yield "No single column clearly adds to the default kNN, or costs it."
