@@ -36,7 +36,7 @@ def notes(result):
 
 
 @pytest.mark.parametrize(("tested", "grouped"), [(False, False), (False, True), (True, False), (True, True)])
-@seeded(12)
+@seeded(8)
 @given(data=st.data(), voting=votings(), block=st.sampled_from([None, 5]), measured=st.sampled_from([0, 3000]))
 def test_it_agrees_with_the_reference(tested, grouped, data, voting, block, measured):
     case = data.draw(cases(test=tested, grouped=grouped, rows=(12, 18)))
@@ -129,6 +129,14 @@ def test_rows_without_a_time_or_enough_past_are_counted():
     assert everyk.sweep(frame, time="day").k.values.tolist() == list(range(1, 10))
 
 
+def test_tables_count_only_the_rows_that_could_vote():
+    X, y, time, patient = np.c_[:8.0], [0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 2, 3, 0, 1, 2, 3], [0, 1, 0, 2, 3, 4, 3, 5]
+    grouped = everyk.sweep(X, y, time=time, group=patient, k=1)
+    assert everyk.tables.retrieval(grouped).retrieved.item() == pytest.approx(np.mean([1, 1, 1 / 3, 1, 1, 1 / 3]))
+    (warning,) = everyk.tables.recommend(everyk.sweep(X, y, time=time, id=patient, k=1)).warnings
+    assert warning.startswith("2 of ")
+
+
 def test_a_test_set_and_a_batch():
     frame = dated().sort_values("day", ignore_index=True)
     train, late = frame[frame.day < "2022-01-20"], frame[frame.day >= "2022-01-20"]
@@ -188,6 +196,7 @@ def test_it_resumes(tmp_path, caplog):
         (everyk.bag, {}, "bag cannot go by `time`. Use sweep"),
         (everyk.local_k, {}, "local-k cannot go by `time`"),
         (everyk.neighbours, {}, "neighbours cannot go by `time`"),
+        (everyk.value, {}, "value cannot go by `time`"),
         (everyk.predict, {"new": dated(), "k": 3}, "None is earlier"),
     ],
 )

@@ -100,6 +100,7 @@ def _layout(
         "train_id": train.id,
         "fold": fold,
         **({"time": data.evaluated.time, "train_time": train.time} if data.timed else {}),
+        "train_group": train.group if data.timed and data.grouped else None,
         **overview,
         **answers.known(),
     }

@@ -23,6 +23,7 @@ from everyk.tables.findings import exactly, share_of
 from everyk.tables.intervals import ERROR
 from everyk.tables.layouts.grids import shown, unit
 from everyk.tables.names import names_in
+from everyk.tables.pasts import earlier_rows
 from everyk.tables.revoting import without_voters
 from everyk.tables.runs import Run, Unfit
 from everyk.tables.scores import SCORES
@@ -107,7 +108,8 @@ def _of_ids(run: Run) -> Iterator[Caution]:
         return
     own, theirs = _id_codes(run)
     times = np.bincount(theirs, minlength=own.max() + 1)
-    if not (shared := times[own] > (not tested)).any():
+    shared = earlier_rows(run, theirs, own) > 0 if run.has("train_time") else times[own] > (not tested)
+    if not shared.any():
         return
     is_certain, score, rest = times.max() > 1 and not run.has("group"), "", None
     if _has_neighbours(run):

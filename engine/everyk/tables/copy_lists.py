@@ -18,9 +18,7 @@ OF_A_TEST_SET = (
     "The stored neighbours are training rows, so only identical rows of the second input show. For near duplicates, or "
     "those among the training rows, run on that input alone."
 )
-KEPT_APART = (
-    "Rows that may not be neighbours, as in one group, fold or time, show only if they are identical."
-)
+KEPT_APART = "Rows that may not be neighbours, as in one group, fold or time, show only if they are identical."
 
 Pairs = tuple[Array, Array, Array]
 """Two row numbers, and their distance."""

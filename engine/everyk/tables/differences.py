@@ -46,7 +46,7 @@ def _described(run: Run) -> dict[str, str]:
     values = study.model_construct().model_dump(mode="json") | run.settings
     source = {"data": GIVEN, "test": GIVEN if run.evaluation == "test" else None}
     source |= Reading.model_construct().model_dump(mode="json") | {
-        name: GIVEN for name in ("group", "id") if run.has(name)
+        name: GIVEN for name in ("group", "id", "time") if run.has(name)
     }
     values = (
         {"evaluation": run.evaluation}

@@ -9,6 +9,7 @@ import pandas as pd
 from everyk.arrays import Array
 from everyk.tables.bounds import train_positions
 from everyk.tables.copies import depth_of
+from everyk.tables.pasts import earlier_rows
 from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
 
 MEASURES = ("recall", "precision", "mrr", "map", "retrieved")
@@ -69,10 +70,7 @@ def _summed(hit: Array, worth: Array) -> Array:
 def _relevant(run: Run) -> Array:
     """For each example, the training rows of its class, less later ones, those of its own fold or group, or itself."""
     if run.has("time"):
-        train_time, time = run.read("train_time"), run.read("time")
-        span, label = int(max(train_time.max(), time.max())) + 1, run.label.astype(np.int64)
-        keys = np.sort(run.train_truth.astype(np.int64) * span + train_time)
-        return np.asarray(np.searchsorted(keys, label * span + time) - np.searchsorted(keys, label * span))
+        return earlier_rows(run, run.train_truth, run.label)
     rows = np.bincount(run.train_truth, minlength=len(run.classes))[run.label]
     if run.evaluation == "test":
         return np.asarray(rows)

@@ -40,6 +40,7 @@ VARIABLES = {
     "fold": Variable(("example",), "the example's fold: its own under leave-one-out and by time, 0 in a test set"),
     "time": Variable(("example",), "where time decides who votes: the rank of the example's time", optional=True),
     "train_time": Variable(("train_row",), "with that: the rank of the training row's time", optional=True),
+    "train_group": Variable(("train_row",), "with that and groups: its group, numbered as group is", optional=True),
     **_REGRESSION,
     **_REVOTING,
     **_SHOTS,
