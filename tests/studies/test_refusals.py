@@ -81,4 +81,4 @@ def test_an_argument_of_another_function_is_not_ignored():
 def test_many_codes_of_which_a_few_have_points_stay_classes_in_a_bag():
     codes = np.tile([*range(22), 2.1, 2.2], 4)
     bagged = everyk.bag(np.arange(96.0)[:, None], codes, k=1, repeats=1)
-    assert bagged.sizes["class"] == 24
+    assert bagged.sizes["class_name"] == 24
