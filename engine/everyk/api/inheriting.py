@@ -1,0 +1,140 @@
+"""What a prediction takes from an earlier run: which run, its options, and the roles of the columns."""
+
+import json
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from everyk.datasets import Examples
+from everyk.datasets.files import file_name, is_url
+from everyk.datasets.sources import is_location, open_table
+from everyk.datasets.table import some
+from everyk.errors import SECRET, EverykError, shown, without_secrets
+from everyk.options.annotations import Location
+from everyk.options.reading import ROLES, Reading
+from everyk.options.studies import Prediction
+from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
+from everyk.tables.ranking import best_of
+
+Runs = xr.Dataset | Iterable[xr.Dataset] | Location
+log = logging.getLogger("everyk")
+
+
+def chosen_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
+    """The run itself; or of several, the best among those that read a file of the name of `X`, if any did."""
+    found: Any = source
+    if is_location(source):
+        from everyk.store.reading import open_stores
+
+        found = open_stores(found)
+    found = list(found) if isinstance(found, Iterable) and not hasattr(found, "attrs") else [found]
+    if not (runs := [each for each in found if kind_of(each) == "sweep"]):
+        kinds = " and ".join(dict.fromkeys(map(kind_of, found))) or "nothing"
+        raise EverykError(f"Predictions take their settings from a sweep, and this result is of {kinds}.")
+    if len(runs) == 1:
+        return runs[0]
+    runs = [each for each in runs if _same_file(source_of_rows(each), X)] or runs
+    best = best_of(runs, asked.score if "score" in asked.model_fields_set else None, asked.positive)
+    log.info("Taking the best run: %s.", best.encoding.get("source") or best.attrs["study"])
+    return best
+
+
+def inherited(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The run's values of the options that were not given."""
+    if not is_checked(run) and "metric" not in options:
+        raise EverykError("The sweep was of another program's graph, whose distance is unknown. Give --metric.")
+    stored = source_of_rows(run) | settings_of(run)
+    wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", *options}
+    wanted -= {"labels"} if y is not None else set()
+    taken = {name: value for name, value in stored.items() if name in wanted}
+    _check_sources(stored, taken, X)
+    if not _same_file(stored, X):
+        by_name = _by_column_names(run, X, y, options | taken)
+        taken |= {name: value for name, value in by_name.items() if name in wanted}
+    if read_as := {name: value for name, value in taken.items() if name in Reading.model_fields}:
+        listed = ", ".join(f"{name}={value!r}" for name, value in read_as.items())
+        log.info("Read as in the sweep: %s.", without_secrets(listed))
+    return taken
+
+
+def _column_names(run: xr.Dataset) -> tuple[dict[str, str], dict[str, str]]:
+    """Each feature's kind, and the column of each role. A store of 1.0.0 has neither, nor has one of an array."""
+    names = json.loads(run.attrs.get("column_names", "{}"))
+    return names.get("features", {}), names.get("roles", {})
+
+
+def _by_column_names(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Options under which `X` has the run's features and roles, as when the run was of a DataFrame and `X` is a file."""
+    features, roles = _column_names(run)
+    if not features or not (is_location(X) or isinstance(X, pd.DataFrame)):
+        return {}
+    named = {name: value for name, value in options.items() if name not in ROLES or isinstance(value, str | int)}
+    table = open_table(X, reading := Reading.parse(named))
+    found = {name: table.find(name) for name in features}
+    if table.array is not None or not table.named or None in found.values():
+        return {}
+    used = {*found.values(), *table.find_all([name for role in ("target", *ROLES) if (name := getattr(reading, role))])}
+    own = {role: column for role, name in roles.items() if role not in options and (column := table.find(name))}
+    own = {role: column for role, column in own.items() if column not in found.values()}
+    if y is not None or reading.labels:
+        own.pop("target", None)
+    elif "target" not in own and reading.target is None:
+        return own  # Any other column may be the target.
+    more = {
+        "drop": [name for name in table.names if name not in {*used, *own.values()}],
+        "nominal": [
+            column
+            for name, column in found.items()
+            if features[name] == "nominal" and column not in reading.numeric and table.frame[column].dtype != "category"
+        ],
+    }
+    return own | {option: [*getattr(reading, option), *names] for option, names in more.items() if names}
+
+
+def check_rows(run: xr.Dataset, train: Examples, needs_record: bool) -> None:
+    """Whether `train` is what the run was of, as far as a result can tell."""
+    if ("train_target" in run) != (train.numbers is not None):
+        other = "classification" if train.numbers is not None else "regression"
+        raise EverykError(
+            f"The sweep was a {other}, but this target is read as {train.target_kind}. Give --task {other}."
+        )
+    if train.numbers is None:
+        swept = run.class_name.values.astype(object)[run.train_label.values]
+        same = np.array_equal(swept, train.class_names.astype(object)[train.label])
+    else:
+        same = np.array_equal(run.train_target, train.numbers[train.label])
+    if not same:
+        log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
+    theirs, ours = _column_names(run)[0], train.columns.kinds
+    if theirs and ours and (odd := [name for name in {**theirs, **ours} if (name in theirs) != (name in ours)]):
+        log.warning("The sweep's features and these differ in %s, so its k and rule may not suit these.", some(odd))
+    for role in ("group", "time") if needs_record else ():
+        if role in run.variables and getattr(train, role) is None:
+            raise EverykError(
+                f"The sweep went by {role}, and {train.name} has none here, so --calibrate, --coverage and --novelty "
+                f"would promise too much. Give --{role}."
+            )
+
+
+def _same_file(stored: dict[str, Any], X: Any) -> bool:
+    return bool(stored.get("data")) and is_location(X) and file_name(stored["data"]) == file_name(str(X))
+
+
+def _check_sources(stored: dict[str, Any], taken: dict[str, Any], X: Any) -> None:
+    """A sweep names its files as they were typed, so from where it ran."""
+    labels, data = taken.get("labels"), stored.get("data")
+    if labels and is_url(labels) and SECRET in labels and labels == shown(labels):
+        raise EverykError(
+            f"The sweep read its classes from {labels}, and a store keeps no user, password or query. Give --labels."
+        )
+    if labels and not is_url(labels) and not Path(labels).expanduser().exists():
+        raise EverykError(f"The sweep read its classes from {labels}, which is not there from here. Give --labels.")
+    if data and is_location(X) and not _same_file(stored, X):
+        log.warning(
+            "The sweep read %s, not %s. Its k and rule suit only the same features.", shown(data), shown(str(X))
+        )
