@@ -12,7 +12,7 @@ import everyk
 from everyk import EverykError
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES, Bag, Prediction
+from everyk.options.studies import STUDIES, Assurance, Bag, Prediction
 
 PUBLIC = {
     f"{module.__name__}.{name}".removeprefix("everyk."): getattr(module, name)
@@ -22,14 +22,15 @@ PUBLIC = {
 }
 PUBLIC["kneighbors"] = everyk.EveryKClassifier.kneighbors
 OPTIONS = {study.entry.module: (study, Reading, Running) for study in STUDIES.values()}
-OPTIONS |= {"bag_draws": (Bag, Reading, Running), "predict": (Prediction, Reading, Running), "load": (Reading,)}
+OPTIONS |= {"bag_draws": (Bag, Reading, Running), "load": (Reading,)}
+OPTIONS |= {"predict": (Prediction, Assurance, Reading, Running), "explain": (Prediction, Reading, Running)}
 ARGUMENTS = {"X", "y", "test", "queries", "out", "name", "train", "new", "from_", "data"}
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_signature_has_just_the_options_of_its_models_with_their_defaults(name):
     expected = {option: field.default for group in OPTIONS[name] for option, field in group.model_fields.items()}
-    if name == "predict":  # What is left out comes from the sweep.
+    if name in ("predict", "explain"):  # What is left out comes from the sweep.
         expected |= dict.fromkeys([*Prediction.model_fields, *Reading.model_fields])
     parameters = inspect.signature(PUBLIC[name]).parameters
     assert {option: each.default for option, each in parameters.items() if option not in ARGUMENTS} == expected
@@ -58,7 +59,7 @@ def test_a_docstring_describes_every_parameter_and_its_example_runs(name, tmp_pa
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_mistyped_option_gets_a_suggestion(name):
     with pytest.raises(EverykError, match=r"There is no option 'targt'\. Did you mean 'target'\?"):
-        PUBLIC[name](*["uci:iris"] * (1 + (name == "predict")), targt="class")
+        PUBLIC[name](*["uci:iris"] * (1 + (name in ("predict", "explain"))), targt="class")
 
 
 def test_none_stands_for_the_default():

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from everyk.api import bag, bag_draws, local_k, sweep
     from everyk.api.classifier import EveryKClassifier
     from everyk.api.graphs import from_neighbours, neighbours
-    from everyk.api.predicting import predict
+    from everyk.api.predicting import explain, predict
     from everyk.api.regressor import EveryKRegressor
     from everyk.api.transformer import NeighboursTransformer
     from everyk.api.tuning import tune
@@ -30,6 +30,7 @@ __all__ = [
     "bag",
     "bag_draws",
     "compare",
+    "explain",
     "from_neighbours",
     "load",
     "local_k",
@@ -55,7 +56,7 @@ _HOMES = {
     "api.valuing": ("value",),
     "api.tuning": ("tune",),
     "datasets": ("load",),
-    "api.predicting": ("predict",),
+    "api.predicting": ("explain", "predict"),
     "store.reading": ("open_store", "open_stores", "verify"),
     "tables": ("audit", "compare"),
 }

@@ -25,6 +25,7 @@ ATTRIBUTES = {
     "study": "the study's name, which tells apart two runs on one data set",
     "target": "the name of the column of classes or numbers; empty without one",
     "columns": "the number of features; 0 for distances that came without their rows; not in stores of 1.0.0",
+    "column_names": "JSON: a table's features with their kinds, and the column of each role; not in stores of 1.0.0",
     "evaluation": "leave-one-out, folds, time, test (also of queries) or random (bagging's random splits)",
     "settings": "JSON: every option that decides the result, with the defaults resolved",
     "source": "JSON: the input as it was named (data, test, queries), and the options with which it was read",

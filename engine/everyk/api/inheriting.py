@@ -20,6 +20,8 @@ from everyk.options.reading import ROLES, Reading
 from everyk.options.studies import Prediction
 from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
 from everyk.tables.ranking import best_of
+from everyk.tables.runs import Run
+from everyk.tables.tuned import members
 
 Runs = xr.Dataset | Iterable[xr.Dataset] | Location
 log = logging.getLogger("everyk")
@@ -33,13 +35,16 @@ def chosen_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
 
         found = open_stores(found)
     found = list(found) if isinstance(found, Iterable) and not hasattr(found, "attrs") else [found]
-    if not (runs := [each for each in found if kind_of(each) == "sweep"]):
+    if not (runs := [each for each in found if kind_of(each) in ("sweep", "tune")]):
         kinds = " and ".join(dict.fromkeys(map(kind_of, found))) or "nothing"
-        raise EverykError(f"Predictions take their settings from a sweep, and this result is of {kinds}.")
+        raise EverykError(f"Predictions take their settings from a sweep or a tuning, and this result is of {kinds}.")
     if len(runs) == 1:
         return runs[0]
     runs = [each for each in runs if _same_file(source_of_rows(each), X)] or runs
-    best = best_of(runs, asked.score if "score" in asked.model_fields_set else None, asked.positive)
+    if len(runs) > 1 and any(kind_of(each) == "tune" for each in runs):
+        raise EverykError("A tuning is not ranked against other runs. Give --from one store.")
+    score = asked.score if "score" in asked.model_fields_set else None
+    best = best_of(runs, score, asked.positive) if len(runs) > 1 else runs[0]
     log.info("Taking the best run: %s.", best.encoding.get("source") or best.attrs["study"])
     return best
 
@@ -48,7 +53,7 @@ def inherited(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[
     """The run's values of the options that were not given."""
     if not is_checked(run) and "metric" not in options:
         raise EverykError("The sweep was of another program's graph, whose distance is unknown. Give --metric.")
-    stored = source_of_rows(run) | settings_of(run)
+    stored = source_of_rows(run) | settings_of(run) | (members(Run(run))[0] if kind_of(run) == "tune" else {})
     wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", *options}
     wanted -= {"labels"} if y is not None else set()
     taken = {name: value for name, value in stored.items() if name in wanted}
@@ -69,7 +74,7 @@ def _column_names(run: xr.Dataset) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _by_column_names(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Options under which `X` has the run's features and roles, as when the run was of a DataFrame and `X` is a file."""
+    """Options under which `X` has the run's features and roles, as when `X` is a file and the run was of a frame."""
     features, roles = _column_names(run)
     if not features or not (is_location(X) or isinstance(X, pd.DataFrame)):
         return {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import xarray as xr
 
+from everyk.api.blending import blend
 from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
 from everyk.datasets import Examples
@@ -37,4 +38,6 @@ class Predictor:
         return execute(studies, self.running, self.progress)
 
     def answers(self, reduction: Callable[..., Answering] | None = None) -> xr.Dataset:
-        return self.each(reduction)[0]
+        """The members' blend; in a dry run, the winner's needs."""
+        results = self.each(reduction)
+        return results[0] if self.running.dry_run or len(results) == 1 else blend(results)

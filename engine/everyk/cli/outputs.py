@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 HEADERS = {
     "audit": rb"example,(label|target),suggested,score,.*,conflict",
+    "explanation": rb"example,(id,)?(member,)?neighbour,(neighbour_id,)?(label|target),distance,weight(,differs)?",
     "list of rows to keep": rb"train_row,(id,)?label,value",
     "predictions": rb"example,(id,)?predicted,(.*,)?distance",
 }
@@ -19,14 +20,14 @@ HEADERS = {
 ROWS = 100_000
 
 
-def require_free(out: Path, kind: str) -> None:
+def require_free(out: Path, kind: str, flag: str = "--out") -> None:
     """To be called before the work that fills `out`."""
     if out.is_file():
         with out.open("rb") as file:
             if re.fullmatch(rb"(%s\n)?" % HEADERS[kind], file.readline(1 << 24)):
                 return
     if out.is_file() or out.is_dir():
-        raise EverykError(f"{out} exists and holds no earlier {kind}, so it is left alone. Choose another --out.")
+        raise EverykError(f"{out} exists and holds no earlier {kind}, so it is left alone. Choose another {flag}.")
     out.parent.mkdir(parents=True, exist_ok=True)
 
 

@@ -1,5 +1,6 @@
 """The commands that read data."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,10 +8,10 @@ import click
 
 from everyk.cli import outputs, terminal
 from everyk.cli.flags import flags, given, local_path
-from everyk.errors import shown
+from everyk.errors import EverykError, shown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES, Prediction, StudyOptions
+from everyk.options.studies import STUDIES, Assurance, Prediction, StudyOptions
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -89,8 +90,8 @@ def run(job: Path, out: str | None, **options: Any) -> None:
 @click.option(
     "--from",
     "from_",
-    metavar="STORE",
-    help="A sweep of TRAIN, whose recommended settings apply, or a tuning.",
+    metavar="STORE|FOLDER",
+    help="A sweep of TRAIN, whose recommended settings apply; a tuning; or a folder, for its best sweep.",
 )
 @click.option(
     "--out",
@@ -98,22 +99,39 @@ def run(job: Path, out: str | None, **options: Any) -> None:
     type=local_path,
     help="Write the predictions to this CSV file, not to standard output.",
 )
-@flags(Prediction, Reading, Running, without=("overwrite",))
-def predict(train: str, new: str, out: Path | None, **options: Any) -> None:
+@click.option(
+    "--explain", metavar="FILE", type=local_path, help="Write a line for each new row and voter to this CSV file."
+)
+@flags(Prediction, Assurance, Reading, Running, without=("overwrite",))
+def predict(train: str, new: str, out: Path | None, explain: Path | None, **options: Any) -> None:
     """Predict the classes or numbers of the rows of NEW by their neighbours in TRAIN.
 
     Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
     """
-    from everyk.api.predicting import predicted
+    from everyk.api.answer_columns import answer_frame
+    from everyk.api.explanations import explanation
+    from everyk.api.predicting import predictor
     from everyk.tables.formats import to_csv
 
+    if out and explain and out.resolve() == explain.resolve():
+        raise EverykError(f"--out and --explain both name {out}. Give each a file of its own.")
     if out:
         outputs.require_free(out, "predictions")
+    if explain:
+        outputs.require_free(explain, "explanation", "--explain")
     with terminal.progress() as progress:
-        answers = predicted(train, new, None, given(options), progress)
-    if options["dry_run"]:
-        terminal.show(_needs(answers))
-    elif out:
+        chosen = predictor(train, new, given(options), progress)
+        if options["dry_run"]:
+            terminal.show(_needs(chosen.answers()))
+            return
+        answers = answer_frame(chosen, Assurance.parse(options))
+        lines = explanation(chosen) if explain else None
+    if "set" in answers:
+        answers["set"] = [json.dumps(own, ensure_ascii=False) for own in answers["set"]]
+    if explain and lines is not None:
+        outputs.write(lines, explain)
+        terminal.note(f"Wrote {len(lines):,} votes to {explain}.")
+    if out:
         outputs.write(answers, out)
         terminal.note(f"Wrote {len(answers):,} predictions to {out}.")
     else:

@@ -1,10 +1,11 @@
 """Examples in the one form that studies take."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from everyk.arrays import Array, Matrix
+from everyk.datasets.streams import select_rows
 
 Kind = Literal["numeric", "date", "vector", "nominal"]
 
@@ -74,9 +75,21 @@ class Examples:
     """int32 ranks, which equal times share. A row of a batch that has no time comes after all others."""
     fold: Array | None = None
     """int32 codes from 0 of the user's own folds; only in a training set."""
+    role_columns: Mapping[str, str] = field(default_factory=dict)
+    """The name of the column that has each role, `target` among them."""
 
     def __len__(self) -> int:
         return len(self.row)
+
+    def take(self, rows: Array) -> "Examples":
+        """Those at some rising positions."""
+        vectors = {name: getattr(self, name) for name in ("row", "label", "group", "id", "time", "fold")}
+        own = {name: vector[rows] for name, vector in vectors.items() if vector is not None}
+        return replace(self, values=select_rows(self.values, rows), **own)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Estimators that 1.0.0 pickled hold examples without the names of their roles."""
+        self.__dict__.update({"role_columns": {}} | state)
 
     @property
     def target_kind(self) -> Literal["classes", "numbers", "none"]:

@@ -209,6 +209,31 @@ class Prediction(Scored, Voting):
     )
 
 
+class Assurance(Options):
+    """What predictions say of how far to trust them."""
+
+    calibrate: bool = Field(
+        False, description="Turn the shares of the vote into probabilities, by leave-one-out on the training rows."
+    )
+    coverage: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Give each row a set of classes or an interval, which is right for this share of rows, as in 0.9.",
+    )
+    novelty: bool = Field(
+        False,
+        description="Give the share of training rows that lie nearer to their own neighbours. "
+        "`calibrate` and `coverage` give it too.",
+    )
+    top: int | None = Field(None, ge=1, description="List only so many classes for each row: its likeliest.")
+
+    @property
+    def needs_record(self) -> bool:
+        """Whether the training rows must be predicted too."""
+        return self.calibrate or self.novelty or self.coverage is not None
+
+
 class Sweep(Scored, Voting):
     """Every k under every rule, by leave-one-out, folds, time or a test set."""
 

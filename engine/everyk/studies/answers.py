@@ -21,6 +21,12 @@ ANSWERS = {
     "probability": Variable(("example", "class_name"), "the class's share of the vote"),
     "estimate": Variable(("example",), "the estimate of the target"),
     "distance": Variable(("example",), "the distance to the nearest training row"),
+    "closeness": Variable(("example", "class_name"), "from 1 for the class of the nearest row, to 0 for a far class"),
+    "spread": Variable(("example",), "how far the neighbours' targets lie from the estimate"),
+    "voter": Variable(("example", "nth"), "a neighbour's position among the training rows"),
+    "voter_distance": Variable(("example", "nth"), "the distance to that neighbour"),
+    "weight": Variable(("example", "nth"), "that neighbour's share of the vote"),
+    "voters": Variable(("example",), "the rows that vote: k, and any that tie with the k-th"),
 }
 """The variables of a prediction."""
 

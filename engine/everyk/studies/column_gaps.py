@@ -95,7 +95,9 @@ def _largest(gaps: coo_array) -> tuple[Array, Array]:
 def _writer(examples: Examples, column: int) -> Callable[[Any, Any], str]:
     columns, nominal = examples.columns, column - len(examples.columns.numeric)
     name = columns.names[column]
-    first = columns.omitted[nominal] if nominal >= 0 and columns.omitted and isinstance(examples.values, SparseRows) else 0
+    first = (
+        columns.omitted[nominal] if nominal >= 0 and columns.omitted and isinstance(examples.values, SparseRows) else 0
+    )
 
     def text(value: Any, digits: int) -> str:
         if value != value:

@@ -1,23 +1,27 @@
 """Predicting the classes or numbers of new rows, with one k and one rule."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from everyk.options.studies import Sweep
 from everyk.schema import VARIABLES
-from everyk.studies.answers import ANSWERS, REDUCTIONS
+from everyk.studies.answers import ANSWERS, REDUCTIONS, Answering
 from everyk.studies.neighbour_graph import NeighbourGraph
 from everyk.studies.study_data import StudyData
 from everyk.studies.suiting import suited
 
 
 class PredictStudy:
-    """`settings` names one k and one rule, and the data's test set is the batch."""
+    """`settings` names one k and one rule, and the data's test set is the batch.
 
-    def __init__(self, data: StudyData, settings: Sweep) -> None:
+    `reduction` takes the arguments of `Answering.of`. By default it is that of the target's prediction.
+    """
+
+    def __init__(self, data: StudyData, settings: Sweep, reduction: Callable[..., Answering] | None = None) -> None:
         settings, self.arrays = suited(settings, data.train, data.columns), data.arrays()
         k = data.k_within(settings.k, range(1, 2), len(data.train) - data.most_excluded())
-        answers = REDUCTIONS[data.train.target_kind].prediction.of(data, settings, k, settings.rules)
-        layout = data.layout(settings, "test", {}, answers.computed)
+        answers = (reduction or REDUCTIONS[data.train.target_kind].prediction.of)(data, settings, k, settings.rules)
+        layout = data.layout(settings, "test", answers.known(), answers.computed)
         computed = {name: layout.computed[name] for name in answers.computed}
         self.layout = replace(layout, variables=VARIABLES["sweep"] | ANSWERS, computed=computed)
         graph = NeighbourGraph(data, answers)

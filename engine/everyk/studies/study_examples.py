@@ -112,6 +112,7 @@ class StudyExamples:
             "warnings": json.dumps(self.warnings),
             "published": json.dumps(list(self.origin.published)),
             "columns": self.columns,
+            "column_names": json.dumps(_column_names(self.train)),
             "input_hash": self.input_hash if examples.numbers is None else self._hash_with_numbers,
             "versions": _versions(),
             **({} if self.origin.graph is None else {"graph": json.dumps(self.origin.graph)}),
@@ -146,6 +147,11 @@ def targets_of(examples: Examples, prefix: str = "") -> dict[str, Array]:
     if examples.numbers is None:
         return {f"{prefix}label": examples.label}
     return {f"{prefix}target": np.where(examples.label < 0, np.nan, examples.numbers[examples.label])}
+
+
+def _column_names(train: Examples) -> dict[str, Any]:
+    features = dict(train.columns.kinds)
+    return {"features": features, "roles": dict(train.role_columns)} if features else {}
 
 
 @cache

@@ -82,6 +82,22 @@ def compare(
     return frame.assign(mean_rank=frame.groupby("run")["rank"].transform("mean"))
 
 
+def best_of(results: list[xr.Dataset], score: str | None, positive: Any) -> xr.Dataset:
+    """The one that `compare` ranks first. All must have been tested on the same examples, and in the same way."""
+    runs = [Run(each) for each in results]
+    score, positive = score or _agreed(runs, "score"), _agreed(runs, "positive") if positive is None else positive
+    one, *others = runs = [Run(each, None, score, positive) for each in results]
+    for other in others:
+        alike = one.target_kind == other.target_kind and tested_alike(one, other)
+        if why := _difference(one, other) or "they were not tested in the same way" * (not alike):
+            raise EverykError(
+                f"Neither of the runs {one.dataset} ({one.study}) and {other.dataset} ({other.study}) is the better: "
+                f"{why}. Give --from one store."
+            )
+    fields = [main_candidates(run).intervals() for run in runs]
+    return results[int(fields[0].merit(np.array([each.estimate[each.best] for each in fields])).argmax())]
+
+
 def _agreed(runs: list[Run], setting: str) -> Any:
     values = sorted({run.settings[setting] for run in runs} - {None})
     if len(values) > 1:
