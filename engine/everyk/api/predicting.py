@@ -199,7 +199,7 @@ def explain(
     >>> import everyk
     >>> X, y = everyk.load("uci:iris")
     >>> everyk.explain((X[::2], y[::2]), X[1:2], k=1).differs[0]
-    'sepallength: 4.9 vs 4.8; petalwidth: 0.2 vs 0.1'
+    'petalwidth: 0.2 vs 0.1; sepallength: 4.9 vs 4.8'
     """
     chosen = predictor(train, new, given(locals(), "train", "new"))
     lines: Any = chosen.answers() if chosen.running.dry_run else explanation(chosen)
