@@ -3,6 +3,7 @@
 The whole search runs once on all rows, which gives the choice, and once without each outer fold, which judges it.
 """
 
+import logging
 import math
 from dataclasses import replace
 from functools import partial
@@ -42,6 +43,8 @@ from everyk.voting.votes import code_dtype
 
 MOST_FOLDS = 100
 LEFT_OUT_IN_A_STEP = 8
+COPIED = 0.05
+"""The share of the examples with a copy among their training rows that is worth a warning."""
 CHOSEN: dict[str, Any] = {
     "place": np.int32,
     "blended": bool,
@@ -84,7 +87,7 @@ class TuneStudy:
         self.settings, self.voting = settings, voting or settings
         self.without = {} if voting else left_out(data, settings)
         self.peers = () if voting else tuple(name for name in settings.peers if name != "none")
-        self._describe()
+        self._describe(fold)
         known: dict[str, Array | None] = {
             "space": np.arange(len(self.spaces)),
             **{
@@ -204,8 +207,15 @@ class TuneStudy:
         keeps = tuple(((search.folds, space[:3]), search.metric_bytes(space)) for space in self.spaces)
         return Cost(memory, result, keeps, 4.0 * searches * queries * rows * (data.d + 4))
 
-    def _describe(self) -> None:
-        data, n = self.data, len(self.data.train)
+    def _describe(self, fold: Array) -> None:
+        data, n, copy = self.data, len(self.data.train), self.data.profiles[0].first_copy
+        copied = sum(np.isin(copy[fold == number], copy[rows]).sum() for number, rows in enumerate(self.training))
+        if copied > COPIED * len(data.evaluated):
+            data.note(
+                f"{copied:,} of the {len(data.evaluated):,} examples have a copy among their training rows, which "
+                "flatters every model unless new data will repeat rows as often. A sweep says by how much.",
+                logging.WARNING,
+            )
         data.note(f"Beside that default kNN, tuning tries {len(self.spaces):,} spaces, with k up to {self.k[-1]}.")
         if n > ASKED:
             data.note(

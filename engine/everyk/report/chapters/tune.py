@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from everyk.report import frames
+from everyk.report.caveats import warnings
 from everyk.report.figures.tuning import feature_gains, model_scores
 from everyk.report.parts import SPELLED_OUT, Answer, Section, each, luck
 from everyk.report.wording import counted, some
@@ -14,7 +15,8 @@ from everyk.tables.summaries.tune import column_verdicts
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
-    yield Answer("How good is a tuned kNN?", *(_of_one(runs[0]) if len(runs) == 1 else _of_several(runs)), "tuning")
+    headline, details = _of_one(runs[0]) if len(runs) == 1 else _of_several(runs)
+    yield Answer("How good is a tuned kNN?", headline, details + warnings(runs), "tuning")
     if rows := frames.rows("features", runs):
         adds, costs = (sum(row["verdict"] == verdict for row in rows) for verdict in ("adds", "costs"))
         details = [

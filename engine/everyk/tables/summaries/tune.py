@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from everyk.tables.cautions import cautions
 from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, grouped, records
 from everyk.tables.layouts.tuned import winner
@@ -14,7 +15,8 @@ NAMED = 6
 
 
 def sheets(run: Run) -> Iterator[Sheet]:
-    yield from table("tuning", run)
+    (scores,) = table("tuning", run)
+    yield scores._replace(notes=(*scores.notes, *(f"Warning: {caution.text}" for caution in cautions(run))))
     yield winner(records(spaces(run)))
     with suppress(Unfit):
         yield Sheet(
