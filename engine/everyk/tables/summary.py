@@ -30,5 +30,8 @@ def summary_of_all(results: Sequence[xr.Dataset]) -> str:
     if not (runs[0].scored and (rankings := comparisons(runs))):
         return "\n\n".join(f"== {result.study} ==\n{summary(result)}" for result in results)
     best = next(run for run in runs if run.study == rankings[0][0]["study"])
-    verdict = Sheet(f"The best of the {len(runs)} runs: {best.study}", notes=tuple(sentences(asdict(recommend(best)))))
+    title = f"The best of the {len(runs)} runs: {best.study}"
+    if not best.has("k"):  # It chose more than a k and a rule, as a tuning does.
+        return "\n\n".join([title, summary(best.result), rendered(ranking_sheets(runs))])
+    verdict = Sheet(title, notes=tuple(sentences(asdict(recommend(best)))))
     return rendered([verdict, *ranking_sheets(runs)])

@@ -102,8 +102,8 @@ def winner(rows: list[Row], title: str = "The winner, as options") -> Sheet:
     count = sum(row["blended"] for row in rows)
     use = f"blends the best {count} of the {len(rows)} spaces" if count > 1 else f"uses just this of {len(rows)} spaces"
     notes = (
-        f"The tuned kNN, which `everyk predict --from` applies, {use}.",
-        "The options are for `everyk predict`; a sweep takes `--rules`, and on these same rows it would flatter.",
+        f"The tuned kNN, which predict --from applies, {use}.",
+        "The options are for predict. A sweep takes them with --rules, and on these same rows it would flatter.",
     )
     return Sheet(title, code=rows[0]["options"], notes=notes)
 
