@@ -9,6 +9,7 @@ pyDVL pins NumPy below 2, so it runs in a Python of its own:
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -26,15 +27,14 @@ from everyk.datasets.catalogue import catalogue
 
 K = 5
 PEER = """
-import sys, time, warnings
+import sys, time
 import numpy as np
-warnings.simplefilter("ignore")
 from joblib import parallel_config
 from pydvl.valuation.dataset import Dataset
 from pydvl.valuation.methods.knn_shapley import KNNShapleyValuation
 from sklearn.neighbors import KNeighborsClassifier
 
-given, k, jobs, turns = np.load(sys.argv[1]), *map(int, sys.argv[2:])
+given, k, jobs, some = np.load(sys.argv[1]), *map(int, sys.argv[2:])
 X, y, queries, wanted = (given[name] for name in ("X", "y", "queries", "wanted"))
 
 def values(examples):
@@ -45,8 +45,8 @@ def values(examples):
 
 with parallel_config(n_jobs=jobs):
     values(jobs)  # Starts its processes.
-    times, found = zip(*(values(len(queries)) for _ in range(turns)))
-np.savez(sys.argv[1], seconds=np.median(times), value=found[0])
+    fixed, (seconds, value) = values(jobs)[0], values(some)
+np.savez(sys.argv[1], seconds=fixed + (seconds - fixed) * (len(queries) - jobs) / (some - jobs), value=value)
 """
 
 
@@ -61,20 +61,26 @@ def data_sets() -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def race(arguments: argparse.Namespace) -> bool:
-    """everyk's time includes the removal curve; pyDVL's is that of `fit` alone, on as many processes as cores."""
+    """everyk's time includes the removal curve; pyDVL's is that of `fit` alone, on as many processes as cores.
+
+    pyDVL takes one example after another. Given only some of them, its time is scaled, but for what it spends once.
+    """
     print(machine())
-    ratios, m = [], arguments.examples
+    ratios, m, some = [], arguments.examples, arguments.peer_examples or arguments.examples
     for name, (X, y) in data_sets().items():
+        if arguments.sets and not name.startswith(tuple(arguments.sets)):
+            continue
         X, y, queries, wanted = X[m:20_000], y[m:20_000], X[:m], y[:m]
         with tempfile.TemporaryDirectory() as folder:
             np.savez(file := Path(folder) / "data.npz", X=X, y=y, queries=queries, wanted=wanted)
-            subprocess.run([arguments.peer, "-c", PEER, file, *map(str, (K, CORES, arguments.turns))], check=True)
+            command = [arguments.peer, "-c", PEER, file, *map(str, (K, CORES, some))]
+            subprocess.run(command, check=True, env=os.environ | {"PYTHONWARNINGS": "ignore"})
             theirs = dict(np.load(file))
 
         def ours(X=X, y=y, test=(queries, wanted), **options):
             return everyk.value(X, y, test=test, k=K, **options).value.values
 
-        difference = np.abs(ours() - theirs["value"]).max()
+        difference = np.abs(ours(test=(queries[:some], wanted[:some])) - theirs["value"]).max()
         whole, alone = (statistics.median(timed(each)[0] for _ in range(3)) for each in (ours, lambda: ours(folds=0)))
         ratios.append(theirs["seconds"] / whole)
         print(
@@ -130,10 +136,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parts = {part.__name__: part for part in (race, depth, removal)}
     parser.add_argument("part", choices=parts)
-    parser.add_argument("sets", nargs="*", help="for removal: names in the uci: catalogue")
+    parser.add_argument(
+        "sets", nargs="*", help="for race, how the sets' names begin; for removal, names in the uci: catalogue"
+    )
     parser.add_argument("--peer", default=sys.executable, help="a Python that has pyDVL")
-    parser.add_argument("--examples", type=int, default=1000, help="test rows in the race")
-    parser.add_argument("--turns", type=int, default=1, help="of pyDVL, each of which takes about 20 seconds")
+    parser.add_argument("--examples", type=int, default=800, help="test rows in the race")
+    parser.add_argument("--peer-examples", type=int, help="those that pyDVL values; all 800 take it about 15 seconds")
     arguments = parser.parse_args()
     return int(not parts[arguments.part](arguments))
 
