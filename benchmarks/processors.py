@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 TEST = Path(__file__).parents[1] / "tests" / "search" / "test_backends.py"
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+sse4.2"
@@ -20,23 +22,30 @@ PROCESSORS = {
 }
 
 
-def conform() -> None:
+def conform() -> list[str]:
+    """Run the test. Returns the LLVM text of each kernel, as it was before the host's code generator changed it."""
     import pytest
+    from numba.core.codegen import CPUCodeLibrary
 
-    if pytest.main(["-q", str(TEST)]):
-        sys.exit(1)
+    texts, finalize = [], CPUCodeLibrary._finalize_final_module
+
+    def recorded(library: Any) -> None:
+        if "_ZN7cpython6everyk" in (text := str(library._final_module)):  # Only kernels have a wrapper for Python.
+            texts.append(text)
+        finalize(library)
+
+    with patch.object(CPUCodeLibrary, "_finalize_final_module", recorded):
+        if pytest.main(["-q", str(TEST)]):
+            sys.exit(1)
+    return texts
 
 
-def compile_for_arm() -> None:
+def compile_for_arm(texts: list[str]) -> None:
     import llvmlite.binding as llvm
-    from numba.core.dispatcher import Dispatcher
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(cpu="neoverse-n1", opt=3)
-    modules = [module for name, module in sys.modules.items() if name.startswith("everyk.")]
-    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
-    texts = [text for each in kernels if each.targetoptions.get("nogil") for text in each.inspect_llvm().values()]
     for text in texts:
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -71,6 +80,6 @@ if __name__ == "__main__":
     elif "vnni" in sys.argv[1]:
         compile_vnni()
     else:
-        conform()
+        kernels = conform()
         if sys.argv[1] == "portable":
-            compile_for_arm()
+            compile_for_arm(kernels)
