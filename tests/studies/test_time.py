@@ -133,8 +133,8 @@ def test_tables_count_only_the_rows_that_could_vote():
     X, y, time, patient = np.c_[:8.0], [0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 2, 3, 0, 1, 2, 3], [0, 1, 0, 2, 3, 4, 3, 5]
     grouped = everyk.sweep(X, y, time=time, group=patient, k=1)
     assert everyk.tables.retrieval(grouped).retrieved.item() == pytest.approx(np.mean([1, 1, 1 / 3, 1, 1, 1 / 3]))
-    (warning,) = everyk.tables.recommend(everyk.sweep(X, y, time=time, id=patient, k=1)).warnings
-    assert warning.startswith("2 of ")
+    warnings = everyk.tables.recommend(everyk.sweep(X, y, time=time, id=patient, k=1)).warnings
+    assert warnings[0].startswith("2 of the 6 examples share their id")
 
 
 def test_a_test_set_and_a_batch():

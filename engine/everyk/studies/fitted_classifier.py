@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 from everyk.arrays import Array
 from everyk.options.studies import Voting
 from everyk.search.neighbours import Neighbours, TieLabels, counted
-from everyk.studies.pasts import Pasts
 from everyk.studies.study_examples import StudyExamples
 from everyk.studies.training_rows import TrainingRows
+from everyk.voting.pasts import Pasts
 from everyk.voting.rules import sees_next
 from everyk.voting.verdicts import Verdicts
 from everyk.voting.voters import Voters

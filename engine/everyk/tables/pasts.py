@@ -1,8 +1,8 @@
 """The rows that could vote for the examples of a sweep by time."""
 
 from everyk.arrays import Array
-from everyk.studies.pasts import Pasts
 from everyk.tables.runs import Run
+from everyk.voting.pasts import Pasts
 
 
 def earlier_rows(run: Run, train_code: Array, code: Array) -> Array:
