@@ -134,7 +134,7 @@ def test_tables_count_only_the_rows_that_could_vote():
     grouped = everyk.sweep(X, y, time=time, group=patient, k=1)
     assert everyk.tables.retrieval(grouped).retrieved.item() == pytest.approx(np.mean([1, 1, 1 / 3, 1, 1, 1 / 3]))
     warnings = everyk.tables.recommend(everyk.sweep(X, y, time=time, id=patient, k=1)).warnings
-    assert warnings[0].startswith("2 of the 6 examples share their id")
+    assert warnings.startswith("2 of the 6 examples share their id")
 
 
 def test_a_test_set_and_a_batch():
