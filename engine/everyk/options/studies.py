@@ -432,13 +432,13 @@ class Tune(Scored, Voting):
     class_weight: Annotated[str, one_of(choices.CLASS_WEIGHTS)] | None = Field(  # type: ignore[assignment]
         None,
         description="`balanced` makes all classes count alike, in the votes and in the search; `none` does not. "
-        "By default `balanced` if the score is `balanced` or `f1`.",
+        "By default `balanced` if the score is `balanced` or an F1.",
     )
 
     @property
     def balances(self) -> bool:
         """Whether all classes count alike."""
-        return self.class_weight == "balanced" if self.class_weight else self.score in ("balanced", "f1")
+        return self.class_weight == "balanced" if self.class_weight else self.score in ("balanced", "f1", "macro-f1")
 
 
 class Nearest(StudyOptions):
