@@ -46,10 +46,11 @@ def _weight(name: str, value: Any) -> float:
 
 
 def by_name(names: Sequence[str], weights: Sequence[float]) -> dict[str, float]:
-    """The shortest value of the option that gives these columns these weights, the heaviest first."""
-    usual = float(weights.count(1) >= weights.count(0))
+    """The option that gives these columns these weights, the heaviest first. If most have 1, it names only the rest."""
     heaviest = sorted(zip(names, weights, strict=True), key=lambda pair: -pair[1])
-    return {name: weight for name, weight in heaviest if weight != usual} | ({} if usual else {OTHERS: 0.0})
+    if 2 * weights.count(1) > len(weights):
+        return {name: weight for name, weight in heaviest if weight != 1}
+    return {name: weight for name, weight in heaviest if weight} | ({OTHERS: 0.0} if 0 in weights else {})
 
 
 def weights_text(weights: Mapping[str, float]) -> str:
