@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := build/lowest
-TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile -r fEs
+TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: run test test-lowest test-processors lint bench bench-gpu
 

@@ -4,6 +4,13 @@ from pathlib import Path
 
 import pytest
 
+NO_TORCH = "The GPU's tests need PyTorch. Any build will do: pip install torch"
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := sum(NO_TORCH in report.longreprtext for report in terminalreporter.stats.get("skipped", [])):
+        terminalreporter.write_line(f"{NO_TORCH} ({skipped} skipped)", yellow=True)
+
 
 @pytest.fixture(scope="session")
 def uci_folder() -> Path:
@@ -20,7 +27,7 @@ def gpu(monkeypatch):
     """PyTorch. On a machine without a GPU, its CPU device stands in for one."""
     if find_spec("torch") is None:
         stop = pytest.fail if os.environ.get("EVERYK_REQUIRE_DATA") == "1" else pytest.skip
-        stop("The GPU's tests need PyTorch. Any build will do: pip install torch")
+        stop(NO_TORCH)
     import torch
 
     from everyk.search.gpu import STAND_IN

@@ -110,6 +110,7 @@ def test_folding_finds_the_least_values_among_ties(card, gpu, columns, count):
 STUDIES = {kind: (FUNCTIONS[kind], OPTIONS[kind]) for kind in FUNCTIONS} | {
     "time": (everyk.sweep, {"k": 3, "time": np.arange(300) // 2, "block": 100}),
     "value": (everyk.value, OPTIONS["value"] | {"depth": 8}),
+    "tune": (everyk.tune, OPTIONS["tune"] | {"metrics": "euclidean"}),
     "shots": (everyk.sweep, {"k": 3, "shots": 5, "repeats": 2}),
 }
 
@@ -119,10 +120,10 @@ def test_every_study_gives_the_same_bits_and_searches_only_there(study, options,
     monkeypatch.setattr(rankings, "SEARCHED_FROM", 0)
     monkeypatch.setattr(rankings, "SEARCHED_SHARE", 0.5)
     data = table(300).drop(columns="colour")
-    on_cpu, built = study(data, **options), spy(monkeypatch, index.Index, "__init__", lambda *given: given[4])
+    on_cpu, built = study(data, **options), spy(monkeypatch, index.Index, "__init__", lambda *given: given)
     assert_same(study(data, **options, device="cuda"), on_cpu)
     assert searches
-    assert set(built) == {HalfProducts}
+    assert {backend for _, metric, _, _, backend, *_ in built if HalfProducts.serves(metric)} == {HalfProducts}
 
 
 @pytest.mark.parametrize(
@@ -312,9 +313,10 @@ def test_it_says_once_when_the_cpu_has_to_search(rows, options, said, gpu, caplo
     assert_same(found, everyk.bag(rows, y[:600], repeats=2, replicas=3, sizes="30%,50%", **options))
 
 
-def test_values_of_every_pair_are_said_to_be_the_cpus(gpu, caplog):
-    everyk.value(X[:99], y[:99], device="cuda")
-    assert caplog.text.count("The CPU measures and sorts every pair") == 1
+@pytest.mark.parametrize(("kind", "said"), [("value", "measures and sorts"), ("tune", "searches under manhattan")])
+def test_a_study_says_what_it_leaves_to_the_cpu(kind, said, gpu, caplog):
+    FUNCTIONS[kind](X[:99], y[:99], **OPTIONS[kind], device="cuda", dry_run=True)
+    assert caplog.text.count(f"The CPU {said}") == 1
 
 
 def test_without_a_gpu_cuda_refuses_and_auto_runs(no_gpu, expected, command, tmp_path):

@@ -75,7 +75,8 @@ class LabelledRows:
         """Neighbours are positions in `reference`."""
         unit, labels = self.unit, TieLabels(self.label[reference], self.labels)
         is_small = len(reference) * len(asked) * (metric.n_columns + 16) < SMALL
-        backend = [each for each in BACKENDS if each.serves(metric)][-1] if is_small else None
+        is_plain = is_small and self.inputs.budget.device != "cuda"
+        backend = [each for each in BACKENDS if each.serves(metric)][-1] if is_plain else None
         group, asking = (None, asked) if unit is None else (unit[reference], unit[asked])
         searched = Reference(self.inputs, metric, reference, labels, group, backend, self.collapse)
         return searched.search(self.inputs.points("train", asked, metric, asking), depth)

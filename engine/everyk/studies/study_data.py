@@ -215,7 +215,8 @@ class StudyData(StudyExamples):
             and (count := sum(each.empty for each in self.profiles))
         ):
             self.note(f"Rows of zeros, each 1 away from every other row: {count:,}.")
-        if not self.test and "neighbour" not in VARIABLES[settings.kind]:  # Its tables will not be able to tell.
+        is_study = hasattr(settings, "kind")  # The transformer's options are no study's.
+        if is_study and not self.test and "neighbour" not in VARIABLES[settings.kind]:  # Its tables cannot tell.
             first_copy = self.profiles[0].first_copy
             if (count := np.count_nonzero(np.bincount(first_copy)[first_copy] > 1)) > len(first_copy) / 100:
                 self.note(f"{count:,} rows have an exact copy. `everyk sweep` tells whether that moves the score.")

@@ -18,6 +18,7 @@ from everyk.cluster.steps import Cost, Step
 from everyk.cluster.task_inputs import TaskInputs
 from everyk.datasets.text import text_array
 from everyk.errors import EverykError
+from everyk.metrics.metric import metric_named
 from everyk.options.studies import Tune, Voting
 from everyk.store.layout import Layout
 from everyk.studies.folds import folds_of, note_small_classes, with_own_folds
@@ -114,6 +115,7 @@ class TuneStudy:
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, train, settings, steps = self.data, self.data.train, self.settings, dict[str, Step]()
+        self._note_device(inputs.budget.device)
         grouped = "train_unit" in self.arrays
         rows = LabelledRows(
             inputs, self.voting, train.label_count, train.numbers is not None, grouped, data.many_duplicates
@@ -206,6 +208,12 @@ class TuneStudy:
         memory = max(index, data.fitting_cost(None).memory) + queries * self._query_bytes + 40 * len(data.train)
         keeps = tuple(((search.folds, space[:3]), search.metric_bytes(space)) for space in self.spaces)
         return Cost(memory, result, keeps, 4.0 * searches * queries * rows * (data.d + 4))
+
+    def _note_device(self, device: str) -> None:
+        self.data.note_device(device)
+        others = sorted({space.metric for space in self.spaces if metric_named(space.metric).norm != "l2"})
+        if others and device == "cuda":
+            self.data.say(f"The CPU searches under {' and '.join(others)}, which no GPU serves.", logging.WARNING)
 
     def _describe(self, fold: Array) -> None:
         data, n, copy = self.data, len(self.data.train), self.data.profiles[0].first_copy
