@@ -63,7 +63,8 @@ class Column:
         self.fill, self.origin, self.unit = None, 0.0, 1.0
         if present and (isinstance(present[0], str) or settings.metric == "hamming"):
             counts = Counter(present)
-            self.fill = min(counts, key=lambda name: (-counts[name], name))
+            commonest = min(counts, key=lambda name: (-counts[name], name))
+            self.fill = "(a gap)" if settings.missing == "category" else commonest
         elif present:
             self.fill = statistics.mean(present)
             if settings.scale == "minmax" or settings.metric == "gower":
