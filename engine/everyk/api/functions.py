@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("everyk")
 
+CHECKED_UP_TO = 200_000
+"""Examples. A larger result is not read back to look for leaks until a table is made of it."""
+
 
 @takes_options(Sweep, Reading, Running)
 def sweep(
@@ -417,6 +420,7 @@ def bag_draws(
 def _run(request: Request, out: Location | None) -> xr.Dataset:
     running = Running.parse(request.options)
     result = execute([(request.ready(), out)], running)[0]
-    for caution in () if running.dry_run else leaks(Run(result)):
-        log.warning("%s", caution.text, extra={"dataset": result.attrs["dataset"]})
+    if not running.dry_run and result.sizes["example"] <= CHECKED_UP_TO:
+        for caution in leaks(Run(result)):
+            log.warning("%s", caution.text, extra={"dataset": result.attrs["dataset"]})
     return result

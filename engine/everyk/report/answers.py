@@ -30,7 +30,8 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
 
 
 def _ranking(rankings: list[list[Row]]) -> tuple[str, list[str]]:
-    details, caveats = [], []
+    details: list[str] = []
+    caveats: list[str] = []
     for rows in rankings:
         best, sets = min(rows, key=lambda row: row["mean_rank"]), len(grouped(rows, ["examples"]))
         score = SCORES[best["score"]].title

@@ -218,8 +218,8 @@ class StudyData(StudyExamples):
         is_study = hasattr(settings, "kind")  # The transformer's options are no study's.
         if is_study and not self.test and "neighbour" not in VARIABLES[settings.kind]:  # Its tables cannot tell.
             first_copy = self.profiles[0].first_copy
-            if (count := np.count_nonzero(np.bincount(first_copy)[first_copy] > 1)) > len(first_copy) / 100:
-                self.note(f"{count:,} rows have an exact copy. `everyk sweep` tells whether that moves the score.")
+            if (copied := np.count_nonzero(np.bincount(first_copy)[first_copy] > 1)) > len(first_copy) / 100:
+                self.note(f"{copied:,} rows have an exact copy. `everyk sweep` tells whether that moves the score.")
         compared = bool(self.test) and self.train.columns.tabular and definition.takes != "distances"
         if compared or self.scale == "minmax" or self.metric_options.gaps:
             self._describe_columns(compared)

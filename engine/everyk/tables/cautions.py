@@ -8,7 +8,8 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from everyk.tables.layouts.grids import shown, unit
 from everyk.tables.names import names_in
 from everyk.tables.pasts import earlier_rows
 from everyk.tables.revoting import without_voters
-from everyk.tables.runs import Run, Unfit
+from everyk.tables.runs import KEPT_BYTES, Run, Unfit
 from everyk.tables.scores import SCORES
 
 NOTICEABLE = 0.01
@@ -149,12 +150,17 @@ def _without_examples(run: Run, dropped: Array) -> Candidates | None:
 def _without_voters(run: Run, affected: Array, alone: Array, barred: Barred) -> Candidates | None:
     """The examples that would be `alone` are left out; and so are all `affected`, if a rule was a function."""
 
+    def answers(name: str, at: Array, dtype: np.dtype[Any]) -> Array:
+        voter, distance = train_positions(run, run.read("neighbour", example=at)), run.read("distance", example=at)
+        return without_voters(run, name, at, voter, distance, barred(at, voter)).reshape(len(at), -1).astype(dtype)
+
     def revoted(name: str, block: Block) -> Block:
         if not len(some := np.flatnonzero(affected[block.at])):
             return block
-        at, values = block.at[some], block.values.copy()
-        voter, distance = train_positions(run, run.read("neighbour", example=at)), run.read("distance", example=at)
-        values[some] = without_voters(run, name, at, voter, distance, barred(at, voter)).reshape(len(at), -1)
+        values = block.values.copy()
+        make = partial(answers, name, block.at[some], values.dtype)
+        is_small = np.count_nonzero(affected) * values[0].nbytes <= KEPT_BYTES  # A score takes several passes.
+        values[some] = run.keep((barred, name, block.at[0]), make) if is_small else make()
         return block._replace(values=values)
 
     return _without_examples(run, affected) if run.settings.get("own_rules") else _amended(run, alone, revoted)

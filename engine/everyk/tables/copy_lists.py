@@ -113,7 +113,7 @@ def find_duplicates(run: Run) -> Finding:
     columns = {"example": example, "neighbour": neighbour, "distance": distance, "cluster": cluster, "size": size}
     columns = {name: column[at] for name, column in columns.items()} | described(run, at)
     if tested:
-        columns |= described(run, pd.Index(example).get_indexer(neighbour[at]), "", "neighbour_")
+        columns |= described(run, pd.Index(example).get_indexer(pd.Index(neighbour[at])), "", "neighbour_")
     else:
         columns |= described(run, train_positions(run, neighbour[at]), "train_", "neighbour_")
     clusters = len(np.unique(cluster[at]))

@@ -44,6 +44,9 @@ def listed(find: Finder, results: Results) -> pd.DataFrame:
         notes.append(about | {"headline": found.headline, "meaning": found.meaning, "lacks": list(found.lacks)})
     if not frames:
         raise refusal
+    # A column that some runs lack gets gaps, which would turn whole numbers, such as identifiers, into floats.
+    shared = set.intersection(*(set(each) for each in frames))
+    frames = [each.astype(dict.fromkeys(set(each) - shared, object)) for each in frames]
     frame = pd.concat(frames, ignore_index=True)
     frame.attrs["notes"] = notes
     return frame

@@ -3,7 +3,7 @@
 import numpy as np
 
 from everyk.tables.candidates import main_candidates
-from everyk.tables.layouts.grids import shown, unit
+from everyk.tables.layouts.grids import Row, shown, unit
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
 
@@ -21,7 +21,7 @@ def too_weak(run: Run) -> str:
     else:
         present = np.count_nonzero(run.sizes)
         baselines = {"accuracy": run.sizes.max() / run.examples, "balanced": 1 / present} if present > 1 else {}
-    rows = []
+    rows: list[Row] = []
     for score, baseline in baselines.items():
         scores = main_candidates(run).intervals(score)
         honest = scores.honest()
