@@ -421,6 +421,8 @@ def _run(request: Request, out: Location | None) -> xr.Dataset:
     running = Running.parse(request.options)
     result = execute([(request.ready(), out)], running)[0]
     if not running.dry_run and result.sizes["example"] <= CHECKED_UP_TO:
-        for caution in leaks(Run(result)):
+        run = Run(result)
+        run.scheduler = "synchronous"  # Dask's own threads are gone after a fork, and a Client may be busy.
+        for caution in leaks(run):
             log.warning("%s", caution.text, extra={"dataset": result.attrs["dataset"]})
     return result

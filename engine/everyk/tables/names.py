@@ -20,7 +20,8 @@ def names_in(run: Run, variable: str) -> Any:
 
     def read() -> Any:
         step = max(1, PIECE // stored.dtype.itemsize)
-        pieces = (stored[start : start + step].values.astype(object) for start in range(0, max(1, len(stored)), step))
+        parts = (stored[start : start + step] for start in range(0, max(1, len(stored)), step))
+        pieces = (run.loaded(part).values.astype(object) for part in parts)
         return pd.concat([pd.Series(piece, dtype="str") for piece in pieces]).array
 
     return run.keep(("names", variable), read)

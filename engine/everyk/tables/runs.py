@@ -34,6 +34,9 @@ class Unfit(EverykError):
 class Run:
     """Tables that are given the same Run share what it has read and worked out."""
 
+    scheduler: str | None = None
+    """The Dask scheduler that reads a store. By default the active one."""
+
     def __init__(
         self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
     ) -> None:
@@ -70,8 +73,11 @@ class Run:
 
     def read(self, name: str, **where: Any) -> Array:
         """A variable, or its part at the slices or positions `where`, with the schema's dimensions in their order."""
-        variable = self._variable(name).isel(where, missing_dims="ignore").compute()
+        variable = self.loaded(self._variable(name).isel(where, missing_dims="ignore"))
         return np.asarray(variable.set_dims(VARIABLES[self.kind][name].dims).values)  # type: ignore[no-untyped-call]
+
+    def loaded(self, variable: xr.Variable) -> xr.Variable:
+        return variable.to_base_variable().compute(scheduler=self.scheduler)
 
     def blocks(self, *names: str, **where: Any) -> Iterator[tuple[slice, list[Array]]]:
         """Runs of examples, with their parts of the variables `names`. A store's chunks do not move their borders."""
@@ -197,7 +203,9 @@ class Run:
         if not self.has(name):
             raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
         variable = self.result.variables[name]
-        return self.keep(("variable", name), variable.compute) if variable.nbytes <= KEPT_BYTES else variable
+        if variable.nbytes > KEPT_BYTES:
+            return variable
+        return self.keep(("variable", name), lambda: self.loaded(variable))
 
 
 Results = xr.Dataset | Run | Iterable[xr.Dataset | Run]
