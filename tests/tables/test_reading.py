@@ -9,6 +9,7 @@ import xarray as xr
 
 import everyk
 from everyk import tables
+from everyk.options.studies import STUDIES
 from everyk.options.tables import FORMATS, TABLES
 from everyk.tables import candidates, registry, runs
 from everyk.tables.registry import job_tables
@@ -56,7 +57,8 @@ def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicte
     assert list(registry.TABLES) == list(TABLES)
     folded = glass.assign_attrs(evaluation="folds")
     made = {name: (frame, text) for name, frame, text in job_tables([swept, folded, bagged, predicted_k])}
-    others = {"published", "distances", "error", "shots", "values", "class-values", "removal"}
+    others = {"published", "distances", "error", "shots"}
+    others |= {table.name for study in STUDIES.values() for table in study.entry.tables}
     assert set(made) == set(TABLES) - others
     assert set(made["common-k"][0]["dataset"]) == {"patients"}
     for _, text in made.values():
