@@ -61,8 +61,9 @@ def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicte
     others |= {table.name for study in STUDIES.values() for table in study.entry.tables}
     assert set(made) == set(TABLES) - others
     assert set(made["common-k"][0]["dataset"]) == {"patients"}
-    for _, text in made.values():
-        assert all("patients" in text(format) for format in FORMATS)
+    for name, (frame, text) in made.items():  # A list of faults has no row for a result without any.
+        named = {format for format in FORMATS if "patients" in text(format)}
+        assert named == set(FORMATS) - (set() if "patients" in set(frame["dataset"]) else {"csv"}), name
 
 
 def test_two_runs_on_one_data_set_are_told_apart(glass):
