@@ -23,19 +23,19 @@ PROCESSORS = {
 
 
 def conform() -> list[str]:
-    """Run the test. Returns the LLVM text of each kernel, as it was before the host's code generator changed it."""
+    """Run the test. Returns the LLVM text of each compiled function, before code for the host is linked into it."""
     import pytest
     from numba.core.codegen import CPUCodeLibrary
 
-    texts, finalize = [], CPUCodeLibrary._finalize_final_module
+    texts, add = [], CPUCodeLibrary.add_ir_module
 
-    def recorded(library: Any) -> None:
-        if "_ZN7cpython6everyk" in (text := str(library._final_module)):  # Only kernels have a wrapper for Python.
+    def recorded(library: Any, module: Any) -> None:
+        if '@"_ZN6everyk' in (text := str(module)):
             texts.append(text)
-        finalize(library)
+        add(library, module)
 
-    with patch.object(CPUCodeLibrary, "_finalize_final_module", recorded):
-        if pytest.main(["-q", str(TEST)]):
+    with patch.object(CPUCodeLibrary, "add_ir_module", recorded):
+        if pytest.main(["-q", str(TEST), *sys.argv[2:]]):
             sys.exit(1)
     return texts
 
@@ -45,14 +45,14 @@ def compile_for_arm(texts: list[str]) -> None:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(cpu="neoverse-n1", opt=3)
+    machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(cpu="neoverse-n1", opt=2)
     for text in texts:
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         assert "llvm.x86" not in text
         assert machine.emit_object(module)
     assert texts
-    print(f"{len(texts)} kernels compiled for ARM.")
+    print(f"{len(texts)} modules compiled for ARM.")
 
 
 def compile_vnni() -> None:
