@@ -71,6 +71,9 @@ def test_lists_make_a_store_for_each_combination(command):
 def test_several_runs_end_with_their_ranking_and_equal_ones_run_once(kind, command):
     printed = command(kind, "uci:iris", "--metric", "euclidean,gower", "--scale", "minmax,standard", "--out", "all")
     assert "gower-standard comes to the same as gower-minmax" in printed.err
+    assert_same(everyk.open_store("all/gower-standard.zarr"), everyk.open_store("all/gower-minmax.zarr"))
+    assert everyk.verify("all/gower-standard.zarr") == []
+    shutil.rmtree("all/gower-standard.zarr")
     ranking = everyk.compare(everyk.open_stores("all"))
     assert sorted(ranking.run) == ["euclidean-minmax", "euclidean-standard", "gower-minmax"]
     assert printed.out.startswith(f"The best of the 3 runs: {ranking.run[0]}")
@@ -82,7 +85,7 @@ def test_a_job_runs_equal_combinations_once_but_each_study_that_it_names(command
     study = '[[study]]\nname = "{}"\ndata = "uci:iris"\nk = 3\nscale = {}\n'
     Path("job.toml").write_text(study.format("a", '["auto", "minmax", "none"]') + study.format("b", '"minmax"'))
     printed = command("run", "job.toml", "--out", "job").out
-    assert [result.study for result in everyk.open_stores("job")] == ["a-auto", "a-none", "b"]
+    assert [result.study for result in everyk.open_stores("job")] == ["a-auto", "a-minmax", "a-none", "b"]
     assert "paired test" in printed.splitlines()[-1]
 
 

@@ -43,8 +43,7 @@ def _command(study: type[StudyOptions]) -> click.Command:
 def _study(
     kind: str, data: str, test: str | None = None, out: str | None = None, name: str | None = None, **options: Any
 ) -> None:
-    from everyk.cluster.execution import execute
-    from everyk.job.combinations import combinations, once_each
+    from everyk.job.combinations import combinations, execute_once_each
     from everyk.studies.request import Request
     from everyk.tables.summary import summary_of_all
 
@@ -58,7 +57,7 @@ def _study(
 
         require_folder(out)
     with terminal.progress() as progress:
-        results = execute(once_each(studies), running, progress)
+        results = execute_once_each([studies], running, progress)
     terminal.show("\n\n".join(map(_needs, results)) if running.dry_run else summary_of_all(results))
 
 

@@ -1,15 +1,12 @@
 """What a study must offer to be run."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from everyk.arrays import Matrix
 from everyk.cluster.budget import Budget
 from everyk.cluster.steps import Step
 from everyk.cluster.task_inputs import TaskInputs
 from everyk.store.layout import Layout
-
-if TYPE_CHECKING:
-    pass
 
 
 class Study(Protocol):

@@ -5,8 +5,14 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import xarray as xr
+
+from everyk.cluster.copying import Copy
+from everyk.cluster.execution import execute
+from everyk.cluster.schedulers import Progress
 from everyk.cluster.study import Study
 from everyk.options.base import listed
+from everyk.options.running import Running
 
 COMBINED = ("metric", "scale", "protocol")
 """Options that take one value. A list of values makes one study for each combination."""
@@ -21,12 +27,27 @@ def combinations(options: Mapping[str, Any]) -> Iterator[tuple[list[str], dict[s
         yield [str(chosen[name]) for name in lists if len(lists[name]) > 1], {**options, **chosen}
 
 
-def once_each(runs: Iterable[tuple[Study, str | None]]) -> list[tuple[Study, str | None]]:
-    """Of the combinations on one data set, with their stores, the first of those whose settings come to the same."""
-    distinct: dict[str, tuple[Study, str | None]] = {}
-    for study, out in runs:
-        attrs = study.layout.attrs
-        if (first := distinct.setdefault(attrs["settings"], (study, out))[0]) is not study:
-            same = attrs["study"], first.layout.attrs["study"]
+def execute_once_each(
+    families: Iterable[Iterable[tuple[Study, str | None]]], running: Running, progress: Progress
+) -> list[xr.Dataset]:
+    """The results of the distinct runs. A family is the combinations on one data set, each with its store.
+
+    Of those whose settings come to the same, the first is run, and the others' stores are copies of its store.
+    """
+    distinct: list[tuple[Study, str | None]] = []
+    repeats: list[tuple[int, Study, str]] = []
+    for family in families:
+        firsts: dict[str, int] = {}
+        for study, out in family:
+            attrs = study.layout.attrs
+            if (first := firsts.setdefault(attrs["settings"], len(distinct))) == len(distinct):
+                distinct.append((study, out))
+                continue
+            same = attrs["study"], distinct[first][0].layout.attrs["study"]
             log.info("%s comes to the same as %s, so only that is run.", *same, extra={"dataset": attrs["dataset"]})
-    return list(distinct.values())
+            repeats += [(first, study, out)] if out else []
+    results = execute(distinct, running, progress)
+    if not running.dry_run:
+        copies = [(Copy(study.layout, results[first]), out) for first, study, out in repeats]
+        execute(copies, Running(workers=1, overwrite=running.overwrite))
+    return results

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import xarray as xr
 
-from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
 from everyk.cluster.study import Study
 from everyk.errors import EverykError
-from everyk.job.combinations import once_each
+from everyk.job.combinations import execute_once_each
 from everyk.job.file import Job, store_of
 from everyk.options.running import Running
 from everyk.options.tables import FORMATS
@@ -40,7 +39,7 @@ def run_job(job: Job, out: str, running: Running, progress: Progress) -> list[xr
             f"{folder} has tables or a report.html that no job wrote, so it is left alone. Choose another --out."
         )
     families = [[(_ready(request), (folder / store_of(request)).url) for request in each] for each in job.families]
-    return execute([run for family in families for run in once_each(family)], running, progress)
+    return execute_once_each(families, running, progress)
 
 
 def _ready(request: Request) -> Study:
