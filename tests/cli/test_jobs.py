@@ -32,7 +32,8 @@ def test_the_quickstart_needs_no_download_and_skips_what_is_finished(command, mo
 
 
 def test_the_probe_ranks_embeddings(command):
-    command("run", JOBS / "embedding-probe.toml", "--out", "probe")
+    printed = command("run", JOBS / "embedding-probe.toml", "--out", "probe").out
+    assert all(title in printed for title in ("top-5 accuracy", "AUC", "Brier score", "log loss"))
     assert everyk.compare(everyk.open_stores("probe")).study.iloc[-1] == "random"
 
 

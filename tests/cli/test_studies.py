@@ -40,7 +40,7 @@ def test_a_sweep_prints_its_results_and_notes_apart(command):
         ("sweep uci:glass --metric euclidean,cosin", "'cosine'"),
         ("sweep uci:glass --folds ten", "folds"),
         ("sweep uci:glass --folds 3 --test uci:glass", "not both"),
-        ("sweep uci:glass --score auc", "two classes"),
+        ("sweep uci:glass --score ap", "two classes"),
         ("sweep uci:glass --memory lots", "500MB"),
         ("sweep uci:vote --metric cosine", "numeric columns only"),
         ("sweep uci:glass --out one.csv", "not an everyk store"),

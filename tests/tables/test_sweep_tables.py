@@ -22,9 +22,15 @@ PEERS = {
         y, predicted, labels=[0, 1], average="macro", **how
     ),
     "f1": lambda y, predicted, share, **how: metrics.f1_score(y, predicted, labels=[0], average="macro", **how),
+    "macro-f1": lambda y, predicted, share, **how: metrics.f1_score(
+        y, predicted, labels=[0, 1], average="macro", **how
+    ),
+    "brier": lambda y, predicted, share, **how: metrics.brier_score_loss(y == 0, share, **how),
+    "log-loss": lambda y, predicted, share, **how: metrics.log_loss(y == 0, share, **how),
     "auc": lambda y, predicted, share, **how: metrics.roc_auc_score(y == 0, share, **how),
     "ap": lambda y, predicted, share, **how: metrics.average_precision_score(y == 0, share, **how),
 }
+OF_TWO_CLASSES = [name for name, score in SCORES.items() if score.target == "classes" and name != "top5"]
 
 
 def verdicts(result, k, rule):
@@ -45,7 +51,7 @@ def test_accuracy_has_wilsons_interval_and_the_undecided_share(swept):
     assert table["undecided"].max() > 0
 
 
-@pytest.mark.parametrize("score", [name for name, score in SCORES.items() if score.target == "classes"])
+@pytest.mark.parametrize("score", OF_TWO_CLASSES)
 def test_scores_agree_with_scikit_learn(swept, score):
     table = tables.accuracy(swept, score=score, k="1,2,8,15")
     assert table["accuracy"].equals(tables.accuracy(swept, k="1,2,8,15")["accuracy"])
@@ -54,7 +60,7 @@ def test_scores_agree_with_scikit_learn(swept, score):
         assert row.value_low < row.value < row.value_high
 
 
-@pytest.mark.parametrize("score", [name for name, score in SCORES.items() if score.target == "classes"])
+@pytest.mark.parametrize("score", OF_TWO_CLASSES)
 def test_an_influence_is_the_derivative_by_the_examples_weight(swept, score):
     y, predicted, share = verdicts(swept, 6, "majority")
     block = Block(np.arange(len(y)), y, swept[SCORES[score].variable].sel(k=[6], rule="majority").values)
@@ -161,10 +167,10 @@ def test_of_equals_the_smallest_k_and_the_first_rule_win():
     assert (best.k, best.rule, best.honest, best.as_good_k) == (2, "majority", pytest.approx(1), "2-5")
 
 
-@pytest.mark.parametrize("score", [name for name, score in SCORES.items() if score.target == "classes"])
+@pytest.mark.parametrize("score", OF_TWO_CLASSES)
 def test_the_baseline_is_the_score_of_always_the_commonest_class(swept, score):
     y = swept["label"].values
-    assert tables.recommend(swept, score).baseline == pytest.approx(PEERS[score](y, 0 * y + 1, 0 * y))
+    assert tables.recommend(swept, score).baseline == pytest.approx(PEERS[score](y, 0 * y + 1, 0 * y + np.mean(y == 0)))
 
 
 def test_a_group_counts_as_one_observation():
@@ -200,7 +206,7 @@ def test_published_cells_are_cut_off_not_rounded():
         (lambda result: tables.accuracy(result, k=99), "none of those values of k"),
         (lambda result: tables.accuracy(result, k="x"), "not a k"),
         (lambda result: tables.average(result, k=2), "odd k"),
-        (lambda result: tables.accuracy(result, score="auc"), "needs two classes"),
+        (lambda result: tables.accuracy(result, score="ap"), "needs two classes"),
         (lambda result: tables.accuracy(result, score="balance"), "Did you mean 'balanced'"),
         (lambda result: tables.accuracy(result, positive="headlamp"), "Did you mean 'headlamps'"),
         (lambda result: tables.accuracy(result.drop_vars("predicted")), "lacks the variable"),

@@ -18,7 +18,7 @@ from everyk.cluster.study import Study
 from everyk.datasets import Examples
 from everyk.datasets.remembered import role_fields
 from everyk.errors import EverykError, suggest
-from everyk.options.choices import SCORES
+from everyk.options.choices import SCORES, score_named
 from everyk.options.running import Running
 from everyk.options.studies import Sweep, Tune
 from everyk.search.neighbours import Neighbours
@@ -49,7 +49,7 @@ class SweepingEstimator(NeighboursEstimator):
 
     def _options(self) -> dict[str, Any]:
         """The parameters, under the names of a sweep's options."""
-        if self.scoring is not None and self.scoring not in tuple(SCORES):
+        if self.scoring is not None and score_named(self.scoring) not in tuple(SCORES):
             raise EverykError(f"scoring: {self.scoring!r} is unknown. {suggest(str(self.scoring), SCORES)}")
         return {**self.get_params(deep=False), "score": self.scoring}
 

@@ -89,10 +89,38 @@ SCORES = {
     "accuracy": "the share of examples that are right",
     "balanced": "the mean of the classes' recalls",
     "f1": "F1 of the positive class if there are two classes, else the mean of the classes' F1",
-    "auc": "area under the ROC curve; two classes",
+    "macro-f1": "the mean of the classes' F1, also of two",
+    "auc": "area under the ROC curve; with more than two classes, the mean of each against the rest",
     "ap": "average precision of the positive class; two classes",
+    "top5": "the share of examples whose class is among the five with the most votes",
+    "brier": "the mean squared error of the shares of the vote",
+    "log-loss": "the mean of -log(the share of the vote for the right class)",
     **ERRORS,
 }
+OF_ALL_SHARES = ("auc", "top5", "brier")
+"""The scores that need every class's share of the vote, if there are more than two classes."""
+SCORE_SYNONYMS = {
+    synonym: name
+    for name, synonyms in {
+        "balanced": ("balanced_accuracy", "recall_macro"),
+        "macro-f1": ("f1_macro",),
+        "auc": ("roc_auc", "roc_auc_ovr"),
+        "ap": ("average_precision",),
+        "brier": ("neg_brier_score", "brier_score_loss"),
+        "log-loss": ("neg_log_loss", "log_loss"),
+        "rmse": ("neg_root_mean_squared_error", "root_mean_squared_error", "neg_mean_squared_error"),
+        "mae": ("neg_mean_absolute_error", "mean_absolute_error"),
+    }.items()
+    for synonym in synonyms
+}
+"""scikit-learn's names."""
+
+
+def score_named(name: object) -> object:
+    """Our name for a score, if this is scikit-learn's."""
+    return SCORE_SYNONYMS.get(name, name) if isinstance(name, str) else name
+
+
 PREDICTORS = {
     "fixed": "the one k that is best on the training rows",
     "oracle": "right whenever any k is",

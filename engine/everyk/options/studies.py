@@ -85,7 +85,7 @@ MetricName = Annotated[
     AfterValidator(lambda name: choices.METRIC_SYNONYMS.get(name, name)),
 ]
 KList = Annotated[tuple[int, ...], BeforeValidator(k_list)]
-Score = Annotated[str, one_of(choices.SCORES)]
+Score = Annotated[str, one_of(choices.SCORES), BeforeValidator(choices.score_named)]
 RuleName = Annotated[Any, PlainSerializer(str)]
 """Text, which pydantic must leave as it is, since an `OwnRule` carries a function."""
 Size = Annotated[str, _written(r"(\d+\.?\d*|\.\d+)%", "a count of rows or a percentage, such as 25 or 10%")]
@@ -174,7 +174,7 @@ class Scored(Options):
 
     score: Score = Field(
         "accuracy",
-        description=f"What tables and advice go by: {_among(choices.SCORES)}. "
+        description=f"What tables and advice go by: {_among(choices.SCORES)}, or scikit-learn's name for one. "
         "By default `accuracy`, or in regression `rmse`.",
     )
     positive: Annotated[str, BeforeValidator(str)] | None = Field(
@@ -252,7 +252,10 @@ class Sweep(Scored, Voting):
         target="classes or numbers",
         regression="regression",
         honours=("time", "fold_column"),
-        tables=(OwnTable("shots", "few_shots", "the score from a few training rows of each class", main=True),),
+        tables=(
+            OwnTable("scorecard", "every_score", "every score at the recommended k and rule", main=True),
+            OwnTable("shots", "few_shots", "the score from a few training rows of each class", main=True),
+        ),
     )
 
     k: KList | None = Field(

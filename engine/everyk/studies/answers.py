@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.options.choices import OF_ALL_SHARES
 from everyk.options.own_rules import OwnRule
 from everyk.schema import Variable
 from everyk.search.neighbours import Neighbours
@@ -13,6 +14,7 @@ from everyk.studies.fitted_classifier import FittedClassifier, Votes
 from everyk.studies.fitted_regressor import FittedRegressor
 from everyk.studies.study_examples import StudyExamples
 from everyk.studies.training_rows import TrainingRows
+from everyk.variables.tied_classes import edge_as_text
 from everyk.voting.shuffles import shuffle_count
 from everyk.voting.votes import code_dtype
 
@@ -62,12 +64,17 @@ class Answering(Votes):
 class EveryVote(Answering):
     """The sweep of classes. `tables.bound` lets the neighbours vote again, so this keeps what it will need for that.
 
-    That is the next distance for kernels. A store keeps no function, so rules of one's own cast those votes now.
+    That is the next distance for kernels, and the classes of further ties for scores that need every class's share.
+    A store keeps no function, so rules of one's own cast those votes now.
     """
 
     @property
     def own_rules(self) -> tuple[str, ...]:
         return tuple(rule for rule in self.rules if isinstance(rule, OwnRule))
+
+    @property
+    def keeps_ties(self) -> bool:
+        return self.classes > 2 and getattr(self.settings, "score", None) in OF_ALL_SHARES
 
     @property
     def query_bytes(self) -> int:
@@ -77,7 +84,8 @@ class EveryVote(Answering):
     @property
     def computed(self) -> dict[str, Any]:
         verdicts = {"correct": bool, "predicted": code_dtype(self.classes), "support": np.float64}
-        further = {"next_distance": np.float64} if self.sees_next else {}
+        further: dict[str, Any] = {"next_distance": np.float64} if self.sees_next else {}
+        further |= {"tied_classes": object} if self.keeps_ties else {}
         return verdicts | self._listed | further | ({"shuffled": bool} if self.own_rules else {})
 
     def known(self) -> dict[str, Array]:
@@ -100,6 +108,8 @@ class EveryVote(Answering):
         if self.sees_next:
             voters = self.voters(found, training.vector("train_label"))
             answers["next_distance"] = np.stack([voters.after(k) for k in self.k], axis=1)
+        if self.keeps_ties:
+            answers["tied_classes"] = edge_as_text(self.voters(found, training.vector("train_label")).edge)
         if self.own_rules:
             again = replace(self, settings=self.settings.model_copy(update={"ties": "order"}), rules=self.own_rules)
             shuffles = range(1 + shuffle_count(self.examples))

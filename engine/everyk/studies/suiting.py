@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from everyk.datasets import Examples
 from everyk.errors import EverykError, suggest
-from everyk.options.choices import ERRORS, SCORES
-from everyk.options.studies import Scored, Sweep, Tune
+from everyk.options.choices import ERRORS, OF_ALL_SHARES, SCORES
+from everyk.options.own_rules import OwnRule
+from everyk.options.studies import Bag, Scored, Sweep, Tune
 from everyk.voting.rules import rule_named
 
 S = TypeVar("S", Sweep, Tune)
@@ -46,7 +47,8 @@ def check_score(settings: Scored, train: Examples) -> None:
             f"Use one of {', '.join(fitting)}{remedy}."
         )
     names = [str(name) for name in train.class_names.tolist()]
-    if settings.score in ("auc", "ap") and len(names) != 2:
+    _check_shares(settings, train)
+    if (settings.score == "ap" and len(names) != 2) or (settings.score == "auc" and len(names) < 2):
         raise EverykError(
             f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
         )
@@ -54,6 +56,22 @@ def check_score(settings: Scored, train: Examples) -> None:
         raise EverykError(
             f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
         )
+
+
+def _check_shares(settings: Scored, train: Examples) -> None:
+    """Refuses before the search what the tables would refuse after it."""
+    score, classes = settings.score, len(train.class_names)
+    if score == "top5" and classes <= 5:
+        raise EverykError(f"score=top5 needs more than five classes, and {train.name} has {classes}. Use accuracy.")
+    if isinstance(settings, Bag) and score in ("brier", "log-loss"):
+        raise EverykError(f"score={score} is for a sweep or a tuning, not for bagging. Use accuracy, balanced or f1.")
+    if score in OF_ALL_SHARES and classes > 2:
+        if not isinstance(settings, Sweep):
+            raise EverykError(f"Beyond two classes, only a sweep has score={score}. Use balanced or f1.")
+        if any(isinstance(rule, OwnRule) for rule in settings.rules):
+            raise EverykError(
+                f"Beyond two classes, score={score} cannot judge a rule that is a function. Use log-loss."
+            )
 
 
 def _holds(train: Examples) -> str:

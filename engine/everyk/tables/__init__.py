@@ -8,6 +8,7 @@ from everyk.tables.bagging import best_rule, fusion, improvement
 from everyk.tables.bounds import bayes, bound
 from everyk.tables.classes import confusion, recall
 from everyk.tables.copy_lists import duplicates, leakage
+from everyk.tables.every_score import scorecard
 from everyk.tables.few_shots import shots
 from everyk.tables.graphs import distances
 from everyk.tables.outlying import outliers
@@ -51,6 +52,7 @@ __all__ = [
     "recommendation",
     "removal",
     "retrieval",
+    "scorecard",
     "shots",
     "spaces",
     "tuning",

@@ -14,6 +14,7 @@ from everyk.tables.blocks import Block
 from everyk.tables.candidates import Candidates, main_candidates
 from everyk.tables.cautions import warning_lines
 from everyk.tables.classes import tally_of
+from everyk.tables.of_shares import TOP
 from everyk.tables.residuals import mean_target
 from everyk.tables.runs import Results, Run, gathered, runs_of
 from everyk.tables.scores import SCORES
@@ -41,7 +42,7 @@ class Recommendation:
     largest_k: int
     """The ends of the k list that was tried."""
     baseline: float
-    """The score of always answering `commonest`, or in regression `mean`."""
+    """The score of always answering `commonest`, or each class's share where shares are scored, or `mean`."""
     commonest: Any = None
     rarest: Any = None
     rarest_share: float | None = None
@@ -124,7 +125,7 @@ def _of_classes(candidates: Candidates, best: int) -> dict[str, Any]:
     commonest, rarest = int(sizes.argmax()), present[sizes[present].argmin()]
     about_one = run.score in ("f1", "ap") and len(names) == 2
     return {
-        "baseline": _baseline(run, sizes, commonest),
+        "baseline": baseline_of(run, run.score, sizes),
         "commonest": names[commonest],
         "rarest": names[rarest],
         "rarest_share": float(sizes[rarest] / sizes.sum()),
@@ -195,16 +196,20 @@ def k_text(k: Sequence[int]) -> str:
     return ",".join(parts)
 
 
-def _baseline(run: Run, sizes: Array, commonest: int) -> float:
-    """The score of one answer for all. The classes' sizes settle it."""
-    share, present = sizes / sizes.sum(), np.count_nonzero(sizes)
+def baseline_of(run: Run, score: str, sizes: Array) -> float:
+    """The score of one answer for all: the commonest class, or each class's share. The classes' sizes settle it."""
+    share, present, commonest = sizes / sizes.sum(), np.count_nonzero(sizes), int(sizes.argmax())
     f1 = 2 * share[commonest] / (1 + share[commonest])
     return float(
         {
             "accuracy": share[commonest],
             "balanced": 1 / present,
             "f1": f1 * (run.positive == commonest) if len(sizes) == 2 else f1 / present,
+            "macro-f1": f1 / present,
             "auc": 0.5,
+            "top5": np.sort(share)[-TOP:].sum(),
+            "brier": (1 - share @ share) / (2 if len(sizes) == 2 else 1),
+            "log-loss": -share @ np.log(np.where(share, share, 1)),
             "ap": share[run.positive or 0],
-        }[run.score]
+        }[score]
     )

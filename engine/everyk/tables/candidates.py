@@ -12,6 +12,7 @@ from scipy.sparse import csc_array
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.options.studies import STUDIES
+from everyk.tables.all_shares import scoring_by_shares
 from everyk.tables.blocks import Block, Scoring
 from everyk.tables.intervals import Intervals
 from everyk.tables.runs import CELLS, Run, Unfit
@@ -20,7 +21,7 @@ from everyk.tables.scores import SCORES, Score
 PARTS = 2048
 """More examples or groups than this are pooled at random, which leaves a standard error uncertain by under 2%."""
 UNDEFINED = {
-    "classes": "needs test rows of both classes, and {} has one. Use accuracy.",
+    "classes": "needs test rows of two classes, and {} has one. Use accuracy.",
     "numbers": "needs targets that differ, and those of {} are all equal. Use rmse or mae.",
 }
 
@@ -57,8 +58,7 @@ class Candidates:
 
     def scores(self, name: str) -> Array:
         """The scores alone, without their uncertainty. NaN where one is not defined."""
-        score = self._suited(name)
-        return np.asarray(np.mean([self._scoring(score, where)[1][0] for where in self.rounds], axis=0))
+        return np.asarray(np.mean([self._scoring(name, where)[1][0] for where in self.rounds], axis=0))
 
     def _suited(self, name: str) -> Score:
         run, score = self.run, SCORES[name]
@@ -67,17 +67,24 @@ class Candidates:
             raise EverykError(
                 f"score={name} is for {score.target}, and {run.dataset} has {run.target_kind}. Use one of {fitting}."
             )
-        if score.variable == "support" and len(run.classes) != 2:
+        if name == "ap" and len(run.classes) != 2:
             raise EverykError(
                 f"score={name} needs two classes, and {run.dataset} has {len(run.classes)}. Use balanced or f1."
             )
+        if run.kind == "bag" and not score.scale.is_share:
+            raise EverykError(
+                f"score={name} is for a sweep or a tuning, not for bagging. Use accuracy, balanced or f1."
+            )
         return score
 
-    def _scoring(self, score: Score, where: dict[str, Any]) -> tuple[Iterable[Block], Scoring]:
-        run, positive = self.run, self.run.positive
+    def _scoring(self, name: str, where: dict[str, Any]) -> tuple[Iterable[Block], Scoring]:
+        run, score, positive = self.run, self._suited(name), self.run.positive
         blocks: Iterable[Block] = _Blocks(self, score.variable, where)
         if run.examples * len(self.k) <= CELLS:
             blocks = list(blocks)
+        if score.of_many and score.needs_shares(len(run.classes)):
+            at = np.concatenate([block.at for block in blocks])
+            return blocks, scoring_by_shares(run, name, score.of_many, self.k, self.rule, at)
         return blocks, score.of(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
 
     def _estimate(self, name: str) -> Intervals:
@@ -87,7 +94,7 @@ class Candidates:
         scores: list[Array] = []
         sampling = np.zeros(len(self.k))
         for where in self.rounds:
-            blocks, (estimate, influence) = self._scoring(score, where)
+            blocks, (estimate, influence) = self._scoring(name, where)
             if np.isnan(estimate).any():
                 continue
             for block in blocks:
@@ -104,7 +111,9 @@ class Candidates:
             sizes = run.sizes[run.sizes > 0] * min(1, weights.sum() / len(run.label))
             # A few examples of a rare class understate the variance, so the square of what one is worth is added.
             rows, worth = (
-                (sizes.sum(), 0) if name == "accuracy" else (sizes.min(), 1 / (len(sizes) * max(1, sizes.min())))
+                (sizes.sum(), 0)
+                if name in ("accuracy", "top5")
+                else (sizes.min(), 1 / (len(sizes) * max(1, sizes.min())))
             )
         slack = np.full(len(self.k), worth**2)
         if run.evaluation == "random" and len(scores) > 1:

@@ -148,7 +148,7 @@ def _without_examples(run: Run, dropped: Array) -> Candidates | None:
 
 
 def _without_voters(run: Run, affected: Array, alone: Array, barred: Barred) -> Candidates | None:
-    """The examples that would be `alone` are left out; and so are all `affected`, if a rule was a function."""
+    """The examples that would be `alone` are left out; and so are all `affected`, if they cannot vote again."""
 
     def answers(name: str, at: Array, dtype: np.dtype[Any]) -> Array:
         voter, distance = train_positions(run, run.read("neighbour", example=at)), run.read("distance", example=at)
@@ -163,7 +163,12 @@ def _without_voters(run: Run, affected: Array, alone: Array, barred: Barred) -> 
         values[some] = run.keep((barred, name, block.at[0]), make) if is_small else make()
         return block._replace(values=values)
 
-    return _without_examples(run, affected) if run.settings.get("own_rules") else _amended(run, alone, revoted)
+    return _without_examples(run, affected) if _cannot_revote(run) else _amended(run, alone, revoted)
+
+
+def _cannot_revote(run: Run) -> bool:
+    """Whether a rule was a function, or the score needs every class's share."""
+    return bool(run.settings.get("own_rules")) or SCORES[run.score].needs_shares(len(run.classes))
 
 
 def _amended(run: Run, dropped: Array, change: Callable[[str, Block], Block]) -> Candidates | None:
@@ -213,7 +218,7 @@ def _score(rest: Candidates | None, cause: str) -> str:
 def _revoted(rest: Candidates | None, alone: Array) -> str:
     if rest is None:
         return "The stored neighbours give no score without those votes; a sweep with a larger k may."
-    if rest.run.settings.get("own_rules"):
+    if _cannot_revote(rest.run):
         return _score(rest, "those examples")
     left_out = f" That leaves out the {alone.sum():,} that have no other stored neighbour." * bool(alone.any())
     return _score(rest, "those votes") + left_out

@@ -26,7 +26,7 @@ def shots(results: Results, *, k: Any = None, score: str | None = None, positive
         Use only these of the stored values of k.
     score, positive : optional
         The score and its positive class, as for `everyk.sweep`. By default the result's own. Accuracy stands in for
-        a score that needs more of a vote than the winner and the share of the example's own class.
+        `brier` and `log-loss`, and beyond two classes for `auc` and `top5`.
 
     Returns
     -------
@@ -48,7 +48,8 @@ def shots(results: Results, *, k: Any = None, score: str | None = None, positive
 def _rows(run: Run) -> Iterator[dict[str, Any]]:
     if not run.has("shots"):
         raise Unfit(f"The sweep of {run.dataset} drew no shots. Run it with --shots, as in --shots 1,5,10.")
-    score = run.score if SCORES[run.score].variable in AS_TRIALS.values() else "accuracy"
+    asked = SCORES[run.score]
+    score = run.score if asked.scale.is_share and not asked.needs_shares(len(run.classes)) else "accuracy"
     whole, trials, counts = main_candidates(run).intervals(score), _as_trials(run, score), run.read("shots")
     for count in np.unique(counts).tolist():
         draws = np.flatnonzero(counts == count)

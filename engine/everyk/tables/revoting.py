@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import eye_array
+from scipy.sparse import csr_array, eye_array
 
 from everyk.arrays import Array
 from everyk.options.studies import ClassWeighted, Voting
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from everyk.voting.voters import Voters
 
 
-def voters_of(run: Run, label: Array, distance: Array, following: Array | None) -> "Voters":
+def voters_of(
+    run: Run, label: Array, distance: Array, following: Array | None, edge: csr_array | None = None
+) -> "Voters":
     """From (m, depth) labels and distances, and the (m,) distances of the rows that follow."""
     from everyk.voting.voters import Voters
 
-    return Voters(label, distance, None, following, int(run.result.attrs.get("columns", 0)))
+    return Voters(label, distance, edge, following, int(run.result.attrs.get("columns", 0)))
 
 
 def vote_again(
@@ -36,6 +38,17 @@ def vote_again(
     counts = ClassCounts(np.bincount(run.train_truth, minlength=classes), own)
     given = (_settings(run, changed), tuple(k), tuple(rules), counts, voters)
     return vote(*given, label=label, example=example, group=None if own is None else label)
+
+
+def shares_again(run: Run, k: int, rule: str, voters: "Voters", sizes: Array) -> Array:
+    """(m, classes) shares of the vote, among training rows with so many of each class."""
+    from everyk.voting.votes import ClassCounts, vote
+
+    given, none = (
+        (_settings(run, {"vote_ties": "abstain"}), (k,), (rule,), ClassCounts(sizes), voters),
+        np.full(len(voters), -1),
+    )
+    return vote(*given, label=none, example=none, shares=True).shares
 
 
 def without_voters(run: Run, name: str, at: Array, voter: Array, distance: Array, barred: Array) -> Array:

@@ -54,7 +54,7 @@ class Run:
             if not np.array_equal(chosen, np.arange(len(stored))):
                 self.result = result.isel(k=np.array(chosen, int))
         if score is not None:
-            Scored.parse({"score": score})
+            score = Scored.parse({"score": score}).score
         self.score: str = score or self.settings.get("score", "accuracy")
         self._positive = self.settings.get("positive") if positive is None else str(positive)
         self.near = None if near is None else Nearness.parse({"near": near}).near
@@ -220,6 +220,7 @@ def runs_of(
     if not given:
         raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
     runs = [each if isinstance(each, Run) else Run(each, k, score, positive, near) for each in given]
+    score = score and Scored.parse({"score": score}).score
     if score is not None and any(run.target_kind == SCORES[score].target for run in runs):
         for run in runs:  # Among classes and numbers together, a score is meant for those that it fits.
             run.score = run.score if run.target_kind == SCORES[score].target else run.settings.get("score", run.score)

@@ -11,14 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.tables import residuals
+from everyk.tables import of_shares, residuals
 from everyk.tables.blocks import Block, Scoring
 from everyk.tables.intervals import ERROR, EXPLAINED, SHARE, Scale
+from everyk.tables.of_shares import STEPS, OfShares
 
 LEVELS = 1 << 21
 """Thresholds that a ranking keeps, over all candidates. It is exact while every positive example has its own."""
-STEPS = 10**12
-"""Shares are ranked to twelve decimals, so that 1/3 and 1 - 2/3 tie."""
+LEAST_SHARE = float(np.finfo(float).eps)
+"""What log loss takes a share of 0 for, as scikit-learn does."""
 
 
 class Tally(NamedTuple):
@@ -49,12 +50,16 @@ def _hit(block: Block) -> Array:
     return np.asarray(block.values == block.truth[:, None])
 
 
-def _accuracy(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
-    n, hits = 0, 0
+def _mean(terms: Callable[[Block], Array], blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    n, total = 0, 0
     for block in blocks:
-        n, hits = n + len(block.truth), hits + _hit(block).sum(axis=0)
-    score = np.asarray(hits / n)
-    return score, lambda block: (_hit(block) - score) / n
+        n, total = n + len(block.truth), total + terms(block).sum(axis=0)
+    score = np.asarray(total / n)
+    return score, lambda block: (terms(block) - score) / n
+
+
+def _surprise(block: Block) -> Array:
+    return np.asarray(-np.log(block.values.astype(float).clip(LEAST_SHARE, 1 - LEAST_SHARE)))
 
 
 def _balanced(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
@@ -75,6 +80,10 @@ def _f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
         return np.asarray(2 * _hit(block) * rate[block.truth] - cost[block.truth] - claimed)
 
     return f1[counted].mean(axis=0), influence
+
+
+def _macro_f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    return _f1(blocks, classes, None)
 
 
 def _ranking(
@@ -116,14 +125,6 @@ def _ranking(
     return score, lambda block: np.take_along_axis(table, bins(block), axis=0)
 
 
-def _auc(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
-    """From counts in rising bins: the score, and the influence of a negative and of a positive example (DeLong's)."""
-    n, p = negatives.sum(axis=0), positives.sum(axis=0)
-    below, above = (negatives.cumsum(axis=0) - negatives / 2) / n, 1 - (positives.cumsum(axis=0) - positives / 2) / p
-    score = (positives * below).sum(axis=0) / p
-    return score, (above - score) / n, (below - score) / p
-
-
 def _ap(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
     p, found = positives.sum(axis=0), positives[::-1].cumsum(axis=0)[::-1]
     claimed = (found + negatives[::-1].cumsum(axis=0)[::-1]).clip(1)
@@ -140,14 +141,25 @@ class Score(NamedTuple):
     """From blocks that can be gone through several times, the number of classes, and the positive class."""
     target: str = "classes"
     scale: Scale = SHARE
+    of_many: OfShares | None = None
+    """What takes the place of `of` with more than two classes, where `support` does not tell enough."""
+
+    def needs_shares(self, classes: int) -> bool:
+        return self.of_many is not None and classes > 2
 
 
 SCORES = {
-    "accuracy": Score("accuracy", "predicted", _accuracy),
+    "accuracy": Score("accuracy", "predicted", partial(_mean, _hit)),
     "balanced": Score("balanced accuracy", "predicted", _balanced),
     "f1": Score("F1", "predicted", _f1),
-    "auc": Score("AUC", "support", partial(_ranking, _auc)),
+    "macro-f1": Score("macro F1", "predicted", _macro_f1),
+    "auc": Score("AUC", "support", partial(_ranking, of_shares.area), of_many=of_shares.auc),
     "ap": Score("average precision", "support", partial(_ranking, _ap)),
+    "top5": Score("top-5 accuracy", "support", partial(_mean, lambda b: b.values >= 0), of_many=of_shares.top5),
+    "brier": Score(
+        "Brier score", "support", partial(_mean, lambda b: (1 - b.values) ** 2), scale=ERROR, of_many=of_shares.brier
+    ),
+    "log-loss": Score("log loss", "support", partial(_mean, _surprise), scale=ERROR),
     "rmse": Score("RMSE", "estimate", residuals.rmse, "numbers", ERROR),
     "mae": Score("MAE", "estimate", residuals.mae, "numbers", ERROR),
     "r2": Score("R2", "estimate", residuals.r2, "numbers", EXPLAINED),

@@ -11,6 +11,11 @@ _REVOTING = {
     "next_distance": Variable(
         ("example", "k"), "with classes and kernels: the distance to neighbour k + 1", optional=True
     ),
+    "tied_classes": Variable(
+        ("example",),
+        "with many classes and the score top5, brier or auc: class:rows of the further rows that tie with the last",
+        optional=True,
+    ),
     "own_rule": Variable(("own_rule",), "with classes: the rules that were functions", True, optional=True),
     "shuffle": Variable(("shuffle",), "with those: 0 for the real labels, then each shuffle", True, optional=True),
     "shuffled": Variable(

@@ -16,7 +16,7 @@ from everyk.schema import is_checked
 from everyk.tables.bounds import at_chance
 from everyk.tables.cautions import cautions
 from everyk.tables.formats import Sheet
-from everyk.tables.layouts.advice import ALWAYS, MATRIX, at_largest_k, sentences
+from everyk.tables.layouts.advice import MATRIX, always, at_largest_k, sentences
 from everyk.tables.layouts.grids import beats, between, grouped, percent, shown, unit
 from everyk.tables.layouts.suspects import audit_sheets
 from everyk.tables.runs import Run
@@ -53,7 +53,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         "shuffled: what trying every k reaches by luck alone.",
         each(score_curve, runs),
         folded=frames.sheets(
-            runs, "accuracy", "average", "bound", "bayes", *["retrieval"] * (len(runs) <= SPELLED_OUT)
+            runs, "accuracy", "scorecard", "average", "bound", "bayes", *["retrieval"] * (len(runs) <= SPELLED_OUT)
         ),
         fold="The score at each k, the bound and other measures",
     )
@@ -146,7 +146,7 @@ def best_choice(runs: list[Run]) -> tuple[str, list[str]]:
     if len(runs) <= SPELLED_OUT:
         details = [f"{name}. {next(sentences(row))}" for name, row in named]
     if weak := [name for name, row in named if not beats(row, row["baseline"])]:
-        details.append(f"Not clearly better than always answering {ALWAYS[runs[0].target_kind]}: {some(weak)}.")
+        details.append(f"Not clearly better than always answering {always(advice[0])}: {some(weak)}.")
     if cut := [name for name, row in named if at_largest_k(row)]:
         details.append(f"The best k is the largest tried, so a larger one may do better: {some(cut)}.")
     if skewed := [name for name, row in named if row["score"] == "accuracy" and row["unbalanced"]]:

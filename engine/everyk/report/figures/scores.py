@@ -11,6 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from everyk.report import frames
 from everyk.report.canvas import BLUE, COLOURS, GREY, INK, blank, in_percent, legend, literal, mark, name_rows, styled
+from everyk.tables.layouts.grids import shown
 from everyk.tables.runs import Results, Run
 from everyk.tables.scores import SCORES
 
@@ -47,12 +48,17 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
     panels = figure.subplots(1 if plain else 2, sharex=True, squeeze=False)[:, 0]
     top, bottom = panels[0], panels[-1]
     entries = curves(top, run, "accuracy", "value", "value_low", "value_high")
-    in_percent(top, "y", f"{SCORES[run.score].title} (%)")
+    if (score := SCORES[run.score]).scale.is_share:
+        in_percent(top, "y", f"{score.title} (%)")
+    else:
+        top.set_ylabel(f"{score.title}; less is better")
+        top.yaxis.grid(True)
     if not plain:
         curves(bottom, run, "accuracy", "accuracy", "low", "high")
         in_percent(bottom, "y", "accuracy (%)")
     (dot,) = top.plot(best["k"], best["value"], "o", ms=7, color=INK, mec="white", zorder=5, clip_on=False)
-    entries.append((dot, f"best: k={best['k']}, {best['value']:.1%}"))
+    value = f"{best['value']:.1%}" if score.scale.is_share else shown(best, "value")
+    entries.append((dot, f"best: k={best['k']}, {value}"))
     _bounds(bottom, 1 - bound["unclassifiable"], 1 - bound["shuffled"])
     k_axis(bottom, run)
     legend(figure, entries, 3)

@@ -25,13 +25,15 @@ from everyk.tables.scores import SCORES
 MATRIX, LISTED = 20, 40
 """With more classes than MATRIX there is no matrix; a list shows the LISTED worst."""
 ALWAYS = {"classes": "the commonest class", "numbers": "the mean"}
+ALWAYS_BY_SCORE = dict.fromkeys(("brier", "log-loss"), "each class's share") | {"top5": "the five commonest classes"}
 
 
 def recommendation(rows: list[Row]) -> Iterator[Sheet]:
     if len(rows) == 1:
         yield Sheet(notes=tuple(sentences(rows[0])))
         return
-    for (target,), own in grouped([row | {"target": SCORES[row["score"]].target} for row in rows], ["target"]).items():
+    kinds = [row | {"target": SCORES[row["score"]].target, "always": always(row)} for row in rows]
+    for (target, answer), own in grouped(kinds, ["target", "always"]).items():
         of_classes = {
             "worst recall": lambda row: percent(row["worst_recall"]),
             "unbalanced": lambda row: "yes" * row["unbalanced"],
@@ -48,7 +50,7 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
         }
         scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in own))
         stub = ["dataset", *studies(own), *varying(own, "score")]
-        note = f"Expect: the likely score on new data. Baseline: the score of always answering {ALWAYS[target]}."
+        note = f"Expect: the likely score on new data. Baseline: the score of always answering {answer}."
         sheet = listing(f"Best k and rule by {scores}{unit(own[0], ' ({})')}", own, stub, columns)
         yield sheet._replace(notes=(note, *warned(own, partial(run_name, rows=rows))))
 
@@ -63,6 +65,11 @@ def warned(rows: list[Row], name: Callable[[Row], str]) -> list[str]:
 def _as_good(row: Row) -> str:
     k = k_list(row["as_good_k"])
     return f"{k[0]} to {k[-1]}" if len(k) > 1 else str(k[0])
+
+
+def always(row: Row) -> str:
+    """The one answer that the baseline of the row's score gives."""
+    return ALWAYS_BY_SCORE.get(row["score"], ALWAYS[SCORES[row["score"]].target])
 
 
 def at_largest_k(row: Row) -> bool:
@@ -85,8 +92,9 @@ def sentences(row: Row) -> Iterator[str]:
     yield f"Expect {shown(row, 'honest')}{sign} on new data, without the optimism of having picked the best."
     yield from (f"Warning: {text}" for text in row["warnings"].splitlines())
     verdict = "" if beats(row, row["baseline"]) else " The best is not clearly better."
-    always = repr(row["commonest"]) if score.target == "classes" else f"the mean, {number(row['mean'])},"
-    yield f"Baseline: always answering {always} scores {shown(row, 'baseline')}{sign}.{verdict}"
+    answer = repr(row["commonest"]) if score.target == "classes" else f"the mean, {number(row['mean'])},"
+    answer = ALWAYS_BY_SCORE.get(row["score"], answer)
+    yield f"Baseline: always answering {answer} scores {shown(row, 'baseline')}{sign}.{verdict}"
     if verdict and row["smallest_k"] == row["largest_k"]:
         yield f"Only k={row['k']} was tried. Give --k a list."
     if score.target == "classes":

@@ -15,12 +15,13 @@ from everyk.tables.layouts.grids import (
     percent,
     score_title,
     studies,
+    unit,
 )
 
 
 def accuracy(rows: list[Row]) -> Iterator[Sheet]:
     for own in grouped(rows, ["score"]).values():
-        sheets = by_dataset(f"{score_title(own[0])} (%)", own, "rule", "k", "value", heading="k={}")
+        sheets = by_dataset(_title(own[0]), own, "rule", "k", "value", heading="k={}", cell=cell_of(own[0]["score"]))
         most = max(own, key=lambda row: row["undecided"])
         note = (
             f"Undecided votes count as wrong. They reach {percent(most['undecided'])}% "
@@ -39,14 +40,18 @@ def error(rows: list[Row]) -> Iterator[Sheet]:
 
 def average(rows: list[Row]) -> Iterator[Sheet]:
     for own in grouped(rows, ["score"]).values():
-        title = f"{score_title(own[0])} (%), mean over the odd k"
-        sheets = by_dataset(title, own, "rule", "k_max", "value", heading="k<={}")
+        title = f"{_title(own[0])}, mean over the odd k"
+        sheets = by_dataset(title, own, "rule", "k_max", "value", heading="k<={}", cell=cell_of(own[0]["score"]))
         worst = min(own, key=lambda row: row["k_count"] / _odd_k(row))
         counted, odd = worst["k_count"], _odd_k(worst)
         note = (
             f"Only the odd k that were tried count: {counted} of the {odd} up to {worst['k_max']} ({worst['dataset']})."
         )
         yield from noted(sheets, note) if counted < odd else sheets
+
+
+def _title(row: Row) -> str:
+    return score_title(row) + unit(row, " ({})")
 
 
 def _odd_k(row: Row) -> int:
