@@ -18,7 +18,7 @@ from sklearn.preprocessing import MinMaxScaler
 import everyk
 
 COVERAGE, TRIALS, NEW = 0.9, 40, 1000
-TABLES = ("glass", "pima-diabetes", "ionosphere", "vehicle", "segment")
+TABLES = ("glass", "pima-diabetes", "ionosphere", "vehicle", "letter")
 METHODS = ("sigmoid", "isotonic")
 
 
@@ -84,7 +84,9 @@ def real(name):
         best = everyk.tables.recommend(everyk.sweep(*rows, workers=1))
         how = {"k": best.k, "rule": best.rule, "workers": 1}
         answers = everyk.predict(rows, new, calibrate=True, coverage=COVERAGE, **how)
-        peer = KNeighborsClassifier(best.k, weights="uniform" if best.rule == "majority" else "distance")
+        peer = KNeighborsClassifier(
+            best.k, weights="uniform" if best.rule == "majority" else "distance", algorithm="brute"
+        )
         theirs = [CalibratedClassifierCV(peer, method=method).fit(*rows).predict_proba(new) for method in METHODS]
         raw = shares_of(everyk.predict(rows, new, **how))
         parts.append(
@@ -134,4 +136,4 @@ if __name__ == "__main__":
     print(pd.DataFrame(simulated()).to_string(index=False))
     print(pd.DataFrame(map(real, TABLES)).to_string(index=False))
     print(real_numbers())
-    print(pd.DataFrame(map(held_out, ("iris", "glass", "vehicle", "segment"))).to_string(index=False))
+    print(pd.DataFrame(map(held_out, ("iris", "wine", "glass", "vehicle"))).to_string(index=False))
