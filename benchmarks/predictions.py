@@ -18,7 +18,7 @@ from sklearn.preprocessing import MinMaxScaler
 import everyk
 
 COVERAGE, TRIALS, NEW = 0.9, 40, 1000
-TABLES = ("glass", "pima-diabetes", "ionosphere", "vehicle", "sonar")
+TABLES = ("glass", "pima-diabetes", "ionosphere", "vehicle", "letter")
 METHODS = ("sigmoid", "isotonic")
 
 

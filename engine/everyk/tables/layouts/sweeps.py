@@ -17,6 +17,7 @@ from everyk.tables.layouts.grids import (
     studies,
     unit,
 )
+from everyk.tables.scores import SCORES
 
 
 def accuracy(rows: list[Row]) -> Iterator[Sheet]:
@@ -27,7 +28,9 @@ def accuracy(rows: list[Row]) -> Iterator[Sheet]:
             f"Undecided votes count as wrong. They reach {percent(most['undecided'])}% "
             f"({most['dataset']}, {most['rule']}, k={most['k']})."
         )
-        yield from noted(sheets, note) if most["undecided"] else sheets
+        yield from (
+            noted(sheets, note) if most["undecided"] and SCORES[most["score"]].variable == "predicted" else sheets
+        )
 
 
 def error(rows: list[Row]) -> Iterator[Sheet]:
