@@ -77,6 +77,12 @@ def test_sparse_rows_get_the_same_answers(how):
         pd.testing.assert_frame_equal(dense, sparse)
 
 
+@pytest.mark.parametrize("metric", ["hamming", "tanimoto"])
+def test_unequal_bits_are_named(metric):
+    lines = everyk.explain(([[1, 1, 0, 0], [0, 0, 1, 1]], ["a", "b"]), [[1, 1, 1, 0]], k=1, metric=metric)
+    assert lines.differs.tolist() == ["2: 1 vs 0"]
+
+
 def test_given_distances_have_no_columns_to_name():
     X, y, _ = blobs(np.random.default_rng(0), 60)
     given = np.linalg.norm(X[:, None] - X[:50], axis=2)

@@ -53,7 +53,9 @@ def _dense_gaps(metric: FittedMetric, ours: Array, theirs: Array) -> coo_array:
         gaps = np.abs((ours - theirs + 180.0) % 360 - 180)
         gaps[:, 1] *= np.cos(np.radians(ours[:, 0]))
     elif metric.name == "hamming":
-        one, other = (FittedMetric.transformed(_as_floats(metric), rows) for rows in (ours, theirs))
+        one, other = (
+            rows if metric.fill is None else np.where(np.isnan(rows), metric.fill, rows) for rows in (ours, theirs)
+        )
         gaps = (one != other) * 1.0
     else:
         a, b, p = metric.points(ours), metric.points(theirs), metric.n_numeric
@@ -64,12 +66,6 @@ def _dense_gaps(metric: FittedMetric, ours: Array, theirs: Array) -> coo_array:
     column = np.argsort(-gaps, axis=1, kind="stable")[:, :NAMED]
     pair = np.arange(len(gaps)).repeat(column.shape[1])
     return coo_array((gaps[pair, column.ravel()], (pair, column.ravel())), gaps.shape)
-
-
-def _as_floats(metric: FittedMetric) -> FittedMetric:
-    """A metric that only imputes, since `hamming` may pack its rows into bits."""
-    none = np.empty(0)
-    return FittedMetric(metric.name, metric.n_columns, metric.gaps, none, none, none, np.dtype(float), fill=metric.fill)
 
 
 def _sparse_gaps(metric: Any, ours: Any, theirs: Any) -> coo_array:
@@ -106,7 +102,7 @@ def _writer(examples: Examples, column: int) -> Callable[[Any, Any], str]:
             return columns.nominal[name][int(value) + first]
         if columns.kinds.get(name) == "date":
             return str(pd.Timestamp(round(value * 86400), unit="s")).removesuffix(" 00:00:00")
-        return f"{value:.{digits}g}"
+        return f"{value:z.{digits}g}"
 
     def written(one: Any, other: Any) -> str:
         ours, theirs = text(one, 6), text(other, 6)
