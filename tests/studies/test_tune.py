@@ -23,7 +23,7 @@ from everyk.tuning.blends import blend_size, decided, ranking
 from everyk.tuning.information import information
 from studies_in_small import assert_same, table
 
-SEARCH = {"scale": "rank", "metric": "manhattan", "k": "1,3,7,14", "workers": 1}
+SEARCH = {"scale": "rank", "metric": "manhattan", "missing": "category", "k": "1,3,7,14", "workers": 1}
 QUICK = SEARCH | {"folds": 2, "peers": "none", "leave_out": "none"}
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(240, 8)), columns=["u", "v", *(f"noise {at}" for at in range(6))])
@@ -82,7 +82,7 @@ def test_a_fold_gets_what_tuning_on_the_other_rows_predicts(tuned, target):
 
 def test_the_default_is_a_sweeps_best_and_a_column_is_left_out_by_dropping_it(tuned):
     result, y = tuned["numbers"], TARGETS["numbers"]
-    held_out, options = result.fold.values == 0, {"scale": "rank", "metric": "manhattan"}
+    held_out, options = result.fold.values == 0, {name: SEARCH[name] for name in ("scale", "metric", "missing")}
     train = X[~held_out], y[~held_out]
     best = tables.recommend(everyk.sweep(*train, **options))
     for model, drop in (("default", ()), ("without town", "town"), ("without u", "u")):
@@ -160,7 +160,7 @@ def test_on_more_rows_weak_spaces_are_dropped_on_a_sample(monkeypatch):
     monkeypatch.setattr(tune, "SURVIVORS", 3)
     result = everyk.tune(X, TARGETS["classes"], **QUICK, blend=2)
     spaces = tables.spaces(result)
-    assert spaces.dropped.tolist() == [False] * 3 + [True] * 9
+    assert spaces.dropped.tolist() == [False] * 3 + [True] * 3
     assert spaces.loss[:3].is_monotonic_increasing
     assert spaces.weighting[0] == "learnt"
     assert_same(everyk.tune(X, TARGETS["classes"], **QUICK | {"workers": 2}, blend=2, block=50), result)
@@ -168,7 +168,7 @@ def test_on_more_rows_weak_spaces_are_dropped_on_a_sample(monkeypatch):
 
 def test_gaps_that_tell_the_class_become_a_category():
     rows = X[["u", "town"]][:100].assign(town=np.where(np.arange(100) % 2, None, "Ely"))
-    result = everyk.tune(rows, np.arange(100) % 2, **QUICK)
+    result = everyk.tune(rows, np.arange(100) % 2, **QUICK | {"missing": None})
     assert (tables.winner(result)["missing"], tables.tuning(result).value[0]) == ("category", 1)
 
 
@@ -194,7 +194,7 @@ def test_other_metrics_and_gaps_predict_as_they_were_tested(options):
 def test_the_printed_options_can_be_pasted(command):
     frame = X[:100].rename(columns={"u": "it's $u, in mm"}).assign(label=TARGETS["classes"][:100])
     frame.to_csv("train.csv", index=False)
-    flags = ["--scale", "rank", "--folds", 2, "--peers", "none", "--k", "3,7"]
+    flags = ["--scale", "rank", "--folds", 2, "--peers", "none", "--k", "3,7", "--missing", "category"]
     printed = command(
         "tune", "train.csv", *flags, "--metric", "manhattan", "--blend", 1, "--out", "t.zarr"
     ).out.splitlines()
@@ -204,7 +204,8 @@ def test_the_printed_options_can_be_pasted(command):
     assert command(*predicting, *options).out == command(*predicting, "--from", "t.zarr").out
     assert command(*predicting, *options, "--k", 1).out == command(*predicting, "--from", "t.zarr", "--k", 1).out
     assert "it's" in command("table", "t.zarr", "features", "--format", "latex").out
-    assert "manhattan" in command("tune", "train.csv", *flags, "--metric", "manhattan,euclidean").out
+    several = command("tune", "train.csv", *flags, "--metric", "manhattan,euclidean", "--leave-out", "none").out
+    assert several.count("The winner, as options") == several.count("The best of the 2 runs") == 1
 
 
 def test_the_figure_shows_each_columns_gain(tuned):
@@ -240,7 +241,7 @@ def test_a_blend_takes_neither_repeats_nor_clearly_worse_members():
         (40, {"metrics": "cosine"}, "numeric columns only"),
         (40, {"missing": "max", "scale": "auto", "scales": "rank"}, "needs the scale minmax"),
         (40, {"rules": "median"}, "median is for numbers"),
-        (40, {"k": 30}, "k=30 is too large"),
+        (40, {"k": 45}, "k=45 is too large"),
         (40, {"leave_out": "twon"}, "Did you mean 'town'"),
         (40, {"time": np.zeros(40)}, "the same time"),
     ],
