@@ -66,7 +66,6 @@ class TuneStudy:
         train, settings = data.train, resolved(data, with_own_folds(settings, data.train))
         self.data, self.spaces, time = data, spaces_of(data, settings), train.time
         fold, self.training = (np.zeros(len(train), np.int32), []) if voting else _outer_folds(data, settings)
-        settings = settings if voting else settings.model_copy(update={"folds": len(self.training)})
         unit, tested = train.group, np.flatnonzero(fold >= 0)
         if train.fold is not None and train.fold.max() > 1:  # The user's folds stay whole within the search too.
             unit = train.fold
@@ -91,10 +90,7 @@ class TuneStudy:
         self._describe(fold)
         known: dict[str, Array | None] = {
             "space": np.arange(len(self.spaces)),
-            **{
-                name: np.array(values)
-                for name, values in zip(Space._fields, zip(*self.spaces, strict=True), strict=True)
-            },
+            **{name: np.array([getattr(space, name) for space in self.spaces]) for name in Space._fields},
             "column": text_array(list(train.columns.names)),
             "rule": np.array(settings.rules),
             "train_row": train.row,

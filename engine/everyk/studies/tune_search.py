@@ -83,24 +83,16 @@ class Search:
         rows, inner, teaching = self._sample()
         plain = rows.fit(self._options(Space(scale, missing, "manhattan", "")), teaching[-1])
         learning = zip(teaching, informed["information"], strict=True)
-        weights = np.stack(
-            [weightings(self.given, told, partial(_descend, rows, plain, own)) for own, told in learning], 1
-        )
-        names, splits, metrics, trials = (
-            weighting_names(int(np.count_nonzero(self.given))),
-            self._splits(rows, inner, ASKED),
-            {"manhattan": plain},
-            [],
-        )
+        by_fold = [weightings(self.given, told, partial(_descend, rows, plain, own)) for own, told in learning]
+        names = weighting_names(int(np.count_nonzero(self.given)))
+        weights = dict(zip(names, np.stack(by_fold, axis=1), strict=True))
+        splits, metrics, trials = self._splits(rows, inner, ASKED), {"manhattan": plain}, []
         for at, space in enumerate(self.spaces):
             if (space.scale, space.missing) == (scale, missing):
                 if space.metric not in metrics:
                     metrics[space.metric] = rows.fit(self._options(space), teaching[-1])
-                trials.append(
-                    self._trial(
-                        rows, teaching[-1], splits, at, metrics[space.metric], weights[names.index(space.weighting)]
-                    )
-                )
+                trial = self._trial(rows, teaching[-1], splits, at, metrics[space.metric], weights[space.weighting])
+                trials.append(trial)
         return _stacked(*trials)
 
     def rank(self, *trials: Arrays) -> Arrays:
