@@ -112,7 +112,7 @@ def _leading(shares: Array, predicted: Array, classes: list[Any], top: int) -> d
     for place in range(1, min(top, len(classes)) + 1):
         most = left.max(axis=1)
         best = np.where((predicted >= 0) & (left[rows, predicted] == most), predicted, left.argmax(axis=1))
-        columns[f"top{place}"] = pd.Categorical.from_codes(np.where(most > 0, best, -1), classes)
+        columns[f"top{place}"] = pd.Categorical.from_codes(np.where(most > 0, best, -1), pd.Index(classes))
         columns[f"p_top{place}"] = most
         left[rows, best] = -1
     return columns

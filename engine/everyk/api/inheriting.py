@@ -35,7 +35,8 @@ def chosen_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
 
         found = open_stores(found)
     found = list(found) if isinstance(found, Iterable) and not hasattr(found, "attrs") else [found]
-    if not (runs := [each for each in found if kind_of(each) in ("sweep", "tune")]):
+    runs: list[xr.Dataset] = [each for each in found if kind_of(each) in ("sweep", "tune")]
+    if not runs:
         kinds = " and ".join(dict.fromkeys(map(kind_of, found))) or "nothing"
         raise EverykError(f"Predictions take their settings from a sweep or a tuning, and this result is of {kinds}.")
     if len(runs) == 1:
@@ -90,7 +91,7 @@ def _by_column_names(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -
         own.pop("target", None)
     elif "target" not in own and reading.target is None:
         return own  # Any other column may be the target.
-    more = {
+    more: dict[str, list[Any]] = {
         "drop": [name for name in table.names if name not in {*used, *own.values()}],
         "nominal": [
             column

@@ -38,4 +38,4 @@ def record_of(train: Examples, k: int, seed: int) -> tuple[Examples, Examples, i
 def _count(units: Array) -> int:
     """Groups of unequal size count for less than their number (Kish's effective sample size)."""
     sizes = np.bincount(units).astype(float)
-    return round(sizes.sum() ** 2 / (sizes**2).sum())
+    return round(float(sizes.sum() ** 2 / (sizes**2).sum()))

@@ -52,7 +52,7 @@ class WideEstimate(OneEstimate):
     def __call__(self, training: TrainingRows, source: str, asked: Array, found: Neighbours) -> dict[str, Array]:
         answers, values = super().__call__(training, source, asked, found), training.inputs.vector("distinct_targets")
         estimate, weight, edge = answers["estimate"], _nearness(found), found.ties.tocoo()
-        alike = ~weight.any(axis=1)  # All are equally far, so all count, with the further rows that tie.
+        alike: Array = weight[:, 0] == 0  # All are equally far, so all count, with the further rows that tie.
         weight[alike], further = found.row[alike] >= 0, edge.data * alike[edge.row]
         squares = (weight * (values[training.vector("train_label")[found.row]] - estimate[:, None]) ** 2).sum(axis=1)
         squares += np.bincount(edge.row, further * (values[edge.col] - estimate[edge.row]) ** 2, len(asked))

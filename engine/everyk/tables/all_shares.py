@@ -1,7 +1,7 @@
 """Every class's share of the vote. A store has no room for those, so the stored neighbours vote again."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -82,5 +82,5 @@ def _shares(run: Run, k: int, rule: str, rows: slice, voters: "Voters") -> Array
     fold, shares = run.read("fold"), np.empty((len(voters), len(sizes)))
     for each in np.unique(fold[rows]):
         outside, own = sizes - np.bincount(run.label[fold == each], minlength=len(sizes)), fold[rows] == each
-        shares[own] = shares_again(run, k, rule, voters[cast(slice, np.flatnonzero(own))], outside)
+        shares[own] = shares_again(run, k, rule, voters[np.flatnonzero(own)], outside)  # type: ignore[index]
     return shares
