@@ -57,7 +57,9 @@ def test_the_programs_give_what_they_gave(command, written):
             xr.testing.assert_allclose(now[name].variable, then[name].variable, rtol=1e-9)
     for file in written.rglob("*.csv"):
         then = pd.read_csv(file)
-        pd.testing.assert_frame_equal(pd.read_csv(file.relative_to(written))[then.columns], then, obj=file.name)
+        pd.testing.assert_frame_equal(
+            pd.read_csv(file.relative_to(written)).iloc[:, : then.shape[1]], then, obj=file.name
+        )
     assert Path("facts.txt").read_text() == (written / "facts.txt").read_text()
 
 

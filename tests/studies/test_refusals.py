@@ -78,7 +78,32 @@ def test_an_argument_of_another_function_is_not_ignored():
         everyk.local_k("uci:iris", test="uci:iris")
 
 
-def test_many_codes_of_which_a_few_have_points_stay_classes_in_a_bag():
+def test_many_codes_of_which_a_few_have_points_stay_classes():
     codes = np.tile([*range(22), 2.1, 2.2], 4)
-    bagged = everyk.bag(np.arange(96.0)[:, None], codes, k=1, repeats=1)
-    assert bagged.sizes["class_name"] == 24
+    for study in (everyk.sweep, everyk.bag):
+        assert study(np.arange(96.0)[:, None], codes, k=1).sizes["class_name"] == 24
+
+
+def test_coverage_needs_the_folds_that_the_sweep_had():
+    X, y = TABLE[["width", "height"]], TABLE["class"]
+    swept = everyk.sweep(X, y, fold_column=np.arange(12) // 4, k=1)
+    with pytest.raises(everyk.EverykError, match="run with `fold_column`"):
+        everyk.predict((X, y), X, from_=swept, coverage=0.5)
+
+
+def test_a_frame_keeps_the_features_that_a_sweep_lacked(caplog):
+    X, y = TABLE[["width", "height"]], TABLE["class"]
+    predicted = everyk.predict((X, y), X + 0.3, from_=everyk.sweep(X[["width"]], y, k=1, rules="majority"))
+    pd.testing.assert_frame_equal(predicted, everyk.predict((X, y), X + 0.3, k=1))
+    assert "differ in 'height'" in caplog.text
+
+
+def test_given_distances_may_lack_a_time():
+    distances, time = np.abs(np.subtract.outer(*[np.arange(40.0)] * 2)), np.where(np.arange(40) == 9, np.nan, range(40))
+    swept = everyk.sweep(distances, np.arange(40) % 2, metric="precomputed", time=time, k=1)
+    assert swept.neighbour.sel(example=[9 + 1, 20]).values.ravel().tolist() == [8, 19]
+
+
+def test_tune_takes_one_scale_or_several():
+    with pytest.raises(everyk.EverykError, match="not both"):
+        everyk.tune(TABLE, scale="minmax", scales="standard", folds=2)

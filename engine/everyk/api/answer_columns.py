@@ -37,7 +37,11 @@ def answer_frame(predictor: Predictor, wanted: Assurance) -> pd.DataFrame:
         settings = [own for _, own in predictor.members]
         voting, asked, units = record_of(train, max(own.k[0] for own in settings if own.k), settings[0].seed)
         coverage = _coverage(wanted.coverage, units, train) if wanted.coverage else None
-        log.info("Trying those on %s training rows, each %s.", f"{len(asked):,}", _how_tried(train))
+        log.info(
+            "Predicting %s training rows too, each %s, to learn how far answers can be trusted.",
+            f"{len(asked):,}",
+            _how_tried(train),
+        )
         record = predictor.on(voting, asked).answers(reduction)
     result = predictor.answers(reduction)
     columns: dict[str, Any] = {name: result[name].values for name in ("example", "id") if name in result.variables}

@@ -89,6 +89,8 @@ def _by_column_names(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -
     own = {role: column for role, column in own.items() if column not in found.values()}
     if y is not None or reading.labels:
         own.pop("target", None)
+        if not is_location(X):
+            return own  # A frame beside its classes holds the features that the caller chose.
     elif "target" not in own and reading.target is None:
         return own  # Any other column may be the target.
     more: dict[str, list[Any]] = {
@@ -119,12 +121,16 @@ def check_rows(run: xr.Dataset, train: Examples, needs_record: bool) -> None:
     theirs, ours = _column_names(run)[0], train.columns.kinds
     if theirs and ours and (odd := [name for name in {**theirs, **ours} if (name in theirs) != (name in ours)]):
         log.warning("The sweep's features and these differ in %s, so its k and rule may not suit these.", some(odd))
-    for role in ("group", "time") if needs_record else ():
-        if role in run.variables and getattr(train, role) is None:
-            raise EverykError(
-                f"The sweep went by {role}, and {train.name} has none here, so --calibrate, --coverage and --novelty "
-                f"would promise too much. Give --{role}."
-            )
+    lost = {
+        "--group": "group" in run.variables and train.group is None,
+        "--time": "time" in run.variables and train.time is None,
+        "--fold-column": json.loads(run.attrs["settings"]).get("own_folds") and train.fold is None,
+    }
+    if needs_record and (flag := next((flag for flag, is_lost in lost.items() if is_lost), None)):
+        raise EverykError(
+            f"The sweep was run with {flag}. Give it here too: without it, --calibrate, --coverage and --novelty "
+            "would be fitted on votes that new rows will not get."
+        )
 
 
 def _same_file(stored: dict[str, Any], X: Any) -> bool:

@@ -68,7 +68,9 @@ class Examples:
     warnings: tuple[str, ...] = ()
     """What may make the result misleading, each with its remedy."""
     unlabelled: int = 0
-    """How many rows of the input were left out."""
+    """How many rows of the input were left out for having no target."""
+    undated: int = 0
+    """How many more were left out for having no time."""
     numbers: Array | None = None
     """In regression, the distinct targets as rising float64. `class_names` is then empty."""
     time: Array | None = None

@@ -128,4 +128,6 @@ def check_classes(names: Array, label: Array, target: str, table: Table, *, trus
 
 
 def _if_quantity(names: Array) -> str:
-    return " To predict it, sweep with --task regression; bag and local-k study classes only." * looks_numeric(names)
+    return " To predict it, sweep with --task regression; bag, local-k and value take classes only." * looks_numeric(
+        names
+    )

@@ -99,6 +99,7 @@ def encode(
         fold = _complete(folds[at], row, part, "fold_column", rows) if at in folds else None
         described: dict[str, Any] = {
             "numbers": numbers,
+            "undated": len(part.table) - left_out - len(row),
             "role_columns": {role: str(column.name) for role, column in part.described.items()},
             "time": np.where(times[at] < 0, LATEST, times[at])[kept] if at in times else None,
             "fold": None if fold is None else np.unique(fold, return_inverse=True)[1].astype(np.int32),

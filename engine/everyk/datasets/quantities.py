@@ -32,7 +32,7 @@ def is_marked_quantity(source: Input) -> bool:
 
 
 def holds_quantity(source: Input, reading: Reading) -> bool:
-    """Whether a target means regression without being told: it has fractions, and too many values to be classes."""
+    """Whether a target means regression without being told. Codes such as 250.01 among whole ones stay classes."""
     column = source.described["target"]
     if is_declared_nominal(column, reading) or is_vectors(column):
         return False
@@ -42,9 +42,12 @@ def holds_quantity(source: Input, reading: Reading) -> bool:
         return False
     values, is_word = _read(source, reading)
     values = values[np.isfinite(values)]
-    if is_word.sum() >= len(values) or (values == np.round(values)).all():
+    distinct = pd.unique(values)
+    fractions = np.count_nonzero(distinct != np.round(distinct))
+    if is_word.sum() >= len(values) or not fractions:
         return False
-    return len(pd.unique(values)) > min(FEW_CLASSES, max(2, len(values) / 2))
+    seldom_repeats = len(distinct) > max(2, 0.9 * len(values))
+    return bool(seldom_repeats or FEW_CLASSES < len(distinct) < 2 * fractions)
 
 
 def target_numbers(source: Input, reading: Reading) -> Array:

@@ -77,7 +77,7 @@ class Classes(_InColumn):
         """A target that only looks like numbers is left to `check_classes`, which lets codes such as 2.1 pass."""
         if _is_regression(train, reading) and (reading.task == "regression" or is_marked_quantity(train)):
             raise EverykError(
-                f"bag and local-k study classes only, and the target {train.described['target'].name!r} is read as "
+                f"This study takes classes only, and the target {train.described['target'].name!r} is read as "
                 "numbers. Use sweep for a regression, or give --task classification if it holds classes."
             )
         return self

@@ -49,5 +49,5 @@ def execute_once_each(
     results = execute(distinct, running, progress)
     if not running.dry_run:
         copies = [(Copy(study.layout, results[first]), out) for first, study, out in repeats]
-        execute(copies, Running(workers=1, overwrite=running.overwrite))
+        execute(copies, Running.parse({"workers": 1, "overwrite": running.overwrite}))
     return results

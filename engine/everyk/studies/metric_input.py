@@ -80,7 +80,7 @@ def _places(examples: Examples, settings: StudyOptions, training: bool) -> Examp
 
 
 def _distances(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
-    names, n = examples.columns.names, len(examples) + examples.unlabelled
+    names, n = examples.columns.names, len(examples) + examples.unlabelled + examples.undated
     if nominal := examples.columns.nominal:
         raise EverykError(
             f"precomputed takes distances only, and {examples.name} has the nominal column {some(nominal, 1)}. "
@@ -176,7 +176,7 @@ def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> 
 
 def _corner(train: Examples) -> Array:
     """The first rows in their own columns, if there is a numeric column for each row, after perhaps an index."""
-    spare = len(train.columns.numeric) - len(train) - train.unlabelled
+    spare = len(train.columns.numeric) - len(train) - train.unlabelled - train.undated
     if spare not in (0, 1):
         return np.empty((0, 0))
     return written_columns(train.values[:MOST], spare + train.row[:MOST]).astype(float)

@@ -220,7 +220,7 @@ class TuneStudy:
                 "flatters every model unless new data will repeat rows as often. A sweep says by how much.",
                 logging.WARNING,
             )
-        data.note(f"Beside that default kNN, tuning tries {len(self.spaces):,} spaces, with k up to {self.k[-1]}.")
+        data.note(f"Tuning tries {len(self.spaces):,} ways to measure distance, with k up to {self.k[-1]}.")
         if n > ASKED:
             data.note(
                 f"Weights are learnt, and weak spaces dropped, on {min(n, sample_size(data.d)):,} rows. The others are "

@@ -31,6 +31,9 @@ def resolved(data: StudyData, settings: Tune) -> Tune:
     train, given, own = data.train, settings.model_fields_set, metric_named(settings.metric)
     if not own.takes_weights:
         raise EverykError(f"{settings.metric} has no scale and no weights to tune. Use sweep, for k and the rule.")
+    for one, several in (("scale", settings.scales), ("metric", settings.metrics)):
+        if one in given and several and getattr(settings, one) not in (*several, "auto"):
+            raise EverykError(f"Give --{one} to fix the {one}, or --{one}s to try several, not both.")
     settings = settings.model_copy(update={"class_weight": "balanced" if settings.balances else "none"})
     fixes_scale = settings.scale != "auto" or settings.missing == "max" or not train.columns.numeric
     scales = settings.scales or ((data.scale,) if fixes_scale else tuple(dict.fromkeys((data.scale, *SCALES))))

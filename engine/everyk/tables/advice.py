@@ -16,7 +16,7 @@ from everyk.tables.cautions import warning_lines
 from everyk.tables.classes import tally_of
 from everyk.tables.of_shares import TOP
 from everyk.tables.residuals import mean_target
-from everyk.tables.runs import Results, Run, gathered, runs_of
+from everyk.tables.runs import Results, Run, gathered, moved_to_end, runs_of
 from everyk.tables.scores import SCORES
 
 UNBALANCED = 3
@@ -178,7 +178,8 @@ def recommendation(results: Results, *, k: Any = None, score: str | None = None,
         others = names[names.index("commonest") : names.index("mean")] if run.target_kind == "numbers" else ["mean"]
         yield {name: [value] for name, value in fields.items() if name not in others}
 
-    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows, targets=("classes", "numbers"))
+    frame = gathered(runs_of(results, k, score, positive), "sweep or bag", rows, targets=("classes", "numbers"))
+    return moved_to_end(frame, "like_numbers", "mean", "worse_between", "warnings")
 
 
 def k_text(k: Sequence[int]) -> str:

@@ -15,7 +15,7 @@ from everyk.tables.cautions import warning_lines
 from everyk.tables.differences import every_difference, tested_alike
 from everyk.tables.names import names_in
 from everyk.tables.residuals import absolute
-from everyk.tables.runs import Run, differences, numbered
+from everyk.tables.runs import Run, differences, moved_to_end, numbered
 
 
 def compare(
@@ -79,7 +79,8 @@ def compare(
         frame = pd.DataFrame(_rows(field, own)).sort_values("rank", kind="stable")
         frames.append(frame.assign(examples=title))
     frame = pd.concat(frames, ignore_index=True)
-    return frame.assign(mean_rank=frame.groupby("run")["rank"].transform("mean"))
+    frame["mean_rank"] = frame.groupby("run")["rank"].transform("mean")
+    return moved_to_end(frame, "tested_alike", "warnings")
 
 
 def best_of(results: list[xr.Dataset], score: str | None, positive: Any) -> xr.Dataset:

@@ -275,3 +275,8 @@ def gathered(
     if not frames:
         raise refusal
     return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+
+
+def moved_to_end(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
+    """Columns that release 1.0.0 lacked go last, so that the others keep their positions."""
+    return frame[sorted(frame.columns, key=names.__contains__)]
