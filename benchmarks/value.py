@@ -2,8 +2,8 @@
 
 pyDVL pins NumPy below 2, so it runs in a Python of its own:
 
-    python -m venv /tmp/pydvl && /tmp/pydvl/bin/pip install pydvl
-    python benchmarks/value.py race --peer /tmp/pydvl/bin/python
+    python -m venv build/pydvl && build/pydvl/bin/pip install pydvl
+    python benchmarks/value.py race --peer build/pydvl/bin/python
 
 `depth` measures what cutting the rankings saves and costs. `removal` tells on which data sets removal helps.
 """
