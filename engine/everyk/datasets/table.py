@@ -52,6 +52,8 @@ class Table:
     notes: tuple[str, ...] = ()
     numbered_from: int | None = None
     """For a format that does not say how many columns there are: the number that it gives the first of `array`."""
+    index: tuple[str, ...] = ()
+    """The columns that the format marks as labelling the rows. They have no role, unless an option names them."""
 
     def __post_init__(self) -> None:
         limits.check_columns(
