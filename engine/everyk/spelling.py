@@ -10,7 +10,7 @@ from contextlib import contextmanager
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 _WORDS = (
     "yes|no|auto|tab|cp1252|utf-16|NA|first|balanced|keep|nested|regression|classification|standard|minkowski|"
-    "precomputed|none"
+    "precomputed|none|order"
 )
 """The values that messages put after a flag without quotes."""
 _SWITCHES = ("overwrite", "processes", "dry_run", "stratify")
