@@ -4,12 +4,13 @@ For the ratios on one core, run it under `taskset -c 0`.
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -165,6 +166,18 @@ def binary() -> Row:
     return against_faiss("leave-one-out, 100,000 x 12 binary", 1, ((X > 0).astype(np.float32), y))
 
 
+def unwarned(row: Row) -> Row:
+    """A sweep looks for copies only if its warnings are wanted."""
+
+    def ours(threads: int) -> Any:
+        logging.disable(logging.WARNING)
+        result = row.ours(threads)
+        logging.disable(logging.NOTSET)
+        return result
+
+    return replace(row, work="the same, with warnings off", ours=ours)
+
+
 def gower() -> Row:
     X, y = gaussians(30_000, 40)
     gaps = np.random.default_rng(1).random(X.shape) < 0.05
@@ -278,6 +291,7 @@ ROWS: dict[str, Callable[[], Row]] = {
     "folds": folds,
     "letter": letter,
     "binary": binary,
+    "binary-unwarned": lambda: unwarned(binary()),
     "manhattan": partial(against_sklearn, "leave-one-out, 30,000 x 32, `manhattan`", 10, 32, 30_000, "manhattan"),
     "gower": gower,
     "start-up": start_up,
@@ -323,6 +337,7 @@ def growth() -> None:
 
 
 def main() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())  # Warnings are worked out and timed, but not shown.
     rate, names = sgemm_rate(), options.rows or [*ROWS, "extras", "growth"]
     print(f"{machine()}; sgemm {rate / 1e9:.0f} GFLOP/s\n")
     print("| work | peer | everyk s | peer s | times faster | range | goal |\n" + "| --- " * 7 + "|")

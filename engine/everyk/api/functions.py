@@ -420,7 +420,7 @@ def bag_draws(
 def _run(request: Request, out: Location | None) -> xr.Dataset:
     running = Running.parse(request.options)
     result = execute([(request.ready(), out)], running)[0]
-    if not running.dry_run and result.sizes["example"] <= CHECKED_UP_TO:
+    if not running.dry_run and result.sizes["example"] <= CHECKED_UP_TO and log.isEnabledFor(logging.WARNING):
         run = Run(result)
         run.scheduler = "synchronous"  # Dask's own threads are gone after a fork, and a Client may be busy.
         for caution in leaks(run):

@@ -199,6 +199,10 @@ def _moves(before: Candidates | None, after: Candidates | None) -> bool:
     return bool(change > (high - low).item() / 4)
 
 
+def _expected(rest: Candidates) -> str:
+    return _figure(rest, rest.run.keep(("honest", rest, rest.run.score), rest.intervals().honest))
+
+
 def _figure(rest: Candidates, value: float) -> str:
     row = {"score": rest.run.score, "value": value}
     return shown(row, "value") + unit(row)
@@ -211,7 +215,7 @@ def _score(rest: Candidates | None, cause: str) -> str:
     return (
         f"Without {cause}, the best is k={rest.k[scores.best]}, rule {rest.rule[scores.best]}, "
         f"{SCORES[rest.run.score].title} {_figure(rest, scores.estimate[scores.best])}; "
-        f"expect {_figure(rest, scores.honest())}."
+        f"expect {_expected(rest)}."
     )
 
 
@@ -225,4 +229,4 @@ def _revoted(rest: Candidates | None, alone: Array) -> str:
 
 
 def _instead(rest: Candidates | None, cause: str) -> str:
-    return "" if rest is None else f"{_figure(rest, rest.intervals().honest())} without {cause}"
+    return "" if rest is None else f"{_expected(rest)} without {cause}"
