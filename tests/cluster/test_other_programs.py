@@ -135,10 +135,10 @@ def test_a_run_on_threads_leaves_nothing_even_if_it_fails(data, three_blas_threa
         if done == 3:
             raise ZeroDivisionError
 
-    kept = set(memo._entries)
+    kept, threads = set(memo._entries), set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         run("sweep", data, None, fail, workers=2, block=20)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("everyk")]
+    assert not [thread for thread in set(threading.enumerate()) - threads if thread.name.startswith("everyk")]
     assert set(memo._entries) <= kept
     assert blas_threads() == {3}
 

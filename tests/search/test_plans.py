@@ -18,6 +18,8 @@ from spying import spy
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, table
 
 ROWS = 6200
+UNSHARDED = ("tune", "value")
+"""These cut their work into tasks themselves, without a plan."""
 
 
 @pytest.fixture
@@ -39,8 +41,8 @@ def test_every_query_is_exact_under_every_plan(plan, twist, small_shards, monkey
     assert_exact(everyk.sweep(X, y, **options), X, y, group=group, checked=ROWS)
 
 
-@pytest.mark.parametrize("kind", FUNCTIONS)
-def test_every_study_can_be_sharded(kind, small_shards, monkeypatch):
+@pytest.mark.parametrize("kind", [kind for kind in FUNCTIONS if kind not in UNSHARDED])
+def test_every_study_with_a_plan_can_be_sharded(kind, small_shards, monkeypatch):
     options = OPTIONS[kind] | ({"sizes": "50%", "repeats": 1} if kind == "bag" else {})
     expected = FUNCTIONS[kind](table(), **options)
     small_shards(3e5)
@@ -82,7 +84,7 @@ def planned(kind, rows, queries=None, columns=128, threads=100, memory=2e9):
     """The steps of a study that is too large to run. Plans read only the number of rows."""
     X, y = drawn(2000, columns)
     study = Request(kind, X, {}, y, test=(X, y) if queries else None).ready()
-    data, numbers = study.data, np.broadcast_to(np.int64(0), queries or rows)
+    data, numbers = study.graph.data, np.broadcast_to(np.int64(0), queries or rows)
     data.train = replace(data.train, row=np.broadcast_to(np.int64(0), rows))
     data.evaluated = replace(data.evaluated, row=numbers)
     limits = Budget(threads, int(memory), sharing=1)

@@ -29,9 +29,7 @@ def noisy(n=90):
 
 @pytest.fixture
 def fixed_folds(monkeypatch):
-    monkeypatch.setattr(
-        local_k, "stratified_folds", lambda rows, folds, *_: np.arange(len(rows), dtype=np.int32) % folds
-    )
+    monkeypatch.setattr(local_k, "folds_of", lambda rows, folds, *_: np.arange(len(rows), dtype=np.int32) % folds)
 
 
 def test_local_finds_the_effect_in_patchwork():

@@ -57,8 +57,8 @@ def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicte
     assert list(registry.TABLES) == list(TABLES)
     folded = glass.assign_attrs(evaluation="folds")
     made = {name: (frame, text) for name, frame, text in job_tables([swept, folded, bagged, predicted_k])}
-    others = {"published", "distances", "error", "shots"}
-    others |= {table.name for study in STUDIES.values() for table in study.entry.tables}
+    others = {"published", "distances", "error"}
+    others |= {table.name for study in STUDIES.values() for table in study.entry.tables} - {"scorecard"}
     assert set(made) == set(TABLES) - others
     assert set(made["common-k"][0]["dataset"]) == {"patients"}
     for name, (frame, text) in made.items():  # A list of faults has no row for a result without any.
