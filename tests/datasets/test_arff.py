@@ -87,6 +87,28 @@ def test_every_type_and_a_quoted_question_mark(parse):
 
 
 @pytest.mark.parametrize(
+    ("pattern", "written"),
+    [
+        ("M/d/yyyy H:m", "3/7/2021 15:4"),
+        ("MMMM d, yy hh:mm a", "March 7, 21 03:04 PM"),
+        ("EEE MMM dd HH:mm:ss zzz yyyy", "Sun Mar 07 07:04:00 PST 2021"),
+        ("EEEE dd.MM.yyyy HH:mm z", "Sunday 07.03.2021 16:04 GMT+01:00"),
+        ("yyyy-MM-dd'T'HH:mm:ss.SSSZ", "2021-03-07T17:04:00.000+0200"),
+        ("yyyyMMddHHmmXXX", "202103071504Z"),
+        ("'day' D 'of' yyyy, h 'o''clock' a mm%", "day 66 of 2021, 3 o'clock PM 04%"),
+    ],
+)
+def test_dates_follow_javas_patterns(parse, pattern, written):
+    frame = parse(f'@relation r\n@attribute seen date "{pattern}"\n@data\n"{written}"\n')
+    assert cells(frame) == [[pd.Timestamp("2021-03-07 15:04", tz="UTC")]]
+
+
+def test_a_pattern_that_cannot_be_read_is_blamed_and_not_the_value(parse):
+    with pytest.raises(EverykError, match="line 2: 'ww' in the date format of 'seen'"):
+        parse('@relation r\n@attribute seen date "yyyy-ww"\n@data\n2021-09\n')
+
+
+@pytest.mark.parametrize(
     ("row", "message"),
     [
         ("1, z, ?, ?", "'z' in 'mark' is not one of"),

@@ -47,7 +47,7 @@ def test_an_unknown_name_gets_a_suggestion():
 def test_a_shipped_set_needs_none_of_the_heavy_libraries():
     script = "import sys; from everyk.datasets import load; load('uci:glass'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"duckdb", "pyarrow.parquet", "pooch", "zarr", "fsspec", "dask", "sklearn"} & set(loaded)
+    assert not {"clevercsv", "pyarrow.parquet", "pooch", "zarr", "fsspec", "dask", "sklearn"} & set(loaded)
 
 
 @pytest.fixture

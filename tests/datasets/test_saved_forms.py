@@ -5,6 +5,7 @@ import gzip
 import lzma
 import re
 import zipfile
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,10 @@ FORMS = {
     "separator hint": "sep=;\n" + saved(sep=";"),
     "empty rows": "\n" + CLEAN.replace("ill\n", "ill\n\n,,,,\n  \n"),
     "empty columns": re.sub(r"(?m)^([^,\n]*),(.*)$", r",\1,,\2,,", CLEAN),
+    "legend": "\n".join(map(",,".join, zip_longest(CLEAN.split("\n")[:-1], ["Key", "size in mm", "n"], fillvalue=""))),
+    "legend on the left": "\n".join(map(",,".join, zip_longest(["", "Key"], CLEAN.split("\n")[:-1], fillvalue=""))),
+    "title with more cells": "One, two, three, four, five, six, seven\n" + CLEAN,
+    "Orange's header": saved(sep="\t").replace("\n", "\nc\tcontinuous\td\tt\till well\n\t\t\t\tclass\n", 1),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator below the header": CLEAN.replace("ll\n", "ll,\n"),
     "trailing separator on the header": CLEAN.replace("\n", ",\n", 1),
@@ -107,7 +112,7 @@ def test_the_clean_file_holds_the_table(clean):
     colours = TABLE["colour"].map({"dark blue": 0, "grün": 1, "red": 2})
     np.testing.assert_array_equal(examples.values, np.column_stack([TABLE["size"], TABLE["count"], days, colours]))
     assert examples.class_names[examples.label].tolist() == TABLE["diagnosis"].tolist()
-    assert examples.warnings == ()
+    assert [warning.partition(",")[0] for warning in examples.warnings] == ["The features include dates"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -115,11 +120,11 @@ def test_a_saved_form_reads_as_the_clean_file(form, clean, write):
     assert_same(read(write(FORMS[form]), target="diagnosis"), read(clean))
 
 
-def test_every_saved_form_sweeps_as_the_clean_file(clean, tmp_path):
+def test_a_saved_form_sweeps_as_the_clean_file(clean, tmp_path):
     expected = everyk.sweep(clean, k="1-9")["correct"].to_numpy()
     assert 0 < expected.mean() < 1
-    for form, text in FORMS.items():
-        (path := tmp_path / "table.csv").write_bytes(text.encode())
+    for form in ("German thousands", "padded title", "legend"):
+        (path := tmp_path / "table.csv").write_bytes(FORMS[form].encode())
         np.testing.assert_array_equal(everyk.sweep(path, k="1-9", target="diagnosis")["correct"], expected, form)
 
 
@@ -171,6 +176,43 @@ def test_a_file_without_a_header_loses_no_row(name, clean, write):
     np.testing.assert_array_equal(examples.values, read(clean).values)
 
 
+def test_decimal_commas_without_a_header_are_no_separators(write):
+    assert read(write("1,5;2,5;a\n3,5;4,5;b\n")).values.tolist() == [[1.5, 2.5], [3.5, 4.5]]
+
+
+WORDS = "red,round,a\nblue,round,b\nred,flat,b\nblue,flat,a\n" * 6
+
+
+@pytest.mark.parametrize("text", ["length,width,kind\n" + "1.5,2,a\n2.5,3,b\n" * 12, "colour,shape,class\n" + WORDS])
+def test_a_header_added_to_a_data_file_is_a_header(text, write):
+    examples = read(write(text, "table.data"))
+    assert (len(examples), examples.class_names.tolist()) == (24, ["a", "b"])
+
+
+def test_a_first_row_of_words_is_never_lost_or_counted_in_silence(write):
+    assert "--header yes" in refusal(write("colour,shape,bought\n" + WORDS, "table.data"))
+    assert len(read(write("red,round,rare\n" + WORDS, "table.data"))) == 25
+    assert "--header no" in refusal(write("red,round,rare\n" + WORDS))
+    assert "Took the first row, 'green', 'square', 'rare'" in read(write("green,square,rare\n" + WORDS)).notes[1]
+    assert read(write("colour,shape,class\n" + WORDS)).notes[1:] == ()
+
+
+def test_a_batch_of_one_row_without_a_header(write):
+    _, batch = read_both(write("1,u,p\n3,v,q\n"), test=write("2,v\n", "batch.csv"), unlabelled_test=True)
+    assert batch.values.tolist() == [[2, 1]]
+
+
+def test_a_legend_is_named_and_stays_if_an_option_names_it(write):
+    path = write(FORMS["legend"])
+    assert "notes beside the table: the columns 'Key'" in read(path).notes[1]
+    assert "Key" in read(path, target="diagnosis", nominal="key").columns.nominal
+
+
+def test_letters_below_a_header_are_data_unless_the_file_is_oranges(write):
+    text = "p\tq\tkind\nc\tt\tc\nc\tc\tc\nt\tc\tt\nc\tc\tt\n"
+    assert len(read(write(text, "table.tsv"))) == 4
+
+
 def test_digits_keep_their_spelling_where_they_are_names(write):
     train = write("code,key,class,size\n007,01,1.50,1\nx,02,007,2\nx,03,007,3\n")
     test = write("class,code,key,size\n007,007,04,1\n", "test.csv")
@@ -200,7 +242,7 @@ def test_numbered_columns_are_a_header(write):
         ("u,v,x\nw,v,y\nu,v,x\n", "--header"),
         ("2019,2020,outcome\n" + "1,2,a\n3,4,b\n" * 6, "--header"),
         ("a,b,class\nu,v,x\na,b,class\nw,v,y\n", "repeat of a header"),
-        ("1,5;2,5;a\n3,5;4,5;b\n", "--sep"),
+        ("spam,win cash now\nham,see you\nspam,a prize\n", "--header no"),
         ("a,b,class\n1,2,x\n3,y\n4,5,x\n6,7,y\n", "line 3: 2 cells"),
         ("a,b,class\n1,2,x\n\n3,4,5,y\n4,5,x\n6,7,y\n", "line 4: 4 cells"),
         ("a,b,class\n3,y\n1,2,x\n4,5,x\n6,7,y\n", "line 3|line 2"),

@@ -10,7 +10,7 @@ import pandas as pd
 
 from everyk.datasets import files
 from everyk.datasets.catalogue import read_example, read_uci
-from everyk.datasets.readers.arff import read_arff
+from everyk.datasets.readers.arff import looks_like_arff, read_arff
 from everyk.datasets.readers.delimited import read_delimited, read_headerless
 from everyk.datasets.readers.libsvm import looks_like_libsvm, read_libsvm
 from everyk.datasets.readers.memory import from_memory
@@ -38,7 +38,9 @@ FORMATS: dict[str, Reader] = {
     ".zarr": read_zarr,
 }
 ANY_TEXT = (".txt", ".dat", ".data", ".test")
-"""These, and names that no format has, may be of LIBSVM files."""
+"""Files of these suffixes, and of those that no format has, are known by their first lines."""
+FIRST_LINES: dict[Callable[[str], bool], Reader] = {looks_like_libsvm: read_libsvm, looks_like_arff: read_arff}
+HEAD_BYTES = 1 << 16
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 
 
@@ -67,16 +69,24 @@ def open_table(data: Any, reading: Reading, source: str = "X") -> Table:
             table = COLLECTIONS[collection](name, reading)
         else:
             location = files.located(location)
-            suffix = _uncompressed(location).suffix.lower()
-            is_libsvm = (suffix in ANY_TEXT or suffix not in (*FORMATS, *PICKLES)) and looks_like_libsvm(
-                location, reading
-            )
-            table = (read_libsvm if is_libsvm else reader_for(location))(location, reading)
+            table = (_by_first_lines(location, reading) or reader_for(location))(location, reading)
     else:
         table = from_memory(data, source)
     if not len(table):
         raise EverykError(f"{table.source} is empty: it has no rows of data.")
     return table
+
+
+def _by_first_lines(location: str, reading: Reading) -> Reader | None:
+    suffix = _uncompressed(location).suffix.lower()
+    if reading.sep or reading.skip_rows or (suffix not in ANY_TEXT and suffix in (*FORMATS, *PICKLES)):
+        return None
+    try:
+        with files.opened(location) as file:
+            head = file.read(HEAD_BYTES).decode(reading.encoding, "replace").removeprefix("\ufeff")
+    except (EverykError, LookupError):  # The reader that its name suggests says what is wrong.
+        return None
+    return next((reader for looks_so, reader in FIRST_LINES.items() if looks_so(head)), None)
 
 
 def reader_for(location: str) -> Reader:

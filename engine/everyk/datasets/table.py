@@ -54,6 +54,8 @@ class Table:
     """For a format that does not say how many columns there are: the number that it gives the first of `array`."""
     index: tuple[str, ...] = ()
     """The columns that the format marks as labelling the rows. They have no role, unless an option names them."""
+    targets: tuple[str, ...] = ()
+    """The columns that the format marks as the ones to predict."""
 
     def __post_init__(self) -> None:
         limits.check_columns(

@@ -1,4 +1,4 @@
-"""Weka's ARFF, dense and sparse. SciPy's reader and liac-arff each fail on some of the classic UCI files."""
+"""Weka's ARFF, dense and sparse, and KEEL's. SciPy's reader and liac-arff each fail on some classic UCI files."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from everyk.datasets import files, limits
+from everyk.datasets.readers import java_dates
 from everyk.datasets.sparse import is_sparse_enough, refilled, sparse_arrays
 from everyk.datasets.table import Table, some
 from everyk.errors import EverykError
@@ -20,7 +21,7 @@ TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|%.*|[{}]|['"].*|[^\
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 KINDS = {"numeric": "numeric", "real": "numeric", "integer": "numeric", "string": "string", "date": "date"}
-JAVA_DATES = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
+KEEL_ROLES = ("@input", "@inputs", "@output", "@outputs")
 POSITION = re.compile("[0-9]{1,9}")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -41,10 +42,15 @@ class Attribute:
     date_format: str = "ISO8601"
 
 
+def looks_like_arff(head: str) -> bool:
+    """By its first line that is no comment. KEEL's files are named `.dat`."""
+    return bool(re.match(r"(?i)(\s|%.*)*+@relation\s", head))
+
+
 def read_arff(location: str, reading: Reading) -> Table:
     lines = _tokenised(files.read_text(location, reading.encoding))
     try:
-        attributes = _header(lines)
+        attributes, inputs, outputs = _header(lines)
         numbers, rows = _rows(lines, attributes)
         sparse = is_sparse_enough(sum(map(len, rows)) + len(rows), len(rows), len(attributes))
         limits.check_columns(len(attributes), location, sparse)
@@ -52,7 +58,9 @@ def read_arff(location: str, reading: Reading) -> Table:
         frame = pd.DataFrame({attribute.name: column for attribute, column in zip(attributes, columns, strict=False)})
     except Damage as damage:
         raise EverykError(f"{location}, line {damage.args[0]}: {damage.args[1]}") from None
-    return Table(location, frame, lines=np.array(numbers), layout=("Format: ARFF",))
+    unused = tuple(name for name in frame if inputs and name not in inputs and name not in outputs)
+    layout = (f"Format: {'KEEL' if inputs or outputs else 'ARFF'}",)
+    return Table(location, frame, lines=np.array(numbers), layout=layout, index=unused, targets=(*outputs,))
 
 
 def _tokenised(text: str) -> Lines:
@@ -63,7 +71,7 @@ def _tokenised(text: str) -> Lines:
         if tokens and tokens[-1][0] in "'\"" and not QUOTED.fullmatch(tokens[-1]):
             raise Damage(number, "a quote is never closed.")
         if tokens:
-            yield number, tokens
+            yield number, ["?" if token == "<null>" else token for token in tokens] if "<null>" in line else tokens
 
 
 def _unquoted(token: str) -> str:
@@ -72,23 +80,30 @@ def _unquoted(token: str) -> str:
     return re.sub(r"\\(.)", lambda escape: ESCAPES.get(escape[1], escape[1]), token[1:-1], flags=re.DOTALL)
 
 
-def _header(lines: Lines) -> list[Attribute]:
+def _header(lines: Lines) -> tuple[list[Attribute], list[str], list[str]]:
+    """The attributes, and the names of those that KEEL lists as inputs and as outputs."""
     attributes: dict[str, Attribute] = {}
+    inputs: list[str] = []
+    outputs: list[str] = []
     number = 1
     for number, (keyword, *tokens) in lines:
         if keyword.lower() == "@data" and attributes and not tokens:
-            return list(attributes.values())
+            return list(attributes.values()), inputs, outputs
         if keyword.lower() == "@attribute" and len(tokens) >= 2:
             attribute = _attribute(number, *tokens)
             if attributes.setdefault(attribute.name, attribute) is not attribute:
                 raise Damage(number, f"the attribute {attribute.name!r} is declared twice.")
+        elif keyword.lower() in KEEL_ROLES:
+            if unknown := [name for name in map(_unquoted, tokens) if name not in attributes]:
+                raise Damage(number, f"{some(unknown)} under `{keyword}` is not declared as an attribute.")
+            (inputs if keyword.lower().startswith("@in") else outputs).extend(map(_unquoted, tokens))
         elif keyword.lower() != "@relation":
             raise Damage(number, f"expected `@attribute NAME TYPE`, or `@data` after those, not {some([keyword])}.")
     raise Damage(number, "the file ends before `@data`.")
 
 
 def _attribute(number: int, name: str, kind: str, *rest: str) -> Attribute:
-    name = _unquoted(name)
+    name, kind = _unquoted(name), kind.partition("[")[0] or kind  # A range may follow the type.
     if kind == "{":
         if rest[-1:] != ("}",):
             raise Damage(number, f"the categories of {name!r} do not end with `}}`.")
@@ -96,8 +111,10 @@ def _attribute(number: int, name: str, kind: str, *rest: str) -> Attribute:
     if kind.lower() not in KINDS:
         raise Damage(number, f"the type {some([kind])} cannot be read. Use {', '.join(KINDS)} or {{categories}}.")
     if kind.lower() == "date" and rest:
-        pattern = re.sub("|".join(JAVA_DATES), lambda part: JAVA_DATES[part[0]], _unquoted(rest[0]))
-        return Attribute(name, "date", date_format=pattern.replace("SSS", "%f").replace("'", ""))
+        try:
+            return Attribute(name, "date", date_format=java_dates.translated(_unquoted(rest[0])))
+        except KeyError as unknown:
+            raise Damage(number, f"{unknown} in the date format of {name!r} cannot be read.") from None
     return Attribute(name, KINDS[kind.lower()])
 
 
@@ -183,7 +200,7 @@ def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> 
         values = pd.Series([_number(value) for value in text.tolist()])
     elif attribute.kind == "date":
         try:
-            values = pd.to_datetime(text, format=attribute.date_format, errors="coerce", utc=True)
+            values = java_dates.moments(text, attribute.date_format)
         except (ValueError, re.error):
             raise Damage(numbers[0], f"the date format of {attribute.name!r} cannot be read.") from None
     else:
@@ -191,9 +208,8 @@ def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> 
             "category"
         )
     if len(wrong := np.flatnonzero(values.isna() & text.notna())):
-        expected = (
-            f"one of {some(attribute.categories)}" if attribute.kind == "nominal" else f"of type {attribute.kind}"
-        )
+        kinds = {"nominal": f"one of {some(attribute.categories)}", "date": "a date of the declared format"}
+        expected = kinds.get(attribute.kind, f"of type {attribute.kind}")
         line = numbers[np.argmax(codes == wrong[0])]
         raise Damage(line, f"{some([text[wrong[0]]])} in {attribute.name!r} is not {expected}. Write ? if missing.")
     return values.take(codes).reset_index(drop=True)

@@ -41,16 +41,16 @@ class BulkFile:
         self.missing = missing_words(reading)
         names = filter(None, [*TARGET_NAMES, reading.target, *named_roles(reading).values(), *reading.nominal])
         self.spelled = {folded(name) for name in names}
-        self.notation = Notation.shown_by({cell for row in layout.sample for cell in row}, reading, layout.sep)
+        self.notation = Notation.shown_by({cell for row in layout.sample for cell in row.cells}, reading, layout.sep)
 
     def columns(self) -> list[Any] | None:
         """Each column as floats or as text; None if a line is irregular or a number is not plain."""
         number = re.compile(f"(?!{CODE}$)" + NUMBER.replace(r"\.", re.escape(self.notation.decimal)))
-        rows = [row for row in self.layout.sample if len(row) == self.layout.width]
+        rows = [row.cells for row in self.layout.sample if len(row.cells) == self.layout.width]
         samples = [{*cells} - {*self.missing} for cells in zip(*rows, strict=True)]
         # A column that proves to hold names has to be read again for their spelling, so likely ones stay text.
         last = max((at for at, cells in enumerate(samples) if cells), default=0)
-        names = {last, *(at for at, name in enumerate(self.layout.header or ()) if folded(name) in self.spelled)}
+        names = {last, *(at for at, name in enumerate(self.layout.header) if folded(name) in self.spelled)}
         is_numbers = [
             at not in names and cells and all(map(number.fullmatch, cells)) for at, cells in enumerate(samples)
         ]

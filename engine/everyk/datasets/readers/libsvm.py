@@ -13,20 +13,12 @@ from everyk.datasets.table import Table, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
-HEAD_BYTES = 1 << 16
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
 ROW = re.compile(rf"{NUMBER}(?:\s+qid:\d+)?(?:\s+\d{{1,10}}:{NUMBER})*+")
 
 
-def looks_like_libsvm(location: str, reading: Reading) -> bool:
+def looks_like_libsvm(head: str) -> bool:
     """By its first line that has an entry. Such files go by many names, and often by none."""
-    if reading.sep:
-        return False
-    try:
-        with files.opened(location) as file:
-            head = file.read(HEAD_BYTES).decode(reading.encoding, "replace").removeprefix("\ufeff")
-    except (EverykError, LookupError):  # The reader that its name suggests says what is wrong.
-        return False
     rows = (words for line in head.splitlines() if len(words := _content(line).split()) > 1)
     label, entry, *_ = next(rows, ["", ""])
     return bool(re.fullmatch(rf"{NUMBER}(,{NUMBER})*", label) and re.fullmatch(rf"(qid|\d+):{NUMBER}", entry))

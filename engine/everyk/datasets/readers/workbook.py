@@ -1,10 +1,11 @@
 """A sheet of an Excel or OpenDocument workbook. Formulas give their saved values; nothing is evaluated."""
 
+import csv
+import io
 from dataclasses import replace
 
 from everyk.datasets import files
 from everyk.datasets.readers.delimited import parse_delimited
-from everyk.datasets.readers.sniffing import as_csv
 from everyk.datasets.table import Table, folded, some
 from everyk.errors import EverykError, suggest
 from everyk.options.reading import Reading
@@ -31,7 +32,9 @@ def read_workbook(location: str, reading: Reading) -> Table:
 
     # As text, a sheet has the titles, padding and numbers-as-words of any CSV file, and is read by the same rules.
     mark = "," if reading.decimal == "," or reading.thousands == "." else "."
-    text = files.plain_text(as_csv([_written(cell, mark) for cell in row] for row in rows))
+    written = io.StringIO()
+    csv.writer(written, lineterminator="\n").writerows([_written(cell, mark) for cell in row] for row in rows)
+    text = files.plain_text(written.getvalue())
     table = parse_delimited(text, location, reading.model_copy(update={"sep": ","}), f"workbook, sheet {names[0]!r}")
     return replace(table, layout=table.layout[::2])
 
