@@ -57,6 +57,7 @@ FORMS = {
     "legend on the left": "\n".join(map(",,".join, zip_longest(["", "Key"], CLEAN.split("\n")[:-1], fillvalue=""))),
     "title with more cells": "One, two, three, four, five, six, seven\n" + CLEAN,
     "Orange's header": saved(sep="\t").replace("\n", "\nc\tcontinuous\td\tt\till well\n\t\t\t\tclass\n", 1),
+    "Orange's header, spaced out": "Title\n" + CLEAN.replace("\n", "\n\nc,c,d,t,d\n\n,,,,class\n", 1),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator below the header": CLEAN.replace("ll\n", "ll,\n"),
     "trailing separator on the header": CLEAN.replace("\n", ",\n", 1),

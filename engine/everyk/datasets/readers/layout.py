@@ -68,12 +68,12 @@ def find_layout(text: str, source: str, reading: Reading, usual_header: bool) ->
 
     sep = reading.sep or _separator([head[at] for at in filled])
     rows = _some(split_rows(head[: filled[-1] + 1], filled[0], sep, source), source)
-    declared, body = orange.declarations(rows, source) if reading.header != "no" else ([], [])
-    if declared:
-        return TextLayout(sep, [], rows[0], _some(body, source), declared=declared)
     if reading.skip_rows is None:
         rows = _without_titles(rows)
     titles = [head[at].rstrip(f"{sep} ") for at in filled if at < rows[0].above]
+    declared, body = orange.declarations(rows, source) if reading.header != "no" else ([], [])
+    if declared:
+        return TextLayout(sep, titles, rows[0], _some(body, source), declared=declared)
     cells = [row.cells for row in rows]
     shown = _shows_header(cells, reading, usual_header) if reading.header == "auto" else reading.header == "yes"
     if usual_header if shown is None else shown:

@@ -27,15 +27,18 @@ class Declaration:
 
 def declarations(rows: list[Row], source: str) -> tuple[list[Declaration], list[Row]]:
     """What the second and third lines say of each column, if they are Orange's; and the rows below the header."""
-    lines = {row.above - rows[0].above: row.cells for row in rows[:3]}
-    kinds, flags = lines.get(1, []), lines.get(2, [])
+    last = (
+        rows[2].above if len(rows) > 2 and "class" in rows[2].cells else rows[0].above + 2
+    )  # Empty lines may intrude.
+    flags = next((row.cells for row in rows if row.above == last), [])
+    kinds = rows[1].cells if len(rows) > 1 and rows[1].above < last else []
     fits = all(map(KIND.fullmatch, kinds)) and all(map(FLAGS.fullmatch, flags))
     # Single letters could be data, and so could lists of categories above an empty line.
     has_letters = ".tab" in files.file_name(source).suffixes and any(len(cell) == 1 for cell in (*kinds, *flags))
     if not (fits and (has_letters or WHOLE_WORDS & {*kinds, *flags})):
         return [], rows[1:]
     declared = [Declaration(kind, flag) for _, kind, flag in zip_longest(rows[0].cells, kinds, flags, fillvalue="")]
-    return declared, [row for row in rows if row.above > rows[0].above + 2]
+    return declared, [row for row in rows if row.above > last]
 
 
 def as_declared(table: Table, declared: dict[str, Declaration], reading: Reading) -> Table:
