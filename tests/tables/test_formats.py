@@ -7,8 +7,9 @@ import pytest
 
 import everyk
 from everyk import tables
-from everyk.tables.formats import WIDTH, Sheet, rendered, to_csv
+from everyk.tables.formats import WIDTH, rendered, to_csv
 from everyk.tables.registry import TABLES
+from everyk.tables.sheets import Sheet
 from everyk.tables.summary import summary
 
 

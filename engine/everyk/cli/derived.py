@@ -8,6 +8,7 @@ import click
 from everyk.cli import outputs, terminal
 from everyk.cli.flags import flags, local_path
 from everyk.errors import EverykError, suggest
+from everyk.options.base import listed
 from everyk.options.studies import Scored
 from everyk.options.tables import TABLES, Auditing, Keeping, Nearness, Printing
 
@@ -83,14 +84,23 @@ def keep(store: str, out: Path | None, **options: Any) -> None:
 
 @click.command()
 @click.argument("stores", nargs=-1, required=True, metavar="STORE|FOLDER...")
+@click.option(
+    "--names",
+    metavar="NAMES",
+    help="A name for each STORE or FOLDER, between commas. By default the runs are named by what tells them apart.",
+)
 @flags(Printing, Scored)
-def compare(stores: tuple[str, ...], **options: Any) -> None:
+def compare(stores: tuple[str, ...], names: str | None, **options: Any) -> None:
     """Rank runs on the same examples by paired differences, and over several data sets by mean rank."""
     printing, _ = Printing.parse(options), Scored.parse(options)
+    called = [] if names is None else listed(names)
+    if names is not None and not len(called) == len(set(called)) == len(stores):
+        raise EverykError(f"--names needs {len(stores)} different names, one for each store or folder, not {names!r}.")
     from everyk.store.reading import open_stores
     from everyk.tables.registry import COMPARISON
 
-    found = [result for store in stores for result in open_stores(store)]
+    opened = [open_stores(store) for store in stores]
+    found = dict(zip(called, opened, strict=True)) if called else [result for own in opened for result in own]
     frame = COMPARISON.make(found, k=printing.k, score=options["score"], positive=options["positive"])
     terminal.show(COMPARISON.text(frame, printing.format).removesuffix("\n"))
 

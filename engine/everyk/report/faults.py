@@ -10,10 +10,10 @@ from everyk.report.parts import Answer, Section
 from everyk.report.wording import counted, some
 from everyk.tables.copy_lists import find_duplicates, find_leakage
 from everyk.tables.findings import Finder, listed
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts import faults as layouts
 from everyk.tables.outlying import find_outliers
 from everyk.tables.runs import Run, Unfit
+from everyk.tables.sheets import Sheet
 from everyk.tables.twins import find_conflicts
 
 LISTED, NONE = 10, "No copies found"

@@ -15,8 +15,8 @@ from everyk.report.canvas import SIGNATURE, encoded
 from everyk.report.parts import Section
 from everyk.report.sections import sections
 from everyk.report.wording import counted, noun, some, visible
-from everyk.tables.formats import Sheet
 from everyk.tables.runs import Results, Run, runs_of
+from everyk.tables.sheets import Sheet
 
 MOST_FIGURES, MOST_BYTES = 60, 2_200_000
 """A section draws no further figure once it has this many, or they take this much of the page."""

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from everyk.options.studies import STUDIES
 from everyk.report import frames
 from everyk.report.wording import counted
-from everyk.tables.formats import Sheet
 from everyk.tables.runs import Run
+from everyk.tables.sheets import Sheet
 
 SPELLED_OUT = 4
 """With more results than this, an answer sums them up and leaves each one's to the tables."""

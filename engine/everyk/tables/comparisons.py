@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from everyk.errors import EverykError
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, records
 from everyk.tables.registry import COMPARISON
 from everyk.tables.runs import Run
+from everyk.tables.sheets import Sheet
 
 
 def comparisons(runs: list[Run]) -> list[list[Row]]:

@@ -15,11 +15,11 @@ from everyk.tables.cautions import warning_lines
 from everyk.tables.differences import every_difference, tested_alike
 from everyk.tables.names import names_in
 from everyk.tables.residuals import absolute
-from everyk.tables.runs import Run, differences, moved_to_end, numbered
+from everyk.tables.runs import Named, Run, differences, moved_to_end, numbered, unpacked
 
 
 def compare(
-    *results: xr.Dataset | Iterable[xr.Dataset], k: Any = None, score: str | None = None, positive: Any = None
+    *results: xr.Dataset | Iterable[xr.Dataset] | Named, k: Any = None, score: str | None = None, positive: Any = None
 ) -> pd.DataFrame:
     """Sweeps and bagging runs, each at its own best k and rule, best first. The score defaults to the runs' own.
 
@@ -28,8 +28,10 @@ def compare(
 
     Parameters
     ----------
-    *results : xarray.Dataset, or iterables of them
-        Two or more results of `sweep` or `bag` on the same examples, or the same runs on several data sets.
+    *results : xarray.Dataset, iterables of them, or a dict
+        Two or more results of `sweep` or `bag` on the same examples, or the same runs on several data sets. A dict
+        maps each run's name to its result, or to its results on several data sets. Other runs are named by what tells
+        them apart.
     k : int, iterable of int or str, optional
         Use only these of the stored values of k.
     score, positive : optional
@@ -48,13 +50,10 @@ def compare(
     >>> results = [everyk.sweep("uci:iris", k=3, metric=metric) for metric in ("euclidean", "manhattan")]
     >>> sorted(everyk.compare(results).run)
     ['metric=euclidean', 'metric=manhattan']
+    >>> sorted(everyk.compare({"straight": results[0], "city": results[1]}).run)
+    ['city', 'straight']
     """
-    given = [
-        each
-        for part in results
-        for each in (part if isinstance(part, Iterable) and not hasattr(part, "attrs") else [part])
-    ]
-    judged = [run for run in (Run(each) for each in given) if run.scored]  # type: ignore[arg-type]
+    judged = [run for run in (Run(each) for part in results for each in unpacked(part)) if run.scored]
     if len(judged) < 2:
         raise EverykError("A comparison needs two or more results of sweep or bag. Give more stores.")
     if len({run.target_kind for run in judged}) > 1:

@@ -11,7 +11,7 @@ from everyk.options.studies import STUDIES, OwnTable
 from everyk.tables import advice, bagging, bounds, classes, graphs, papers, predictors, ranking, regression, sweeps
 from everyk.tables.copy_lists import find_duplicates, find_leakage
 from everyk.tables.findings import Finder, listed
-from everyk.tables.formats import Sheet, rendered, to_csv
+from everyk.tables.formats import rendered, to_csv
 from everyk.tables.layouts import advice as of_advice
 from everyk.tables.layouts import bagging as of_bagging
 from everyk.tables.layouts import faults as of_faults
@@ -24,6 +24,7 @@ from everyk.tables.layouts.grids import records
 from everyk.tables.outlying import find_outliers
 from everyk.tables.retrieving import retrieval
 from everyk.tables.runs import Results, Unfit, runs_of
+from everyk.tables.sheets import Sheet
 from everyk.tables.twins import find_conflicts
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -208,16 +208,26 @@ class Run:
         return self.keep(("variable", name), lambda: self.loaded(variable))
 
 
-Results = xr.Dataset | Run | Iterable[xr.Dataset | Run]
+Named = Mapping[Any, xr.Dataset | Iterable[xr.Dataset]]
+"""For each name, a run: its result, or its results on several data sets."""
+Results = xr.Dataset | Run | Iterable[xr.Dataset | Run] | Named
+
+
+def unpacked(results: Any) -> list[Any]:
+    """The results in a list. The keys of a mapping become the names of their studies."""
+    if isinstance(results, xr.Dataset | xr.DataArray | pd.DataFrame | str) or not isinstance(results, Iterable):
+        return [results]
+    if not isinstance(results, Mapping):
+        return list(results)
+    named = [(str(name), result) for name, own in results.items() for result in unpacked(own)]
+    return [result.assign_attrs(study=name) if isinstance(result, xr.Dataset) else result for name, result in named]
 
 
 def runs_of(
     results: Results, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
 ) -> list[Run]:
     """A Run for each result. Those with the same data set and study are told apart by their settings."""
-    several = isinstance(results, Iterable) and not isinstance(results, xr.Dataset)
-    given: list[Any] = list(results) if several else [results]  # type: ignore[arg-type]
-    if not given:
+    if not (given := unpacked(results)):
         raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
     runs = [each if isinstance(each, Run) else Run(each, k, score, positive, near) for each in given]
     score = score and Scored.parse({"score": score}).score

@@ -10,9 +10,10 @@ import xarray as xr
 from everyk.schema import UNCHECKED, is_checked
 from everyk.tables.advice import recommend
 from everyk.tables.comparisons import comparisons, ranking_sheets
-from everyk.tables.formats import Sheet, rendered
+from everyk.tables.formats import rendered
 from everyk.tables.layouts.advice import sentences
 from everyk.tables.runs import Run
+from everyk.tables.sheets import Sheet
 
 
 def summary(result: xr.Dataset, score: str | None = None, positive: Any = None) -> str:

@@ -15,16 +15,17 @@ from everyk.report.wording import counted, some
 from everyk.schema import is_checked
 from everyk.tables.bounds import at_chance
 from everyk.tables.cautions import cautions
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.advice import MATRIX, always, at_largest_k, sentences
 from everyk.tables.layouts.grids import beats, between, grouped, percent, shown, unit
 from everyk.tables.layouts.suspects import audit_sheets
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 from everyk.tables.strength import too_weak
 
 LISTED = 10
 """The suspects that are named for each sweep."""
+BOUND = "The bound is the accuracy if each example were given its own best k."
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
@@ -61,8 +62,8 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "map",
         "Which k gets which example right",
-        "Each line is an example, or the mean of several. From the bottom: those that no k gets right, those that need "
-        "a small k, those that need a large one, and those that every k gets right.",
+        "Each line is an example, or the mean of several. From the bottom: the unclassifiable ones, which no k gets "
+        "right; those that need a small k; those that need a large one; and those that every k gets right.",
         each(correctness_map, runs),
         folded=frames.sheets(runs, "common-k"),
         fold="Good values of k that neighbours share",
@@ -162,7 +163,7 @@ def _bound(runs: list[Run]) -> tuple[str, list[str]]:
         return _telling_bound(runs)
     luck = "Trying every k gets about as many examples right with the labels shuffled as with the real ones"
     if len(lucky) == len(runs):
-        return "The bound says nothing here", [f"{luck}."]
+        return "The bound says nothing here", [BOUND, f"{luck}."]
     headline, details = _telling_bound([run for name, run in named if name not in lucky])
     return headline, [*details, f"{luck} in {some(lucky)}. Those are left out here."]
 
@@ -173,7 +174,10 @@ def _telling_bound(runs: list[Run]) -> tuple[str, list[str]]:
     if len(runs) == 1:
         (run,), (row,) = runs, bounds
         never = round(row["unclassifiable"] * len(run.label))
-        first = f"Every k up to {row['k_max']} fails on {never:,} of the {len(run.label):,} examples ({row['rule']})."
+        first = (
+            f"Of the {len(run.label):,} examples, {counted(never, 'is', 'are')} unclassifiable: no k up to "
+            f"{row['k_max']} gets {'it' if never == 1 else 'them'} right under the rule {row['rule']}."
+        )
         first = first if never else f"Some k up to {row['k_max']} is right for every example ({row['rule']})."
     else:
         name, row = max(zip(frames.names(runs), bounds, strict=True), key=lambda pair: pair[1]["unclassifiable"])
@@ -183,5 +187,5 @@ def _telling_bound(runs: list[Run]) -> tuple[str, list[str]]:
     by_luck = f": with the labels shuffled it still reaches {luck}%" * (
         not any(isnan(row["shuffled"]) for row in bounds)
     )
-    flatters = f"The bound picks each example's k with its label in hand, so it flatters{by_luck}."
-    return f"At most {most}% accuracy", [first, flatters]
+    flatters = f"Those k are picked with the labels in hand, so the bound flatters{by_luck}."
+    return f"At most {most}% accuracy", [BOUND, flatters, first]

@@ -6,7 +6,6 @@ from functools import partial
 import pandas as pd
 
 from everyk.options.studies import k_list
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import (
     Row,
     beats,
@@ -21,6 +20,7 @@ from everyk.tables.layouts.grids import (
     varying,
 )
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 
 MATRIX, LISTED = 20, 40
 """With more classes than MATRIX there is no matrix; a list shows the LISTED worst."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import (
     Row,
     crossed,
@@ -14,7 +13,9 @@ from everyk.tables.layouts.grids import (
     studies,
     varying,
 )
+from everyk.tables.layouts.winners import with_winners
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 
 INITIALS = {"single": "SE", "sum": "S", "mproduct": "M", "product": "P", "max": "MX", "min": "MN", "vote": "V"}
 INITIALS |= {"median": "MD", "exact": "E"}
@@ -24,6 +25,7 @@ def fusion(rows: list[Row]) -> list[Sheet]:
     sheets = []
     for alike in grouped(rows, ["score"]).values():
         title, value = ("Error", "error") if alike[0]["score"] == "accuracy" else (score_title(alike[0]), "value")
+        better = -1 if value == "error" else alike[0]["score"]
         for own in grouped(alike, ["dataset", "study"]).values():
             own = [row for block in grouped(own, ["features"]).values() for row in block]
             more = [
@@ -31,9 +33,11 @@ def fusion(rows: list[Row]) -> list[Sheet]:
                 for name, column in (("vetoed", "vetoed"), ("one class", "one_class"))
                 for row in own
             ]
-            sheets.append(crossed(f"{title} (%): {run_name(own[0], rows)}", own + more, _stub(own), "rule", value))
+            sheet = crossed(f"{title} (%): {run_name(own[0], rows)}", own + more, _stub(own), "rule", value)
+            sheets.append(with_winners(sheet, better, "row", without=("vetoed", "one class")))
         if varying(alike, "dataset"):
-            sheets += _means(f"{title} (%), mean over the sizes", alike, value)
+            means = _means(f"{title} (%), mean over the sizes", alike, value)
+            sheets += [with_winners(sheet, better, "row") for sheet in means]
     return noted(
         sheets,
         "Vetoed: test rows for which each class got no vote from at least one replica. "
@@ -55,7 +59,8 @@ def improvement(rows: list[Row]) -> list[Sheet]:
             f"Gain in {SCORES[first['score']].title} over the single classifier (points): {run_name(first, rows)}, "
             f"features {first['features']}, k={first['k_choice']}"
         )
-        sheets.append(crossed(title, cells, ["rule"], "train_size", "cell", heading="N={}", cell="{:>8}".format))
+        sheet = crossed(title, cells, ["rule"], "train_size", "cell", heading="N={}", cell="{:>8}".format)
+        sheets.append(with_winners(sheet, 1, "column", without=("significance",)))
     return noted(sheets, "*: the paired 95% interval excludes 0. N: the training rows.")
 
 

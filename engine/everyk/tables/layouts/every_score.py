@@ -1,8 +1,9 @@
 """The layout of a sweep's scores, side by side."""
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, crossed, run_name, shown, unit
+from everyk.tables.layouts.winners import with_winners
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 
 
 def scorecard(rows: list[Row]) -> list[Sheet]:
@@ -16,6 +17,9 @@ def scorecard(rows: list[Row]) -> list[Sheet]:
         for row in rows
     ]
     sheet = crossed("Every score at the recommended k and rule", cells, ["run", "k", "rule"], "title", "cell", cell=str)
+    if len({row["dataset"] for row in rows}) == 1:
+        for title, score in {cell["title"]: cell["score"] for cell in cells}.items():
+            sheet = with_winners(sheet, score, only=title)
     return [
         sheet._replace(notes=("Less is better for the Brier score and log loss. CSV has intervals and baselines.",))
     ]

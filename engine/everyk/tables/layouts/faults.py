@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, by_dataset, grouped, listing, noted, records, run_name, varying
+from everyk.tables.sheets import Sheet
 
 LISTED, NAMED = 20, 6
 """The lines of a list, and the rows that are named of a cluster."""

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from math import isnan
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, grouped, listing, score_title, shown, studies, unit, varying
+from everyk.tables.sheets import Sheet
 
 
 def shots(rows: list[Row]) -> Iterator[Sheet]:

@@ -1,7 +1,7 @@
 """The layout of a neighbour graph's table."""
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, listing, noted, percent, studies, varying
+from everyk.tables.sheets import Sheet
 
 
 def distances(rows: list[Row]) -> list[Sheet]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from everyk.tables.formats import Sheet
 from everyk.tables.intervals import ERROR
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 
 Row = dict[Any, Any]
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.bagging import initials, legend
 from everyk.tables.layouts.grids import Row, crossed, grouped, listing, noted, percent, studies
 from everyk.tables.papers import truncated
+from everyk.tables.sheets import Sheet
 
 
 def published(rows: list[Row]) -> Iterator[Sheet]:

@@ -2,14 +2,20 @@
 
 from collections.abc import Iterator
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, between, by_dataset, grouped, listing, percent, studies, varying
+from everyk.tables.layouts.winners import with_winners
+from everyk.tables.sheets import Sheet
+
+ORACLE = (
+    "Fixed: one k for all examples. Oracle: each example's best k, chosen with its label. It is the bound."
+)
 
 
 def local_k(rows: list[Row]) -> Iterator[Sheet]:
     several = bool(varying(rows, "dataset"))
     if several:
-        yield from by_dataset("Accuracy with a predicted k (%)", rows, "protocol", "predictor", "accuracy")
+        for sheet in by_dataset("Accuracy with a predicted k (%)", rows, "protocol", "predictor", "accuracy"):
+            yield with_winners(sheet, "accuracy", "row", without=("oracle",))
     for key, own in grouped(rows, [*studies(rows, "protocol"), "protocol"]).items():
         yield _over_datasets(", ".join(key), own) if several else _alone(", ".join(key), own)
 
@@ -21,7 +27,8 @@ def _alone(about: str, rows: list[Row]) -> Sheet:
         "95% interval": lambda row: "" if row["predictor"] == "fixed" else between(row["low"], row["high"], "+"),
         "gap closed": lambda row: percent(row["gap_closed"]),
     }
-    return listing(f"Accuracy with a predicted k (%): {rows[0]['dataset']}, {about}", rows, ["predictor"], columns)
+    sheet = listing(f"Accuracy with a predicted k (%): {rows[0]['dataset']}, {about}", rows, ["predictor"], columns)
+    return with_winners(sheet, "accuracy", only="accuracy", without=("oracle",))._replace(notes=(ORACLE,))
 
 
 def _over_datasets(about: str, rows: list[Row]) -> Sheet:
@@ -36,4 +43,5 @@ def _over_datasets(about: str, rows: list[Row]) -> Sheet:
         "clearly worse": lambda line: sum(row["high"] < 0 for row in line["sets"]),
         "data sets": lambda line: len(line["sets"]),
     }
-    return listing(f"Against a fixed k (points; clearly: by the 95% interval): {about}", lines, ["predictor"], columns)
+    sheet = listing(f"Against a fixed k (points; clearly: by the 95% interval): {about}", lines, ["predictor"], columns)
+    return with_winners(sheet, 1, only="mean difference", without=("oracle",))._replace(notes=(ORACLE,))

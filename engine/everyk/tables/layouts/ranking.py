@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.advice import warned
 from everyk.tables.layouts.grids import (
     Row,
@@ -16,7 +15,9 @@ from everyk.tables.layouts.grids import (
     unit,
     varying,
 )
+from everyk.tables.layouts.winners import with_winners
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 
 WINS = {
     "classes": "examples that only this run, or only the first, gets right",
@@ -25,14 +26,13 @@ WINS = {
 
 
 def compare(rows: list[Row]) -> Iterator[Sheet]:
-    score = SCORES[rows[0]["score"]]
+    score = SCORES[name := rows[0]["score"]]
     title = f"{score_title(rows[0])}{unit(rows[0], ' ({})')} of each run at its best k and rule"
     if varying(rows, "examples"):
         rows = [row | {"dataset": row["examples"]} for row in sorted(rows, key=lambda row: row["mean_rank"])]
-        yield crossed(
-            title, rows, ["dataset"], "run", "value", cell=cell_of(rows[0]["score"]), average=score.scale.is_share
-        )
-        yield _mean_ranks(rows)._replace(notes=caveats(rows))
+        sheet = crossed(title, rows, ["dataset"], "run", "value", cell=cell_of(name), average=score.scale.is_share)
+        yield with_winners(sheet, name, "row")
+        yield with_winners(_mean_ranks(rows), -1, only="mean rank")._replace(notes=caveats(rows))
         return
     best = rows[0]
     columns = {
@@ -45,7 +45,7 @@ def compare(rows: list[Row]) -> Iterator[Sheet]:
         "wins": lambda row: "" if row is best else f"{row['wins']:,}",
         "losses": lambda row: "" if row is best else f"{row['losses']:,}",
     }
-    yield listing(f"{title}: {best['examples']}", rows, ["run"], columns)._replace(
+    yield with_winners(listing(f"{title}: {best['examples']}", rows, ["run"], columns), name, only="best")._replace(
         notes=(
             f"Wins and losses: {WINS[score.target]}, whatever the score.",
             verdict(rows),

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from everyk.tables.findings import listed
-from everyk.tables.formats import Sheet
 from everyk.tables.label_noise import label_noise
 from everyk.tables.layouts import faults
 from everyk.tables.layouts.advice import LISTED
 from everyk.tables.layouts.grids import Row, grouped, listing, number, percent, records
 from everyk.tables.runs import Run
+from everyk.tables.sheets import Sheet
 from everyk.tables.strength import too_weak
 from everyk.tables.suspects import KINDS, audited, kinds
 from everyk.tables.target_noise import SUSPECT, target_noise

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from everyk.tables.bounds import at_chance
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import (
     Row,
     between,
@@ -16,13 +15,16 @@ from everyk.tables.layouts.grids import (
     score_title,
     studies,
     unit,
+    varying,
 )
+from everyk.tables.layouts.winners import with_winners
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 
 
 def accuracy(rows: list[Row]) -> Iterator[Sheet]:
     for own in grouped(rows, ["score"]).values():
-        sheets = by_dataset(_title(own[0]), own, "rule", "k", "value", heading="k={}", cell=cell_of(own[0]["score"]))
+        sheets = _scores(_title(own[0]), own, "k", "k={}")
         most = max(own, key=lambda row: row["undecided"])
         note = (
             f"Undecided votes count as wrong. They reach {percent(most['undecided'])}% "
@@ -35,22 +37,27 @@ def accuracy(rows: list[Row]) -> Iterator[Sheet]:
 
 def error(rows: list[Row]) -> Iterator[Sheet]:
     """Without an average, since each data set has its own units."""
-    for (score,), own in grouped(rows, ["score"]).items():
-        yield from by_dataset(
-            score_title(own[0]), own, "rule", "k", "value", False, heading="k={}", cell=cell_of(score)
-        )
+    for own in grouped(rows, ["score"]).values():
+        yield from _scores(score_title(own[0]), own, "k", "k={}", average=False)
 
 
 def average(rows: list[Row]) -> Iterator[Sheet]:
     for own in grouped(rows, ["score"]).values():
         title = f"{_title(own[0])}, mean over the odd k"
-        sheets = by_dataset(title, own, "rule", "k_max", "value", heading="k<={}", cell=cell_of(own[0]["score"]))
+        sheets = _scores(title, own, "k_max", "k<={}")
         worst = min(own, key=lambda row: row["k_count"] / _odd_k(row))
         counted, odd = worst["k_count"], _odd_k(worst)
         note = (
             f"Only the odd k that were tried count: {counted} of the {odd} up to {worst['k_max']} ({worst['dataset']})."
         )
         yield from noted(sheets, note) if counted < odd else sheets
+
+
+def _scores(title: str, rows: list[Row], across: str, heading: str, average: bool = True) -> Iterator[Sheet]:
+    """The rows have one score. Each data set has its winner."""
+    score = rows[0]["score"]
+    for sheet in by_dataset(title, rows, "rule", across, "value", average, heading=heading, cell=cell_of(score)):
+        yield with_winners(sheet, score, "row" if varying(rows, "dataset") else "sheet")
 
 
 def _title(row: Row) -> str:
@@ -73,8 +80,10 @@ def bound(rows: list[Row]) -> list[Sheet]:
     ]
     lucky = ["Here the real labels do no better than shuffled ones, so this bound says nothing."]
     return noted(
-        by_dataset("Examples that no k gets right (%)", cells, "rule", "column", "share"),
-        "Shuffled: the same share with the labels shuffled. For the other examples, some k is then right by chance.",
+        by_dataset("Unclassifiable examples, which no k gets right (%)", cells, "rule", "column", "share"),
+        "The bound is 100% minus this share: the accuracy if each example were given its own best k.",
+        "Shuffled: the same share with shuffled labels, where only luck makes a k right. The bound says something only "
+        "if the real share is well below that.",
         *lucky * all(map(at_chance, widest)),
     )
 

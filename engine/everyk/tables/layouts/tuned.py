@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from operator import itemgetter
 from typing import Any
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import (
     Row,
     cell_of,
@@ -18,7 +17,9 @@ from everyk.tables.layouts.grids import (
     studies,
     unit,
 )
+from everyk.tables.layouts.winners import with_winners
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 
 MODELS = {
     "blend": "tuned kNN",
@@ -34,7 +35,8 @@ def tuning(rows: list[Row]) -> Iterator[Sheet]:
     for own in grouped(rows, ["score"]).values() if len(runs) > 1 else ():
         title, score = f"{score_title(own[0])} by nested folds{unit(own[0], ' ({})')}", own[0]["score"]
         stub, average = ["dataset", *studies(own)], SCORES[score].scale.is_share and not studies(own)
-        yield crossed(title, own, stub, "name", "value", cell=cell_of(score), average=average)
+        sheet = crossed(title, own, stub, "name", "value", cell=cell_of(score), average=average)
+        yield with_winners(sheet, score, "row")
     if len(runs) == 1:
         first = rows[0]
         columns = {
@@ -45,6 +47,7 @@ def tuning(rows: list[Row]) -> Iterator[Sheet]:
         }
         title = f"{score_title(first)} by nested folds{unit(first, ' ({})')}: {first['dataset']}"
         sheet = listing(title, [row | {"model": row["name"]} for row in rows], ["model"], columns)
+        sheet = with_winners(sheet, first["score"], only=SCORES[first["score"]].title)
         yield sheet._replace(notes=tuple(verdicts(rows)))
 
 
@@ -94,7 +97,8 @@ def spaces(rows: list[Row]) -> Iterator[Sheet]:
         "use": lambda row: "blended" if row["blended"] else "dropped early" if row["dropped"] else "",
     }
     for own in grouped(rows, ["dataset", "study"]).values():
-        yield listing(f"The spaces that were tried, best first: {run_name(own[0], rows)}", own, ["place"], columns)
+        sheet = listing(f"The spaces that were tried, best first: {run_name(own[0], rows)}", own, ["place"], columns)
+        yield sheet._replace(winners=frozenset({(1, sheet.rows[0].index("inner loss"))}))
 
 
 def winner(rows: list[Row], title: str = "The winner, as options") -> Sheet:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, between, grouped, listing, percent, run_name
+from everyk.tables.layouts.winners import with_winners
+from everyk.tables.sheets import Sheet
 
 
 def values(rows: list[Row]) -> Iterator[Sheet]:
@@ -35,7 +36,7 @@ def removal(rows: list[Row]) -> Iterator[Sheet]:
     for name, own in _by_run(rows):
         lines, stub = [row | {"rows_removed": share(row)} for row in own], ["rows_removed"]
         sheet = listing(f"Accuracy (%) on held-out examples: {name}", lines, stub, columns)
-        yield sheet._replace(notes=(f"{headline(own)}.", *evidence(own)))
+        yield with_winners(sheet, "accuracy", only="lowest first")._replace(notes=(f"{headline(own)}.", *evidence(own)))
 
 
 def extent(classes: list[Row]) -> Iterator[str]:

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from everyk.tables.advice import recommend
 from everyk.tables.bagging import improvement
 from everyk.tables.candidates import main_candidates
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.advice import sentences
 from everyk.tables.layouts.grids import between, grouped, percent, records
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
+from everyk.tables.sheets import Sheet
 from everyk.tables.summaries import table
 
 

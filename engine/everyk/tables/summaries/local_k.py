@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from everyk.tables.cautions import cautions
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import records
 from everyk.tables.registry import TABLES
 from everyk.tables.runs import Run
+from everyk.tables.sheets import Sheet
 
 
 def sheets(run: Run) -> Iterator[Sheet]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from everyk.tables.formats import Sheet
 from everyk.tables.runs import Run
+from everyk.tables.sheets import Sheet
 from everyk.tables.summaries import table
 
 

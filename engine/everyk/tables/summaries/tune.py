@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from everyk.tables.cautions import cautions
-from everyk.tables.formats import Sheet
 from everyk.tables.layouts.grids import Row, grouped, records
 from everyk.tables.layouts.tuned import winner
 from everyk.tables.runs import Run, Unfit
+from everyk.tables.sheets import Sheet
 from everyk.tables.summaries import table
 from everyk.tables.tuned import features, spaces
 
