@@ -1,4 +1,4 @@
-"""Runs the SLURM recipe of docs/clusters.md through a real SLURM, and cancels a job while its worker is busy.
+"""Runs the SLURM recipe of docs/scale-out.md through a real SLURM, and cancels a job while its worker is busy.
 
 Fails unless a new job takes the place of that one, and the store equals a run on threads. It needs root, Debian's
 slurm-wlm and iproute2, and dask-jobqueue. SLURM gets its own settings in a temporary folder, and runs in namespaces
@@ -20,7 +20,7 @@ import xarray as xr
 
 import everyk
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "clusters.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "scale-out.md"
 ROWS, COLUMNS = 200_000, 32
 SETTINGS = """\
 ClusterName=everyk

@@ -1,4 +1,4 @@
-"""The functions that run studies. Their keyword options are those of the commands; see `docs/commands.md`."""
+"""The functions that run studies. Their keyword options are those of the commands; see `docs/reference/options.md`."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -107,7 +107,7 @@ def sweep(
     xarray.Dataset
         `correct`, `predicted` and `support` (example, k, rule); `neighbour` and `distance` (example, nth); `label`
         (example,), as positions in `class_name`. In regression, `estimate` (example, k, rule) and `target` (example,)
-        take the place of the first three and of `label`. `docs/store.md` lists the rest.
+        take the place of the first three and of `label`. `docs/reference/store.md` lists the rest.
 
     Examples
     --------
@@ -208,7 +208,8 @@ def bag(
     -------
     xarray.Dataset
         `correct`, `predicted` and `support` (trial, example, k_choice, rule), which count where `tested`
-        (trial, example) is true. A trial is one training set with its replicas. `docs/store.md` lists the rest.
+        (trial, example) is true. A trial is one training set with its replicas. `docs/reference/store.md` lists the
+        rest.
 
     Examples
     --------
@@ -310,7 +311,7 @@ def local_k(
     Returns
     -------
     xarray.Dataset
-        `correct`, `predicted` and `chosen_k` (repeat, example, predictor). `docs/store.md` lists the rest.
+        `correct`, `predicted` and `chosen_k` (repeat, example, predictor). `docs/reference/store.md` lists the rest.
 
     Examples
     --------

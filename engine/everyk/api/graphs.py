@@ -1,4 +1,4 @@
-"""The functions that make neighbour graphs. See `docs/neighbours.md`."""
+"""The functions that make neighbour graphs. See `docs/reference/graphs.md`."""
 
 from typing import Any
 
@@ -84,7 +84,7 @@ def neighbours(
     -------
     xarray.Dataset
         `neighbour` and `distance` (example, nth): row numbers in `X` from 0, by distance and then by number.
-        `docs/store.md` lists the rest.
+        `docs/reference/store.md` lists the rest.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""The function that values training rows. See `docs/value.md`."""
+"""The function that values training rows. See `docs/reference/cleaning.md`."""
 
 from typing import Any
 
@@ -87,7 +87,7 @@ def value(
     -------
     xarray.Dataset
         `value` (train_row,), which with several k is the mean of `value_by_k` (train_row, k). `tables.values`,
-        `tables.removal` and `tables.keep` read it, and `docs/store.md` lists the rest.
+        `tables.removal` and `tables.keep` read it, and `docs/reference/store.md` lists the rest.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Results as figures and as one HTML page. See `docs/report.md`."""
+"""Results as figures and as one HTML page. See `docs/reference/report.md`."""
 
 from everyk.report.canvas import save
 from everyk.report.figures.examples import correctness_map, point_map

@@ -29,7 +29,7 @@ def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
     Returns
     -------
     xarray.Dataset
-        The variables that `docs/store.md` lists for its study, as Dask arrays.
+        The variables that `docs/reference/store.md` lists for its study, as Dask arrays.
 
     Examples
     --------

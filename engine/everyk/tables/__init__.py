@@ -1,4 +1,4 @@
-"""Everything that is derived from results: Dataset in, tidy DataFrame out. See `docs/tables.md`.
+"""Everything that is derived from results: Dataset in, tidy DataFrame out. See `docs/reference/tables.md`.
 
 A table takes one result or several, and skips those of a kind that it does not fit.
 """

@@ -29,7 +29,9 @@ COLUMNS = {
 
 
 def published(results: Results) -> pd.DataFrame:
-    """A row for each published cell that the results cover. `agrees` depends on the `measure`:
+    """A row for each published cell that the results cover.
+
+    `agrees` depends on the `measure`:
 
     - `accuracy` (2003, Table 1; majority vote): ours, cut off as the paper's are, has the same printed digits;
     - `improvement` (2005, Table 2; mproduct): both lie above, within or below their own significance;

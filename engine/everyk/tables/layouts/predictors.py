@@ -6,9 +6,7 @@ from everyk.tables.layouts.grids import Row, between, by_dataset, grouped, listi
 from everyk.tables.layouts.winners import with_winners
 from everyk.tables.sheets import Sheet
 
-ORACLE = (
-    "Fixed: one k for all examples. Oracle: each example's best k, chosen with its label. It is the bound."
-)
+ORACLE = "Fixed: one k for all examples. Oracle: each example's best k, chosen with its label. It is the bound."
 
 
 def local_k(rows: list[Row]) -> Iterator[Sheet]:

@@ -79,7 +79,7 @@ def verdicts(rows: list[Row]) -> Iterator[str]:
 def features(rows: list[Row]) -> Iterator[Sheet]:
     columns = {
         "without it": lambda row: shown(row, "without"),
-        "with less without": lambda row: shown(row, "difference", sign="+"),
+        "it adds": lambda row: shown(row, "difference", sign="+"),
         "95% interval": lambda row: shown(row, "low", "high", sign="+"),
         "verdict": lambda row: row["verdict"],
         "tuned weight": lambda row: f"{row['weight']:.2f}",
