@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -165,7 +166,7 @@ def _tokens(attribute: Attribute, at: int, rows: list[Row]) -> list[str]:
     return [token or omitted for token in written]
 
 
-def _dense_columns(attributes: list[Attribute], rows: list[Row], numbers: list[int]) -> Iterator[pd.Series]:
+def _dense_columns(attributes: list[Attribute], rows: list[Row], numbers: list[int]) -> Iterator[Any]:
     if all(isinstance(row, list) for row in rows):
         columns: Iterable[Any] = zip(*rows, strict=True)
     else:
@@ -192,27 +193,34 @@ def _sparse_columns(attributes: list[Attribute], rows: list[Row], numbers: list[
         yield _column(attribute, _tokens(attribute, at, rows), numbers)
 
 
-def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> pd.Series:
+def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> Any:
     codes, distinct = pd.factorize(np.array(tokens, object))
-    text = pd.Series([None if token == "?" else _unquoted(token) for token in distinct], dtype="str")
-    values: pd.Series
+    text = [None if token == "?" else _unquoted(token) for token in distinct]
+    values: Any
     if attribute.kind == "numeric":
-        values = pd.Series([_number(value) for value in text.tolist()])
+        values, expected = np.array([_number(word or "") for word in text]), "of type numeric"
     elif attribute.kind == "date":
         try:
-            values = java_dates.moments(text, attribute.date_format)
+            values = java_dates.moments(pd.Series(text, dtype="str"), attribute.date_format).array
         except (ValueError, re.error):
             raise Damage(numbers[0], f"the date format of {attribute.name!r} cannot be read.") from None
+        expected = "a date of the declared format"
     else:
-        values = (text if attribute.kind == "string" else text.where(text.isin(attribute.categories))).astype(
-            "category"
-        )
-    if len(wrong := np.flatnonzero(values.isna() & text.notna())):
-        kinds = {"nominal": f"one of {some(attribute.categories)}", "date": "a date of the declared format"}
-        expected = kinds.get(attribute.kind, f"of type {attribute.kind}")
-        line = numbers[np.argmax(codes == wrong[0])]
-        raise Damage(line, f"{some([text[wrong[0]]])} in {attribute.name!r} is not {expected}. Write ? if missing.")
-    return values.take(codes).reset_index(drop=True)
+        known = {word for word in text if word is not None} if attribute.kind == "string" else {*attribute.categories}
+        place = {word: at for at, word in enumerate(sorted(known.intersection(text)))}
+        values = pd.Categorical.from_codes([place.get(word, -1) for word in text], dtype=_categorical(*place))
+        expected = f"one of {some(attribute.categories)}"
+    for at in np.flatnonzero(pd.isna(values)):
+        if text[at] is not None:
+            line = numbers[np.argmax(codes == at)]
+            raise Damage(line, f"{some([text[at]])} in {attribute.name!r} is not {expected}. Write ? if missing.")
+    return values.take(codes)
+
+
+@lru_cache(4)
+def _categorical(*categories: str) -> pd.CategoricalDtype:
+    """Thousands of attributes may have the same categories."""
+    return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
 
 
 def _number(text: Any) -> float:
