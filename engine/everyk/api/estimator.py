@@ -15,6 +15,7 @@ from everyk.arrays import Array
 from everyk.cluster.budget import Budget
 from everyk.cluster.choosing import local_budget
 from everyk.datasets import Columns, Examples, encode_features
+from everyk.datasets.readers.memory import in_pandas, refuse_raw_bytes
 from everyk.datasets.roles import remembered_roles
 from everyk.errors import EverykError
 from everyk.options.running import Running
@@ -129,6 +130,10 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         return replace(train, values=values, columns=columns, row=np.arange(m), label=np.full(m, -1, np.int32))
 
     def _checked(self, X: Any, **checks: Any) -> Any:
+        if not isinstance(X, np.ndarray | pd.DataFrame):
+            X = _converted(X)
+        if isinstance(X, np.ndarray):
+            refuse_raw_bytes(X.dtype, "X")
         if isinstance(X, pd.DataFrame):
             X = X.drop(columns=list(self._not_features), errors="ignore") if self._not_features else X
             return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
@@ -143,6 +148,15 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _budget(self) -> Budget:
         return local_budget(Running.parse({"device": self.device, "workers": self.workers}))
+
+
+def _converted(X: Any) -> Any:
+    """Another library's table in pandas. One of numbers alone is left unscaled by `auto`, as an array is."""
+    frame = in_pandas(X)
+    if isinstance(frame, pd.DataFrame) and all(dtype.kind in "biuf" for dtype in frame.dtypes):
+        frame = frame.astype({name: np.float32 for name, dtype in frame.dtypes.items() if dtype.kind == "b"})
+        frame.attrs = {"tabular": False}
+    return frame
 
 
 def checked_count(n_neighbors: Any) -> int:

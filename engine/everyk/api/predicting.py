@@ -14,6 +14,7 @@ from everyk.api.inheriting import Runs, check_rows, chosen_run, inherited
 from everyk.api.predictor import Predictor
 from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
+from everyk.datasets.readers.memory import in_pandas
 from everyk.errors import EverykError
 from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
 from everyk.options.base import refuse_unknown
@@ -209,7 +210,7 @@ def explain(
 def predictor(train: Any, new: Any, options: dict[str, Any], progress: Progress | None = None) -> Predictor:
     """Read both sets of rows, and settle k and the rule. `options` are those that were given, with `from_`."""
     refuse_unknown(options, Prediction, Assurance, Reading, Running, also=("from_",))
-    X, y = train if isinstance(train, tuple) else (train, None)
+    X, y = map(in_pandas, train if isinstance(train, tuple) else (train, None))
     running, asked, wanted = Running.parse(options), Prediction.parse(options), Assurance.parse(options)
     sweep = chosen_run(options["from_"], X, asked) if "from_" in options else None
     options = {name: value for name, value in options.items() if name not in ("from_", "k", "rule", *dict(wanted))}

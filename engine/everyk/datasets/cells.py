@@ -116,6 +116,8 @@ class Parser:
             cells = cells.infer_objects()
         if cells.dtype.kind == "c":
             self._refuse(cells, "is a complex number. Split the column in two")
+        if cells.dtype.kind == "V" and isinstance(cells.dtype, np.dtype):
+            self._refuse(cells, "is no number in NumPy. If it is bfloat16, convert the column to float32 or float16")
         if kind == "nominal" or (kind is None and (cells.dtype.kind == "b" or cells.dtype == "category")):
             return self._categories(cells)
         if cells.dtype.kind in "Mm":

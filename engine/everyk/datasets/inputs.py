@@ -13,7 +13,7 @@ from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
 from everyk.datasets.label_files import Described, read_labels, read_names
 from everyk.datasets.labels import per_row, shared_codes
-from everyk.datasets.roles import assign_roles, default_target, match_features, named_roles, named_target
+from everyk.datasets.roles import assign_roles, default_target, free_columns, match_features, named_roles, named_target
 from everyk.datasets.sources import is_collection, is_location, open_table
 from everyk.datasets.sparse import sparse_frame
 from everyk.datasets.table import Table, positions, some
@@ -43,7 +43,7 @@ def open_unlabelled(data: Any, reading: Reading, needs_id: bool) -> Input:
     given = Described(read_names(reading.labels, table, reading) if reading.labels else {})
     if reading.target is None and table.array is None:
         others = table.find_all([*named_roles(reading).values(), *reading.drop])
-        free = [name for name in table.names if name not in others]
+        free = free_columns(table, others)
         found = default_target(table, table.names) if is_collection(data) else named_target(table, free)
         if found in free and found not in table.find_all([*reading.nominal, *reading.numeric]):
             reading = reading.model_copy(update={"target": found})
@@ -95,7 +95,7 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, sour
         if table.named and target in train.table.names and target not in kinds and train.table.array is None:
             table.require(target, "--test")
         taken = {*columns.values(), *table.find_all([*kinds, *reading.drop])}
-        if is_bare or not (free := [name for name in table.names if name not in taken]):
+        if is_bare or not (free := free_columns(table, taken)):
             raise EverykError(f"{table.source} holds no classes. Give --test-labels FILE, or test=(X, y) in Python.")
         columns["target"] = default_target(table, free)
     for role, name in columns.items():
@@ -106,13 +106,12 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, sour
     if table.array is not None:
         return Input(table, Features(table, {}, reading), described, table.notes)
     if train.table.array is not None:
-        free = [name for name in table.names if name not in others]
+        free = free_columns(table, others)
         names = {name: name for name in [name for name in free if is_vectors(table.frame[name])] or free}
         kinds = dict.fromkeys(names, "numeric")
     else:
         names = match_features(table, list(kinds), others, reading)
-    used = {*others, *names.values()}
-    extra = [name for name in table.names if name not in used]
+    extra = free_columns(table, [*others, *names.values()])
     if extra and not table.named:
         raise EverykError(f"{table.source} has {len(extra)} more columns than the training set, and no names to match.")
     notes = (f"Left out, as the training set lacks them: the columns {some(extra)}.",) if extra else ()
@@ -131,7 +130,7 @@ def _is_pair(test: Any) -> bool:
     """Whether this is `(X, y)`, and not two rows."""
     if not isinstance(test, tuple | list) or len(test) != 2:
         return False
-    return isinstance(test, tuple) or getattr(test[0], "ndim", 1) > 1
+    return isinstance(test, tuple) or hasattr(test[0], "columns") or getattr(test[0], "ndim", 1) > 1
 
 
 def unpacked(table: Table) -> Table:

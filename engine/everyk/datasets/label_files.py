@@ -9,7 +9,7 @@ from everyk.datasets import files
 from everyk.datasets.labels import per_row
 from everyk.datasets.readers.delimited import read_delimited
 from everyk.datasets.readers.tensors import open_npy, open_zarr, read_npy, read_zarr
-from everyk.datasets.roles import ARRAY_TARGET_NAMES, default_target, named_roles
+from everyk.datasets.roles import ARRAY_TARGET_NAMES, default_target, free_columns, named_roles
 from everyk.datasets.sources import is_collection, open_table, reader_for
 from everyk.datasets.table import Table, folded, some
 from everyk.errors import EverykError
@@ -38,10 +38,10 @@ def read_labels(location: str, table: Table, reading: Reading) -> Described:
 
     labels, names = _with_roles(location, reading)
     if reading.target is None:
-        names["target"] = default_target(labels, [name for name in labels.names if name not in names.values()])
+        names["target"] = default_target(labels, free_columns(labels, names.values()))
     else:
         names["target"] = labels.require(reading.target, "--target")
-    unused = [name for name in labels.names if name not in names.values()]
+    unused = free_columns(labels, names.values())
     note = f"Unused columns of {location}: {some(unused)}. If rows that share a value belong together, give --group."
     return Described(_columns(labels, names, location, table), (note,) * bool(unused and not reading.group))
 

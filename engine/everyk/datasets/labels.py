@@ -11,6 +11,7 @@ from everyk.arrays import Array
 from everyk.datasets import limits
 from everyk.datasets.cells import is_vectors, spelled
 from everyk.datasets.numerals import NUMBER, NUMBER_LIKE
+from everyk.datasets.readers.memory import in_pandas
 from everyk.datasets.table import Table, folded, some
 from everyk.datasets.text import text_array
 from everyk.errors import EverykError
@@ -22,6 +23,7 @@ FEW_CLASSES = 20
 
 def per_row(values: Any, what: str, table: Table) -> pd.Series:
     """A user's sequence as a column of `table`."""
+    values = in_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):

@@ -13,7 +13,7 @@ from everyk.datasets.features import Features, parts
 from everyk.datasets.inputs import Input, open_training, unpacked
 from everyk.datasets.labels import shared_codes
 from everyk.datasets.quantities import target_numbers
-from everyk.datasets.roles import match_features
+from everyk.datasets.roles import free_columns, match_features
 from everyk.datasets.sources import dataset_name, open_table
 from everyk.datasets.sparse import refilled
 from everyk.datasets.streams import float_type
@@ -154,7 +154,7 @@ def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns
     table = open_table(X, reading)
     if table.array is not None and like.kinds:
         table = unpacked(table)
-    kinds = like.kinds or dict.fromkeys(table.names, "numeric")
+    kinds = like.kinds or dict.fromkeys(free_columns(table), "numeric")
     features = Features(table, match_features(table, list(kinds), (), reading), reading, kinds)
     nominal = {
         name: tuple(dict.fromkeys(known + features.parsed[name].categories)) for name, known in like.nominal.items()

@@ -14,6 +14,7 @@ from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, role_codes
 from everyk.datasets.labels import identifiers, per_row
+from everyk.datasets.readers.memory import in_pandas
 from everyk.datasets.roles import remembered_roles
 from everyk.datasets.sources import dataset_name, safe_name
 from everyk.datasets.streams import select_rows
@@ -41,6 +42,7 @@ def prepare(
     value for each row of `data`. `target` is a key of `TARGETS`. The notes and warnings of both sets are the training
     set's.
     """
+    data, y, test = in_pandas(data), in_pandas(y), tuple(map(in_pandas, test)) if isinstance(test, tuple) else test
     unset = {role: name for role, name in remembered_roles(data).items() if getattr(reading, role) is None}
     dropped = [role for role in ("time", "fold_column") if unset.get(role) in reading.drop]
     reading = reading.model_copy(update=unset | dict.fromkeys(dropped))

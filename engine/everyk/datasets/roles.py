@@ -1,6 +1,6 @@
 """Which columns are the class, the features, and those with another role, such as the group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -28,13 +28,20 @@ def assign_roles(table: Table, reading: Reading, *, has_target: bool) -> Roles:
                 table.require(name, f"--{option}")
     columns = {role: table.require(name, f"--{role.replace('_', '-')}") for role, name in named_roles(reading).items()}
     taken = {*columns.values(), *table.find_all(reading.drop)}
-    free = [name for name in table.names if name not in taken]
+    free = free_columns(table, taken)
     if reading.target is not None:
         target = table.require(reading.target, "--target") if has_target else table.find(reading.target)
     else:
         target = default_target(table, free) if has_target else None
-    features = [name for name in free if name != target] if table.array is None else []
+    wanted = {*free, *table.find_all([*reading.nominal, *reading.numeric])} - {*taken, target}
+    features = [name for name in table.names if name in wanted] if table.array is None else []
     return Roles({"target": target, **columns} if target else columns, features)
+
+
+def free_columns(table: Table, taken: Collection[str | None] = ()) -> list[str]:
+    """The columns that may be the class or features, though no option names them. An index is neither."""
+    taken = {*taken, *table.index}
+    return [name for name in table.names if name not in taken]
 
 
 def named_roles(reading: Reading) -> dict[str, str]:
@@ -79,7 +86,7 @@ def match_features(table: Table, features: Sequence[str], others: Sequence[str],
     found = {name: column for name in features if (column := table.find(name)) is not None}
     if len(found) == len(features):
         return found
-    free = [name for name in table.names if name not in others]
+    free = free_columns(table, others)
     if len(free) == len(features) and (not table.named or all(name.isdigit() for name in features)):
         return dict(zip(features, free, strict=True))
     raise EverykError(

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import load_npz
 
 from everyk.arrays import Array
 from everyk.datasets import files
-from everyk.datasets.readers.memory import NUMBERS, from_array, from_sparse
+from everyk.datasets.readers.memory import NUMBERS, from_array, from_named, from_sparse
 from everyk.datasets.streams import Streamed
-from everyk.datasets.table import Table, some
-from everyk.errors import EverykError, suggest
+from everyk.datasets.table import Table
+from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
 PICKLING_CODECS = ("pickle", "numcodecs.pickle")
@@ -71,7 +70,7 @@ def read_npz(location: str, reading: Reading) -> Table:
                 if "allow_pickle" in str(error):
                     raise _pickled(location) from None
                 raise
-    return replace(_from_named(arrays, location, reading), layout=("Format: NumPy archive",))
+    return replace(from_named(arrays, location, reading.array, {}), layout=("Format: NumPy archive",))
 
 
 def _read_sparse(file: IO[bytes], location: str) -> Table:
@@ -83,7 +82,18 @@ def _read_sparse(file: IO[bytes], location: str) -> Table:
 
 
 def open_zarr(location: str) -> Any:
-    """The array, or the arrays of the group by name."""
+    """The one array of a store, such as the labels."""
+    from everyk.datasets.readers.cf import decoded, dimensions
+
+    arrays = _zarr_arrays(location)
+    names = [name for name, array in arrays.items() if dimensions(array) != (name,)]
+    if len(names) != 1:
+        raise EverykError(f"{location} is a group of {len(arrays)} arrays. Add the name of one to its path.")
+    return decoded(arrays[names[0]])
+
+
+def _zarr_arrays(location: str) -> dict[str, Any]:
+    """The arrays of a group by name; or a lone array, with an empty name."""
     import zarr
 
     store: Any = Path(location)
@@ -93,17 +103,30 @@ def open_zarr(location: str) -> Any:
     node = zarr.open(store, mode="r")
     arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     _refuse_pickles([array.metadata.to_dict() for array in arrays.values()], location)
-    return arrays.get("", arrays)
+    return arrays
 
 
 def read_zarr(location: str, reading: Reading) -> Table:
+    from everyk.datasets.readers.cf import decoded, dimensions, packing
+
     with files.reading_errors(location):
-        node = open_zarr(location)
-        table = _from_named(node, location, reading) if isinstance(node, dict) else from_array(node, location)
+        stored = dict(sorted(_zarr_arrays(location).items()))
+        arrays = {name: decoded(array) for name, array in stored.items()}
+        dims = {name: dimensions(array) for name, array in stored.items()}
+        table = from_array(arrays[""], location) if "" in arrays else from_named(arrays, location, reading.array, dims)
+        notes = tuple(
+            f"Decoded {repr(name) if name else 'the array'} as xarray does, by {_listed(attrs)}."
+            for name, array in stored.items()
+            if (attrs := packing(array))
+        )
     if (matrix := table.array) is not None:
         guarded = files.reading_errors(location)(lambda start, stop: matrix[start:stop])
         table = replace(table, array=Streamed(matrix.shape, matrix.dtype, guarded))
-    return replace(table, layout=("Format: Zarr",))
+    return replace(table, layout=("Format: Zarr",), notes=notes)
+
+
+def _listed(attrs: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in attrs.items())
 
 
 def _refuse_pickles(metadata: Any, location: str) -> None:
@@ -122,24 +145,3 @@ def _pickled(location: str) -> EverykError:
         f"{location} holds pickled Python objects, and opening those can run any code. "
         "Save numbers as numbers, and text with .astype(str)."
     )
-
-
-def _from_named(arrays: Mapping[str, Any], location: str, reading: Reading) -> Table:
-    """The one matrix as the features, and each vector of its length as a column that may describe its rows."""
-    matrices = [name for name, array in arrays.items() if array.ndim > 1]
-    if reading.array is not None:
-        if reading.array not in arrays:
-            raise EverykError(f"--array: {location} has no array {reading.array!r}. {suggest(reading.array, arrays)}")
-        matrices = [reading.array]
-    matrices = [name for name in matrices if arrays[name].shape[1:] != (1,)] or matrices
-    if len(matrices) != 1:
-        raise EverykError(f"{location} holds the arrays {some(arrays, 10)}. Name the features with --array.")
-    table = from_array(arrays[matrices[0]], location)
-    beside = {
-        name: pd.Series(np.ravel(array[:]).tolist() if array.dtype.kind == "T" else np.ravel(array[:]))
-        for name, array in arrays.items()
-        if array.shape in ((len(table),), (len(table), 1)) and name != matrices[0]
-    }
-    if table.array is None:
-        raise EverykError(f"The array {matrices[0]!r} in {location} must hold numbers. Save a mixed table as Parquet.")
-    return replace(table, frame=pd.DataFrame(beside))
