@@ -1,7 +1,9 @@
 """One column's cells as numbers, dates, vectors or categories."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,7 +20,9 @@ from everyk.datasets.table import Table, folded, is_categorical, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
-SAMPLE_CELLS, SAMPLE_ROWS = 50_000, 1000
+SAMPLE_CELLS, SAMPLE_ROWS, FIRST_CELLS = 50_000, 1000, 100
+_TEXT = pd.api.types.pandas_dtype("str")
+_NO_WORD = re.compile(f"{NUMBER_LIKE}|{dates.DATE_LIKE}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def spelled(value: Any) -> str:
 def _written(cells: pd.Series) -> pd.Series:
     if not isinstance(cells.dtype, pd.StringDtype):
         cells = cells.astype(object).map(spelled, na_action="ignore")
-    return cells.astype("str")
+    return cells if cells.dtype == _TEXT else cells.astype(_TEXT)
 
 
 def is_vectors(cells: pd.Series) -> bool:
@@ -77,8 +81,8 @@ class Parser:
     def __init__(self, table: Table, reading: Reading, usual: Habits | None = None) -> None:
         self.table, self.reading, self.usual = table, reading, usual or Habits()
         self._date_formats: dict[str, str] = {}
-        self._pairs: dict[tuple[tuple[str, ...], bool], Parsed] = {}
         self.missing = missing_words(reading)
+        self._missing = pa.array(self.missing, pa.large_string())
         self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
 
     @cached_property
@@ -118,19 +122,21 @@ class Parser:
             self._refuse(cells, "is a complex number. Split the column in two")
         if cells.dtype.kind == "V" and isinstance(cells.dtype, np.dtype):
             self._refuse(cells, "is no number in NumPy. If it is bfloat16, convert the column to float32 or float16")
-        if kind == "nominal" or (kind is None and (cells.dtype.kind == "b" or cells.dtype == "category")):
+        if kind == "nominal" or (kind is None and (cells.dtype.kind == "b" or cells.dtype.name == "category")):
             return self._categories(cells)
         if cells.dtype.kind in "Mm":
             return Parsed("date", dates.days(cells))
         if cells.dtype.kind in "biuf":
             dtype = float_type(np.dtype(f"{cells.dtype.kind}{getattr(cells.dtype, 'itemsize', 8)}"))
             return self._numbers(cells.to_numpy(dtype, na_value=np.nan))
-        if kind is None and (words := self._words(cells)):
+        written = _written(cells)
+        if kind is None and (words := self._words(written)):
             return words
-        parsed = self._from_text(written := _written(cells), kind)
+        parsed = self._from_text(written, kind)
         if kind is None and parsed.kind == "numeric":
-            first = self._text(written.iloc[:SAMPLE_ROWS])
-            return replace(parsed, code=next(iter(first[first.str.fullmatch(CODE)]), None))
+            first = self._stripped(pa.array(written.array[:SAMPLE_ROWS]))
+            codes = first.filter(pc.match_substring_regex(first, f"^(?:{CODE})$"))
+            return replace(parsed, code=codes[0].as_py() if len(codes) else None)
         return parsed
 
     def _sparse(self, cells: pd.Series, kind: Kind | None) -> Parsed:
@@ -149,17 +155,25 @@ class Parser:
 
     def _words(self, cells: pd.Series) -> Parsed | None:
         """The categories of a column that has only words, which one pass over it can tell."""
-        if not str(cells.iloc[0])[:1].isalpha() or self.reading.date_format:
+        texts = (str(cell).strip() for cell in islice(cells.array, FIRST_CELLS))
+        first = next((text for text in texts if text not in self.missing), "")
+        if not first or _NO_WORD.fullmatch(first) or self.reading.date_format:
             return None
         parsed = self._categories(cells)
-        others = pd.Series(parsed.categories, dtype="str").str.fullmatch(f"{NUMBER_LIKE}|{dates.DATE_LIKE}")
-        return parsed if parsed.categories and not others.any() else None
+        return parsed if parsed.categories and not any(map(_NO_WORD.fullmatch, parsed.categories)) else None
 
     def _text(self, written: pd.Series) -> pd.Series:
         """The cells as text, stripped of spaces, and missing where a word means missing."""
-        text = written if self.table.trimmed else written.str.strip()
-        missing = text.isin(self.missing)
-        return text.mask(missing) if missing.any() else text
+        cells = pa.array(written.array)
+        if (text := self._stripped(cells)) is cells:
+            return written
+        return pd.Series(pd.array(text, _TEXT), written.index, name=written.name)
+
+    def _stripped(self, cells: Any) -> Any:
+        """The same in Arrow, whose calls take a small part of the time of pandas' on the columns of a wide table."""
+        text = cells if self.table.trimmed else pc.utf8_trim_whitespace(cells)
+        missing = pc.is_in(text, self._missing)
+        return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
 
     def _numbers(self, values: Array) -> Parsed:
         if self.reading.na_values:
@@ -168,20 +182,15 @@ class Parser:
 
     def _categories(self, cells: pd.Series | Array, declared: bool = False) -> Parsed:
         codes, distinct = pd.factorize(cells)
-        key = tuple(map(spelled, distinct)), declared or isinstance(cells.dtype, pd.CategoricalDtype)
-        parsed = self._pairs.get(key) or self._sorted(*key)
-        if len(distinct) <= 2:  # Thousands of columns may have the same two.
-            self._pairs[key] = parsed
-        return replace(parsed, values=parsed.values[codes])
-
-    def _sorted(self, distinct: tuple[str, ...], declared: bool) -> Parsed:
-        """The values are the position of each distinct word, and then -1."""
-        names = pd.Series(distinct, dtype="str")
+        names = list(map(spelled, distinct))
         # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
-        kept = names.mask(names.isin(self.reading.na_values)) if declared else self._text(names)
-        place, categories = pd.factorize(kept, sort=True)
-        lost_na = "NA" not in self.reading.na_values and bool((names[place < 0].str.strip() == "NA").any())
-        return Parsed("nominal", np.append(place, -1).astype(np.int32), tuple(categories), lost_na=lost_na)
+        declared = declared or isinstance(cells.dtype, pd.CategoricalDtype)
+        missing = {*(self.reading.na_values if declared else self.missing)}
+        names = names if declared or self.table.trimmed else [name.strip() for name in names]
+        place = {name: at for at, name in enumerate(sorted({*names} - missing))}
+        lookup = np.array([*(place.get(name, -1) for name in names), -1], np.int32)
+        lost_na = "NA" in missing and "NA" in names and "NA" not in self.reading.na_values
+        return Parsed("nominal", lookup[codes], tuple(place), lost_na=lost_na)
 
     def _from_text(self, written: pd.Series, kind: Kind | None) -> Parsed:
         text = self._text(written)

@@ -12,12 +12,12 @@ from everyk.datasets.cells import Habits, Parsed, Parser, is_vectors
 from everyk.datasets.examples import Columns, Kind, Numbered
 from everyk.datasets.sparse import sparse_columns
 from everyk.datasets.streams import Streamed
-from everyk.datasets.table import Table, positions
+from everyk.datasets.table import Stream, Table, positions
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 from everyk.sparse_rows import SparseRows
 
-BLOCK_ROWS = 8192
+BLOCK_ROWS, BLOCK_CELLS = 8192, 1 << 18
 FLOAT16_CODES, FLOAT32_CODES = 2**11, 2**24
 """The largest counts that these floats hold exactly."""
 
@@ -41,23 +41,22 @@ class Features:
         self.parsed: dict[str, Parsed] = {}
         """Each feature, parsed. For a stream this holds only the first rows or the distinct values."""
         self._distinct: dict[str, pd.Index] = {}
-        for name, column in names.items():
-            kind = kinds[name] if kinds else None
-            self.parsed[name] = self.parser.parse(self._cells_to_parse(name, column, kind), kind)
+        given = {name: kinds[name] if kinds else None for name in names}
+        cells = {name: table.frame[column] for name, column in names.items()}
+        untyped = [name for name in names if not self._is_typed(cells[name], given[name])]
+        if table.stream is None:
+            cells |= {name: table.column(names[name]) for name in untyped}
+        elif untyped:
+            for name, distinct in zip(untyped, _distinct(table.stream, [names[name] for name in untyped]), strict=True):
+                self._distinct[name] = pd.Index(_comparable(distinct), dtype=object)
+                cells[name] = distinct.astype("category") if cells[name].dtype == "category" else distinct
+        for name in names:
+            self.parsed[name] = self.parser.parse(cells[name], given[name])
 
-    def _cells_to_parse(self, name: str, column: str, kind: Kind | None) -> pd.Series:
-        """The cells that decide the column's kind and categories: all, or a stream's first rows or distinct values."""
-        cells = self.table.frame[column]
-        is_typed = cells.dtype.kind in "iufMm" and kind != "nominal" and column not in self.parser.nominal
-        if is_typed or is_vectors(cells) or isinstance(cells.dtype, pd.SparseDtype):
-            return cells
-        if self.table.stream is None:
-            return self.table.column(column)
-        distinct: pd.Series = pd.concat(
-            piece.drop_duplicates() for piece in self.table.stream.pieces(column)
-        ).drop_duplicates()
-        self._distinct[name] = pd.Index(_comparable(distinct), dtype=object)
-        return distinct.astype("category") if cells.dtype == "category" else distinct
+    def _is_typed(self, cells: pd.Series, kind: Kind | None) -> bool:
+        """Whether a column's type says all. Of any other, the kind and the categories depend on every cell."""
+        is_number = cells.dtype.kind in "iufMm" and kind != "nominal" and cells.name not in self.parser.nominal
+        return is_number or is_vectors(cells) or isinstance(cells.dtype, pd.SparseDtype)
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -140,6 +139,19 @@ class Features:
             else:
                 found[name] = self.parser.parse(cells, parsed.kind)
         return found
+
+
+def _distinct(stream: Stream, columns: list[str]) -> list[pd.Series]:
+    """The different values of each of these columns, from one pass over a stream."""
+    found: list[list[pd.Series]] = [[] for _ in columns]
+    step = max(BLOCK_ROWS, BLOCK_CELLS // len(columns))
+    for start in range(0, len(stream), step):
+        frame = stream.rows(columns, start, min(start + step, len(stream)))
+        for pieces, column in zip(found, columns, strict=True):
+            pieces.append(frame[column].drop_duplicates())
+            if len(pieces) > 8 and sum(map(len, pieces[1:])) >= len(pieces[0]):
+                pieces[:] = [pd.concat(pieces).drop_duplicates()]
+    return [pd.concat(pieces).drop_duplicates() for pieces in found]
 
 
 def parts(name: str, parsed: Parsed) -> Sequence[str]:

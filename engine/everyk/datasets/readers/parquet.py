@@ -32,7 +32,8 @@ def read_parquet(location: str, reading: Reading) -> Table:
     layout = (f"Format: Parquet, {count} file{'s' * (count != 1)}",)
     named = [name for name in stream.index if not UNNAMED_INDEX.fullmatch(name)]
     note = f"The saved index, {some(named)}, has no role unless an option names it, such as --id or --target."
-    return Table(location, head, stream=stream, layout=layout, notes=(note,) * bool(named), index=stream.index)
+    rest = stream if len(head) < len(stream) else None
+    return Table(location, head, stream=rest, layout=layout, notes=(note,) * bool(named), index=stream.index)
 
 
 def looks_like_parquet(system: Any, path: str) -> bool:
