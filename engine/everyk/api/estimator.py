@@ -15,7 +15,8 @@ from everyk.arrays import Array
 from everyk.cluster.budget import Budget
 from everyk.cluster.choosing import local_budget
 from everyk.datasets import Columns, Examples, encode_features
-from everyk.datasets.readers.memory import in_pandas, refuse_raw_bytes
+from everyk.datasets.cautions import blank_rows, blank_warning
+from everyk.datasets.readers.memory import NUMBERS, in_pandas, refuse_raw_bytes
 from everyk.datasets.roles import remembered_roles
 from everyk.errors import EverykError
 from everyk.options.running import Running
@@ -24,6 +25,8 @@ from everyk.search.neighbours import Neighbours
 from everyk.studies.auto_scale import container_warnings
 from everyk.studies.study_data import StudyData
 from everyk.studies.study_examples import Origin
+
+log = logging.getLogger("everyk")
 
 
 class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
@@ -127,14 +130,17 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         train = self._train
         values, columns = encode_features(self._checked(X, reset=False), like=train.columns)
         m = len(values)
+        if len(blank := blank_rows(values)):
+            log.warning("%s", blank_warning(blank, m, "new rows"))
         return replace(train, values=values, columns=columns, row=np.arange(m), label=np.full(m, -1, np.int32))
 
     def _checked(self, X: Any, **checks: Any) -> Any:
-        if not isinstance(X, np.ndarray | pd.DataFrame):
-            X = _converted(X)
+        is_table = isinstance(X, pd.DataFrame)
         if isinstance(X, np.ndarray):
             refuse_raw_bytes(X.dtype, "X")
-        if isinstance(X, pd.DataFrame):
+        elif not is_table and isinstance(X := in_pandas(X), pd.DataFrame):
+            is_table = any(dtype.kind not in NUMBERS for dtype in X.dtypes)  # Numbers alone count as an array.
+        if is_table:
             X = X.drop(columns=list(self._not_features), errors="ignore") if self._not_features else X
             return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
         return validate_data(
@@ -148,15 +154,6 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _budget(self) -> Budget:
         return local_budget(Running.parse({"device": self.device, "workers": self.workers}))
-
-
-def _converted(X: Any) -> Any:
-    """Another library's table in pandas. One of numbers alone is left unscaled by `auto`, as an array is."""
-    frame = in_pandas(X)
-    if isinstance(frame, pd.DataFrame) and all(dtype.kind in "biuf" for dtype in frame.dtypes):
-        frame = frame.astype({name: np.float32 for name, dtype in frame.dtypes.items() if dtype.kind == "b"})
-        frame.attrs = {"tabular": False}
-    return frame
 
 
 def checked_count(n_neighbors: Any) -> int:

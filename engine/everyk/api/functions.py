@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from everyk.cluster.execution import execute
-from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
+from everyk.options.annotations import ByClass, ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
@@ -56,6 +56,7 @@ def sweep(
     task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: PerRow = None,
     id: PerRow = None,
     time: PerRow = None,
@@ -159,6 +160,7 @@ def bag(
     task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: PerRow = None,
     id: PerRow = None,
     time: PerRow = None,
@@ -265,6 +267,7 @@ def local_k(
     task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: PerRow = None,
     id: PerRow = None,
     time: PerRow = None,
@@ -358,6 +361,7 @@ def bag_draws(
     task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: PerRow = None,
     id: PerRow = None,
     time: PerRow = None,

@@ -16,7 +16,7 @@ from everyk.datasets.sources import is_location, open_table
 from everyk.datasets.table import some
 from everyk.errors import SECRET, EverykError, shown, without_secrets
 from everyk.options.annotations import Location
-from everyk.options.reading import ROLES, Reading
+from everyk.options.reading import ROLES, Reading, is_name
 from everyk.options.studies import Prediction
 from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
 from everyk.tables.ranking import best_of
@@ -79,7 +79,7 @@ def _by_column_names(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -
     features, roles = _column_names(run)
     if not features or not (is_location(X) or isinstance(X, pd.DataFrame)):
         return {}
-    named = {name: value for name, value in options.items() if name not in ROLES or isinstance(value, str | int)}
+    named = {name: value for name, value in options.items() if name not in ROLES or is_name(value)}
     table = open_table(X, reading := Reading.parse(named))
     found = {name: table.find(name) for name in features}
     if table.array is not None or not table.named or None in found.values():
@@ -139,13 +139,14 @@ def _same_file(stored: dict[str, Any], X: Any) -> bool:
 
 def _check_sources(stored: dict[str, Any], taken: dict[str, Any], X: Any) -> None:
     """A sweep names its files as they were typed, so from where it ran."""
-    labels, data = taken.get("labels"), stored.get("data")
-    if labels and is_url(labels) and SECRET in labels and labels == shown(labels):
-        raise EverykError(
-            f"The sweep read its classes from {labels}, and a store keeps no user, password or query. Give --labels."
-        )
-    if labels and not is_url(labels) and not Path(labels).expanduser().exists():
-        raise EverykError(f"The sweep read its classes from {labels}, which is not there from here. Give --labels.")
+    data, named = stored.get("data"), Reading.parse(taken).role_files
+    for option, file in (named | ({"labels": taken["labels"]} if taken.get("labels") else {})).items():
+        flag = f"--{option.replace('_', '-')}"
+        origin = f"The sweep read its {'classes' if option == 'labels' else flag} from {file}"
+        if is_url(file) and SECRET in file and file == shown(file):
+            raise EverykError(f"{origin}, and a store keeps no user, password or query. Give {flag}.")
+        if option == "labels" and not is_url(file) and not Path(file).expanduser().exists():
+            raise EverykError(f"{origin}, which is not there from here. Give {flag}.")
     if data and is_location(X) and not _same_file(stored, X):
         log.warning(
             "The sweep read %s, not %s. Its k and rule suit only the same features.", shown(data), shown(str(X))

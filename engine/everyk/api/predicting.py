@@ -16,7 +16,7 @@ from everyk.cluster.execution import execute
 from everyk.cluster.schedulers import Progress
 from everyk.datasets.readers.memory import in_pandas
 from everyk.errors import EverykError
-from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
+from everyk.options.annotations import ByClass, ByColumn, Column, Location, PerRow, Several
 from everyk.options.base import refuse_unknown
 from everyk.options.choices import RULES
 from everyk.options.own_rules import OwnRule
@@ -61,6 +61,7 @@ def predict(
     task: str | None = None,
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: PerRow = None,
     id: PerRow = None,
     time: PerRow = None,
@@ -152,6 +153,7 @@ def explain(
     task: str | None = None,
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: PerRow = None,
     id: PerRow = None,
     time: PerRow = None,

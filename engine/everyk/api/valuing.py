@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 
 from everyk.cluster.execution import execute
-from everyk.options.annotations import ByColumn, Column, Location, PerRow, Several
+from everyk.options.annotations import ByClass, ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
@@ -35,6 +35,7 @@ def value(
     task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: PerRow = None,
     id: PerRow = None,
     time: PerRow = None,

@@ -3,26 +3,34 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
+from everyk.datasets.cells import spelled
 from everyk.datasets.examples import Examples
 from everyk.datasets.features import Features
-from everyk.datasets.labels import FEW_CLASSES
-from everyk.datasets.numerals import MISSING
+from everyk.datasets.labels import FEW_CLASSES, likeness
+from everyk.datasets.numerals import MISSING, NUMBER
 from everyk.datasets.roles import encoding_hint
-from everyk.datasets.table import folded, some
+from everyk.datasets.table import Table, some
 from everyk.options.reading import Reading
-from everyk.sparse_rows import in_memory, written_columns
+from everyk.options.relabelling import relabel_text
+from everyk.sparse_rows import SparseRows, in_memory, written_columns
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20
 """Below this many rows, any pattern may be chance."""
 QUANTITY = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+|\d+(:\d\d)+")
 CODE_LIKE_NA = re.compile("[A-Z]{2}")
-IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number))|.*[a-z]I[dD]")
+IDENTIFIER = re.compile(
+    r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number)"
+    r"|(sample|serial|case|patient|record|subject)(.?code)?.?(no\.?|nr|number|code))|.*[a-z]I[dD]"
+)
+SERIAL_FROM = 10_000
+"""Whole numbers of this size that hardly repeat, in a first column without a name, are taken for sample numbers."""
 
 
 def column_warnings(examples: Examples) -> Iterator[str]:
@@ -38,7 +46,12 @@ def column_warnings(examples: Examples) -> Iterator[str]:
     for at, (_, name) in enumerate(names):
         present = np.isfinite(sample[:, at])
         values, categories = sample[present, at].astype(float), columns.nominal.get(name)
-        if _is_identifier(name, values, row[present], is_nominal=categories is not None):
+        if name == ("1" if examples.target == "0" else "0") and categories is None and _is_serial(values):
+            yield (
+                f"Column {name} has no name and looks like a sample number, yet counts as a feature. Give --id {name} "
+                f"or --drop {name}, or --group {name} if rows with one number belong together."
+            )
+        elif _is_identifier(name, values, row[present], is_nominal=categories is not None):
             yield f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. " + (
                 f"Its values repeat: give --group {name!r} if rows with one value belong together, or --drop {name!r}."
                 if len(np.unique(values)) < len(values)
@@ -99,6 +112,56 @@ def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) ->
     if IDENTIFIER.fullmatch(name):
         return is_unique or name.lower() == "id" or (name.lower().endswith("id") and distinct >= FEW_ROWS)
     return len(values) >= FEW_ROWS and (is_unique if is_nominal else np.ptp(values - row) == 0)
+
+
+def _is_serial(values: Array) -> bool:
+    """Whether nearly all are different whole numbers, which are large or in order."""
+    if len(values) < FEW_ROWS or values.min() < 0 or (values != np.round(values)).any():
+        return False
+    is_ordered = np.median(values) >= SERIAL_FROM or (np.diff(values) >= 0).all()
+    return bool(is_ordered and len(np.unique(values)) > 0.9 * len(values))
+
+
+def class_comes_first(examples: Examples, table: Table, reading: Reading) -> Iterator[str]:
+    """For columns without names whose last, of numbers, became the target, while an early one looks like classes."""
+    target, columns = examples.target, examples.columns
+    if reading.target or reading.task == "regression" or reading.labels or not target.isdigit():
+        return
+    if target not in table.names or not all(re.fullmatch(NUMBER, spelled(n)) for n in examples.class_names):
+        return
+    words = [name for name in columns.nominal if name not in reading.nominal]
+    if len(words) == 1 and words[0] in ("0", "1"):
+        name, count, reason = words[0], len(columns.nominal[words[0]]), "is the only one of words"
+    elif not words and "0" in columns.numeric[:1] and examples.label_count > FEW_CLASSES:
+        if examples.numbers is None and np.ptp(examples.class_names.astype(float)) == examples.label_count - 1:
+            return  # Classes are numbered without gaps.
+        values = np.unique(written_columns(examples.values[_sampled(examples)], np.array([0])))
+        name, count, reason = "0", len(values) * (values == np.round(values)).all(), "holds whole numbers"
+        count *= count <= FEW_CLASSES
+    else:
+        return
+    if 2 <= count <= len(examples) / 5:
+        yield (
+            f"The last column, {target}, is taken for the target, but column {name} {reason}, with {count:,} values. "
+            f"Give --target {name} if those are the classes, or --target {target} if not."
+        )
+
+
+def blank_rows(values: Any) -> Array:
+    """The positions of the rows of an array or of `SparseRows` that are NaN throughout."""
+    if isinstance(values, SparseRows):
+        gaps = np.searchsorted(np.flatnonzero(np.isnan(values.value)), values.start)
+        return np.flatnonzero(np.diff(gaps) == values.width)
+    rows = np.flatnonzero(np.isnan(values[:, 0]))
+    return rows[np.isnan(values[rows]).all(axis=1)] if len(rows) else rows
+
+
+def blank_warning(rows: Array, total: int, noun: str) -> str:
+    """`rows` are the numbers of the blank ones, and `noun` says what rows they are."""
+    return (
+        f"Every feature is missing (NaN) in {len(rows):,} of the {total:,} {noun}: row{'s' * (len(rows) > 1)} "
+        f"{some(rows.tolist())}. Distances and votes for such a row mean nothing. Fill it in, or leave it out."
+    )
 
 
 def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
@@ -191,7 +254,7 @@ def unseen_categories(train: Features, test: Features) -> Iterator[str]:
 def class_warnings(examples: Examples) -> Iterator[str]:
     names = examples.class_names
     if names.dtype.kind in "UO" and (alike := _look_alikes(names.tolist())):
-        yield f"Some class names differ only in case, spaces or a full stop: {alike}. Spell each class one way."
+        yield f"Some class names differ only in case, spaces or a full stop: {alike}. --relabel can join them."
     if len(names) > max(FEW_ROWS, len(examples) / 4):
         yield (
             f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. "
@@ -202,7 +265,7 @@ def class_warnings(examples: Examples) -> Iterator[str]:
 def _look_alikes(names: Iterable[str]) -> str:
     groups = defaultdict(list)
     for name in names:
-        groups[folded(name).removesuffix(".")].append(name)
+        groups[likeness(name)].append(name)
     return "; ".join([some(group) for group in groups.values() if len(group) > 1][:5])
 
 
@@ -211,10 +274,19 @@ def class_notes(examples: Examples) -> Iterator[str]:
         yield f"In the target, {some(words)} is a class name. If it means no label, give --na-values {words[0]!r}."
 
 
-def unseen_classes(train: Examples, test: Examples) -> Iterator[str]:
+def unseen_classes(train: Examples, test: Examples, reading: Reading) -> Iterator[str]:
     seen, asked = (np.bincount(part.label, minlength=len(train.class_names)) for part in (train, test))
-    if (unseen := (asked > 0) & (seen == 0)).any():
-        yield (
-            f"No training row has the class {some(train.class_names[unseen].tolist())}, so {asked[unseen].sum():,} "
-            "of the test rows count as wrong. Check that both sets spell their classes alike."
-        )
+    if not (unseen := (asked > 0) & (seen == 0)).any():
+        return
+    names, known = ([spelled(name) for name in train.class_names[mask].tolist()] for mask in (unseen, seen > 0))
+    alike = {likeness(name): name for name in known}
+    if new := {name.strip(): alike[likeness(name)] for name in names[:SAMPLE_COLUMNS] if likeness(name) in alike}:
+        given = {old: new.get(name, name) for old, name in (reading.relabel or {}).items()}
+        remedy = f"If they are only spelled differently, give --relabel {relabel_text(new | given)!r}."
+    else:
+        example = relabel_text({**(reading.relabel or {}), names[0].strip(): "NAME"})
+        remedy = f"If the training set has another NAME for it, give --relabel {example!r}."
+    yield (
+        f"No training row has the class {some(train.class_names[unseen].tolist())}, so {asked[unseen].sum():,} "
+        f"of the test rows count as wrong. {remedy}"
+    )

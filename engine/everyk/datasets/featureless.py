@@ -7,8 +7,10 @@ import numpy as np
 from everyk.datasets.examples import Columns, Examples
 from everyk.datasets.features import Features
 from everyk.datasets.inputs import Input, given_columns
+from everyk.datasets.label_files import read_role
 from everyk.datasets.labels import per_row
 from everyk.datasets.preparation import encode
+from everyk.datasets.sources import is_location
 from everyk.datasets.table import Table
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -28,7 +30,8 @@ def labelled(
     """
     inputs = [_input("the graph", rows, y, reading.labels, reading)]
     if id is not None:
-        inputs[0].described["id"] = per_row(id, "id", inputs[0].table)
+        table = inputs[0].table
+        inputs[0].described["id"] = read_role(id, "id", table, reading) if is_location(id) else per_row(id, "id", table)
     if queries is not None:
         inputs.append(_input("the graph's set of queries", queries, y_test, reading.test_labels, reading))
     parts = encode(inputs, name, reading)

@@ -11,7 +11,7 @@ from everyk.arrays import Array
 from everyk.datasets import limits
 from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
-from everyk.datasets.label_files import Described, read_labels, read_names
+from everyk.datasets.label_files import Described, read_labels, read_names, read_role
 from everyk.datasets.labels import per_row, shared_codes
 from everyk.datasets.roles import assign_roles, default_target, free_columns, match_features, named_roles, named_target
 from everyk.datasets.sources import is_collection, is_location, open_table
@@ -34,13 +34,16 @@ class Input:
 def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True, needs_id: bool = True) -> Input:
     """Without `needs_id`, the column `id` may be one that only a batch to predict has."""
     table = open_table(data, reading)
-    return _in_roles(table, given_columns(table, y, reading.labels, reading), reading, labelled, needs_id)
+    filed, reading = _from_files(table, reading)
+    columns, notes = given_columns(table, y, reading.labels, reading)
+    return _in_roles(table, Described(columns | filed, notes * ("group" not in filed)), reading, labelled, needs_id)
 
 
 def open_unlabelled(data: Any, reading: Reading, needs_id: bool) -> Input:
     """Rows that need no class. The column `target` is one that is known to hold classes, and so is no feature."""
     table = open_table(data, reading)
-    given = Described(read_names(reading.labels, table, reading) if reading.labels else {})
+    filed, reading = _from_files(table, reading)
+    given = Described((read_names(reading.labels, table, reading) if reading.labels else {}) | filed)
     if reading.target is None and table.array is None:
         others = table.find_all([*named_roles(reading).values(), *reading.drop])
         free = free_columns(table, others)
@@ -49,6 +52,13 @@ def open_unlabelled(data: Any, reading: Reading, needs_id: bool) -> Input:
             reading = reading.model_copy(update={"target": found})
     in_table = reading.target is not None and not (reading.labels and table.find(reading.target) is None)
     return _in_roles(table, given, reading, in_table, needs_id)
+
+
+def _from_files(table: Table, reading: Reading) -> tuple[dict[str, pd.Series], Reading]:
+    """The `ROLES` that files of their own give, and the options without those."""
+    named = {role: name for role, name in reading.role_files.items() if table.find(name) is None}
+    columns = {role: read_role(name, role, table, reading) for role, name in named.items()}
+    return columns, reading.model_copy(update=dict.fromkeys(columns))
 
 
 def _in_roles(table: Table, given: Described, reading: Reading, labelled: bool, needs_id: bool) -> Input:
@@ -74,6 +84,9 @@ def _in_roles(table: Table, given: Described, reading: Reading, labelled: bool, 
 def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set") -> Input:
     data, y = test if _is_pair(test) else (test, None)
     table = open_table(data, reading, source)
+    # A file of groups or the like is the training set's. Here that role has the column of its name.
+    filed = {role: role for role, name in reading.role_files.items() if train.table.find(name) is None}
+    reading = reading.model_copy(update=filed)
     if labelled:
         described = given_columns(table, y, reading.test_labels, reading).columns
     else:
@@ -122,7 +135,7 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, sour
 def role_codes(inputs: Sequence[Input], role: str, reading: Reading) -> tuple[dict[int, Array], Array]:
     """The codes of `role` by the position of each input that has it, and the values that they stand for."""
     columns = {at: part.described[role] for at, part in enumerate(inputs) if role in part.described}
-    codes, names = shared_codes(list(columns.values()), reading) if columns else ([], np.empty(0))
+    codes, names = shared_codes(list(columns.values()), reading, role) if columns else ([], np.empty(0))
     return dict(zip(columns, codes, strict=True)), names
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from everyk.datasets.cautions import blank_rows, blank_warning
 from everyk.datasets.cells import Parsed, spelled
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, open_training
@@ -14,7 +15,7 @@ from everyk.datasets.preparation import encode
 from everyk.datasets.sources import dataset_name
 from everyk.datasets.table import some
 from everyk.options.reading import Reading
-from everyk.sparse_rows import SparseRows
+from everyk.sparse_rows import SparseRows, in_memory
 
 SHOWN_CLASSES, SHOWN_COLUMNS = 50, 200
 STREAMED_ROWS = 10_000
@@ -25,6 +26,10 @@ def inspect(data: Any, reading: Reading) -> str:
     """The format, the target and the columns of `data`, with the notes and warnings that a run would give."""
     source = open_training(data, None, reading)
     (examples,) = encode([source], dataset_name(data), reading)
+    rows = examples.values[: None if in_memory(examples.values) else STREAMED_ROWS]
+    warnings, noun = list(examples.warnings), "rows" if len(rows) == len(examples) else "first rows"
+    if len(blank := examples.row[blank_rows(rows)]):
+        warnings.append(blank_warning(blank, len(rows), noun))
     sections = [
         [
             f"Data set: {examples.name}",
@@ -34,7 +39,7 @@ def inspect(data: Any, reading: Reading) -> str:
         ],
         _targets(examples),
         list(_features(source)),
-        [*(f"Note: {note}" for note in examples.notes), *(f"Warning: {warning}" for warning in examples.warnings)],
+        [*(f"Note: {note}" for note in examples.notes), *(f"Warning: {warning}" for warning in warnings)],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections)
 

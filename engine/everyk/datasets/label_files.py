@@ -1,4 +1,4 @@
-"""Classes that come in a file of their own, as those of an `.npy` array do."""
+"""Classes, groups and the like that come in a file of their own, as those of an `.npy` array do."""
 
 import re
 from typing import NamedTuple
@@ -28,13 +28,8 @@ class Described(NamedTuple):
 def read_labels(location: str, table: Table, reading: Reading) -> Described:
     """The `target` of each row of `table`, and those of its `ROLES` that the file has."""
     location = files.located(location)
-    reader = None if is_collection(location) else reader_for(location)
-    if reader in VECTORS:
-        with files.reading_errors(location):
-            values = VECTORS[reader](location)[:]
-        return Described({"target": per_row(values, location, table).rename("label")})
-    if reader is read_delimited and (listed := _one_per_line(location, table, reading)) is not None:
-        return Described({"target": per_row(listed, location, table)})
+    if (listed := _listed(location, table, reading)) is not None:
+        return Described({"target": listed})
 
     labels, names = _with_roles(location, reading)
     if reading.target is None:
@@ -44,6 +39,31 @@ def read_labels(location: str, table: Table, reading: Reading) -> Described:
     unused = free_columns(labels, names.values())
     note = f"Unused columns of {location}: {some(unused)}. If rows that share a value belong together, give --group."
     return Described(_columns(labels, names, location, table), (note,) * bool(unused and not reading.group))
+
+
+def read_role(location: str, role: str, table: Table, reading: Reading) -> pd.Series:
+    """One of the `ROLES` for each row of `table`: from a list, or from a table's only column or that of its name."""
+    location, reading = files.located(location), reading.model_copy(update={"target": role})
+    if (column := _listed(location, table, reading)) is None:
+        held = _with_roles(location, reading)[0]
+        names = [found] if (found := held.find(role)) else free_columns(held)
+        if len(names) != 1:
+            raise EverykError(
+                f"--{role.replace('_', '-')}: {location} has the columns {some(names)}. Keep one, or call it {role!r}."
+            )
+        column = per_row(held.column(names[0]), location, table)
+    return column.rename(str(location) if table.find(role) else role)
+
+
+def _listed(location: str, table: Table, reading: Reading) -> pd.Series | None:
+    """The values of a file that is a vector, or that has one on each line."""
+    reader = None if is_collection(location) else reader_for(location)
+    if reader in VECTORS:
+        with files.reading_errors(location):
+            values = VECTORS[reader](location)[:]
+        return per_row(values, location, table).rename("label")
+    listed = _one_per_line(location, table, reading) if reader is read_delimited else None
+    return None if listed is None else per_row(listed, location, table)
 
 
 def read_names(location: str, table: Table, reading: Reading) -> dict[str, pd.Series]:

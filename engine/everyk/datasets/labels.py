@@ -1,7 +1,8 @@
 """Classes, groups and identifiers: the columns that describe a row without being features."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from everyk.options.reading import Reading
 
 FEW_CLASSES = 20
 """Up to this many values are taken for classes, whatever they look like."""
+DECIMAL = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+(e[+-]\d\d+)?)?")
+"""A number as programs write it. `007` and `1E5` may be codes."""
 
 
 def per_row(values: Any, what: str, table: Table) -> pd.Series:
@@ -38,7 +41,7 @@ def per_row(values: Any, what: str, table: Table) -> pd.Series:
     return column.rename(what) if column.name is None else column
 
 
-def shared_codes(columns: Sequence[pd.Series], reading: Reading) -> tuple[list[Array], Array]:
+def shared_codes(columns: Sequence[pd.Series], reading: Reading, role: str) -> tuple[list[Array], Array]:
     """Each column as positions in the sorted values of all of them, with -1 where it has none; and those values."""
     missing = {"", "?", *reading.na_values} - {*reading.keep_values}
     codes, names = [], []
@@ -48,7 +51,8 @@ def shared_codes(columns: Sequence[pd.Series], reading: Reading) -> tuple[list[A
         positions, distinct = pd.factorize(column)
         absent = {*reading.na_values} if column.dtype == "category" else missing
         codes.append(positions)
-        names.append([None if spelled(name).strip() in absent else name for name in distinct.tolist()])
+        own = _relabelled(distinct.tolist(), reading.relabel or {}) if role == "target" else distinct.tolist()
+        names.append([None if spelled(name).strip() in absent else name for name in own])
 
     names = _one_type(names)
     known = sorted({name for part in names for name in part if name is not None})
@@ -59,20 +63,65 @@ def shared_codes(columns: Sequence[pd.Series], reading: Reading) -> tuple[list[A
     return [lookup[part] for lookup, part in zip(lookups, codes, strict=True)], _as_array(known, columns[0])
 
 
+def _relabelled(names: list[Any], new: Mapping[str, Any]) -> list[Any]:
+    """Classes that are numbers stay numbers, though the command line gives their new names as text."""
+
+    def renamed(old: Any) -> Any:
+        name = new.get(spelled(old).strip(), old)
+        return _number(name) if isinstance(old, int | float) and DECIMAL.fullmatch(str(name)) else name
+
+    return [renamed(name) if spelled(name).strip() in new else name for name in names] if new else names
+
+
+def _number(name: Any) -> int | float:
+    return float(name) if "." in str(name) else int(name)
+
+
+def unused_names(columns: Sequence[pd.Series], reading: Reading) -> Iterator[str]:
+    """A warning for old names under `relabel` that no row has. Another spelling of a class may be a test set's."""
+    if new := reading.relabel:
+        found = {spelled(name).strip() for column in columns for name in column.dropna().unique()}
+        if unused := [old for old in new if old not in found and likeness(old) != likeness(spelled(new[old]))]:
+            yield f"--relabel: no row has the class {some(unused)}. The classes as read are {some(sorted(found))}."
+
+
+def likeness(name: str) -> str:
+    """What names share that differ only in case, spaces or a full stop."""
+    return folded(name).removesuffix(".")
+
+
 def _one_type(names: list[list[Any]]) -> list[list[Any]]:
-    """Numbers stay numbers unless text is among them. Then `1.0` joins `1`, as one file often has each."""
+    """Numbers stay numbers unless text is among them. Then the spellings of one number are joined."""
     if all(isinstance(name, int | float | None) for part in names for name in part):
         return names
     texts = [[None if name is None else spelled(name) for name in part] for part in names]
     present = {name for part in texts for name in part}
     whole = {name: name[:-2] for name in present if name and re.fullmatch(r"-?\d+\.0", name) and name[:-2] in present}
-    return [[whole.get(name, name) if name else name for name in part] for part in texts]
+    texts = [[whole.get(name, name) if name else name for name in part] for part in texts]
+    shortest = _shortest_spellings(texts)
+    return [[shortest.get(name, name) if name else name for name in part] for part in texts]
+
+
+def _shortest_spellings(texts: list[list[str | None]]) -> dict[str, str]:
+    """Of the numbers that columns write differently, as `numpy.savetxt` writes 1 as `1.000000000000000000e+00`.
+
+    If one column has both `1.1` and `1.10`, its names are codes, and nothing is joined.
+    """
+    spellings = defaultdict(set)
+    for part in texts if len(texts) > 1 else ():
+        numbers = {name: _number(name) for name in part if name and DECIMAL.fullmatch(name)}
+        if len({*numbers.values()}) < len(numbers):
+            return {}
+        for name, number in numbers.items():
+            spellings[number].add(name)
+    return {name: min(sorted(names), key=len) for names in spellings.values() for name in names}
 
 
 def _as_array(names: list[Any], column: pd.Series) -> Array:
     if names and isinstance(names[0], str):
         return _texts(names, column)
-    array = np.array(names)
+    is_unsigned = names and all(type(name) is int for name in names) and min(names) >= 0 and 2**63 <= max(names) < 2**64
+    array = np.array(names, np.uint64 if is_unsigned else None)
     is_exact = array.dtype != object and (array.dtype.kind != "f" or array.tolist() == names)
     return array if is_exact else text_array([spelled(name) for name in names])
 

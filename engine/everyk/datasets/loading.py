@@ -1,6 +1,8 @@
 """Inputs for use outside a study: as `X, y` for users, and as a bare matrix for the estimator."""
 
+import logging
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from everyk.datasets.cautions import date_columns
 from everyk.datasets.examples import Columns
 from everyk.datasets.features import Features, parts
 from everyk.datasets.inputs import Input, open_training, unpacked
-from everyk.datasets.labels import shared_codes
+from everyk.datasets.labels import shared_codes, unused_names
 from everyk.datasets.quantities import target_numbers
 from everyk.datasets.roles import free_columns, match_features
 from everyk.datasets.sources import dataset_name, open_table
@@ -19,7 +21,7 @@ from everyk.datasets.sparse import refilled
 from everyk.datasets.streams import float_type
 from everyk.datasets.targets import TARGETS, Numbers
 from everyk.datasets.times import as_moments
-from everyk.options.annotations import Column, Location, Several
+from everyk.options.annotations import ByClass, Column, Location, Several
 from everyk.options.reading import Reading
 from everyk.options.signatures import given, takes_options
 from everyk.sparse_rows import SparseRows
@@ -36,6 +38,7 @@ def load(
     task: str | None = "auto",
     labels: Location | None = None,
     test_labels: Location | None = None,
+    relabel: ByClass | None = None,
     group: Column | None = None,
     id: Column | None = None,
     time: Column | None = None,
@@ -107,6 +110,8 @@ def load(
 def _targets(source: Input, reading: Reading) -> pd.Series:
     target = source.described["target"]
     if not isinstance(TARGETS["classes or numbers"].settled(source, reading), Numbers):
+        for warning in unused_names([target], reading):
+            logging.getLogger("everyk").warning("%s", warning)
         return _classes(target, reading)
     y = pd.Series(target_numbers(source, reading), name=target.name)
     y.attrs["quantity"] = str(target.name)
@@ -114,7 +119,7 @@ def _targets(source: Input, reading: Reading) -> pd.Series:
 
 
 def _classes(target: pd.Series, reading: Reading) -> pd.Series:
-    (codes,), names = shared_codes([target], reading)
+    (codes,), names = shared_codes([target], reading, "target")
     y = pd.Series(pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(pd.Index(names))), name=target.name)
     is_declared = target.dtype == "category" or target.name in reading.nominal or reading.task == "classification"
     return y if is_declared or y.hasnans or "?" in y.cat.categories else y.astype(y.cat.categories.dtype)
@@ -124,6 +129,7 @@ def _frame(source: Input) -> pd.DataFrame:
     if source.table.array is not None:
         return unpacked(replace(source.table, frame=pd.DataFrame())).frame
     columns: dict[str, Any] = {}
+    dtype_of = cache(lambda categories: pd.CategoricalDtype(pd.Index(categories, dtype="str")))
     n, features = len(source.table), source.features
     stays_sparse = source.table.sparse and n * len(features.parsed) > WRITTEN_OUT_CELLS
     for name, parsed in (features.parsed if stays_sparse else features.rows(0, n)).items():
@@ -132,7 +138,7 @@ def _frame(source: Input) -> pd.DataFrame:
             values = np.array([*parsed.categories, np.nan], object)[values] if parsed.kind == "nominal" else values
             columns[name] = refilled(source.table.frame[name].array, values[:-1], values[-1])
         elif parsed.kind == "nominal":
-            columns[name] = pd.Categorical.from_codes(parsed.values, pd.Index(parsed.categories, dtype="str"))
+            columns[name] = pd.Categorical.from_codes(parsed.values, dtype=dtype_of(parsed.categories))
         else:
             columns |= zip(parts(name, parsed), np.atleast_2d(parsed.values.T), strict=True)
     return pd.DataFrame(columns)

@@ -13,7 +13,7 @@ from everyk.arrays import Array
 from everyk.datasets import cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, role_codes
-from everyk.datasets.labels import identifiers, per_row
+from everyk.datasets.labels import identifiers, per_row, unused_names
 from everyk.datasets.readers.memory import in_pandas
 from everyk.datasets.roles import remembered_roles
 from everyk.datasets.sources import dataset_name, safe_name
@@ -120,6 +120,7 @@ def encode(
     for test in tests:
         warnings += cautions.unseen_categories(train.features, test.features)
     warnings += needed.warnings(train, parts[: max(1, len(labels))], reading)
+    warnings += unused_names([inputs[at].described["target"] for at in labels], reading) if labels else ()
     if 1 in labels:
         if 0 in groups and 1 not in groups:
             warnings.append("The test set has no groups, so any training row may vote for it. Add its group column.")

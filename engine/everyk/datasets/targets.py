@@ -96,14 +96,22 @@ class Classes(_InColumn):
 
     def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
         yield from cautions.class_warnings(parts[0])
-        yield from cautions.unseen_classes(*parts) if len(parts) > 1 else ()
+        yield from cautions.unseen_classes(parts[0], parts[1], reading) if len(parts) > 1 else ()
+        yield from cautions.class_comes_first(parts[0], train.table, reading)
 
 
 class ClassesOrNumbers(Classes):
     """As the option `task` says, or else as the column looks."""
 
     def settled(self, train: Input, reading: Reading) -> Target:
-        return Numbers() if _is_regression(train, reading) else self
+        if not _is_regression(train, reading):
+            return self
+        if reading.relabel:
+            raise EverykError(
+                f"--relabel renames classes, and the target {train.described['target'].name!r} is read as numbers. "
+                "Leave it out, or give --task classification."
+            )
+        return Numbers()
 
 
 class Numbers(_InColumn):
@@ -134,6 +142,7 @@ class Numbers(_InColumn):
         if parts[0].label.min() == parts[0].label.max():
             yield f"The target {parts[0].target!r} is the same in every row. Is --target the right column?"
         yield from cautions.target_in_column(parts[0])
+        yield from cautions.class_comes_first(parts[0], train.table, reading)
 
 
 class NoTarget:

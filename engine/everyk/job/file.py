@@ -98,6 +98,9 @@ def _families(study: dict[str, Any], folder: Path) -> Iterator[list[Request]]:
         refuse_unknown(own, STUDIES[kind], Reading, also=("path", "name", second, "published"))
         options = study | own
         options |= {key: _located(key, options[key], folder) for key in (second, *Reading.paths) if key in options}
+        for role, file in Reading.parse(options).role_files.items():
+            if (folder / Path(file).expanduser()).exists():  # Or else it is a URL, or the name of a column.
+                options[role] = _located(role, file, folder)
         source = _located("path", options.pop("path", None), folder)
         test, name = options.pop(second, None), options.pop("name", None)
         name = dataset_name(source) if name is None else safe_name(str(name))

@@ -11,6 +11,8 @@ Several = str | int | Iterable[Any]
 Column = str | int
 """A column's name, or its position where columns have no names."""
 PerRow = Any
-"""A column, or an array with a value for each row."""
+"""A column; or an array with a value for each row, or a file of them."""
+ByClass = Mapping[Any, Any] | str
+"""A new name for some classes, by their old names; or text such as `low.=low,high.=high`."""
 ByColumn = Mapping[Any, float] | str
 """A number for some columns, by their names; or text such as `age=2,height=0.5`."""

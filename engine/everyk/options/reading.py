@@ -9,18 +9,27 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from everyk.options.base import Names, Options, listed, one_of
 from everyk.options.choices import TASKS
+from everyk.options.relabelling import NewNames
 
 ROLES = ("group", "id", "time", "fold_column")
 """The options that name a column which is neither the target nor a feature. In Python they may be arrays."""
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
-Name = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name)]
+FILE_NAME = re.compile(r"\w\w+://.*|.*\.(npy|zarr/?|zarr/.+|parquet|txt|csv|tsv)(\.(gz|bz2|xz|zip))?", re.IGNORECASE)
+"""One of the `ROLES` that is named like this comes from that file, unless the table has such a column."""
+
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int | os.PathLike) else name)]
 Location = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
 Choice = Annotated[
     str,
     one_of(("auto", "yes", "no")),
     BeforeValidator(lambda choice: ("no", "yes")[choice] if isinstance(choice, bool) else choice),
 ]
+
+
+def is_name(given: Any) -> bool:
+    """Whether one of the `ROLES` is left out or given by a column's or a file's name, and not as an array."""
+    return isinstance(given, str | int | os.PathLike | None)
 
 
 class Reading(Options):
@@ -49,8 +58,15 @@ class Reading(Options):
         description="A file with the target of each row of the test set; for `predict` and `neighbours`, a table of "
         "the new rows' identifiers or groups.",
     )
+    relabel: NewNames = Field(
+        default=None,
+        description="New names for some classes, in the training and the test set, such as `low.=low,high.=high`. "
+        "Classes that get one name are joined.",
+    )
     group: Name | None = Field(
-        default=None, description="A column whose equal values, such as one patient's, never vote for each other."
+        default=None,
+        description="A column whose equal values, such as one patient's, never vote for each other. Like `id`, `time` "
+        "and `fold_column`, it may be a file with a value for each training row, such as `groups.npy`.",
     )
     id: Name | None = Field(
         default=None, description="A column that names the examples; it is carried into every output."
@@ -93,6 +109,11 @@ class Reading(Options):
     array: str | None = Field(
         default=None, description="The array of features in an `.npz` file or Zarr group with several."
     )
+
+    @property
+    def role_files(self) -> dict[str, str]:
+        """Those of the `ROLES` that are named like files."""
+        return {role: name for role in ROLES if FILE_NAME.fullmatch(name := getattr(self, role) or "")}
 
     @field_validator("drop", "nominal", "numeric", "na_values", "keep_values", mode="before")
     @classmethod

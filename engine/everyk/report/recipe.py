@@ -6,6 +6,7 @@ from typing import Any
 
 from everyk.errors import shown
 from everyk.options.base import listed
+from everyk.options.relabelling import relabel_text
 from everyk.options.studies import STUDIES, StudyOptions
 from everyk.options.weights import is_typable, weights_text
 from everyk.schema import is_checked
@@ -81,6 +82,8 @@ def _options(run: Run) -> dict[str, Any]:
             source[name] = shown(value)  # A store of everyk 1.0.0 holds URLs whole.
     if source.get("data") not in [f"{collection}:{run.dataset}" for collection in ("uci", "synthetic", "example")]:
         source["name"] = run.dataset
+    if "relabel" in source:
+        source["relabel"] = relabel_text(source["relabel"])
     if source.get("sep") == "\t":
         source["sep"] = "tab"
     defaults = STUDIES[run.kind].parse({}).model_dump(mode="json")

@@ -101,7 +101,7 @@ def ensure_array(
     A `dtype` of objects stands for Python strings, which are stored as UTF-8 of variable length.
     """
     made: dict[str, Buffer] = {}
-    stored = np.dtypes.StringDType() if dtype.kind == "O" else dtype
+    stored = np.dtypes.StringDType() if dtype.kind == "O" else np.dtype(dtype.str)  # Zarr knows no `long long`.
     codecs = [*([ZstdCodec(level=1)] if compress else []), Crc32cCodec()]
     with quietly():
         zarr.create_array(made, shape=shape, chunks=chunks, dtype=stored, compressors=codecs, **metadata)

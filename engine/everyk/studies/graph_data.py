@@ -130,7 +130,8 @@ class GraphData(StudyExamples):
         taken = {option: self.source[option] for option in inherited - reading.model_fields_set}
         reading = Reading.parse(taken | reading.model_dump(exclude_unset=True))
         rows = self.graph.sizes["train_row"]
-        train, test = labelled(name, rows, y, queries, y_test, reading, labelling.arrays.get("id"))
+        id = None if own_ids else labelling.arrays.get("id", reading.role_files.get("id"))
+        train, test = labelled(name, rows, y, queries, y_test, reading, id)
         if not own_ids and train.id is None:
             raise EverykError(f"--id: neither the graph nor the file of labels has a column {reading.id!r}.")
         known = {*self.source.get("nominal", ()), train.target}

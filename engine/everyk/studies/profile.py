@@ -12,6 +12,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.cluster.task_inputs import pieces
 from everyk.datasets import Examples
+from everyk.datasets.cautions import blank_rows
 from everyk.datasets.table import some
 from everyk.datasets.text import fixed_width_bytes
 from everyk.errors import EverykError
@@ -36,6 +37,8 @@ class Profile:
     """Their features."""
     empty: int
     """How many rows are all zeros."""
+    blank: Array
+    """The numbers of the rows that are NaN throughout."""
 
     @classmethod
     def of(cls, examples: Examples, refuses_empty: bool, distances: bool = False) -> "Profile":
@@ -44,6 +47,7 @@ class Profile:
         sample, shown = sample_of(n), sample_of(len(columns.names)) if distances else slice(None)
         checksum, hashes = begun_checksum(examples), np.empty(n, np.uint64)
         sampled: list[Array] = []
+        blank: list[Array] = []
 
         zero = row_hashes(np.zeros((1, len(columns.names)), np.promote_types(examples.values.dtype, np.float32)))
 
@@ -57,6 +61,7 @@ class Profile:
                 stop, behind = start + len(piece), hashing.submit(checksum.update, piece.data)
                 hashes[start:stop] = row_hashes(piece)
                 sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start][:, shown])
+                blank.append(examples.row[start + blank_rows(piece)])
                 yield piece
                 start = stop
 
@@ -68,7 +73,7 @@ class Profile:
                 raise EverykError(of_empty_rows(examples, empty))
             first_copy = np.arange(n) if distances else first_copies(hashes)
             digest = hashing.submit(finished_checksum, checksum, examples)
-            return cls(digest, extent, first_copy, sample, np.concatenate(sampled), len(empty))
+            return cls(digest, extent, first_copy, sample, np.concatenate(sampled), len(empty), np.concatenate(blank))
         finally:
             hashing.shutdown(wait=False)
 
@@ -86,8 +91,10 @@ class Profile:
 
 def begun_checksum(examples: Examples) -> Any:
     """A SHA-256 that waits for the bytes of the features."""
-    columns = examples.columns
-    described = [list(columns.names), columns.nominal, str(examples.values.dtype), examples.class_names.tolist()]
+    columns, classes = examples.columns, examples.class_names
+    if classes.dtype == np.uint64 and classes[0] < 2**63 <= classes[-1]:  # Stores of 1.0.0 hashed these as text.
+        classes = classes.astype(str)
+    described = [list(columns.names), columns.nominal, str(examples.values.dtype), classes.tolist()]
     return hashlib.sha256(json.dumps(described).encode())
 
 

@@ -14,7 +14,7 @@ from everyk.datasets import Examples, prepare
 from everyk.datasets.sources import is_location
 from everyk.errors import EverykError, shown
 from everyk.options.base import refuse_unknown
-from everyk.options.reading import ROLES, Reading
+from everyk.options.reading import ROLES, Reading, is_name
 from everyk.options.running import Running
 from everyk.options.studies import STUDIES, StudyOptions
 from everyk.studies.graph_data import GraphData, Labelling
@@ -84,7 +84,7 @@ class Request:
         """The last are the options that were given as arrays."""
         options = self.options
         refuse_unknown(options, STUDIES[self.kind], Reading, Running, arguments=(self._second_input, "out", "name"))
-        arrays = {role: given for role in ROLES if not isinstance(given := options.get(role), str | int | None)}
+        arrays = {role: options[role] for role in ROLES if not is_name(options.get(role))}
         settings = STUDIES[self.kind].parse(options)
         return settings, Reading.parse({name: value for name, value in options.items() if name not in arrays}), arrays
 
@@ -92,7 +92,7 @@ class Request:
         inputs = {"data": self.data, self._second_input: self.test}
         named = {role: os.fspath(given) for role, given in inputs.items() if is_location(given)}
         source = named | reading.model_dump(mode="json", exclude_defaults=True)
-        source |= {role: shown(source[role]) for role in source.keys() & {*named, *Reading.paths}}
+        source |= {role: shown(source[role]) for role in source.keys() & {*named, *Reading.paths, *reading.role_files}}
         return Origin(self.study, source, self.published)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.cluster.task_inputs import pieces
 from everyk.datasets import Examples
-from everyk.datasets.cautions import SAMPLE_COLUMNS
+from everyk.datasets.cautions import SAMPLE_COLUMNS, blank_rows
 from everyk.datasets.examples import Numbered
 from everyk.datasets.sparse import written_out
 from everyk.errors import EverykError
@@ -45,7 +45,8 @@ def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
     checksum.set_result(_written_checksum(examples) if is_small else _checksum(examples, rows))
     first_copy = first_copies(np.concatenate([row_hashes(piece) for piece in pieces(rows)]))
     extent, sample = SparseExtent.over(partial(pieces, rows)), sample_of(len(rows))
-    return Profile(checksum, extent, first_copy, sample, rows[sample], int((rows.lengths == 0).sum()))
+    empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
+    return Profile(checksum, extent, first_copy, sample, rows[sample], empty, blank)
 
 
 def refuse_unusable(examples: Examples, refuses_empty: bool) -> None:

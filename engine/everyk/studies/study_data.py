@@ -18,6 +18,7 @@ from everyk.cluster.reference import row_bytes
 from everyk.cluster.steps import Cost
 from everyk.cluster.task_inputs import PIECE, SPARSE_PIECE, TaskInputs, pieces
 from everyk.datasets import Examples, limits
+from everyk.datasets.cautions import blank_warning
 from everyk.datasets.sparse import as_sparse, written_out
 from everyk.datasets.table import some
 from everyk.errors import EverykError
@@ -207,6 +208,9 @@ class StudyData(StudyExamples):
         power = f" with p={settings.p:g}" * (settings.metric == "minkowski")
         weighted = ", with weights of the columns" * bool(settings.weights)
         self.note(f"Metric {settings.metric}{power}{scale}{weighted}{gaps if self.metric_options.gaps else ''}.")
+        for profile, noun in zip(self.profiles, ("training rows" if self.test else "rows", "new rows"), strict=False):
+            if len(profile.blank):
+                self.note(blank_warning(profile.blank, len(profile.first_copy), noun), logging.WARNING)
         for warning in metric_warnings(self.train, self.profiles[0].extent, settings):
             self.note(warning, logging.WARNING)
         if (

@@ -82,7 +82,9 @@ def _from_dataset(data: Any, source: str) -> Table:
     return from_named(arrays, source, matrices[0], {name: each.dims for name, each in variables.items()})
 
 
-def from_named(arrays: Mapping[str, Any], source: str, chosen: str | None, dims: Mapping[str, tuple[str, ...]]) -> Table:
+def from_named(
+    arrays: Mapping[str, Any], source: str, chosen: str | None, dims: Mapping[str, tuple[str, ...]]
+) -> Table:
     """The one matrix as the features, and each vector along its rows as a column that may describe them.
 
     `dims` has the names of each array's dimensions, where those are known.
