@@ -21,7 +21,9 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
         if own[0].scored and (rankings := comparisons(own)):
             yield Answer(f"Which {noun(own[0])} is best?", *_ranking(rankings), f"ranking-{own[0].chapter}")
     for chapter, own in chapters(runs):
-        yield from chapter.answers(own)
+        datasets = dict.fromkeys(run.dataset for run in own)
+        about = some(datasets, SPELLED_OUT) * any(run.dataset not in datasets for run in runs)
+        yield from (answer._replace(about=about) for answer in chapter.answers(own))
     yield from faults.answers(runs)
     if cells := [row for row in frames.rows("published", runs) if row["measure"] != "significance"]:
         notes = [sheet.notes[-1] for sheet in frames.sheets(runs, "published")]

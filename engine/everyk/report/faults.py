@@ -66,12 +66,13 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     if not (found := _found(runs)):
         return
     reading = (
-        "A copy is identical to another row, or far nearer to it than all others are. It is a fault if one thing was "
-        "recorded twice, and none if the values are few and repeat by nature. Examples are named by their identifier, "
-        "or else by their row in the input, from 0. The command everyk table lists them all."
+        "A copy is identical to another row, or far nearer to it than all others are. That is a fault if one thing was "
+        "recorded twice, but not if the values are few and repeat by nature. A conflict is a copy with another label "
+        "or target. Examples are named by their identifier, or else by their row in the input, from 0."
     )
+    section = Section("faults", "Copies and outliers", reading, command="everyk table STORE duplicates --format csv")
     if len(found) == 1:
-        yield Section("faults", "Copies and outliers", reading, (), [each.sheet for each in found[0][1].values()])
+        yield section._replace(sheets=list(_noted_once([each.sheet for each in found[0][1].values()])))
         return
     faults = [fault for fault in FAULTS if any(fault in lists for _, lists in found)]
     counts = [
@@ -84,14 +85,19 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         for fault, each in lists.items()
         if each.examples
     ]
-    yield Section("faults", "Copies and outliers", reading, (), [summary], folded, "The lists")
+    yield section._replace(sheets=[summary], folded=folded, fold="The lists")
+
+
+def _noted_once(sheets: list[Sheet]) -> Iterator[Sheet]:
+    said: set[str] = set()
+    for sheet in sheets:
+        yield sheet._replace(notes=tuple(note for note in sheet.notes if note not in said))
+        said.update(sheet.notes)
 
 
 def _found(runs: list[Run]) -> list[tuple[str, Lists]]:
-    named = [
-        (name, run.keep("faults", partial(_lists, run))) for name, run in zip(frames.names(runs), runs, strict=True)
-    ]
-    return [(name, lists) for name, lists in named if lists]
+    found = {run: lists for run in runs if (lists := run.keep("faults", partial(_lists, run)))}
+    return list(zip(frames.names(list(found)), found.values(), strict=True))
 
 
 def _lists(run: Run) -> Lists:

@@ -19,8 +19,10 @@ def shot_answers(runs: list[Run]) -> Iterator[Answer]:
     curves = [frames.rows("shots", [run]) for run in drawn]
     details = [
         f"{name}. " * (len(drawn) > 1)
+        + "Expect "
         + ", ".join(f"{shown(row, 'honest')}{unit(row)} from {row['shots']}" for row in curve)
-        + f"; {shown(curve[0], 'all_rows')}{unit(curve[0])} with all rows."
+        + f" {'row' if curve[-1]['shots'] == 1 else 'rows'} of each class. "
+        + f"The best score is {shown(curve[0], 'all_rows')}{unit(curve[0])} with all rows."
         for name, curve in zip(frames.names(drawn), curves, strict=True)
     ]
     fewest = curves[0][0]

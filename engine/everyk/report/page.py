@@ -22,11 +22,11 @@ MOST_FIGURES, MOST_BYTES = 60, 2_200_000
 """A section draws no further figure once it has this many, or they take this much of the page."""
 
 _EVALUATIONS = {
-    "leave-one-out": "leave-one-out",
-    "folds": "folds",
-    "time": "time",
-    "test": "a test set",
-    "random": "random splits",
+    "leave-one-out": "by leave-one-out",
+    "folds": "by folds",
+    "time": "by time",
+    "test": "on a test set",
+    "random": "by random splits",
 }
 _FIGURES = re.compile(r"\s*([-+]?\d+(,\d{3})*(\.\d+)?( to | +[=/] +|[ *]*$))*")
 
@@ -89,7 +89,7 @@ def _scope(runs: list[Run], datasets: int) -> str:
     if not run.labelled:
         return f"{examples} · {distance}"
     target = counted(len(run.classes), "class", "classes") if len(run.classes) else "regression"
-    return " · ".join([examples, target, distance, f"tested by {_EVALUATIONS[run.evaluation]}"])
+    return " · ".join([examples, target, distance, f"tested {_EVALUATIONS[run.evaluation]}"])
 
 
 def _images(section: Section) -> Iterator[tuple[str, str]]:

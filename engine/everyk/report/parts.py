@@ -23,6 +23,8 @@ class Answer(NamedTuple):
     details: list[str]
     section: str
     """Where the evidence is."""
+    about: str = ""
+    """The data sets that it concerns, if those are not all."""
 
 
 class Plate(NamedTuple):
@@ -40,6 +42,8 @@ class Section(NamedTuple):
     folded: Sequence[Sheet] = ()
     fold: str = "The tables"
     """What `folded` is called."""
+    command: str = ""
+    """What lists in full that which the section shows a part of."""
 
 
 class Chapter(Protocol):

@@ -25,6 +25,7 @@ def counted(number: int, one: str, several: str = "") -> str:
 
 
 def some(names: Iterable[str], most: int = 6) -> str:
-    """The first few of `names`, each once."""
+    """The first few of `names`, each once. Semicolons part them if any has a comma."""
     distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:most]) + f" and {len(distinct) - most:,} more" * (len(distinct) > most)
+    between = "; " if any(", " in name for name in distinct) else ", "
+    return between.join(distinct[:most]) + f" and {len(distinct) - most:,} more" * (len(distinct) > most)

@@ -82,4 +82,6 @@ def _cell(text: str, wins: bool) -> str:
     cell = _escaped(text)
     if all(map(is_number, text.strip(" *").split(" to "))):
         cell = re.sub(r"(?<!\S)-", "$-$", cell)
+    if len(text) > WRAPPED:
+        cell = cell.replace("/", r"/\allowbreak{}")
     return rf"\textbf{{{cell.strip()}}}" if wins else cell

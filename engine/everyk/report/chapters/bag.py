@@ -28,7 +28,8 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "bagging",
         "Bagging",
-        "Each coloured mark is a rule that fuses the replicas. Black is the single classifier, with its 95% interval. "
+        "A replica is a kNN on a random draw of the training rows. Each coloured mark is a rule that fuses the "
+        "replicas' votes. Black is the single classifier, a plain kNN on all those rows, with its 95% interval. "
         "Bagging helps where a rule has less error, or a higher score; the paired tests in the tables say whether "
         "that is clear.",
         [

@@ -27,8 +27,9 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "local-k",
         "A k for each example",
-        "Each mark is a predictor of k on one data set. To the right of the line it beats one fixed k, and clearly so "
-        "if its paired 95% interval excludes 0. The oracle sees the answer: it is a bound, not a method.",
+        "A predictor chooses a k for each example, without its label. Each mark is one predictor on one data set. To "
+        "the right of the line it beats one fixed k, and clearly so if its paired 95% interval excludes 0. The oracle "
+        "chooses with the label in hand, so it is no method but the bound, which no predictor can pass.",
         plates,
         folded=frames.sheets(runs, "local-k"),
         fold="The accuracy of each predictor",

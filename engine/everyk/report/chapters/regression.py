@@ -6,7 +6,7 @@ import numpy as np
 
 from everyk.report import frames
 from everyk.report.caveats import audit_answer
-from everyk.report.chapters.sweep import LISTED, best_choice
+from everyk.report.chapters.sweep import AUDIT, CURVES, LISTED, best_choice
 from everyk.report.figures.regression import error_curve, estimate_plot
 from everyk.report.parts import Answer, Section, each
 from everyk.report.wording import counted
@@ -26,8 +26,8 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "error",
         "Error against k",
-        "Each curve is a rule, and the band is the best one's 95% interval at each k. RMSE and MAE are in the "
-        "target's units, and lower is better. R2 is 1 without error, and 0 for always answering the mean.",
+        f"{CURVES} RMSE and MAE are in the target's units, and lower is better. R2 is 1 without error, and 0 for "
+        "always answering the mean.",
         each(error_curve, runs),
         frames.sheets(runs, "recommendation") if len(runs) > 1 else (),
         frames.sheets(runs, "error"),
@@ -41,21 +41,21 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         each(estimate_plot, runs),
     )
     reading = (
-        "Suggested is the median of the neighbours' targets, and the score is how many typical errors the target lies "
-        "from it. Examples are named by their identifier, or else by their row in the input, from 0. The command "
-        "everyk audit lists them all."
+        "These targets lie farthest from those of their neighbours. Rows are named by their identifier, or else by "
+        "their number in the input, from 0."
     )
+    section = Section("suspect-targets", "Suspect targets", reading, command=AUDIT)
     lists = [
         sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") if len(runs) > 1 else sheet
         for name, run in zip(frames.names(runs), runs, strict=True)
         for sheet in audit_sheets(run, frames.advice(run)["rule"], LISTED)
     ]
     if len(runs) > 1:
-        yield Section("suspect-targets", "Suspect targets", reading, folded=lists, fold="Each regression's suspects")
+        yield section._replace(folded=lists, fold="Each regression's suspects")
     elif weakness := too_weak(runs[0]):
         yield Section("suspect-targets", "Suspect targets", weakness, folded=lists, fold="The list, which says little")
     else:
-        yield Section("suspect-targets", "Suspect targets", reading, (), lists)
+        yield section._replace(sheets=lists)
 
 
 def _suspects(runs: list[Run]) -> tuple[str, list[str]]:

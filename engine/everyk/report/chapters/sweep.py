@@ -25,7 +25,12 @@ from everyk.tables.strength import too_weak
 
 LISTED = 10
 """The suspects that are named for each sweep."""
+AUDIT = "everyk audit STORE --out FILE"
 BOUND = "The bound is the accuracy if each example were given its own best k."
+CURVES = (
+    "Each curve is a rule that weighs the k neighbours: under majority all count alike, and under inverse the nearer "
+    "count more. The band is the best rule's 95% interval at each k."
+)
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
@@ -49,9 +54,9 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "score",
         "Score against k",
-        "Each curve is a voting rule, and the band is the best one's 95% interval at each k. The bound is the share "
-        "of the examples that some k gets right under that rule. The dotted line is that bound with the labels "
-        "shuffled: what trying every k reaches by luck alone.",
+        f"{CURVES} The bound is the share of the examples that some k gets right under that rule; the others are "
+        "unclassifiable. The dotted line is that bound with the labels shuffled: what trying every k reaches by luck "
+        "alone.",
         each(score_curve, runs),
         folded=frames.sheets(
             runs, "accuracy", "scorecard", "average", "bound", "bayes", *["retrieval"] * (len(runs) <= SPELLED_OUT)
@@ -72,9 +77,8 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         yield Section(
             "points",
             "Central and border points",
-            "Every k gets a central point right, and none an unclassifiable one; for a border point, the choice "
-            "of k decides. The view keeps only the two directions of greatest spread, so points that touch may lie "
-            "far apart.",
+            "A central point is right at every k, a border point at some, and an unclassifiable point at none. The "
+            "view keeps only the two directions of greatest spread, so points that touch may lie far apart.",
             each(point_map, projected),
         )
     yield _suspect_lists(runs)
@@ -83,15 +87,16 @@ def sections(runs: list[Run]) -> Iterator[Section]:
 
 def _suspect_lists(runs: list[Run]) -> Section:
     reading = (
-        "A score above 0.5 means that the neighbours make the suggested class likelier than the label. Examples are "
-        "named by their identifier, or else by their row in the input, from 0. The command "
-        "everyk audit lists them all."
+        "A score above 0.5 means that the neighbours make the suggested class likelier than the label. A good k gets "
+        "the example right, and the neighbours against it are the nearest training rows of the likeliest other class. "
+        "Rows are named by their identifier, or else by their number in the input, from 0."
     )
+    section = Section("suspects", "Suspect examples", reading, command=AUDIT)
     audits = [list(audit_sheets(run, frames.advice(run)["rule"], LISTED)) for run in runs]
     if len(runs) == 1:
         if weakness := too_weak(runs[0]):
             return Section("suspects", "Suspect examples", weakness, (), (), audits[0], "The lists, which say little")
-        return Section("suspects", "Suspect examples", reading, (), audits[0][:1], audits[0][1:], "Suspects by class")
+        return section._replace(sheets=audits[0][:1], folded=audits[0][1:], fold="Suspects by class")
     counts, lists = [], []
     for name, run, own in zip(frames.names(runs), runs, audits, strict=True):
         n, suspects = len(run.label), frames.suspects(run)
@@ -99,8 +104,8 @@ def _suspect_lists(runs: list[Run]) -> Section:
         counts.append([name, f"{n:,}", *found])
         lists += [sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") for sheet in own]
     header = ["dataset", "examples", "suspect", "suspect (%)", "features"]
-    summary = Sheet("Suspects", [header, *counts])
-    return Section("suspects", "Suspect examples", reading, (), [summary], lists, "Each sweep's suspects")
+    summary = Sheet("Suspects", [row if any(map(too_weak, runs)) else row[:-1] for row in (header, *counts)])
+    return section._replace(sheets=[summary], folded=lists, fold="Each sweep's suspects")
 
 
 def _classes(runs: list[Run]) -> Section:

@@ -25,7 +25,9 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
             if (own := frames.rows("features", [run]))
         ]
         headline = f"Of {counted(len(rows), 'column')}: {adds:,} clearly useful, {costs:,} clearly harmful"
-        yield Answer("Which columns matter?", headline, [*details[:SPELLED_OUT], luck(len(rows))], "features")
+        headline = headline if adds or costs else f"No clear effect in {counted(len(rows), 'column')}"
+        details = details[:SPELLED_OUT] + [luck(len(rows))] * bool(adds)
+        yield Answer("Which columns matter?", headline, details, "features")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:
@@ -35,8 +37,10 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "tuning",
         "Tuning",
-        "The whole search was repeated without each fold, so no example had a say in the model that it tests. All "
-        "models met the same examples: go by the paired differences in the table, which are sharper than the bars.",
+        "A space is a way to measure distance: a metric, a scale and weights of the columns. The winner is the best "
+        "one, and the tuned kNN averages the votes of the best few. The whole search was repeated without each fold, "
+        "so no example helped to make the model that it tests. All models met the same examples: go by the paired "
+        "differences in the table, which are sharper than the bars.",
         each(model_scores, runs),
         sheets=[*frames.sheets(runs, "tuning"), *winners * is_few],
         folded=[*winners * (not is_few), *frames.sheets(runs, "spaces")],

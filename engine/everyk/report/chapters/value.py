@@ -13,13 +13,15 @@ from everyk.tables.layouts.valuations import best, evidence, extent, headline
 from everyk.tables.registry import TABLES
 from everyk.tables.runs import Run
 
+NEGATIVE = "A row of negative value does the votes more harm than good."
+
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
     names = dict(zip(runs, (f"{name}: " * (len(runs) > 1) for name in frames.names(runs)), strict=True))
     details = [names[run] + " ".join(extent(frames.rows("class-values", [run]))) for run in runs[:SPELLED_OUT]]
     negative = f"{percent((runs[0].read('value') < 0).mean())}% have a negative value"
     verdict = negative if len(runs) == 1 else counted(len(runs), "valuation")
-    yield Answer("What are the training rows worth?", verdict, details, "values")
+    yield Answer("What are the training rows worth?", verdict, [NEGATIVE, *details], "values")
     if not (curves := {run: rows for run in runs if (rows := frames.rows("removal", [run]))}):
         return
     if len(runs) == 1:

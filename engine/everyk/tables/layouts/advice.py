@@ -36,7 +36,7 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
     for (target, answer), own in grouped(kinds, ["target", "always"]).items():
         of_classes = {
             "worst recall": lambda row: percent(row["worst_recall"]),
-            "unbalanced": lambda row: "yes" * row["unbalanced"],
+            "unbalanced": lambda row: "yes" if row["unbalanced"] else "no",
         }
         columns = {
             "k": lambda row: row["k"],

@@ -39,12 +39,12 @@ def duplicates(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
         }
         for _, own in shown.groupby("cluster", sort=False)
     ]
-    header = ["rows", "size", "each has one within", *(f"{truth}s" for truth in _truth(frame))]
+    header = ["rows", "size", "greatest distance", *(f"{truth}s" for truth in _truth(frame))]
     return Sheet("Duplicates", [header, *(list(cluster.values()) for cluster in clusters)]), len(firsts)
 
 
 def leakage(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
-    return _paired("Leakage", frame, "neighbour", "copies", top), len(frame)
+    return _paired("Leakage", frame, "neighbour", "copy of", top), len(frame)
 
 
 def conflicts(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:

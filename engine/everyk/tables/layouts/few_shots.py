@@ -19,6 +19,7 @@ def shots(rows: list[Row]) -> Iterator[Sheet]:
                 "k": lambda row: row["k"],
                 "rule": lambda row: row["rule"],
                 "mean": lambda row: shown(row, "value"),
+                "expect": lambda row: shown(row, "honest"),
                 "95% interval": lambda row: shown(row, "low", "high"),
                 "spread": lambda row: shown(row, "spread"),
                 "all rows": lambda row: shown(row, "all_rows"),

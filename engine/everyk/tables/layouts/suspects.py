@@ -53,7 +53,7 @@ def _targets(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     score, _, depth = target_noise(run)
     note = (
         f"Suggested: the median target of the {depth} nearest rows. Score: how many typical errors the target lies "
-        f"from it. Of the {run.examples:,} examples, {np.count_nonzero(score > SUSPECT):,} score above {SUSPECT:g}."
+        f"from it. It is above {SUSPECT:g} for {np.count_nonzero(score > SUSPECT):,} of the {run.examples:,} examples."
     )
     title = f"Most suspect targets: {run.dataset} (estimate under {rule})"
     return listing(title, rows, [name], columns)._replace(notes=(note,))
