@@ -11,6 +11,8 @@ from everyk.report.recipe import command
 from everyk.tables.runs import Run
 from studies_in_small import FUNCTIONS, table
 
+TUNING = {"metrics": "manhattan", "folds": 2, "k": 3, "peers": "none", "leave_out": "none"}
+
 
 def assert_alike(again, result):
     xr.testing.assert_equal(again.compute(), result)
@@ -26,6 +28,8 @@ def assert_alike(again, result):
         ("bag", {"sizes": "20,50%", "repeats": 2, "replicas": 3, "replace": False, "stratify": True, "draw": "50%"}),
         ("bag", {"test": "-my $data.csv", "replicas": 3, "k": "1,sqrt"}),
         ("local-k", {"k": "1-9:2", "folds": 3, "predictors": "linear", "protocol": "lookup"}),
+        ("tune", TUNING | {"scales": "rank"}),
+        ("tune", TUNING | {"scale": "rank", "scales": "rank,none", "metric": "manhattan"}),
     ],
 )
 def test_the_command_makes_the_result_again(kind, options, tmp_path, monkeypatch):

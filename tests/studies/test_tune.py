@@ -180,7 +180,9 @@ def test_given_weights_are_the_start_and_a_balanced_score_weighs_the_classes():
     assert tables.features(result).column.tolist() == ["u"]
 
 
-@pytest.mark.parametrize("options", [{"metrics": "cosine,correlation,gower"}, {"missing": "max", "scale": "minmax"}])
+@pytest.mark.parametrize(
+    "options", [{"metric": None, "metrics": "cosine,correlation,gower"}, {"missing": "max", "scale": "minmax"}]
+)
 def test_other_metrics_and_gaps_predict_as_they_were_tested(options):
     frame = table(60).drop(columns="colour").dropna(subset="class")
     result = everyk.tune(frame, **QUICK | options)
@@ -238,7 +240,7 @@ def test_a_blend_takes_neither_repeats_nor_clearly_worse_members():
         (3, {}, "too few rows to tune"),
         (40, {"group": np.arange(40) % 2}, "too few groups to tune"),
         (40, {"metric": "hamming"}, "no scale and no weights"),
-        (40, {"metrics": "cosine"}, "numeric columns only"),
+        (40, {"metric": None, "metrics": "cosine"}, "numeric columns only"),
         (40, {"missing": "max", "scale": "auto", "scales": "rank"}, "needs the scale minmax"),
         (40, {"rules": "median"}, "median is for numbers"),
         (40, {"k": 45}, "k=45 is too large"),

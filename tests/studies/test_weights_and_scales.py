@@ -105,7 +105,7 @@ def test_a_weight_of_nought_is_as_good_as_dropping_the_column(kind):
 @pytest.mark.parametrize("kind", STUDIES)
 def test_weights_reach_every_study(kind):
     plain, weighted = (
-        run(kind, FRAME, options=OPTIONS[kind] | {"scale": "robust"} | own) for own in ({}, {"weights": "colour=50"})
+        run(kind, FRAME, options=OPTIONS[kind] | {"scale": "rank"} | own) for own in ({}, {"weights": "colour=50"})
     )
     assert not weighted.drop_vars("projection", errors="ignore").equals(plain.drop_vars("projection", errors="ignore"))
 
