@@ -15,7 +15,7 @@ from everyk.arrays import Array
 from everyk.datasets import dates
 from everyk.datasets.examples import Kind
 from everyk.datasets.numerals import CODE, NUMBER_LIKE, Notation, missing_words
-from everyk.datasets.streams import float_type
+from everyk.datasets.streams import float_type, is_raw
 from everyk.datasets.table import Table, folded, is_categorical, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -120,7 +120,7 @@ class Parser:
             cells = cells.infer_objects()
         if cells.dtype.kind == "c":
             self._refuse(cells, "is a complex number. Split the column in two")
-        if cells.dtype.kind == "V" and isinstance(cells.dtype, np.dtype):
+        if isinstance(cells.dtype, np.dtype) and is_raw(cells.dtype):
             self._refuse(cells, "is no number in NumPy. If it is bfloat16, convert the column to float32 or float16")
         if kind == "nominal" or (kind is None and (cells.dtype.kind == "b" or cells.dtype.name == "category")):
             return self._categories(cells)

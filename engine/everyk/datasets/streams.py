@@ -33,6 +33,13 @@ def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float32)
 
 
+def is_raw(dtype: np.dtype[Any]) -> bool:
+    """NumPy has no bfloat16 or float8. It holds them through other libraries, and saves them as bytes of no type."""
+    if dtype.names:
+        return any(is_raw(dtype[name]) for name in dtype.names)
+    return dtype.base.kind == "V" or (dtype.kind == "f" and dtype.itemsize == 1)
+
+
 def select_rows(matrix: Matrix, rows: Array) -> Matrix:
     """The `rows` of `matrix`, which rise. A matrix that is not in memory stays out of it."""
     if len(rows) == matrix.shape[0]:

@@ -34,21 +34,18 @@ def packing(array: Any) -> dict[str, Any]:
 def decoded(array: Any) -> Any:
     """A Zarr array with the values that xarray reads from it. A matrix stays on disk."""
     attrs = packing(array)
-    if array.ndim == 1 and array.dtype.kind in "iuf":
-        return _vector(array[:], attrs, dict(array.attrs))
+    if array.ndim == 1 and " since " in str(array.attrs.get("units")):
+        times = {name: array.attrs[name] for name in ("units", "calendar") if name in array.attrs}
+        # Times in a calendar that NumPy lacks stay numbers, which have the same order.
+        with suppress(ValueError):
+            return _decode(array[:], attrs | times)
+    if array.ndim == 1 and attrs:
+        values = _decode(stored := array[:], attrs)
+        return stored if np.array_equal(values, stored) else values  # Whole classes and identifiers stay whole.
     if array.ndim != 2 or not attrs:
         return array
     dtype = _decode(np.zeros((1, 1), array.dtype), attrs).dtype
     return Streamed(array.shape, dtype, lambda start, stop: _decode(array[start:stop], attrs))
-
-
-def _vector(stored: Array, packed: dict[str, Any], attrs: dict[str, Any]) -> Array:
-    if " since " in str(attrs.get("units")):
-        # Times in a calendar that NumPy lacks stay numbers, which have the same order.
-        with suppress(ValueError):
-            return _decode(stored, packed | {name: attrs[name] for name in attrs.keys() & {"units", "calendar"}})
-    values = _decode(stored, packed) if packed else stored
-    return stored if np.array_equal(values, stored) else values  # Whole classes and identifiers stay whole.
 
 
 def _decode(stored: Array, attrs: dict[str, Any]) -> Array:

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from everyk.arrays import Matrix
 from everyk.datasets import limits
 from everyk.datasets.cells import is_vectors
-from everyk.datasets.streams import Streamed, float_type
+from everyk.datasets.streams import Streamed, float_type, is_raw
 from everyk.datasets.table import Table, positions, some
 from everyk.errors import EverykError, suggest
 from everyk.sparse_rows import SparseRows
@@ -135,13 +135,10 @@ def from_array(array: Any, source: str) -> Table:
 
 
 def refuse_raw_bytes(dtype: np.dtype[Any], source: str) -> None:
-    """NumPy has no bfloat16 or float8. It holds them through other libraries, and saves them as bytes of no type."""
-    for name in dtype.names or ():
-        refuse_raw_bytes(dtype[name], source)
-    if not dtype.names and (dtype.base.kind == "V" or (dtype.kind == "f" and dtype.itemsize == 1)):
+    if is_raw(dtype):
         raise EverykError(
-            f"{source} holds {dtype.name}, which is no type of number in NumPy; bfloat16 is saved like that. "
-            "Convert the numbers to float32 or float16, and save or pass those."
+            f"{source} holds {dtype.name}, which NumPy cannot read as numbers. "
+            "If they are bfloat16 or the like, convert them to float32 or float16, and save or pass those."
         )
 
 

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatch
 from glob import escape
 from typing import Any
@@ -47,9 +48,10 @@ def _parts(system: Any, root: str, location: str) -> list[str]:
     found = system.find(root)
     top = re.sub("(/data)?(/[^/=]+=[^/]*)*$", "", root)  # The folder may be one partition of a table.
     for name, log in LOGS.items():
-        if any(fnmatch(path[len(root) :], f"*/{log}") for path in found) or (
-            top != root and system.glob(f"{escape(top)}/{log}")
-        ):
+        logs = [path for path in found if fnmatch(path[len(root) :], f"*/{log}")]
+        with suppress(OSError):  # The user may have no access to the folders above.
+            logs += system.glob(f"{escape(top)}/{log}") if top != root else []
+        if logs:
             raise EverykError(
                 f"{location} holds files of a {name} table, among which may be deleted rows and old versions. "
                 f"Read it with a library for {name}, and pass the DataFrame or save that as Parquet."
