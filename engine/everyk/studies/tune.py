@@ -5,6 +5,7 @@ The whole search runs once on all rows, which gives the choice, and once without
 
 import logging
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -74,6 +75,8 @@ class TuneStudy:
         self.arrays = data.arrays() | {"example_position": tested, "example_fold": fold[tested]}
         self.arrays |= {} if unit is None else {"train_unit": unit}
         self.sizes, voters = {}, {}
+        self._keeps: dict[str, tuple[tuple[Hashable, int], ...]] = {}
+        """For each fold, the fitted metrics that its steps keep, and their bytes."""
         for tag, rows in [*enumerate(self.training), ("all", np.arange(len(train)))]:
             self.arrays[f"inner_{tag}"] = inner = inner_folds(train, rows, unit, time, settings.seed)
             self.sizes[str(tag)], voters[tag] = len(rows), min((most for _, most in splits_of(inner, unit)), default=0)
@@ -121,6 +124,9 @@ class TuneStudy:
         for tag in self.sizes:
             search = Search(
                 rows, f"inner_{tag}", data.metric_options, self.spaces, self.k, settings.rules, settings.blend
+            )
+            self._keeps[search.folds] = tuple(
+                ((search.folds, space[:3]), search.metric_bytes(space)) for space in self.spaces
             )
             steps |= self._search_steps(search, tag)
             steps |= {} if tag == "all" else self._test_steps(FoldTests(search, int(tag), block), blocks)
@@ -198,11 +204,10 @@ class TuneStudy:
 
     def _searching(self, search: Search, queries: int, rows: int, searches: int, result: int) -> Cost:
         """Of so many searches, one after the other."""
-        data, inputs = self.data, search.rows.inputs
+        data, inputs, keeps = self.data, search.rows.inputs, self._keeps[search.folds]
         each = row_bytes(inputs, data.metric, None, all_rows=False) + 8 * data.d
         index = inputs.budget.slab_rows(rows, each, shared=False) * each
         memory = max(index, data.fitting_cost(None).memory) + queries * self._query_bytes + 40 * len(data.train)
-        keeps = tuple(((search.folds, space[:3]), search.metric_bytes(space)) for space in self.spaces)
         return Cost(memory, result, keeps, 4.0 * searches * queries * rows * (data.d + 4))
 
     def _note_device(self, device: str) -> None:
