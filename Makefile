@@ -3,13 +3,20 @@ BIN := .venv/bin
 LOWEST := build/lowest
 TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test test-lowest test-processors lint bench bench-gpu
+# The tests start many processes, and without bytecode each would compile everyk's modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-slow test-lowest test-processors lint bench bench-gpu
 
 run: .venv/installed
 	$(BIN)/everyk run jobs/quickstart.toml
 
 test: .venv/installed-test
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest -m "not slow" $(TESTS)
+
+# The further cases of costly tests, which `make test` leaves out.
+test-slow: .venv/installed-test
+	$(BIN)/pytest -m slow $(TESTS)
 
 # The tests, with every dependency at the lowest version that pyproject.toml allows.
 test-lowest: .venv/installed-lowest
@@ -17,7 +24,7 @@ test-lowest: .venv/installed-lowest
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps pyproject.toml \
 		--extra genetic --extra dashboard --extra s3 > $(LOWEST)/versions.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable ".[test]"
-	$(LOWEST)/bin/pytest $(TESTS)
+	$(LOWEST)/bin/pytest -m "not slow" $(TESTS)
 
 # The back ends as other processors get them.
 test-processors: .venv/installed-test

@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -5,6 +6,10 @@ from pathlib import Path
 import pytest
 
 NO_TORCH = "The GPU's tests need PyTorch. Any build will do: pip install torch"
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # As the program does. At the default, much time goes into searching modules for garbage.
 
 
 def pytest_terminal_summary(terminalreporter):

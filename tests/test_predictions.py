@@ -169,7 +169,7 @@ def test_what_cannot_be_promised_is_refused(how, message):
 
 def test_a_sweeps_groups_cannot_be_forgotten():
     X, y, _ = blobs(np.random.default_rng(0), 40)
-    with pytest.raises(EverykError, match="run with `group`. Give it here too"):
+    with pytest.raises(EverykError, match=r"run with `group`\. Give it here too"):
         everyk.predict((X, y), X, from_=everyk.sweep(X, y, k=1, group=np.arange(40) // 2), coverage=0.8)
 
 

@@ -31,6 +31,7 @@ def test_the_quickstart_needs_no_download_and_skips_what_is_finished(command, mo
     assert (again.out, chunk_times(folder / "sweep" / "glass.zarr")) == (first.out, before)
 
 
+@pytest.mark.slow
 def test_the_probe_ranks_embeddings(command):
     printed = command("run", JOBS / "embedding-probe.toml", "--out", "probe").out
     assert all(title in printed for title in ("top-5 accuracy", "AUC", "Brier score", "log loss"))

@@ -53,7 +53,7 @@ def test_a_result_that_waited_on_a_disk_is_read_back_in_its_own_room(tmp_path):
     [
         ("sweep", {"folds": 2, "scale": "standard"}),
         ("bag", {"sizes": "80%", "repeats": 1, "k": 5, "replicas": 3}),
-        ("local-k", {"folds": 2, "k": "1-5", "predictors": "local"}),
+        pytest.param("local-k", {"folds": 2, "k": "1-5", "predictors": "local"}, marks=pytest.mark.slow),
     ],
 )
 def test_every_study_streams_a_file(kind, options, tmp_path):

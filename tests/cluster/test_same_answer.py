@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import cache
 
 import dask.array as da
 import numpy as np
@@ -13,27 +14,30 @@ import everyk
 from everyk.cluster.execution import execute
 from everyk.options.running import Running
 from everyk.studies.request import Request
+from slow_cases import slow_except
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, chunk_times, flags, run
 
 each_study = pytest.mark.parametrize("kind", OPTIONS)
+a_sweep_then_each_study = pytest.mark.parametrize("kind", slow_except(OPTIONS, "sweep"))
 
 
 @pytest.fixture(scope="module")
 def on_threads(data):
-    return {kind: run(kind, data) for kind in OPTIONS}
+    return cache(lambda kind: run(kind, data))
 
 
-def test_local_processes(data, on_threads):
-    studies = [(Request(kind, data, options).ready(), None) for kind, options in OPTIONS.items()]
-    for kind, result in zip(OPTIONS, execute(studies, Running(processes=True, workers=2, block=250)), strict=True):
-        assert_same(result, on_threads[kind])
+@pytest.mark.parametrize("kinds", [("sweep", "neighbours"), pytest.param(OPTIONS, marks=pytest.mark.slow)])
+def test_local_processes(kinds, data, on_threads):
+    expected = [on_threads(kind) for kind in kinds]  # First, so that the workers find the kernels compiled.
+    studies = [(Request(kind, data, OPTIONS[kind]).ready(), None) for kind in kinds]
+    for ours, theirs in zip(execute(studies, Running(processes=True, workers=2, block=250)), expected, strict=True):
+        assert_same(ours, theirs)
 
 
 @each_study
 def test_a_cluster_by_its_scheduler_file(kind, data, cluster, on_threads, tmp_path):
-    assert_same(
-        FUNCTIONS[kind](data, **OPTIONS[kind], scheduler=cluster.file, out=tmp_path / "s.zarr"), on_threads[kind]
-    )
+    expected = on_threads(kind)
+    assert_same(FUNCTIONS[kind](data, **OPTIONS[kind], scheduler=cluster.file, out=tmp_path / "s.zarr"), expected)
 
 
 @pytest.mark.parametrize("target", ["class", "a"])
@@ -47,7 +51,7 @@ def test_kernels_and_a_function_for_classes_and_numbers(target, data, cluster):
 def test_bits_and_given_distances(metric, cluster):
     rng = np.random.default_rng(0)
     X, options = rng.random((300, 300)) < 0.3, {"y": rng.integers(3, size=300), "k": 5, "metric": metric}
-    assert_same(everyk.sweep(X, **options, scheduler=cluster.file, block=120), everyk.sweep(X, **options))
+    assert_same(everyk.sweep(X, **options), everyk.sweep(X, **options, scheduler=cluster.file, block=120))
 
 
 @pytest.mark.parametrize("options", [{"time": "b"}, {"fold_column": "nest"}, {"shots": "1,5", "repeats": 2}])
@@ -83,7 +87,7 @@ def test_predictions(data, cluster, tmp_path):
     assert list((tmp_path / "shared").iterdir()) == []
 
 
-@each_study
+@a_sweep_then_each_study
 def test_a_killed_worker_costs_only_time_and_a_new_one_joins(kind, data, cluster, on_threads, tmp_path):
     def replace_a_worker(done, total):
         if done == 1:
@@ -92,12 +96,12 @@ def test_a_killed_worker_costs_only_time_and_a_new_one_joins(kind, data, cluster
             cluster.add_worker()
 
     assert_same(
-        run(kind, data, tmp_path / "s.zarr", replace_a_worker, scheduler=cluster.address, block=50), on_threads[kind]
+        run(kind, data, tmp_path / "s.zarr", replace_a_worker, scheduler=cluster.address, block=50), on_threads(kind)
     )
     cluster.await_workers()
 
 
-@each_study
+@a_sweep_then_each_study
 def test_a_killed_driver_carries_on(kind, data, cluster, on_threads, tmp_path):
     store = tmp_path / "s.zarr"
     arguments = flags(OPTIONS[kind] | {"scheduler": cluster.address, "out": store, "block": 25})
@@ -107,4 +111,4 @@ def test_a_killed_driver_carries_on(kind, data, cluster, on_threads, tmp_path):
     driver.wait()
     with pytest.raises(everyk.EverykError, match="unfinished"):
         everyk.open_store(store)
-    assert_same(run(kind, data, store, scheduler=cluster.address), on_threads[kind])
+    assert_same(run(kind, data, store, scheduler=cluster.address), on_threads(kind))

@@ -20,12 +20,14 @@ from everyk.search.symmetric import search_both, search_itself
 from everyk.simd.integers import FUSED, NARROW
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
 from search.hard_data import ROUNDING, SUITED, TWISTS, drawn
+from slow_cases import slow_except
 from spying import spy
 
 DEPTH, ROWS = 7, SAMPLED_FROM + 13
 POWERS = {f"minkowski {p}": p for p in (0.05, 3, 15.5, 40)}
 FORMS = [*(name for name in METRICS if name != "minkowski"), *POWERS, "hamming of bits"]
 """A metric's name, and what decides the form that it takes."""
+HARDEST = ("decaying with heavy tails", "near copies", "far clusters", "outliers", "shell", "grid", "all magnitudes")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -92,7 +94,7 @@ def hard_case(twist, columns):
 
 
 @served("euclidean")
-@pytest.mark.parametrize("twist", TWISTS)
+@pytest.mark.parametrize("twist", slow_except(TWISTS, *HARDEST))
 def test_every_query_is_exact_on_hard_data(backend, metric, twist):
     for columns in (2, 170):  # More than the axes that pruning keeps.
         X, y, expected = hard_case(twist, columns)
@@ -122,7 +124,7 @@ def test_the_choice_follows_the_data(twist, best):
     assert chosen is Pruned or best is not Pruned
 
 
-@pytest.mark.parametrize("twist", ["plain", "grid"])
+@pytest.mark.parametrize("twist", slow_except(["plain", "grid"], "grid"))
 @served(*FORMS)
 def test_every_query_is_exact_with_groups_and_radii(backend, metric, twist):
     X, y = drawn(ROWS + 700, 9, twist)

@@ -1,6 +1,7 @@
 """Every plan gives the same neighbours, keeps the workers busy, and keeps its tasks short."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -29,16 +30,23 @@ def small_shards(monkeypatch):
     return lambda operations: monkeypatch.setattr(sharded, "MINUTE", operations)
 
 
+@cache
+def checked_sweep(twist):
+    """A sweep's options, and its result, of which every query has been checked by brute force."""
+    (X, y), group = drawn(ROWS, 10, twist), np.arange(ROWS) // 3
+    options = {"X": X, "y": y, "k": [1, 7], "rules": "majority", "group": group}
+    assert_exact(result := everyk.sweep(**options), X, y, group=group, checked=ROWS)
+    return options, result
+
+
 @pytest.mark.parametrize("twist", ["grid", "sorted"])
 @pytest.mark.parametrize("plan", plans.PLANS, ids=lambda plan: plan.__name__)
 def test_every_query_is_exact_under_every_plan(plan, twist, small_shards, monkeypatch):
+    (options, expected), block = checked_sweep(twist), 350 if "Symm" in plan.__name__ else 2100
     monkeypatch.setattr(plans, "PLANS", [plan])
     small_shards(1e7)
-    X, y = drawn(ROWS, 10, twist)
-    group = np.arange(ROWS) // 3
-    options = {"k": [1, 7], "rules": "majority", "group": group, "block": 350 if "Symm" in plan.__name__ else 2100}
-    assert plan.name in everyk.sweep(X, y, **options, dry_run=True).search
-    assert_exact(everyk.sweep(X, y, **options), X, y, group=group, checked=ROWS)
+    assert plan.name in everyk.sweep(**options, block=block, dry_run=True).search
+    assert_same(everyk.sweep(**options, block=block), expected)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in FUNCTIONS if kind not in UNSHARDED])

@@ -14,7 +14,9 @@ from studies_in_small import FUNCTIONS, OPTIONS, run, table
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", OPTIONS)
 def test_plain_xarray_reads_what_was_computed(kind, tmp_path):
-    frame = table().assign(name=lambda frame: [f"é{row}" for row in frame.index], nest=lambda frame: frame.index // 3)
+    frame = table(180).assign(
+        name=lambda frame: [f"é{row}" for row in frame.index], nest=lambda frame: frame.index // 3
+    )
     options = OPTIONS[kind] | {"id": "name", "group": "nest"}
     in_memory = FUNCTIONS[kind](frame, **options)
     FUNCTIONS[kind](frame, **options, out=tmp_path / "s.zarr", block=77)

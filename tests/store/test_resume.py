@@ -56,11 +56,13 @@ def test_shared_tiles_are_saved_as_they_are_done(tmp_path, monkeypatch):
     assert (len(set(pairs)), len(pairs)) == (10, 11)
 
 
-@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("stop", "code"), [(signal.SIGINT, 130), pytest.param(signal.SIGKILL, -9, marks=pytest.mark.slow)]
+)
 def test_the_same_command_carries_on_after_a_signal(stop, code, tmp_path):
     store, data = tmp_path / "s.zarr", tmp_path / "data.csv"
     table().to_csv(data, index=False)
-    command = [sys.executable, "-m", "everyk", "sweep", data, *flags(OPTIONS["sweep"] | {"out": store, "block": 10})]
+    command = [sys.executable, "-m", "everyk", "sweep", data, *flags(OPTIONS["sweep"] | {"out": store, "block": 20})]
     # A shell that starts tests in the background makes its children ignore Ctrl-C.
     first = subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)

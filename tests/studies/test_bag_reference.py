@@ -66,8 +66,17 @@ def baggings(draw):
     }
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize("evaluation", ["random", "folds", "test"])
+@pytest.mark.parametrize(
+    ("evaluation", "grouped"),
+    [
+        ("random", False),
+        ("folds", True),
+        ("test", False),
+        pytest.param("random", True, marks=pytest.mark.slow),
+        pytest.param("folds", False, marks=pytest.mark.slow),
+        pytest.param("test", True, marks=pytest.mark.slow),
+    ],
+)
 @seeded(20)
 @given(data=st.data(), options=baggings(), block=one_of([None, 7]))
 def test_bagging_agrees_with_the_reference(evaluation, grouped, data, options, block):

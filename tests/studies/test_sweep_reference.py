@@ -38,8 +38,17 @@ def assert_agrees(result, problem, settings, folds, least=0):
     np.testing.assert_array_equal(result.correct, result.predicted == result.label)
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize("evaluation", ["leave-one-out", "folds", "test"])
+@pytest.mark.parametrize(
+    ("evaluation", "grouped"),
+    [
+        ("leave-one-out", False),
+        ("leave-one-out", True),
+        ("folds", True),
+        ("test", False),
+        pytest.param("folds", False, marks=pytest.mark.slow),
+        pytest.param("test", True, marks=pytest.mark.slow),
+    ],
+)
 @seeded(40)
 @given(data=st.data(), voting=votings(), block=st.sampled_from([None, 5, 7]))
 def test_sweep_agrees_with_the_reference(evaluation, grouped, data, voting, block):
