@@ -1,9 +1,10 @@
 """One column's cells as numbers, dates, vectors or categories."""
 
 import re
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,6 +22,9 @@ from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
 SAMPLE_CELLS, SAMPLE_ROWS, FIRST_CELLS = 50_000, 1000, 100
+SHORT_ROWS = 2000
+"""With fewer rows, the calls for each column take longer than its cells."""
+_PLAIN = r"^-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?$"
 _TEXT = pd.api.types.pandas_dtype("str")
 _NO_WORD = re.compile(f"{NUMBER_LIKE}|{dates.DATE_LIKE}", re.ASCII)
 
@@ -138,6 +142,21 @@ class Parser:
             codes = first.filter(pc.match_substring_regex(first, f"^(?:{CODE})$"))
             return replace(parsed, code=codes[0].as_py() if len(codes) else None)
         return parsed
+
+    def plain_numbers(self, columns: Iterable[pd.Series]) -> dict[Hashable, Parsed]:
+        """Those of a short table's text columns that hold plain numbers, by name. They are read as one long column."""
+        texts = [cells for cells in columns if cells.dtype == _TEXT and cells.name not in self.nominal]
+        if not texts or len(self.table) > SHORT_ROWS or self.table.stream is not None or self.reading.date_format:
+            return {}
+        held = pa.table({str(at): cells.array for at, cells in enumerate(texts)})
+        text = self._stripped(pa.concat_arrays([chunk for column in held.columns for chunk in column.chunks]))
+        fits = pc.match_substring_regex(text, _PLAIN).fill_null(True)
+        plain = np.asarray(fits).reshape(len(texts), -1).all(axis=1)
+        numbers = self.notation.plain(text.filter(plain.repeat(len(self.table)))) if plain.any() else None
+        if numbers is None:
+            return {}
+        rows = numbers.reshape(-1, len(self.table))
+        return {cells.name: self._numbers(own) for cells, own in zip(compress(texts, plain), rows, strict=True)}
 
     def _sparse(self, cells: pd.Series, kind: Kind | None) -> Parsed:
         """Numbers and categories are read in the rows that store them, and once for all the others."""

@@ -44,14 +44,15 @@ class Features:
         given = {name: kinds[name] if kinds else None for name in names}
         cells = {name: table.frame[column] for name, column in names.items()}
         untyped = [name for name in names if not self._is_typed(cells[name], given[name])]
+        ready = self.parser.plain_numbers(cells[name] for name in untyped if given[name] in (None, "numeric"))
         if table.stream is None:
-            cells |= {name: table.column(names[name]) for name in untyped}
+            cells |= {name: table.column(names[name]) for name in untyped if names[name] not in ready}
         elif untyped:
             for name, distinct in zip(untyped, _distinct(table.stream, [names[name] for name in untyped]), strict=True):
                 self._distinct[name] = pd.Index(_comparable(distinct), dtype=object)
                 cells[name] = distinct.astype("category") if cells[name].dtype == "category" else distinct
-        for name in names:
-            self.parsed[name] = self.parser.parse(cells[name], given[name])
+        for name, column in names.items():
+            self.parsed[name] = ready.get(column) or self.parser.parse(cells[name], given[name])
 
     def _is_typed(self, cells: pd.Series, kind: Kind | None) -> bool:
         """Whether a column's type says all. Of any other, the kind and the categories depend on every cell."""
