@@ -151,7 +151,7 @@ class Parser:
         held = pa.table({str(at): cells.array for at, cells in enumerate(texts)})
         text = self._stripped(pa.concat_arrays([chunk for column in held.columns for chunk in column.chunks]))
         fits = pc.match_substring_regex(text, _PLAIN).fill_null(True)
-        plain = np.asarray(fits).reshape(len(texts), -1).all(axis=1)
+        plain = np.asarray(np.asarray(fits).reshape(len(texts), -1).all(axis=1))
         numbers = self.notation.plain(text.filter(plain.repeat(len(self.table)))) if plain.any() else None
         if numbers is None:
             return {}
