@@ -60,9 +60,16 @@ def test_dates_keep_the_order_of_the_training_set(pair):
 def test_a_batch_in_another_encoding_is_noticed(pair):
     train = "town,Größe,class\nKöln,1,x\nBonn,2,y\n".encode("cp1252")
     (warning,) = pair(train, "town,b\nKöln,1\n", encoding="cp1252", drop="Größe")[0].warnings
-    assert "'KÃ¶ln' in 'town'" in warning and "one encoding" in warning
-    with pytest.raises(EverykError, match="one encoding"):
+    assert "'KÃ¶ln' in 'town'" in warning and "--test-encoding" in warning
+    with pytest.raises(EverykError, match="test_encoding"):
         pair(train, "town,Größe\nBonn,1\n", encoding="cp1252")
+
+
+def test_a_batch_may_have_an_encoding_of_its_own(pair):
+    train, new = "town,Größe,class\nKöln,1,x\nBonn,2,y\n", "town,Größe\nKöln,2\n"
+    for first, second in ("cp1252", "utf-8"), ("utf-8", "utf-16"):
+        known, batch = pair(train.encode(first), new.encode(second), encoding=first, test_encoding=second)
+        assert (known.warnings, batch.values.tolist()) == ((), [[2, 1]])
 
 
 def test_other_units_and_empty_columns_are_noticed(caplog):

@@ -46,6 +46,7 @@ def neighbours(
     na_values: Several | None = (),
     keep_values: Several | None = (),
     encoding: str | None = "utf-8",
+    test_encoding: str | None = None,
     sep: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,

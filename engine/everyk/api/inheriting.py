@@ -55,7 +55,7 @@ def inherited(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[
     if not is_checked(run) and "metric" not in options:
         raise EverykError("The sweep was of another program's graph, whose distance is unknown. Give --metric.")
     stored = source_of_rows(run) | settings_of(run) | (members(Run(run))[0] if kind_of(run) == "tune" else {})
-    wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", *options}
+    wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", "test_encoding", *options}
     wanted -= {"labels"} if y is not None else set()
     taken = {name: value for name, value in stored.items() if name in wanted}
     _check_sources(stored, taken, X)

@@ -21,6 +21,7 @@ _SECOND_INPUTS = {
     "test": "Evaluate on this test set. Its columns are matched by name.",
     "queries": "Find the neighbours of these rows among those of DATA. Their columns are matched by name.",
 }
+_OF_SECOND_SET = ("test_labels", "test_encoding")
 _out = click.option(
     "--out", metavar="STORE", help="Keep the result in this Zarr store, a path or a URL. The run can then be resumed."
 )
@@ -34,7 +35,7 @@ def _command(study: type[StudyOptions]) -> click.Command:
         test = options.pop(second) if second else None
         _study(study.kind, test=test, **given(options))
 
-    command = _out(_name(flags(study, Reading, Running, without=() if second else ("test_labels",))(run_study)))
+    command = _out(_name(flags(study, Reading, Running, without=() if second else _OF_SECOND_SET)(run_study)))
     if second:
         command = click.option(f"--{second}", metavar="FILE", help=_SECOND_INPUTS[second])(command)
     return click.command(study.kind, help=study.entry.help)(_data(command))
@@ -139,7 +140,7 @@ def predict(train: str, new: str, out: Path | None, explain: Path | None, **opti
 
 @click.command()
 @_data
-@flags(Reading, without=("test_labels",))
+@flags(Reading, without=_OF_SECOND_SET)
 def inspect(data: str, **options: Any) -> None:
     """Show how a file would be read, without running anything."""
     from everyk import datasets

@@ -14,8 +14,8 @@ from everyk.datasets.examples import Examples
 from everyk.datasets.features import Features
 from everyk.datasets.labels import FEW_CLASSES, likeness
 from everyk.datasets.numerals import MISSING, NUMBER
-from everyk.datasets.roles import encoding_hint
-from everyk.datasets.table import Table, some
+from everyk.datasets.roles import TARGET_NAMES, encoding_hint
+from everyk.datasets.table import Table, folded, some
 from everyk.options.reading import Reading
 from everyk.options.relabelling import relabel_text
 from everyk.sparse_rows import SparseRows, in_memory, written_columns
@@ -144,6 +144,17 @@ def class_comes_first(examples: Examples, table: Table, reading: Reading) -> Ite
         yield (
             f"The last column, {target}, is taken for the target, but column {name} {reason}, with {count:,} values. "
             f"Give --target {name} if those are the classes, or --target {target} if not."
+        )
+
+
+def mostly_unlabelled(examples: Examples, table: Table, reading: Reading) -> Iterator[str]:
+    """For a last column that became the target, though it may hold remarks."""
+    target = examples.target
+    is_chosen = reading.target or target in table.targets or folded(target) in TARGET_NAMES or target not in table.names
+    if examples.unlabelled > len(examples) and not is_chosen:
+        yield (
+            f"The last column, {target!r}, is taken for the target, but it is empty in {examples.unlabelled:,} of "
+            f"{len(table):,} rows. If it holds remarks, give --drop {target!r}; if not, --target {target!r}."
         )
 
 

@@ -18,6 +18,7 @@ from everyk.datasets.examples import Kind
 from everyk.datasets.numerals import CODE, NUMBER_LIKE, Notation, missing_words
 from everyk.datasets.streams import float_type, is_raw
 from everyk.datasets.table import Table, folded, is_categorical, some
+from everyk.datasets.vectors import as_lists, is_vector_text, is_vectors
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -73,12 +74,6 @@ def _written(cells: pd.Series) -> pd.Series:
     return cells if cells.dtype == _TEXT else cells.astype(_TEXT)
 
 
-def is_vectors(cells: pd.Series) -> bool:
-    if isinstance(cells.dtype, pd.ArrowDtype):
-        return hasattr(cells.dtype.pyarrow_dtype, "value_field")
-    return cells.dtype == object and isinstance(next(iter(cells.dropna()), None), list | tuple | np.ndarray)
-
-
 class Parser:
     """Reads the columns of one table, which share a way to write numbers. `usual` settles what they leave open."""
 
@@ -96,7 +91,7 @@ class Parser:
         frame = self.table.frame
         sample = frame.iloc[:: frame.size // SAMPLE_CELLS + 1]
         texts = [cells for name, cells in sample.items() if cells.dtype.kind in "OU" and name not in self.nominal]
-        cells = (cell for column in texts if not is_vectors(column) for cell in column.tolist())
+        cells = (cell for column in texts if not self.holds_vectors(column) for cell in column.tolist())
         written = (cell for cell in cells if isinstance(cell, str))
         return Notation.shown_by(written, self.reading, self.table.sep, self.usual.notation)
 
@@ -110,6 +105,11 @@ class Parser:
     def missing_numbers(self) -> Array:
         return self.notation.numbers(pd.Series(self.reading.na_values, dtype="str"))
 
+    def holds_vectors(self, cells: pd.Series, kind: Kind | None = None) -> bool:
+        if kind == "vector" and cells.dtype == _TEXT:
+            return True
+        return is_vectors(cells) or (kind != "nominal" and cells.name not in self.nominal and is_vector_text(cells))
+
     def parse(self, cells: pd.Series, kind: Kind | None = None) -> Parsed:
         """Read `cells`, which are indexed by row number, as `kind` or else as what they show."""
         if cells.name in self.nominal:
@@ -118,7 +118,7 @@ class Parser:
             kind = kind or "numeric"
         if isinstance(cells.dtype, pd.SparseDtype):
             return self._sparse(cells, kind)
-        if is_vectors(cells):
+        if self.holds_vectors(cells, kind):
             return Parsed("vector", self._vectors(cells))
         if cells.dtype == object:
             cells = cells.infer_objects()
@@ -270,18 +270,18 @@ class Parser:
 
     def _vectors(self, cells: pd.Series) -> Array:
         try:
-            lists = pa.array(cells, from_pandas=True)
+            lists = as_lists(cells)
             flat = np.asarray(pc.list_flatten(lists))
         except pa.ArrowException:
             flat = np.array([None])
         if flat.dtype.kind not in "biuf":
             self._refuse(cells, f"is not a list of numbers. Leave the column out with --drop {cells.name!r}")
         lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
-        width = len(next(iter(self.table.frame[cells.name].dropna()), ()))
-        if not width or (lengths != width).any():
-            self._refuse(
-                cells[(lengths != width) | (lengths == 0)], "is empty, or not as long as the first list. Mend that row"
-            )
+        width = len(next(iter(as_lists(self.table.frame[cells.name].dropna().head(1)).to_pylist()), None) or ())
+        if len(wrong := cells[(lengths != width) | (lengths == 0)]):
+            if isinstance(first := wrong.iloc[0], str) and "..." in first:
+                self._refuse(wrong, "was shortened with `...` when it was saved. Save the vectors as Parquet or .npy")
+            self._refuse(wrong, "is empty, or no list of as many numbers as the first. Mend that row")
         return flat.astype(float_type(flat.dtype), copy=False).reshape(len(cells), width)
 
     def _refuse(self, cells: pd.Series, complaint: str) -> NoReturn:

@@ -33,7 +33,9 @@ def labelled(
         table = inputs[0].table
         inputs[0].described["id"] = read_role(id, "id", table, reading) if is_location(id) else per_row(id, "id", table)
     if queries is not None:
-        inputs.append(_input("the graph's set of queries", queries, y_test, reading.test_labels, reading))
+        inputs.append(
+            _input("the graph's set of queries", queries, y_test, reading.test_labels, reading.of_second_set())
+        )
     parts = encode(inputs, name, reading)
     for source, part in zip(inputs, parts, strict=True):
         if len(absent := np.setdiff1d(np.arange(len(source.table)), part.row, assume_unique=True)):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from everyk.arrays import Array, Matrix
 from everyk.datasets import limits
-from everyk.datasets.cells import Habits, Parsed, Parser, is_vectors
+from everyk.datasets.cells import Habits, Parsed, Parser
 from everyk.datasets.examples import Columns, Kind, Numbered
 from everyk.datasets.sparse import sparse_columns
 from everyk.datasets.streams import Streamed
@@ -57,7 +57,7 @@ class Features:
     def _is_typed(self, cells: pd.Series, kind: Kind | None) -> bool:
         """Whether a column's type says all. Of any other, the kind and the categories depend on every cell."""
         is_number = cells.dtype.kind in "iufMm" and kind != "nominal" and cells.name not in self.parser.nominal
-        return is_number or is_vectors(cells) or isinstance(cells.dtype, pd.SparseDtype)
+        return is_number or self.parser.holds_vectors(cells, kind) or isinstance(cells.dtype, pd.SparseDtype)
 
     @property
     def kinds(self) -> dict[str, Kind]:

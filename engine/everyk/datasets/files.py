@@ -111,7 +111,10 @@ def read_text(location: str, encoding: str, head: int | None = None) -> str:
             if head and len(raw) >= head:
                 del raw[max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1 :]
                 break
-    remedy = "Give its encoding, such as --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
+    remedy = (
+        "Give its encoding, such as --encoding cp1252 or --encoding utf-16, or save it as UTF-8. "
+        "--test-encoding is for a test set or new rows alone."
+    )
     try:
         text = raw.decode(encoding).removeprefix("\ufeff")
     except LookupError:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.datasets import limits
-from everyk.datasets.cells import is_vectors
 from everyk.datasets.features import Features
 from everyk.datasets.label_files import Described, read_labels, read_names, read_role
 from everyk.datasets.labels import per_row, shared_codes
@@ -17,6 +16,7 @@ from everyk.datasets.roles import assign_roles, default_target, free_columns, ma
 from everyk.datasets.sources import is_collection, is_location, open_table
 from everyk.datasets.sparse import sparse_frame
 from everyk.datasets.table import Table, positions, some
+from everyk.datasets.vectors import is_vector_text, is_vectors
 from everyk.errors import EverykError
 from everyk.options.reading import ROLES, Reading
 from everyk.sparse_rows import SparseRows
@@ -83,6 +83,7 @@ def _in_roles(table: Table, given: Described, reading: Reading, labelled: bool, 
 
 def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set") -> Input:
     data, y = test if _is_pair(test) else (test, None)
+    reading = reading.of_second_set()
     table = open_table(data, reading, source)
     # A file of groups or the like is the training set's. Here that role has the column of its name.
     filed = {role: role for role, name in reading.role_files.items() if train.table.find(name) is None}
@@ -120,7 +121,8 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, sour
         return Input(table, Features(table, {}, reading), described, table.notes)
     if train.table.array is not None:
         free = free_columns(table, others)
-        names = {name: name for name in [name for name in free if is_vectors(table.frame[name])] or free}
+        vectors = [name for name in free if is_vectors(table.frame[name]) or is_vector_text(table.frame[name])]
+        names = {name: name for name in vectors or free}
         kinds = dict.fromkeys(names, "numeric")
     else:
         names = match_features(table, list(kinds), others, reading)

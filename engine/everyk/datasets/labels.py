@@ -10,11 +10,12 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.datasets import limits
-from everyk.datasets.cells import is_vectors, spelled
+from everyk.datasets.cells import spelled
 from everyk.datasets.numerals import NUMBER, NUMBER_LIKE
 from everyk.datasets.readers.memory import in_pandas
 from everyk.datasets.table import Table, folded, some
 from everyk.datasets.text import text_array
+from everyk.datasets.vectors import is_vectors
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 

@@ -49,6 +49,7 @@ def load(
     na_values: Several | None = (),
     keep_values: Several | None = (),
     encoding: str | None = "utf-8",
+    test_encoding: str | None = None,
     sep: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,

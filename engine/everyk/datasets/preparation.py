@@ -119,6 +119,7 @@ def encode(
     warnings += cautions.date_warning(train.features) if labels and not (tests or times or folds) else ()
     for test in tests:
         warnings += cautions.unseen_categories(train.features, test.features)
+    warnings += cautions.mostly_unlabelled(parts[0], train.table, reading)
     warnings += needed.warnings(train, parts[: max(1, len(labels))], reading)
     warnings += unused_names([inputs[at].described["target"] for at in labels], reading) if labels else ()
     if 1 in labels:

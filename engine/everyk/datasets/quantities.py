@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.datasets.cells import is_vectors, spelled
+from everyk.datasets.cells import spelled
 from everyk.datasets.inputs import Input
 from everyk.datasets.labels import FEW_CLASSES, is_declared_nominal
 from everyk.datasets.numerals import Notation, missing_words
 from everyk.datasets.table import folded, some
+from everyk.datasets.vectors import is_vectors
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 

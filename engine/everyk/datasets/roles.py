@@ -57,9 +57,9 @@ def remembered_roles(data: object) -> dict[str, str]:
 
 
 def named_target(table: Table, free: Sequence[str]) -> str | None:
-    """The one of the columns `free` whose name says that it holds the classes."""
+    """The one of the columns `free` that the format marks as holding the classes, or else whose name says so."""
     customary = TARGET_NAMES if table.array is None else ARRAY_TARGET_NAMES
-    named = [name for name in free if folded(name) in customary]
+    named = [name for name in free if name in table.targets] or [name for name in free if folded(name) in customary]
     if len(named) > 1:
         raise EverykError(f"{table.source} has the columns {some(named)}. Say which is the class with --target.")
     return named[0] if named else None
@@ -97,4 +97,5 @@ def match_features(table: Table, features: Sequence[str], others: Sequence[str],
 
 def encoding_hint(reading: Reading) -> str:
     """A sentence on encodings, for a message that two files' names or categories do not match; often empty."""
-    return f" Both are read as {reading.encoding}, so save them in one encoding." * (reading.encoding != "utf-8")
+    hint = f" Both are read as {reading.encoding}. If the second has another encoding, give --test-encoding."
+    return hint * (reading.encoding != "utf-8" and not reading.test_encoding)

@@ -14,7 +14,7 @@ from everyk.datasets.readers.arff import looks_like_arff, read_arff
 from everyk.datasets.readers.delimited import read_delimited, read_headerless
 from everyk.datasets.readers.libsvm import looks_like_libsvm, read_libsvm
 from everyk.datasets.readers.memory import from_memory
-from everyk.datasets.readers.parquet import read_parquet
+from everyk.datasets.readers.parquet import looks_like_parquet, read_parquet
 from everyk.datasets.readers.tensors import read_npy, read_npz, read_zarr
 from everyk.datasets.readers.workbook import read_workbook
 from everyk.datasets.synthetic import read_synthetic
@@ -100,6 +100,8 @@ def reader_for(location: str) -> Reader:
         if system.info(path)["type"] == "directory":
             is_zarr = any(system.exists(f"{path}/{name}") for name in ("zarr.json", ".zarray", ".zgroup"))
             return read_zarr if is_zarr else read_parquet
+        if looks_like_parquet(system, path):
+            return read_parquet
     if suffix:
         raise EverykError(f"The format of {location} is unknown. Its name must end in one of: {', '.join(FORMATS)}.")
     return read_delimited

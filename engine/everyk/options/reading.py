@@ -89,6 +89,9 @@ class Reading(Options):
         default=(), description="Words such as `NA` that are real values here, not missing ones."
     )
     encoding: str = Field(default="utf-8", description="The encoding of a text file, such as `cp1252` or `utf-16`.")
+    test_encoding: str | None = Field(
+        default=None, description="The encoding of the test set, or of the new rows or queries, if it is another."
+    )
     sep: str | None = Field(
         default=None, description="The separator: a character, `tab` or `space`. By default detected."
     )
@@ -114,6 +117,9 @@ class Reading(Options):
     def role_files(self) -> dict[str, str]:
         """Those of the `ROLES` that are named like files."""
         return {role: name for role in ROLES if FILE_NAME.fullmatch(name := getattr(self, role) or "")}
+
+    def of_second_set(self) -> Self:
+        return self.model_copy(update={"encoding": self.test_encoding or self.encoding})
 
     @field_validator("drop", "nominal", "numeric", "na_values", "keep_values", mode="before")
     @classmethod

@@ -59,7 +59,7 @@ def read_arff(location: str, reading: Reading) -> Table:
         frame = pd.DataFrame({attribute.name: column for attribute, column in zip(attributes, columns, strict=False)})
     except Damage as damage:
         raise EverykError(f"{location}, line {damage.args[0]}: {damage.args[1]}") from None
-    unused = tuple(name for name in frame if inputs and name not in inputs and name not in outputs)
+    unused = tuple(name for name in frame.columns if inputs and name not in inputs and name not in outputs)
     layout = (f"Format: {'KEEL' if inputs or outputs else 'ARFF'}",)
     return Table(location, frame, lines=np.array(numbers), layout=layout, index=unused, targets=(*outputs,))
 
@@ -206,9 +206,10 @@ def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> 
             raise Damage(numbers[0], f"the date format of {attribute.name!r} cannot be read.") from None
         expected = "a date of the declared format"
     else:
-        known = {word for word in text if word is not None} if attribute.kind == "string" else {*attribute.categories}
-        place = {word: at for at, word in enumerate(sorted(known.intersection(text)))}
-        values = pd.Categorical.from_codes([place.get(word, -1) for word in text], dtype=_categorical(*place))
+        words = {word for word in text if word is not None}
+        known = sorted(words if attribute.kind == "string" else words.intersection(attribute.categories))
+        place: dict[str | None, int] = {word: at for at, word in enumerate(known)}
+        values = pd.Categorical.from_codes([place.get(word, -1) for word in text], dtype=_categorical(*known))
         expected = f"one of {some(attribute.categories)}"
     for at in np.flatnonzero(pd.isna(values)):
         if text[at] is not None:

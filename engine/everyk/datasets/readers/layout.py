@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import TypeVar
 
 import pandas as pd
 
-from everyk.datasets import limits
+from everyk.datasets import files, limits
 from everyk.datasets.dates import DATE_LIKE
 from everyk.datasets.numerals import MISSING, NUMBER, NUMBER_LIKE
 from everyk.datasets.readers import orange
@@ -66,8 +66,11 @@ def find_layout(text: str, source: str, reading: Reading, usual_header: bool) ->
     filled = _some([at for at in range(skip, len(head)) if not BLANK.fullmatch(head[at])][:SAMPLE_LINES], source)
     limits.check_columns(max(map(head[filled[-1]].count, reading.sep or SEPARATORS)), source)
 
-    sep = reading.sep or _separator([head[at] for at in filled])
-    rows = _some(split_rows(head[: filled[-1] + 1], filled[0], sep, source), source)
+    quotes = list(accumulate(line.count('"') for line in head))  # A quoted cell may take many lines.
+    ends = [at for at in range(filled[0], len(head)) if not (quotes[at] % 2 or BLANK.fullmatch(head[at]))]
+    lines = head[: max([filled[-1], *ends[:SAMPLE_LINES]]) + 1]
+    sep = reading.sep or _separator([line for line in lines[skip:] if not BLANK.fullmatch(line)], source)
+    rows = _some(split_rows(lines, filled[0], sep, source), source)
     if reading.skip_rows is None:
         rows = _without_titles(rows)
     titles = [head[at].rstrip(f"{sep} ") for at in filled if at < rows[0].above]
@@ -81,7 +84,8 @@ def find_layout(text: str, source: str, reading: Reading, usual_header: bool) ->
     if titles and reading.header == "auto" and usual_header:
         raise EverykError(
             f"{source}: the lines above line {rows[0].above + 1}, such as {some(titles[-1:])}, do not fit the rows "
-            f"below, and no header follows. Mend them, or give --skip-rows {rows[0].above} to leave them out."
+            f"below, split at {sep!r}, and no header follows. Give --sep, or --skip-rows {rows[0].above} to leave "
+            "them out."
         )
     return TextLayout(sep, titles, None, rows, is_assumed=shown is None, usual_header=usual_header)
 
@@ -92,7 +96,11 @@ def _some(rows: list[T], source: str) -> list[T]:
     return rows
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], source: str) -> str:
+    """A tab where the file's name says so: text between tabs is not quoted, and may be full of commas."""
+    lines = re.sub(r'"[^"]*"', '""', "\n".join(lines)).split("\n")
+    if {".tsv", ".tab"} & {*files.file_name(source).suffixes} and 2 * sum("\t" in line for line in lines) > len(lines):
+        return "\t"
     from clevercsv import Detector
 
     sample = "\n".join(lines[: max(5, SNIFFED_CHARACTERS // max(map(len, lines)))])

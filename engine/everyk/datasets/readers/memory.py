@@ -11,9 +11,9 @@ from scipy.sparse import issparse
 
 from everyk.arrays import Matrix
 from everyk.datasets import limits
-from everyk.datasets.cells import is_vectors
 from everyk.datasets.streams import Streamed, float_type, is_raw
 from everyk.datasets.table import Table, positions, some
+from everyk.datasets.vectors import is_vector_text, is_vectors
 from everyk.errors import EverykError, suggest
 from everyk.sparse_rows import SparseRows
 
@@ -42,7 +42,7 @@ def in_pandas(data: Any) -> Any:
 def from_memory(data: Any, source: str) -> Table:
     data = in_pandas(data)
     library = type(data).__module__.partition(".")[0]
-    if isinstance(data, pd.Series) and is_vectors(data):
+    if isinstance(data, pd.Series) and (is_vectors(data) or is_vector_text(data)):
         data = data.to_frame()
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, source)

@@ -33,7 +33,8 @@ class Row(NamedTuple):
 
 def split_rows(lines: list[str], above: int, sep: str, source: str) -> list[Row]:
     """A few rows of any lengths, without the empty ones. Arrow reads one length at a time."""
-    text, found, widths = "\n".join([*lines, ""]), {}, [1]
+    text, widths = "\n".join([*lines, ""]), [1]
+    found: dict[int, tuple[str, ...]] = {}
 
     def note(row: Any) -> str:
         if row.actual_columns not in widths:

@@ -1,0 +1,55 @@
+"""A column of embeddings that was saved as text."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from reading_checks import read, read_both, refusal
+
+X = np.random.default_rng(0).integers(-64, 64, (12, 400)) / 8
+Y = ["a", "b"] * 6
+WRITTEN = {
+    "list": lambda row: str(row.tolist()),
+    "NumPy, over many lines": str,
+    "NumPy's repr": lambda row: repr(row.astype("f4")),
+    "NumPy's scalars": lambda row: str(list(row.astype("f4"))),
+    "PyTorch": lambda row: f"tensor({row.tolist()}, device='cuda:0')",
+    "PostgreSQL": lambda row: "{" + ",".join(map(str, row)) + "}",
+    "bare": lambda row: " ".join(map(str, row)),
+}
+
+
+def table(write, rows=X):
+    return pd.DataFrame({"embedding": list(map(write, rows)), "kind": Y})
+
+
+@pytest.mark.parametrize("form", WRITTEN)
+@pytest.mark.parametrize("sep", [",", "\t"])
+def test_the_text_gives_the_vectors(form, sep, tmp_path):
+    table(WRITTEN[form]).to_csv(path := tmp_path / ("t.csv" if sep == "," else "t.tsv"), index=False, sep=sep)
+    examples = read(path)
+    np.testing.assert_array_equal(examples.values[:], X)
+    assert not examples.columns.tabular and examples.warnings == ()
+
+
+def test_in_a_frame_in_parquet_and_in_a_batch(tmp_path):
+    (frame := table(WRITTEN["list"], X[:, :2])).to_parquet(tmp_path / "t.parquet")
+    for data, y in (frame, None), (frame["embedding"], Y), (tmp_path / "t.parquet", None), (X[:, :2], Y):
+        for examples in read_both(data, y, test=frame[["embedding"]], unlabelled_test=True):
+            np.testing.assert_array_equal(examples.values[:], X[:, :2])
+
+
+def test_shortened_and_damaged_vectors_are_refused():
+    assert "shortened with `...`" in refusal(table(str, np.tile(X, 3)))
+    frame = table(WRITTEN["list"])
+    for text in "[1.5, 2.5]", "failed", None:
+        assert "row 7" in refusal(frame.assign(embedding=frame["embedding"].mask(frame.index == 7, text)))
+
+
+@pytest.mark.parametrize("cells", [["[10, 20]", "[20, 30]"], ["[0.5,1.5]", "(1.5,2.5]"], ["[1, 2, 3]", "[4]"]])
+def test_ranges_and_short_lists_of_codes_stay_categories(cells):
+    assert read(pd.DataFrame({"bin": cells * 6, "kind": Y})).columns.nominal == {"bin": tuple(sorted(cells))}
+
+
+def test_an_option_keeps_any_text_as_categories():
+    assert "embedding" in read(table(WRITTEN["list"]), nominal="embedding").columns.nominal
