@@ -214,6 +214,11 @@ def test_letters_below_a_header_are_data_unless_the_file_is_oranges(write):
     assert len(read(write(text, "table.tsv"))) == 4
 
 
+def test_libsvm_is_not_split_at_spaces(write):
+    assert "is LIBSVM text" in refusal(write("+1 1:0.1 2:0.2\n-1 1:0.9 2:0.8\n", "t.txt"), sep="space", target=0)
+    assert len(read(write("1 12:30\n2 13:45\n", "t.txt"), sep="space", target=0)) == 2
+
+
 def test_digits_keep_their_spelling_where_they_are_names(write):
     train = write("code,key,class,size\n007,01,1.50,1\nx,02,007,2\nx,03,007,3\n")
     test = write("class,code,key,size\n007,007,04,1\n", "test.csv")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyk.datasets import files
-from everyk.datasets.readers import bulk, orange
+from everyk.datasets.readers import bulk, libsvm, orange
 from everyk.datasets.readers.layout import TextLayout, confirm_header, find_layout
 from everyk.datasets.readers.splitting import split_cells
 from everyk.datasets.roles import named_roles
@@ -38,6 +38,7 @@ read_headerless = partial(read_delimited, usual_header=False)
 
 def parse_delimited(text: str, source: str, reading: Reading, kind: str, usual_header: bool = True) -> Table:
     if reading.sep == " ":
+        libsvm.refuse_as_cells(text, source)
         text = re.sub(r'(?m)("[^"]*")|^[ \t]+|[ \t]+$|([ \t]+)', lambda run: run[1] or (" " if run[2] else ""), text)
     layout = find_layout(text, source, reading, usual_header)
     columns, lines = split_cells(text, layout.above, layout.sep, layout.width, source)

@@ -24,6 +24,13 @@ def looks_like_libsvm(head: str) -> bool:
     return bool(re.fullmatch(rf"{NUMBER}(,{NUMBER})*", label) and re.fullmatch(rf"(qid|\d+):{NUMBER}", entry))
 
 
+def refuse_as_cells(text: str, source: str) -> None:
+    """Split at spaces, each entry would be a category. One alone in a row may be a time of day."""
+    rows = [row for line in text.split("\n", 20)[:20] if (row := _content(line))]
+    if all(map(ROW.fullmatch, rows)) and any(row.count(":") > 1 for row in rows):
+        raise EverykError(f"{source} is LIBSVM text, which is read without options. Leave out --sep and --target.")
+
+
 def read_libsvm(location: str, reading: Reading) -> Table:
     from sklearn.datasets import load_svmlight_file
 
