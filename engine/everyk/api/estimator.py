@@ -15,7 +15,7 @@ from everyk.arrays import Array
 from everyk.cluster.budget import Budget
 from everyk.cluster.choosing import local_budget
 from everyk.datasets import Columns, Examples, encode_features
-from everyk.datasets.cautions import blank_rows, blank_warning
+from everyk.datasets.blanks import blank_rows, blank_warning
 from everyk.datasets.readers.memory import NUMBERS, in_pandas, refuse_raw_bytes
 from everyk.datasets.roles import remembered_roles
 from everyk.errors import EverykError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.datasets.cautions import blank_rows, blank_warning
+from everyk.datasets.blanks import blank_rows, blank_warning
 from everyk.datasets.cells import Parsed, spelled
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, open_training

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from everyk.arrays import Array
-from everyk.datasets import cautions
+from everyk.datasets import cautions, target_cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, role_codes
 from everyk.datasets.labels import identifiers, per_row, unused_names
@@ -119,7 +119,7 @@ def encode(
     warnings += cautions.date_warning(train.features) if labels and not (tests or times or folds) else ()
     for test in tests:
         warnings += cautions.unseen_categories(train.features, test.features)
-    warnings += cautions.mostly_unlabelled(parts[0], train.table, reading)
+    warnings += target_cautions.mostly_unlabelled(parts[0], train.table, reading)
     warnings += needed.warnings(train, parts[: max(1, len(labels))], reading)
     warnings += unused_names([inputs[at].described["target"] for at in labels], reading) if labels else ()
     if 1 in labels:
@@ -149,7 +149,7 @@ def _notes(inputs: list[Input], parts: list[Examples], needed: Target, reading: 
     features = ", ".join(f"{count:,} {kind}" for kind, count in found.items() if count)
     target = needed.described(train, inputs[0], reading)
     yield f"{len(train):,} rows; {target}{f'; features: {features}' if features else ''}."
-    yield from cautions.class_notes(train)
+    yield from target_cautions.class_notes(train)
     for prefix, part, examples in zip(("", f"{needed.second_name}: "), inputs, parts, strict=False):
         if prefix:
             yield f"{prefix}{len(examples):,} rows."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.datasets import cautions
+from everyk.datasets import target_cautions
 from everyk.datasets.examples import Examples
 from everyk.datasets.inputs import Input, open_test, open_training, open_unlabelled, role_codes
 from everyk.datasets.labels import check_classes, is_declared_nominal, looks_numeric
@@ -95,9 +95,9 @@ class Classes(_InColumn):
         return f"target {train.target!r} with {len(names):,} classes{doubt}"
 
     def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
-        yield from cautions.class_warnings(parts[0])
-        yield from cautions.unseen_classes(parts[0], parts[1], reading) if len(parts) > 1 else ()
-        yield from cautions.class_comes_first(parts[0], train.table, reading)
+        yield from target_cautions.class_warnings(parts[0])
+        yield from target_cautions.unseen_classes(parts[0], parts[1], reading) if len(parts) > 1 else ()
+        yield from target_cautions.class_comes_first(parts[0], train.table, reading)
 
 
 class ClassesOrNumbers(Classes):
@@ -141,8 +141,8 @@ class Numbers(_InColumn):
     def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
         if parts[0].label.min() == parts[0].label.max():
             yield f"The target {parts[0].target!r} is the same in every row. Is --target the right column?"
-        yield from cautions.target_in_column(parts[0])
-        yield from cautions.class_comes_first(parts[0], train.table, reading)
+        yield from target_cautions.target_in_column(parts[0])
+        yield from target_cautions.class_comes_first(parts[0], train.table, reading)
 
 
 class NoTarget:
@@ -172,7 +172,7 @@ class NoTarget:
 
     def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
         if "target" not in train.described and "roles" not in train.table.frame.attrs:  # `load` took the classes out.
-            yield from cautions.last_column_warning(train.features, reading)
+            yield from target_cautions.last_column_warning(train.features, reading)
 
 
 TARGETS: dict[str, Target] = {"classes": Classes(), "classes or numbers": ClassesOrNumbers(), "none": NoTarget()}

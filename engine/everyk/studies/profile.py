@@ -12,7 +12,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.cluster.task_inputs import pieces
 from everyk.datasets import Examples
-from everyk.datasets.cautions import blank_rows
+from everyk.datasets.blanks import blank_rows
 from everyk.datasets.table import some
 from everyk.datasets.text import fixed_width_bytes
 from everyk.errors import EverykError

@@ -13,7 +13,8 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.cluster.task_inputs import pieces
 from everyk.datasets import Examples
-from everyk.datasets.cautions import SAMPLE_COLUMNS, blank_rows
+from everyk.datasets.blanks import blank_rows
+from everyk.datasets.cautions import SAMPLE_COLUMNS
 from everyk.datasets.examples import Numbered
 from everyk.datasets.sparse import written_out
 from everyk.errors import EverykError

@@ -18,7 +18,7 @@ from everyk.cluster.reference import row_bytes
 from everyk.cluster.steps import Cost
 from everyk.cluster.task_inputs import PIECE, SPARSE_PIECE, TaskInputs, pieces
 from everyk.datasets import Examples, limits
-from everyk.datasets.cautions import blank_warning
+from everyk.datasets.blanks import blank_warning
 from everyk.datasets.sparse import as_sparse, written_out
 from everyk.datasets.table import some
 from everyk.errors import EverykError
