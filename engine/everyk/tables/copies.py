@@ -91,8 +91,8 @@ def _factor(run: Run, depth: int) -> tuple[float, str]:
     per_dimension = min(growth / max(n, 1) / (1 / np.arange(inner, depth)).sum(), 10)
     factor = max(LEAST_FACTOR, float(f"{CHANCE**per_dimension:.2g}"))
     return factor, (
-        f"Near: all other rows are over {factor:,.10g} times as far. At the rate at which distances grow in this "
-        f"data, chance does that to at most one example in {CHANCE:,}. --near sets a distance instead."
+        f"Near: an example's closest rows are near copies if all other rows are over {factor:,.10g} times as far away. "
+        f"In this data, that happens by chance to at most one example in {CHANCE:,}. --near sets a distance instead."
     )
 
 
