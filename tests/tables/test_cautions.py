@@ -85,7 +85,8 @@ def test_the_score_without_copies_is_that_of_grouping_them(task, noise, monkeypa
 def test_copies_that_do_not_move_the_score_get_no_warning(glass):
     for result in (glass, everyk.sweep("uci:vote"), everyk.sweep("uci:soybean")):
         assert len(tables.duplicates(result))
-        assert "Warning" not in summary(result)
+        others = summary(result).replace("Warning: Every feature is missing", "")  # As in one row of vote.
+        assert "Warning" not in others
 
 
 def test_a_shallow_sweep_and_a_rule_of_ones_own_leave_the_copied_examples_out():
