@@ -146,7 +146,8 @@ def test_millions_of_columns_take_what_the_dry_run_says(function, options):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert "inverted index" in projected.search
-    assert peak < projected.process_memory + projected.result_bytes < 400e6
+    objects = 2**18  # The projection is of arrays alone.
+    assert peak - objects < projected.process_memory + projected.result_bytes < 400e6
 
 
 def test_two_billion_columns_cost_nothing():

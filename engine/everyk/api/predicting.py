@@ -111,7 +111,8 @@ def predict(
         m rows, with `example`, any `id`, `predicted`, `p_CLASS` (each class's share of the vote, or with `calibrate`
         its probability) and `distance` (to the nearest training row). In regression, `predicted` is the estimate, and
         there are no shares. `coverage` adds `set`, a list of classes, or `low` and `high`. It, `calibrate` and
-        `novelty` add `novelty`. `top` puts `top1`, `p_top1`, `top2` and so on in place of `p_CLASS`.
+        `novelty` add `novelty`. `top` puts `top1`, `p_top1`, `top2` and so on in place of `p_CLASS`. The index counts
+        from 0, whatever that of `new` is.
 
     Examples
     --------

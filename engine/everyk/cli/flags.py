@@ -7,9 +7,12 @@ from typing import Any, TypeVar
 import click
 from pydantic.fields import FieldInfo
 
+from everyk.cli import terminal
 from everyk.options.base import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
+JOINED = ("drop", "nominal", "numeric", "na_values", "keep_values")
+"""The options whose values add up if their flag is repeated."""
 
 
 def flags(*groups: type[Options], without: Collection[str] = ()) -> Callable[[F], F]:
@@ -36,7 +39,16 @@ def _flag(name: str, field: FieldInfo) -> Callable[[F], F]:
         return click.option(
             f"{flag}/--no-{flag[2:]}" if field.default else flag, name, is_flag=True, default=None, help=text
         )
-    return click.option(flag, name, metavar=name.rpartition("_")[2].upper(), help=text)
+    return click.option(flag, name, metavar=name.rpartition("_")[2].upper(), help=text, multiple=True, callback=_one)
+
+
+def _one(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """The value of a flag that may have been given several times."""
+    if values and flag.name in JOINED:
+        return ",".join(values)
+    if len({*values}) > 1:
+        terminal.note(f"Warning: {flag.opts[0]} is given {len(values)} times, and only the last counts.")
+    return values[-1] if values else None
 
 
 def described(field: FieldInfo) -> str:

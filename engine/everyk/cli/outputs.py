@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from everyk.cli import terminal
 from everyk.errors import EverykError
 from everyk.store.drafts import output_file
 
@@ -18,6 +19,16 @@ HEADERS = {
 }
 """A file to which a user has added a column is theirs."""
 ROWS = 100_000
+OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz", ".json", ".html", ".gz", ".zip")
+
+
+def warn_of_file_name(store: str) -> None:
+    """A store is a folder, whatever its name."""
+    if store.lower().endswith((".csv", ".txt", *OTHER_FORMATS)):
+        terminal.note(
+            "Warning: --out names a Zarr store, which is a folder. For a file, run `everyk table` or `everyk report` "
+            "on the store."
+        )
 
 
 def require_free(out: Path, kind: str, flag: str = "--out") -> None:
@@ -28,6 +39,8 @@ def require_free(out: Path, kind: str, flag: str = "--out") -> None:
                 return
     if out.is_file() or out.is_dir():
         raise EverykError(f"{out} exists and holds no earlier {kind}, so it is left alone. Choose another {flag}.")
+    if out.suffix.lower() in OTHER_FORMATS:
+        terminal.note(f"Warning: {out} is written as CSV, whatever its name says. End the name in .csv.")
     out.parent.mkdir(parents=True, exist_ok=True)
 
 

@@ -49,6 +49,7 @@ def _study(
     from everyk.tables.summary import summary_of_all
 
     running, studies = Running.parse(options), []
+    outputs.warn_of_file_name(out or "")
     for values, chosen in combinations(options):
         title = "-".join(values)
         study = Request(kind, data, chosen, test=test, name=name, study=title or None).ready()

@@ -34,6 +34,8 @@ def one_of(known: Iterable[str]) -> BeforeValidator:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+OTHERS_NAMES = {"n_neighbors": "k", "cv": "folds", "scoring": "score", "n_jobs": "workers", "random_state": "seed"}
+"""What scikit-learn calls some options."""
 
 
 class Options(BaseModel):
@@ -68,4 +70,5 @@ def refuse_unknown(
     for name in given:
         if name not in known:
             offered = [other for other in (*arguments, *known) if other != name]
-            raise EverykError(f"There is no option {name!r}. {suggest(name, offered)}")
+            hint = f"Did you mean {own!r}?" if (own := OTHERS_NAMES.get(name)) in offered else suggest(name, offered)
+            raise EverykError(f"There is no option {name!r}. {hint}")

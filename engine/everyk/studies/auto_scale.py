@@ -1,4 +1,4 @@
-"""Warnings for the estimators, whose `scale="auto"` scales a DataFrame and leaves an array as it is."""
+"""Warnings for Python, where `scale="auto"` scales a DataFrame and leaves an array as it is."""
 
 from collections.abc import Iterator
 

@@ -1,5 +1,6 @@
 """From data and options, as a user gives them, to a study that is ready to run."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, cast
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from everyk.cluster.study import Study
@@ -17,6 +20,7 @@ from everyk.options.base import refuse_unknown
 from everyk.options.reading import ROLES, Reading, is_name
 from everyk.options.running import Running
 from everyk.options.studies import STUDIES, StudyOptions
+from everyk.studies.auto_scale import container_warnings
 from everyk.studies.graph_data import GraphData, Labelling
 from everyk.studies.graph_source import graph_in
 from everyk.studies.pasts import goes_by_time
@@ -45,7 +49,12 @@ class Request:
         module = import_module(f"everyk.studies.{entry.module}")
         if entry.graph_study and self._graph is not None:
             return cast(Study, getattr(module, entry.graph_study)(*self._graph_data(self._graph)))
-        return cast(Study, getattr(module, entry.study)(*self.study_data()))
+        data, settings = self.study_data()
+        study = cast(Study, getattr(module, entry.study)(data, settings))
+        if self.kind == "sweep" and type(self.data) in (np.ndarray, pd.DataFrame):
+            for warning in container_warnings(data, settings):
+                logging.getLogger("everyk").warning("%s", warning)
+        return study
 
     def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
         """The examples with their features, and the study's settings."""

@@ -110,6 +110,8 @@ def _separator(lines: list[str], source: str) -> str:
 
 def _without_titles(rows: list[Row]) -> list[Row]:
     """A title has another number of cells than the table's rows; or mostly empty ones, if a spreadsheet padded it."""
+    if _heads_an_index([row.cells for row in rows[:2]]):
+        return rows
     ((width, _),) = Counter(len(row.cells) for row in reversed(rows)).most_common(1)
     even = [row for row in rows if len(row.cells) == width]
     used, most = max(row.used for row in even), max(row.filled for row in even)
@@ -117,11 +119,19 @@ def _without_titles(rows: list[Row]) -> list[Row]:
     return rows[list(fits).index(True) :]
 
 
+def _heads_an_index(rows: list[list[str]]) -> bool:
+    """Whether the first row is a header as pandas writes it, with an empty cell above the rows' numbers."""
+    (corner, *names), *below = rows
+    return bool(not corner and all(names) and below and below[0][0].isdigit() and len(below[0]) == len(rows[0]))
+
+
 def _shows_header(rows: list[list[str]], reading: Reading, usual_header: bool) -> bool | None:
     """A header has a target's name, or words above values. None if no column holds values."""
     first = rows[0]
     targets = {*TARGET_NAMES, folded(reading.target or "class")}
     if any(folded(cell) in targets and not cell.isdigit() for cell in first):
+        return True
+    if usual_header and _heads_an_index(rows) and first[1:] == positions(len(first) - 1):
         return True
     if usual_header and len(numbered := [cell for cell in first if cell]) > 2 and numbered == positions(len(numbered)):
         return True
@@ -142,7 +152,8 @@ def _are_named(rows: list[list[str]], missing: set[str]) -> Iterator[bool]:
 
 def confirm_header(frame: pd.DataFrame, layout: TextLayout, source: str) -> None:
     """Types cannot tell a header from a row of words. A category recurs below it, though, and a name does not."""
-    if frame.empty:
+    has_index = layout.top is not None and _heads_an_index([layout.header, layout.sample[0].cells])
+    if frame.empty or (has_index and frame.iloc[:, 0].is_unique):
         return
     last = frame.iloc[:, -1]
     first = [str(cell) for cell in (frame.columns if layout.header else frame.iloc[0])]

@@ -144,9 +144,10 @@ def refuse_raw_bytes(dtype: np.dtype[Any], source: str) -> None:
 
 def _check_shape(array: Any, source: str) -> None:
     if len(array.shape) != 2:
+        one_row = " If it is one row, give X[[i]] or X.iloc[[i]]." * (len(array.shape) == 1)
         raise EverykError(
             f"{source} must have a row for each example and a column for each feature, but its shape is "
-            f"{array.shape}. Reshape it with .reshape(len(X), -1)."
+            f"{array.shape}. Reshape it with .reshape(len(X), -1).{one_row}"
         )
 
 

@@ -92,7 +92,7 @@ def open_zarr(location: str) -> Any:
     return decoded(arrays[names[0]])
 
 
-def _zarr_arrays(location: str) -> dict[str, Any]:
+def _zarr_arrays(location: str, allow_results: bool = False) -> dict[str, Any]:
     """The arrays of a group by name; or a lone array, with an empty name."""
     import zarr
 
@@ -101,6 +101,11 @@ def _zarr_arrays(location: str) -> dict[str, Any]:
         store = zarr.storage.FsspecStore.from_url(files.whole(location), read_only=True)
         store.fs.invalidate_cache()  # Zarr has a file system of its own, with its own listings.
     node = zarr.open(store, mode="r")
+    if {"kind", "input_hash"} <= {*node.attrs} and not allow_results:
+        raise EverykError(
+            f"{location} is a result of everyk, which holds no features. Give the data itself; `predict` takes a "
+            "sweep's store under --from."
+        )
     arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     _refuse_pickles([array.metadata.to_dict() for array in arrays.values()], location)
     return arrays
@@ -110,7 +115,7 @@ def read_zarr(location: str, reading: Reading) -> Table:
     from everyk.datasets.readers.cf import decoded, dimensions, packing
 
     with files.reading_errors(location):
-        stored = dict(sorted(_zarr_arrays(location).items()))
+        stored = dict(sorted(_zarr_arrays(location, allow_results=bool(reading.array)).items()))
         arrays = {name: decoded(array) for name, array in stored.items()}
         dims = {name: dimensions(array) for name, array in stored.items()}
         table = from_array(arrays[""], location) if "" in arrays else from_named(arrays, location, reading.array, dims)
