@@ -23,12 +23,12 @@ def test_the_quickstart_needs_no_download_and_skips_what_is_finished(command, mo
     monkeypatch.delenv("EVERYK_DATA", raising=False)
     monkeypatch.setattr("pooch.retrieve", lambda *_, **__: pytest.fail("downloaded"))
     first, folder = command("run", JOBS / "quickstart.toml"), Path("outputs/quickstart")
-    assert {result.kind for result in everyk.open_stores(folder)} == {"sweep", "bag", "local-k"}
-    assert "patchwork" in (folder / "report.html").read_text("utf-8")
-    assert "parts done" in first.err
-    before = chunk_times(folder / "sweep" / "glass.zarr")
+    assert len(first.out.splitlines()) <= 15
+    assert all(words in first.out for words in ("Best: k=", "Baseline: ", "majority takes the plain mean"))
+    assert "penguins" in (folder / "report.html").read_text("utf-8")
+    before = chunk_times(folder / "sweep" / "penguins.zarr")
     again = command("run", JOBS / "quickstart.toml")
-    assert (again.out, chunk_times(folder / "sweep" / "glass.zarr")) == (first.out, before)
+    assert (again.out, chunk_times(folder / "sweep" / "penguins.zarr")) == (first.out, before)
 
 
 @pytest.mark.slow
