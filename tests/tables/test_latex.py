@@ -7,7 +7,7 @@ import everyk
 from everyk.tables.formats import rendered
 from everyk.tables.latex import PAGE
 from everyk.tables.registry import COMPARISON, TABLES
-from everyk.tables.sheets import Sheet
+from everyk.tables.sheets import Sheet, panels
 
 
 def bold(table, results, **options):
@@ -19,6 +19,16 @@ def test_a_table_has_rules_a_caption_and_true_minus_signs():
     text = rendered([Sheet("Gain", [["a-1", "b"], ["x", "-1.5 to -0.5"], ["y", "2e-03"]])], "latex")
     parts = [r"\begin{table}", r"\caption{Gain}", r"\toprule", "a-1", r"\midrule", "$-$1.5 to $-$0.5", "2e-03"]
     assert re.search(".*".join(map(re.escape, [*parts, r"\bottomrule", r"\end{table}"])), text, re.DOTALL)
+
+
+def test_a_comparison_with_short_names_is_one_tabular(glass):
+    runs = {"scale=minmax": glass, "scale=standard": glass.sel(k=[1, 3])}
+    assert COMPARISON.text(COMPARISON.make(runs), "latex").partition(r"\end{table}")[0].count(r"\begin{tabular}") == 1
+
+
+def test_the_last_column_is_not_left_alone():
+    sheet = Sheet("Wide", [["run", *"abcdefg"], ["x", *["1234"] * 7]])
+    assert [len(panel) - 1 for panel in panels(sheet, 3 + 6 * 6)] == [4, 3]
 
 
 def test_a_long_table_is_no_float():

@@ -4,14 +4,27 @@ import re
 
 from everyk.tables.sheets import Column, Sheet, is_number, lines, panels
 
-WIDTH = 78
-"""The characters that fit across a page of the class `article`. A wider table goes on in further panels."""
+WIDTH, GAP = 345, 8
+"""The points across a page of the class `article`, and between two columns. A wider table goes on in further panels."""
 PAGE = 45
 """A table with more lines is a longtable, which may break across pages."""
 WRAPPED = 40
 """A wider column becomes a paragraph."""
 
 _SIZE = r"\footnotesize\setlength{\tabcolsep}{4pt}"
+_BY_POINTS = {
+    2.4: ".,:;'!il[]|",
+    2.9: " fj",
+    3.4: "rst()I",
+    3.8: "cez",
+    4.3: "0123456789ago/*$",
+    4.8: "bdhknpquvxy_?",
+    6.7: "w+-=<>&@ABCDEFGHJKLNOPQRSTUVXYZ",
+    7.1: "m%#",
+}
+_POINTS = {mark: points for points, marks in _BY_POINTS.items() for mark in marks}
+"""The widths of Computer Modern at `_SIZE`, rounded up."""
+_WIDEST, _BOLD = 8.8, 1.16
 _ESCAPES = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"{{{mark}}}" for mark in "[]*"}  # A row's \\ would take these as its arguments.
@@ -23,7 +36,7 @@ _LIGATURES = re.compile(r"([-',])(?=\1)")
 
 
 def latex(sheet: Sheet) -> str:
-    title, cut = _escaped(sheet.title), list(panels(sheet, WIDTH))
+    title, cut = _escaped(sheet.title), panels(sheet, WIDTH, _points, GAP)
     below = [rf"\texttt{{{_escaped(sheet.code)}}}"] * bool(sheet.code) + list(map(_escaped, sheet.notes))
     if not cut:
         return "\n\n".join([rf"\textbf{{{title}}}"] * bool(title) + below)
@@ -42,6 +55,13 @@ def latex(sheet: Sheet) -> str:
             r"\end{table}",
         ]
     )
+
+
+def _points(column: Column) -> float:
+    if column.width > WRAPPED:
+        return WIDTH / 2
+    widths = (sum(_POINTS.get(mark, _WIDEST) for mark in cell) for cell in column.cells)
+    return max(width * (_BOLD if at in column.winners else 1) for at, width in enumerate(widths))
 
 
 def _escaped(text: str) -> str:
@@ -66,7 +86,8 @@ def _longtable(panel: list[Column], caption: str) -> str:
 
 
 def _alignment(panel: list[Column]) -> str:
-    return "".join(r"p{0.5\linewidth}" if column.width > WRAPPED else "lr"[column.right] for column in panel)
+    kinds = "".join(r"p{0.5\linewidth}" if column.width > WRAPPED else "lr"[column.right] for column in panel)
+    return f"@{{}}{kinds}@{{}}"
 
 
 def _head_and_body(panel: list[Column]) -> tuple[str, str]:

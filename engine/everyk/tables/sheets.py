@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -35,19 +35,34 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.replace(",", "")))
 
 
-def panels(sheet: Sheet, width: int) -> Iterator[list[Column]]:
-    """The stub with as many further columns as fit in `width` characters, and at least one."""
+def panels(
+    sheet: Sheet, width: int, measure: Callable[[Column], float] = lambda column: column.width, gap: int = 2
+) -> list[list[Column]]:
+    """The stub with as many further columns as fit in `width`, and at least one. By default it counts characters.
+
+    Where that would leave the last column alone, the same number of panels share the columns more evenly.
+    """
     columns = []
     for at, cells in enumerate(zip(*sheet.rows, strict=True)):
         right = at >= sheet.stub and all(is_number(cell) for cell in cells[1:] if cell)
         winners = frozenset(row for row, column in sheet.winners if column == at)
         columns.append(Column(list(cells), max(map(_width, cells)), right, winners))
-    panel = stub = columns[: sheet.stub]
-    for column in columns[sheet.stub :]:
-        if len(panel) > len(stub) and sum(each.width + 2 for each in panel) + column.width > width:
+    sizes = [measure(column) + gap for column in columns]
+    cut = list(_cut(sizes, sheet.stub, width + gap))
+    if len(cut) > 1 and len(cut[-1]) == sheet.stub + 1:
+        narrower = (list(_cut(sizes, sheet.stub, room)) for room in range(width + gap + 1))
+        cut = next(each for each in narrower if len(each) == len(cut))
+    return [[columns[at] for at in panel] for panel in cut]
+
+
+def _cut(sizes: list[float], stub: int, room: int) -> Iterator[list[int]]:
+    """The positions of each panel's columns."""
+    panel = first = list(range(len(sizes)))[:stub]
+    for at in range(stub, len(sizes)):
+        if len(panel) > stub and sum(sizes[each] for each in panel) + sizes[at] > room:
             yield panel
-            panel = stub
-        panel = [*panel, column]
+            panel = first
+        panel = [*panel, at]
     if panel:
         yield panel
 
