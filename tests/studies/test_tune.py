@@ -18,6 +18,7 @@ from everyk import EveryKClassifier, EverykError, EveryKRegressor, tables
 from everyk.studies import tune, tune_search
 from everyk.studies.request import Request
 from everyk.studies.tune_folds import UNUSED, inner_folds, splits_of
+from everyk.tables.registry import TABLES
 from everyk.tables.summary import summary
 from everyk.tuning.blends import blend_size, decided, ranking
 from everyk.tuning.information import information
@@ -90,7 +91,7 @@ def test_the_default_is_a_sweeps_best_and_a_column_is_left_out_by_dropping_it(tu
         np.testing.assert_allclose(result.estimate.sel(model=model)[held_out], found.predicted, rtol=1e-9)
     errors = np.sqrt(((result.estimate - result.target) ** 2).mean("example"))
     row = tables.features(result).set_index("column").loc["u"]
-    assert row.difference == pytest.approx(errors.sel(model="default") - errors.sel(model="without u"))
+    assert row.difference == pytest.approx(errors.sel(model="without u") - errors.sel(model="default"))
 
 
 def test_the_forest_is_scikit_learns_on_the_same_folds():
@@ -214,7 +215,8 @@ def test_the_figure_shows_each_columns_gain(tuned):
     gains, axes = tables.features(tuned["numbers"]), everyk.report.feature_gains(tuned["numbers"]).axes[0]
     marks = sorted((y, x) for line in axes.lines[1:] for x, y in line.get_xydata())
     assert [label.get_text() for label in axes.get_yticklabels()] == gains.column.tolist()
-    np.testing.assert_allclose([x for _, x in marks], -gains.difference)
+    np.testing.assert_allclose([x for _, x in marks], gains.difference)
+    assert "RMSE saved" in TABLES["features"].text(gains)
 
 
 def test_information_is_mutual_information_less_that_of_chance():

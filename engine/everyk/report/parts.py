@@ -72,4 +72,5 @@ def gains_headline(clear: int, comparisons: int) -> str:
 
 
 def luck(comparisons: int) -> str:
-    return "Where nothing differs, about one comparison in 40 looks like a clear gain." * (comparisons > 1)
+    caution = "Each verdict rests on a 95% interval, so chance alone makes about one in 40 look like a clear gain."
+    return caution * (comparisons > 1)

@@ -59,7 +59,7 @@ def tuning(results: Results, *, score: str | None = None, positive: Any = None) 
 
 
 def features(results: Results, *, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """What each column adds or costs: the default kNN with all columns, less the same without that one.
+    """What each column adds or costs: the default kNN with all columns, against the same without that one.
 
     Both meet the same outer folds, so the difference is paired. Of two columns that say the same, neither adds.
 
@@ -75,7 +75,7 @@ def features(results: Results, *, score: str | None = None, positive: Any = None
     DataFrame
         A row for each `column`, the most useful first: the score `without` it, the `difference` that it makes with
         `low` and `high`, the `verdict` of that interval (`adds`, `costs` or `not clear`), and its mean `weight` in
-        the blend. Under an error, a column that adds has a negative difference.
+        the blend. A positive difference is always a gain: under an error, it is the error saved.
 
     Examples
     --------
@@ -92,13 +92,15 @@ def features(results: Results, *, score: str | None = None, positive: Any = None
             )
         intervals, names = _intervals(run, ["default", *models]), [name.removeprefix(WITHOUT) for name in models]
         gain, weight = intervals[:1] - intervals[1:], _weights(run)
-        ends = gain.merit(np.array(gain.span()))
+        ends, sign = gain.merit(np.array(gain.span())), gain.scale.sign
+        low, high = np.sort(sign * np.array(gain.span()), axis=0)
         frame = {
             "column": names,
             "score": run.score,
             "without": intervals.estimate[1:],
-            "difference": gain.estimate,
-            **dict(zip(("low", "high"), gain.span(), strict=True)),
+            "difference": sign * gain.estimate,
+            "low": low,
+            "high": high,
             "verdict": np.select([ends.min(axis=0) > 0, ends.max(axis=0) < 0], ["adds", "costs"], "not clear"),
             "weight": [weight[name] for name in names],
         }

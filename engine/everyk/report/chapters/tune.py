@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from everyk.report import frames
 from everyk.report.caveats import warnings
 from everyk.report.figures.tuning import feature_gains, model_scores
-from everyk.report.parts import SPELLED_OUT, Answer, Section, each, luck
+from everyk.report.parts import SPELLED_OUT, Answer, Section, each
 from everyk.report.wording import counted, some
 from everyk.tables.layouts.grids import is_behind, run_name, shown, unit
 from everyk.tables.layouts.tuned import MODELS, is_ahead, verdicts, winner
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
 from everyk.tables.summaries.tune import column_verdicts
+
+BY_CHANCE = "Each verdict rests on a 95% interval, so about one useless column in 40 is called useful by chance."
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
@@ -26,7 +28,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
         ]
         headline = f"Of {counted(len(rows), 'column')}: {adds:,} clearly useful, {costs:,} clearly harmful"
         headline = headline if adds or costs else f"No clear effect in {counted(len(rows), 'column')}"
-        details = details[:SPELLED_OUT] + [luck(len(rows))] * bool(adds)
+        details = details[:SPELLED_OUT] + [BY_CHANCE] * bool(adds and len(rows) > 1)
         yield Answer("Which columns matter?", headline, details, "features")
 
 

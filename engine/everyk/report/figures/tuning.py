@@ -49,7 +49,7 @@ def feature_gains(result: Results, *, title: str | None = None) -> Figure:
     axes.axvline(0, color=INK, lw=1)
     for verdict, (marker, colour) in _VERDICTS.items():
         own = (table["verdict"] == verdict).to_numpy()
-        gain, low, high = (score.scale.sign * table[name][own] for name in ("difference", "low", "high"))
+        gain, low, high = (table[name][own] for name in ("difference", "low", "high"))
         axes.hlines(at[own], low, high, color=colour, lw=5, alpha=0.25)
         axes.plot(gain, at[own], marker, color=colour, mew=0, ms=6)
     bars.barh(at, 1, 0.55, color=FAINT)

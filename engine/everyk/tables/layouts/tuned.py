@@ -77,16 +77,18 @@ def verdicts(rows: list[Row]) -> Iterator[str]:
 
 
 def features(rows: list[Row]) -> Iterator[Sheet]:
-    columns = {
-        "without it": lambda row: shown(row, "without"),
-        "it adds": lambda row: shown(row, "difference", sign="+"),
-        "95% interval": lambda row: shown(row, "low", "high", sign="+"),
-        "verdict": lambda row: row["verdict"],
-        "tuned weight": lambda row: f"{row['weight']:.2f}",
-    }
     for own in grouped(rows, ["dataset", "study"]).values():
         first = own[0]
-        title = f"What each column does to the default kNN's {SCORES[first['score']].title}{unit(first, ' ({})')}"
+        score = SCORES[first["score"]]
+        gain = "it adds" if score.scale.sign > 0 else f"{score.title} saved"
+        columns = {
+            "without it": lambda row: shown(row, "without"),
+            gain: lambda row: shown(row, "difference", sign="+"),
+            "95% interval": lambda row: shown(row, "low", "high", sign="+"),
+            "verdict": lambda row: row["verdict"],
+            "tuned weight": lambda row: f"{row['weight']:.2f}",
+        }
+        title = f"What each column does to the default kNN's {score.title}{unit(first, ' ({})')}"
         yield listing(f"{title}: {run_name(first, rows)}", own, ["column"], columns)
 
 
@@ -107,7 +109,8 @@ def winner(rows: list[Row], title: str = "The winner, as options") -> Sheet:
     use = f"blends the best {count} of the {len(rows)} spaces" if count > 1 else f"uses just this of {len(rows)} spaces"
     notes = (
         f"The tuned kNN, which predict --from applies, {use}.",
-        "The options are for predict. A sweep takes them with --rules, and on these same rows it would flatter.",
+        "Give these options to predict. For a sweep, write --rules in place of --rule, and use new rows: the options "
+        "were chosen on these rows, so their score here would be too good.",
     )
     return Sheet(title, code=rows[0]["options"], notes=notes)
 
