@@ -22,6 +22,7 @@ LEAST_FACTOR = 3
 """In many dimensions a far smaller step is no chance either, but it marks a related row, not a copy."""
 SHALLOWEST, DEEPEST = 5, 51
 """The stored neighbours that it takes to judge what is near, and the most that are used for that."""
+ALL_EXACT = "All of these are exact copies, at distance 0."
 
 
 class Copies(NamedTuple):
@@ -35,6 +36,10 @@ class Copies(NamedTuple):
     """A sentence on what counted as near."""
     lacks: str = ""
     """What the result has too little data for."""
+
+    def meaning_under(self, distance: Array) -> str:
+        """`meaning`, unless there are copies and all are at a `distance` of 0."""
+        return ALL_EXACT if len(distance) and not distance.any() else self.meaning
 
 
 def copies(run: Run, near: Near) -> Copies:

@@ -90,7 +90,7 @@ def find_leakage(run: Run) -> Finding:
     columns |= described(run, at) | described(run, train_positions(run, row), "train_", "neighbour_")
     copied = "a training row" if run.evaluation == "test" else "a row that may be their neighbour"
     headline = f"{share_of(len(at), run, 'copies', 'copy')} {copied}{exactly(int((distance == 0).sum()), len(at))}."
-    return Finding(pd.DataFrame(columns), headline, found.meaning, (found.lacks,) * bool(found.lacks))
+    return Finding(pd.DataFrame(columns), headline, found.meaning_under(distance), (found.lacks,) * bool(found.lacks))
 
 
 def find_duplicates(run: Run) -> Finding:
@@ -116,6 +116,8 @@ def find_duplicates(run: Run) -> Finding:
         columns |= described(run, pd.Index(example).get_indexer(pd.Index(neighbour[at])), "", "neighbour_")
     else:
         columns |= described(run, train_positions(run, neighbour[at]), "train_", "neighbour_")
+    if not tested and np.array_equal(found.all, found.exact):  # Near copies may also join clusters of exact ones.
+        meaning = found.meaning_under(distance[at])
     clusters = len(np.unique(cluster[at]))
     headline = (
         f"{share_of(len(at), run, 'has', 'have')} a duplicate{exactly(int((distance[at] == 0).sum()), len(at))}"

@@ -49,7 +49,9 @@ def find_conflicts(run: Run, default: Near = 0) -> Finding:
     frame = pd.DataFrame({"example": run.read("example")[at], **described(run, at)}).join(others.reset_index(drop=True))
     counts = exactly(int((frame["distance"] == 0).sum()), len(at))
     headline = f"{share_of(len(at), run, 'has', 'have')} a copy with another {run.truth_name}{counts}."
-    meaning = found.meaning + " --near auto adds near ones." * (not near)
+    meaning = (
+        found.meaning_under(frame["distance"].to_numpy()) if near else f"{found.meaning} --near auto adds near ones."
+    )
     return Finding(frame, headline, meaning, (found.lacks,) * bool(found.lacks))
 
 
