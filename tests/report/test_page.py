@@ -67,7 +67,9 @@ def test_the_answers_come_first_and_are_the_tables(glass):
     answers, right = text_of(markup.partition('<section id="data"')[0]), glass.correct.sel(rule=advice.rule).any("k")
     assert f"k={advice.k}, {advice.rule}: expect {advice.honest:.2%} accuracy" in answers
     assert f"At most {right.mean():.2%} accuracy" in answers
-    assert f"{(tables.audit(glass)['score'] > 0.5).sum()} of 214 labels" in answers
+    votes = np.eye(6)[glass.train_label.values[glass.neighbour.values]].sum(axis=1)
+    outvoted = (votes.max(axis=1) > 25) & (votes.argmax(axis=1) != glass.label.values)
+    assert f"{outvoted.sum()} of 214 labels outvoted" in answers
 
 
 def test_there_is_a_section_for_each_study_present(everything, local):

@@ -1,11 +1,13 @@
 """Warnings stand beside the figures that they bear on, with the score of a run that does not have the fault."""
 
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
 from pydantic import create_model
+from sklearn.datasets import load_breast_cancer
 
 import everyk
 from everyk import tables
@@ -13,6 +15,7 @@ from everyk.options.studies import STUDIES
 from everyk.report.answers import answers
 from everyk.tables import candidates, runs
 from everyk.tables.formats import rendered
+from everyk.tables.layouts.advice import sentences
 from everyk.tables.layouts.suspects import whole_audit
 from everyk.tables.registry import COMPARISON
 from everyk.tables.runs import Run, runs_of
@@ -172,5 +175,44 @@ def test_a_bound_at_chance_is_no_headline(glass):
 def test_the_k_that_are_as_good_read_as_a_range(glass):
     best = tables.recommend(glass)
     k = everyk.options.studies.k_list(best.as_good_k)
-    assert best.worse_between == k[-1] - k[0] + 1 - len(k) > 0
-    assert f"k from {k[0]} to {k[-1]}, but for {best.worse_between} of the values between." in summary(glass)
+    assert set(everyk.options.studies.k_list(best.worse_k)) == set(range(k[0], k[-1])) - set(k)
+    said = " ".join(sentences(asdict(best) | {"as_good_k": "1-7:2,8,13-15", "worse_k": "2-6:2,9-12"}))
+    assert "k from 1 to 15, except 2, 4, 6 and 9 to 12." in said
+
+
+def test_the_baseline_names_the_answer_that_suits_the_score():
+    X, y = sample(100, signal=0)[0], np.arange(100) < 40
+    said = words(summary(everyk.sweep(X, np.where(y, "ill", "well"), k="1-5", score="f1")))
+    assert "always answering 'ill' scores 57.14%. The best is not clearly better." in said
+    said = words(summary(everyk.sweep(X, 1 + 10.0 * y, task="regression", k=3, rules="majority", score="mae")))
+    assert "always answering the median, 1.000, scores 4.000." in said
+    assert "rule majority (the plain mean)" in said
+
+
+def test_wrong_labels_with_low_scores_are_counted_and_named():
+    X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    y = y.to_numpy(copy=True)
+    y[flipped := [361, 290, 482]] ^= 1
+    result = everyk.sweep(X, y)
+    count = np.count_nonzero((y[result["neighbour"].values[:, :51]] != y[:, None]).sum(axis=1) > 25)
+    card, audit = cards(result)["suspects"], tables.audit(result)
+    assert audit["score"].max() < 0.5 and set(flipped) < set(audit["example"][:5])
+    assert card.headline.startswith(f"{count} of 569 labels outvoted")
+    assert ", ".join(map(str, audit["example"][:5])) in card.details[0]
+    by_class = next(sheet for sheet in whole_audit(Run(result), None, 3) if sheet.title == "By class")
+    assert sum(int(row[by_class.rows[0].index("outvoted")]) for row in by_class.rows[1:]) == count
+
+
+@pytest.mark.parametrize(("task", "card"), [("classification", "suspects"), ("regression", "suspect-targets")])
+def test_an_audit_that_counts_nothing_points_to_its_ranking(task, card):
+    result = everyk.sweep(*sample(60, signal=50), task=task, k="1-9", scale="none")
+    assert cards(result)[card].headline == "Check the top of the ranking"
+
+
+@pytest.mark.parametrize("table", [tables.duplicates, tables.leakage, tables.conflicts])
+def test_what_near_means_is_not_said_of_exact_copies(table):
+    X, y = sample(60)
+    for offset in (0, 1e-6):
+        found = table(everyk.sweep(np.r_[X, X[:2] + offset], np.r_[y, 1 - y[:2]], k="1-9"), near="auto")
+        assert len(found) == 4
+        assert found.attrs["notes"][0]["meaning"].startswith("Near:" if offset else "All of these are exact")

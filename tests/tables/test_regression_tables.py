@@ -38,7 +38,7 @@ def test_the_recommendation_knows_which_way_is_better(swept, score):
     assert sign * best.value == (sign * tables.error(swept)[score]).max()
     assert sign * best.baseline < sign * best.honest < sign * best.value
     assert best.low < min(best.honest, best.value) < max(best.honest, best.value) < best.high
-    assert best.baseline == pytest.approx(ERRORS[score](Y, np.full(300, Y.mean())))
+    assert best.baseline == pytest.approx(ERRORS[score](Y, np.full(300, np.median(Y) if score == "mae" else Y.mean())))
     assert not best.as_good_k.startswith("1,")
 
 

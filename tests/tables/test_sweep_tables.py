@@ -168,9 +168,10 @@ def test_of_equals_the_smallest_k_and_the_first_rule_win():
 
 
 @pytest.mark.parametrize("score", OF_TWO_CLASSES)
-def test_the_baseline_is_the_score_of_always_the_commonest_class(swept, score):
-    y = swept["label"].values
-    assert tables.recommend(swept, score).baseline == pytest.approx(PEERS[score](y, 0 * y + 1, 0 * y + np.mean(y == 0)))
+def test_the_baseline_is_the_score_of_the_best_constant_answer(swept, score):
+    y, best = swept["label"].values, min if score in ("brier", "log-loss") else max
+    scores = [PEERS[score](y, 0 * y + answer, 0 * y + np.mean(y == 0)) for answer in (0, 1)]
+    assert tables.recommend(swept, score).baseline == pytest.approx(best(scores))
 
 
 def test_a_group_counts_as_one_observation():

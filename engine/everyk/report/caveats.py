@@ -9,6 +9,12 @@ from everyk.tables.cautions import cautions, warning_lines
 from everyk.tables.layouts.advice import warned
 from everyk.tables.runs import Run
 from everyk.tables.strength import too_weak
+from everyk.tables.suspects import audited
+
+FIRST = 5
+"""The examples that an answer names from the top of an audit."""
+NO_COUNT = "Check the top of the ranking"
+"""The headline in place of a count of 0, which would read as if nothing were wrong."""
 
 
 def warnings(runs: list[Run]) -> list[str]:
@@ -29,6 +35,14 @@ def audit_answer(runs: list[Run], answer: Callable[[list[Run]], tuple[str, list[
         return "The features are too weak to tell", [too_weak(runs[0]) if len(runs) == 1 else _too_weak(weak)]
     headline, details = answer([run for run in runs if not too_weak(run)])
     return headline, details + [f"{_too_weak(weak)} Those are left out here."] * bool(weak)
+
+
+def check_first(runs: list[Run]) -> str:
+    if len(runs) > 1:
+        return "Each sweep's examples are ranked below, the most suspect first. Check those lists from the top."
+    top = audited(runs[0], None, FIRST).head(FIRST)
+    names = ", ".join(map(str, top["id" if "id" in top else "example"].tolist()))
+    return f"Check the most suspect examples first: {names}."
 
 
 def _too_weak(names: list[str]) -> str:

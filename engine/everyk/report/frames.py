@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.errors import EverykError
-from everyk.tables.label_noise import label_noise
+from everyk.tables.label_noise import outvoted
 from everyk.tables.layouts.grids import Row, records
 from everyk.tables.registry import TABLES
 from everyk.tables.runs import Results, Run, Unfit, runs_of
@@ -41,9 +41,8 @@ def bound(run: Run) -> Row:
     return [row for row in rows("bound", [run]) if row["rule"] == advice(run)["rule"]][-1]
 
 
-def suspects(run: Run) -> int:
-    """The examples for which the audit suggests another label."""
-    return int(np.count_nonzero(label_noise(run).score > 0.5))
+def outvoted_count(run: Run) -> int:
+    return int(np.count_nonzero(outvoted(run)))
 
 
 def split(runs: list[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:

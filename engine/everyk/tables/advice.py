@@ -42,7 +42,7 @@ class Recommendation:
     largest_k: int
     """The ends of the k list that was tried."""
     baseline: float
-    """The score of always answering `commonest`, or each class's share where shares are scored, or `mean`."""
+    """The score of the constant answer that suits `score` best, such as `commonest`, `positive`, `mean` or `median`."""
     commonest: Any = None
     rarest: Any = None
     rarest_share: float | None = None
@@ -57,8 +57,10 @@ class Recommendation:
     """Whether the classes look like the values of a quantity: many numbers, some of which occur only once."""
     mean: float | None = None
     """Of a regression's training targets. The fields from `commonest` to here are about classes."""
-    worse_between: int = 0
-    """The k that were tried between the ends of `as_good_k`, and are not in it."""
+    median: float | None = None
+    """Likewise."""
+    worse_k: str = ""
+    """The k list of those that were tried between the ends of `as_good_k`, and are not in it."""
     warnings: str = ""
     """Why the score may mislead, such as test rows that copy training rows: a line for each reason."""
 
@@ -102,6 +104,7 @@ def choice(result: Results, score: str | None = None, positive: Any = None) -> R
     rule, own = candidates.rule[best], intervals[[best]]
     ends = np.concatenate([*own.interval(np.array([honest])), *own.interval()])
     tried, as_good = (each[candidates.rule == rule] for each in (candidates.k, intervals.as_good_as_best()))
+    between = np.maximum.accumulate(as_good) & np.maximum.accumulate(as_good[::-1])[::-1]
     return Recommendation(
         rule=str(rule),
         k=int(candidates.k[best]),
@@ -111,7 +114,7 @@ def choice(result: Results, score: str | None = None, positive: Any = None) -> R
         high=float(ends.max()),
         honest=honest,
         as_good_k=k_text(tried[as_good].tolist()),
-        worse_between=int(np.count_nonzero(~np.trim_zeros(as_good))),
+        worse_k=k_text(tried[between & ~as_good].tolist()),
         smallest_k=int(candidates.k.min()),
         largest_k=int(candidates.k.max()),
         **{"classes": _of_classes, "numbers": _of_numbers}[run.target_kind](candidates, best),
@@ -142,9 +145,14 @@ def _of_classes(candidates: Candidates, best: int) -> dict[str, Any]:
 
 def _of_numbers(candidates: Candidates, best: int) -> dict[str, Any]:
     run = candidates.run
-    mean = mean_target(run.train_truth)
-    always = Block(np.arange(run.examples), run.truth, np.full((run.examples, 1), mean))
-    return {"baseline": SCORES[run.score].of([always], 0, None)[0].item(), "mean": mean}
+    centres = {"mean": mean_target(run.train_truth), "median": float(np.median(run.train_truth))}
+    always = Block(np.arange(run.examples), run.truth, np.full((run.examples, 1), centres[centre_for(run.score)]))
+    return {"baseline": SCORES[run.score].of([always], 0, None)[0].item(), **centres}
+
+
+def centre_for(score: str) -> str:
+    """The constant with the least error under a regression's score."""
+    return "median" if score == "mae" else "mean"
 
 
 def recommendation(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -175,11 +183,12 @@ def recommendation(results: Results, *, k: Any = None, score: str | None = None,
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         fields = asdict(recommend(run))
         names = list(fields)
-        others = names[names.index("commonest") : names.index("mean")] if run.target_kind == "numbers" else ["mean"]
+        of_classes = names[names.index("commonest") : names.index("mean")]
+        others = of_classes if run.target_kind == "numbers" else ["mean", "median"]
         yield {name: [value] for name, value in fields.items() if name not in others}
 
     frame = gathered(runs_of(results, k, score, positive), "sweep or bag", rows, targets=("classes", "numbers"))
-    return moved_to_end(frame, "like_numbers", "mean", "worse_between", "warnings")
+    return moved_to_end(frame, "like_numbers", "mean", "median", "worse_k", "warnings")
 
 
 def k_text(k: Sequence[int]) -> str:
@@ -198,15 +207,15 @@ def k_text(k: Sequence[int]) -> str:
 
 
 def baseline_of(run: Run, score: str, sizes: Array) -> float:
-    """The score of one answer for all: the commonest class, or each class's share. The classes' sizes settle it."""
-    share, present, commonest = sizes / sizes.sum(), np.count_nonzero(sizes), int(sizes.argmax())
-    f1 = 2 * share[commonest] / (1 + share[commonest])
+    """The best score of one answer for all, be it a class or each class's share. The classes' sizes settle it."""
+    share, present = sizes / sizes.sum(), np.count_nonzero(sizes)
+    f1 = 2 * share / (1 + share)  # Of each class, if it is always the answer.
     return float(
         {
-            "accuracy": share[commonest],
+            "accuracy": share.max(),
             "balanced": 1 / present,
-            "f1": f1 * (run.positive == commonest) if len(sizes) == 2 else f1 / present,
-            "macro-f1": f1 / present,
+            "f1": f1[run.positive] if len(sizes) == 2 else f1.max() / present,
+            "macro-f1": f1.max() / present,
             "auc": 0.5,
             "top5": np.sort(share)[-TOP:].sum(),
             "brier": (1 - share @ share) / (2 if len(sizes) == 2 else 1),

@@ -39,6 +39,24 @@ def label_noise(run: Run) -> LabelNoise:
     return run.keep("label_noise", lambda: _estimate(run))
 
 
+def voters_of(run: Run) -> int:
+    """How many of each example's neighbours the audit asks."""
+    return min(DEPTH, len(run.read("nth")))
+
+
+def outvoted(run: Run) -> Array:
+    """(examples,) whether over half of those neighbours are of one other class. No estimate of noise goes into it."""
+
+    def blocks() -> Iterator[Array]:
+        train_label, depth = run.read("train_label"), voters_of(run)
+        for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(depth)):
+            voters = np.sort(train_label[train_positions(run, neighbour)], axis=1)
+            middle = voters[:, depth // 2]  # A class that has over half of them has the middle one.
+            yield (middle != run.label[rows]) & (2 * np.count_nonzero(voters == middle[:, None], axis=1) > depth)
+
+    return run.keep("outvoted", lambda: np.concatenate(list(blocks())))
+
+
 def _estimate(run: Run) -> LabelNoise:
     prior = np.bincount(run.read("train_label"), minlength=len(run.classes)).clip(1)
     rates, found = _rates(run, prior), LabelNoise(np.empty(len(run.label)), *np.empty((2, len(run.label)), np.int32))
@@ -58,7 +76,7 @@ def _estimate(run: Run) -> LabelNoise:
 
 def _fits(run: Run, prior: Array) -> Iterator[tuple[slice, csr_array]]:
     """(m, classes): the share of a class-balanced vote, in which the nth neighbour counts for every k from n on."""
-    train_label, depth = run.read("train_label"), min(DEPTH, len(run.read("nth")))
+    train_label, depth = run.read("train_label"), voters_of(run)
     by_place = np.cumsum(1 / np.arange(depth, 0, -1))[::-1]
     for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=np.arange(depth)):
         voters, farthest = train_label[train_positions(run, neighbour)], distance[:, -1:]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from everyk.report import frames
-from everyk.report.caveats import audit_answer
+from everyk.report.caveats import NO_COUNT, audit_answer, check_first
 from everyk.report.chapters.sweep import AUDIT, CURVES, LISTED, best_choice
 from everyk.report.figures.regression import error_curve, estimate_plot
 from everyk.report.parts import Answer, Section, each
@@ -26,8 +26,8 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "error",
         "Error against k",
-        f"{CURVES} RMSE and MAE are in the target's units, and lower is better. R2 is 1 without error, and 0 for "
-        "always answering the mean.",
+        f"{CURVES.format(', which gives the plain mean of their targets')} RMSE and MAE are in the target's units, and "
+        "lower is better. R2 is 1 without error, and 0 for always answering the mean.",
         each(error_curve, runs),
         frames.sheets(runs, "recommendation") if len(runs) > 1 else (),
         frames.sheets(runs, "error"),
@@ -61,10 +61,10 @@ def sections(runs: list[Run]) -> Iterator[Section]:
 def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
     counts = [int(np.count_nonzero(target_noise(run).score > SUSPECT)) for run in runs]
     shares = [count / run.examples for count, run in zip(counts, runs, strict=True)]
-    details = [
-        f"A suspect lies over {SUSPECT:g} typical errors from the median of its neighbours' targets. That is no count "
-        "of wrong targets: a true extreme is suspect too."
-    ]
+    far = f"lies over {SUSPECT:g} typical errors from the median of its neighbours' targets"
+    if not any(counts):
+        return NO_COUNT, [check_first(runs), f"No target {far}, but a wrong one can lie nearer."]
+    details = [check_first(runs), f"A suspect {far}. That is no count of wrong targets: a true extreme is suspect too."]
     if len(runs) == 1:
         return f"{counts[0]:,} of {counted(runs[0].examples, 'target')} ({percent(shares[0])}%)", details
-    return f"{between(min(shares), max(shares))}% of the targets" if any(counts) else "None", details
+    return f"{between(min(shares), max(shares))}% of the targets", details

@@ -6,7 +6,7 @@ from math import isnan
 from statistics import fmean
 
 from everyk.report import frames
-from everyk.report.caveats import audit_answer, warnings
+from everyk.report.caveats import NO_COUNT, audit_answer, check_first, warnings
 from everyk.report.few_shots import shot_answers, shot_sections
 from everyk.report.figures.examples import correctness_map, point_map
 from everyk.report.figures.scores import score_curve, score_overview
@@ -17,7 +17,7 @@ from everyk.tables.bounds import at_chance
 from everyk.tables.cautions import cautions
 from everyk.tables.layouts.advice import MATRIX, always, at_largest_k, sentences
 from everyk.tables.layouts.grids import beats, between, grouped, percent, shown, unit
-from everyk.tables.layouts.suspects import audit_sheets
+from everyk.tables.layouts.suspects import audit_sheets, outvoted_note
 from everyk.tables.runs import Run
 from everyk.tables.scores import SCORES
 from everyk.tables.sheets import Sheet
@@ -28,7 +28,7 @@ LISTED = 10
 AUDIT = "everyk audit STORE --out FILE"
 BOUND = "The bound is the accuracy if each example were given its own best k."
 CURVES = (
-    "Each curve is a rule that weighs the k neighbours: under majority all count alike, and under inverse the nearer "
+    "Each curve is a rule that weighs the k neighbours: under majority all count alike{}, and under inverse the nearer "
     "count more. The band is the best rule's 95% interval at each k."
 )
 
@@ -54,9 +54,9 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     yield Section(
         "score",
         "Score against k",
-        f"{CURVES} The bound is the share of the examples that some k gets right under that rule; the others are "
-        "unclassifiable. The dotted line is that bound with the labels shuffled: what trying every k reaches by luck "
-        "alone.",
+        f"{CURVES.format('')} The bound is the share of the examples that some k gets right under that rule; the "
+        "others are unclassifiable. The dotted line is that bound with the labels shuffled: what trying every k "
+        "reaches by luck alone.",
         each(score_curve, runs),
         folded=frames.sheets(
             runs, "accuracy", "scorecard", "average", "bound", "bayes", *["retrieval"] * (len(runs) <= SPELLED_OUT)
@@ -87,7 +87,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
 
 def _suspect_lists(runs: list[Run]) -> Section:
     reading = (
-        "A score above 0.5 means that the neighbours make the suggested class likelier than the label. A good k gets "
+        "The most suspect come first, each with the class that its neighbours suggest. A good k gets "
         "the example right, and the neighbours against it are the nearest training rows of the likeliest other class. "
         "Rows are named by their identifier, or else by their number in the input, from 0."
     )
@@ -99,12 +99,13 @@ def _suspect_lists(runs: list[Run]) -> Section:
         return section._replace(sheets=audits[0][:1], folded=audits[0][1:], fold="Suspects by class")
     counts, lists = [], []
     for name, run, own in zip(frames.names(runs), runs, audits, strict=True):
-        n, suspects = len(run.label), frames.suspects(run)
-        found = ["", "", "too weak to audit"] if too_weak(run) else [f"{suspects:,}", percent(suspects / n), ""]
+        n, count = len(run.label), frames.outvoted_count(run)
+        found = ["", "", "too weak to audit"] if too_weak(run) else [f"{count:,}", percent(count / n), ""]
         counts.append([name, f"{n:,}", *found])
         lists += [sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") for sheet in own]
-    header = ["dataset", "examples", "suspect", "suspect (%)", "features"]
-    summary = Sheet("Suspects", [row if any(map(too_weak, runs)) else row[:-1] for row in (header, *counts)])
+    header = ["dataset", "examples", "outvoted", "outvoted (%)", "features"]
+    rows = [row if any(map(too_weak, runs)) else row[:-1] for row in (header, *counts)]
+    summary = Sheet("Outvoted labels", rows, notes=(outvoted_note(runs),))
     return section._replace(sheets=[summary], folded=lists, fold="Each sweep's suspects")
 
 
@@ -123,18 +124,16 @@ def _classes(runs: list[Run]) -> Section:
 
 
 def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
-    counts = [frames.suspects(run) for run in runs]
+    counts = [frames.outvoted_count(run) for run in runs]
     shares = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
-    caution = (
-        "A suspect's neighbours make another class likelier than its label. That is no count of wrong labels: "
-        "where classes overlap, right ones are suspect too."
-    )
+    details = [check_first(runs), outvoted_note(runs)]
     if not any(counts):
-        caution = "For no example do the neighbours make another class likelier than its label."
+        return NO_COUNT, [*details, "No label is outvoted, but a wrong one can hide among neighbours that share it."]
+    details.append("That is no count of wrong labels: where classes overlap or are small, right ones are outvoted too.")
     if len(runs) == 1:
-        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} ({percent(shares[0])}%)", [caution]
-    details = [caution, *[f"The share is highest in {frames.names(runs)[shares.index(max(shares))]}."] * any(counts)]
-    return f"{between(min(shares), max(shares))}% of the labels" if any(counts) else "None", details
+        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} outvoted ({percent(shares[0])}%)", details
+    details.append(f"The share is highest in {frames.names(runs)[shares.index(max(shares))]}.")
+    return f"{between(min(shares), max(shares))}% of the labels outvoted", details
 
 
 def best_choice(runs: list[Run]) -> tuple[str, list[str]]:
@@ -151,8 +150,9 @@ def best_choice(runs: list[Run]) -> tuple[str, list[str]]:
     named = list(zip(frames.names(runs), advice, strict=True))
     if len(runs) <= SPELLED_OUT:
         details = [f"{name}. {next(sentences(row))}" for name, row in named]
-    if weak := [name for name, row in named if not beats(row, row["baseline"])]:
-        details.append(f"Not clearly better than always answering {always(advice[0])}: {some(weak)}.")
+    weak = [{"name": name, "always": always(row)} for name, row in named if not beats(row, row["baseline"])]
+    for (answer,), own in grouped(weak, ["always"]).items():
+        details.append(f"Not clearly better than always answering {answer}: {some(row['name'] for row in own)}.")
     if cut := [name for name, row in named if at_largest_k(row)]:
         details.append(f"The best k is the largest tried, so a larger one may do better: {some(cut)}.")
     if skewed := [name for name, row in named if row["score"] == "accuracy" and row["unbalanced"]]:

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from everyk.report import frames
 from everyk.report.canvas import BLUE, GREY, INK, RED, blank, legend, literal, styled
 from everyk.report.figures.scores import curves, k_axis
+from everyk.tables.layouts.advice import always
 from everyk.tables.layouts.grids import shown
 from everyk.tables.runs import Results
 from everyk.tables.scores import SCORES
@@ -45,7 +46,7 @@ def error_curve(result: Results, *, title: str | None = None) -> Figure:
     (dot,) = axes.plot(best["k"], best["value"], "o", ms=7, color=INK, mec="white", zorder=5, clip_on=False)
     entries.append((dot, f"best: k={best['k']}, {shown(best, 'value')}"))
     low, high = axes.dataLim.intervaly
-    baseline, text = best["baseline"], f"always the mean: {shown(best, 'baseline')}"
+    baseline, text = best["baseline"], f"always {always(best)}: {shown(best, 'baseline')}"
     # A baseline so far off that it would flatten the curves is only named, at that edge.
     if low - (high - low) <= baseline <= high + (high - low):
         entries.append((axes.axhline(baseline, color=GREY, lw=1.2, ls=":"), text))

@@ -6,6 +6,7 @@ from functools import partial
 import pandas as pd
 
 from everyk.options.studies import k_list
+from everyk.tables.advice import centre_for
 from everyk.tables.layouts.grids import (
     Row,
     beats,
@@ -13,6 +14,7 @@ from everyk.tables.layouts.grids import (
     listing,
     number,
     percent,
+    plain_mean,
     run_name,
     shown,
     studies,
@@ -24,7 +26,6 @@ from everyk.tables.sheets import Sheet
 
 MATRIX, LISTED = 20, 40
 """With more classes than MATRIX there is no matrix; a list shows the LISTED worst."""
-ALWAYS = {"classes": "the commonest class", "numbers": "the mean"}
 ALWAYS_BY_SCORE = dict.fromkeys(("brier", "log-loss"), "each class's share") | {"top5": "the five commonest classes"}
 
 
@@ -46,13 +47,15 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
             "95% interval": lambda row: shown(row, "low", "high"),
             "baseline": lambda row: shown(row, "baseline"),
             **(of_classes if target == "classes" else {}),
-            "k as good": lambda row: _as_good(row) + ", with gaps" * bool(row["worse_between"]),
+            "k as good": lambda row: _as_good(row) + ", with gaps" * bool(row["worse_k"]),
         }
         scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in own))
         stub = ["dataset", *studies(own), *varying(own, "score")]
         note = f"Expect: the likely score on new data. Baseline: the score of always answering {answer}."
         sheet = listing(f"Best k and rule by {scores}{unit(own[0], ' ({})')}", own, stub, columns)
-        yield sheet._replace(notes=(note, *warned(own, partial(run_name, rows=rows))))
+        gaps = "With gaps: some k in that range are clearly worse. CSV names them as worse_k."
+        notes = [note, *[gaps] * any(row["worse_k"] for row in own), *plain_mean(own)]
+        yield sheet._replace(notes=(*notes, *warned(own, partial(run_name, rows=rows))))
 
 
 def warned(rows: list[Row], name: Callable[[Row], str]) -> list[str]:
@@ -67,9 +70,25 @@ def _as_good(row: Row) -> str:
     return f"{k[0]} to {k[-1]}" if len(k) > 1 else str(k[0])
 
 
+def _spelled_out(k: str) -> str:
+    """A k list in words, such as `2, 4, 6 and 9 to 12`."""
+    parts = [list(map(str, k_list(part))) if ":" in part else [part.replace("-", " to ")] for part in k.split(",")]
+    *others, last = (word for part in parts for word in part)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def always(row: Row) -> str:
     """The one answer that the baseline of the row's score gives."""
-    return ALWAYS_BY_SCORE.get(row["score"], ALWAYS[SCORES[row["score"]].target])
+    if SCORES[row["score"]].target == "numbers":
+        return f"the {centre_for(row['score'])}"
+    one_class = "the commonest class" if pd.isna(row["positive"]) else "the positive class"
+    return ALWAYS_BY_SCORE.get(row["score"], one_class)
+
+
+def _always_by_name(row: Row) -> str:
+    if SCORES[row["score"]].target == "numbers":
+        return f"{always(row)}, {number(row[centre_for(row['score'])])},"
+    return ALWAYS_BY_SCORE.get(row["score"], repr(row["commonest" if pd.isna(row["positive"]) else "positive"]))
 
 
 def at_largest_k(row: Row) -> bool:
@@ -80,21 +99,20 @@ def sentences(row: Row) -> Iterator[str]:
     """The recommendation in plain words."""
     score, sign = SCORES[row["score"]], unit(row)
     title = score.title + ("" if pd.isna(row.get("positive")) else f" of {row['positive']!r}")
+    rule = row["rule"] + " (the plain mean)" * bool(plain_mean([row]))
     yield (
-        f"Best: k={row['k']}, rule {row['rule']}, {title} {shown(row, 'value')}{sign} "
+        f"Best: k={row['k']}, rule {rule}, {title} {shown(row, 'value')}{sign} "
         f"(95% interval {shown(row, 'low', 'high')})."
     )
     if row["as_good_k"] != str(row["k"]):
-        gaps = f", but for {row['worse_between']} of the values between" * bool(row["worse_between"])
+        gaps = f", except {_spelled_out(row['worse_k'])}" if row["worse_k"] else ""
         yield f"As good, by a paired test under that rule: k from {_as_good(row)}{gaps}."
     if at_largest_k(row):
         yield "The best k is the largest tried, so a larger one may do better. Widen --k."
     yield f"Expect {shown(row, 'honest')}{sign} on new data, without the optimism of having picked the best."
     yield from (f"Warning: {text}" for text in row["warnings"].splitlines())
     verdict = "" if beats(row, row["baseline"]) else " The best is not clearly better."
-    answer = repr(row["commonest"]) if score.target == "classes" else f"the mean, {number(row['mean'])},"
-    answer = ALWAYS_BY_SCORE.get(row["score"], answer)
-    yield f"Baseline: always answering {answer} scores {shown(row, 'baseline')}{sign}.{verdict}"
+    yield f"Baseline: always answering {_always_by_name(row)} scores {shown(row, 'baseline')}{sign}.{verdict}"
     if verdict and row["smallest_k"] == row["largest_k"]:
         yield f"Only k={row['k']} was tried. Give --k a list."
     if score.target == "classes":

@@ -60,6 +60,12 @@ def is_behind(row: Row) -> bool:
     return bool(all(SCORES[row["score"]].scale.sign * row[end] < 0 for end in ("low", "high")))
 
 
+def plain_mean(rows: list[Row]) -> list[str]:
+    """A note, if any row is of a regression under the rule `majority`."""
+    applies = any(row["rule"] == "majority" and SCORES[row["score"]].target == "numbers" for row in rows)
+    return ["The rule majority takes the plain mean of the neighbours' targets."] * applies
+
+
 def score_title(row: Row) -> str:
     title = SCORES[row["score"]].title
     return title[0].upper() + title[1:]

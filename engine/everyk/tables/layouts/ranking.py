@@ -10,6 +10,7 @@ from everyk.tables.layouts.grids import (
     grouped,
     is_behind,
     listing,
+    plain_mean,
     score_title,
     shown,
     unit,
@@ -48,6 +49,7 @@ def compare(rows: list[Row]) -> Iterator[Sheet]:
     yield with_winners(listing(f"{title}: {best['examples']}", rows, ["run"], columns), name, only="best")._replace(
         notes=(
             f"Wins and losses: {WINS[score.target]}, whatever the score.",
+            *plain_mean(rows),
             verdict(rows),
             *caveats(rows),
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from everyk.tables.findings import listed
-from everyk.tables.label_noise import label_noise
+from everyk.tables.label_noise import outvoted, voters_of
 from everyk.tables.layouts import faults
 from everyk.tables.layouts.advice import LISTED
 from everyk.tables.layouts.grids import Row, grouped, listing, number, percent, records
@@ -20,6 +20,7 @@ from everyk.tables.twins import find_conflicts
 
 FULL, HALF_FULL = 0.8, 0.5
 """One class fills the list if it has the first share of it, or the second and three times its share of the examples."""
+RANKS = "The score only ranks the examples. A wrong label can have a low score, so check the list from the top."
 
 
 def whole_audit(run: Run, rule: str | None, top: int) -> Iterator[Sheet]:
@@ -79,17 +80,24 @@ def _suspects(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     )
     sheet = listing(f"Most suspect labels: {run.dataset} (good k under {rule})", rows, [name], columns)
     filling = min(FULL, max(HALF_FULL, 3 * share))
-    return sheet._replace(notes=(warning,) * bool(count >= max(3, filling * len(rows))))
+    return sheet._replace(notes=(RANKS, *[warning] * bool(count >= max(3, filling * len(rows)))))
+
+
+def outvoted_note(runs: list[Run]) -> str:
+    depth, *others = {voters_of(run) for run in runs}
+    voters = "nearest rows" if others else f"{depth} nearest rows"
+    who = f"over half of an example's {voters} are" if others or depth > 1 else "an example's nearest row is"
+    return f"Outvoted: {who} of one other class."
 
 
 def _classes(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     names, classes = run.classes.tolist(), len(run.classes)
     by_kind = np.bincount(3 * run.label + kinds(run, run.rules.tolist().index(rule)), minlength=3 * classes)
-    suspect = np.bincount(run.label[label_noise(run).score > 0.5], minlength=classes)
-    counts = np.column_stack([run.sizes, by_kind.reshape(classes, 3), suspect])
+    against = np.bincount(run.label[outvoted(run)], minlength=classes)
+    counts = np.column_stack([run.sizes, by_kind.reshape(classes, 3), against])
     leading = {label: ", ".join(str(row[name]) for row in own) for (label,), own in grouped(rows, ["label"]).items()}
-    present = [at for at in np.argsort(-suspect, kind="stable") if run.sizes[at]]
+    present = [at for at in np.argsort(-against, kind="stable") if run.sizes[at]]
     body = [[str(names[at]), *(f"{n:,}" for n in counts[at]), leading[names[at]]] for at in present[:LISTED]]
-    notes = ["Central: every k is right. Border: some k. Unclassifiable: none. Suspect: a score above 0.5."]
-    notes += [f"These {LISTED} of the {len(present):,} classes have the most suspects."] * (len(present) > LISTED)
-    return Sheet("By class", [["label", "examples", *KINDS, "suspect", "most suspect"], *body], 1, tuple(notes))
+    notes = ["Central: every k is right. Border: some k. Unclassifiable: none.", outvoted_note([run])]
+    notes += [f"These {LISTED} of the {len(present):,} classes have the most outvoted."] * (len(present) > LISTED)
+    return Sheet("By class", [["label", "examples", *KINDS, "outvoted", "most suspect"], *body], 1, tuple(notes))

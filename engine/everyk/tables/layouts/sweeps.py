@@ -12,6 +12,7 @@ from everyk.tables.layouts.grids import (
     listing,
     noted,
     percent,
+    plain_mean,
     score_title,
     studies,
     unit,
@@ -38,7 +39,7 @@ def accuracy(rows: list[Row]) -> Iterator[Sheet]:
 def error(rows: list[Row]) -> Iterator[Sheet]:
     """Without an average, since each data set has its own units."""
     for own in grouped(rows, ["score"]).values():
-        yield from _scores(score_title(own[0]), own, "k", "k={}", average=False)
+        yield from noted(_scores(score_title(own[0]), own, "k", "k={}", average=False), *plain_mean(own))
 
 
 def average(rows: list[Row]) -> Iterator[Sheet]:
