@@ -81,7 +81,7 @@ def always(row: Row) -> str:
     """The one answer that the baseline of the row's score gives."""
     if SCORES[row["score"]].target == "numbers":
         return f"the {centre_for(row['score'])}"
-    one_class = "the commonest class" if pd.isna(row["positive"]) else "the positive class"
+    one_class: str = "the commonest class" if pd.isna(row["positive"]) else "the positive class"
     return ALWAYS_BY_SCORE.get(row["score"], one_class)
 
 
