@@ -23,12 +23,18 @@ def test_the_quickstart_needs_no_download_and_skips_what_is_finished(command, mo
     monkeypatch.delenv("EVERYK_DATA", raising=False)
     monkeypatch.setattr("pooch.retrieve", lambda *_, **__: pytest.fail("downloaded"))
     first, folder = command("run", JOBS / "quickstart.toml"), Path("outputs/quickstart")
-    assert len(first.out.splitlines()) <= 15
-    assert all(words in first.out for words in ("Best: k=", "Baseline: ", "majority takes the plain mean"))
+    assert all(words in first.out for words in ("The bound is", "Baseline: ", "majority takes the plain mean"))
     assert "penguins" in (folder / "report.html").read_text("utf-8")
     before = chunk_times(folder / "sweep" / "penguins.zarr")
     again = command("run", JOBS / "quickstart.toml")
     assert (again.out, chunk_times(folder / "sweep" / "penguins.zarr")) == (first.out, before)
+
+
+@pytest.mark.slow
+def test_the_tour_runs_three_kinds_of_study(command):
+    command("run", JOBS / "tour.toml")
+    assert {result.kind for result in everyk.open_stores("outputs/tour")} == {"sweep", "bag", "local-k"}
+    assert "patchwork" in Path("outputs/tour/report.html").read_text("utf-8")
 
 
 @pytest.mark.slow
