@@ -9,10 +9,9 @@ from pydantic.fields import FieldInfo
 
 from everyk.cli import terminal
 from everyk.options.base import Options
+from everyk.options.reading import LISTS
 
 F = TypeVar("F", bound=Callable[..., Any])
-JOINED = ("drop", "nominal", "numeric", "na_values", "keep_values")
-"""The options whose values add up if their flag is repeated."""
 
 
 def flags(*groups: type[Options], without: Collection[str] = ()) -> Callable[[F], F]:
@@ -43,8 +42,8 @@ def _flag(name: str, field: FieldInfo) -> Callable[[F], F]:
 
 
 def _one(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> str | None:
-    """The value of a flag that may have been given several times."""
-    if values and flag.name in JOINED:
+    """The value of a flag that may have been given several times. Lists add up."""
+    if values and flag.name in LISTS:
         return ",".join(values)
     if len({*values}) > 1:
         terminal.note(f"Warning: {flag.opts[0]} is given {len(values)} times, and only the last counts.")

@@ -68,10 +68,11 @@ def _relabelled(names: list[Any], new: Mapping[str, Any]) -> list[Any]:
     """Classes that are numbers stay numbers, though the command line gives their new names as text."""
 
     def renamed(old: Any) -> Any:
-        name = new.get(spelled(old).strip(), old)
+        if (name := new.get(spelled(old).strip())) is None:
+            return old
         return _number(name) if isinstance(old, int | float) and DECIMAL.fullmatch(str(name)) else name
 
-    return [renamed(name) if spelled(name).strip() in new else name for name in names] if new else names
+    return list(map(renamed, names)) if new else names
 
 
 def _number(name: Any) -> int | float:

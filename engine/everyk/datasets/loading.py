@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from everyk.datasets.roles import free_columns, match_features
 from everyk.datasets.sources import dataset_name, open_table
 from everyk.datasets.sparse import refilled
 from everyk.datasets.streams import float_type
+from everyk.datasets.table import categorical
 from everyk.datasets.targets import TARGETS, Numbers
 from everyk.datasets.times import as_moments
 from everyk.options.annotations import ByClass, Column, Location, Several
@@ -130,7 +130,6 @@ def _frame(source: Input) -> pd.DataFrame:
     if source.table.array is not None:
         return unpacked(replace(source.table, frame=pd.DataFrame())).frame
     columns: dict[str, Any] = {}
-    dtype_of = cache(lambda categories: pd.CategoricalDtype(pd.Index(categories, dtype="str")))
     n, features = len(source.table), source.features
     stays_sparse = source.table.sparse and n * len(features.parsed) > WRITTEN_OUT_CELLS
     for name, parsed in (features.parsed if stays_sparse else features.rows(0, n)).items():
@@ -139,7 +138,7 @@ def _frame(source: Input) -> pd.DataFrame:
             values = np.array([*parsed.categories, np.nan], object)[values] if parsed.kind == "nominal" else values
             columns[name] = refilled(source.table.frame[name].array, values[:-1], values[-1])
         elif parsed.kind == "nominal":
-            columns[name] = pd.Categorical.from_codes(parsed.values, dtype=dtype_of(parsed.categories))
+            columns[name] = pd.Categorical.from_codes(parsed.values, dtype=categorical(parsed.categories))
         else:
             columns |= zip(parts(name, parsed), np.atleast_2d(parsed.values.T), strict=True)
     return pd.DataFrame(columns)

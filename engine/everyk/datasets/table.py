@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import pandas as pd
@@ -115,6 +115,12 @@ def is_categorical(cells: pd.Series) -> bool:
         if isinstance(cells.dtype, pd.SparseDtype)
         else cells.dtype == "category"
     )
+
+
+@lru_cache(4)
+def categorical(categories: tuple[str, ...]) -> pd.CategoricalDtype:
+    """Thousands of columns may have the same categories."""
+    return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
 
 
 def folded(name: str) -> str:

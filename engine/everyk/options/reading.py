@@ -13,6 +13,8 @@ from everyk.options.relabelling import NewNames
 
 ROLES = ("group", "id", "time", "fold_column")
 """The options that name a column which is neither the target nor a feature. In Python they may be arrays."""
+LISTS = ("drop", "nominal", "numeric", "na_values", "keep_values")
+"""The options that list columns or values."""
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 FILE_NAME = re.compile(r"\w\w+://.*|.*\.(npy|zarr/?|zarr/.+|parquet|txt|csv|tsv)(\.(gz|bz2|xz|zip))?", re.IGNORECASE)
@@ -121,7 +123,7 @@ class Reading(Options):
     def of_second_set(self) -> Self:
         return self.model_copy(update={"encoding": self.test_encoding or self.encoding})
 
-    @field_validator("drop", "nominal", "numeric", "na_values", "keep_values", mode="before")
+    @field_validator(*LISTS, mode="before")
     @classmethod
     def _as_text(cls, names: Any) -> list[str]:
         return [str(name) for name in listed(names)]

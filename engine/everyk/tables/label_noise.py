@@ -39,7 +39,7 @@ def label_noise(run: Run) -> LabelNoise:
     return run.keep("label_noise", lambda: _estimate(run))
 
 
-def voters_of(run: Run) -> int:
+def audit_depth(run: Run) -> int:
     """How many of each example's neighbours the audit asks."""
     return min(DEPTH, len(run.read("nth")))
 
@@ -48,7 +48,7 @@ def outvoted(run: Run) -> Array:
     """(examples,) whether over half of those neighbours are of one other class. No estimate of noise goes into it."""
 
     def blocks() -> Iterator[Array]:
-        train_label, depth = run.read("train_label"), voters_of(run)
+        train_label, depth = run.read("train_label"), audit_depth(run)
         for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(depth)):
             voters = np.sort(train_label[train_positions(run, neighbour)], axis=1)
             middle = voters[:, depth // 2]  # A class that has over half of them has the middle one.
@@ -76,7 +76,7 @@ def _estimate(run: Run) -> LabelNoise:
 
 def _fits(run: Run, prior: Array) -> Iterator[tuple[slice, csr_array]]:
     """(m, classes): the share of a class-balanced vote, in which the nth neighbour counts for every k from n on."""
-    train_label, depth = run.read("train_label"), voters_of(run)
+    train_label, depth = run.read("train_label"), audit_depth(run)
     by_place = np.cumsum(1 / np.arange(depth, 0, -1))[::-1]
     for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=np.arange(depth)):
         voters, farthest = train_label[train_positions(run, neighbour)], distance[:, -1:]

@@ -14,7 +14,7 @@ from everyk.schema import VARIABLES
 from everyk.tables.advice import k_text
 from everyk.tables.bounds import train_positions
 from everyk.tables.candidates import main_candidates
-from everyk.tables.label_noise import DEPTH, label_noise
+from everyk.tables.label_noise import audit_depth, label_noise
 from everyk.tables.names import names_in
 from everyk.tables.runs import Results, Run, runs_of
 from everyk.tables.strength import too_weak
@@ -199,7 +199,7 @@ def _good_k(run: Run, rule: int, rising: Array) -> Array:
 def _responsible(run: Run, rising: Array, rival: Array) -> Array:
     names, train_label = names_in(run, "train_id" if run.has("train_id") else "train_row"), run.read("train_label")
     texts = []
-    for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(min(DEPTH, len(run.read("nth"))))):
+    for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(audit_depth(run))):
         at = _within(rising, rows)
         voters, against = train_positions(run, neighbour[at]), rival[rows][at, None]
         named = (train_label[voters] == against) & (against != run.label[rows][at, None])

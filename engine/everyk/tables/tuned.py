@@ -92,8 +92,8 @@ def features(results: Results, *, score: str | None = None, positive: Any = None
             )
         intervals, names = _intervals(run, ["default", *models]), [name.removeprefix(WITHOUT) for name in models]
         gain, weight = intervals[:1] - intervals[1:], _weights(run)
-        ends, sign = gain.merit(np.array(gain.span())), gain.scale.sign
-        low, high = np.sort(sign * np.array(gain.span()), axis=0)
+        span, sign = np.array(gain.span()), gain.scale.sign
+        ends, (low, high) = gain.merit(span), np.sort(sign * span, axis=0)
         frame = {
             "column": names,
             "score": run.score,

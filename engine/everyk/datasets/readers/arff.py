@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy.sparse import csr_array
 from everyk.datasets import files, limits
 from everyk.datasets.readers import java_dates
 from everyk.datasets.sparse import is_sparse_enough, refilled, sparse_arrays
-from everyk.datasets.table import Table, some
+from everyk.datasets.table import Table, categorical, some
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -209,19 +208,13 @@ def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> 
         words = {word for word in text if word is not None}
         known = sorted(words if attribute.kind == "string" else words.intersection(attribute.categories))
         place: dict[str | None, int] = {word: at for at, word in enumerate(known)}
-        values = pd.Categorical.from_codes([place.get(word, -1) for word in text], dtype=_categorical(*known))
+        values = pd.Categorical.from_codes([place.get(word, -1) for word in text], dtype=categorical(tuple(known)))
         expected = f"one of {some(attribute.categories)}"
     for at in np.flatnonzero(pd.isna(values)):
         if text[at] is not None:
             line = numbers[np.argmax(codes == at)]
             raise Damage(line, f"{some([text[at]])} in {attribute.name!r} is not {expected}. Write ? if missing.")
     return values.take(codes)
-
-
-@lru_cache(4)
-def _categorical(*categories: str) -> pd.CategoricalDtype:
-    """Thousands of attributes may have the same categories."""
-    return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
 
 
 def _number(text: Any) -> float:

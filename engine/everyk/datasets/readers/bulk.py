@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from everyk.datasets import files, limits
 from everyk.datasets.numerals import CODE, NUMBER, Notation, missing_words
 from everyk.datasets.readers.layout import TextLayout
-from everyk.datasets.readers.splitting import unpadded
+from everyk.datasets.readers.splitting import is_filled, unpadded
 from everyk.datasets.roles import TARGET_NAMES, named_roles
 from everyk.datasets.table import folded, positions
 from everyk.options.reading import Reading
@@ -68,7 +68,7 @@ class BulkFile:
                     return None
                 column = words.take(column.indices)
             if empty.any():
-                empty &= np.asarray(column.is_null() if column.type == pa.float64() else pc.equal(column, ""))
+                empty &= ~is_filled(column)
             columns.append(column)
         # As floats, a row of `?`, which has a number, looks like a row of separators, which has none.
         return None if empty.any() else columns

@@ -6,15 +6,13 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from everyk.datasets import files
 from everyk.datasets.readers import bulk, libsvm, orange
 from everyk.datasets.readers.layout import TextLayout, confirm_header, find_layout
-from everyk.datasets.readers.splitting import split_cells
+from everyk.datasets.readers.splitting import is_filled, split_cells
 from everyk.datasets.roles import named_roles
 from everyk.datasets.table import Table, folded, positions, some
 from everyk.errors import EverykError
@@ -78,7 +76,7 @@ def _table(
 def _used(columns: list[Any], layout: TextLayout, source: str) -> list[int]:
     """The positions of the columns that have a name or a value."""
     header = layout.header or [""] * len(columns)
-    used = [at for at, column in enumerate(columns) if any(header[at : at + 1]) or _filled(column).any()]
+    used = [at for at, column in enumerate(columns) if any(header[at : at + 1]) or is_filled(column).any()]
     if any(header[len(columns) :]) or max(used, default=0) >= len(header):
         raise EverykError(
             f"{source}, line {layout.above + 1}: {len(columns)} cells under a header of {len(header)}, split at "
@@ -95,13 +93,9 @@ def _notes_beside(columns: list[Any], name_of: dict[int, str], reading: Reading)
     return [
         at
         for block in blocks * (len(blocks) > 1)
-        if not any(folded(name_of[at]) in named or _filled(columns[at][half:]).any() for at in block)
+        if not any(folded(name_of[at]) in named or is_filled(columns[at][half:]).any() for at in block)
         for at in block
     ]
-
-
-def _filled(column: Any) -> Any:
-    return np.asarray(column.is_valid() if column.type == pa.float64() else pc.not_equal(column, ""))
 
 
 def _series(column: Any) -> pd.Series:

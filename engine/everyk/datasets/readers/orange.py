@@ -27,9 +27,8 @@ class Declaration:
 
 def declarations(rows: list[Row], source: str) -> tuple[list[Declaration], list[Row]]:
     """What the second and third lines say of each column, if they are Orange's; and the rows below the header."""
-    last = (
-        rows[2].above if len(rows) > 2 and "class" in rows[2].cells else rows[0].above + 2
-    )  # Empty lines may intrude.
+    # Empty lines may intrude.
+    last = rows[2].above if len(rows) > 2 and "class" in rows[2].cells else rows[0].above + 2
     flags = next((row.cells for row in rows if row.above == last), [])
     kinds = rows[1].cells if len(rows) > 1 and rows[1].above < last else []
     fits = all(map(KIND.fullmatch, kinds)) and all(map(FLAGS.fullmatch, flags))

@@ -61,7 +61,7 @@ def split_cells(text: str, above: int, sep: str, width: int, source: str) -> tup
         lines = _after_line_breaks(columns, lines, sep, source)
     empty = np.ones(len(lines), bool)
     for column in columns:
-        empty &= pc.equal(column, "").to_numpy()
+        empty &= ~is_filled(column)
         if not empty.any():
             return columns, lines
     return [column.filter(~empty) for column in columns], lines[~empty]
@@ -112,6 +112,11 @@ def _after_line_breaks(columns: list[Any], lines: Array, sep: str, source: str) 
             f"{source}, line {lines[swallowed][0]}: a quote is left open and takes in the next rows. Close it."
         )
     return lines
+
+
+def is_filled(column: Any) -> Array:
+    """For each cell of a column of text, or of floats."""
+    return np.asarray(column.is_valid() if column.type == pa.float64() else pc.not_equal(column, ""))
 
 
 def unpadded(column: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from everyk.tables.findings import listed
-from everyk.tables.label_noise import outvoted, voters_of
+from everyk.tables.label_noise import audit_depth, outvoted
 from everyk.tables.layouts import faults
 from everyk.tables.layouts.advice import LISTED
 from everyk.tables.layouts.grids import Row, grouped, listing, number, percent, records
@@ -84,7 +84,7 @@ def _suspects(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
 
 
 def outvoted_note(runs: list[Run]) -> str:
-    depth, *others = {voters_of(run) for run in runs}
+    depth, *others = {audit_depth(run) for run in runs}
     voters = "nearest rows" if others else f"{depth} nearest rows"
     who = f"over half of an example's {voters} are" if others or depth > 1 else "an example's nearest row is"
     return f"Outvoted: {who} of one other class."
