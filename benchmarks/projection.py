@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from race import gaussians
 
-from everyk.cluster.budget import Budget
-from everyk.cluster.task_inputs import TaskInputs
-from everyk.studies.request import Request
-from everyk.studies.sweep import SweepStudy
+from everyk.execution.task_inputs import TaskInputs
+from everyk.search.budget import Budget
+from everyk.studies.base.request import Request
+from everyk.studies.sweep.steps import SweepStudy
 
 ROWS, COLUMNS, BUDGET = 100_000_000, 128, Budget(threads=100, memory=2_000_000_000, sharing=1)
 

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from everyk.datasets import prepare
+from everyk.data import prepare
 from everyk.options.reading import Reading
 
 LIMIT = 2.0

@@ -28,7 +28,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, QuantileTransform
 from threadpoolctl import threadpool_limits
 
 import everyk
-from everyk.datasets.catalogue import catalogue
+from everyk.data.catalogue import catalogue
 
 SMALL = sorted(catalogue().keys() - {"letter"})
 HALVES = {"development": SMALL[::2], "held-back": SMALL[1::2]}

@@ -23,7 +23,7 @@ from real_data import fashion_mnist, wordnet
 from scipy.stats import spearmanr
 
 import everyk
-from everyk.datasets.catalogue import catalogue
+from everyk.data.catalogue import catalogue
 
 K = 5
 PEER = """

@@ -12,16 +12,18 @@ from everyk import cli, schema
 from everyk.cli.flags import described
 from everyk.options import choices, reading, running, studies
 from everyk.options.tables import TABLES as PRINTED
+from everyk.registry import KINDS, all_studies, study_named
+from everyk.studies.predict import Assurance, Prediction
 
 MARKED = re.compile(r"(<!-- generated: (\w+) (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 GROUPS = {
-    "[predicting](options.md#predict)": studies.Assurance,
+    "[predicting](options.md#predict)": Assurance,
     "[scores](options.md#scores-sweep-tune-bag-predict)": studies.Scored,
     "[reading](options.md#reading)": reading.Reading,
     "[running](options.md#running)": running.Running,
 }
 """The options of the commands that are no studies, by the link to them."""
-LISTED = [*studies.STUDIES.values(), studies.Prediction, *GROUPS.values()]
+LISTED = [*(study.options for study in all_studies()), Prediction, *GROUPS.values()]
 """The groups on the page of options."""
 
 Rows = Iterable[tuple[str, ...]]
@@ -29,7 +31,7 @@ Rows = Iterable[tuple[str, ...]]
 
 def options(name: str) -> Rows:
     """A group's options, less those that it inherits."""
-    group = next(getattr(module, name) for module in (studies, reading, running) if hasattr(module, name))
+    group = next((each for each in LISTED if each.__name__ == name), None) or getattr(studies, name)
     yield "option", "meaning"
     yield from (
         (f"`{option}`", described(group.model_fields[option]))
@@ -45,9 +47,9 @@ def values(name: str) -> Rows:
 
 def variables(kind: str) -> Rows:
     """Those of `all` studies; those that the studies of `classes` add; or the remaining ones of one study."""
-    shared = _common(studies.STUDIES)
-    labelled = _common(name for name, study in studies.STUDIES.items() if study.entry.target != "none")
-    listed = {"all": shared, "classes": labelled}.get(kind) or schema.VARIABLES[kind]
+    shared = _common(KINDS)
+    labelled = _common(study.kind for study in all_studies() if study.target != "none")
+    listed = {"all": shared, "classes": labelled}.get(kind) or study_named(kind).variables
     before = {"all": {}, "classes": shared}.get(kind, labelled)
     own = {name: each for name, each in listed.items() if name not in before}
     yield "variable", "dimensions", "meaning"
@@ -58,7 +60,7 @@ def variables(kind: str) -> Rows:
 
 
 def _common(kinds: Iterable[str]) -> dict[str, schema.Variable]:
-    first, *others = (schema.VARIABLES[kind] for kind in kinds)
+    first, *others = (study_named(kind).variables for kind in kinds)
     return {name: each for name, each in first.items() if all(other.get(name) == each for other in others)}
 
 
@@ -69,15 +71,15 @@ def attributes(_: str) -> Rows:
 
 def study_commands(_: str) -> Rows:
     yield "study", "what it does", "in Python"
-    for kind, study in studies.STUDIES.items():
-        entry = study.entry
+    for entry in all_studies():
+        kind = entry.kind
         second = f" [--{entry.second_input} FILE]" if entry.second_input else ""
-        yield f"`everyk {kind} DATA{second}`", entry.help.partition("\n")[0], f"`everyk.{entry.module}`"
+        yield f"`everyk {kind} DATA{second}`", entry.help.partition("\n")[0], f"`everyk.{entry.name}`"
 
 
 def flags(name: str) -> Rows:
     """Those of a command, or of all `studies`, that the page of options lacks."""
-    commands = [cli.everyk.commands[each] for each in (studies.STUDIES if name == "studies" else [name])]
+    commands = [cli.everyk.commands[each] for each in (KINDS if name == "studies" else [name])]
     own = {flag.opts[0]: flag for command in commands for flag in _flags(command) if not _is_among(flag, LISTED)}
     yield "flag", "meaning"
     yield from ((f"`{word} {flag.metavar or word[2:].upper()}`", flag.help or "") for word, flag in own.items())
@@ -150,7 +152,7 @@ def each_study(of: str) -> str:
     """A section for each study, with the table of its `options` or `variables`."""
     return "\n".join(
         f"### `{kind}`\n\n{table(options(study.__name__) if of == 'options' else variables(kind))}"
-        for kind, study in studies.STUDIES.items()
+        for kind, study in ((each.kind, each.options) for each in all_studies())
     )
 
 
@@ -158,7 +160,7 @@ def commands(_: str) -> str:
     """A section for each command that is no study."""
     parts = []
     for name, command in cli.everyk.commands.items():
-        if name not in studies.STUDIES:
+        if name not in KINDS:
             usage = " ".join(["everyk", name, *command.collect_usage_pieces(click.Context(command))[1:]])
             shared = [link for link, own in GROUPS.items() if any(_is_among(flag, [own]) for flag in _flags(command))]
             also = f" It takes the options for {', '.join(shared)}." * bool(shared)

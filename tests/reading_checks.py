@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from everyk.datasets import prepare
-from everyk.errors import EverykError
+from everyk.data import prepare
+from everyk.errors import EverykError, as_flags
 from everyk.options.reading import Reading
-from everyk.spelling import as_flags
 
 
 def read_both(data, y=None, *, test=None, unlabelled_test=False, **options):

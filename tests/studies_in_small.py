@@ -5,10 +5,10 @@ import pandas as pd
 import xarray as xr
 
 import everyk
-from everyk.cluster.execution import execute
+from everyk.execution.execution import execute
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES
-from everyk.studies.request import Request
+from everyk.registry import KINDS, all_studies
+from everyk.studies.base.request import Request
 
 _CHOSEN = {
     "sweep": {"k": "1-9", "folds": 3, "rules": "majority,dudani"},
@@ -18,9 +18,9 @@ _CHOSEN = {
     "neighbours": {"k": 9},
     "value": {"k": "1,4", "folds": 3},
 }
-OPTIONS = {kind: _CHOSEN.get(kind, {}) for kind in STUDIES}
+OPTIONS = {kind: _CHOSEN.get(kind, {}) for kind in KINDS}
 """For every study in the registry, so that the tests which go through these pick up a new one."""
-FUNCTIONS = {kind: getattr(everyk, study.entry.module) for kind, study in STUDIES.items()}
+FUNCTIONS = {study.kind: getattr(everyk, study.name) for study in all_studies()}
 
 
 def table(rows=600, seed=0):

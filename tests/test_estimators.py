@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import everyk
 from everyk import EveryKClassifier, EverykError, NeighboursTransformer
 from everyk.api import kept_index
-from everyk.search.index import Index
+from everyk.search.searcher import Searcher
 
 RNG = np.random.default_rng(0)
 Y = RNG.integers(3, size=300)
@@ -34,8 +34,8 @@ def shares_of_a_study(model, X, y, new):
 @pytest.fixture
 def built(monkeypatch):
     """The indexes that are built."""
-    indexes, build = [], Index.__init__
-    monkeypatch.setattr(Index, "__init__", lambda self, *args: indexes.append(build(self, *args)))
+    indexes, build = [], Searcher.__init__
+    monkeypatch.setattr(Searcher, "__init__", lambda self, *args: indexes.append(build(self, *args)))
     return indexes
 
 
@@ -85,19 +85,13 @@ def test_the_index_is_built_once_and_again_after_pickling_or_fitting(built):
     assert model.fit(X[::-1], Y[::-1]).kneighbors(X[:1], 1, return_distance=False) == len(X) - 1
 
 
-def test_a_pickle_that_names_the_first_releases_module_loads():
-    model = EveryKClassifier(3).fit(X, Y)
-    old = pickle.dumps(model, protocol=2).replace(b"everyk.api.classifier", b"everyk.classifier")
-    np.testing.assert_array_equal(pickle.loads(old).predict(NEW), model.predict(NEW))
-
-
 def test_threads_and_a_lack_of_memory_change_nothing(monkeypatch):
     model = EveryKClassifier(5, workers=2).fit(X, Y)
     expected = model.predict_proba(NEW)
     monkeypatch.setattr(kept_index, "SMALL", 0)
-    both, search = threading.Barrier(2, timeout=30), Index.search
+    both, search = threading.Barrier(2, timeout=30), Searcher.search
     with monkeypatch.context() as patch:
-        patch.setattr(Index, "search", lambda *args: (both.wait(), search(*args))[1])
+        patch.setattr(Searcher, "search", lambda *args: (both.wait(), search(*args))[1])
         np.testing.assert_array_equal(model.predict_proba(NEW), expected)
     copy, little = pickle.loads(pickle.dumps(model)), replace(model._budget(), memory=8000)
     monkeypatch.setattr(copy, "_budget", lambda: little)

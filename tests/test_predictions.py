@@ -12,8 +12,7 @@ from scipy.special import softmax
 
 import everyk
 from everyk import EverykError
-from everyk.api import explanations
-from everyk.studies import record
+from everyk.studies.predict import explanations, record
 
 
 def blobs(rng, n, classes=4):

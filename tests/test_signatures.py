@@ -12,7 +12,9 @@ import everyk
 from everyk import EverykError
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES, Assurance, Bag, Prediction
+from everyk.registry import all_studies, study_named
+from everyk.studies.bag import Bag
+from everyk.studies.predict import Assurance, Prediction
 
 PUBLIC = {
     f"{module.__name__}.{name}".removeprefix("everyk."): getattr(module, name)
@@ -21,7 +23,7 @@ PUBLIC = {
     if callable(getattr(module, name)) and name != "EverykError"
 }
 PUBLIC["kneighbors"] = everyk.EveryKClassifier.kneighbors
-OPTIONS = {study.entry.module: (study, Reading, Running) for study in STUDIES.values()}
+OPTIONS = {study.name: (study.options, Reading, Running) for study in all_studies()}
 OPTIONS |= {"bag_draws": (Bag, Reading, Running), "load": (Reading,)}
 OPTIONS |= {"predict": (Prediction, Assurance, Reading, Running), "explain": (Prediction, Reading, Running)}
 ARGUMENTS = {"X", "y", "test", "queries", "out", "name", "train", "new", "from_", "data"}
@@ -38,7 +40,7 @@ def test_a_signature_has_just_the_options_of_its_models_with_their_defaults(name
 
 @pytest.mark.parametrize("estimator", [everyk.EveryKClassifier, everyk.EveryKRegressor, everyk.NeighboursTransformer])
 def test_an_estimator_has_the_defaults_of_the_options(estimator):
-    fields = STUDIES["sweep"].model_fields | Running.model_fields
+    fields = study_named("sweep").options.model_fields | Running.model_fields
     shared = {name: value for name, value in estimator().get_params().items() if name in fields}
     shared.pop("class_weight", None)  # It is scikit-learn's.
     assert shared == {name: fields[name].default for name in shared}

@@ -10,7 +10,7 @@ import pytest
 
 import everyk
 from everyk import EverykError
-from everyk.spelling import spelled
+from everyk.errors import spelled
 
 FRAME = pd.DataFrame({"a": [1.0, 2, 3, 4], "class": list("xyxy")})
 
@@ -65,7 +65,7 @@ def test_no_flag_in_the_source_is_missed():
     values = {value for name, table in vars(choices).items() if name.isupper() for value in table}
     missed = []
     for path in Path(everyk.__file__).parent.rglob("*.py"):
-        if path.parent.name not in ("cli", "report") and path.name != "spelling.py":
+        if path.parent.name not in ("cli", "report") and path.name != "errors.py":
             texts = [node.value for node in ast.walk(ast.parse(path.read_text("utf-8"))) if type(node) is ast.Constant]
             for text in (text for text in texts if isinstance(text, str) and re.search(r"--[a-z]", text)):
                 read = spelled(re.sub(r"`[^`]*`", "", text))

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from everyk.api import bag, bag_draws, local_k, sweep
     from everyk.api.classifier import EveryKClassifier
     from everyk.api.graphs import from_neighbours, neighbours
-    from everyk.api.predicting import explain, predict
     from everyk.api.regressor import EveryKRegressor
     from everyk.api.transformer import NeighboursTransformer
     from everyk.api.tuning import tune
     from everyk.api.valuing import value
-    from everyk.datasets import load
+    from everyk.data import load
     from everyk.store.reading import open_store, open_stores, verify
+    from everyk.studies.predict.functions import explain, predict
     from everyk.tables import audit, compare
 
 __version__ = "1.1.0"
@@ -55,8 +55,8 @@ _HOMES = {
     "api.transformer": ("NeighboursTransformer",),
     "api.valuing": ("value",),
     "api.tuning": ("tune",),
-    "datasets": ("load",),
-    "api.predicting": ("explain", "predict"),
+    "data": ("load",),
+    "studies.predict.functions": ("explain", "predict"),
     "store.reading": ("open_store", "open_stores", "verify"),
     "tables": ("audit", "compare"),
 }

@@ -1,10 +1,12 @@
 """The error that a user can mend, and the wording that its messages share."""
 
+import keyword
+import logging
 import re
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-
-from everyk.spelling import spelled, verbatim
 
 SECRET = "SECRET"
 """Stands for a URL's user and password, and for its query."""
@@ -24,6 +26,11 @@ class EverykError(ValueError):
     def __str__(self) -> str:
         # Not in `__init__`, since the worker that raises it does not know who will read it.
         return spelled(super().__str__())
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The options that the message names, as their Python keywords."""
+        return tuple(dict.fromkeys(match["name"] for match in _OPTION.finditer(super().__str__())))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
@@ -57,3 +64,99 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if close := get_close_matches(word, names, n=1):
         return f"Did you mean {close[0]!r}?"
     return verbatim(f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}.")
+
+
+_QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
+_WORDS = (
+    "yes|no|auto|tab|cp1252|utf-16|NA|first|balanced|keep|nested|regression|classification|standard|minkowski|"
+    "precomputed|none|order"
+)
+"""The values that messages put after a flag without quotes."""
+_SWITCHES = ("overwrite", "processes", "dry_run", "stratify")
+_FLAG = (
+    r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?=[.,;:?)]*(?:\s|$))"
+    rf"(?: (?:(?P<value>{_QUOTED}|(?:\d+|FILE|STORE)\b)|(?P<word>{_WORDS})\b))?"
+)
+_KEPT = rf"(?<!\w){_QUOTED}|`[^`\n]*`"
+"""Users' cells and column names are quoted, and whole commands stand in backticks."""
+
+_verbatim: deque[str] = deque(maxlen=64)
+_commands_running = 0
+
+
+# These marks are Unicode noncharacters, which are reserved for a program's internal use.
+_OPTION = re.compile("\ufdd0(?P<name>\\w+)\ufdd1(?P<flag>.*?)\ufdd1(?P<keyword>.*?)\ufdd2", re.DOTALL)
+
+
+def option(name: str, value: object = None, *, bare: bool = False) -> str:
+    """Name an option, and perhaps a value for it, inside the text of an error, a note or a warning.
+
+    The code that writes a message does not know who will read it. So the text holds both spellings, `--skip-rows 2`
+    and `skip_rows=2`, until `spelled` or `with_flags` picks one. A `bare` word needs no quotes after its flag.
+    """
+    flag = "--" + name.rstrip("_").replace("_", "-")
+    if value is None:
+        return f"\ufdd0{name}\ufdd1{flag}\ufdd1`{name}`\ufdd2"
+    typed = "" if value is True else f" {value}" if bare else f" {value!r}"
+    return f"\ufdd0{name}\ufdd1{flag}{typed}\ufdd1{name}={value!r}\ufdd2"
+
+
+def with_flags(message: str) -> str:
+    """Spell a message's options as flags. Stores, tables and reports keep messages in this form."""
+    return _OPTION.sub(r"\g<flag>", message)
+
+
+def spelled(message: str) -> str:
+    """Spell a message's options as its reader types them: as flags while a command runs, and else as keywords."""
+
+    def as_keyword(match: re.Match[str]) -> str:
+        is_subject = match.start() == 0 and message.startswith(":", match.end())
+        return match["name" if is_subject else "keyword"]
+
+    return with_flags(message) if _commands_running else _guessed(_OPTION.sub(as_keyword, message))
+
+
+def _guessed(message: str) -> str:
+    if _commands_running or "--" not in message:
+        return message
+    own = sorted((text for text in list(_verbatim) if text in message), key=len, reverse=True)
+    return re.sub("|".join([*map(re.escape, own), _KEPT, _FLAG]), _keyword, message)
+
+
+def verbatim(text: str) -> str:
+    """Return a user's `text`, such as a path, that messages will hold without quotes. `spelled` will leave it alone."""
+    if "--" in text and text not in _verbatim and re.search(_FLAG, text):
+        _verbatim.append(text)
+    return text
+
+
+@contextmanager
+def as_flags() -> Iterator[None]:
+    """While a command runs, messages keep their flags, in all threads."""
+    global _commands_running
+    _commands_running += 1
+    try:
+        yield
+    finally:
+        _commands_running -= 1
+
+
+def _keyword(match: re.Match[str]) -> str:
+    if match["flag"] is None:
+        return match[0]
+    name = match["flag"].replace("-", "_")
+    name += "_" * keyword.iskeyword(name)
+    if match["value"] or match["word"]:
+        return f"{name}={match['value'] or repr(match['word'])}"
+    if match.start() == 0 and match.string.startswith(":", match.end()):
+        return name
+    return f"{name}=True" if name in _SWITCHES else f"`{name}`"
+
+
+def _spell_record(record: logging.LogRecord) -> bool:
+    if (text := spelled(written := record.getMessage())) != written:
+        record.msg, record.args = text, ()
+    return True
+
+
+logging.getLogger("everyk").addFilter(_spell_record)

@@ -2,25 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from importlib import import_module
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from everyk.errors import EverykError
-from everyk.options.studies import STUDIES
-from everyk.variables import Variable as Variable
+from everyk.registry import KINDS
 
 if TYPE_CHECKING:
     import xarray as xr
 
+
 FORMAT_VERSION = 1
 
-VARIABLES: dict[str, dict[str, Variable]] = {
-    kind: import_module(f"everyk.variables.{study.entry.module}").VARIABLES for kind, study in STUDIES.items()
-}
 
 ATTRIBUTES = {
     "format_version": "the version of this layout",
-    "kind": f"the study: {', '.join(VARIABLES)}",
+    "kind": f"the study: {', '.join(KINDS)}",
     "dataset": "the data set's name",
     "study": "the study's name, which tells apart two runs on one data set",
     "target": "the name of the column of classes or numbers; empty without one",
@@ -69,7 +66,7 @@ def kind_of(result: "xr.Dataset") -> str:
     """The study that made a result. Refuses what is not a result, or is one of a newer format."""
     attrs = getattr(result, "attrs", {})
     refuse_newer(attrs)
-    if attrs.get("kind") not in VARIABLES:
+    if attrs.get("kind") not in KINDS:
         raise EverykError("This is not an everyk result. Pass a Dataset from a study, such as sweep, or open_store.")
     return str(attrs["kind"])
 
@@ -80,3 +77,49 @@ def refuse_newer(attrs: Mapping[str, Any]) -> None:
             f"This result has format version {attrs['format_version']}, and this everyk reads up to version "
             f"{FORMAT_VERSION}. Upgrade everyk."
         )
+
+
+# JOINED A file for each study, whose `VARIABLES` declares those of its Dataset. Here is what several of them share.
+
+
+@dataclass(frozen=True)
+class Variable:
+    dims: tuple[str, ...]
+    meaning: str
+    coordinate: bool = False
+    optional: bool = False
+    """Whether only regression, or only some rules, bring it."""
+
+
+def axis(name: str, meaning: str) -> dict[str, Variable]:
+    return {name: Variable((name,), meaning, coordinate=True)}
+
+
+def verdicts(*dims: str) -> dict[str, Variable]:
+    return {
+        "correct": Variable(dims, "whether the prediction is the example's class"),
+        "predicted": Variable(dims, "the predicted class, as a position in class_name; -1 where undecided"),
+    }
+
+
+SUPPORT = "the share of the vote that went to the example's own class"
+SHARED = {
+    **axis("example", "the evaluated row's number in its input, from 0"),
+    "id": Variable(("example",), "the example's identifier; only with the option id", coordinate=True),
+    "group": Variable(("example",), "the example's group, numbered from 0; only with the option group"),
+}
+LABELLED = {
+    **SHARED,
+    **axis("class_name", "the classes, sorted, as the input names them"),
+    "label": Variable(("example",), "the example's class, as a position in class_name"),
+}
+SEARCHED = {
+    **axis("nth", "a neighbour's place, from 1 to the largest k"),
+    **axis("train_row", "a training row's number in its input, from 0"),
+    **axis("sample", "the examples that projection shows: all, or 2,000 drawn at random"),
+    "neighbour": Variable(("example", "nth"), "the nearest values of train_row, by distance, then by row number"),
+    "distance": Variable(("example", "nth"), "the distance to that neighbour"),
+    "train_id": Variable(("train_row",), "the training row's identifier; only with the option id"),
+    "first_copy": Variable(("example",), "the first example whose features equal this one's; mostly itself"),
+    "projection": Variable(("sample", "axis"), "the first two principal components, scaled to within 1"),
+}

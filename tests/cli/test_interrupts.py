@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from everyk.job import combinations
+from everyk.api.jobs import combinations
 from studies_in_small import table
 
 

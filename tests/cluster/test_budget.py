@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import everyk
-from everyk.cluster.budget import Budget
-from everyk.cluster.task_inputs import TaskInputs
-from everyk.studies.request import Request
+from everyk.execution.task_inputs import TaskInputs
+from everyk.search.budget import Budget
+from everyk.studies.base.request import Request
 from studies_in_small import FUNCTIONS, assert_same
 
 

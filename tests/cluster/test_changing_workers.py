@@ -12,9 +12,9 @@ from distributed import Client, LocalCluster
 
 import everyk
 from everyk import EverykError
-from everyk.cluster.admission import sealed
-from everyk.cluster.remote import Cluster, connected
-from everyk.cluster.steps import Graph
+from everyk.execution.admission import sealed
+from everyk.execution.remote import Cluster, connected
+from everyk.execution.steps import Graph
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 

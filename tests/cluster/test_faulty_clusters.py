@@ -13,8 +13,8 @@ from distributed import Security
 
 import everyk
 from everyk import EverykError
-from everyk.cluster.remote import connected
-from everyk.cluster.steps import Graph
+from everyk.execution.remote import connected
+from everyk.execution.steps import Graph
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 

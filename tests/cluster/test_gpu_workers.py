@@ -8,7 +8,7 @@ from distributed import Client
 
 import everyk
 from everyk import EverykError
-from everyk.cluster.remote import Cluster
+from everyk.execution.remote import Cluster
 from everyk.search.backends import halves
 from everyk.search.gpu import STAND_IN
 from search.hard_data import drawn

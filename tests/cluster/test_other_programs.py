@@ -18,9 +18,9 @@ from sklearn.model_selection import cross_val_score
 
 import everyk
 from everyk import EveryKClassifier, EverykError
-from everyk.cluster import machine, memo
-from everyk.cluster.blas import blas, one_blas_thread
-from everyk.cluster.choosing import scheduler_for
+from everyk.execution import machine, memo
+from everyk.execution.blas import blas, one_blas_thread
+from everyk.execution.choosing import scheduler_for
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 
@@ -71,13 +71,13 @@ def test_a_task_takes_its_share_of_the_worker_or_waits_without_its_thread(lone_t
 
 def test_workers_are_left_as_they_were(lone_thread):
     def set_limit():
-        from everyk.cluster.blas import blas
+        from everyk.execution.blas import blas
 
         with ThreadPoolExecutor(1) as thread:
             thread.submit(blas().limit, limits=3).result()
 
     def state():
-        from everyk.cluster.blas import blas
+        from everyk.execution.blas import blas
 
         return {library["num_threads"] for library in blas().info()}, len(memo._entries)
 

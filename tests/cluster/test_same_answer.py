@@ -11,9 +11,9 @@ import pytest
 from distributed import Client
 
 import everyk
-from everyk.cluster.execution import execute
+from everyk.execution.execution import execute
 from everyk.options.running import Running
-from everyk.studies.request import Request
+from everyk.studies.base.request import Request
 from slow_cases import slow_except
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, chunk_times, flags, run
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from everyk.datasets.readers.arff import read_arff
+from everyk.data.readers.arff import read_arff
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 

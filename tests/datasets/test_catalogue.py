@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from everyk.datasets import catalogue, load
+from everyk.data import catalogue, load
 from reading_checks import assert_same, read, refusal
 
 ENTRIES = catalogue.catalogue()

@@ -9,10 +9,10 @@ import pytest
 
 import everyk
 from everyk import EverykError
-from everyk.job.file import read_job
+from everyk.api.jobs.file import read_job
 from everyk.options.relabelling import parsed_names, relabel_text
 from everyk.report.recipe import command as recipe
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 from reading_checks import read, read_both, refusal
 
 X = np.array([[0.0], [1], [8], [9]])

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.datasets.readers import parquet
+from everyk.data.readers import parquet
 from reading_checks import assert_same, read, read_both, refusal
 
 PLAIN = pd.DataFrame({"u": [at % 7 / 2 for at in range(20)], "species": ["a"] * 10 + ["b"] * 10})

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.datasets.readers import bulk
+from everyk.data.readers import bulk
 from everyk.errors import EverykError
 from reading_checks import read, read_both, refusal
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from everyk.datasets import dataset_name, encode_features, inspect, limits, load, prepare
+from everyk.data import dataset_name, encode_features, inspect, limits, load, prepare
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 from reading_checks import assert_same, read, read_both, refusal

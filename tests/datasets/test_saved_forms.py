@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.datasets.readers import bulk
+from everyk.data.readers import bulk
 from reading_checks import assert_same, read, read_both, refusal
 
 random = np.random.default_rng(0)

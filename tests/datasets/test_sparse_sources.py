@@ -12,10 +12,10 @@ from sklearn.datasets import dump_svmlight_file
 
 import everyk
 from everyk import EverykError
-from everyk.datasets import loading, prepare
-from everyk.datasets.sparse import written_out
+from everyk.arrays import SparseRows
+from everyk.data import loading, prepare
+from everyk.data.sparse import written_out
 from everyk.options.reading import Reading
-from everyk.sparse_rows import SparseRows
 from sparse_data import texts
 
 X, Y = texts(200, 120)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from everyk.datasets.readers import parquet
+from everyk.data.readers import parquet
 from reading_checks import assert_same, read, read_both, refusal
 
 X = np.random.default_rng(0).random((300, 5), np.float32)

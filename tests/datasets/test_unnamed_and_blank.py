@@ -6,7 +6,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import everyk
-from everyk.datasets import inspect
+from everyk.data import inspect
 from everyk.options.reading import Reading
 from reading_checks import read
 

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from everyk.datasets import cells
+from everyk.data import cells
 from reading_checks import assert_same, read_both
 
 COLUMNS = {

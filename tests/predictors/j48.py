@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from everyk import datasets
+from everyk import data as datasets
 from everyk.arrays import Array
 
 RECORD = Path(__file__).with_suffix(".json")

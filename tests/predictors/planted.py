@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from everyk import predictors
 from everyk.arrays import Array
-from everyk.predictors import DEPTH, MetaFeatures, Training
+from everyk.studies.local_k import predictors
+from everyk.studies.local_k.predictors import DEPTH, MetaFeatures, Training
 
 K = np.arange(1, 52, 2)
 

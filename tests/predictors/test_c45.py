@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from everyk.predictors.c45 import Tree
+from everyk.studies.local_k.predictors.c45 import Tree
 from predictors import j48
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from everyk import predictors
 from everyk.errors import EverykError
 from everyk.options.choices import PREDICTORS
-from everyk.predictors import FITS, genetic
+from everyk.studies.local_k import predictors
+from everyk.studies.local_k.predictors import FITS, genetic
 from predictors.planted import K, around, noise, plant
 
 every_predictor = pytest.mark.parametrize("name", FITS)

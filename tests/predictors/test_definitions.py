@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from sklearn.linear_model import RidgeCV
 
-from everyk import predictors
-from everyk.predictors import regression
-from everyk.predictors.basis import WIDTH, Basis
-from everyk.predictors.per_class import PerClass
-from everyk.predictors.ridge import Ridge
-from everyk.predictors.targets import Targets, snap
+from everyk.studies.local_k import predictors
+from everyk.studies.local_k.predictors import regression
+from everyk.studies.local_k.predictors.basis import WIDTH, Basis
+from everyk.studies.local_k.predictors.per_class import PerClass
+from everyk.studies.local_k.predictors.ridge import Ridge
+from everyk.studies.local_k.predictors.targets import Targets, snap
 from predictors.planted import K, noise, plant
 
 

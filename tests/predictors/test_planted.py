@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from everyk import predictors
-from everyk.predictors import Training
+from everyk.studies.local_k import predictors
+from everyk.studies.local_k.predictors import Training
 from predictors.planted import K, around, majority_votes, noise, plant, search
 
 

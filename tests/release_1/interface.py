@@ -6,7 +6,8 @@ import everyk
 from everyk.cli import everyk as cli
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES, Prediction
+from everyk.registry import all_studies
+from everyk.studies.predict import Prediction
 
 
 def interface():
@@ -18,7 +19,7 @@ def interface():
                 yield from (f"{module.__name__}.{name}({line})" for line in _arguments(public))
     for name, command in cli.commands.items():
         yield from (f"everyk {name} {word}" for flag in command.params for word in (*flag.opts, *flag.secondary_opts))
-    for group in (*STUDIES.values(), Prediction, Reading, Running):
+    for group in (*(study.options for study in all_studies()), Prediction, Reading, Running):
         defaults = group.parse({}).model_dump(mode="json")
         yield from (f"{getattr(group, 'kind', group.__name__)}: {name}={value!r}" for name, value in defaults.items())
 

@@ -14,10 +14,10 @@ import xarray as xr
 from pydantic import create_model
 
 import everyk
-from everyk.cluster.execution import execute
+from everyk.execution.execution import execute
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES
-from everyk.studies.request import Request
+from everyk.registry import all_studies
+from everyk.studies.base.request import Request
 from release_1.interface import interface
 
 HERE = Path(__file__).parent
@@ -31,8 +31,12 @@ def written(tmp_path):
 
 @pytest.fixture
 def added_option(monkeypatch):
-    for kind, study in STUDIES.items():
-        monkeypatch.setitem(STUDIES, kind, create_model(study.__name__, __base__=study, shade=(tuple[int, ...], (1,))))
+    for study in all_studies():
+        monkeypatch.setitem(
+            vars(study),
+            "options",
+            create_model(study.options.__name__, __base__=study.options, shade=(tuple[int, ...], (1,))),
+        )
 
 
 def run_programs(command):

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 import everyk
 from everyk import EverykError
 from everyk.cli.reporting import report
-from everyk.spelling import as_flags
+from everyk.errors import as_flags
 
 
 @pytest.fixture(scope="module")

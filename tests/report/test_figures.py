@@ -7,8 +7,8 @@ from matplotlib.backend_bases import FigureCanvasBase
 
 import everyk
 from everyk import EverykError, report, tables
-from everyk.report.figures import examples
-from everyk.tables import runs
+from everyk.scoring import runs
+from everyk.studies.sweep import figures_examples as examples
 
 
 def legend_of(figure):

@@ -12,7 +12,7 @@ import everyk
 from everyk import tables
 from everyk.report import page, render
 from everyk.report.answers import answers
-from everyk.tables.runs import runs_of
+from everyk.scoring.runs import runs_of
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "

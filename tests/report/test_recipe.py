@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import everyk
 from everyk import cli
 from everyk.report.recipe import command
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 from studies_in_small import FUNCTIONS, table
 
 TUNING = {"metrics": "manhattan", "folds": 2, "k": 3, "peers": "none", "leave_out": "none"}

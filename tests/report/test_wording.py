@@ -1,7 +1,7 @@
 import everyk
+from everyk.render.wording import some
 from everyk.report.answers import answers
-from everyk.report.wording import some
-from everyk.tables.runs import runs_of
+from everyk.scoring.runs import runs_of
 
 
 def test_names_with_commas_are_parted_by_semicolons():

@@ -1,11 +1,11 @@
 import pytest
 
-from everyk.search import index
+from everyk.search import searcher as index
 from everyk.search.backends import exhaustive
 from everyk.search.backends.exhaustive import Exhaustive
 from everyk.search.backends.products import Products
 from everyk.search.backends.tree import KdTree
-from everyk.search.duplicates import CollapsedIndex
+from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.neighbours import Neighbours
 from spying import spy
 
@@ -17,7 +17,7 @@ def paths(monkeypatch):
         "sample": spy(monkeypatch, exhaustive, "trim_all"),
         "symmetric": spy(monkeypatch, Exhaustive, "shortlist_both"),
         "tree": spy(monkeypatch, KdTree, "shortlist"),
-        "duplicates": spy(monkeypatch, CollapsedIndex, "search"),
+        "duplicates": spy(monkeypatch, CollapsedSearcher, "search"),
         "slabs": spy(monkeypatch, Neighbours, "merged"),
         "products": spy(monkeypatch, Products, "offer"),
         "again": spy(monkeypatch, index, "limit_above"),

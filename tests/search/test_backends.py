@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 import pytest
 
-from everyk.cluster.blas import one_blas_thread
+from everyk.execution.blas import one_blas_thread
 from everyk.metrics.fitting import MetricOptions
 from everyk.options.choices import METRICS
 from everyk.search import ranking
@@ -14,8 +14,8 @@ from everyk.search.backends.backend import SearchSize
 from everyk.search.backends.bytes import ByteProducts
 from everyk.search.backends.exhaustive import SAMPLED_FROM, Exhaustive
 from everyk.search.backends.pruned import Pruned
-from everyk.search.index import Index
 from everyk.search.neighbours import TieLabels
+from everyk.search.searcher import Searcher
 from everyk.search.symmetric import search_both, search_itself
 from everyk.simd.integers import FUSED, NARROW
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
@@ -61,7 +61,7 @@ def served(*names, among=BACKENDS):
 
 def indexed(backend, metric, X, label, group):
     points = metric.points_of(np.arange(len(X), dtype=np.int32)[:, None], group) if metric.by_number else None
-    return Index(metric, points or metric.points(X, group), TieLabels(label, 3), backend, threads=2)
+    return Searcher(metric, points or metric.points(X, group), TieLabels(label, 3), backend, threads=2)
 
 
 def exact(name, queries, X):

@@ -6,7 +6,7 @@ from scipy.stats import rankdata
 
 from everyk.search.full_ranking import measure_all, rank_all
 from everyk.search.product_ranking import ProductRanking, serves
-from everyk.studies.request import Request
+from everyk.studies.base.request import Request
 
 ROWS = {
     "plain": lambda X: X,

@@ -11,14 +11,14 @@ import pytest
 
 import everyk
 from everyk import EverykError
-from everyk.cluster.reference import Reference
+from everyk.execution.reference import Reference
 from everyk.metrics.fitting import MetricOptions
 from everyk.search import gpu as gpu_module
-from everyk.search import index
+from everyk.search import searcher as index
 from everyk.search.backends import halves
 from everyk.search.backends.halves import HalfProducts
 from everyk.search.backends.streamed import StreamedDifferences
-from everyk.studies import rankings
+from everyk.studies.value import rankings
 from search.brute import distances
 from search.hard_data import ROUNDING, drawn
 from spying import spy
@@ -120,7 +120,7 @@ def test_every_study_gives_the_same_bits_and_searches_only_there(study, options,
     monkeypatch.setattr(rankings, "SEARCHED_FROM", 0)
     monkeypatch.setattr(rankings, "SEARCHED_SHARE", 0.5)
     data = table(300).drop(columns="colour")
-    on_cpu, built = study(data, **options), spy(monkeypatch, index.Index, "__init__", lambda *given: given)
+    on_cpu, built = study(data, **options), spy(monkeypatch, index.Searcher, "__init__", lambda *given: given)
     assert_same(study(data, **options, device="cuda"), on_cpu)
     assert searches
     assert {backend for _, metric, _, _, backend, *_ in built if HalfProducts.serves(metric)} == {HalfProducts}

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import everyk
-from everyk.cluster import plans
-from everyk.cluster.budget import MINUTE, Budget
-from everyk.cluster.plans import sharded
-from everyk.cluster.reference import Reference
-from everyk.cluster.task_inputs import TaskInputs
-from everyk.studies.request import Request
+from everyk.execution import plans
+from everyk.execution.plans import sharded
+from everyk.execution.reference import Reference
+from everyk.execution.task_inputs import TaskInputs
+from everyk.search.budget import MINUTE, Budget
+from everyk.studies.base.request import Request
 from search.brute import assert_exact
 from search.hard_data import drawn
 from spying import spy

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from everyk.arrays import SparseRows
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.metric import Pairs
 from everyk.metrics.sparse_fitting import SparseOptions
@@ -13,7 +14,6 @@ from everyk.search import ranking
 from everyk.search.backends import SPARSE_BACKENDS
 from everyk.search.disjoint import SparseIndex
 from everyk.search.neighbours import TieLabels
-from everyk.sparse_rows import SparseRows
 from search.brute import assert_neighbours, distances
 from sparse_data import TWISTS, texts
 from spying import spy

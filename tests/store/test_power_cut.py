@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from everyk.cluster import run as running
+from everyk.execution import run as running
 from everyk.store.writing import Writer
 from spying import spy
 from studies_in_small import assert_same, run, table

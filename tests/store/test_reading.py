@@ -7,7 +7,8 @@ import xarray as xr
 
 import everyk
 from everyk import EverykError
-from everyk.schema import ATTRIBUTES, VARIABLES
+from everyk.registry import study_named
+from everyk.schema import ATTRIBUTES
 from studies_in_small import FUNCTIONS, OPTIONS, run, table
 
 
@@ -25,7 +26,7 @@ def test_plain_xarray_reads_what_was_computed(kind, tmp_path):
     fixed = [name for name in stored.variables if in_memory[name].dtype != object]  # Zarr has its own type for text.
     assert {name: stored[name].dtype for name in fixed} == {name: in_memory[name].dtype for name in fixed}
     assert {name: stored[name].dims for name in stored.variables} == {
-        name: each.dims for name, each in VARIABLES[kind].items() if not each.optional
+        name: each.dims for name, each in study_named(kind).variables.items() if not each.optional
     }
     assert stored.attrs.keys() | {"graph"} == ATTRIBUTES.keys()
 

@@ -9,12 +9,12 @@ from scipy.sparse import csr_array
 from scipy.stats import binom, hypergeom
 
 import everyk
-from everyk.cluster.reference import Reference
+from everyk.execution.reference import Reference
 from everyk.options.choices import FUSIONS, TIES
-from everyk.search.duplicates import COLLAPSED_FROM, CollapsedIndex
+from everyk.search.duplicates import COLLAPSED_FROM, CollapsedSearcher
 from everyk.search.neighbours import Neighbours
-from everyk.voting.fusion import FUSE, decide, vetoed
-from everyk.voting.replicas import estimates
+from everyk.studies.bag.fusion import FUSE, decide, vetoed
+from everyk.studies.bag.replicas import estimates
 from reference_bagging import estimate
 from search.brute import distances
 from spying import spy
@@ -115,7 +115,7 @@ def test_a_query_that_a_replica_does_not_fill_is_searched_deeper(monkeypatch, ti
 
 @pytest.mark.parametrize("ties", TIES)
 def test_replicas_count_collapsed_copies_row_by_row(monkeypatch, ties):
-    collapsed = spy(monkeypatch, CollapsedIndex, "search")
+    collapsed = spy(monkeypatch, CollapsedSearcher, "search")
     X, y = noisy(COLLAPSED_FROM + 1)
     assert_sum_agrees(X.round(), y, X[:8].round(1), k=30, replicas=3, ties=ties)
     assert collapsed

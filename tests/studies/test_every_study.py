@@ -6,14 +6,13 @@ from pathlib import Path
 import pytest
 
 import everyk
-from everyk.options.studies import STUDIES
+from everyk.registry import KINDS, study_named
 from everyk.report.parts import chapters
 from everyk.report.recipe import command as recipe
-from everyk.schema import VARIABLES
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, chunk_times, flags, run, table
 
-each_study = pytest.mark.parametrize("kind", STUDIES)
+each_study = pytest.mark.parametrize("kind", KINDS)
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def data(command):
 @each_study
 def test_its_command_function_and_job_make_one_store(kind, data, command):
     words, expected = [kind, data, *flags(OPTIONS[kind]), "--out", "s.zarr"], FUNCTIONS[kind](data, **OPTIONS[kind])
-    assert expected.variables.keys() <= VARIABLES[kind].keys()
+    assert expected.variables.keys() <= study_named(kind).variables.keys()
     assert "would need" in command(*words, "--dry-run").out
     assert not Path("s.zarr").exists()
     summary, again = command(*words).out, command(*words)

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import everyk
 from everyk import EverykError
-from everyk.cluster.reference import Reference
+from everyk.execution.reference import Reference
 from everyk.report.recipe import command as recipe
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 from store.small_runs import interrupt_after
 from studies.awkward import CLASS_RULES, cases, seeded, votings
 from studies_in_small import run, table

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import everyk
 import reference
-from everyk import predictors
 from everyk.options.choices import PREDICTORS, PROTOCOLS
 from everyk.studies import local_k
+from everyk.studies.local_k import predictors
 from search.brute import distances
 from spying import spy
 from studies.awkward import CLASS_RULES, assert_same, cases, one_of, seeded, votings

@@ -9,7 +9,7 @@ import everyk
 import reference
 from everyk import EverykError
 from everyk.report.recipe import command as recipe
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 from studies.test_sweep_reference import assert_agrees
 from studies_in_small import assert_same, table
 

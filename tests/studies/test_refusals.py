@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.search import index
+from everyk.search import searcher as index
 from spying import spy
 
 TABLE = pd.DataFrame({"width": np.arange(12.0), "height": np.arange(12.0) % 5, "class": list("ab") * 6})

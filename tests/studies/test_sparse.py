@@ -12,13 +12,13 @@ from scipy import sparse
 
 import everyk
 from everyk import EveryKClassifier, EverykError, NeighboursTransformer
-from everyk.cluster.budget import Budget
 from everyk.metrics.sparse_sums import SPARSE_METRICS
 from everyk.search import many_ties
 from everyk.search.backends.postings import Postings
-from everyk.search.duplicates import CollapsedIndex
+from everyk.search.budget import Budget
+from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.neighbours import Neighbours
-from everyk.studies import sparse_profile
+from everyk.studies.base import sparse_profile
 from sparse_data import texts
 from spying import spy
 
@@ -84,7 +84,7 @@ def test_gaps_groups_unlabelled_rows_and_a_test_set(scale, searches):
 def test_every_plan_gives_the_dense_graph_and_its_sweep(metric, searches, monkeypatch):
     X, y = texts(1600, 200, "rare words", words=12)
     graph = partial(everyk.neighbours, k=9, metric=metric, **KEEP)
-    collapsed, merged = spy(monkeypatch, CollapsedIndex, "search"), spy(monkeypatch, Neighbours, "merged")
+    collapsed, merged = spy(monkeypatch, CollapsedSearcher, "search"), spy(monkeypatch, Neighbours, "merged")
     assert_as_dense(lambda form: graph(form(X)), searches)
     whole = graph(sparse.csr_array(X))
     monkeypatch.setattr(Budget, "slab_rows", lambda self, rows, row_bytes, shared: min(rows, 700))

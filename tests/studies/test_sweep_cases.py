@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.search.index import Index
+from everyk.search.searcher import Searcher
 from spying import spy
 from studies.awkward import CLASS_RULES
 
@@ -48,7 +48,7 @@ def test_leave_one_out_skips_a_row_by_its_number_not_its_copy():
 
 
 def test_a_large_tie_is_counted_whole_and_searched_once(monkeypatch):
-    pairs = spy(monkeypatch, Index, "search", lambda index, queries, *rest: len(queries[0]) * len(index.points[0]))
+    pairs = spy(monkeypatch, Searcher, "search", lambda index, queries, *rest: len(queries[0]) * len(index.points[0]))
     result = everyk.sweep(np.ones((5000, 1)), ["b"] * 2000 + ["a"] * 3000, k=1)
     assert winners(result) == {"a"}
     np.testing.assert_allclose(result.support[:, 0, 0], np.repeat([1999 / 4999, 2999 / 4999], [2000, 3000]))

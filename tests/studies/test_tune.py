@@ -15,13 +15,14 @@ from sklearn.preprocessing import StandardScaler
 
 import everyk
 from everyk import EveryKClassifier, EverykError, EveryKRegressor, tables
-from everyk.studies import tune, tune_search
-from everyk.studies.request import Request
-from everyk.studies.tune_folds import UNUSED, inner_folds, splits_of
+from everyk.studies import tune
+from everyk.studies.base.request import Request
+from everyk.studies.tune import search as tune_search
+from everyk.studies.tune.blends import blend_size, decided, ranking
+from everyk.studies.tune.folds import UNUSED, inner_folds, splits_of
+from everyk.studies.tune.information import information
 from everyk.tables.registry import TABLES
 from everyk.tables.summary import summary
-from everyk.tuning.blends import blend_size, decided, ranking
-from everyk.tuning.information import information
 from studies_in_small import assert_same, table
 
 SEARCH = {"scale": "rank", "metric": "manhattan", "missing": "category", "k": "1,3,7,14", "workers": 1}

@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 import everyk
 import reference_value
 from everyk import EverykError, tables
-from everyk.studies import rankings
 from everyk.studies import value as study
+from everyk.studies.value import rankings
 from studies_in_small import assert_same, table
 
 

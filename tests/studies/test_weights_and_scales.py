@@ -12,9 +12,9 @@ from sklearn.preprocessing import RobustScaler
 import everyk
 from everyk import EverykError
 from everyk.metrics import quantiles
-from everyk.options.studies import STUDIES
+from everyk.registry import KINDS
 from everyk.report.recipe import command as recipe
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 from studies_in_small import OPTIONS, run, table
 
 FRAME = table(90).dropna(subset="class").reset_index(drop=True)
@@ -102,7 +102,7 @@ def test_a_weight_of_nought_is_as_good_as_dropping_the_column(kind):
     np.testing.assert_array_equal(weighted[name], dropped[name])
 
 
-@pytest.mark.parametrize("kind", STUDIES)
+@pytest.mark.parametrize("kind", KINDS)
 def test_weights_reach_every_study(kind):
     plain, weighted = (
         run(kind, FRAME, options=OPTIONS[kind] | {"scale": "rank"} | own) for own in ({}, {"weights": "colour=50"})

@@ -11,14 +11,14 @@ from sklearn.datasets import load_breast_cancer
 
 import everyk
 from everyk import tables
-from everyk.options.studies import STUDIES
+from everyk.registry import study_named
+from everyk.render.formats import rendered
 from everyk.report.answers import answers
-from everyk.tables import candidates, runs
-from everyk.tables.formats import rendered
-from everyk.tables.layouts.advice import sentences
-from everyk.tables.layouts.suspects import whole_audit
+from everyk.scoring import candidates, runs
+from everyk.scoring.runs import Run, runs_of
+from everyk.studies.clean.layouts_suspects import whole_audit
+from everyk.studies.sweep.layouts_advice import sentences
 from everyk.tables.registry import COMPARISON
-from everyk.tables.runs import Run, runs_of
 from everyk.tables.summary import summary
 
 
@@ -137,7 +137,11 @@ def test_a_warning_of_the_input_stands_beside_the_score_and_offers_no_id_that_re
 
 
 def test_a_comparison_shows_an_option_that_an_older_store_does_not_know(glass, monkeypatch):
-    monkeypatch.setitem(STUDIES, "sweep", create_model("Sweep", __base__=STUDIES["sweep"], shade=(int, 1)))
+    monkeypatch.setitem(
+        vars(study_named("sweep")),
+        "options",
+        create_model("Sweep", __base__=study_named("sweep").options, shade=(int, 1)),
+    )
     newer = glass.assign_attrs(settings=json.dumps(json.loads(glass.attrs["settings"]) | {"shade": 2}))
     assert tables.compare(glass, newer)["settings"].tolist() == ["shade=1", "shade=2"]
     dropped = tables.compare(glass, everyk.sweep("uci:glass", drop="Fe", folds=5, k="1-9"))

@@ -8,10 +8,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import everyk
 from everyk import EverykError, tables
+from everyk.render.formats import rendered
+from everyk.scoring.runs import Run
+from everyk.studies.clean.layouts_suspects import audit_sheets
 from everyk.tables import audit, compare
-from everyk.tables.formats import rendered
-from everyk.tables.layouts.suspects import audit_sheets
-from everyk.tables.runs import Run
 from everyk.tables.summary import summary
 from tables.simulation import gaussians, of_sweeps
 

@@ -13,7 +13,8 @@ from scipy.spatial.distance import cdist
 
 import everyk
 from everyk import tables
-from everyk.tables import copy_lists, runs
+from everyk.scoring import runs
+from everyk.studies.clean import copy_lists
 from tables.metric_learning import VALUES, K, cases
 
 

@@ -7,9 +7,9 @@ import pytest
 
 import everyk
 from everyk import tables
-from everyk.tables.formats import WIDTH, rendered, to_csv
+from everyk.render.formats import WIDTH, rendered, to_csv
+from everyk.render.sheets import Sheet
 from everyk.tables.registry import TABLES
-from everyk.tables.sheets import Sheet
 from everyk.tables.summary import summary
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import everyk
-from everyk.tables.formats import rendered
-from everyk.tables.latex import PAGE
+from everyk.render.formats import rendered
+from everyk.render.latex import PAGE
+from everyk.render.sheets import Sheet, panels
 from everyk.tables.registry import COMPARISON, TABLES
-from everyk.tables.sheets import Sheet, panels
 
 
 def bold(table, results, **options):

@@ -9,9 +9,9 @@ import xarray as xr
 
 import everyk
 from everyk import tables
-from everyk.options.studies import STUDIES
 from everyk.options.tables import FORMATS, TABLES
-from everyk.tables import candidates, registry, runs
+from everyk.scoring import candidates, runs
+from everyk.tables import registry
 from everyk.tables.registry import job_tables
 
 
@@ -58,7 +58,7 @@ def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicte
     folded = glass.assign_attrs(evaluation="folds")
     made = {name: (frame, text) for name, frame, text in job_tables([swept, folded, bagged, predicted_k])}
     others = {"published", "distances", "error"}
-    others |= {table.name for study in STUDIES.values() for table in study.entry.tables} - {"scorecard"}
+    others |= {"shots", "tuning", "spaces", "features", "values", "class-values", "removal"}
     assert set(made) == set(TABLES) - others
     assert set(made["common-k"][0]["dataset"]) == {"patients"}
     for name, (frame, text) in made.items():  # A list of faults has no row for a result without any.
@@ -72,6 +72,6 @@ def test_two_runs_on_one_data_set_are_told_apart(glass):
 
 
 def test_tables_import_nothing_heavy():
-    heavy = ("scipy.stats", "sklearn", "jinja2", "matplotlib", "dask.array", "numba", "everyk.studies")
+    heavy = ("scipy.stats", "sklearn", "jinja2", "matplotlib", "dask.array", "numba", "everyk.execution")
     code = f"import sys, everyk.tables.summary; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -6,9 +6,9 @@ from sklearn import metrics
 
 import everyk
 from everyk import EverykError, tables
-from everyk.tables.blocks import Block
-from everyk.tables.layouts.grids import number
-from everyk.tables.scores import SCORES
+from everyk.render.grids import number
+from everyk.scoring.blocks import Block
+from everyk.scoring.scores import SCORES
 from tables.simulation import ERRORS, of_regressions, waves
 
 X, Y = waves(np.random.default_rng(0), 300)

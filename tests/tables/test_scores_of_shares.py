@@ -8,8 +8,8 @@ from sklearn import metrics
 import everyk
 from everyk import EverykError, tables
 from everyk.options.choices import OF_ALL_SHARES, SCORE_SYNONYMS
-from everyk.tables import all_shares
-from everyk.tables.scores import SCORES
+from everyk.scoring import all_shares
+from everyk.scoring.scores import SCORES
 
 
 def one_against_rest(y, shares, **how):

@@ -10,11 +10,11 @@ from sklearn import metrics
 import everyk
 from everyk import EverykError, tables
 from everyk.options.studies import k_list
-from everyk.tables import scores
-from everyk.tables.advice import k_text
-from everyk.tables.blocks import Block
+from everyk.scoring import scores
+from everyk.scoring.advice import k_text
+from everyk.scoring.blocks import Block
+from everyk.scoring.scores import SCORES
 from everyk.tables.registry import TABLES
-from everyk.tables.scores import SCORES
 
 PEERS = {
     "accuracy": lambda y, predicted, share, **how: metrics.accuracy_score(y, predicted, **how),

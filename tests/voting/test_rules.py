@@ -13,7 +13,7 @@ from everyk import EverykError, tables
 from everyk.options import choices
 from everyk.options.studies import Voting
 from everyk.report.recipe import command as recipe
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 from everyk.voting.rules import RULES, voter_weights
 from everyk.voting.voters import Voters
 

@@ -11,14 +11,14 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from everyk.api.sweeping import SweepingEstimator
 from everyk.arrays import Array
-from everyk.cluster.run import Location
-from everyk.datasets import Examples
-from everyk.datasets.text import text_array
+from everyk.data import Examples
+from everyk.data.text import text_array
 from everyk.errors import EverykError
+from everyk.execution.run import Location
 from everyk.options.annotations import ByColumn
-from everyk.options.studies import ClassWeighted
-from everyk.studies.fitted_classifier import Votes
-from everyk.tables.advice import choice
+from everyk.scoring.advice import choice
+from everyk.studies.base.fitted_classifier import Votes
+from everyk.studies.sweep import ClassWeighted
 from everyk.voting.voters import Voters
 from everyk.voting.votes import ClassCounts, vote
 

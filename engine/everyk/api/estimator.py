@@ -12,19 +12,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from everyk.api.kept_index import KeptIndex
 from everyk.arrays import Array
-from everyk.cluster.budget import Budget
-from everyk.cluster.choosing import local_budget
-from everyk.datasets import Columns, Examples, encode_features
-from everyk.datasets.blanks import blank_rows, blank_warning
-from everyk.datasets.readers.memory import NUMBERS, in_pandas, refuse_raw_bytes
-from everyk.datasets.roles import remembered_roles
+from everyk.data import Columns, Examples, encode_features
+from everyk.data.blanks import blank_rows, blank_warning
+from everyk.data.readers.memory import NUMBERS, in_pandas, refuse_raw_bytes
+from everyk.data.roles import remembered_roles
 from everyk.errors import EverykError
+from everyk.execution.choosing import local_budget
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
+from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours
-from everyk.studies.auto_scale import container_warnings
-from everyk.studies.study_data import StudyData
-from everyk.studies.study_examples import Origin
+from everyk.studies.base.auto_scale import container_warnings
+from everyk.studies.base.study_data import StudyData
+from everyk.studies.base.study_examples import Origin
 
 log = logging.getLogger("everyk")
 
@@ -121,7 +121,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _study_data(self, settings: StudyOptions, **roles: Any) -> StudyData:
         """Of `_train`, with these further fields of its `Examples`."""
-        data = StudyData(replace(self._train, **roles), None, settings, Origin())
+        data = StudyData(self._train.with_roles(**roles), None, settings, Origin())
         for warning in container_warnings(data, settings):
             data.note(warning, logging.WARNING)
         return data

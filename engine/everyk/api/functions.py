@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from everyk.cluster.execution import execute
+from everyk.execution.execution import execute
 from everyk.options.annotations import ByClass, ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
-from everyk.options.studies import Bag, LocalK, Sweep
-from everyk.studies.request import Request
-from everyk.tables.cautions import leaks
-from everyk.tables.runs import Run
+from everyk.scoring.cautions import leaks
+from everyk.scoring.runs import Run
+from everyk.studies.bag import Bag
+from everyk.studies.base.request import Request
+from everyk.studies.local_k import LocalK
+from everyk.studies.sweep import Sweep
 
 if TYPE_CHECKING:
-    from everyk.studies.trials import Draw
+    from everyk.studies.bag.trials import Draw
 
 log = logging.getLogger("everyk")
 
@@ -421,7 +423,7 @@ def bag_draws(
     ((30,), (5, 30))
     """
     request = Request("bag", X, given(locals(), "X", "y", "test"), y, test)
-    from everyk.studies.bag import BagStudy
+    from everyk.studies.bag.steps import BagStudy
 
     return BagStudy(*request.study_data()).draws()
 

@@ -4,17 +4,17 @@ from typing import Any
 
 import xarray as xr
 
-from everyk.cluster.execution import execute
-from everyk.datasets.sources import safe_name
+from everyk.data.sources import safe_name
+from everyk.execution.execution import execute
 from everyk.options.annotations import ByClass, ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
-from everyk.options.studies import Nearest
 from everyk.store.in_memory import InMemory
-from everyk.studies.foreign_graph import ForeignGraph
-from everyk.studies.foreign_lists import read_lists
-from everyk.studies.request import Request
+from everyk.studies.base.request import Request
+from everyk.studies.neighbours import Nearest
+from everyk.studies.neighbours.foreign_graph import ForeignGraph
+from everyk.studies.neighbours.foreign_lists import read_lists
 
 
 @takes_options(Nearest, Reading, Running)

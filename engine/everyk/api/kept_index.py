@@ -10,24 +10,23 @@ from typing import TypeVar
 
 import numpy as np
 
-from everyk.arrays import Array
-from everyk.cluster.blas import one_blas_thread
-from everyk.cluster.budget import Budget
-from everyk.cluster.reference import Reference
-from everyk.cluster.task_inputs import TaskInputs, pieces
-from everyk.datasets import Examples
+from everyk.arrays import Array, SparseRows, pieces
+from everyk.data import Examples
+from everyk.execution.blas import one_blas_thread
+from everyk.execution.reference import Reference
+from everyk.execution.task_inputs import TaskInputs
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.options.studies import StudyOptions
-from everyk.search.duplicates import CollapsedIndex
-from everyk.search.index import Index
+from everyk.search.budget import Budget
+from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.many_ties import MANY_LABELS, with_rest_counted
 from everyk.search.neighbours import Neighbours, TieLabels
-from everyk.sparse_rows import SparseRows
-from everyk.studies.profile import LARGEST, Profile
-from everyk.studies.sparse_profile import refuse_unusable
-from everyk.studies.study_data import StudyData
-from everyk.studies.study_examples import Origin
+from everyk.search.searcher import Searcher
+from everyk.studies.base.profile import LARGEST, Profile
+from everyk.studies.base.sparse_profile import refuse_unusable
+from everyk.studies.base.study_data import StudyData
+from everyk.studies.base.study_examples import Origin
 
 T = TypeVar("T")
 QUERIES = 1024
@@ -50,7 +49,7 @@ class KeptIndex:
         """`data`, if it is at hand, is that of `train` and `settings`."""
         self.train, self.settings, self._lock = train, settings, threading.Lock()
         self._metrics: dict[tuple[bool, bool], FittedMetric] = {}
-        self._indexes: dict[tuple[bool, str, str], Index | CollapsedIndex] = {}
+        self._indexes: dict[tuple[bool, str, str], Searcher | CollapsedSearcher] = {}
         if data is not None:
             self.data = data
 
@@ -108,7 +107,7 @@ class KeptIndex:
         bounded = -LARGEST <= float(rows.min()) <= float(rows.max()) <= LARGEST
         return bounded and not (self.data.refuses_empty and not rows.any(axis=1).all())
 
-    def _index(self, inputs: TaskInputs, metric: FittedMetric, depth: int) -> Index | CollapsedIndex | Reference:
+    def _index(self, inputs: TaskInputs, metric: FittedMetric, depth: int) -> Searcher | CollapsedSearcher | Reference:
         """If an index would not fit in memory, none is kept, and the rows are searched a slab at a time."""
         # Metrics that differ only in what they would impute share an index, since then no training row has a gap.
         key = (metric.gaps, metric.dtype.name, inputs.budget.device)

@@ -9,14 +9,14 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from everyk.api.sweeping import SweepingEstimator
 from everyk.arrays import Array
-from everyk.cluster.run import Location
-from everyk.datasets import Examples
-from everyk.datasets.quantities import LARGEST
+from everyk.data import Examples
+from everyk.data.quantities import LARGEST
 from everyk.errors import EverykError
+from everyk.execution.run import Location
 from everyk.options.annotations import ByColumn
-from everyk.options.studies import Sweep
-from everyk.studies.fitted_classifier import Votes
-from everyk.tables.advice import choice
+from everyk.scoring.advice import choice
+from everyk.studies.base.fitted_classifier import Votes
+from everyk.studies.sweep import Sweep
 from everyk.voting.averages import estimate
 from everyk.voting.voters import Voters
 

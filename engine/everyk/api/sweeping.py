@@ -7,28 +7,29 @@ from typing import Any, cast
 import numpy as np
 import xarray as xr
 
-from everyk.api.blending import member_settings
 from everyk.api.estimator import NeighboursEstimator
 from everyk.api.kept_index import KeptIndex
 from everyk.arrays import Array
-from everyk.cluster.choosing import uses_cluster
-from everyk.cluster.execution import execute
-from everyk.cluster.run import Location
-from everyk.cluster.study import Study
-from everyk.datasets import Examples
-from everyk.datasets.remembered import role_fields
+from everyk.data import Examples
+from everyk.data.remembered import role_fields
 from everyk.errors import EverykError, suggest
+from everyk.execution.choosing import uses_cluster
+from everyk.execution.execution import execute
+from everyk.execution.run import Location
+from everyk.execution.study import Study
 from everyk.options.choices import SCORES, score_named
 from everyk.options.running import Running
-from everyk.options.studies import Sweep, Tune
 from everyk.search.neighbours import Neighbours
-from everyk.studies.fitted_classifier import Votes
-from everyk.studies.predict import PredictStudy
-from everyk.studies.study_data import StudyData
-from everyk.studies.study_examples import Origin
-from everyk.studies.sweep import SweepStudy
-from everyk.studies.tune import TuneStudy
-from everyk.tuning.blends import blended
+from everyk.studies.base.fitted_classifier import Votes
+from everyk.studies.base.study_data import StudyData
+from everyk.studies.base.study_examples import Origin
+from everyk.studies.predict.blending import member_settings
+from everyk.studies.predict.steps import PredictStudy
+from everyk.studies.sweep import Sweep
+from everyk.studies.sweep.steps import SweepStudy
+from everyk.studies.tune import Tune
+from everyk.studies.tune.blends import blended
+from everyk.studies.tune.steps import TuneStudy
 from everyk.voting.voters import Voters
 
 
@@ -75,7 +76,7 @@ class SweepingEstimator(NeighboursEstimator):
         """Parameters that are at their defaults are left to the search."""
         defaults = Sweep.parse({})
         asked = Tune.parse({name: value for name, value in settings if value != dict(defaults).get(name)})
-        data = StudyData(replace(self._train, **roles), None, asked, Origin())
+        data = StudyData(self._train.with_roles(**roles), None, asked, Origin())
         if asked.balances:
             settings = settings.model_copy(update={"class_weight": "balanced"})
         self.tuning_ = self._run(TuneStudy(data, asked, voting=settings))

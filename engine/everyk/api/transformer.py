@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from everyk.api.estimator import NeighboursEstimator, checked_count
 from everyk.api.kept_index import KeptIndex
-from everyk.datasets import Examples
+from everyk.data import Examples
 from everyk.errors import EverykError, suggest
 from everyk.options.annotations import ByColumn
 from everyk.options.studies import StudyOptions

@@ -4,13 +4,13 @@ from typing import Any
 
 import xarray as xr
 
-from everyk.cluster.execution import execute
+from everyk.execution.execution import execute
 from everyk.options.annotations import ByClass, ByColumn, Column, Location, PerRow, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
-from everyk.options.studies import Value
-from everyk.studies.request import Request
+from everyk.studies.base.request import Request
+from everyk.studies.value import Value
 
 
 @takes_options(Value, Reading, Running)

@@ -7,8 +7,7 @@ import sys
 import click
 
 from everyk.cli import derived, reporting, studies, terminal
-from everyk.errors import EverykError, without_secrets
-from everyk.spelling import as_flags
+from everyk.errors import EverykError, as_flags, without_secrets
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -24,9 +24,9 @@ def table(store: str, name: str, **options: Any) -> None:
     printing, _ = Printing.parse(options), Scored.parse(options)
     if name not in TABLES:
         raise EverykError(f"There is no table {name!r}. {suggest(name, TABLES)}")
+    from everyk.scoring.runs import runs_of
     from everyk.store.reading import open_stores
     from everyk.tables import registry
-    from everyk.tables.runs import runs_of
 
     chosen = registry.TABLES[name]
     frame = chosen.make(runs_of(open_stores(store), printing.k, options["score"], options["positive"], options["near"]))
@@ -42,10 +42,10 @@ def table(store: str, name: str, **options: Any) -> None:
 def audit(store: str, out: Path | None, **options: Any) -> None:
     """Rank a sweep's examples by how suspect their labels or targets are."""
     auditing = Auditing.parse(options)
+    from everyk.render.formats import rendered
     from everyk.store.reading import open_stores
-    from everyk.tables.formats import rendered
-    from everyk.tables.layouts.suspects import whole_audit
-    from everyk.tables.suspects import audited, sweep_of
+    from everyk.studies.clean.layouts_suspects import whole_audit
+    from everyk.studies.clean.suspects import audited, sweep_of
 
     run = sweep_of(open_stores(store), "An audit")
     if out:
@@ -64,13 +64,14 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
 def keep(store: str, out: Path | None, **options: Any) -> None:
     """List the training rows that are left when those of lowest value are removed. STORE is of `everyk value`."""
     remove = Keeping.parse(options).remove
+    from everyk.render.formats import to_csv
+    from everyk.render.grids import records
     from everyk.store.reading import open_stores
-    from everyk.tables import valuations
-    from everyk.tables.formats import to_csv
-    from everyk.tables.layouts.grids import records
-    from everyk.tables.layouts.valuations import headline
+    from everyk.studies.value import tables as valuations
+    from everyk.studies.value.layouts import headline
+    from everyk.studies.value.tables import valuation_of
 
-    run = valuations.valuation_of(open_stores(store))
+    run = valuation_of(open_stores(store))
     if out:
         outputs.require_free(out, "list of rows to keep")
     kept = valuations.keep(run, remove=remove)

@@ -45,7 +45,7 @@ def require_free(out: Path, kind: str, flag: str = "--out") -> None:
 
 
 def write(frame: "pd.DataFrame", out: Path) -> None:
-    from everyk.tables.formats import to_csv
+    from everyk.render.formats import to_csv
 
     with output_file(out) as file:
         for start in range(0, len(frame), ROWS):

@@ -36,8 +36,8 @@ def report(
     if format and not figures:
         raise EverykError("--format is that of the saved figures. Add --figures FOLDER.")
     from everyk.report import files, render
+    from everyk.scoring.runs import runs_of
     from everyk.store.reading import open_stores
-    from everyk.tables.runs import runs_of
 
     runs = runs_of(open_stores(store), None, options["score"], options["positive"], options["near"])
     out = out or _beside(store)

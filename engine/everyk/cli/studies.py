@@ -11,7 +11,8 @@ from everyk.cli.flags import flags, given, local_path
 from everyk.errors import EverykError, shown
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import STUDIES, Assurance, Prediction, StudyOptions
+from everyk.registry import StudySpec, all_studies
+from everyk.studies.predict import Assurance, Prediction
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,24 +29,24 @@ _out = click.option(
 _name = click.option("--name", metavar="NAME", help="The data set's name in tables. By default the file's.")
 
 
-def _command(study: type[StudyOptions]) -> click.Command:
-    second = study.entry.second_input
+def _command(study: StudySpec) -> click.Command:
+    second = study.second_input
 
     def run_study(**options: Any) -> None:
         test = options.pop(second) if second else None
         _study(study.kind, test=test, **given(options))
 
-    command = _out(_name(flags(study, Reading, Running, without=() if second else _OF_SECOND_SET)(run_study)))
+    command = _out(_name(flags(study.options, Reading, Running, without=() if second else _OF_SECOND_SET)(run_study)))
     if second:
         command = click.option(f"--{second}", metavar="FILE", help=_SECOND_INPUTS[second])(command)
-    return click.command(study.kind, help=study.entry.help)(_data(command))
+    return click.command(study.kind, help=study.help)(_data(command))
 
 
 def _study(
     kind: str, data: str, test: str | None = None, out: str | None = None, name: str | None = None, **options: Any
 ) -> None:
-    from everyk.job.combinations import combinations, execute_once_each
-    from everyk.studies.request import Request
+    from everyk.api.jobs.combinations import combinations, execute_once_each
+    from everyk.studies.base.request import Request
     from everyk.tables.summary import summary_of_all
 
     running, studies = Running.parse(options), []
@@ -55,7 +56,7 @@ def _study(
         study = Request(kind, data, chosen, test=test, name=name, study=title or None).ready()
         studies.append((study, f"{out}/{title}.zarr" if out and title else out))
     if out and len(studies) > 1:
-        from everyk.job.running import require_folder
+        from everyk.api.jobs.running import require_folder
 
         require_folder(out)
     with terminal.progress() as progress:
@@ -71,8 +72,8 @@ def _study(
 @flags(Running)
 def run(job: Path, out: str | None, **options: Any) -> None:
     """Run the studies of a job file side by side, and write their tables and report."""
-    from everyk.job.file import read_job
-    from everyk.job.running import run_job, write_derived
+    from everyk.api.jobs.file import read_job
+    from everyk.api.jobs.running import run_job, write_derived
 
     parsed = read_job(job)
     running, folder = Running.parse(parsed.running | given(options)), out or parsed.out or f"outputs/{job.stem}"
@@ -109,10 +110,10 @@ def predict(train: str, new: str, out: Path | None, explain: Path | None, **opti
 
     Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
     """
-    from everyk.api.answer_columns import answer_frame
-    from everyk.api.explanations import explanation
-    from everyk.api.predicting import predictor
-    from everyk.tables.formats import to_csv
+    from everyk.render.formats import to_csv
+    from everyk.studies.predict.answer_columns import answer_frame
+    from everyk.studies.predict.explanations import explanation
+    from everyk.studies.predict.functions import predictor
 
     if out and explain and out.resolve() == explain.resolve():
         raise EverykError(f"--out and --explain both name {out}. Give each a file of its own.")
@@ -144,7 +145,7 @@ def predict(train: str, new: str, out: Path | None, explain: Path | None, **opti
 @flags(Reading, without=_OF_SECOND_SET)
 def inspect(data: str, **options: Any) -> None:
     """Show how a file would be read, without running anything."""
-    from everyk import datasets
+    from everyk import data as datasets
 
     terminal.show(datasets.inspect(data, Reading.parse(options)))
 
@@ -178,4 +179,4 @@ def _needs(projection: "xr.Dataset") -> str:
     )
 
 
-COMMANDS = [*map(_command, STUDIES.values()), run, predict, inspect, verify]
+COMMANDS = [*map(_command, all_studies()), run, predict, inspect, verify]

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 
 import click
 
+from everyk.errors import with_flags
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def harmless(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], with_flags(text))
 
 
 def show(text: str) -> None:

@@ -7,13 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, frozen
 from everyk.metrics import cosine
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions, with_centre
 from everyk.metrics.metric import Pieces
 from everyk.metrics.moments import Extent
-from everyk.metrics.points import frozen
 from everyk.simd.compiling import kernel
 
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, frozen
 from everyk.metrics.metric import ColumnWeights, Metric, Pairs, metric_named
-from everyk.metrics.points import Points, frozen, inverse_lengths
+from everyk.metrics.points import Points, inverse_lengths
 from everyk.metrics.quantiles import Ranks
 
 

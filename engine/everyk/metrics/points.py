@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, frozen
 from everyk.simd.compiling import inlined, kernel
 
 
@@ -19,13 +19,6 @@ class Points(NamedTuple):
     def take(self, rows: Array | slice) -> "Points":
         factor = self.factor[rows] if len(self.factor) else self.factor
         return Points(frozen(self.values[rows]), factor, self.group[rows])
-
-
-def frozen(values: Array) -> Array:
-    """A read-only view. Numba compiles for read-only and writable arrays apart, and users bring both."""
-    view = values.view()
-    view.flags.writeable = False
-    return view
 
 
 @inlined

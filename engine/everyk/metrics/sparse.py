@@ -7,13 +7,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, SparseRows, frozen, position_in
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.metric import Pairs
-from everyk.metrics.points import Points, frozen
+from everyk.metrics.points import Points
 from everyk.metrics.sparse_pairs import measure
 from everyk.metrics.sparse_sums import Entries, SparseColumns, inverse_lengths
-from everyk.sparse_rows import SparseRows, position_in
 
 
 class SparsePoints(Points):

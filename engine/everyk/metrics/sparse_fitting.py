@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, SparseRows, position_in
 from everyk.metrics.fitting import MetricOptions, weights_of
 from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent, limbs, means_of_limbs
 from everyk.metrics.sparse import SparseMetric, entries_of, rows_of
 from everyk.metrics.sparse_sums import sizes
-from everyk.sparse_rows import SparseRows, position_in
 
 Pieces = Callable[[], Iterable[SparseRows]]
 NO_CATEGORY = 0.5

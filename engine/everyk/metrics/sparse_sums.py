@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, position_in
 from everyk.metrics.cosine import from_chord
 from everyk.metrics.sums import rounded
 from everyk.metrics.tanimoto import from_counts
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.lanes import WIDTH, load, spread, store, total
-from everyk.sparse_rows import position_in
 
 SPARSE_METRICS = ("euclidean", "manhattan", "cosine", "tanimoto")
 """The metrics that take sparse rows. Kernels number them in this order."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from everyk.options.base import Options, one_of
-from everyk.options.studies import STUDIES, KList
+from everyk.options.studies import KList
 
 TABLES = {
     "accuracy": "the accuracy, or the chosen score, at each k",
@@ -31,8 +31,15 @@ TABLES = {
     "leakage": "the test rows that copy a training row",
     "conflicts": "the examples that have a copy with another label",
     "outliers": "the examples that lie farthest from their neighbours",
+    "scorecard": "every score at the recommended k and rule",
+    "shots": "the score from a few training rows of each class",
+    "tuning": "the tuned kNN beside the default, a linear model and a forest",
+    "spaces": "every space that a tuning tried, best first, as options to paste",
+    "features": "what each column adds or costs against using all of them",
+    "values": "the training rows of lowest Shapley value; as CSV, all of them",
+    "class-values": "the Shapley values of each class",
+    "removal": "held-out accuracy as the rows of lowest value are removed",
 }
-TABLES |= {table.name: table.meaning for study in STUDIES.values() for table in study.entry.tables}
 FORMATS = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
 """Each with the suffix of its files."""
 

@@ -1,15 +1,15 @@
 """Results as figures and as one HTML page. See `docs/reference/report.md`."""
 
-from everyk.report.canvas import save
-from everyk.report.figures.examples import correctness_map, point_map
-from everyk.report.figures.fusion import fusion_curves
-from everyk.report.figures.papers import published_accuracy, published_improvement
-from everyk.report.figures.predictors import predictor_gains
-from everyk.report.figures.regression import error_curve, estimate_plot
-from everyk.report.figures.scores import score_curve, score_overview
-from everyk.report.figures.tuning import feature_gains, model_scores
-from everyk.report.figures.values import removal_curve
+from everyk.render.canvas import save
+from everyk.report.figures_papers import published_accuracy, published_improvement
 from everyk.report.page import render
+from everyk.studies.bag.figures import fusion_curves
+from everyk.studies.local_k.figures import predictor_gains
+from everyk.studies.sweep.figures import score_curve, score_overview
+from everyk.studies.sweep.figures_examples import correctness_map, point_map
+from everyk.studies.sweep.figures_regression import error_curve, estimate_plot
+from everyk.studies.tune.figures import feature_gains, model_scores
+from everyk.studies.value.figures import removal_curve
 
 __all__ = [
     "correctness_map",

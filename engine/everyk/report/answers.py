@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
-from everyk.report import faults, frames
+from everyk.render.grids import Row, grouped, is_behind, shown, unit
+from everyk.render.wording import counted, noun, some
+from everyk.report import frames
 from everyk.report.parts import SPELLED_OUT, Answer, chapters
-from everyk.report.wording import counted, noun, some
 from everyk.schema import UNCHECKED, is_checked
-from everyk.tables.comparisons import comparisons
-from everyk.tables.layouts import ranking
-from everyk.tables.layouts.grids import Row, grouped, is_behind, shown, unit
-from everyk.tables.runs import Run
-from everyk.tables.scores import SCORES
+from everyk.scoring.comparisons import comparisons
+from everyk.scoring.runs import Run
+from everyk.scoring.scores import SCORES
+from everyk.studies.clean import report as faults
+from everyk.tables import layouts_ranking as ranking
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
+from everyk.render.wording import some
 from everyk.report import frames
 from everyk.report.parts import SPELLED_OUT
-from everyk.report.wording import some
-from everyk.tables.cautions import cautions, warning_lines
-from everyk.tables.layouts.advice import warned
-from everyk.tables.runs import Run
-from everyk.tables.strength import too_weak
-from everyk.tables.suspects import audited
+from everyk.scoring.cautions import cautions, warning_lines
+from everyk.scoring.runs import Run
+from everyk.scoring.strength import too_weak
+from everyk.studies.clean.suspects import audited
+from everyk.studies.sweep.layouts_advice import warned
 
 FIRST = 5
 """The examples that an answer names from the top of an audit."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from everyk.errors import EverykError
-from everyk.report.canvas import SIGNATURE, save
+from everyk.render.canvas import SIGNATURE, save
 from everyk.report.parts import Plate
 from everyk.report.sections import sections
-from everyk.tables.runs import Run
+from everyk.scoring.runs import Run
 
 _SIGNED = re.compile(b'(?:name="generator" content="|<dc:title>|tEXtSoftware\0)' + SIGNATURE.encode())
 

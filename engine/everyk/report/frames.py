@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from everyk.errors import EverykError
-from everyk.tables.label_noise import outvoted
-from everyk.tables.layouts.grids import Row, records
+from everyk.render.grids import Row, records
+from everyk.render.sheets import Sheet
+from everyk.scoring.runs import Results, Run, Unfit, runs_of
+from everyk.studies.clean.label_noise import outvoted
 from everyk.tables.registry import TABLES
-from everyk.tables.runs import Results, Run, Unfit, runs_of
-from everyk.tables.sheets import Sheet
 
 
 def frame(name: str, run: Run) -> pd.DataFrame:

@@ -9,14 +9,14 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from everyk.errors import without_secrets
+from everyk.render.canvas import SIGNATURE, encoded
+from everyk.render.sheets import Sheet
+from everyk.render.wording import counted, noun, some, visible
 from everyk.report import frames, recipe
 from everyk.report.answers import answers
-from everyk.report.canvas import SIGNATURE, encoded
 from everyk.report.parts import Section
 from everyk.report.sections import sections
-from everyk.report.wording import counted, noun, some, visible
-from everyk.tables.runs import Results, Run, runs_of
-from everyk.tables.sheets import Sheet
+from everyk.scoring.runs import Results, Run, runs_of
 
 MOST_FIGURES, MOST_BYTES = 60, 2_200_000
 """A section draws no further figure once it has this many, or they take this much of the page."""

@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol, cast
 
 from matplotlib.figure import Figure
 
-from everyk.options.studies import STUDIES
+from everyk.registry import all_studies
+from everyk.render.sheets import Sheet
+from everyk.render.wording import counted
 from everyk.report import frames
-from everyk.report.wording import counted
-from everyk.tables.runs import Run
-from everyk.tables.sheets import Sheet
+from everyk.scoring.runs import Run
 
 SPELLED_OUT = 4
 """With more results than this, an answer sums them up and leaves each one's to the tables."""
@@ -55,9 +55,17 @@ class Chapter(Protocol):
 
 
 def chapters(runs: list[Run]) -> Iterator[tuple[Chapter, list[Run]]]:
-    for name in (name for study in STUDIES.values() for name in (study.entry.module, study.entry.regression)):
+    for name in ("sweep", "regression", *(study.name for study in all_studies()[1:])):
         if own := [run for run in runs if run.chapter == name]:
-            yield cast(Chapter, import_module(f"everyk.report.chapters.{name}")), own
+            yield (
+                cast(
+                    Chapter,
+                    import_module(
+                        "everyk.studies." + ("sweep.report_regression" if name == "regression" else f"{name}.report")
+                    ),
+                ),
+                own,
+            )
 
 
 def each(draw: Callable[..., Figure], runs: list[Run]) -> list[Plate]:

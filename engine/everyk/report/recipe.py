@@ -7,18 +7,19 @@ from typing import Any
 from everyk.errors import shown
 from everyk.options.base import listed
 from everyk.options.relabelling import relabel_text
-from everyk.options.studies import STUDIES, StudyOptions
+from everyk.options.studies import StudyOptions
 from everyk.options.weights import is_typable, weights_text
+from everyk.registry import study_named
 from everyk.schema import is_checked
-from everyk.tables.advice import k_text
-from everyk.tables.runs import Run
+from everyk.scoring.advice import k_text
+from everyk.scoring.runs import Run
 
 
 def command(run: Run) -> str:
     """A line for a POSIX shell; or a Python call, where the input was in memory or no flag can carry a value."""
     if not (run.labelled or is_checked(run.result)):
         return "everyk.from_neighbours(indices, distances)"
-    entry, options = STUDIES[run.kind].entry, _options(run)
+    entry, options = study_named(run.kind), _options(run)
     data = options.pop("data", None)
     given, arrays = (_of_graph if _takes_graph(run) else _of_rows)(run, data, options)
     if own := options.pop("own_rules", None):  # Each function stands by the name of its rule.
@@ -28,7 +29,7 @@ def command(run: Run) -> str:
         flags = [word for name, value in options.items() for word in _flag(name, value)]
         return shlex.join(["everyk", run.kind, f"./{data}" if data.startswith("-") else data, *flags])
     keywords = {name: repr(value) for name, value in options.items()} | arrays
-    return f"everyk.{entry.module}({', '.join([given, *(f'{n}={v}' for n, v in keywords.items())])})"
+    return f"everyk.{entry.name}({', '.join([given, *(f'{n}={v}' for n, v in keywords.items())])})"
 
 
 def _takes_graph(run: Run) -> bool:
@@ -37,7 +38,7 @@ def _takes_graph(run: Run) -> bool:
 
 def _of_rows(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
     """The positional arguments of the Python call, and stand-ins for the other inputs that were in memory."""
-    second = STUDIES[run.kind].entry.second_input or "test"
+    second = study_named(run.kind).second_input or "test"
     arrays = {
         name: written
         for name, written, used in (
@@ -86,7 +87,7 @@ def _options(run: Run) -> dict[str, Any]:
         source["relabel"] = relabel_text(source["relabel"])
     if source.get("sep") == "\t":
         source["sep"] = "tab"
-    defaults = STUDIES[run.kind].parse({}).model_dump(mode="json")
+    defaults = study_named(run.kind).options.parse({}).model_dump(mode="json")
     defaults |= {"score": "rmse"} if run.target_kind == "numbers" else {}
     if _takes_graph(run):
         defaults |= {name: run.settings[name] for name in StudyOptions.model_fields}

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from everyk.report import faults, frames
-from everyk.report.figures.papers import published_accuracy, published_improvement
+from everyk.render.wording import noun
+from everyk.report import frames
+from everyk.report.figures_papers import published_accuracy, published_improvement
 from everyk.report.parts import Plate, Section, chapters, each
-from everyk.report.wording import noun
-from everyk.tables.comparisons import comparisons
+from everyk.scoring.comparisons import comparisons
+from everyk.scoring.runs import Run
+from everyk.studies.clean import report as faults
 from everyk.tables.registry import COMPARISON
-from everyk.tables.runs import Run
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:

@@ -10,19 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from everyk.arrays import Array
+from everyk.arrays import Array, position_in
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.metrics.sparse import SparseMetric, entries_of, rows_of
 from everyk.metrics.sparse_sums import Entries, SparseColumns, disjoint_range, distance, sizes
 from everyk.search.backends.backend import Backend
 from everyk.search.backends.postings import Inverted, Postings, bucket
-from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels, counted
+from everyk.search.searcher import Searcher
 from everyk.search.shortlist import Shortlist
 from everyk.simd.compiling import helper, kernel
 from everyk.simd.lanes import WIDTH
-from everyk.sparse_rows import position_in
 
 
 class Bands(NamedTuple):
@@ -43,7 +42,7 @@ class Queries(NamedTuple):
     within: Array
 
 
-class SparseIndex(Index):
+class SparseIndex(Searcher):
     metric: SparseMetric
     backend: Postings
 
@@ -107,8 +106,8 @@ class SparseIndex(Index):
         return vstack(of_items, format="csr"), parts
 
 
-def index_for(metric: FittedMetric) -> type[Index]:
-    return SparseIndex if isinstance(metric, SparseMetric) else Index
+def index_for(metric: FittedMetric) -> type[Searcher]:
+    return SparseIndex if isinstance(metric, SparseMetric) else Searcher
 
 
 @kernel

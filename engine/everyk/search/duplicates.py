@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, SparseRows
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.metrics.sparse import entries_of
@@ -18,7 +18,6 @@ from everyk.search.many_ties import in_batches
 from everyk.search.neighbours import Neighbours, TieLabels, counted
 from everyk.simd.compiling import kernel
 from everyk.simd.hashing import scramble
-from everyk.sparse_rows import SparseRows
 
 COLLAPSED_FROM = 1536
 """Among fewer rows, duplicates cost too little to look for."""
@@ -105,7 +104,7 @@ class Duplicates:
         return cls(points.take(first), of_row)
 
 
-class CollapsedIndex:
+class CollapsedSearcher:
     """Searches as an `Index` does, through an index of the distinct rows alone.
 
     `alone` says that each row is an exclusion group of its own, and that these rise.

@@ -5,9 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, position_in
 from everyk.search.neighbours import Neighbours, TieLabels, counted
-from everyk.sparse_rows import position_in
 
 TIED_AT_ONCE = 1 << 19
 TIED_BYTES = 72 * TIED_AT_ONCE

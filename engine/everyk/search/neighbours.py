@@ -58,6 +58,8 @@ class Neighbours:
     """(m, depth) float64."""
     ties: csr_array
     """(m, tie labels): how many further rows are as far as the last."""
+    exact: bool = True
+    """Whether it is proved that no nearer row was missed. That is not known of another program's lists."""
 
     @classmethod
     def none(cls, queries: int, depth: int, labels: int) -> "Neighbours":
@@ -73,18 +75,18 @@ class Neighbours:
         return np.asarray(self.ties[:, [rest]].sum(axis=1) > 0)
 
     def take(self, queries: Array | slice) -> "Neighbours":
-        return Neighbours(self.row[queries], self.distance[queries], self.ties[queries])
+        return Neighbours(self.row[queries], self.distance[queries], self.ties[queries], self.exact)
 
     def shifted(self, first: int) -> "Neighbours":
         """The neighbours in a shard, numbered as in the whole, where the shard begins at `first`."""
-        return Neighbours(np.where(self.row < 0, self.row, self.row + np.int32(first)), self.distance, self.ties)
+        return replace(self, row=np.where(self.row < 0, self.row, self.row + np.int32(first)))
 
     def merged(self, other: "Neighbours", labels: TieLabels) -> "Neighbours":
         """The nearest of these rows and of other rows."""
         row, distance, query, tied = _merge(self.row, self.distance, other.row, other.distance)
         radius = distance[:, -1]
         ties = labels.count(query, tied, len(row)) + self.ties_at(radius) + other.ties_at(radius)
-        return Neighbours(row, distance, ties)
+        return Neighbours(row, distance, ties, self.exact and other.exact)
 
     def ties_at(self, radius: Array) -> csr_array:
         """The ties that lie at each query's `radius`; the others are emptied."""

@@ -2,11 +2,11 @@
 
 from everyk.arrays import Array
 from everyk.search.backends.exhaustive import Exhaustive
-from everyk.search.index import Index, limit_above
 from everyk.search.neighbours import Neighbours
+from everyk.search.searcher import Searcher, limit_above
 
 
-def search_itself(index: Index, depth: int) -> Neighbours:
+def search_itself(index: Searcher, depth: int) -> Neighbours:
     """The neighbours of an index's own rows."""
     backend = _exhaustive(index)
     rows, limits = backend.reference, backend.limits(backend.reference, depth)
@@ -14,7 +14,9 @@ def search_itself(index: Index, depth: int) -> Neighbours:
     return index.search(index.points, depth, ready=lists)
 
 
-def search_both(a: Index, b: Index, depth: int, a_within: Array, b_within: Array) -> tuple[Neighbours, Neighbours]:
+def search_both(
+    a: Searcher, b: Searcher, depth: int, a_within: Array, b_within: Array
+) -> tuple[Neighbours, Neighbours]:
     """The neighbours of a's rows among b's, and of b's among a's, none beyond each row's given distance."""
     backend, first = _exhaustive(a), len(a_within)
     a_rows, b_rows = backend.reference, _exhaustive(b).reference
@@ -24,6 +26,6 @@ def search_both(a: Index, b: Index, depth: int, a_within: Array, b_within: Array
     return b.search(a.points, depth, a_within, of_a), a.search(b.points, depth, b_within, of_b)
 
 
-def _exhaustive(index: Index) -> Exhaustive:
+def _exhaustive(index: Searcher) -> Exhaustive:
     assert isinstance(index.backend, Exhaustive)
     return index.backend

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from everyk.schema import VARIABLES
+from everyk.registry import all_studies
 from everyk.store.drafts import PARTIAL
 from everyk.store.place import Place
 
@@ -45,7 +45,11 @@ def result_attrs(place: Place) -> dict[str, Any]:
 
 def variables_in(place: Place) -> list[str]:
     """The entries of a store that are named as some study's variables."""
-    return [name for name in place.entries() if any(name in variables for variables in VARIABLES.values())]
+    return [
+        name
+        for name in place.entries()
+        if any(name in variables for variables in (study.variables for study in all_studies()))
+    ]
 
 
 def _damaged_store(place: Place, entries: list[str]) -> bool:
@@ -67,4 +71,8 @@ def _damaged_store(place: Place, entries: list[str]) -> bool:
 
 def _described_by_everyk(place: Place, name: str) -> bool:
     attrs = (place / name / GROUP).read_json().get("attributes")
-    return any(attrs == {"long_name": each[name].meaning} for each in VARIABLES.values() if name in each)
+    return any(
+        attrs == {"long_name": each[name].meaning}
+        for each in (study.variables for study in all_studies())
+        if name in each
+    )

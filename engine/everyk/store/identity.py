@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from everyk.options.studies import STUDIES, Scored
+from everyk.options.studies import Scored
+from everyk.registry import study_named
 
 
 def fingerprint(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,7 +28,7 @@ def difference(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None
         return "of another study"
     if theirs.get("data") != ours["data"]:
         return "on other data"
-    defaults = _unscored(STUDIES[ours["kind"]].model_construct().model_dump(mode="json"))
+    defaults = _unscored(study_named(ours["kind"]).options.model_construct().model_dump(mode="json"))
     theirs, ours = {**defaults, **theirs}, {**defaults, **ours}
     names = [name for name in {**ours, **theirs} if theirs.get(name) != ours.get(name)]
     return f"with other settings ({', '.join(names)})" if names else None

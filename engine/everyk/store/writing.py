@@ -16,9 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from everyk.arrays import Array, Matrix
+from everyk.arrays import Array, Matrix, SparseRows
 from everyk.errors import EverykError
-from everyk.sparse_rows import SparseRows
 from everyk.store.arrays import chunk_key, ensure_array, group_metadata, open_array, positions, sound
 from everyk.store.checking import write_checksums
 from everyk.store.contents import GROUP, INPUT, LOCK, PROBE, RUN, STEPS, WORK

@@ -3,25 +3,25 @@
 A table takes one result or several, and skips those of a kind that it does not fit.
 """
 
-from everyk.tables.advice import recommend, recommendation
-from everyk.tables.bagging import best_rule, fusion, improvement
-from everyk.tables.bounds import bayes, bound
-from everyk.tables.classes import confusion, recall
-from everyk.tables.copy_lists import duplicates, leakage
-from everyk.tables.every_score import scorecard
-from everyk.tables.few_shots import shots
-from everyk.tables.graphs import distances
-from everyk.tables.outlying import outliers
+from everyk.scoring.advice import recommend, recommendation
+from everyk.scoring.bounds import bayes, bound
+from everyk.scoring.classes import confusion, recall
+from everyk.scoring.ranking import compare
+from everyk.studies.bag.tables import best_rule, fusion, improvement
+from everyk.studies.clean.copy_lists import duplicates, leakage
+from everyk.studies.clean.outlying import outliers
+from everyk.studies.clean.retrieving import retrieval
+from everyk.studies.clean.suspects import audit, neighbour_graph
+from everyk.studies.clean.twins import conflicts
+from everyk.studies.local_k.tables import local_k
+from everyk.studies.neighbours.tables import distances
+from everyk.studies.sweep.tables import accuracy, average, common_k
+from everyk.studies.sweep.tables_every_score import scorecard
+from everyk.studies.sweep.tables_few_shots import shots
+from everyk.studies.sweep.tables_regression import error
+from everyk.studies.tune.tables import features, spaces, tuning, winner
+from everyk.studies.value.tables import class_values, keep, removal, values
 from everyk.tables.papers import published
-from everyk.tables.predictors import local_k
-from everyk.tables.ranking import compare
-from everyk.tables.regression import error
-from everyk.tables.retrieving import retrieval
-from everyk.tables.suspects import audit, neighbour_graph
-from everyk.tables.sweeps import accuracy, average, common_k
-from everyk.tables.tuned import features, spaces, tuning, winner
-from everyk.tables.twins import conflicts
-from everyk.tables.valuations import class_values, keep, removal, values
 
 __all__ = [
     "accuracy",

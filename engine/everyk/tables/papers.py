@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from everyk.tables.bagging import best_rule, improvement
-from everyk.tables.runs import Results, Run, Unfit, gathered, runs_of
-from everyk.tables.sweeps import accuracy
+from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.studies.bag.tables import best_rule, improvement
+from everyk.studies.sweep.tables import accuracy
 
 Row = dict[str, Any]
 COLUMNS = {

@@ -2,30 +2,39 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from everyk.options.studies import STUDIES, OwnTable
-from everyk.tables import advice, bagging, bounds, classes, graphs, papers, predictors, ranking, regression, sweeps
-from everyk.tables.copy_lists import find_duplicates, find_leakage
-from everyk.tables.findings import Finder, listed
-from everyk.tables.formats import rendered, to_csv
-from everyk.tables.layouts import advice as of_advice
-from everyk.tables.layouts import bagging as of_bagging
-from everyk.tables.layouts import faults as of_faults
-from everyk.tables.layouts import graphs as of_graphs
-from everyk.tables.layouts import papers as of_papers
-from everyk.tables.layouts import predictors as of_predictors
-from everyk.tables.layouts import ranking as of_ranking
-from everyk.tables.layouts import sweeps as of_sweeps
-from everyk.tables.layouts.grids import records
-from everyk.tables.outlying import find_outliers
-from everyk.tables.retrieving import retrieval
-from everyk.tables.runs import Results, Unfit, runs_of
-from everyk.tables.sheets import Sheet
-from everyk.tables.twins import find_conflicts
+from everyk.render.formats import rendered, to_csv
+from everyk.render.grids import records
+from everyk.render.sheets import Sheet
+from everyk.scoring import advice, bounds, classes, ranking
+from everyk.scoring.findings import Finder, listed
+from everyk.scoring.runs import Results, Unfit, runs_of
+from everyk.studies.bag import layouts as of_bagging
+from everyk.studies.bag import tables as bagging
+from everyk.studies.clean import layouts as of_faults
+from everyk.studies.clean.copy_lists import find_duplicates, find_leakage
+from everyk.studies.clean.outlying import find_outliers
+from everyk.studies.clean.retrieving import retrieval
+from everyk.studies.clean.twins import find_conflicts
+from everyk.studies.local_k import layouts as of_predictors
+from everyk.studies.local_k import tables as predictors
+from everyk.studies.neighbours import layouts as of_graphs
+from everyk.studies.neighbours import tables as graphs
+from everyk.studies.sweep import layouts as of_sweeps
+from everyk.studies.sweep import layouts_advice as of_advice
+from everyk.studies.sweep import layouts_every_score, layouts_few_shots, tables_every_score, tables_few_shots
+from everyk.studies.sweep import tables as sweeps
+from everyk.studies.sweep import tables_regression as regression
+from everyk.studies.tune import layouts as of_tuned
+from everyk.studies.tune import tables as tuned
+from everyk.studies.value import layouts as of_valued
+from everyk.studies.value import tables as valued
+from everyk.tables import layouts_papers as of_papers
+from everyk.tables import layouts_ranking as of_ranking
+from everyk.tables import papers
 
 
 class TableEntry(NamedTuple):
@@ -74,17 +83,20 @@ TABLES = {
 COMPARISON = TableEntry(ranking.compare, of_ranking.compare)
 
 
-def _entry(table: OwnTable) -> TableEntry:
-    function = f"{table.module}:{table.name.replace('-', '_')}"
-    make, layout = (resolve_name(f"everyk.{folder}.{function}") for folder in ("tables", "tables.layouts"))
-    return TableEntry(make, layout, table.main, partial(_first_rows, table.shown) if table.shown else records)
-
-
 def _first_rows(count: int, frame: pd.DataFrame) -> list[dict[str, Any]]:
     return records(frame.groupby(["dataset", "study"], sort=False).head(count))
 
 
-TABLES |= {table.name: _entry(table) for study in STUDIES.values() for table in study.entry.tables}
+TABLES |= {
+    "scorecard": TableEntry(tables_every_score.scorecard, layouts_every_score.scorecard, main=True),
+    "shots": TableEntry(tables_few_shots.shots, layouts_few_shots.shots, main=True),
+    "tuning": TableEntry(tuned.tuning, of_tuned.tuning, main=True),
+    "spaces": TableEntry(tuned.spaces, of_tuned.spaces),
+    "features": TableEntry(tuned.features, of_tuned.features, main=True),
+    "values": TableEntry(valued.values, of_valued.values, taken=partial(_first_rows, 10)),
+    "class-values": TableEntry(valued.class_values, of_valued.class_values, main=True),
+    "removal": TableEntry(valued.removal, of_valued.removal, main=True),
+}
 
 
 def job_tables(results: Results) -> Iterator[tuple[str, pd.DataFrame, Callable[[str], str]]]:

@@ -7,19 +7,24 @@ from typing import Any
 
 import xarray as xr
 
+from everyk.render.formats import rendered
+from everyk.render.sheets import Sheet
 from everyk.schema import UNCHECKED, is_checked
-from everyk.tables.advice import recommend
-from everyk.tables.comparisons import comparisons, ranking_sheets
-from everyk.tables.formats import rendered
-from everyk.tables.layouts.advice import sentences
-from everyk.tables.runs import Run
-from everyk.tables.sheets import Sheet
+from everyk.scoring.advice import recommend
+from everyk.scoring.comparisons import comparisons, ranking_sheets
+from everyk.scoring.runs import Run
+from everyk.studies.sweep.layouts_advice import sentences
 
 
 def summary(result: xr.Dataset, score: str | None = None, positive: Any = None) -> str:
     """The study's main table and its verdict, without a last line break."""
     run = Run(result, None, score, positive)
-    sheets = list(import_module(f"everyk.tables.summaries.{run.chapter}").sheets(run))
+    sheets = list(
+        import_module(
+            "everyk.studies."
+            + ("sweep.summary_regression" if run.chapter == "regression" else f"{run.chapter}.summary")
+        ).sheets(run)
+    )
     return rendered(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED,))])
 
 

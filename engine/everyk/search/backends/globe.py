@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, frozen
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points, frozen
+from everyk.metrics.points import Points
 from everyk.search.backends.backend import SearchSize
 from everyk.search.backends.panels import Panel
 from everyk.search.backends.tree import KdTree

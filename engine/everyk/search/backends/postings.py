@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, SparseRows, position_in
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.metrics.sparse import SparseMetric, entries_of, rows_of
@@ -32,7 +32,6 @@ from everyk.simd.lanes import (
     store,
 )
 from everyk.simd.selection import select
-from everyk.sparse_rows import SparseRows, position_in
 
 COMMON = 16
 """A column that one row in so many has is also kept written out, and added in vectors."""

@@ -1,0 +1,151 @@
+"""The look that the figures share, and their way into files. Nothing here touches pyplot or a backend."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from everyk.errors import EverykError
+from everyk.render.wording import visible
+from everyk.store.drafts import output_file
+
+SIGNATURE = "everyk report"
+"""Near the start of every page and figure, so that only those are ever overwritten."""
+FORMATS = ("svg", "png")
+WIDTH = 5.0
+"""In inches. Text stays legible when a phone shows the figure at three quarters of that."""
+INK, GREY, FAINT = "#1f2933", "#66727f", "#e3e7eb"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288")
+"""Okabe and Ito's without the yellow, then two of Tol's: all made for colour-blind readers."""
+BLUE, RED = COLOURS[:2]
+
+_OTHER_SCRIPTS = (
+    *("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai", "Droid Sans Fallback", "WenQuanYi Zen Hei"),
+    *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI"),
+)
+
+
+@cache
+def _style() -> dict[str, Any]:
+    installed = set(fontManager.get_font_names())
+    return {
+        "font.family": ["sans-serif", *(font for font in _OTHER_SCRIPTS if font in installed)],
+        "font.sans-serif": ["DejaVu Sans"],
+        "font.size": 9.5,
+        "text.color": INK,
+        "axes.labelcolor": GREY,
+        "axes.edgecolor": "#b8c0c8",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.axisbelow": True,
+        "grid.color": FAINT,
+        "xtick.color": GREY,
+        "ytick.color": GREY,
+        "lines.linewidth": 1.7,
+        "lines.markersize": 4.5,
+        "legend.frameon": False,
+        "legend.fontsize": 9,
+        "svg.fonttype": "none",  # The viewer sets the text, in whatever script.
+        "svg.hashsalt": "everyk",  # Or else the same figure gives other bytes each time.
+    }
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Also a decorator. The caller's own Matplotlib settings neither apply nor change."""
+    with matplotlib.style.context(_style(), after_reset=True):
+        yield
+
+
+def literal(text: object, most: int = 30) -> str:
+    """A user's text, which Matplotlib is not to read as mathematics. A long one loses its middle."""
+    shown = visible(text)
+    if len(shown) > most:
+        shown = f"{shown[: most // 2]}…{shown[-(most // 2) + 1 :]}"
+    return shown.replace("$", r"\$")
+
+
+def blank(title: str, height: float = 3.7) -> Figure:
+    figure = Figure((WIDTH, height), layout="constrained")
+    figure.suptitle(literal(title, 50), x=0.012, ha="left", fontsize=10.5, fontweight="bold")
+    return figure
+
+
+def in_percent(axes: Axes, along: str, label: str) -> None:
+    """Label the axis `along`, which holds shares, and rule it."""
+    axis = axes.xaxis if along == "x" else axes.yaxis
+    axis.set(major_formatter=_tick, major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), label_text=label)
+    axis.grid(True)
+
+
+def _tick(share: float, _: int) -> str:
+    """The margin above a bound near 100% gets no number."""
+    percent = round(100 * share, 6)
+    return f"{percent:zg}".replace("-", "\N{MINUS SIGN}") if percent <= 100 else ""
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Name the rows 0, 1, ... from the top."""
+    axes.set_yticks(range(len(names)), [literal(name, 26) for name in names], color=INK)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines.left.set_visible(False)
+
+
+def mark(marker: str, colour: str, hollow: bool = False) -> Line2D:
+    """An entry of a legend."""
+    return Line2D([], [], ls="", marker=marker, ms=6, color=colour, mfc="none" if hollow else colour)
+
+
+def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 2) -> None:
+    handles = [handle for handle, _ in entries]
+    box = figure.legend(handles, ["."] * len(entries), loc="outside lower center", ncols=columns, columnspacing=1.4)
+    # Given as a label, a name that starts with an underscore could be left out.
+    for text, (_, label) in zip(box.get_texts(), entries, strict=True):
+        text.set_text(label)
+
+
+@styled()
+def encoded(figure: Figure, format: str) -> bytes:
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        if format == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+            figure.savefig(file, format=format, dpi=150, metadata={"Creator": SIGNATURE, "Date": None})
+        else:
+            figure.savefig(file, format=format, dpi=200, metadata={"Software": SIGNATURE})
+    return file.getvalue()
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write an `.svg` or `.png` file. Unlike `Figure.savefig`, it leaves an SVG's text as text, in any script.
+
+    Parameters
+    ----------
+    figure : matplotlib.figure.Figure
+        As the functions of `everyk.report` return it.
+    path : path
+        Its suffix chooses the format.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
+    >>> everyk.report.save(everyk.report.score_overview(result), "overview.svg")
+    """
+    if (format := Path(path).suffix.lower()[1:]) not in FORMATS:
+        raise EverykError(f"{path} names neither an SVG nor a PNG file. End it with .svg or .png.")
+    with output_file(Path(path)) as file:
+        file.write(encoded(figure, format))

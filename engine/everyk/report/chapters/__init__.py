@@ -1,1 +1,0 @@
-"""A file for each study, which is a `report.parts.Chapter`."""

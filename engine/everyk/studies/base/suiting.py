@@ -1,0 +1,81 @@
+"""Holding a study's settings against its target: classes or numbers."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from everyk.data import Examples
+from everyk.errors import EverykError, suggest
+from everyk.options.choices import ERRORS, OF_ALL_SHARES, SCORES
+from everyk.options.own_rules import OwnRule
+from everyk.options.studies import Scored
+from everyk.studies.bag import Bag
+from everyk.studies.sweep import Sweep
+from everyk.studies.tune import Tune
+from everyk.voting.rules import rule_named
+
+S = TypeVar("S", Sweep, Tune)
+OF_CLASSES = ("class_weight", "positive", "vote_ties", "threshold")
+"""The options that mean nothing in regression."""
+
+
+def suited(settings: S, train: Examples, columns: int) -> S:
+    """The settings with the default score of their target. Refuses those that do not suit the target."""
+    check_rules(settings.rules, train, columns)
+    if train.target_kind == "classes":
+        return settings
+    for option in OF_CLASSES:
+        if (value := getattr(settings, option)) != Sweep.model_fields[option].default:
+            raise EverykError(f"{option}={value} is for classes, and {_holds(train)}. Leave it out.")
+    return settings if "score" in settings.model_fields_set else settings.model_copy(update={"score": "rmse"})
+
+
+def check_rules(rules: Iterable[str], train: Examples, columns: int) -> None:
+    """`columns` is 0 if the distances came without their rows."""
+    for name in rules:
+        if train.target_kind not in (rule := rule_named(name)).targets:
+            raise EverykError(f"The rule {name} is for {rule.targets[0]}, and {_holds(train)}. Choose another rule.")
+        if rule.needs_columns and not columns:
+            raise EverykError(
+                f"The rule {name} needs the number of columns, which given distances do not tell. Choose another rule."
+            )
+
+
+def check_score(settings: Scored, train: Examples) -> None:
+    of_numbers = train.target_kind == "numbers"
+    if "score" in settings.model_fields_set and (settings.score in ERRORS) != of_numbers:
+        fitting = [name for name in SCORES if (name in ERRORS) == of_numbers]
+        remedy = ", or give --task regression" * (not of_numbers and isinstance(settings, Sweep | Tune))
+        raise EverykError(
+            f"score={settings.score} is for {'classes' if of_numbers else 'numbers'}, and {_holds(train)}. "
+            f"Use one of {', '.join(fitting)}{remedy}."
+        )
+    names = [str(name) for name in train.class_names.tolist()]
+    _check_shares(settings, train)
+    if (settings.score == "ap" and len(names) != 2) or (settings.score == "auc" and len(names) < 2):
+        raise EverykError(
+            f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
+        )
+    if settings.positive is not None and not of_numbers and settings.positive not in names:
+        raise EverykError(
+            f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
+        )
+
+
+def _check_shares(settings: Scored, train: Examples) -> None:
+    """Refuses before the search what the tables would refuse after it."""
+    score, classes = settings.score, len(train.class_names)
+    if score == "top5" and classes <= 5:
+        raise EverykError(f"score=top5 needs more than five classes, and {train.name} has {classes}. Use accuracy.")
+    if isinstance(settings, Bag) and score in ("brier", "log-loss"):
+        raise EverykError(f"score={score} is for a sweep or a tuning, not for bagging. Use accuracy, balanced or f1.")
+    if score in OF_ALL_SHARES and classes > 2:
+        if not isinstance(settings, Sweep):
+            raise EverykError(f"Beyond two classes, only a sweep has score={score}. Use balanced or f1.")
+        if any(isinstance(rule, OwnRule) for rule in settings.rules):
+            raise EverykError(
+                f"Beyond two classes, score={score} cannot judge a rule that is a function. Use log-loss."
+            )
+
+
+def _holds(train: Examples) -> str:
+    return f"the target {train.target!r} of {train.name} is read as {train.target_kind}"
