@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reading_checks import read, read_both, refusal
+from data.reading_checks import read, read_both, refusal
 
 X = np.random.default_rng(0).integers(-64, 64, (12, 400)) / 8
 Y = ["a", "b"] * 6

@@ -7,7 +7,7 @@ import pytest
 
 from everyk.studies.local_k import predictors
 from everyk.studies.local_k.predictors import Training
-from predictors.planted import K, around, majority_votes, noise, plant, search
+from studies.local_k.predictors.planted import K, around, majority_votes, noise, plant, search
 
 
 def plane(rows):

@@ -6,9 +6,9 @@ import pytest
 from scipy.sparse import csr_array
 
 import everyk
+from data.reading_checks import read
 from everyk.data import inspect
 from everyk.options.reading import Reading
-from reading_checks import read
 
 AT = np.arange(200)
 SMALL, WORDS, SERIAL = AT * 7 % 10, np.where(AT % 3, "P", "Q"), 1_000_000 + AT * 1377 % 9973

@@ -10,7 +10,7 @@ import reference
 from everyk import EverykError
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
-from studies.test_sweep_reference import assert_agrees
+from studies.sweep.test_sweep_reference import assert_agrees
 from studies_in_small import assert_same, table
 
 SITES = np.repeat(["west", "east", "north"], [8, 10, 12])

@@ -7,7 +7,7 @@ import pytest
 import zarr
 from moto.server import ThreadedMotoServer
 
-from reading_checks import read, refusal
+from data.reading_checks import read, refusal
 
 X = np.random.default_rng(0).random((50, 3))
 Y = np.arange(50) % 2

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import everyk
+from data.reading_checks import assert_same, read, read_both, refusal
 from everyk.data.readers import bulk
-from reading_checks import assert_same, read, read_both, refusal
 
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(

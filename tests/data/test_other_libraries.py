@@ -10,8 +10,8 @@ import xarray as xr
 import zarr
 
 import everyk
+from data.reading_checks import assert_same, read, read_both, refusal
 from everyk import EverykError
-from reading_checks import assert_same, read, read_both, refusal
 
 TABLE = pd.DataFrame({"u": [0.0, 1, 8, 9], "colour": list("rrgg"), "label": list("aabb")})
 FRAMES = {

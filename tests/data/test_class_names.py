@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import everyk
+from data.reading_checks import read, read_both, refusal
 from everyk import EverykError
 from everyk.api.jobs.file import read_job
 from everyk.options.relabelling import parsed_names, relabel_text
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
-from reading_checks import read, read_both, refusal
 
 X = np.array([[0.0], [1], [8], [9]])
 

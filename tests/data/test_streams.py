@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
+from data.reading_checks import assert_same, read, read_both, refusal
 from everyk.data.readers import parquet
-from reading_checks import assert_same, read, read_both, refusal
 
 X = np.random.default_rng(0).random((300, 5), np.float32)
 Y = np.arange(300) % 3

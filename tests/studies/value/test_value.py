@@ -10,10 +10,10 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import everyk
-import reference_value
 from everyk import EverykError, tables
 from everyk.studies import value as study
 from everyk.studies.value import rankings
+from studies.value import reference as reference_value
 from studies_in_small import assert_same, table
 
 

@@ -1,6 +1,6 @@
 """The cases on which C4.5 is compared with Weka's J48. Run as a script, this records J48's answers in `j48.json`:
 
-    python tests/predictors/j48.py /usr/share/java/weka.jar
+    python tests/studies/local_k/predictors/j48.py /usr/share/java/weka.jar
 
 J48 runs with its defaults (-C 0.25 -M 2), trains on two rows of every three, and classifies all rows.
 """

@@ -9,8 +9,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import everyk
-from reference_bagging import Classifier, best_replicas, fuse, replicas_of, verdict
 from studies.awkward import cases, one_of, seeded
+from studies.bag.reference import Classifier, best_replicas, fuse, replicas_of, verdict
 
 
 def bagged(case, running=None, **options):

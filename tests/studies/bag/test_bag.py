@@ -15,10 +15,10 @@ from everyk.search.duplicates import COLLAPSED_FROM, CollapsedSearcher
 from everyk.search.neighbours import Neighbours
 from everyk.studies.bag.fusion import FUSE, decide, vetoed
 from everyk.studies.bag.replicas import estimates
-from reference_bagging import estimate
 from search.brute import distances
 from spying import spy
 from studies.awkward import assert_same
+from studies.bag.reference import estimate
 
 
 def noisy(n, classes=2, columns=3):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from everyk.studies.local_k.predictors.c45 import Tree
-from predictors import j48
+from studies.local_k.predictors import j48
 
 
 def figures(tree, case):

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from data.reading_checks import assert_same, read, read_both, refusal
 from everyk.data import dataset_name, encode_features, inspect, limits, load, prepare
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
-from reading_checks import assert_same, read, read_both, refusal
 
 random = np.random.default_rng(0)
 NOISE = pd.DataFrame({"a": random.random(100), "class": random.choice(["x", "y"], 100)})

@@ -12,7 +12,7 @@ from everyk.errors import EverykError
 from everyk.options.choices import PREDICTORS
 from everyk.studies.local_k import predictors
 from everyk.studies.local_k.predictors import FITS, genetic
-from predictors.planted import K, around, noise, plant
+from studies.local_k.predictors.planted import K, around, noise, plant
 
 every_predictor = pytest.mark.parametrize("name", FITS)
 

@@ -12,7 +12,7 @@ from everyk.studies.local_k.predictors.basis import WIDTH, Basis
 from everyk.studies.local_k.predictors.per_class import PerClass
 from everyk.studies.local_k.predictors.ridge import Ridge
 from everyk.studies.local_k.predictors.targets import Targets, snap
-from predictors.planted import K, noise, plant
+from studies.local_k.predictors.planted import K, noise, plant
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from data.reading_checks import assert_same, read_both
 from everyk.data import cells
-from reading_checks import assert_same, read_both
 
 COLUMNS = {
     "plain": ["1.5", " -2 ", "3e2", "?"],

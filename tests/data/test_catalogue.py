@@ -8,8 +8,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
+from data.reading_checks import assert_same, read, refusal
 from everyk.data import catalogue, load
-from reading_checks import assert_same, read, refusal
 
 ENTRIES = catalogue.catalogue()
 TOY = b"@relation toy\n@attribute a real\n@attribute class {x,y}\n@data\n1,x\n2,y\n"

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import everyk
+from data.reading_checks import read, read_both, refusal
 from everyk.data.readers import bulk
 from everyk.errors import EverykError
-from reading_checks import read, read_both, refusal
 
 
 @pytest.fixture

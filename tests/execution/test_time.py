@@ -21,7 +21,7 @@ from everyk.execution import earlier
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
 from studies.awkward import CLASS_RULES, cases, seeded, votings
-from studies.test_sweep_reference import assert_agrees
+from studies.sweep.test_sweep_reference import assert_agrees
 from studies_in_small import assert_same, chunk_times, run, table
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from reading_checks import read, read_both, refusal
+from data.reading_checks import read, read_both, refusal
 
 ORANGE = "kind\tname\tsize\tgrade\tlabel\nd\ts\tc\t1 2\td\nclass\t\t\t\tmeta\n" + "".join(
     f"{'ab'[at % 2]}\tn{at}\t{at}.5\t{at % 2 + 1}\tx\n" for at in range(4)

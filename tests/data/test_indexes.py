@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import everyk
+from data.reading_checks import assert_same, read, read_both, refusal
 from everyk.data.readers import parquet
-from reading_checks import assert_same, read, read_both, refusal
 
 PLAIN = pd.DataFrame({"u": [at % 7 / 2 for at in range(20)], "species": ["a"] * 10 + ["b"] * 10})
 TABLE = PLAIN.assign(site=list("ppqq") * 5, visit=np.arange(20) ** 2)

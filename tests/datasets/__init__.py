@@ -1,1 +1,0 @@
-"""A package, so that Hugging Face's `datasets`, which the benchmarks install, cannot take its name."""
