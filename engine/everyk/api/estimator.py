@@ -22,7 +22,7 @@ from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours
-from everyk.studies.base.auto_scale import container_warnings
+from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.study_data import StudyData
 from everyk.studies.base.study_examples import Origin
 
@@ -122,7 +122,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def _study_data(self, settings: StudyOptions, **roles: Any) -> StudyData:
         """Of `_train`, with these further fields of its `Examples`."""
         data = StudyData(self._train.with_roles(**roles), None, settings, Origin())
-        for warning in container_warnings(data, settings):
+        for warning in auto_scale_warnings(data, settings):
             data.note(warning, logging.WARNING)
         return data
 

@@ -13,8 +13,7 @@ from everyk.options.signatures import given, takes_options
 from everyk.store.in_memory import InMemory
 from everyk.studies.base.request import Request
 from everyk.studies.neighbours import Nearest
-from everyk.studies.neighbours.foreign_graph import ForeignGraph
-from everyk.studies.neighbours.foreign_lists import read_lists
+from everyk.studies.neighbours.foreign import ForeignGraph, read_lists
 
 
 @takes_options(Nearest, Reading, Running)

@@ -23,8 +23,7 @@ from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.many_ties import MANY_LABELS, with_rest_counted
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.search.searcher import Searcher
-from everyk.studies.base.profile import LARGEST, Profile
-from everyk.studies.base.sparse_profile import refuse_unusable
+from everyk.studies.base.profile import LARGEST, Profile, check_sparse_values
 from everyk.studies.base.study_data import StudyData
 from everyk.studies.base.study_examples import Origin
 
@@ -92,7 +91,7 @@ class KeptIndex:
         """Refuses the values that a study refuses."""
         data, own, values = self.data, self.data.metric_options, batch.values
         if isinstance(values, SparseRows):
-            refuse_unusable(batch, data.refuses_empty)
+            check_sparse_values(batch, data.refuses_empty)
             gaps = bool(np.isnan(values.value).any())
         else:
             gaps = not all(map(self._is_plain, pieces(values))) and Profile.of(batch, data.refuses_empty).gaps

@@ -28,7 +28,7 @@ from everyk.studies.predict.steps import PredictStudy
 from everyk.studies.sweep import Sweep
 from everyk.studies.sweep.steps import SweepStudy
 from everyk.studies.tune import Tune
-from everyk.studies.tune.blends import blended
+from everyk.studies.tune.blends import blend_answers
 from everyk.studies.tune.steps import TuneStudy
 from everyk.voting.voters import Voters
 
@@ -88,7 +88,9 @@ class SweepingEstimator(NeighboursEstimator):
     def _answers(self, X: Any, variable: str, answer: Callable[[Votes, Array, Voters], Array]) -> Array:
         """`answer(votes, positions, their voters)` for the rows of `X`; on a cluster, a prediction's `variable`."""
         batch = self._batch(X)
-        return blended([self._answered(batch, kept, variable, answer) for kept in (self._kept, *self._kept_further)])
+        return blend_answers(
+            [self._answered(batch, kept, variable, answer) for kept in (self._kept, *self._kept_further)]
+        )
 
     def _answered(
         self, batch: Examples, kept: KeptIndex, variable: str, answer: Callable[[Votes, Array, Voters], Array]

@@ -13,8 +13,7 @@ from everyk.execution.reference import Reference
 from everyk.options.choices import FUSIONS, TIES
 from everyk.search.duplicates import COLLAPSED_FROM, CollapsedSearcher
 from everyk.search.neighbours import Neighbours
-from everyk.studies.bag.fusion import FUSE, decide, vetoed
-from everyk.studies.bag.replicas import estimates
+from everyk.studies.bag.fusion import FUSION_RULES, pick_winners, replica_estimates, vetoed_queries
 from search.brute import distances
 from spying import spy
 from studies.awkward import assert_same
@@ -28,13 +27,15 @@ def noisy(n, classes=2, columns=3):
 
 
 def winner(shares, rule):
-    scores, zero = FUSE[rule](np.array(shares, float)[:, None], 0.1), np.zeros(1, np.int64)
-    return decide(scores, np.arange(scores.shape[1], dtype=np.int32), zero.astype(np.int32), zero, "abstain", 0)[0][0]
+    scores, zero = FUSION_RULES[rule](np.array(shares, float)[:, None], 0.1), np.zeros(1, np.int64)
+    return pick_winners(scores, np.arange(scores.shape[1], dtype=np.int32), zero.astype(np.int32), zero, "abstain", 0)[
+        0
+    ][0]
 
 
 def test_a_row_drawn_twice_fills_two_places():
     found = Neighbours(np.array([[0, 1, 2]], np.int32), np.array([[1.0, 2, 3]]), csr_array((1, 3), dtype=np.int32))
-    shares, short = estimates(
+    shares, short = replica_estimates(
         found, np.array([0, 1, 1]), 2, np.array([[2], [1], [1]], np.uint8), np.array([3]), "share"
     )
     assert shares.ravel().tolist() == [2 / 3, 1 / 3]
@@ -43,7 +44,7 @@ def test_a_row_drawn_twice_fills_two_places():
 
 def test_a_total_veto_ties_product_but_not_mproduct():
     shares = [(0, 1, 0), (0, 0, 1), (0, 0, 1)]
-    assert vetoed(np.array(shares)[:, None]).all()
+    assert vetoed_queries(np.array(shares)[:, None]).all()
     assert (winner(shares, "product"), winner(shares, "mproduct")) == (-1, 2)
 
 

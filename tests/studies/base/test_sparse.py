@@ -18,7 +18,7 @@ from everyk.search.backends.postings import Postings
 from everyk.search.budget import Budget
 from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.neighbours import Neighbours
-from everyk.studies.base import sparse_profile
+from everyk.studies.base import profile as sparse_profile
 from sparse_data import texts
 from spying import spy
 

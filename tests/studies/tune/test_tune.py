@@ -18,9 +18,9 @@ from everyk import EveryKClassifier, EverykError, EveryKRegressor, tables
 from everyk.studies import tune
 from everyk.studies.base.request import Request
 from everyk.studies.tune import search as tune_search
-from everyk.studies.tune.blends import blend_size, decided, ranking
+from everyk.studies.tune.blends import blend_size, rank_candidates, winning_class
 from everyk.studies.tune.folds import UNUSED, inner_folds, splits_of
-from everyk.studies.tune.information import information
+from everyk.studies.tune.weightings import mutual_information
 from everyk.tables.registry import TABLES
 from everyk.tables.summary import summary
 from studies_in_small import assert_same, table
@@ -224,7 +224,7 @@ def test_information_is_mutual_information_less_that_of_chance():
     rng = np.random.default_rng(1)
     label = rng.integers(3, size=3000)
     told = np.where(rng.random(3000) < 0.5, label, rng.integers(5, size=3000))
-    found = information(np.column_stack([told, np.arange(3000)]).astype(float), 0, label)
+    found = mutual_information(np.column_stack([told, np.arange(3000)]).astype(float), 0, label)
     assert found == pytest.approx([mutual_info_score(label, told), 0], abs=0.005)
 
 
@@ -232,9 +232,9 @@ def test_a_blend_takes_neither_repeats_nor_clearly_worse_members():
     rng = np.random.default_rng(1)
     errors = rng.normal(size=(5, 2000)) * np.array([30, 1, 1.1, 1, 1.2])[:, None]
     errors[3] = errors[1]
-    assert (order := ranking(errors)).tolist() == [1, 2, 4, 0, 3]
+    assert (order := rank_candidates(errors)).tolist() == [1, 2, 4, 0, 3]
     assert (blend_size(errors[order], 12), blend_size(errors[order], 2)) == (3, 2)
-    assert decided(np.array([[0.4, 0.2, 0.4]] * 3), np.array([2, 1, -1])).tolist() == [2, 0, 0]
+    assert winning_class(np.array([[0.4, 0.2, 0.4]] * 3), np.array([2, 1, -1])).tolist() == [2, 0, 0]
 
 
 @pytest.mark.parametrize(

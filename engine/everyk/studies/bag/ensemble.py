@@ -14,9 +14,16 @@ from everyk.metrics.points import Points
 from everyk.search.duplicates import COLLAPSED_FROM, first_copies, row_hashes, with_tied_rows
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.studies.bag import Bag
-from everyk.studies.bag.fusion import FUSE, decide, first_places, vetoed
-from everyk.studies.bag.replicas import empty_places, estimates, limit_estimates
-from everyk.studies.bag.trials import Draw, Trial, rows_of
+from everyk.studies.bag.fusion import (
+    FUSION_RULES,
+    empty_places,
+    limit_estimates,
+    pick_winners,
+    replica_estimates,
+    replica_votes,
+    vetoed_queries,
+)
+from everyk.studies.bag.trials import Draw, Trial, count_rows
 
 OUT_OF_BAG_ROWS = 20_000
 """Replicas are judged on at most this many training rows."""
@@ -30,14 +37,14 @@ def searches_of(settings: Bag) -> list[int | None]:
 def depth_of(settings: Bag, trial: Trial, replica: int | None, deviations: int = 4) -> int:
     """How deep a search must go to fill a replica's places, which are nearly Poisson, by so many `deviations`."""
     n = trial.train_size
-    depth = math.ceil((max(trial.k) ** 0.5 + deviations / 2) ** 2 * n / min(n, rows_of(settings.draw, n)))
+    depth = math.ceil((max(trial.k) ** 0.5 + deviations / 2) ** 2 * n / min(n, count_rows(settings.draw, n)))
     return min(n, max([depth, *map(len, _limit_weights(settings, trial, replica))]))
 
 
 def _limit_weights(settings: Bag, trial: Trial, replica: int | None) -> list[Array]:
     """For each k, what the rule `exact` weighs the neighbours by, if this search serves it."""
     n, wanted = trial.train_size, replica is None and "exact" in settings.rules
-    return [_empty_places(n, rows_of(settings.draw, n), settings.replace, k) for k in trial.k if wanted]
+    return [_empty_places(n, count_rows(settings.draw, n), settings.replace, k) for k in trial.k if wanted]
 
 
 _empty_places = lru_cache(64)(empty_places)
@@ -95,7 +102,7 @@ class Ensemble:
             short = np.empty(len(pending), bool)
             for part, some in with_tied_rows(found, reference.labels, reference.group, queries.group[pending]):
                 at = pending[part]
-                shares[: counts.shape[1], at], short[part] = estimates(
+                shares[: counts.shape[1], at], short[part] = replica_estimates(
                     some, self.label, classes, counts, k, settings.ties
                 )
                 for place, empty in enumerate(limits):
@@ -113,7 +120,7 @@ class Ensemble:
     def credit(self, judged: Array, shares: Array) -> Array:
         """(replica, k, row): the part of each replica's vote that goes to the own class of some judged rows."""
         replicas, each = shares[: self.settings.replicas], np.arange(len(judged))
-        votes = (first_places(np.ascontiguousarray(replicas[:, :, at])) for at in range(len(self.trial.k)))
+        votes = (replica_votes(np.ascontiguousarray(replicas[:, :, at])) for at in range(len(self.trial.k)))
         return np.stack([vote[:, each, self.label[judged]] for vote in votes], axis=1)
 
     def best(self, credit: Array) -> Array:
@@ -134,10 +141,10 @@ class Ensemble:
         for at, k in enumerate(self.trial.k):
             replicas = shares[: settings.replicas, :, at] if best is None else shares[best[at], :, at]
             whole = dict(zip(("single", "exact"), shares[settings.replicas :, :, at], strict=False))
-            vetoes[:, at] = vetoed(replicas)
+            vetoes[:, at] = vetoed_queries(replicas)
             for r, rule in enumerate(settings.rules):
-                scores = whole[rule] if rule in whole else FUSE[rule](replicas, settings.floor or 0.5 / k)
-                predicted[:, at, r], support[:, at, r] = decide(
+                scores = whole[rule] if rule in whole else FUSION_RULES[rule](replicas, settings.floor or 0.5 / k)
+                predicted[:, at, r], support[:, at, r] = pick_winners(
                     scores, self.known, label, example, settings.vote_ties, settings.seed
                 )
         return {

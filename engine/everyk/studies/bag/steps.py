@@ -23,7 +23,7 @@ from everyk.store.layout import Chunk, Layout
 from everyk.studies.bag import Bag
 from everyk.studies.bag.ensemble import OUT_OF_BAG_ROWS, depth_of, searches_of
 from everyk.studies.bag.tasks import MOST_DRAWS, BagTasks, TrialSearch
-from everyk.studies.bag.trials import Draw, Trial, columns_of, plan_trials
+from everyk.studies.bag.trials import Draw, Trial, count_columns, plan_trials
 from everyk.studies.base.study_data import StudyData
 
 BATCH = 20_000
@@ -58,7 +58,7 @@ class BagStudy:
             note_small_classes(train, settings.folds, data.note)
             pools = (len(train) - np.bincount(fold)).tolist()
         self.trials = plan_trials(settings, pools, data.d, given)
-        fewest = min(columns_of("subspace", settings.subspace, trial.n_features) for trial in self.trials)
+        fewest = min(count_columns("subspace", settings.subspace, trial.n_features) for trial in self.trials)
         if fewest < data.d and data.metric.definition.needs_all_columns:
             raise EverykError(f"{settings.metric} needs all its columns. Leave out --features and --subspace.")
         largest = max(trial.train_size for trial in self.trials)
@@ -198,7 +198,9 @@ class BagStudy:
         settings, rows, n = self.settings, trial.train_size, len(self.data.evaluated)
         tested = n if self.data.test else math.ceil(n / settings.folds) if settings.folds else n - rows
         queries = min(rows, OUT_OF_BAG_ROWS) if source == "out-of-bag" else min(tested, settings.test_size or n)
-        columns = trial.n_features if replica is None else columns_of("subspace", settings.subspace, trial.n_features)
+        columns = (
+            trial.n_features if replica is None else count_columns("subspace", settings.subspace, trial.n_features)
+        )
         return SearchSize(queries, rows, columns, depth_of(settings, trial, replica))
 
     def _as_held(self, size: SearchSize) -> SearchSize:

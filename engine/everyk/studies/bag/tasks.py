@@ -15,7 +15,7 @@ from everyk.metrics.points import Points
 from everyk.search.neighbours import Neighbours
 from everyk.studies.bag import Bag
 from everyk.studies.bag.ensemble import OUT_OF_BAG_ROWS, Ensemble, searches_of
-from everyk.studies.bag.trials import Draw, Trial, columns_of, draw_trial
+from everyk.studies.bag.trials import Draw, Trial, count_columns, draw_trial
 from everyk.voting.votes import code_dtype
 
 MOST_DRAWS = 256
@@ -111,7 +111,7 @@ class BagTasks:
     def draw_bytes(self, trial: Trial) -> int:
         replicas, subspace = self.settings.replicas, self.settings.subspace
         columns = trial.n_features * (trial.features != "all")
-        columns += (subspace != "all") * replicas * columns_of("subspace", subspace, trial.n_features)
+        columns += (subspace != "all") * replicas * count_columns("subspace", subspace, trial.n_features)
         return 8 * (self.n + columns) + (16 + replicas) * trial.train_size
 
     def _whole(self, trial: Trial) -> dict[str, Array]:

@@ -37,14 +37,14 @@ class Draw:
     """Replica by column: those of `columns` that the replica uses."""
 
 
-def rows_of(size: str, available: int) -> int:
+def count_rows(size: str, available: int) -> int:
     """A count, or a percentage of `available`, with halves rounded up."""
     return (
         max(1, math.floor(Fraction(size[:-1]) * available / 100 + Fraction(1, 2))) if size.endswith("%") else int(size)
     )
 
 
-def columns_of(option: str, choice: str, available: int) -> int:
+def count_columns(option: str, choice: str, available: int) -> int:
     count = available if choice == "all" else max(1, available // 2) if choice == "half" else int(choice)
     if count > available:
         raise EverykError(f"{option}={choice} is more than the {available} columns. Ask for fewer.")
@@ -55,14 +55,14 @@ def plan_trials(settings: Bag, pools: list[int], columns: int, separate_test: bo
     """Every size, choice of columns, repeat and fold. `pools` holds the rows that each fold may train on."""
     trials = []
     for size in settings.sizes or ():
-        sizes = [rows_of(size, pool) for pool in pools]
+        sizes = [count_rows(size, pool) for pool in pools]
         if any(n > pool - (not separate_test) for n, pool in zip(sizes, pools, strict=True)):
             problem = "is more than the training rows" if separate_test else "leaves no test rows"
             raise EverykError(f"The size {size} {problem}. Keep it at {min(pools) - (not separate_test)} or less.")
         ks = [_k_for(settings, n) for n in sizes]
         for features in settings.features:
-            width = columns_of("features", features, columns)
-            columns_of("subspace", settings.subspace, width)
+            width = count_columns("features", features, columns)
+            count_columns("subspace", settings.subspace, width)
             trials += [
                 Trial(size, n, features, width, repeat, fold, ks[fold])
                 for repeat in range(settings.repeats or 0)
@@ -73,7 +73,7 @@ def plan_trials(settings: Bag, pools: list[int], columns: int, separate_test: bo
 
 def _k_for(settings: Bag, n: int) -> tuple[int, ...]:
     k = tuple(round(math.sqrt(n)) if choice == "sqrt" else int(choice) for choice in settings.k)
-    drawn = rows_of(settings.draw, n)
+    drawn = count_rows(settings.draw, n)
     if not settings.replace and drawn > n:
         raise EverykError(
             f"draw={settings.draw} is more than the {n} training rows. Lower it, or draw with replacement."
@@ -114,14 +114,14 @@ def draw_trial(
         if settings.stratify
         else [np.arange(n)]
     )
-    quotas = _apportion(np.array([len(stratum) for stratum in strata]), rows_of(settings.draw, n))
+    quotas = _apportion(np.array([len(stratum) for stratum in strata]), count_rows(settings.draw, n))
     counts, subspaces = [], []
     for replica in range(settings.replicas):
         rng = stream(1 + replica)
         drawn = [rng.choice(stratum, quota, settings.replace) for stratum, quota in zip(strata, quotas, strict=True)]
         count = np.bincount(np.concatenate(drawn), minlength=n)
         counts.append(count.astype(np.uint8 if count.max() < 256 else np.int32))
-        subspaces.append(_some(rng, chosen, columns_of("subspace", settings.subspace, len(chosen))))
+        subspaces.append(_some(rng, chosen, count_columns("subspace", settings.subspace, len(chosen))))
     return Draw(train, test, chosen, np.array(counts), subspaces)
 
 

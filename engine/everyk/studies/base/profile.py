@@ -5,17 +5,21 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from everyk.arrays import Array, pieces
+from everyk.arrays import Array, SparseRows, pieces
 from everyk.data import Examples
 from everyk.data.blanks import blank_rows
+from everyk.data.examples import Numbered
+from everyk.data.sparse import written_out
 from everyk.data.table import some
 from everyk.data.text import fixed_width_bytes
 from everyk.errors import EverykError
 from everyk.metrics.moments import Extent
+from everyk.metrics.sparse_fitting import SparseExtent
 from everyk.search.duplicates import first_copies, row_hashes
 
 SAMPLE = 2000
@@ -134,20 +138,53 @@ def of_unbounded(examples: Examples, at: int, column: int, value: float) -> str:
     )
 
 
-def flattened(profile: Profile, p: int) -> Array:
-    """Those of the first p columns in which a few outliers squeeze nine rows in ten into a fiftieth of the range."""
-    ordered = np.sort(profile.sampled[:, :p], axis=0)
-    last = (np.isfinite(ordered).sum(axis=0) - 1).clip(0)
-    trimmed = (last + 10) // 20
-    bulk = ordered[last - trimmed, np.arange(p)].astype(float) - ordered[trimmed, np.arange(p)]
-    squeezed = (bulk > 0) & (bulk < (profile.extent.greatest - profile.extent.least)[:p] / 50)
-    return np.flatnonzero(squeezed)
+# JOINED The profile of sparse rows. Nothing in it takes room for a column without entries.
 
 
-def shifted(train: Extent, test: Profile, p: int) -> Array:
-    """Those of the first p columns in which most test rows lie outside the training range, by over half its width."""
-    values, least, greatest = test.sampled[:, :p], train.least[:p], train.greatest[:p]
-    margin = (greatest - least) / 2
-    outside = ((values < least - margin) | (values > greatest + margin)).sum(axis=0)
-    moved = (2 * outside > np.isfinite(values).sum(axis=0)) & (margin > 0)
-    return np.flatnonzero(moved)
+HASHED_CELLS = 1 << 22
+"""So few are hashed written out, and get the checksum of the same rows in an array."""
+
+
+def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
+    """Its `extent` is a `SparseExtent`, and `sampled` are `SparseRows`."""
+    rows = examples.values
+    assert isinstance(rows, SparseRows)
+    check_sparse_values(examples, refuses_empty)
+    checksum: Future[bytes] = Future()
+    is_small = len(rows) * rows.width <= HASHED_CELLS
+    checksum.set_result(_written_checksum(examples) if is_small else _checksum(examples, rows))
+    first_copy = first_copies(np.concatenate([row_hashes(piece) for piece in pieces(rows)]))
+    extent, sample = SparseExtent.over(partial(pieces, rows)), sample_of(len(rows))
+    empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
+    return Profile(checksum, extent, first_copy, sample, rows[sample], empty, blank)
+
+
+def check_sparse_values(examples: Examples, refuses_empty: bool) -> None:
+    rows: Any = examples.values
+    if len(unbounded := np.flatnonzero(np.abs(rows.value) > np.float64(LARGEST))):
+        at = unbounded[rows.column[unbounded].argmin()]
+        raise EverykError(of_unbounded(examples, rows.row[at], rows.column[at], float(rows.value[at])))
+    if refuses_empty and len(empty := examples.row[rows.lengths == 0]):
+        raise EverykError(of_empty_rows(examples, empty))
+
+
+def written_hash(train: Examples, test: Examples | None) -> str:
+    """The `input_hash` of the same rows in arrays."""
+    return hashlib.sha256(b"".join(_written_checksum(each) for each in (train, test) if each)).hexdigest()
+
+
+def _written_checksum(examples: Examples) -> bytes:
+    checksum = begun_checksum(examples)
+    for piece in pieces(written_out(examples).values):
+        checksum.update(piece.data)
+    return finished_checksum(checksum, examples)
+
+
+def _checksum(examples: Examples, rows: SparseRows) -> bytes:
+    columns = examples.columns
+    names = repr(columns.numeric.numbers) if isinstance(columns.numeric, Numbered) else columns.numeric
+    described = ["sparse", names, columns.nominal, columns.omitted, str(rows.dtype), examples.class_names.tolist()]
+    checksum = hashlib.sha256(json.dumps(described).encode())
+    for array in (rows.start, rows.column, rows.value):
+        checksum.update(array.data)
+    return finished_checksum(checksum, examples)

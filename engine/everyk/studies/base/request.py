@@ -21,8 +21,8 @@ from everyk.options.reading import ROLES, Reading, is_name
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.registry import all_studies, study_named
-from everyk.studies.base.auto_scale import container_warnings
 from everyk.studies.base.graph_source import graph_in
+from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.study_data import StudyData
 from everyk.studies.base.study_examples import Origin
 from everyk.studies.sweep.graph_data import GraphData, Labelling
@@ -53,7 +53,7 @@ class Request:
         data, settings = self.study_data()
         study = cast(Study, getattr(module, entry.steps)(data, settings))
         if self.kind == "sweep" and type(self.data) in (np.ndarray, pd.DataFrame):
-            for warning in container_warnings(data, settings):
+            for warning in auto_scale_warnings(data, settings):
                 logging.getLogger("everyk").warning("%s", warning)
         return study
 

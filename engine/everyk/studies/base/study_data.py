@@ -36,14 +36,18 @@ from everyk.search.disjoint import index_for
 from everyk.search.duplicates import many_duplicates
 from everyk.search.neighbours import TieLabels
 from everyk.store.layout import Layout
-from everyk.studies.base.column_weights import column_weights
-from everyk.studies.base.device_notes import device_note
-from everyk.studies.base.metric_input import metric_warnings, suited
-from everyk.studies.base.profile import Profile, flattened, shifted
+from everyk.studies.base.input_form import in_metric_form, sparse_or_dense
+from everyk.studies.base.input_warnings import (
+    device_note,
+    flattened_columns,
+    in_fullest_columns,
+    metric_warnings,
+    shifted_columns,
+)
+from everyk.studies.base.profile import Profile, sparse_profile, written_hash
 from everyk.studies.base.projection import principal_components
-from everyk.studies.base.sparse_form import in_best_form
-from everyk.studies.base.sparse_profile import in_common_columns, sparse_profile, written_hash
 from everyk.studies.base.study_examples import Origin, StudyExamples
+from everyk.studies.base.validation import column_weights
 
 _FILLING = {"impute": "imputed", "category": "a category, or imputed if numeric", "max": "1 away from all others"}
 TIE_BYTES = 40
@@ -56,7 +60,7 @@ class StudyData(StudyExamples):
     ) -> None:
         self._settings, metric, takes = settings, settings.metric, metric_named(settings.metric).takes
         self.scale, keeps_empty = _scale(train, settings), settings.empty_rows == "keep"
-        train = suited(in_best_form(train, settings, self.scale), settings, training=True)
+        train = in_metric_form(sparse_or_dense(train, settings, self.scale), settings, training=True)
         self.sparse = isinstance(train.values, SparseRows)
         test = self.suited(test) if test else None
         super().__init__(train, test, settings, origin, quiet)
@@ -87,7 +91,7 @@ class StudyData(StudyExamples):
 
     def suited(self, examples: Examples) -> Examples:
         """Later rows, in the form that the metric takes. Refuses what does not suit it."""
-        return suited((as_sparse if self.sparse else written_out)(examples), self._settings, training=False)
+        return in_metric_form((as_sparse if self.sparse else written_out)(examples), self._settings, training=False)
 
     def layout(self, *arguments: Any, **named: Any) -> Layout:
         hashed_otherwise = self.sparse and self.d <= limits.COLUMNS and self.train.numbers is None
@@ -229,7 +233,7 @@ class StudyData(StudyExamples):
             self._describe_columns(compared)
 
     def _describe_columns(self, compared: bool) -> None:
-        columns, profiles = in_common_columns(self.profiles) if self.sparse else (np.arange(self.d), self.profiles)
+        columns, profiles = in_fullest_columns(self.profiles) if self.sparse else (np.arange(self.d), self.profiles)
         names, extent = self.train.columns.names, profiles[0].extent
         p = int(np.searchsorted(columns, self.metric_options.n_numeric))
 
@@ -238,7 +242,7 @@ class StudyData(StudyExamples):
 
         if (empty := extent.present == 0).any():
             self.note(f"No training row has a value in {named(empty)}.")
-        if self.scale == "minmax" and len(squeezed := flattened(profiles[0], p)):
+        if self.scale == "minmax" and len(squeezed := flattened_columns(profiles[0], p)):
             self.note(
                 f"Outliers flatten {named(squeezed)} under minmax: nine rows in ten lie within "
                 "2% of the range. Check those values, or try --scale standard.",
@@ -246,7 +250,7 @@ class StudyData(StudyExamples):
             )
         if compared and (empty := (profiles[1].extent.present == 0) & (extent.present > 0)).any():
             self.note(f"No new row has a value in {named(empty)}. Fill it in, or use --drop.", logging.WARNING)
-        if compared and len(moved := shifted(extent, profiles[1], p)):
+        if compared and len(moved := shifted_columns(extent, profiles[1], p)):
             self.note(
                 f"Most new rows lie far outside the training range in {named(moved)}. "
                 "Check that both sets have the same units.",

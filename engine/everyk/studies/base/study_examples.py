@@ -20,7 +20,7 @@ from everyk.options.studies import Scored, StudyOptions
 from everyk.registry import study_named
 from everyk.schema import FORMAT_VERSION
 from everyk.store.layout import Attributes, Layout
-from everyk.studies.base.suiting import check_score
+from everyk.studies.base.validation import check_score
 from everyk.voting.votes import code_dtype
 
 log = logging.getLogger("everyk")

@@ -23,7 +23,7 @@ from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.base.fitted_classifier import FittedClassifier, Votes
 from everyk.studies.base.study_data import StudyData
-from everyk.studies.base.suiting import check_rules
+from everyk.studies.base.validation import check_rules
 from everyk.studies.local_k import LocalK, predictors
 from everyk.studies.local_k.meta_features import meta_features
 from everyk.studies.local_k.predictors import DEPTH, SAMPLE, MetaFeatures, Model, Training

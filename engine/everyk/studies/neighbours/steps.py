@@ -11,7 +11,7 @@ from everyk.search.neighbours import Neighbours
 from everyk.studies.base.neighbour_graph import NeighbourGraph
 from everyk.studies.base.study_data import StudyData
 from everyk.studies.neighbours import Nearest
-from everyk.studies.neighbours.tied_sets import ALL, as_text
+from everyk.studies.neighbours.ties import ALL_TIED, ties_as_text
 
 DEPTH = 51
 """By default, as deep as a sweep goes by default."""
@@ -61,7 +61,7 @@ class Listing:
             excluded = np.bincount(training.vector("train_group"), minlength=asking.max() + 1)[asking]
         further = self.rows - self.depth - excluded
         all_tie = found.all_tie(self.rows) | (found.ties.sum(axis=1) == further)
-        tied = np.where(all_tie & (further > 0), ALL, as_text(found.ties.multiply(~all_tie[:, None])))
+        tied = np.where(all_tie & (further > 0), ALL_TIED, ties_as_text(found.ties.multiply(~all_tie[:, None])))
         return {"neighbour": found.row, "distance": found.distance, "tied": tied}
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from everyk.scoring.runs import Run
 from everyk.studies.sweep import Sweep
-from everyk.studies.tune.blends import blended, decided
+from everyk.studies.tune.blends import blend_answers, winning_class
 from everyk.studies.tune.tables import members
 
 AVERAGED = ("estimate", "spread", "probability", "closeness")
@@ -22,7 +22,7 @@ def member_settings(tuning: xr.Dataset, settings: Sweep, given: Mapping[str, Any
 def blend(results: list[xr.Dataset]) -> xr.Dataset:
     """The members' predictions as one, with the winner's distances."""
     first = results[0]
-    answers = {name: blended([result[name].values for result in results]) for name in AVERAGED if name in first}
+    answers = {name: blend_answers([result[name].values for result in results]) for name in AVERAGED if name in first}
     if "probability" in answers:
-        answers["predicted"] = decided(answers["probability"], first.predicted.values)
+        answers["predicted"] = winning_class(answers["probability"], first.predicted.values)
     return first.assign({name: first[name].copy(data=values) for name, values in answers.items()})

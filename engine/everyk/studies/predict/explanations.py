@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from everyk.arrays import Array
-from everyk.studies.predict.column_gaps import column_gaps
+from everyk.studies.predict.differences import describe_differences
 from everyk.studies.predict.predictor import Predictor
 from everyk.studies.predict.voter_lists import VoterLists
 
@@ -42,7 +42,7 @@ def _frame(predictor: Predictor) -> pd.DataFrame:
         columns["target"] = train.numbers[train.label[voter]]
     columns |= {"distance": lines["voter_distance"].to_numpy(), "weight": lines["weight"].to_numpy()}
     has_columns = data.metric.definition.takes != "distances"
-    return pd.DataFrame(columns | ({"differs": column_gaps(data, example, voter)} if has_columns else {}))
+    return pd.DataFrame(columns | ({"differs": describe_differences(data, example, voter)} if has_columns else {}))
 
 
 def _lines(predictor: Predictor) -> pd.DataFrame:

@@ -25,7 +25,7 @@ from everyk.studies.predict import Assurance, Prediction
 from everyk.studies.predict.answer_columns import answer_frame, check_assurance
 from everyk.studies.predict.blending import member_settings
 from everyk.studies.predict.explanations import explanation
-from everyk.studies.predict.inheriting import Runs, check_rows, chosen_run, inherited
+from everyk.studies.predict.from_result import Runs, check_same_rows, choose_run, inherit_options
 from everyk.studies.predict.predictor import Predictor
 
 log = logging.getLogger("everyk")
@@ -217,9 +217,9 @@ def predictor(train: Any, new: Any, options: dict[str, Any], progress: Progress 
     refuse_unknown(options, Prediction, Assurance, Reading, Running, also=("from_",))
     X, y = map(in_pandas, train if isinstance(train, tuple) else (train, None))
     running, asked, wanted = Running.parse(options), Prediction.parse(options), Assurance.parse(options)
-    sweep = chosen_run(options["from_"], X, asked) if "from_" in options else None
+    sweep = choose_run(options["from_"], X, asked) if "from_" in options else None
     options = {name: value for name, value in options.items() if name not in ("from_", "k", "rule", *dict(wanted))}
-    options |= {} if sweep is None else inherited(sweep, X, y, options)
+    options |= {} if sweep is None else inherit_options(sweep, X, y, options)
     # The batch is read first, so that a fault in it is found before any search.
     data, settings = Request("sweep", X, options, y, new).study_data(unlabelled_test=True)
     check_assurance(wanted, data.train)
@@ -230,7 +230,7 @@ def predictor(train: Any, new: Any, options: dict[str, Any], progress: Progress 
         sweep = execute([(Request("sweep", X, options | own, y).ready(), None)], running, progress)[0]
     k, rule = asked.k or 1, asked.rule or "majority"
     if sweep is not None:
-        check_rows(sweep, data.train, wanted.needs_record)
+        check_same_rows(sweep, data.train, wanted.needs_record)
         if kind_of(sweep) == "tune":
             members = member_settings(sweep, settings, {name: getattr(asked, name) for name in asked.model_fields_set})
             log.info(

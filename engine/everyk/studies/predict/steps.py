@@ -7,7 +7,7 @@ from everyk.registry import study_named
 from everyk.studies.base.answers import ANSWERS, REDUCTIONS, Answering
 from everyk.studies.base.neighbour_graph import NeighbourGraph
 from everyk.studies.base.study_data import StudyData
-from everyk.studies.base.suiting import suited
+from everyk.studies.base.validation import validate
 from everyk.studies.sweep import Sweep
 
 
@@ -18,7 +18,7 @@ class PredictStudy:
     """
 
     def __init__(self, data: StudyData, settings: Sweep, reduction: Callable[..., Answering] | None = None) -> None:
-        settings, self.arrays = suited(settings, data.train, data.columns), data.arrays()
+        settings, self.arrays = validate(settings, data.train, data.columns), data.arrays()
         k = data.k_within(settings.k, range(1, 2), len(data.train) - data.most_excluded())
         answers = (reduction or REDUCTIONS[data.train.target_kind].prediction.of)(data, settings, k, settings.rules)
         layout = data.layout(settings, "test", answers.known(), answers.computed)

@@ -15,7 +15,7 @@ from everyk.search.many_ties import in_batches
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.store.layout import Layout
 from everyk.studies.base.neighbour_graph import Reduction, joined
-from everyk.studies.neighbours.tied_sets import TiedSets, most_tied
+from everyk.studies.neighbours.ties import TiedSets, estimate_tie_counts
 from everyk.studies.sweep.graph_data import GraphData
 
 SET_BYTES = 96
@@ -59,7 +59,7 @@ class GivenGraph:
 def _reduce(training: TrainingRows, reduction: Reduction, source: str, block: slice) -> dict[str, Array]:
     lists = [training.inputs.matrix(name)[block] for name in ("neighbour", "distance", "tied")]
     lists.append(np.arange(block.start, block.stop))
-    parts = in_batches(most_tied(lists[2], training.tie_labels[1]))
+    parts = in_batches(estimate_tie_counts(lists[2], training.tie_labels[1]))
     return joined([_reduce_some(training, reduction, source, *(each[part] for each in lists)) for part in parts])
 
 

@@ -17,7 +17,7 @@ from everyk.studies.base.answers import REDUCTIONS, Answering
 from everyk.studies.base.neighbour_graph import NeighbourGraph
 from everyk.studies.base.study_data import StudyData
 from everyk.studies.base.study_examples import StudyExamples, targets_of
-from everyk.studies.base.suiting import suited
+from everyk.studies.base.validation import validate
 from everyk.studies.sweep import Sweep
 from everyk.studies.sweep.few_shots import FewShots, with_repeats
 from everyk.studies.sweep.given_graph import GivenGraph
@@ -34,7 +34,7 @@ class SweepStudy:
             raise EverykError("Give either folds or a test set, not both.")
         if data.timed and settings.folds:
             raise EverykError("Give either folds or --time, not both: folds let later rows vote.")
-        settings = with_repeats(suited(settings, train, data.columns), data)
+        settings = with_repeats(validate(settings, train, data.columns), data)
         if data.timed:
             settings = settings.model_copy(update={"k": keep_enough_past(data, settings.k, DEFAULT_K)})
         self.arrays = data.arrays()
@@ -70,7 +70,7 @@ class GraphSweepStudy:
             )
         if settings.shots:
             raise EverykError("A graph does not hold the neighbours among a few rows. For --shots, sweep the rows.")
-        settings = suited(settings, data.train, data.columns)
+        settings = validate(settings, data.train, data.columns)
         k = data.k_within(settings.k, DEFAULT_K, sees_next(settings.rules))
         answers = _answers(data, settings := settings.model_copy(update={"k": k}), k)
         self.layout, self.arrays = _layout(data, settings, answers, data.overview()), data.arrays()

@@ -8,7 +8,7 @@ from everyk.arrays import Array
 from everyk.voting.verdicts import EQUAL
 
 
-def ranking(errors: Array) -> Array:
+def rank_candidates(errors: Array) -> Array:
     """The candidates by rising mean squared error. `errors` is (candidates, rows).
 
     One that errs just as an earlier one does comes after all that are distinct, so that it takes no place in a blend.
@@ -33,12 +33,12 @@ def _repeats(errors: Array) -> Array:
     return np.array([first.setdefault(own.tobytes(), at) != at for at, own in enumerate(errors)])
 
 
-def blended(answers: Sequence[Array]) -> Array:
+def blend_answers(answers: Sequence[Array]) -> Array:
     """The mean of the members' estimates, or of their shares of the vote."""
     return answers[0] if len(answers) == 1 else np.asarray(sum(answers) / len(answers))
 
 
-def decided(shares: Array, preferred: Array) -> Array:
+def winning_class(shares: Array, preferred: Array) -> Array:
     """(m,) the class with the largest of `shares`, (m, classes). Of equals: the `preferred` one, or else the first."""
     top = shares >= shares.max(axis=1, keepdims=True) * (1 - EQUAL)
     return np.where((preferred >= 0) & top[np.arange(len(top)), preferred], preferred, top.argmax(axis=1))

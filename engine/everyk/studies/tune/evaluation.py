@@ -6,9 +6,9 @@ import numpy as np
 
 from everyk.arrays import Array, pieces
 from everyk.metrics.fitted import FittedMetric
-from everyk.studies.tune.blends import blended, decided
+from everyk.studies.tune.baselines import baseline_answers
+from everyk.studies.tune.blends import blend_answers, winning_class
 from everyk.studies.tune.labelled_rows import under
-from everyk.studies.tune.peers import peer_answers
 from everyk.studies.tune.search import DEFAULT_RULES, Arrays, Search
 
 PEER_ROWS, PEER_VALUES = 20_000, 1 << 23
@@ -38,8 +38,8 @@ class FoldTests:
         answers, predicted = zip(
             *(self._answer(metric, asked, k, search.rules[r]) for metric, k, r in votes), strict=True
         )
-        blend = blended(answers)
-        verdict = None if predicted[0] is None else decided(blend, predicted[0])
+        blend = blend_answers(answers)
+        verdict = None if predicted[0] is None else winning_class(blend, predicted[0])
         return self._kept(examples, asked, [(blend, verdict), (answers[0], predicted[0])])
 
     def default(self, at: int, without: list[list[int]], chosen: Arrays) -> Arrays:
@@ -64,7 +64,7 @@ class FoldTests:
         numeric, new = int((columns < search.options.n_numeric).sum()), pieces(rows.inputs.matrix("train"), asked)
         given = (rows.values(training)[:, columns], numeric, target, rows.worth(training, training))
         parts, done = [], 0
-        for answer in peer_answers(name, *given, (piece[:, columns] for piece in new), rows.voting.seed):
+        for answer in baseline_answers(name, *given, (piece[:, columns] for piece in new), rows.voting.seed):
             own, done, predicted = slice(done, done + len(answer)), done + len(answer), None
             if not rows.is_regression:
                 shares = np.zeros((len(answer), rows.labels))

@@ -9,13 +9,11 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
-from everyk.studies.tune.blends import blend_size, ranking
-from everyk.studies.tune.descent import descended
+from everyk.studies.tune.blends import blend_size, rank_candidates
 from everyk.studies.tune.folds import INNER, UNUSED, Split, fewest_voters, splits_of
-from everyk.studies.tune.information import information
 from everyk.studies.tune.labelled_rows import LabelledRows, joined, under
 from everyk.studies.tune.spaces import Space
-from everyk.studies.tune.weightings import weighting_names, weightings
+from everyk.studies.tune.weightings import candidate_weights, fit_diagonal_nca, mutual_information, weighting_names
 from everyk.voting.voters import Voters
 
 SAMPLE, SAMPLE_VALUES = 8000, 1 << 22
@@ -75,7 +73,9 @@ class Search:
         plain = rows.fit(self._options(Space("none", missing, "manhattan", "")), teaching[-1])
         values = plain.transformed(rows.values(teaching[-1]))
         return {
-            "information": np.array([information(values[own], plain.n_numeric, rows.target(own)) for own in teaching])
+            "information": np.array(
+                [mutual_information(values[own], plain.n_numeric, rows.target(own)) for own in teaching]
+            )
         }
 
     def try_spaces(self, scale: str, missing: str, informed: Arrays) -> Arrays:
@@ -83,7 +83,7 @@ class Search:
         rows, inner, teaching = self._sample()
         plain = rows.fit(self._options(Space(scale, missing, "manhattan", "")), teaching[-1])
         learning = zip(teaching, informed["information"], strict=True)
-        by_fold = [weightings(self.given, told, partial(_descend, rows, plain, own)) for own, told in learning]
+        by_fold = [candidate_weights(self.given, told, partial(_descend, rows, plain, own)) for own, told in learning]
         names = weighting_names(int(np.count_nonzero(self.given)))
         weights = dict(zip(names, np.stack(by_fold, axis=1), strict=True))
         splits, metrics, trials = self._splits(rows, inner, ASKED), {"manhattan": plain}, []
@@ -99,7 +99,7 @@ class Search:
         """The trials, best first."""
         whole = _stacked(*trials)
         whole = {name: values[np.argsort(whole["space"])] for name, values in whole.items()}
-        order = ranking(whole["errors"])
+        order = rank_candidates(whole["errors"])
         return {name: values[order] for name, values in whole.items()}
 
     def try_again(self, place: int, ranked: Arrays) -> Arrays:
@@ -226,7 +226,7 @@ def _descend(
     steps[..., p:] = steps[..., p:] != 0
     steps = np.nan_to_num(steps, copy=False, nan=1) if narrow.gaps else steps
     learnt = np.zeros((len(rounds), len(start)))
-    learnt[:, columns] = descended(steps, rows.target(asked), rows.target(near), start[columns], rounds)
+    learnt[:, columns] = fit_diagonal_nca(steps, rows.target(asked), rows.target(near), start[columns], rounds)
     return list(learnt)
 
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from everyk.errors import EverykError
 from everyk.metrics.metric import metric_named
-from everyk.studies.base.column_weights import columns_named
 from everyk.studies.base.study_data import StudyData
-from everyk.studies.base.suiting import suited
+from everyk.studies.base.validation import columns_named, validate
 from everyk.studies.tune import Tune
-from everyk.studies.tune.weightings import WIDE, weighting_names
+from everyk.studies.tune.weightings import MAX_LEARNT_COLUMNS, weighting_names
 
 K = (1, 2, 3, 5, 7, 10, 14, 20, 28, 40, 56)
 SCALES = ("minmax", "rank", "standard")
@@ -37,7 +36,7 @@ def resolved(data: StudyData, settings: Tune) -> Tune:
     settings = settings.model_copy(update={"class_weight": "balanced" if settings.balances else "none"})
     fixes_scale = settings.scale != "auto" or settings.missing == "max" or not train.columns.numeric
     scales = settings.scales or ((data.scale,) if fixes_scale else tuple(dict.fromkeys((data.scale, *SCALES))))
-    is_embedding = not train.columns.tabular and not train.columns.nominal and data.d > WIDE // 2
+    is_embedding = not train.columns.tabular and not train.columns.nominal and data.d > MAX_LEARNT_COLUMNS // 2
     usual = (*METRICS, *["cosine"] * (is_embedding and settings.missing != "max"))
     metrics = settings.metrics or ((settings.metric,) if "metric" in given else usual)
     angles = [name for name in metrics if metric_named(name).unit_rows]
@@ -45,7 +44,7 @@ def resolved(data: StudyData, settings: Tune) -> Tune:
         raise EverykError(f"metrics: {angles[0]} takes numeric columns only, and {train.name} has nominal ones.")
     if settings.missing == "max" and (angles or scales != ("minmax",)):
         raise EverykError("missing=max needs the scale minmax, and metrics other than cosine or correlation.")
-    return suited(settings, train, data.columns).model_copy(update={"scales": scales, "metrics": metrics})
+    return validate(settings, train, data.columns).model_copy(update={"scales": scales, "metrics": metrics})
 
 
 def spaces_of(data: StudyData, settings: Tune) -> tuple[Space, ...]:
@@ -73,7 +72,7 @@ def left_out(data: StudyData, settings: Tune) -> dict[str, list[int]]:
     found = {
         name: at for name, at in columns_named(train, names, "leave_out").items() if 0 < counts[at].sum() < counts.sum()
     }
-    if asked == ("auto",) and (len(found) > WIDE or len(found) * len(train) ** 2 * data.d > LEAVING_OUT):
+    if asked == ("auto",) and (len(found) > MAX_LEARNT_COLUMNS or len(found) * len(train) ** 2 * data.d > LEAVING_OUT):
         data.note(f"Leaving out each of the {len(found):,} columns would take long. --leave-out names some, or all.")
         return {}
     return found

@@ -26,10 +26,10 @@ from everyk.store.layout import Layout
 from everyk.studies.base.study_data import StudyData
 from everyk.studies.base.study_examples import targets_of
 from everyk.studies.tune import Tune
+from everyk.studies.tune.baselines import MAX_CATEGORIES
 from everyk.studies.tune.evaluation import FoldTests, gathered, peer_rows
 from everyk.studies.tune.folds import INNER, forward_folds, inner_folds, splits_of
 from everyk.studies.tune.labelled_rows import LabelledRows
-from everyk.studies.tune.peers import LEVELS
 from everyk.studies.tune.search import (
     ASKED,
     ASKED_AGAIN,
@@ -41,7 +41,7 @@ from everyk.studies.tune.search import (
     sample_size,
 )
 from everyk.studies.tune.spaces import K, Space, left_out, resolved, spaces_of
-from everyk.studies.tune.weightings import WIDE
+from everyk.studies.tune.weightings import MAX_LEARNT_COLUMNS
 from everyk.voting.votes import code_dtype
 
 MOST_FOLDS = 100
@@ -148,7 +148,7 @@ class TuneStudy:
         n, d, steps, trials = self.sizes[tag], self.data.d, {}, []
         sampled, asked = min(n, sample_size(d)), min(n, ASKED)
         held, trial = 40 * sampled * d, 8 * (asked + (INNER + 1) * d)
-        descent = 12 * min(n, DESCENT_ROWS) * DESCENT_DEPTH * (min(d, WIDE) + 8)
+        descent = 12 * min(n, DESCENT_ROWS) * DESCENT_DEPTH * (min(d, MAX_LEARNT_COLUMNS) + 8)
         for scale, missing in dict.fromkeys(space[:2] for space in self.spaces):
             count = sum(space[:2] == (scale, missing) for space in self.spaces)
             steps[f"inform-{tag}-{missing}"] = Step(partial(search.inform, missing), Cost(held, trial), saved=True)
@@ -188,7 +188,7 @@ class TuneStudy:
             for name, own in parts.items():
                 cost = self._searching(search, asked, n, len(own), 24 * asked * len(own))
                 steps[name] = Step(partial(tests.default, at, own), cost, (f"default-{tag}",), saved=True)
-        width = len(columns.numeric) + sum(min(len(own) + 1, LEVELS + 1) for own in columns.nominal.values())
+        width = len(columns.numeric) + sum(min(len(own) + 1, MAX_CATEGORIES + 1) for own in columns.nominal.values())
         taught, answers = min(n, peer_rows(self.data.d)), 32 * len(self.data.evaluated) // len(self.training)
         # A hundred trees have up to 1.3 nodes for each row, and a node holds a number for each class.
         trees = {"forest": 130 * taught * (64 + 8 * max(1, self.data.classes))}

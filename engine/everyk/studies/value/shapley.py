@@ -25,7 +25,7 @@ from everyk.search.full_ranking import Ranking
 from everyk.simd.compiling import helper, inlined, kernel
 
 
-class Sums(NamedTuple):
+class ValueSums(NamedTuple):
     """The values of n rows, added up over some queries."""
 
     common: Array
@@ -36,16 +36,16 @@ class Sums(NamedTuple):
     """The whole number that stands for 1."""
 
     @classmethod
-    def empty(cls, rows: int, columns: int, one: float) -> "Sums":
+    def empty(cls, rows: int, columns: int, one: float) -> "ValueSums":
         return cls(np.zeros(rows, np.int64), np.zeros((rows, columns), np.int64), one)
 
 
-def largest_one(terms: int) -> float:
+def fixed_point_scale(terms: int) -> float:
     """The finest `Sums.one` with which so many values between -1 and 1 add up without overflow."""
     return 2.0 ** (62 - terms.bit_length())
 
 
-class Places(NamedTuple):
+class HarmonicTables(NamedTuple):
     """Tables over the places from 0 to n."""
 
     inverse: Array
@@ -53,7 +53,7 @@ class Places(NamedTuple):
     """The running sum of `inverse`."""
 
     @classmethod
-    def up_to(cls, n: int) -> "Places":
+    def up_to(cls, n: int) -> "HarmonicTables":
         inverse = np.append(0, 1 / np.arange(1, n + 1))
         return cls(inverse, inverse.cumsum())
 
@@ -71,7 +71,7 @@ class Queries(NamedTuple):
 
 
 @kernel
-def radius_at(ranking: Ranking, label: Array, depth: int) -> Array:
+def kth_distance(ranking: Ranking, label: Array, depth: int) -> Array:
     """(m,) the distance to the `depth`-th listed row whose label is not -1; infinite if there are fewer."""
     radius = np.full(len(ranking.row), np.inf)
     for i in range(len(radius)):
@@ -85,7 +85,9 @@ def radius_at(ranking: Ranking, label: Array, depth: int) -> Array:
 
 
 @kernel
-def add_values(ranking: Ranking, queries: Queries, label: Array, k: Array, places: Places, sums: Sums) -> Array:
+def add_values(
+    ranking: Ranking, queries: Queries, label: Array, k: Array, places: HarmonicTables, sums: ValueSums
+) -> Array:
     """Add to `sums` the values of the rows within each query's radius. A row whose `label` is -1 takes no part.
 
     Returns (queries, 2) int64: the value of a row beyond the radius, if it has another class, and if the query's. The
@@ -172,3 +174,65 @@ def _tied(
         np.int64(np.rint((mean - (right - 1) * crowding - tail) * one)),
         tail + right / rows * (before - last),
     )
+
+
+# JOINED Majority votes among the training rows that are left when some are removed.
+
+
+def lifetimes(value: Array, percents: Array) -> Array:
+    """(n,) uint8: how many of the rising `percents` of the rows can be removed, lowest first, before each row is.
+
+    Rows of equal value go together, once there is room for all of them.
+    """
+    lowest_kept = np.sort(value)[len(value) * percents // 100]
+    return np.searchsorted(lowest_kept, value, side="right").astype(np.uint8)
+
+
+@kernel
+def credit_after_removal(
+    ranking: Ranking, wanted: Array, fold: Array, label: Array, lifetime: Array, k: Array, classes: int, out: Array
+) -> Array:
+    """Write to `out` (m, stages, orders) how far each query gets its class `wanted`, on average over `k`.
+
+    A row votes at the stages below its `lifetime` (folds, orders, n) in the query's `fold`. Returns (m,) the distance
+    of the farthest row that voted; infinite if the ranking has too few rows.
+    """
+    m, stages, orders = out.shape
+    radius, votes = np.zeros(m), np.zeros(classes, np.int64)
+    voter, far = np.empty(ranking.row.shape[1], np.int32), np.empty(ranking.row.shape[1])
+    for i in range(m):
+        for order in range(orders):
+            life = lifetime[fold[i], order]
+            for stage in range(stages):
+                n, edge = 0, np.inf
+                for place, row in enumerate(ranking.row[i]):
+                    if row < 0 or ranking.distance[i, place] > edge:
+                        break
+                    if life[row] > stage:
+                        voter[n], far[n] = label[row], ranking.distance[i, place]
+                        n += 1
+                        edge = far[n - 1] if n >= k[-1] else edge
+                radius[i], summed = max(radius[i], edge), 0.0
+                for each in k:
+                    summed += _credit(voter, far, n, min(each, n), wanted[i], votes) if n else 0.0
+                out[i, stage, order] = summed / len(k)
+    return radius
+
+
+@helper
+def _credit(voter: Array, far: Array, n: int, k: int, wanted: int, votes: Array) -> float:
+    """1 if `wanted` wins among the first k of n voters, and 1/j if it is one of j leaders. `votes` stays zero."""
+    first, stop = k - 1, k
+    while first and far[first - 1] == far[k - 1]:
+        first -= 1
+    while stop < n and far[stop] == far[k - 1]:
+        stop += 1
+    most = leaders = 0
+    for j in range(stop):  # The tied rows share k - first places. Votes are scaled to whole numbers.
+        votes[voter[j]] += stop - first if j < first else k - first
+        most = max(most, votes[voter[j]])
+    leads = votes[wanted] == most
+    for j in range(stop):
+        leaders += votes[voter[j]] == most
+        votes[voter[j]] = 0
+    return 1 / leaders if leads else 0.0

@@ -9,8 +9,16 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.search.full_ranking import Ranking
 from everyk.studies.value.rankings import Rankings
-from everyk.studies.value.removal import credit_after_removal, lifetimes
-from everyk.studies.value.shapley import Places, Queries, Sums, add_values, largest_one, radius_at
+from everyk.studies.value.shapley import (
+    HarmonicTables,
+    Queries,
+    ValueSums,
+    add_values,
+    credit_after_removal,
+    fixed_point_scale,
+    kth_distance,
+    lifetimes,
+)
 
 REMOVED = (0, 1, 2, 5, 10, 15, 20, 30, 40, 50)
 """The percentages of the training rows at which removal is judged."""
@@ -58,7 +66,7 @@ class ValueTasks:
     def totals(self, at: int) -> Totals:
         """Over the examples of a block."""
         asked = self._asked(at)
-        games, places = list(self._games(asked)), Places.up_to(self.rankings.rows + 1)
+        games, places = list(self._games(asked)), HarmonicTables.up_to(self.rankings.rows + 1)
 
         def use(batch: Array, ranking: Ranking) -> Array:
             within = batch - asked[0]
@@ -73,7 +81,7 @@ class ValueTasks:
         return {"value": whole, "fold": np.array(of_folds, np.int64).reshape(self.folds, len(whole))}
 
     def values(self, rows: slice, totals: Totals) -> dict[str, Array]:
-        by_k = totals["value"][rows] / largest_one(self.examples) / self.examples
+        by_k = totals["value"][rows] / fixed_point_scale(self.examples) / self.examples
         return {"value": by_k.mean(axis=1), "value_by_k": by_k}
 
     def lifetimes(self, totals: Totals) -> dict[str, Array]:
@@ -128,9 +136,12 @@ class ValueTasks:
             groups = (training.rows, asked) if self._leaves_one_out else (None, None)
         rows = _Side(_plain(training.vector("train_label")), groups[0])
         examples, n = _Side(self._vector("label")[asked], groups[1]), len(rows.label)
-        yield _Game(rows, examples, k, self.depth, Sums.empty(n, len(k), largest_one(self.examples)))
+        yield _Game(rows, examples, k, self.depth, ValueSums.empty(n, len(k), fixed_point_scale(self.examples)))
         for fold in range(self.folds):
-            held_out, sums = self._vector("fold") == fold, Sums.empty(n, 1, largest_one(self.examples * len(k)))
+            held_out, sums = (
+                self._vector("fold") == fold,
+                ValueSums.empty(n, 1, fixed_point_scale(self.examples * len(k))),
+            )
             if self._leaves_one_out:
                 yield _Game(rows.only(~held_out), examples.only(~held_out[asked]), k, self.depth, sums)
             else:
@@ -144,7 +155,7 @@ def added(*parts: Totals) -> Totals:
 class _Game:
     """The values of some training rows to some of a block's examples, as they are being added up."""
 
-    def __init__(self, rows: _Side, examples: _Side, k: Array, depth: int | None, sums: Sums) -> None:
+    def __init__(self, rows: _Side, examples: _Side, k: Array, depth: int | None, sums: ValueSums) -> None:
         self.rows, self.examples, self.k, self.depth, self.sums = rows, examples, k, depth, sums
         self.players, self.beyond = np.zeros((2, len(examples.label), 2), np.int64)
         if depth:
@@ -153,10 +164,10 @@ class _Game:
 
     def radius(self, within: Array, ranking: Ranking) -> Array:
         """How far it must see for these of the block's examples."""
-        radius = radius_at(ranking, self.rows.label, self.depth) if self.depth else np.inf
+        radius = kth_distance(ranking, self.rows.label, self.depth) if self.depth else np.inf
         return np.where(self.examples.label[within] >= 0, radius, 0.0)
 
-    def add(self, within: Array, ranking: Ranking, radius: Array, chosen: Array, places: Places) -> None:
+    def add(self, within: Array, ranking: Ranking, radius: Array, chosen: Array, places: HarmonicTables) -> None:
         at = np.flatnonzero(chosen & (self.examples.label[within] >= 0))
         queries = Queries(at, self.examples.label[within[at]], radius[at], self.players[within[at]])
         self.beyond[within[at]] = add_values(ranking, queries, self.rows.label, self.k, places, self.sums)

@@ -27,7 +27,7 @@ Runs = xr.Dataset | Iterable[xr.Dataset] | Location
 log = logging.getLogger("everyk")
 
 
-def chosen_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
+def choose_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
     """The run itself; or of several, the best among those that read a file of the name of `X`, if any did."""
     found: Any = source
     if is_location(source):
@@ -50,7 +50,7 @@ def chosen_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
     return best
 
 
-def inherited(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
+def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The run's values of the options that were not given."""
     if not is_checked(run) and "metric" not in options:
         raise EverykError("The sweep was of another program's graph, whose distance is unknown. Give --metric.")
@@ -104,7 +104,7 @@ def _by_column_names(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -
     return own | {option: [*getattr(reading, option), *names] for option, names in more.items() if names}
 
 
-def check_rows(run: xr.Dataset, train: Examples, needs_record: bool) -> None:
+def check_same_rows(run: xr.Dataset, train: Examples, needs_record: bool) -> None:
     """Whether `train` is what the run was of, as far as a result can tell."""
     if ("train_target" in run) != (train.numbers is not None):
         other = "classification" if train.numbers is not None else "regression"

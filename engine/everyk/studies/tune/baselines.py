@@ -8,14 +8,14 @@ import numpy as np
 
 from everyk.arrays import Array
 
-LEVELS = 32
+MAX_CATEGORIES = 32
 """The commonest categories of a column get a column each, and the others share one."""
 _LARGEST = 1e30
 _one_at_a_time = threading.Lock()
 """A forest replaces the process's filters of warnings as it works, which two threads would leave in disorder."""
 
 
-def peer_answers(
+def baseline_answers(
     name: str, values: Array, n_numeric: int, target: Array, weight: Array, new: Iterable[Array], seed: int
 ) -> Iterator[Array]:
     """Fit a peer to `values`, (n, d), and answer each piece of `new` rows.
@@ -47,7 +47,7 @@ def _encoder(n_numeric: int, columns: int) -> Any:
     from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
     numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
-    categories = OneHotEncoder(handle_unknown="ignore", max_categories=LEVELS + 1, sparse_output=False)
+    categories = OneHotEncoder(handle_unknown="ignore", max_categories=MAX_CATEGORIES + 1, sparse_output=False)
     return ColumnTransformer(
         [("numbers", numbers, list(range(n_numeric))), ("categories", categories, list(range(n_numeric, columns)))]
     )

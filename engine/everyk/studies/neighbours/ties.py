@@ -15,10 +15,10 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.search.neighbours import counted
 
-ALL = "*"
+ALL_TIED = "*"
 
 
-def as_text(ties: csr_array) -> Array:
+def ties_as_text(ties: csr_array) -> Array:
     """(m,) Python strings: the columns of each row of `ties` that are not 0, rising, between spaces."""
     sets = csr_array(ties > 0)
     sets.sort_indices()
@@ -26,15 +26,15 @@ def as_text(ties: csr_array) -> Array:
     return np.array([" ".join(map(str, own)) for own in each], object)
 
 
-def most_tied(tied: Array, labels: int) -> Array:
+def estimate_tie_counts(tied: Array, labels: int) -> Array:
     """(m,) about as many counts as each example's ties come to, or more."""
-    return np.where(tied == ALL, labels, np.fromiter(map(len, tied), np.int64, len(tied)) // 2)
+    return np.where(tied == ALL_TIED, labels, np.fromiter(map(len, tied), np.int64, len(tied)) // 2)
 
 
 def from_text(tied: Array, rows: int) -> tuple[Array, Array]:
     """Pairs of an example's position in `tied` and a set, among so many training `rows`. `ALL` is the set `rows`."""
-    whole = np.flatnonzero(tied == ALL)
-    words: list[list[str]] = [[] if text == ALL else text.split() for text in tied.tolist()]
+    whole = np.flatnonzero(tied == ALL_TIED)
+    words: list[list[str]] = [[] if text == ALL_TIED else text.split() for text in tied.tolist()]
     try:
         sets = np.array([int(word) for own in words for word in own], np.int64)
     except (ValueError, OverflowError):
@@ -74,7 +74,7 @@ class TiedSets:
         counts = counted(example, sets, (m, n + 1)) @ self.whole
         some = np.unique(example)
         in_sets = np.isin(some[:, None] * (n + 1) + self.first_copy[listed[some]], example * (n + 1) + sets)
-        at, place = np.nonzero(in_sets | (tied[some, None] == ALL))
+        at, place = np.nonzero(in_sets | (tied[some, None] == ALL_TIED))
         counts -= counted(some[at], self.label[listed[some[at], place]], counts.shape)
         if group is None:
             return counts

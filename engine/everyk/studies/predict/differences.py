@@ -19,7 +19,7 @@ CELLS = 1 << 20
 """Values that are compared at once."""
 
 
-def column_gaps(data: StudyData, example: Array, voter: Array) -> list[str]:
+def describe_differences(data: StudyData, example: Array, voter: Array) -> list[str]:
     """For pairs of positions in the batch and among the training rows: text such as `age: 54 vs 31; sex: f vs m`."""
     (new, example), (known, voter) = _rows(data.evaluated, example), _rows(data.train, voter)
     step, writer = max(1, CELLS // max(width_of(new), width_of(known))), cache(lambda at: _writer(data.evaluated, at))

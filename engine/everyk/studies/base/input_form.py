@@ -2,31 +2,33 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
+from dask.utils import format_bytes
 
-from everyk.arrays import Array, SparseRows, pieces, written_columns
-from everyk.data import Examples
+from everyk.arrays import Array, SparseRows, pieces
+from everyk.data import Examples, limits
 from everyk.data.cautions import column_warnings
 from everyk.data.flags import flags_as_numbers, other_than_flags
+from everyk.data.sparse import is_sparse_enough, written_out
 from everyk.data.streams import Streamed
 from everyk.data.table import some
 from everyk.errors import EverykError
 from everyk.metrics.metric import metric_named
-from everyk.metrics.moments import Extent
+from everyk.metrics.sparse_sums import SPARSE_METRICS
 from everyk.options.studies import StudyOptions
 from everyk.studies.base.profile import LARGEST
+from everyk.studies.local_k import LocalK
+from everyk.studies.tune import Tune
 
 LATITUDE = re.compile(r"(.*[\W_])?(y|lat)([\W_].*)?|.*latitude.*", re.IGNORECASE)
 LONGITUDE = re.compile(r"(.*[\W_])?(x|lon|lng|long)([\W_].*)?|.*longitude.*", re.IGNORECASE)
-FEWEST, MOST = 5, 64
-"""The rows by which a matrix of distances is recognised. Fewer may look like one by chance."""
 
 
-def suited(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
+def in_metric_form(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
     """Training rows or later ones, in the form that the metric takes. Refuses what does not suit it."""
     return SUITED[metric_named(settings.metric).takes](examples, settings, training)
 
@@ -146,48 +148,50 @@ def _called(examples: Examples, training: bool) -> str:
     return examples.name if training else "the new rows"
 
 
-def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> Iterator[str]:
-    """Signs that the training rows or the options were meant for another metric."""
-    takes, least, greatest = metric_named(settings.metric).takes, extent.least, extent.greatest
-    if settings.p != 2 and settings.metric != "minkowski":
-        yield f"p={settings.p:g} counts only with --metric minkowski, and changes nothing under {settings.metric}."
-    if takes == "bits" and not (np.isin(least, (0, 1)).all() and np.isin(greatest, (0, 1)).all()):
-        yield (
-            f"{train.name} has values other than 0 and 1, and tanimoto counts each as 1. "
-            "If they are packed bits, unpack them with numpy.unpackbits."
+# JOINED Whether sparse rows are searched as they are or written out. The result is the same.
+
+
+def sparse_or_dense(train: Examples, settings: StudyOptions, scale: str) -> Examples:
+    """The training rows, written out if they have many entries or if the study cannot keep them sparse."""
+    if not isinstance(rows := train.values, SparseRows):
+        return train
+    if metric_named(settings.metric).takes == "distances":
+        raise EverykError(
+            f"{train.name} is sparse, and precomputed would read what it leaves out as distances of 0. "
+            "If it lists each row's neighbours, give it to from_neighbours; else write it out."
         )
-    if takes == "places" and (np.maximum(-least, greatest) <= (math.pi / 2, math.pi)).all():
-        yield f"haversine takes degrees, and {train.name} looks like radians. If so, convert it with numpy.degrees."
-    kind = _likeness(_corner(train))
-    if takes == "distances" and kind == "similarities":
-        yield (
-            f"{train.name} looks like similarities: a row's largest value is that for itself. precomputed takes "
-            "distances, so give 1 - similarity, or the like."
+    if rows.width <= limits.COLUMNS and not is_sparse_enough(rows.entries, len(rows), rows.width):
+        return written_out(train)
+    if (obstacle := _obstacle(rows, len(train.columns.numeric), settings, scale)) is None:
+        return train
+    cause, remedy = obstacle
+    if rows.width > limits.COLUMNS:
+        raise EverykError(
+            f"{train.name} cannot stay sparse, as {cause}; and with {rows.width:,} columns it is too wide to be "
+            f"written out (the limit is {limits.COLUMNS:,}). {remedy}"
         )
-    if takes != "distances" and kind:
-        remedy = "give" if kind == "distances" else "turn them into distances and give"
-        yield (
-            f"{train.name} looks like a matrix of {kind} between its rows, yet its columns count as features. "
-            f"If it is one, {remedy} --metric precomputed."
-        )
+    size = format_bytes(len(rows) * rows.width * rows.dtype.itemsize)
+    warning = f"The sparse rows are written out, which takes {size} and is slower, as {cause}. {remedy}"
+    return replace(written_out(train), warnings=(*train.warnings, warning))
 
 
-def _corner(train: Examples) -> Array:
-    """The first rows in their own columns, if there is a numeric column for each row, after perhaps an index."""
-    spare = len(train.columns.numeric) - len(train) - train.unlabelled - train.undated
-    if spare not in (0, 1):
-        return np.empty((0, 0))
-    return written_columns(train.values[:MOST], spare + train.row[:MOST]).astype(float)
-
-
-def _likeness(square: Array) -> str | None:
-    """`distances` or `similarities`, if the matrix looks like those of some rows to the same rows."""
-    n, own = len(square), square.diagonal()
-    if n < FEWEST or not np.isfinite(square).all() or np.count_nonzero(square) <= n or np.ptp(square) == 0:
-        return None
-    near = 1e-3 * float(np.abs(square).max())
-    if (np.abs(own) <= near).all() and square.min() >= -near and (square > near).mean() > 0.5:
-        return "distances"
-    if np.allclose(square, square.T, rtol=0, atol=near) and (own >= square.max(axis=1) - near).mean() > 0.5:
-        return "similarities"
+def _obstacle(rows: SparseRows, numeric: int, settings: StudyOptions, scale: str) -> tuple[str, str] | None:
+    """Why the rows cannot stay sparse, and what the user can do."""
+    if settings.metric not in SPARSE_METRICS:
+        return f"{settings.metric} has no sparse form", f"These metrics have one: {', '.join(SPARSE_METRICS)}."
+    if isinstance(settings, LocalK):
+        return "the predictors of k learn from every column", "Reduce the columns first, as with a truncated SVD."
+    if isinstance(settings, Tune):
+        return "tuning learns a weight for every column", "Reduce the columns first, as with a truncated SVD."
+    if settings.missing != "impute":
+        return f"missing={settings.missing} has no sparse form", "Leave --missing out."
+    if scale in ("rank", "robust"):
+        return f"scale={scale} has no sparse form", "Choose another --scale."
+    if settings.weights:
+        return "weights have no sparse form", "Multiply the columns by them instead, and give --scale none."
+    if metric_named(settings.metric).unit_rows:  # Other metrics scale only differences, which moves no zero.
+        if scale == "standard":
+            return "scale=standard moves the zeros, and angles depend on that", "Give --scale none."
+        if scale == "minmax" and (rows.column[rows.value < 0] < numeric).any():
+            return "scale=minmax moves the zeros of columns with negative values", "Give --scale none."
     return None
