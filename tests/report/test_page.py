@@ -12,7 +12,7 @@ import everyk
 from everyk import tables
 from everyk.report import page, render
 from everyk.report.answers import answers
-from everyk.scoring.runs import runs_of
+from everyk.scoring.runs import as_runs
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
@@ -137,7 +137,7 @@ def test_chromium_shows_it_whole_wide_and_narrow_without_a_request(everything, t
 def test_runs_with_different_scores_are_ranked_by_each_in_any_order():
     plain = everyk.sweep("uci:glass", k="1-5")
     weighted = everyk.sweep("uci:glass", k="1-5", class_weight="balanced", score="balanced")
-    one, other = (next(answers(runs_of(pair))) for pair in ([plain, weighted], [weighted, plain]))
+    one, other = (next(answers(as_runs(pair))) for pair in ([plain, weighted], [weighted, plain]))
     assert one == other
     assert [detail.partition(".")[0] for detail in one.details] == ["glass, by accuracy", "glass, by balanced accuracy"]
 

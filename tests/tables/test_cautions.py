@@ -12,12 +12,12 @@ from sklearn.datasets import load_breast_cancer
 import everyk
 from everyk import tables
 from everyk.registry import study_named
-from everyk.render.formats import rendered
+from everyk.render.formats import render_sheets
 from everyk.report.answers import answers
 from everyk.scoring import candidates, runs
-from everyk.scoring.runs import Run, runs_of
+from everyk.scoring.runs import Run, as_runs
 from everyk.studies.clean.layouts_suspects import whole_audit
-from everyk.studies.sweep.layouts_advice import sentences
+from everyk.studies.sweep.layouts_advice import recommendation_sentences
 from everyk.tables.registry import COMPARISON
 from everyk.tables.summary import summary
 
@@ -39,7 +39,7 @@ def best_of(result):
 
 
 def cards(*results):
-    return {answer.section: answer for answer in answers(runs_of(results))}
+    return {answer.section: answer for answer in answers(as_runs(results))}
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +158,7 @@ def test_weak_features_give_no_headline_on_wrong_labels(task, caplog):
         result = everyk.sweep(X, y, task=task, k="1-15")
         caplog.clear()
         assert len(tables.audit(result)) == 300
-        said = [caplog.text, rendered(whole_audit(Run(result), None, 3))]
+        said = [caplog.text, render_sheets(whole_audit(Run(result), None, 3))]
         said += [card.headline for section, card in cards(result).items() if section.startswith("suspect")]
         assert ["too weak" in text for text in said] == [not signal] * 3
 
@@ -180,7 +180,7 @@ def test_the_k_that_are_as_good_read_as_a_range(glass):
     best = tables.recommend(glass)
     k = everyk.options.studies.k_list(best.as_good_k)
     assert set(everyk.options.studies.k_list(best.worse_k)) == set(range(k[0], k[-1])) - set(k)
-    said = " ".join(sentences(asdict(best) | {"as_good_k": "1-7:2,8,13-15", "worse_k": "2-6:2,9-12"}))
+    said = " ".join(recommendation_sentences(asdict(best) | {"as_good_k": "1-7:2,8,13-15", "worse_k": "2-6:2,9-12"}))
     assert "k from 1 to 15, except 2, 4, 6 and 9 to 12." in said
 
 

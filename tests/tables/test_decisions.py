@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import everyk
 from everyk import EverykError, tables
-from everyk.render.formats import rendered
+from everyk.render.formats import render_sheets
 from everyk.scoring.runs import Run
 from everyk.studies.clean.layouts_suspects import audit_sheets
 from everyk.tables import audit, compare
@@ -115,7 +115,7 @@ def test_the_audit_warns_when_one_class_fills_the_list():
     rng = np.random.default_rng(0)
     X, y = gaussians(rng, 600, apart=6)
     for flipped, warned in ((y * (rng.random(600) < 0.15), True), (rng.random(600) < 0.1, False)):
-        assert ("Warning" in rendered(audit_sheets(Run(everyk.sweep(X, y ^ flipped))))) == warned
+        assert ("Warning" in render_sheets(audit_sheets(Run(everyk.sweep(X, y ^ flipped))))) == warned
 
 
 def test_identical_rows_with_different_labels():

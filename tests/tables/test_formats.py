@@ -7,7 +7,7 @@ import pytest
 
 import everyk
 from everyk import tables
-from everyk.render.formats import WIDTH, rendered, to_csv
+from everyk.render.formats import WIDTH, render_sheets, to_csv
 from everyk.render.sheets import Sheet
 from everyk.tables.registry import TABLES
 from everyk.tables.summary import summary
@@ -32,7 +32,7 @@ def test_csv_disarms_formulas_and_leaves_numbers(dtype):
     ],
 )
 def test_text_stays_text_in_titles_cells_and_notes(format, text, shown):
-    assert rendered([Sheet(text, [["name", text], [text, "1"]], 1, (text,))], format).count(shown) == 4
+    assert render_sheets([Sheet(text, [["name", text], [text, "1"]], 1, (text,))], format).count(shown) == 4
 
 
 def test_the_papers_layout_is_in_percent_with_an_average(glass, swept):

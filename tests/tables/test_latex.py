@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import everyk
-from everyk.render.formats import rendered
-from everyk.render.latex import PAGE
-from everyk.render.sheets import Sheet, panels
+from everyk.render.formats import PAGE, panels, render_sheets
+from everyk.render.sheets import Sheet
 from everyk.tables.registry import COMPARISON, TABLES
 
 
@@ -16,7 +15,7 @@ def bold(table, results, **options):
 
 
 def test_a_table_has_rules_a_caption_and_true_minus_signs():
-    text = rendered([Sheet("Gain", [["a-1", "b"], ["x", "-1.5 to -0.5"], ["y", "2e-03"]])], "latex")
+    text = render_sheets([Sheet("Gain", [["a-1", "b"], ["x", "-1.5 to -0.5"], ["y", "2e-03"]])], "latex")
     parts = [r"\begin{table}", r"\caption{Gain}", r"\toprule", "a-1", r"\midrule", "$-$1.5 to $-$0.5", "2e-03"]
     assert re.search(".*".join(map(re.escape, [*parts, r"\bottomrule", r"\end{table}"])), text, re.DOTALL)
 
@@ -32,12 +31,12 @@ def test_the_last_column_is_not_left_alone():
 
 
 def test_a_long_table_is_no_float():
-    text = rendered([Sheet("Rows", [["n"], *([str(n)] for n in range(PAGE))])], "latex")
+    text = render_sheets([Sheet("Rows", [["n"], *([str(n)] for n in range(PAGE))])], "latex")
     assert r"\begin{longtable}" in text and r"\caption{Rows} \\" in text and r"\begin{table}" not in text
 
 
 def test_a_users_dashes_and_quotes_form_no_ligatures():
-    assert rendered([Sheet(notes=("a---b ''c !`",))], "latex") == r"a-{}-{}-b '{}'c !\textasciigrave{}"
+    assert render_sheets([Sheet(notes=("a---b ''c !`",))], "latex") == r"a-{}-{}-b '{}'c !\textasciigrave{}"
 
 
 @pytest.mark.parametrize(("score", "best", "form"), [("accuracy", max, "{:.2%}"), ("brier", min, "{:.4f}")])

@@ -34,7 +34,7 @@ def test_small_blocks_of_a_store_give_the_numbers_of_memory(stored, opened, monk
     expected = everything([xr.open_zarr(path).load() for path in stored])
     monkeypatch.setattr(runs, "CELLS", 600)
     monkeypatch.setattr(candidates, "CELLS", 600)
-    monkeypatch.setattr(runs, "KEPT_BYTES", 0)
+    monkeypatch.setattr(runs, "CACHED_BYTES", 0)
     read = runs.Run.read
 
     def read_a_part(run, name, **where):

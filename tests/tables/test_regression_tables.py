@@ -6,9 +6,9 @@ from sklearn import metrics
 
 import everyk
 from everyk import EverykError, tables
-from everyk.render.grids import number
 from everyk.scoring.blocks import Block
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import format_number
 from tables.simulation import ERRORS, of_regressions, waves
 
 X, Y = waves(np.random.default_rng(0), 300)
@@ -100,4 +100,12 @@ def test_the_audit_finds_wrong_targets_and_spares_their_neighbours():
 
 def test_numbers_keep_four_digits():
     values = (0, 0.00012345, 9.99996, 12.345678, 123456.7, -2.5e-9, 3e15)
-    assert list(map(number, values)) == ["0.000", "0.0001234", "10.00", "12.35", "123,457", "-2.500e-09", "3.000e+15"]
+    assert list(map(format_number, values)) == [
+        "0.000",
+        "0.0001234",
+        "10.00",
+        "12.35",
+        "123,457",
+        "-2.500e-09",
+        "3.000e+15",
+    ]

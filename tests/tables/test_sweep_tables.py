@@ -11,9 +11,9 @@ import everyk
 from everyk import EverykError, tables
 from everyk.options.studies import k_list
 from everyk.scoring import scores
-from everyk.scoring.advice import k_text
 from everyk.scoring.blocks import Block
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import format_k_list
 from everyk.tables.registry import TABLES
 
 PEERS = {
@@ -185,8 +185,8 @@ def test_a_group_counts_as_one_observation():
 def test_k_lists_round_trip():
     rng = np.random.default_rng(0)
     for k in (tuple(np.flatnonzero(rng.random(40) < share) + 1) for share in np.linspace(0.2, 1, 30)):
-        assert k_list(k_text(k)) == k
-    assert k_text([1, 3, 5, 7, 8, 9, 10, 20]) == "1-7:2,8-10,20"
+        assert k_list(format_k_list(k)) == k
+    assert format_k_list([1, 3, 5, 7, 8, 9, 10, 20]) == "1-7:2,8-10,20"
 
 
 def test_published_cells_are_cut_off_not_rounded():

@@ -16,7 +16,7 @@ from everyk.data.text import text_array
 from everyk.errors import EverykError
 from everyk.execution.run import Location
 from everyk.options.annotations import ByColumn
-from everyk.scoring.advice import choice
+from everyk.scoring.recommendation import choose_best
 from everyk.studies.base.fitted_classifier import Votes
 from everyk.studies.sweep import ClassWeighted
 from everyk.voting.voters import Voters
@@ -28,7 +28,7 @@ _Weighted = ClassWeighted  # Its name in the pickles of everyk 1.0.0.
 def _best(sweep: xr.Dataset, settings: ClassWeighted) -> tuple[int, str]:
     """Accuracy takes a user's weights too, or it would choose a k too small for them to count."""
     if settings.score != "accuracy" or len(set(settings.by_class)) == 1:
-        best = choice(sweep)
+        best = choose_best(sweep)
         return best.k, best.rule
     gained = sum(
         weight * sweep.correct[sweep.label == at].sum("example") for at, weight in enumerate(settings.by_class)

@@ -11,8 +11,8 @@ from everyk.options.annotations import ByClass, ByColumn, Column, Location, PerR
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
-from everyk.scoring.cautions import leaks
 from everyk.scoring.runs import Run
+from everyk.scoring.warnings import leak_warnings
 from everyk.studies.bag import Bag
 from everyk.studies.base.request import Request
 from everyk.studies.local_k import LocalK
@@ -434,6 +434,6 @@ def _run(request: Request, out: Location | None) -> xr.Dataset:
     if not running.dry_run and result.sizes["example"] <= CHECKED_UP_TO and log.isEnabledFor(logging.WARNING):
         run = Run(result)
         run.scheduler = "synchronous"  # Dask's own threads are gone after a fork, and a Client may be busy.
-        for caution in leaks(run):
+        for caution in leak_warnings(run):
             log.warning("%s", caution.text, extra={"dataset": result.attrs["dataset"]})
     return result

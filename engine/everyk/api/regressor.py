@@ -14,7 +14,7 @@ from everyk.data.quantities import LARGEST
 from everyk.errors import EverykError
 from everyk.execution.run import Location
 from everyk.options.annotations import ByColumn
-from everyk.scoring.advice import choice
+from everyk.scoring.recommendation import choose_best
 from everyk.studies.base.fitted_classifier import Votes
 from everyk.studies.sweep import Sweep
 from everyk.voting.averages import estimate
@@ -132,5 +132,5 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
 
 
 def _best(sweep: xr.Dataset) -> tuple[int, str]:
-    best = choice(sweep)
+    best = choose_best(sweep)
     return best.k, best.rule

@@ -24,12 +24,12 @@ def table(store: str, name: str, **options: Any) -> None:
     printing, _ = Printing.parse(options), Scored.parse(options)
     if name not in TABLES:
         raise EverykError(f"There is no table {name!r}. {suggest(name, TABLES)}")
-    from everyk.scoring.runs import runs_of
+    from everyk.scoring.runs import as_runs
     from everyk.store.reading import open_stores
     from everyk.tables import registry
 
     chosen = registry.TABLES[name]
-    frame = chosen.make(runs_of(open_stores(store), printing.k, options["score"], options["positive"], options["near"]))
+    frame = chosen.make(as_runs(open_stores(store), printing.k, options["score"], options["positive"], options["near"]))
     for note in frame.attrs.get("notes", ()) if printing.format == "csv" else ():
         terminal.note(f"{note['dataset']}: {' '.join([note['headline'], note['meaning'], *note['lacks']])}")
     terminal.show(chosen.text(frame, printing.format).removesuffix("\n"))
@@ -42,7 +42,7 @@ def table(store: str, name: str, **options: Any) -> None:
 def audit(store: str, out: Path | None, **options: Any) -> None:
     """Rank a sweep's examples by how suspect their labels or targets are."""
     auditing = Auditing.parse(options)
-    from everyk.render.formats import rendered
+    from everyk.render.formats import render_sheets
     from everyk.store.reading import open_stores
     from everyk.studies.clean.layouts_suspects import whole_audit
     from everyk.studies.clean.suspects import audited, sweep_of
@@ -50,7 +50,7 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
     run = sweep_of(open_stores(store), "An audit")
     if out:
         outputs.require_free(out, "audit")
-    text = rendered(whole_audit(run, auditing.rule, auditing.top))
+    text = render_sheets(whole_audit(run, auditing.rule, auditing.top))
     if out:
         outputs.write(audited(run, auditing.rule), out)
         terminal.note(f"Wrote the audit of all {run.examples:,} examples to {out}.")
@@ -65,7 +65,7 @@ def keep(store: str, out: Path | None, **options: Any) -> None:
     """List the training rows that are left when those of lowest value are removed. STORE is of `everyk value`."""
     remove = Keeping.parse(options).remove
     from everyk.render.formats import to_csv
-    from everyk.render.grids import records
+    from everyk.render.sheets import records
     from everyk.store.reading import open_stores
     from everyk.studies.value import tables as valuations
     from everyk.studies.value.layouts import headline

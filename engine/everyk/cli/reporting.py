@@ -36,10 +36,10 @@ def report(
     if format and not figures:
         raise EverykError("--format is that of the saved figures. Add --figures FOLDER.")
     from everyk.report import files, render
-    from everyk.scoring.runs import runs_of
+    from everyk.scoring.runs import as_runs
     from everyk.store.reading import open_stores
 
-    runs = runs_of(open_stores(store), None, options["score"], options["positive"], options["near"])
+    runs = as_runs(open_stores(store), None, options["score"], options["positive"], options["near"])
     out = out or _beside(store)
     files.require_free(out, "--out")
     if figures:

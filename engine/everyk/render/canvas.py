@@ -18,7 +18,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from everyk.errors import EverykError
-from everyk.render.wording import visible
+from everyk.render.formats import escape_unprintable
+from everyk.scoring.runs import Results, Run, as_runs
 from everyk.store.drafts import output_file
 
 SIGNATURE = "everyk report"
@@ -69,21 +70,21 @@ def styled() -> Iterator[None]:
         yield
 
 
-def literal(text: object, most: int = 30) -> str:
+def safe_label(text: object, most: int = 30) -> str:
     """A user's text, which Matplotlib is not to read as mathematics. A long one loses its middle."""
-    shown = visible(text)
+    shown = escape_unprintable(text)
     if len(shown) > most:
         shown = f"{shown[: most // 2]}…{shown[-(most // 2) + 1 :]}"
     return shown.replace("$", r"\$")
 
 
-def blank(title: str, height: float = 3.7) -> Figure:
+def new_figure(title: str, height: float = 3.7) -> Figure:
     figure = Figure((WIDTH, height), layout="constrained")
-    figure.suptitle(literal(title, 50), x=0.012, ha="left", fontsize=10.5, fontweight="bold")
+    figure.suptitle(safe_label(title, 50), x=0.012, ha="left", fontsize=10.5, fontweight="bold")
     return figure
 
 
-def in_percent(axes: Axes, along: str, label: str) -> None:
+def percent_axis(axes: Axes, along: str, label: str) -> None:
     """Label the axis `along`, which holds shares, and rule it."""
     axis = axes.xaxis if along == "x" else axes.yaxis
     axis.set(major_formatter=_tick, major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), label_text=label)
@@ -98,18 +99,18 @@ def _tick(share: float, _: int) -> str:
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Name the rows 0, 1, ... from the top."""
-    axes.set_yticks(range(len(names)), [literal(name, 26) for name in names], color=INK)
+    axes.set_yticks(range(len(names)), [safe_label(name, 26) for name in names], color=INK)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines.left.set_visible(False)
 
 
-def mark(marker: str, colour: str, hollow: bool = False) -> Line2D:
+def legend_marker(marker: str, colour: str, hollow: bool = False) -> Line2D:
     """An entry of a legend."""
     return Line2D([], [], ls="", marker=marker, ms=6, color=colour, mfc="none" if hollow else colour)
 
 
-def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 2) -> None:
+def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 2) -> None:
     handles = [handle for handle, _ in entries]
     box = figure.legend(handles, ["."] * len(entries), loc="outside lower center", ncols=columns, columnspacing=1.4)
     # Given as a label, a name that starts with an underscore could be left out.
@@ -118,7 +119,7 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int =
 
 
 @styled()
-def encoded(figure: Figure, format: str) -> bytes:
+def encode_figure(figure: Figure, format: str) -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings():
         if format == "svg":
@@ -148,4 +149,23 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     if (format := Path(path).suffix.lower()[1:]) not in FORMATS:
         raise EverykError(f"{path} names neither an SVG nor a PNG file. End it with .svg or .png.")
     with output_file(Path(path)) as file:
-        file.write(encoded(figure, format))
+        file.write(encode_figure(figure, format))
+
+
+def runs_of_kind(kind: str, results: Results, target: str = "classes") -> list[Run]:
+    runs = as_runs(results)
+    own = [run for run in runs if run.kind == kind]
+    if fitting := [run for run in own if run.target_kind in (target, "none")]:
+        return fitting
+    if own:
+        figures = "error_curve or estimate_plot" if target == "classes" else "score_curve"
+        raise EverykError(f"This figure is for {target}, and {own[0].dataset} has {own[0].target_kind}. Use {figures}.")
+    remedy = runs[0].remedy or " Choose another figure."
+    raise EverykError(f"This figure needs the result of {kind}, not of {runs[0].kind}.{remedy}")
+
+
+def single_run(kind: str, results: Results, target: str = "classes") -> Run:
+    run, *others = runs_of_kind(kind, results, target)
+    if others:
+        raise EverykError(f"This figure shows one result of {kind}, and there are {len(others) + 1}. Pass one.")
+    return run

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterator
 
-from everyk.render.grids import Row, grouped, is_behind, shown, unit
-from everyk.render.wording import counted, noun, some
+from everyk.render.chapters import MAX_DETAILED, Answer, run_names, run_noun
+from everyk.render.sheets import group_rows, is_clearly_behind
 from everyk.report import frames
-from everyk.report.parts import SPELLED_OUT, Answer, chapters
+from everyk.report.parts import chapters
 from everyk.schema import UNCHECKED, is_checked
 from everyk.scoring.comparisons import comparisons
 from everyk.scoring.runs import Run
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, counted, format_score, score_unit, short_list
 from everyk.studies.clean import report as faults
 from everyk.tables import layouts_ranking as ranking
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
-    if unchecked := [name for name, run in zip(frames.names(runs), runs, strict=True) if not is_checked(run.result)]:
-        which = [f"That concerns {some(unchecked)}."] * (len(runs) > 1)
+    if unchecked := [name for name, run in zip(run_names(runs), runs, strict=True) if not is_checked(run.result)]:
+        which = [f"That concerns {short_list(unchecked)}."] * (len(runs) > 1)
         yield Answer("Are the neighbours exact?", "Not checked by everyk", [UNCHECKED, *which], "data")
     for _, own in chapters(runs):
         if own[0].scored and (rankings := comparisons(own)):
-            yield Answer(f"Which {noun(own[0])} is best?", *_ranking(rankings), f"ranking-{own[0].chapter}")
+            yield Answer(f"Which {run_noun(own[0])} is best?", *_ranking(rankings), f"ranking-{own[0].chapter}")
     for chapter, own in chapters(runs):
         datasets = dict.fromkeys(run.dataset for run in own)
-        about = some(datasets, SPELLED_OUT) * any(run.dataset not in datasets for run in runs)
+        about = short_list(datasets, MAX_DETAILED) * any(run.dataset not in datasets for run in runs)
         yield from (answer._replace(about=about) for answer in chapter.answers(own))
     yield from faults.answers(runs)
     if cells := [row for row in frames.rows("published", runs) if row["measure"] != "significance"]:
@@ -36,13 +37,13 @@ def _ranking(rankings: list[list[Row]]) -> tuple[str, list[str]]:
     details: list[str] = []
     caveats: list[str] = []
     for rows in rankings:
-        best, sets = min(rows, key=lambda row: row["mean_rank"]), len(grouped(rows, ["examples"]))
+        best, sets = min(rows, key=lambda row: row["mean_rank"]), len(group_rows(rows, ["examples"]))
         score = SCORES[best["score"]].title
         if sets == 1:
-            headline = f"{best['run']}: {shown(best, 'value')}{unit(best)} {score}"
+            headline = f"{best['run']}: {format_score(best, 'value')}{score_unit(best)} {score}"
             about, verdict = f"{best['examples']}, by {score}. ", ranking.verdict(rows)
         else:
-            behind = sum(is_behind(row) for row in rows if row["run"] == best["run"])
+            behind = sum(is_clearly_behind(row) for row in rows if row["run"] == best["run"])
             headline, about = f"{best['run']}, over {sets} data sets", f"By {score}: {best['run']}. "
             verdict = f"Its mean rank is {best['mean_rank']:.2f}. It is clearly behind another run on {behind}."
         details.append(about * (len(rankings) > 1) + verdict)
@@ -53,4 +54,4 @@ def _ranking(rankings: list[list[Row]]) -> tuple[str, list[str]]:
         headline = f"{len(rankings)} rankings"
     unlike = not all(row["tested_alike"] for rows in rankings for row in rows)
     headline = "The runs were not tested alike" if unlike else headline
-    return headline, details[:SPELLED_OUT] + list(dict.fromkeys(caveats))[:SPELLED_OUT]
+    return headline, details[:MAX_DETAILED] + list(dict.fromkeys(caveats))[:MAX_DETAILED]

@@ -4,9 +4,21 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from everyk.errors import EverykError
-from everyk.render.canvas import BLUE, GREY, INK, RED, blank, in_percent, legend, literal, mark, styled
+from everyk.render.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    RED,
+    add_legend,
+    legend_marker,
+    new_figure,
+    percent_axis,
+    safe_label,
+    single_run,
+    styled,
+)
 from everyk.report import frames
-from everyk.scoring.runs import Results, runs_of
+from everyk.scoring.runs import Results, as_runs
 from everyk.studies.bag.figures import size_axis
 
 
@@ -35,22 +47,22 @@ def published_accuracy(results: Results, *, title: str | None = None) -> Figure:
     >>> figure = everyk.report.published_accuracy(result)
     """
     cells = _cells(results, "accuracy")
-    figure = blank(title or "Ours against Table 1 of 2003")
+    figure = new_figure(title or "Ours against Table 1 of 2003")
     axes, agrees = figure.subplots(), cells["agrees"].astype(bool)
     axes.axhline(0, color=INK, lw=1)
     entries = []
     for own, name, marker, colour in ((agrees, "equal as printed", "o", BLUE), (~agrees, "different", "D", RED)):
         axes.plot(cells["published"][own], cells["difference"][own], marker, color=colour, alpha=0.6, mew=0, ms=5)
-        entries.append((mark(marker, colour), f"{name}: {own.sum()}"))
+        entries.append((legend_marker(marker, colour), f"{name}: {own.sum()}"))
     far = cells.iloc[int(cells["difference"].abs().argmax())]
     if not far["agrees"]:
         side = 1 if far["published"] < (cells["published"].min() + cells["published"].max()) / 2 else -1
-        place, name = (far["published"], far["difference"]), f"{literal(far['dataset'])}, k={far['k']}"
+        place, name = (far["published"], far["difference"]), f"{safe_label(far['dataset'])}, k={far['k']}"
         ha = "left" if side > 0 else "right"
         axes.annotate(name, place, (6 * side, 0), textcoords="offset points", ha=ha, va="center", color=GREY)
-    in_percent(axes, "x", "published accuracy (%)")
-    in_percent(axes, "y", "ours less published (points)")
-    legend(figure, entries)
+    percent_axis(axes, "x", "published accuracy (%)")
+    percent_axis(axes, "y", "ours less published (points)")
+    add_legend(figure, entries)
     return figure
 
 
@@ -77,9 +89,9 @@ def published_improvement(result: Results, *, title: str | None = None) -> Figur
     >>> result.attrs["published"] = '[{"train_size": 30, "improvement": 0.02, "significance": 0.01}]'
     >>> figure = everyk.report.published_improvement(result)
     """
-    run = frames.only("bag", result)
+    run = single_run("bag", result)
     gains, margins = (_cells(run, measure).sort_values("train_size") for measure in ("improvement", "significance"))
-    figure = blank(f"{title or run.dataset}, against Table 2 of 2005")
+    figure = new_figure(f"{title or run.dataset}, against Table 2 of 2005")
     axes, entries = figure.subplots(), []
     axes.axhline(0, color=INK, lw=1)
     for side, marker, colour in (("ours", "o", BLUE), ("published", "D", RED)):
@@ -87,12 +99,12 @@ def published_improvement(result: Results, *, title: str | None = None) -> Figur
         band = axes.fill_between(margins["train_size"], -margins[side], margins[side], color=colour, alpha=0.12, lw=0)
         entries += [(line, side), (band, f"not significant, {side}")]
     size_axis(axes, gains["train_size"])
-    in_percent(axes, "y", "improvement of mproduct (%)")
-    legend(figure, entries)
+    percent_axis(axes, "y", "improvement of mproduct (%)")
+    add_legend(figure, entries)
     return figure
 
 
 def _cells(results: Results, measure: str) -> pd.DataFrame:
-    if cells := [row for row in frames.rows("published", runs_of(results)) if row["measure"] == measure]:
+    if cells := [row for row in frames.rows("published", as_runs(results)) if row["measure"] == measure]:
         return pd.DataFrame(cells)
     raise EverykError(f"These results hold no published {measure}. Run the paper's job file, and pass its results.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from everyk.errors import EverykError
 from everyk.render.canvas import SIGNATURE, save
-from everyk.report.parts import Plate
+from everyk.render.chapters import FigureSpec
 from everyk.report.sections import sections
 from everyk.scoring.runs import Run
 
@@ -38,7 +38,7 @@ def save_figures(runs: list[Run], folder: Path, format: str) -> int:
     return len(plates)
 
 
-def _named(runs: list[Run]) -> Iterator[tuple[str, Plate]]:
+def _named(runs: list[Run]) -> Iterator[tuple[str, FigureSpec]]:
     """Names that any file system takes, and that differ even where it ignores case."""
     taken: set[str] = set()
     for section in sections(runs):

@@ -1,49 +1,12 @@
 """What a report is made of, and which file gives each study's share of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator
 from importlib import import_module
-from typing import NamedTuple, Protocol, cast
-
-from matplotlib.figure import Figure
+from typing import Protocol, cast
 
 from everyk.registry import all_studies
-from everyk.render.sheets import Sheet
-from everyk.render.wording import counted
-from everyk.report import frames
+from everyk.render.chapters import Answer, Section
 from everyk.scoring.runs import Run
-
-SPELLED_OUT = 4
-"""With more results than this, an answer sums them up and leaves each one's to the tables."""
-
-
-class Answer(NamedTuple):
-    question: str
-    headline: str
-    details: list[str]
-    section: str
-    """Where the evidence is."""
-    about: str = ""
-    """The data sets that it concerns, if those are not all."""
-
-
-class Plate(NamedTuple):
-    name: str
-    draw: Callable[[], Figure]
-
-
-class Section(NamedTuple):
-    id: str
-    title: str
-    reading: str
-    plates: Sequence[Plate] = ()
-    sheets: Sequence[Sheet] = ()
-    """Shown at once."""
-    folded: Sequence[Sheet] = ()
-    fold: str = "The tables"
-    """What `folded` is called."""
-    command: str = ""
-    """What lists in full that which the section shows a part of."""
 
 
 class Chapter(Protocol):
@@ -66,19 +29,3 @@ def chapters(runs: list[Run]) -> Iterator[tuple[Chapter, list[Run]]]:
                 ),
                 own,
             )
-
-
-def each(draw: Callable[..., Figure], runs: list[Run]) -> list[Plate]:
-    return [Plate(name, partial(draw, run, title=name)) for run, name in zip(runs, frames.names(runs), strict=True)]
-
-
-def gains_headline(clear: int, comparisons: int) -> str:
-    if not clear:
-        return f"No clear gain in {counted(comparisons, 'comparison')}"
-    opening = "Seldom: a" if clear <= comparisons / 20 else "A"
-    return f"{opening} clear gain in {clear:,} of {counted(comparisons, 'comparison')}"
-
-
-def luck(comparisons: int) -> str:
-    caution = "Each verdict rests on a 95% interval, so chance alone makes about one in 40 look like a clear gain."
-    return caution * (comparisons > 1)

@@ -11,8 +11,8 @@ from everyk.options.studies import StudyOptions
 from everyk.options.weights import is_typable, weights_text
 from everyk.registry import study_named
 from everyk.schema import is_checked
-from everyk.scoring.advice import k_text
 from everyk.scoring.runs import Run
+from everyk.scoring.wording import format_k_list
 
 
 def command(run: Run) -> str:
@@ -72,7 +72,7 @@ def settings(run: Run) -> dict[str, str]:
 def _settings(run: Run) -> dict[str, Any]:
     given = {name: value for name, value in run.settings.items() if value is not None}
     is_k_list = isinstance(k := given.get("k"), list) and all(isinstance(each, int) for each in k)
-    return given | {"k": k_text(given["k"])} if is_k_list else given
+    return given | {"k": format_k_list(given["k"])} if is_k_list else given
 
 
 def _options(run: Run) -> dict[str, Any]:

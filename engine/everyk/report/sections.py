@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from everyk.render.wording import noun
+from everyk.render.chapters import FigureSpec, Section, figure_per_run, run_noun
 from everyk.report import frames
 from everyk.report.figures_papers import published_accuracy, published_improvement
-from everyk.report.parts import Plate, Section, chapters, each
+from everyk.report.parts import chapters
 from everyk.scoring.comparisons import comparisons
 from everyk.scoring.runs import Run
 from everyk.studies.clean import report as faults
@@ -25,7 +25,7 @@ def _ranking(runs: list[Run]) -> Iterator[Section]:
     if runs[0].scored and (rankings := comparisons(runs)):
         yield Section(
             f"ranking-{runs[0].chapter}",
-            f"Ranking of the {noun(runs[0])}s",
+            f"Ranking of the {run_noun(runs[0])}s",
             "These runs were tested on the same examples, so their differences are paired. Each enters with its own "
             "best k and rule.",
             sheets=[sheet for rows in rankings for sheet in COMPARISON.layout(rows)],
@@ -38,10 +38,10 @@ def _of_papers(runs: list[Run]) -> Iterator[Section]:
 
     plates, readings = [], []
     if sweeps := having("accuracy"):
-        plates.append(Plate("accuracy", partial(published_accuracy, sweeps)))
+        plates.append(FigureSpec("accuracy", partial(published_accuracy, sweeps)))
         readings.append("Each mark is one published accuracy. On the line, ours is the same; above it, ours is higher.")
     if bags := having("improvement"):
-        plates += each(published_improvement, bags)
+        plates += figure_per_run(published_improvement, bags)
         readings.append("An improvement counts as significant where it lies outside the band of its own colour.")
     if sheets := frames.sheets(runs, "published"):
         reading = " ".join([*readings, "The tables give each published cell beside ours."])

@@ -11,7 +11,7 @@ from everyk.options.choices import RULES
 from everyk.scoring.blocks import Scoring
 from everyk.scoring.of_shares import OfShares
 from everyk.scoring.revoting import shares_again, voters_of
-from everyk.scoring.runs import CELLS, Run, Unfit
+from everyk.scoring.runs import CELLS, NotApplicable, Run
 from everyk.voting.tied_classes import edge_from_text
 
 if TYPE_CHECKING:
@@ -43,17 +43,21 @@ def scoring_by_shares(run: Run, name: str, of: OfShares, k: Array, rule: Array, 
 def _require_voters(run: Run, name: str, k: Array, rule: Array) -> None:
     needs = f"score={name} needs every class's share of the vote"
     if run.kind != "sweep":
-        raise Unfit(f"{needs}, and a result of {run.kind} keeps only that of the right class. Use balanced or f1.")
+        raise NotApplicable(
+            f"{needs}, and a result of {run.kind} keeps only that of the right class. Use balanced or f1."
+        )
     if own := [each for each in rule.tolist() if each not in RULES]:
-        raise Unfit(f"{needs}, and a result does not keep the function of the rule {own[0]!r}. Use log-loss.")
+        raise NotApplicable(f"{needs}, and a result does not keep the function of the rule {own[0]!r}. Use log-loss.")
     if not all(map(run.has, ("nth", "neighbour", "distance", "train_label"))) or len(run.read("nth")) < k.max():
-        raise Unfit(f"{needs}, and this selection of {run.dataset} lacks the neighbours. Pass the whole Dataset.")
+        raise NotApplicable(
+            f"{needs}, and this selection of {run.dataset} lacks the neighbours. Pass the whole Dataset."
+        )
 
 
-def _lacking_ties(run: Run, name: str) -> Unfit:
+def _lacking_ties(run: Run, name: str) -> NotApplicable:
     safe = min((distance < distance[:, -1:]).sum(axis=1).min() for _, (distance,) in run.blocks("distance"))
     fewer = f"Give --k {run.k[0]}-{safe}, or sweep" if safe >= run.k[0] else "Sweep"
-    return Unfit(
+    return NotApplicable(
         f"score={name} needs the classes of the rows that tie with an example's last neighbour, and this sweep of "
         f"{run.dataset} did not keep them. {fewer} again with --score {name}, and with --overwrite if there is a store."
     )

@@ -11,7 +11,7 @@ from everyk.errors import EverykError
 from everyk.options.choices import RULES
 from everyk.scoring.candidates import Candidates
 from everyk.scoring.revoting import vote_again, voters_of
-from everyk.scoring.runs import CELLS, Results, Run, gathered, runs_of
+from everyk.scoring.runs import CELLS, Results, Run, as_runs, gather_table, train_positions
 from everyk.studies.sweep.tables import by_rule, limits
 from everyk.voting.shuffles import shuffle_count
 
@@ -52,7 +52,7 @@ def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
         never = sum(_never(correct, last) for _, (correct,) in run.blocks("correct"))
         yield by_rule(run, "k_max", k_max) | {"unclassifiable": never / len(run.label)} | _voted_again(run, last)
 
-    return gathered(runs_of(results, k), "sweep", rows)
+    return gather_table(as_runs(results, k), "sweep", rows)
 
 
 def at_chance(row: dict[Any, Any]) -> bool:
@@ -103,13 +103,7 @@ def bayes(results: Results) -> pd.DataFrame:
             "plain_high": error.clip(max=chance),
         }
 
-    return gathered(runs_of(results), "sweep", rows)
-
-
-def train_positions(run: Run, rows: Array) -> Array:
-    """Where the input's row numbers `rows` lie along `train_row`."""
-    numbers = run.keep("train_row", lambda: run.read("train_row"))
-    return rows if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, rows)
+    return gather_table(as_runs(results), "sweep", rows)
 
 
 def _never(correct: Array, last: Array) -> Array:

@@ -11,10 +11,11 @@ from scipy.sparse import csc_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
+from everyk.registry import study_named
 from everyk.scoring.all_shares import scoring_by_shares
 from everyk.scoring.blocks import Block, Scoring
 from everyk.scoring.intervals import Intervals
-from everyk.scoring.runs import CELLS, Run, Unfit
+from everyk.scoring.runs import CELLS, NotApplicable, Run
 from everyk.scoring.scores import SCORES, Score
 
 PARTS = 2048
@@ -126,8 +127,10 @@ class Candidates:
 
 def candidate_sets(run: Run) -> list[Candidates]:
     """One set for a sweep or a local-k run; for bagging, one for each choice of features and size."""
-    make = {"sweep": of_sweep, "bag": of_bag, "local-k": of_local_k}.get(run.kind) or resolve_name(
-        "everyk.studies.tune.tables:of_tune"
+    make = (
+        getattr(study_named(run.kind).part("tables"), "candidates", None)
+        or {"sweep": of_sweep, "bag": of_bag, "local-k": of_local_k}.get(run.kind)
+        or resolve_name("everyk.studies.tune.tables:of_tune")
     )
     return run.keep("candidate_sets", lambda: list(make(run)))
 
@@ -162,7 +165,7 @@ def of_bag(run: Run) -> Iterator[Candidates]:
                 {"features": features, "train_size": train_size, "size_choice": size, "n_features": width},
             )
     if not found:
-        raise Unfit(f"No trial of {run.dataset} has one of those values of k. Choose among those it ran.")
+        raise NotApplicable(f"No trial of {run.dataset} has one of those values of k. Choose among those it ran.")
 
 
 def parts_of(run: Run) -> Array:

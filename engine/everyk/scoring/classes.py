@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.scoring.blocks import Block
-from everyk.scoring.candidates import Candidates, main_candidates
-from everyk.scoring.names import names_in
-from everyk.scoring.runs import Results, Run, gathered, runs_of
-from everyk.scoring.scores import Tally, tally
+from everyk.scoring.candidates import main_candidates
+from everyk.scoring.recommendation import class_counts
+from everyk.scoring.runs import Results, Run, as_runs, gather_table, read_names
 
 
 def recall(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -41,19 +39,19 @@ def recall(results: Results, *, k: Any = None, score: str | None = None, positiv
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         candidates = main_candidates(run)
         best = candidates.intervals().best
-        sizes, hits, claims = tally_of(candidates, best)
+        sizes, hits, claims = class_counts(candidates, best)
         present = np.flatnonzero(sizes)
         sizes, hits, claims = sizes[present], hits[present, 0], claims[present, 0]
         yield {
             "rule": candidates.rule[best],
             "k": candidates.k[best],
-            "label": names_in(run, "class_name")[present],
+            "label": read_names(run, "class_name")[present],
             "recall": hits / sizes,
             "precision": hits / np.where(claims, claims, np.nan),
             "examples": sizes,
         }
 
-    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows)
+    return gather_table(as_runs(results, k, score, positive), "sweep or bag", rows)
 
 
 def confusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -92,15 +90,10 @@ def confusion(results: Results, *, k: Any = None, score: str | None = None, posi
         yield {
             "rule": candidates.rule[best],
             "k": candidates.k[best],
-            "label": names_in(run, "class_name")[label],
+            "label": read_names(run, "class_name")[label],
             "predicted": pd.Series(np.array([*run.classes.tolist(), None], object)[predicted], dtype=object),
             "count": count,
             "share": count / np.bincount(label, count)[label],
         }
 
-    return gathered(runs_of(results, k, score, positive), "sweep or bag", rows)
-
-
-def tally_of(candidates: Candidates, candidate: int) -> Tally:
-    blocks = (Block(at, label, values[:, [candidate]]) for at, label, values in candidates.blocks())
-    return candidates.run.keep((candidates, candidate), lambda: tally(blocks, len(candidates.run.classes)))
+    return gather_table(as_runs(results, k, score, positive), "sweep or bag", rows)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from everyk.errors import EverykError
-from everyk.render.grids import Row, records
-from everyk.render.sheets import Sheet
+from everyk.render.sheets import Sheet, records
 from everyk.scoring.runs import Run
+from everyk.scoring.wording import Row
 from everyk.tables.registry import COMPARISON
 
 

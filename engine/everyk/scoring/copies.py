@@ -13,8 +13,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.options.tables import Near
-from everyk.scoring.bounds import train_positions
-from everyk.scoring.runs import Run, Unfit
+from everyk.scoring.runs import NotApplicable, Run, train_positions
 
 CHANCE = 10_000
 """One example in so many may have a near copy by chance."""
@@ -49,7 +48,7 @@ def copies(run: Run, near: Near) -> Copies:
 def depth_of(run: Run) -> int:
     """How many neighbours are stored."""
     if not len(nth := run.read("nth")) or not np.array_equal(nth, np.arange(1, len(nth) + 1)):
-        raise Unfit(f"This selection of {run.dataset} lacks some of the nearer neighbours. Keep all of nth.")
+        raise NotApplicable(f"This selection of {run.dataset} lacks some of the nearer neighbours. Keep all of nth.")
     return len(nth)
 
 

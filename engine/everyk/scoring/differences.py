@@ -10,8 +10,8 @@ from everyk.options.reading import Reading
 from everyk.options.studies import Scored
 from everyk.registry import study_named
 from everyk.schema import source_of_rows
-from everyk.scoring.advice import k_text
 from everyk.scoring.runs import Run
+from everyk.scoring.wording import format_k_list
 
 GIVEN = "(given)"
 """Stands for an input or a column that was passed from memory, and so has no name."""
@@ -62,5 +62,5 @@ def _described(run: Run) -> dict[str, str]:
 
 def _text(name: str, value: Any) -> str:
     if isinstance(value, list) and value:
-        return k_text(value) if name == "k" and isinstance(value[0], int) else ",".join(map(str, value))
+        return format_k_list(value) if name == "k" and isinstance(value[0], int) else ",".join(map(str, value))
     return "none" if value is None or value == [] else without_secrets(str(value))

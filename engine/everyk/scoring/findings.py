@@ -8,8 +8,7 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.registry import study_named
-from everyk.scoring.names import names_in
-from everyk.scoring.runs import Results, Run, Unfit, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, read_names
 
 log = logging.getLogger("everyk")
 
@@ -29,14 +28,14 @@ Finder = Callable[[Run], Finding]
 
 def listed(find: Finder, results: Results) -> pd.DataFrame:
     """One table of the runs that `find` fits. `attrs["notes"]` has the other fields of each one's `Finding`."""
-    runs, frames, notes = runs_of(results), [], []
-    refusal = Unfit(
+    runs, frames, notes = as_runs(results), [], []
+    refusal = NotApplicable(
         f"This table needs stored neighbours, as from sweep or neighbours, and the result of {runs[0].kind} has none."
     )
     for run in (run for run in runs if "neighbour" in study_named(run.kind).variables):
         try:
             found = find(run)
-        except Unfit as error:
+        except NotApplicable as error:
             refusal = error
             continue
         about = {"dataset": run.dataset, "study": run.study}
@@ -65,9 +64,9 @@ def described(run: Run, at: Array, among: str = "", prefix: str = "") -> dict[st
     columns = {}
     if run.labelled:
         truth = (run.train_truth if among else run.truth)[at]
-        columns[run.truth_name] = truth if run.target_kind == "numbers" else names_in(run, "class_name")[truth]
+        columns[run.truth_name] = truth if run.target_kind == "numbers" else read_names(run, "class_name")[truth]
     if run.has(f"{among}id"):
-        columns["id"] = names_in(run, f"{among}id")[at]
+        columns["id"] = read_names(run, f"{among}id")[at]
     return {prefix + name: column for name, column in columns.items()}
 
 

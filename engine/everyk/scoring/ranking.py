@@ -11,11 +11,18 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.scoring.candidates import Candidates, main_candidates, parts_of
-from everyk.scoring.cautions import warning_lines
 from everyk.scoring.differences import every_difference, tested_alike
-from everyk.scoring.names import names_in
 from everyk.scoring.residuals import absolute
-from everyk.scoring.runs import Named, Run, differences, moved_to_end, numbered, unpacked
+from everyk.scoring.runs import (
+    Named,
+    Run,
+    differing_settings,
+    flatten_results,
+    moved_to_end,
+    number_repeats,
+    read_names,
+)
+from everyk.scoring.warnings import warning_lines
 
 
 def compare(
@@ -53,7 +60,7 @@ def compare(
     >>> sorted(everyk.compare({"straight": results[0], "city": results[1]}).run)
     ['city', 'straight']
     """
-    judged = [run for run in (Run(each) for part in results for each in unpacked(part)) if run.scored]
+    judged = [run for run in (Run(each) for part in results for each in flatten_results(part)) if run.scored]
     if len(judged) < 2:
         raise EverykError("A comparison needs two or more results of sweep or bag. Give more stores.")
     if len({run.target_kind for run in judged}) > 1:
@@ -72,7 +79,7 @@ def compare(
                 f"The runs {one.dataset} ({one.study}) and {other.dataset} ({other.study}) cannot be paired: "
                 f"{_difference(one, other)}. Give runs on the same examples, or the same runs on several data sets."
             )
-    titles = numbered([", ".join(dict.fromkeys(run.dataset for run in field)) for field in fields])
+    titles = number_repeats([", ".join(dict.fromkeys(run.dataset for run in field)) for field in fields])
     frames = []
     for title, field, own in zip(titles, fields, names, strict=True):
         frame = pd.DataFrame(_rows(field, own)).sort_values("rank", kind="stable")
@@ -117,7 +124,7 @@ def _difference(one: Run, other: Run) -> str | None:
         ("id", "identifiers"),
     ):
         if one.has(name) and other.has(name):
-            ours, theirs = pd.Series(names_in(one, name)), pd.Series(names_in(other, name))
+            ours, theirs = pd.Series(read_names(one, name)), pd.Series(read_names(other, name))
             if ours.dtype.kind != theirs.dtype.kind:
                 ours, theirs = ours.astype(str), theirs.astype(str)
             if len(ours) != len(theirs) or (ours != theirs).any():
@@ -134,13 +141,15 @@ def _names(runs: list[Run]) -> list[str]:
         longer = [f"{name} {word}".strip() for name, word in zip(names, more, strict=True)]
         if len(set(longer)) > len(set(names)):
             names = longer
-    return numbered([name or run.study for name, run in zip(names, runs, strict=True)])
+    return number_repeats([name or run.study for name, run in zip(names, runs, strict=True)])
 
 
 def _own_settings(runs: list[Run], names: list[str]) -> list[str]:
     """How each run differs from those that have its name."""
     namesakes = {name: [run for run, other in zip(runs, names, strict=True) if other == name] for name in names}
-    return [differences(namesakes[name])[namesakes[name].index(run)] for run, name in zip(runs, names, strict=True)]
+    return [
+        differing_settings(namesakes[name])[namesakes[name].index(run)] for run, name in zip(runs, names, strict=True)
+    ]
 
 
 def _rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:

@@ -20,14 +20,14 @@ from everyk.scoring.scores import SCORES
 
 CELLS = 1 << 21
 """Values of one variable that are worked on at once."""
-KEPT_BYTES = 1 << 24
+CACHED_BYTES = 1 << 24
 """A smaller variable is read from its store only once."""
 NO_CLASSES = "A neighbour graph has no classes: sweep it first, with `everyk sweep GRAPH --labels FILE`."
 
 T = TypeVar("T")
 
 
-class Unfit(EverykError):
+class NotApplicable(EverykError):
     """A table does not apply to a result. Among several results, that one is skipped."""
 
 
@@ -129,7 +129,7 @@ class Run:
     @cached_property
     def label(self) -> Array:
         if self.target_kind != "classes":
-            raise Unfit(NO_CLASSES) if not self.labelled else self.unfit("This")
+            raise NotApplicable(NO_CLASSES) if not self.labelled else self.unfit("This")
         return self.truth
 
     @property
@@ -150,13 +150,13 @@ class Run:
         """Their names. A regression has none."""
         return np.empty(0, str) if self.target_kind == "numbers" else self.read("class_name")
 
-    def unfit(self, what: str) -> Unfit:
+    def unfit(self, what: str) -> NotApplicable:
         """The refusal of something that is for the other kind of target."""
         if self.target_kind == "numbers":
-            return Unfit(
+            return NotApplicable(
                 f"{what} is for classes, and {self.dataset} is a regression. Its scores are in the table error."
             )
-        return Unfit(
+        return NotApplicable(
             f"{what} is for a regression, and {self.dataset} has classes. Its scores are in the table accuracy."
         )
 
@@ -175,7 +175,9 @@ class Run:
     def k(self) -> Array:
         """A sweep's values of k, rising."""
         if not len(k := self.read("k")):
-            raise Unfit(f"The sweep of {self.dataset} has none of those values of k. Choose among those it ran.")
+            raise NotApplicable(
+                f"The sweep of {self.dataset} has none of those values of k. Choose among those it ran."
+            )
         return k
 
     @cached_property
@@ -202,7 +204,7 @@ class Run:
         if not self.has(name):
             raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
         variable = self.result.variables[name]
-        if variable.nbytes > KEPT_BYTES:
+        if variable.nbytes > CACHED_BYTES:
             return variable
         return self.keep(("variable", name), lambda: self.loaded(variable))
 
@@ -212,21 +214,21 @@ Named = Mapping[Any, xr.Dataset | Iterable[xr.Dataset]]
 Results = xr.Dataset | Run | Iterable[xr.Dataset | Run] | Named
 
 
-def unpacked(results: Any) -> list[Any]:
+def flatten_results(results: Any) -> list[Any]:
     """The results in a list. The keys of a mapping become the names of their studies."""
     if isinstance(results, xr.Dataset | xr.DataArray | pd.DataFrame | str) or not isinstance(results, Iterable):
         return [results]
     if not isinstance(results, Mapping):
         return list(results)
-    named = [(str(name), result) for name, own in results.items() for result in unpacked(own)]
+    named = [(str(name), result) for name, own in results.items() for result in flatten_results(own)]
     return [result.assign_attrs(study=name) if isinstance(result, xr.Dataset) else result for name, result in named]
 
 
-def runs_of(
+def as_runs(
     results: Results, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
 ) -> list[Run]:
     """A Run for each result. Those with the same data set and study are told apart by their settings."""
-    if not (given := unpacked(results)):
+    if not (given := flatten_results(results)):
         raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
     runs = [each if isinstance(each, Run) else Run(each, k, score, positive, near) for each in given]
     score = score and Scored.parse({"score": score}).score
@@ -237,19 +239,19 @@ def runs_of(
     for run in runs:
         namesakes.setdefault((run.kind, run.dataset, run.study), []).append(run)
     for alike in (alike for alike in namesakes.values() if len(alike) > 1):
-        names = [f"{run.study} {own}".strip() for run, own in zip(alike, differences(alike), strict=True)]
-        for run, name in zip(alike, numbered(names), strict=True):
+        names = [f"{run.study} {own}".strip() for run, own in zip(alike, differing_settings(alike), strict=True)]
+        for run, name in zip(alike, number_repeats(names), strict=True):
             run.study = name
     return runs
 
 
-def numbered(names: Sequence[str]) -> list[str]:
+def number_repeats(names: Sequence[str]) -> list[str]:
     """`names`, with a number after those that repeat."""
     count = Counter(names)
     return [f"{name} #{names[: at + 1].count(name)}" if count[name] > 1 else name for at, name in enumerate(names)]
 
 
-def differences(runs: Sequence[Run]) -> list[str]:
+def differing_settings(runs: Sequence[Run]) -> list[str]:
     """For each run, its values of the settings in which the runs differ, but for the lists that a run tries out."""
     groups = [source_of_rows(run.result).get("group", "given") if run.has("group") else None for run in runs]
     described = [
@@ -264,7 +266,7 @@ def differences(runs: Sequence[Run]) -> list[str]:
     return [" ".join(f"{name}={own[name]}" for name in names if own.get(name) is not None) for own in described]
 
 
-def gathered(
+def gather_table(
     runs: list[Run],
     kinds: str,
     rows: Callable[[Run], Iterable[dict[str, Any]]],
@@ -273,13 +275,13 @@ def gathered(
     """One table of the runs that it fits. `rows` gives a run's columns in batches; `kinds` reads `sweep or bag`."""
     fitting, frames = [run for run in runs if run.kind in kinds.split(" or ")], []
     remedy = runs[0].remedy or " Choose another table or store."
-    refusal = Unfit(f"This table needs the result of {kinds}, not of {runs[0].kind}.{remedy}")
+    refusal = NotApplicable(f"This table needs the result of {kinds}, not of {runs[0].kind}.{remedy}")
     for run in fitting:
         try:
             if run.target_kind not in targets:
                 raise run.unfit("This table")
             frames += [pd.DataFrame({"dataset": run.dataset, **batch, "study": run.study}) for batch in rows(run)]
-        except Unfit as error:
+        except NotApplicable as error:
             refusal = error
     if not frames:
         raise refusal
@@ -289,3 +291,33 @@ def gathered(
 def moved_to_end(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
     """Columns that release 1.0.0 lacked go last, so that the others keep their positions."""
     return frame[sorted(frame.columns, key=names.__contains__)]
+
+
+def train_positions(run: Run, rows: Array) -> Array:
+    """Where the input's row numbers `rows` lie along `train_row`."""
+    numbers = run.keep("train_row", lambda: run.read("train_row"))
+    return rows if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, rows)
+
+
+# JOINED Class names and identifiers as columns of a table, in which no name is padded to the length of the longest.
+
+
+PIECE = 1 << 23
+"""Bytes of fixed-width text that are read at a time."""
+
+
+def read_names(run: Run, variable: str) -> Any:
+    """A vector such as `class_name`, `id` or `train_id`, to be indexed by positions.
+
+    Text comes as a pandas array of strings, whichever way it is stored. Numbers come as a NumPy array.
+    """
+    if not run.has(variable) or (stored := run.result.variables[variable]).dtype.kind not in "UOT" or stored.ndim != 1:
+        return run.read(variable)
+
+    def read() -> Any:
+        step = max(1, PIECE // stored.dtype.itemsize)
+        parts = (stored[start : start + step] for start in range(0, max(1, len(stored)), step))
+        pieces = (run.loaded(part).values.astype(object) for part in parts)
+        return pd.concat([pd.Series(piece, dtype="str") for piece in pieces]).array
+
+    return run.keep(("names", variable), read)

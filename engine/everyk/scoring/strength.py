@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from everyk.render.grids import Row, shown, unit
 from everyk.scoring.candidates import main_candidates
 from everyk.scoring.runs import Run
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, format_score, score_unit
 
 SLIGHT = 0.2
 """Of the way from the baseline to a perfect score. Up to here, Cohen's kappa is by custom called slight agreement."""
@@ -31,7 +31,7 @@ def too_weak(run: Run) -> str:
         rows.append({"score": score, "honest": honest, "baseline": baseline})
     return "".join(
         f"The features are too weak to audit the {run.truth_name}s: their {SCORES[row['score']].title} of "
-        f"{shown(row, 'honest')}{unit(row)} is not well above the baseline's {shown(row, 'baseline')}{unit(row)}. "
+        f"{format_score(row, 'honest')}{score_unit(row)} is not well above the baseline's {format_score(row, 'baseline')}{score_unit(row)}. "
         f"So neighbours contradict right {run.truth_name}s nearly as often as wrong ones."
         for row in rows[:1]
     )

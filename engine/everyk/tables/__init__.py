@@ -3,10 +3,10 @@
 A table takes one result or several, and skips those of a kind that it does not fit.
 """
 
-from everyk.scoring.advice import recommend, recommendation
 from everyk.scoring.bounds import bayes, bound
 from everyk.scoring.classes import confusion, recall
 from everyk.scoring.ranking import compare
+from everyk.scoring.recommendation import recommend, recommendation
 from everyk.studies.bag.tables import best_rule, fusion, improvement
 from everyk.studies.clean.copy_lists import duplicates, leakage
 from everyk.studies.clean.outlying import outliers

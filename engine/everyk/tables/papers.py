@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 from everyk.studies.bag.tables import best_rule, improvement
 from everyk.studies.sweep.tables import accuracy
 
@@ -61,12 +61,14 @@ def published(results: Results) -> pd.DataFrame:
         cells = json.loads(run.result.attrs.get("published", "[]"))
         found = list((_of_2003 if run.kind == "sweep" else _of_2005)(run, cells)) if cells else []
         if not found:
-            raise Unfit(f"The result of {run.dataset} covers no published figures. Run one of the papers' job files.")
+            raise NotApplicable(
+                f"The result of {run.dataset} covers no published figures. Run one of the papers' job files."
+            )
         frame = pd.DataFrame(found).reindex(columns=list(COLUMNS))
         frame["difference"] = frame["ours"] - frame["published"]
         yield {name: frame[name].astype(dtype) for name, dtype in COLUMNS.items()}  # type: ignore[call-overload]
 
-    return gathered(runs_of(results, score="accuracy"), "sweep or bag", rows)
+    return gather_table(as_runs(results, score="accuracy"), "sweep or bag", rows)
 
 
 def truncated(share: float) -> int:

@@ -1,17 +1,35 @@
-"""Every table by its name. The command line, jobs and reports learn of them here."""
+"""Every table by its name. The command line, jobs and the manual learn of the tables here.
+
+The tables come from the studies' folders, so a new study needs no edit outside its own. A study's `tables.py` offers:
+
+- `TABLES`, a tuple of `Table`;
+- `summary(run)`, which returns or yields the sheets that its command prints;
+- `candidates(run)`, which returns or yields its `Candidates`, if a score can rank its runs;
+- `variant(run)`, if some of its runs are ranked and reported apart: their name, such as `regression`, or else "".
+
+Its `report.py` holds its figures, and offers `answers(runs)` and `sections(runs)`: see `everyk.render.chapters`.
+
+`studies/clean` is no study with a command of its own. It offers only `TABLES`, `answers` and `sections`, which take
+the runs of all studies.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from everyk.render.formats import rendered, to_csv
-from everyk.render.grids import records
-from everyk.render.sheets import Sheet
-from everyk.scoring import advice, bounds, classes, ranking
+from everyk.registry import all_studies
+from everyk.render.formats import render_sheets, to_csv
+from everyk.render.sheets import Sheet, records
+from everyk.render.table import Table
+from everyk.scoring import bounds, classes, ranking
+from everyk.scoring import recommendation as advice
 from everyk.scoring.findings import Finder, listed
-from everyk.scoring.runs import Results, Unfit, runs_of
+from everyk.scoring.runs import NotApplicable, Results, as_runs
 from everyk.studies.bag import layouts as of_bagging
 from everyk.studies.bag import tables as bagging
 from everyk.studies.clean import layouts as of_faults
@@ -50,7 +68,7 @@ class TableEntry(NamedTuple):
 
     def text(self, frame: pd.DataFrame, format: str = "text") -> str:
         """The content of a file in one of the `FORMATS`."""
-        return to_csv(frame) if format == "csv" else rendered(self.sheets(frame), format) + "\n"
+        return to_csv(frame) if format == "csv" else render_sheets(self.sheets(frame), format) + "\n"
 
 
 def _of_examples(find: Finder, lines: of_faults.Lines) -> TableEntry:
@@ -80,7 +98,7 @@ TABLES = {
     "conflicts": _of_examples(find_conflicts, of_faults.conflicts),
     "outliers": _of_examples(find_outliers, of_faults.outliers),
 }
-COMPARISON = TableEntry(ranking.compare, of_ranking.compare)
+COMPARISON = Table("compare", "runs on the same examples, ranked", ranking.compare, of_ranking.compare)
 
 
 def _first_rows(count: int, frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -99,12 +117,63 @@ TABLES |= {
 }
 
 
+_MEANINGS = {
+    "accuracy": "the accuracy, or the chosen score, at each k",
+    "average": "its mean over the odd k up to 11, 31 and 51",
+    "bound": "the share that no k gets right, beside that share with shuffled labels",
+    "common-k": "the share that has values of k in common with its nearest neighbour",
+    "bayes": "the Cover-Hart bracket on the Bayes error",
+    "error": "a regression's RMSE, MAE and R2 at each k",
+    "recommendation": "the best k and rule, and how far to trust the choice",
+    "recall": "each class's recall and precision at the recommended k and rule",
+    "confusion": "which class is taken for which, at the recommended k and rule",
+    "local-k": "each predictor of k against one fixed k",
+    "fusion": "the error of each fusion rule",
+    "improvement": "each fusion rule's gain over the single classifier",
+    "best-rule": "the fusion rules that cannot be told from the best",
+    "published": "a paper's figures beside ours",
+    "distances": "how far the k-th neighbour in a graph is, with its ties and hubs",
+    "retrieval": "recall@k, precision@k, MRR and MAP@k",
+    "duplicates": "exact and near duplicates, in clusters",
+    "leakage": "the test rows that copy a training row",
+    "conflicts": "the examples that have a copy with another label",
+    "outliers": "the examples that lie farthest from their neighbours",
+    "scorecard": "every score at the recommended k and rule",
+    "shots": "the score from a few training rows of each class",
+    "tuning": "the tuned kNN beside the default, a linear model and a forest",
+    "spaces": "every space that a tuning tried, best first, as options to paste",
+    "features": "what each column adds or costs against using all of them",
+    "values": "the training rows of lowest Shapley value; as CSV, all of them",
+    "class-values": "the Shapley values of each class",
+    "removal": "held-out accuracy as the rows of lowest value are removed",
+}
+
+
+def _short(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame[frame.k.isin(range(1, 12, 2))] if frame.k.nunique() > 13 else frame
+
+
+def all_tables() -> dict[str, Table]:
+    """Return every table by its name, in the order in which jobs print them."""
+    tables = {
+        name: Table(name, _MEANINGS[name], old.make, old.layout, old.main, to_rows=old.taken)
+        for name, old in TABLES.items()
+    }
+    tables |= {name: replace(tables[name], excerpt=_short) for name in ("accuracy", "error")}
+    for folder in ("clean", *(study.name for study in all_studies())):
+        with suppress(ModuleNotFoundError):
+            tables |= {
+                each.name: each for each in getattr(import_module(f"everyk.studies.{folder}.tables"), "TABLES", ())
+            }
+    return tables
+
+
 def job_tables(results: Results) -> Iterator[tuple[str, pd.DataFrame, Callable[[str], str]]]:
     """Every table that applies: its name, its tidy frame, and the function from a format to its text."""
-    runs = runs_of(results)
+    runs = as_runs(results)
     for name, table in TABLES.items():
         try:
             frame = table.make(runs)
-        except Unfit:
+        except NotApplicable:
             continue
         yield name, frame, partial(table.text, frame)

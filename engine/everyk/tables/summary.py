@@ -7,25 +7,23 @@ from typing import Any
 
 import xarray as xr
 
-from everyk.render.formats import rendered
+from everyk.registry import study_named
+from everyk.render.formats import render_sheets
 from everyk.render.sheets import Sheet
 from everyk.schema import UNCHECKED, is_checked
-from everyk.scoring.advice import recommend
 from everyk.scoring.comparisons import comparisons, ranking_sheets
+from everyk.scoring.recommendation import recommend
 from everyk.scoring.runs import Run
-from everyk.studies.sweep.layouts_advice import sentences
+from everyk.studies.sweep.layouts_advice import recommendation_sentences
 
 
 def summary(result: xr.Dataset, score: str | None = None, positive: Any = None) -> str:
     """The study's main table and its verdict, without a last line break."""
     run = Run(result, None, score, positive)
-    sheets = list(
-        import_module(
-            "everyk.studies."
-            + ("sweep.summary_regression" if run.chapter == "regression" else f"{run.chapter}.summary")
-        ).sheets(run)
-    )
-    return rendered(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED,))])
+    folder = "sweep.summary_regression" if run.chapter == "regression" else f"{run.chapter}.summary"
+    summarise = getattr(study_named(run.kind).part("tables"), "summary", None)
+    sheets = list((summarise or import_module(f"everyk.studies.{folder}").sheets)(run))
+    return render_sheets(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED,))])
 
 
 def summary_of_all(results: Sequence[xr.Dataset]) -> str:
@@ -38,6 +36,6 @@ def summary_of_all(results: Sequence[xr.Dataset]) -> str:
     best = next(run for run in runs if run.study == rankings[0][0]["study"])
     title = f"The best of the {len(runs)} runs: {best.study}"
     if not best.has("k"):  # It chose more than a k and a rule, as a tuning does.
-        return "\n\n".join([title, summary(best.result), rendered(ranking_sheets(runs))])
-    verdict = Sheet(title, notes=tuple(sentences(asdict(recommend(best)))))
-    return rendered([verdict, *ranking_sheets(runs)])
+        return "\n\n".join([title, summary(best.result), render_sheets(ranking_sheets(runs))])
+    verdict = Sheet(title, notes=tuple(recommendation_sentences(asdict(recommend(best)))))
+    return render_sheets([verdict, *ranking_sheets(runs)])

@@ -11,10 +11,10 @@ from everyk.execution.schedulers import Progress
 from everyk.execution.study import Study
 from everyk.options.running import Running
 from everyk.options.tables import FORMATS
-from everyk.render.formats import rendered
+from everyk.render.formats import render_sheets
 from everyk.report import render
 from everyk.scoring.comparisons import ranking_sheets
-from everyk.scoring.runs import runs_of
+from everyk.scoring.runs import as_runs
 from everyk.store.contents import state
 from everyk.store.place import Place
 from everyk.studies.base.request import Request
@@ -61,4 +61,4 @@ def write_derived(results: Sequence[xr.Dataset], out: str) -> str:
         if TABLES[name].main and len(frame):
             printed.append(TABLES[name].text(frame))
     (folder / "report.html").write(render(results, title=str(folder).rpartition("/")[2]).encode())
-    return "\n".join([*printed, rendered(ranking_sheets(runs_of(results)))]).rstrip("\n")
+    return "\n".join([*printed, render_sheets(ranking_sheets(as_runs(results)))]).rstrip("\n")

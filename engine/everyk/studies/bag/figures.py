@@ -8,7 +8,7 @@ from matplotlib.ticker import NullLocator
 
 from everyk.errors import EverykError, suggest
 from everyk.options.choices import FUSIONS
-from everyk.render.canvas import BLUE, COLOURS, INK, blank, in_percent, legend, name_rows, styled
+from everyk.render.canvas import BLUE, COLOURS, INK, add_legend, name_rows, new_figure, percent_axis, single_run, styled
 from everyk.report import frames
 from everyk.scoring.runs import Results
 from everyk.scoring.scores import SCORES
@@ -45,7 +45,7 @@ def fusion_curves(
     >>> result = everyk.bag("uci:iris", sizes=[30], repeats=2, replicas=5, rules=["sum", "vote"])
     >>> figure = everyk.report.fusion_curves(result)
     """
-    run = frames.only("bag", result)
+    run = single_run("bag", result)
     table, about = frames.frame("fusion", run), [title or run.dataset]
     for option, column, asked in (("features", "features", features), ("k", "k_choice", k)):
         known = table[column].astype(str).unique().tolist()
@@ -58,14 +58,14 @@ def fusion_curves(
     else:
         label = SCORES[run.score].title
     one_size = table["size_choice"].nunique() == 1
-    figure = blank(", ".join(about), 1.3 + 0.27 * len(table) if one_size else 3.7)
+    figure = new_figure(", ".join(about), 1.3 + 0.27 * len(table) if one_size else 3.7)
     axes = figure.subplots()
     if one_size:
         _rows(axes, table)
-        in_percent(axes, "x", f"{label} (%) with {table['train_size'].iloc[0]:,} training rows")
+        percent_axis(axes, "x", f"{label} (%) with {table['train_size'].iloc[0]:,} training rows")
     else:
         _curves(figure, axes, table.sort_values("train_size", kind="stable"))
-        in_percent(axes, "y", f"{label} (%)")
+        percent_axis(axes, "y", f"{label} (%)")
     return figure
 
 
@@ -90,7 +90,7 @@ def _curves(figure: Figure, axes: Axes, table: pd.DataFrame) -> None:
             (line,) = axes.plot(size, own["value"], color=COLOURS[at], marker=_MARKERS[at], lw=1, mfc="none", ms=5)
         entries.append((line, str(rule)))
     size_axis(axes, table["train_size"])
-    legend(figure, entries, 4)
+    add_legend(figure, entries, 4)
 
 
 def size_axis(axes: Axes, sizes: "pd.Series[int]") -> None:

@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator
 
-from everyk.render.grids import Row, crossed, grouped, noted, percent, run_name, score_title, studies, varying
-from everyk.render.sheets import Sheet
-from everyk.render.winners import with_winners
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    pivot_sheet,
+    run_name,
+    score_title,
+    study_column,
+    varying_columns,
+    with_notes,
+    with_winners,
+)
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, percent
 
 INITIALS = {"single": "SE", "sum": "S", "mproduct": "M", "product": "P", "max": "MX", "min": "MN", "vote": "V"}
 INITIALS |= {"median": "MD", "exact": "E"}
@@ -13,22 +22,22 @@ INITIALS |= {"median": "MD", "exact": "E"}
 
 def fusion(rows: list[Row]) -> list[Sheet]:
     sheets = []
-    for alike in grouped(rows, ["score"]).values():
+    for alike in group_rows(rows, ["score"]).values():
         title, value = ("Error", "error") if alike[0]["score"] == "accuracy" else (score_title(alike[0]), "value")
         better = -1 if value == "error" else alike[0]["score"]
-        for own in grouped(alike, ["dataset", "study"]).values():
-            own = [row for block in grouped(own, ["features"]).values() for row in block]
+        for own in group_rows(alike, ["dataset", "study"]).values():
+            own = [row for block in group_rows(own, ["features"]).values() for row in block]
             more = [
                 row | {"rule": name, value: row[column]}
                 for name, column in (("vetoed", "vetoed"), ("one class", "one_class"))
                 for row in own
             ]
-            sheet = crossed(f"{title} (%): {run_name(own[0], rows)}", own + more, _stub(own), "rule", value)
+            sheet = pivot_sheet(f"{title} (%): {run_name(own[0], rows)}", own + more, _stub(own), "rule", value)
             sheets.append(with_winners(sheet, better, "row", without=("vetoed", "one class")))
-        if varying(alike, "dataset"):
+        if varying_columns(alike, "dataset"):
             means = _means(f"{title} (%), mean over the sizes", alike, value)
             sheets += [with_winners(sheet, better, "row") for sheet in means]
-    return noted(
+    return with_notes(
         sheets,
         "Vetoed: test rows for which each class got no vote from at least one replica. "
         "One class: replicas whose rows all have the same class.",
@@ -37,7 +46,7 @@ def fusion(rows: list[Row]) -> list[Sheet]:
 
 def improvement(rows: list[Row]) -> list[Sheet]:
     sheets = []
-    for own in grouped(rows, ["dataset", "study", "features", "k_choice"]).values():
+    for own in group_rows(rows, ["dataset", "study", "features", "k_choice"]).values():
         first = own[0]
         cells = [
             row | {"cell": percent(row["gain"], "+") + (" *" if row["gain_low"] > 0 or row["gain_high"] < 0 else "  ")}
@@ -49,17 +58,17 @@ def improvement(rows: list[Row]) -> list[Sheet]:
             f"Gain in {SCORES[first['score']].title} over the single classifier (points): {run_name(first, rows)}, "
             f"features {first['features']}, k={first['k_choice']}"
         )
-        sheet = crossed(title, cells, ["rule"], "train_size", "cell", heading="N={}", cell="{:>8}".format)
+        sheet = pivot_sheet(title, cells, ["rule"], "train_size", "cell", heading="N={}", cell="{:>8}".format)
         sheets.append(with_winners(sheet, 1, "column", without=("significance",)))
-    return noted(sheets, "*: the paired 95% interval excludes 0. N: the training rows.")
+    return with_notes(sheets, "*: the paired 95% interval excludes 0. N: the training rows.")
 
 
 def best_rule(rows: list[Row]) -> list[Sheet]:
     sheets = []
-    for own in grouped(rows, [*studies(rows), "features", "k_choice", "score"]).values():
+    for own in group_rows(rows, [*study_column(rows), "features", "k_choice", "score"]).values():
         cells = [
             row | {"place": place, "cell": f"{row['train_size']}: {initials(row['rules'])}"}
-            for sizes in grouped(own, ["dataset"]).values()
+            for sizes in group_rows(own, ["dataset"]).values()
             for place, row in enumerate(sorted(sizes, key=lambda row: row["train_size"]), 1)
         ]
         first = own[0]
@@ -67,8 +76,8 @@ def best_rule(rows: list[Row]) -> list[Sheet]:
             f"Rules not clearly worse than the best by {SCORES[first['score']].title}, best first: {first['study']}, "
             f"features {first['features']}, k={first['k_choice']}"
         )
-        sheets.append(crossed(title, cells, ["dataset"], "place", "cell", heading="size {}", cell=str))
-    return noted(sheets, f"Each cell begins with its training size. {legend(row['rules'] for row in rows)}")
+        sheets.append(pivot_sheet(title, cells, ["dataset"], "place", "cell", heading="size {}", cell=str))
+    return with_notes(sheets, f"Each cell begins with its training size. {legend(row['rules'] for row in rows)}")
 
 
 def initials(rules: str) -> str:
@@ -81,15 +90,15 @@ def legend(lists: Iterator[str]) -> str:
 
 
 def _stub(rows: list[Row]) -> list[str]:
-    return [*varying(rows, "features"), "train_size", "k"]
+    return [*varying_columns(rows, "features"), "train_size", "k"]
 
 
 def _means(title: str, rows: list[Row], value: str) -> Iterator[Sheet]:
-    for own in grouped(rows, [*studies(rows), "features", "k_choice"]).values():
+    for own in group_rows(rows, [*study_column(rows), "features", "k_choice"]).values():
         means = [
             sizes[0] | {value: sum(row[value] for row in sizes) / len(sizes)}
-            for sizes in grouped(own, ["dataset", "rule"]).values()
+            for sizes in group_rows(own, ["dataset", "rule"]).values()
         ]
-        if varying(means, "dataset"):
+        if varying_columns(means, "dataset"):
             about = f"{own[0]['study']}, features {own[0]['features']}, k={own[0]['k_choice']}"
-            yield crossed(f"{title}: {about}", means, ["dataset"], "rule", value, average=True)
+            yield pivot_sheet(f"{title}: {about}", means, ["dataset"], "rule", value, average=True)

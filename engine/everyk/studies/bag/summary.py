@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from everyk.render.grids import between, grouped, percent, records
-from everyk.render.sheets import Sheet
-from everyk.scoring.advice import recommend
+from everyk.render.sheets import Sheet, group_rows, records
 from everyk.scoring.candidates import main_candidates
+from everyk.scoring.recommendation import recommend
 from everyk.scoring.runs import Run
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import percent, percent_range
 from everyk.studies.bag.tables import improvement
-from everyk.studies.sweep.layouts_advice import sentences
+from everyk.studies.sweep.layouts_advice import recommendation_sentences
 from everyk.tables.summary_parts import table
 
 
@@ -21,13 +21,14 @@ def sheets(run: Run) -> Iterator[Sheet]:
     advice = asdict(recommend(run))
     about = main_candidates(run).about
     yield Sheet(
-        f"With {about['train_size']:,} training rows and features {about['features']}:", notes=tuple(sentences(advice))
+        f"With {about['train_size']:,} training rows and features {about['features']}:",
+        notes=tuple(recommendation_sentences(advice)),
     )
 
 
 def _bagging_verdicts(run: Run) -> Iterator[str]:
     """A line for the only setting, or for each in which the best fusion clearly differs from the single classifier."""
-    cells, unclear = grouped(records(improvement(run)), ["features", "train_size", "k"]), 0
+    cells, unclear = group_rows(records(improvement(run)), ["features", "train_size", "k"]), 0
     for (features, size, k), rows in cells.items():
         best = max(rows, key=lambda row: row["gain"])
         verdict = "helps" if best["gain_low"] > 0 else "hurts" if best["gain_high"] < 0 else ""
@@ -37,7 +38,7 @@ def _bagging_verdicts(run: Run) -> Iterator[str]:
         yield (
             f"Bagging {verdict or 'makes no clear difference'} at N={size}, features {features}, k={k}: {best['rule']} "
             f"{percent(best['gain'], '+')} points of {SCORES[run.score].title} "
-            f"({between(best['gain_low'], best['gain_high'], '+')})."
+            f"({percent_range(best['gain_low'], best['gain_high'], '+')})."
         )
     if unclear:
         yield f"Bagging makes no clear difference in {unclear} of the {len(cells)} settings above."

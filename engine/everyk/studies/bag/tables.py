@@ -9,7 +9,7 @@ import pandas as pd
 from everyk.arrays import Array
 from everyk.scoring.candidates import Candidates, candidate_sets
 from everyk.scoring.intervals import EQUAL, Intervals
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 
 
 def fusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -57,7 +57,7 @@ def fusion(results: Results, *, k: Any = None, score: str | None = None, positiv
                 **dict(zip(("value_low", "value_high"), scored.interval(), strict=True)),
             )
 
-    return gathered(runs_of(results, k, score, positive), "bag", rows)
+    return gather_table(as_runs(results, k, score, positive), "bag", rows)
 
 
 def improvement(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -90,7 +90,7 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if "single" not in run.rules or len(run.rules) < 2:
-            raise Unfit(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
+            raise NotApplicable(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
         for candidates in candidate_sets(run):
             fused = np.flatnonzero(candidates.rule != "single")
             single = np.flatnonzero(candidates.rule == "single")[fused // len(run.rules)]
@@ -110,7 +110,7 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
                 **dict(zip(("gain_low", "gain_high"), gain.span(), strict=True)),
             )
 
-    return gathered(runs_of(results, k, score, positive), "bag", rows)
+    return gather_table(as_runs(results, k, score, positive), "bag", rows)
 
 
 def best_rule(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -147,7 +147,7 @@ def best_rule(results: Results, *, k: Any = None, score: str | None = None, posi
             )
             yield _described(candidates, first, rules=level, best=best, score=run.score, value=value)
 
-    return gathered(runs_of(results, k, score, positive), "bag", rows)
+    return gather_table(as_runs(results, k, score, positive), "bag", rows)
 
 
 def _leaders(intervals: Intervals, rules: Array) -> tuple[str, str, float]:

@@ -9,10 +9,9 @@ from scipy.sparse import coo_array
 
 from everyk.arrays import Array
 from everyk.options.tables import Near
-from everyk.scoring.bounds import train_positions
 from everyk.scoring.copies import copies, pairs
 from everyk.scoring.findings import Finding, described, exactly, listed, owned_up, share_of
-from everyk.scoring.runs import CELLS, Results, Run, runs_of
+from everyk.scoring.runs import CELLS, Results, Run, as_runs, train_positions
 
 OF_A_TEST_SET = (
     "The stored neighbours are training rows, so only identical rows of the second input show. For near duplicates, or "
@@ -49,7 +48,7 @@ def duplicates(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     >>> found[["example", "neighbour", "cluster"]].values.tolist()
     [[63, 165, 63], [165, 63, 63]]
     """
-    return owned_up(listed(find_duplicates, runs_of(results, near=near)))
+    return owned_up(listed(find_duplicates, as_runs(results, near=near)))
 
 
 def leakage(results: Results, *, near: Near = "auto") -> pd.DataFrame:
@@ -77,7 +76,7 @@ def leakage(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     >>> everyk.tables.leakage(graph, near=0.5)[["example", "neighbour"]].values.tolist()
     [[1, 2]]
     """
-    return owned_up(listed(find_leakage, runs_of(results, near=near)))
+    return owned_up(listed(find_leakage, as_runs(results, near=near)))
 
 
 def find_leakage(run: Run) -> Finding:

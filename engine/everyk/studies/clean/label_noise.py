@@ -13,8 +13,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from everyk.arrays import Array
-from everyk.scoring.bounds import train_positions
-from everyk.scoring.runs import Run
+from everyk.scoring.runs import Run, train_positions
 
 DEPTH = 51
 """The most neighbours that vote."""

@@ -5,8 +5,17 @@ from typing import Any
 
 import pandas as pd
 
-from everyk.render.grids import Row, by_dataset, grouped, listing, noted, records, run_name, varying
-from everyk.render.sheets import Sheet
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    list_sheet,
+    records,
+    run_name,
+    sheets_by_dataset,
+    varying_columns,
+    with_notes,
+)
+from everyk.scoring.wording import Row
 
 LISTED, NAMED = 20, 6
 """The lines of a list, and the rows that are named of a cluster."""
@@ -58,18 +67,18 @@ def outliers(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
         "distance": lambda row: f"{row['distance']:.4g}",
     }
     unusual = frame[frame["outlier"]]
-    return listing("Outliers", records(unusual.head(top)), [_name(frame)], columns), len(unusual)
+    return list_sheet("Outliers", records(unusual.head(top)), [_name(frame)], columns), len(unusual)
 
 
 def retrieval(rows: list[Row]) -> list[Sheet]:
     cells = [row | {"measure": title, "value": row[name]} for name, title in MEASURES.items() for row in rows]
-    made = by_dataset("Retrieval (%)", cells, "measure", "k", "value", heading="k={}")
-    counted = [f"{row['examples']:,}" for row, *_ in grouped(rows, ["examples"]).values()]
-    return noted(
+    made = sheets_by_dataset("Retrieval (%)", cells, "measure", "k", "value", heading="k={}")
+    counted = [f"{row['examples']:,}" for row, *_ in group_rows(rows, ["examples"]).values()]
+    return with_notes(
         made,
         "Recall@k: a row of the example's class is among the first k. MAP@k divides by all rows of that class, so it "
         "stays low while k is below their number. Only examples whose class has a row to retrieve count"
-        + (f": {counted[0]}." if not varying(rows, "examples") else "."),
+        + (f": {counted[0]}." if not varying_columns(rows, "examples") else "."),
     )
 
 

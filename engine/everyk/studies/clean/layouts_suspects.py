@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from everyk.render.grids import Row, grouped, listing, number, percent, records
-from everyk.render.sheets import Sheet
+from everyk.render.sheets import Sheet, group_rows, list_sheet, records
 from everyk.scoring.findings import listed
 from everyk.scoring.runs import Run
 from everyk.scoring.strength import too_weak
+from everyk.scoring.wording import Row, format_number, percent
 from everyk.studies.clean import layouts as faults
 from everyk.studies.clean.label_noise import audit_depth, outvoted
 from everyk.studies.clean.layouts import sheets
@@ -47,8 +47,8 @@ def audit_sheets(run: Run, rule: str | None = None, top: int = 20) -> Iterator[S
 def _targets(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     columns = {
         "target": lambda row: _exact(row["target"]),
-        "suggested": lambda row: number(row["suggested"]),
-        "estimate": lambda row: number(row["estimate"]),
+        "suggested": lambda row: format_number(row["suggested"]),
+        "estimate": lambda row: format_number(row["estimate"]),
         "score": lambda row: f"{row['score']:,.1f}",
         "nearest rows": lambda row: row["neighbours"],
     }
@@ -58,7 +58,7 @@ def _targets(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
         f"from it. It is above {SUSPECT:g} for {np.count_nonzero(score > SUSPECT):,} of the {run.examples:,} examples."
     )
     title = f"Most suspect targets: {run.dataset} (estimate under {rule})"
-    return listing(title, rows, [name], columns)._replace(notes=(note,))
+    return list_sheet(title, rows, [name], columns)._replace(notes=(note,))
 
 
 def _exact(target: float) -> str:
@@ -79,7 +79,7 @@ def _suspects(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
         f"Warning: {count} of these {len(rows)} are labelled {label!r}, which has {percent(share)}% of the examples. "
         "Its labels may be worse, or it may overlap another class. Check each class's own suspects too."
     )
-    sheet = listing(f"Most suspect labels: {run.dataset} (good k under {rule})", rows, [name], columns)
+    sheet = list_sheet(f"Most suspect labels: {run.dataset} (good k under {rule})", rows, [name], columns)
     filling = min(FULL, max(HALF_FULL, 3 * share))
     return sheet._replace(notes=(RANKS, *[warning] * bool(count >= max(3, filling * len(rows)))))
 
@@ -96,7 +96,7 @@ def _classes(run: Run, rows: list[Row], name: str, rule: str) -> Sheet:
     by_kind = np.bincount(3 * run.label + kinds(run, run.rules.tolist().index(rule)), minlength=3 * classes)
     against = np.bincount(run.label[outvoted(run)], minlength=classes)
     counts = np.column_stack([run.sizes, by_kind.reshape(classes, 3), against])
-    leading = {label: ", ".join(str(row[name]) for row in own) for (label,), own in grouped(rows, ["label"]).items()}
+    leading = {label: ", ".join(str(row[name]) for row in own) for (label,), own in group_rows(rows, ["label"]).items()}
     present = [at for at in np.argsort(-against, kind="stable") if run.sizes[at]]
     body = [[str(names[at]), *(f"{n:,}" for n in counts[at]), leading[names[at]]] for at in present[:LISTED]]
     notes = ["Central: every k is right. Border: some k. Unclassifiable: none.", outvoted_note([run])]

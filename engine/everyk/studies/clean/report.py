@@ -5,12 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from everyk.render.chapters import Answer, Section, run_names
 from everyk.render.sheets import Sheet
-from everyk.render.wording import counted, some
-from everyk.report import frames
-from everyk.report.parts import Answer, Section
 from everyk.scoring.findings import Finder, listed
-from everyk.scoring.runs import Run, Unfit
+from everyk.scoring.runs import NotApplicable, Run
+from everyk.scoring.wording import counted, short_list
 from everyk.studies.clean.copy_lists import find_duplicates, find_leakage
 from everyk.studies.clean.layouts import Lines, conflicts, duplicates, leakage, outliers, sheets
 from everyk.studies.clean.outlying import find_outliers
@@ -49,7 +48,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
         }
         copied = len({*having["leakage"], *having["duplicates"]})
         headline = f"Copies in {copied} of {len(found)} results" if copied else NONE
-        details = [f"{fault.capitalize()}: {some(names)}." for fault, names in having.items() if names]
+        details = [f"{fault.capitalize()}: {short_list(names)}." for fault, names in having.items() if names]
     yield Answer("Are there copies or outliers?", headline, details, "faults")
 
 
@@ -97,7 +96,7 @@ def _noted_once(sheets: list[Sheet]) -> Iterator[Sheet]:
 
 def _found(runs: list[Run]) -> list[tuple[str, Lists]]:
     found = {run: lists for run in runs if (lists := run.keep("faults", partial(_lists, run)))}
-    return list(zip(frames.names(list(found)), found.values(), strict=True))
+    return list(zip(run_names(list(found)), found.values(), strict=True))
 
 
 def _lists(run: Run) -> Lists:
@@ -105,7 +104,7 @@ def _lists(run: Run) -> Lists:
     lists = {}
     for fault, (find, lines) in FAULTS.items():
         if fault != "leakage" or run.evaluation == "test":
-            with suppress(Unfit):
+            with suppress(NotApplicable):
                 frame = listed(find, run)
                 (sheet,) = sheets(lines, frame, LISTED)
                 distance = frame["distance"][frame["outlier"]] if "outlier" in frame else frame["distance"]

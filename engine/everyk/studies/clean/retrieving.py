@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.scoring.bounds import train_positions
 from everyk.scoring.copies import depth_of
 from everyk.scoring.pasts import earlier_rows
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table, train_positions
 
 MEASURES = ("recall", "precision", "mrr", "map", "retrieved")
 
@@ -45,16 +44,18 @@ def retrieval(results: Results, *, k: Any = None) -> pd.DataFrame:
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         depth, relevant = depth_of(run), _relevant(run)
         if not len(chosen := np.array([each for each in run.only_k or run.k if each <= depth])):
-            raise Unfit(f"The sweep of {run.dataset} holds {depth} neighbours of each example. Keep k within that.")
+            raise NotApplicable(
+                f"The sweep of {run.dataset} holds {depth} neighbours of each example. Keep k within that."
+            )
         if not (counted := np.count_nonzero(relevant)):
-            raise Unfit(f"No example of {run.dataset} has a row of its class to retrieve.")
+            raise NotApplicable(f"No example of {run.dataset} has a row of its class to retrieve.")
         sums = np.zeros((len(MEASURES), chosen[-1]))
         for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(chosen[-1])):
             hit = run.train_truth[train_positions(run, neighbour)] == run.label[rows, None]
             sums += _summed(hit, 1 / relevant[rows].clip(1))
         yield {"k": chosen, **dict(zip(MEASURES, sums[:, chosen - 1] / counted, strict=True)), "examples": counted}
 
-    return gathered(runs_of(results, k), "sweep", rows)
+    return gather_table(as_runs(results, k), "sweep", rows)
 
 
 def _summed(hit: Array, worth: Array) -> Array:
@@ -77,6 +78,8 @@ def _relevant(run: Run) -> Array:
     if run.evaluation == "leave-one-out" and not run.has("group"):
         return np.asarray(rows - 1)
     if run.examples < len(run.train_truth):
-        raise Unfit(f"This selection of {run.dataset} does not tell which rows could be retrieved. Keep all examples.")
+        raise NotApplicable(
+            f"This selection of {run.dataset} does not tell which rows could be retrieved. Keep all examples."
+        )
     unit = run.read("fold" if run.evaluation == "folds" else "group")
     return np.asarray(rows - pd.Series(unit).groupby([unit, run.label]).transform("size").to_numpy())

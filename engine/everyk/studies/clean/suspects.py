@@ -11,12 +11,10 @@ from scipy.sparse import csr_matrix
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.registry import study_named
-from everyk.scoring.advice import k_text
-from everyk.scoring.bounds import train_positions
 from everyk.scoring.candidates import main_candidates
-from everyk.scoring.names import names_in
-from everyk.scoring.runs import Results, Run, runs_of
+from everyk.scoring.runs import Results, Run, as_runs, read_names, train_positions
 from everyk.scoring.strength import too_weak
+from everyk.scoring.wording import format_k_list
 from everyk.studies.clean.label_noise import audit_depth, label_noise
 from everyk.studies.clean.target_noise import target_noise
 from everyk.studies.clean.twins import twins
@@ -86,16 +84,16 @@ def _of_labels(run: Run, at_rule: int, top: int | None) -> dict[str, Any]:
     back = np.searchsorted(rising, at)
     return {
         "example": run.read("example")[at],
-        "label": names_in(run, "class_name")[label],
-        "suggested": names_in(run, "class_name")[suggested[at]],
+        "label": read_names(run, "class_name")[label],
+        "suggested": read_names(run, "class_name")[suggested[at]],
         "score": score[at],
-        **({"id": names_in(run, "id")[at]} if run.has("id") else {}),
+        **({"id": read_names(run, "id")[at]} if run.has("id") else {}),
         "rank": ranks + 1,
         "class_rank": in_class[ranks],
         "class_score": 1 - (in_class[ranks] - 1) / run.sizes[label],
         "kind": np.array(KINDS, object)[kinds(run, at_rule)[at]],
         "good_k": _good_k(run, at_rule, rising)[back],
-        "rival": names_in(run, "class_name")[rival[at]],
+        "rival": read_names(run, "class_name")[rival[at]],
         "neighbours": _responsible(run, rising, rival)[back],
         "conflict": np.isin(at, twins(run).index),
     }
@@ -105,14 +103,14 @@ def _of_targets(run: Run, at_rule: int, top: int | None) -> dict[str, Any]:
     score, suggested, _ = target_noise(run)
     at = np.argsort(-score, kind="stable")[:top]
     nearest = train_positions(run, run.read("neighbour", nth=slice(NAMED))[at])
-    names = names_in(run, "train_id" if run.has("train_id") else "train_row")
+    names = read_names(run, "train_id" if run.has("train_id") else "train_row")
     named = zip(*(map(str, names[column].tolist()) for column in nearest.T), strict=True)
     return {
         "example": run.read("example")[at],
         "target": run.truth[at],
         "suggested": suggested[at],
         "score": score[at],
-        **({"id": names_in(run, "id")[at]} if run.has("id") else {}),
+        **({"id": read_names(run, "id")[at]} if run.has("id") else {}),
         "rank": np.arange(1, len(at) + 1),
         "estimate": estimates(run, at_rule)[1][at],
         "neighbours": np.array(list(map(", ".join, named)), object),
@@ -152,7 +150,7 @@ def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
     >>> graph.shape, graph.nnz
     ((150, 150), 300)
     """
-    run, *others = runs_of(result)
+    run, *others = as_runs(result)
     if others or "neighbour" not in study_named(run.kind).variables:
         found = f"{len(others) + 1} results" if others else f"that of {run.kind}"
         raise EverykError(f"A neighbour graph needs the result of one sweep or of neighbours, not {found}.")
@@ -165,7 +163,7 @@ def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
 
 
 def sweep_of(result: Results, what: str) -> Run:
-    run, *others = runs_of(result)
+    run, *others = as_runs(result)
     if others or run.kind != "sweep":
         found = f"{len(others) + 1} results" if others else f"that of {run.kind}"
         remedy = (not others and run.remedy) or " Pass one sweep's result or store."
@@ -192,12 +190,12 @@ def _good_k(run: Run, rule: int, rising: Array) -> Array:
         right = correct[_within(rising, rows), :, 0]
         packed = np.ascontiguousarray(np.packbits(right, axis=1))
         _, first, which = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-        texts.append(np.array([k_text(run.k[each].tolist()) for each in right[first]], object)[which])
+        texts.append(np.array([format_k_list(run.k[each].tolist()) for each in right[first]], object)[which])
     return np.concatenate(texts)
 
 
 def _responsible(run: Run, rising: Array, rival: Array) -> Array:
-    names, train_label = names_in(run, "train_id" if run.has("train_id") else "train_row"), run.read("train_label")
+    names, train_label = read_names(run, "train_id" if run.has("train_id") else "train_row"), run.read("train_label")
     texts = []
     for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(audit_depth(run))):
         at = _within(rising, rows)

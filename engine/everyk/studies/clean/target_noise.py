@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.scoring.advice import choice
-from everyk.scoring.bounds import train_positions
-from everyk.scoring.runs import Run
+from everyk.scoring.recommendation import choose_best
+from everyk.scoring.runs import Run, train_positions
 
 FEWEST, MOST = 9, 51
 """The neighbours that are asked: as many as the best k, within these limits, and as far as they are stored."""
@@ -31,7 +30,7 @@ def target_noise(run: Run) -> TargetNoise:
 
 def _estimate(run: Run) -> TargetNoise:
     """A typical error is half that of all examples, and half the spread of this one's neighbours, in variance."""
-    depth = min(int(np.clip(choice(run).k, FEWEST, MOST)), len(run.read("nth")))
+    depth = min(int(np.clip(choose_best(run).k, FEWEST, MOST)), len(run.read("nth")))
     suggested, spread = np.empty((2, run.examples))
     for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(depth)):
         targets = run.train_truth[train_positions(run, neighbour)]

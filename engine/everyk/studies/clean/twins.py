@@ -7,10 +7,9 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.options.tables import Near
-from everyk.scoring.bounds import train_positions
 from everyk.scoring.copies import copies, pairs
 from everyk.scoring.findings import Finding, described, exactly, listed, owned_up, share_of
-from everyk.scoring.runs import NO_CLASSES, Results, Run, Unfit, runs_of
+from everyk.scoring.runs import NO_CLASSES, NotApplicable, Results, Run, as_runs, train_positions
 
 
 def conflicts(result: Results, *, near: Near = 0) -> pd.DataFrame:
@@ -38,12 +37,12 @@ def conflicts(result: Results, *, near: Near = 0) -> pd.DataFrame:
     >>> everyk.tables.conflicts(result)[["example", "twin"]].values.tolist()
     [[0, 1], [1, 0]]
     """
-    return owned_up(listed(find_conflicts, runs_of(result, near=near)))
+    return owned_up(listed(find_conflicts, as_runs(result, near=near)))
 
 
 def find_conflicts(run: Run, default: Near = 0) -> Finding:
     if not run.labelled:
-        raise Unfit(NO_CLASSES)
+        raise NotApplicable(NO_CLASSES)
     found, others = copies(run, near := run.near_or(default)), twins(run, near)
     at = others.index.to_numpy()
     frame = pd.DataFrame({"example": run.read("example")[at], **described(run, at)}).join(others.reset_index(drop=True))

@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 
-from everyk.render.grids import Row, between, by_dataset, grouped, listing, percent, studies, varying
-from everyk.render.sheets import Sheet
-from everyk.render.winners import with_winners
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    list_sheet,
+    sheets_by_dataset,
+    study_column,
+    varying_columns,
+    with_winners,
+)
+from everyk.scoring.wording import Row, percent, percent_range
 
 ORACLE = "Fixed: one k for all examples. Oracle: each example's best k, chosen with its label. It is the bound."
 
 
 def local_k(rows: list[Row]) -> Iterator[Sheet]:
-    several = bool(varying(rows, "dataset"))
+    several = bool(varying_columns(rows, "dataset"))
     if several:
-        for sheet in by_dataset("Accuracy with a predicted k (%)", rows, "protocol", "predictor", "accuracy"):
+        for sheet in sheets_by_dataset("Accuracy with a predicted k (%)", rows, "protocol", "predictor", "accuracy"):
             yield with_winners(sheet, "accuracy", "row", without=("oracle",))
-    for key, own in grouped(rows, [*studies(rows, "protocol"), "protocol"]).items():
+    for key, own in group_rows(rows, [*study_column(rows, "protocol"), "protocol"]).items():
         yield _over_datasets(", ".join(key), own) if several else _alone(", ".join(key), own)
 
 
@@ -22,16 +29,16 @@ def _alone(about: str, rows: list[Row]) -> Sheet:
     columns = {
         "accuracy": lambda row: percent(row["accuracy"]),
         "against fixed": lambda row: percent(row["difference"], "+"),
-        "95% interval": lambda row: "" if row["predictor"] == "fixed" else between(row["low"], row["high"], "+"),
+        "95% interval": lambda row: "" if row["predictor"] == "fixed" else percent_range(row["low"], row["high"], "+"),
         "gap closed": lambda row: percent(row["gap_closed"]),
     }
-    sheet = listing(f"Accuracy with a predicted k (%): {rows[0]['dataset']}, {about}", rows, ["predictor"], columns)
+    sheet = list_sheet(f"Accuracy with a predicted k (%): {rows[0]['dataset']}, {about}", rows, ["predictor"], columns)
     return with_winners(sheet, "accuracy", only="accuracy", without=("oracle",))._replace(notes=(ORACLE,))
 
 
 def _over_datasets(about: str, rows: list[Row]) -> Sheet:
     lines = [
-        {"predictor": name, "sets": own} for (name,), own in grouped(rows, ["predictor"]).items() if name != "fixed"
+        {"predictor": name, "sets": own} for (name,), own in group_rows(rows, ["predictor"]).items() if name != "fixed"
     ]
     columns = {
         "mean difference": lambda line: percent(
@@ -41,5 +48,7 @@ def _over_datasets(about: str, rows: list[Row]) -> Sheet:
         "clearly worse": lambda line: sum(row["high"] < 0 for row in line["sets"]),
         "data sets": lambda line: len(line["sets"]),
     }
-    sheet = listing(f"Against a fixed k (points; clearly: by the 95% interval): {about}", lines, ["predictor"], columns)
+    sheet = list_sheet(
+        f"Against a fixed k (points; clearly: by the 95% interval): {about}", lines, ["predictor"], columns
+    )
     return with_winners(sheet, 1, only="mean difference", without=("oracle",))._replace(notes=(ORACLE,))

@@ -4,26 +4,34 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
 
-from everyk.render.grids import between, grouped, percent, run_name
-from everyk.render.wording import some
+from everyk.render.chapters import (
+    Answer,
+    FigureSpec,
+    Section,
+    chance_note,
+    gains_headline,
+    group_runs,
+    run_names,
+    warning_details,
+)
+from everyk.render.sheets import group_rows, run_name
 from everyk.report import frames
-from everyk.report.caveats import warnings
-from everyk.report.parts import Answer, Plate, Section, gains_headline, luck
 from everyk.scoring.runs import Run
+from everyk.scoring.wording import percent, percent_range, short_list
 from everyk.studies.local_k.figures import predictor_gains
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
     headline, details = _local(runs)
-    yield Answer("Can k be predicted for each example?", headline, details + warnings(runs), "local-k")
+    yield Answer("Can k be predicted for each example?", headline, details + warning_details(runs), "local-k")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:
-    protocols = frames.split(runs, lambda run: run.settings["protocol"])
-    plates = [Plate(name, partial(predictor_gains, own)) for name, own in protocols.items() if len(own) > 2]
-    for run, name in zip(runs, frames.names(runs), strict=True):
+    protocols = group_runs(runs, lambda run: run.settings["protocol"])
+    plates = [FigureSpec(name, partial(predictor_gains, own)) for name, own in protocols.items() if len(own) > 2]
+    for run, name in zip(runs, run_names(runs), strict=True):
         if len(protocols[run.settings["protocol"]]) <= 2:
-            plates.append(Plate(name, partial(predictor_gains, run, title=name if len(runs) > 1 else None)))
+            plates.append(FigureSpec(name, partial(predictor_gains, run, title=name if len(runs) > 1 else None)))
     yield Section(
         "local-k",
         "A k for each example",
@@ -41,11 +49,13 @@ def _local(runs: list[Run]) -> tuple[str, list[str]]:
     if not rows:
         return "No predictor was tried", []
     details = []
-    for (protocol,), own in grouped(rows, ["protocol"]).items():
-        gains = {name: fmean(row["difference"] for row in its) for (name,), its in grouped(own, ["predictor"]).items()}
+    for (protocol,), own in group_rows(rows, ["protocol"]).items():
+        gains = {
+            name: fmean(row["difference"] for row in its) for (name,), its in group_rows(own, ["predictor"]).items()
+        }
         best = max(gains, key=gains.__getitem__)
         its = [row for row in own if row["predictor"] == best]
-        spread = f"95% interval {between(its[0]['low'], its[0]['high'], '+')}"
+        spread = f"95% interval {percent_range(its[0]['low'], its[0]['high'], '+')}"
         details.append(
             f"Under the protocol {protocol}, {best} does best: {percent(gains[best], '+')} points against one fixed k "
             f"({spread if len(its) == 1 else f'mean of {len(its)} results'})."
@@ -57,6 +67,6 @@ def _local(runs: list[Run]) -> tuple[str, list[str]]:
     caveat, better = "" if fair else " (labels leak)", [row for row in judged if row["low"] > 0]
     if not better:
         return f"No predictor clearly beats one fixed k{caveat}", details
-    pairs = some(f"{row['predictor']} on {run_name(row, judged)}" for row in better)
-    details.append(f"Clearly better than one fixed k: {pairs}. {luck(len(judged))}")
+    pairs = short_list(f"{row['predictor']} on {run_name(row, judged)}" for row in better)
+    details.append(f"Clearly better than one fixed k: {pairs}. {chance_note(len(judged))}")
     return gains_headline(len(better), len(judged)) + caveat, details

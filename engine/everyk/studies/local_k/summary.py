@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from everyk.render.grids import records
-from everyk.render.sheets import Sheet
-from everyk.scoring.cautions import cautions
+from everyk.render.sheets import Sheet, records
 from everyk.scoring.runs import Run
+from everyk.scoring.warnings import score_warnings
 from everyk.tables.registry import TABLES
 
 
@@ -22,4 +21,4 @@ def sheets(run: Run) -> Iterator[Sheet]:
     notes.append(f"Clearly better than one fixed k: {', '.join(better) or 'no predictor'}.")
     if run.settings["protocol"] == "lookup":
         notes.append("The protocol lookup leaks held-out labels, so it flatters. Use --protocol nested to decide.")
-    yield Sheet(notes=(*notes, *(f"Warning: {caution.text}" for caution in cautions(run))))
+    yield Sheet(notes=(*notes, *(f"Warning: {caution.text}" for caution in score_warnings(run))))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from everyk.scoring.candidates import main_candidates
 from everyk.scoring.intervals import EQUAL
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 
 
 def local_k(results: Results) -> pd.DataFrame:
@@ -36,7 +36,7 @@ def local_k(results: Results) -> pd.DataFrame:
         candidates = main_candidates(run)
         names, intervals = candidates.rule.tolist(), candidates.intervals("accuracy")
         if not {"fixed", "oracle"} <= set(names):
-            raise Unfit(f"The table needs the predictors fixed and oracle. Keep both for {run.dataset}.")
+            raise NotApplicable(f"The table needs the predictors fixed and oracle. Keep both for {run.dataset}.")
         gain = intervals - intervals[[names.index("fixed")]]
         gap = gain.estimate[names.index("oracle")]
         yield {
@@ -48,4 +48,4 @@ def local_k(results: Results) -> pd.DataFrame:
             "gap_closed": gain.estimate / (gap if round(gap, EQUAL) else np.nan),
         }
 
-    return gathered(runs_of(results), "local-k", rows)
+    return gather_table(as_runs(results), "local-k", rows)

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from everyk.render.canvas import BLUE, blank, styled
+from everyk.render.canvas import BLUE, new_figure, single_run, styled
 from everyk.report import frames
 from everyk.scoring.runs import Results
 
@@ -10,9 +10,9 @@ from everyk.scoring.runs import Results
 @styled()
 def distance_curve(result: Results, *, title: str | None = None) -> Figure:
     """The median distance to the k-th neighbour against k, in a band from the lower to the upper quartile."""
-    run = frames.only("neighbours", result)
+    run = single_run("neighbours", result)
     table = frames.frame("distances", run)
-    figure = blank(title or run.dataset)
+    figure = new_figure(title or run.dataset)
     axes = figure.subplots()
     axes.fill_between(table["k"], table["lower_quartile"], table["upper_quartile"], color=BLUE, alpha=0.15, lw=0)
     axes.plot(table["k"], table["median"], "o-", color=BLUE)

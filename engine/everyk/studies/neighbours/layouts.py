@@ -1,7 +1,7 @@
 """The layout of a neighbour graph's table."""
 
-from everyk.render.grids import Row, listing, noted, percent, studies, varying
-from everyk.render.sheets import Sheet
+from everyk.render.sheets import Sheet, list_sheet, study_column, varying_columns, with_notes
+from everyk.scoring.wording import Row, percent
 
 
 def distances(rows: list[Row]) -> list[Sheet]:
@@ -14,10 +14,10 @@ def distances(rows: list[Row]) -> list[Sheet]:
         "unlisted (%)": lambda row: percent(row["unlisted"]),
         "hub": lambda row: f"{row['hub']:,}",
     }
-    several = varying(rows, "dataset")
+    several = varying_columns(rows, "dataset")
     title = "Distance to the k-th neighbour" + ("" if several else f": {rows[0]['dataset']}")
-    return noted(
-        [listing(title, rows, [*several, *studies(rows), "k"], columns)],
+    return with_notes(
+        [list_sheet(title, rows, [*several, *study_column(rows), "k"], columns)],
         "Tied: the next row is as far. Unlisted: the rows that are among no example's first k. Hub: the most "
         "examples that have one row among theirs.",
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.schema import is_checked
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 
 AT_ONCE = 8
 """Values of k in one pass over the graph. Each takes a vector over the examples and one over the training rows."""
@@ -42,14 +42,16 @@ def distances(results: Results, *, k: Any = None) -> pd.DataFrame:
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         depth = len(nth := run.read("nth"))
         if not np.array_equal(nth, np.arange(1, depth + 1)):
-            raise Unfit(f"This selection of {run.dataset} lacks some of the nearer neighbours. Choose with k instead.")
+            raise NotApplicable(
+                f"This selection of {run.dataset} lacks some of the nearer neighbours. Choose with k instead."
+            )
         usual = [step * 10**power for power in range(10) for step in (1, 2, 5)]
         if not (chosen := sorted({each for each in run.only_k or (*usual, depth) if each <= depth})):
-            raise Unfit(f"The graph of {run.dataset} has none of those values of k. Choose from 1 to {depth}.")
+            raise NotApplicable(f"The graph of {run.dataset} has none of those values of k. Choose from 1 to {depth}.")
         for start in range(0, len(chosen), AT_ONCE):
             yield _measured(run, np.array(chosen[start : start + AT_ONCE]), depth)
 
-    return gathered(runs_of(results, k), "neighbours", rows)
+    return gather_table(as_runs(results, k), "neighbours", rows)
 
 
 def _measured(run: Run, k: Array, depth: int) -> dict[str, Any]:

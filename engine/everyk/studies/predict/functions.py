@@ -19,7 +19,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.signatures import given, takes_options
 from everyk.schema import kind_of
-from everyk.scoring.advice import choice
+from everyk.scoring.recommendation import choose_best
 from everyk.studies.base.request import Request
 from everyk.studies.predict import Assurance, Prediction
 from everyk.studies.predict.answer_columns import answer_frame, check_assurance
@@ -245,7 +245,7 @@ def predictor(train: Any, new: Any, options: dict[str, Any], progress: Progress 
 def _recommended(sweep: xr.Dataset, asked: Prediction, score: str | None, positive: str | None) -> tuple[int, str]:
     wanted = {"k": asked.k, "rule": asked.rule}
     narrowed = sweep.sel({dim: [value] for dim, value in wanted.items() if value in sweep.indexes.get(dim, ())})
-    best = choice(narrowed, score, positive)
+    best = choose_best(narrowed, score, positive)
     k, rule = asked.k or best.k, asked.rule or best.rule
     if not (rule in RULES or isinstance(rule, OwnRule)):
         raise EverykError(

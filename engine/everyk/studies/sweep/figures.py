@@ -9,11 +9,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from everyk.render.canvas import BLUE, COLOURS, GREY, INK, blank, in_percent, legend, literal, mark, name_rows, styled
-from everyk.render.grids import shown
+from everyk.render.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    add_legend,
+    legend_marker,
+    name_rows,
+    new_figure,
+    percent_axis,
+    runs_of_kind,
+    safe_label,
+    single_run,
+    styled,
+)
+from everyk.render.chapters import run_names
 from everyk.report import frames
 from everyk.scoring.runs import Results, Run
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import format_score
 
 DASHES = ("-", (0, (4, 1.2)), (0, (1, 1)), (0, (5, 1, 1, 1)))
 
@@ -42,26 +57,26 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
     >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
     >>> figure = everyk.report.score_curve(result)
     """
-    run = frames.only("sweep", result)
+    run = single_run("sweep", result)
     best, bound, plain = frames.advice(run), frames.bound(run), run.score == "accuracy"
-    figure = blank(title or run.dataset, (3.7 if plain else 5.2) + 0.2 * (len(run.rules) // 3))
+    figure = new_figure(title or run.dataset, (3.7 if plain else 5.2) + 0.2 * (len(run.rules) // 3))
     panels = figure.subplots(1 if plain else 2, sharex=True, squeeze=False)[:, 0]
     top, bottom = panels[0], panels[-1]
     entries = curves(top, run, "accuracy", "value", "value_low", "value_high")
     if (score := SCORES[run.score]).scale.is_share:
-        in_percent(top, "y", f"{score.title} (%)")
+        percent_axis(top, "y", f"{score.title} (%)")
     else:
         top.set_ylabel(f"{score.title}; less is better")
         top.yaxis.grid(True)
     if not plain:
         curves(bottom, run, "accuracy", "accuracy", "low", "high")
-        in_percent(bottom, "y", "accuracy (%)")
+        percent_axis(bottom, "y", "accuracy (%)")
     (dot,) = top.plot(best["k"], best["value"], "o", ms=7, color=INK, mec="white", zorder=5, clip_on=False)
-    value = f"{best['value']:.1%}" if score.scale.is_share else shown(best, "value")
+    value = f"{best['value']:.1%}" if score.scale.is_share else format_score(best, "value")
     entries.append((dot, f"best: k={best['k']}, {value}"))
     _bounds(bottom, 1 - bound["unclassifiable"], 1 - bound["shuffled"])
     k_axis(bottom, run)
-    legend(figure, entries, 3)
+    add_legend(figure, entries, 3)
     return figure
 
 
@@ -87,10 +102,10 @@ def score_overview(results: Results, *, title: str | None = None) -> Figure:
     >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
     >>> figure = everyk.report.score_overview(result)
     """
-    runs = frames.of_kind("sweep", results)
-    figure = blank(title or "Accuracy and its bound", 1.5 + 0.23 * len(runs))
+    runs = runs_of_kind("sweep", results)
+    figure = new_figure(title or "Accuracy and its bound", 1.5 + 0.23 * len(runs))
     axes, cells = figure.subplots(), []
-    for run, name in zip(runs, frames.names(runs), strict=True):
+    for run, name in zip(runs, run_names(runs), strict=True):
         best, bound = frames.advice(run), frames.bound(run)
         cell = frames.frame("accuracy", run).set_index(["rule", "k"]).loc[best["rule"], best["k"]]
         ends = best if run.score == "accuracy" else cell  # A recommendation's interval allows for the picking.
@@ -104,9 +119,13 @@ def score_overview(results: Results, *, title: str | None = None) -> Figure:
     axes.plot(accuracy, at, "o", color=BLUE)
     name_rows(axes, names)
     axes.yaxis.grid(True, alpha=0.5)
-    in_percent(axes, "x", "accuracy (%)")
-    entries = [(mark("o", BLUE), "best k"), (mark("|", INK), "bound"), (mark("x", GREY), "labels shuffled")]
-    legend(figure, entries, 3)
+    percent_axis(axes, "x", "accuracy (%)")
+    entries = [
+        (legend_marker("o", BLUE), "best k"),
+        (legend_marker("|", INK), "bound"),
+        (legend_marker("x", GREY), "labels shuffled"),
+    ]
+    add_legend(figure, entries, 3)
     return figure
 
 
@@ -117,7 +136,7 @@ def curves(axes: Axes, run: Run, table: str, value: str, low: str, high: str) ->
         colour, marker = COLOURS[at % len(COLOURS)], "o" if len(own) <= 12 else ""
         dashes = DASHES[(at + at // len(COLOURS)) % len(DASHES)]
         (line,) = axes.plot(own["k"], own[value], color=colour, ls=dashes, marker=marker)
-        entries.append((line, literal(rule, 20)))
+        entries.append((line, safe_label(rule, 20)))
         if rule != frames.advice(run)["rule"]:  # More bands would hide each other.
             continue
         if len(own) == 1:

@@ -11,7 +11,19 @@ from matplotlib.ticker import MaxNLocator
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.render.canvas import BLUE, COLOURS, GREY, INK, RED, blank, legend, literal, mark, styled
+from everyk.render.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    RED,
+    add_legend,
+    legend_marker,
+    new_figure,
+    safe_label,
+    single_run,
+    styled,
+)
 from everyk.report import frames
 from everyk.schema import is_checked
 from everyk.scoring.runs import Results, Run
@@ -48,7 +60,7 @@ def correctness_map(result: Results, rule: str | None = None, *, title: str | No
     >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
     >>> figure = everyk.report.correctness_map(result)
     """
-    run = frames.only("sweep", result)
+    run = single_run("sweep", result)
     rule, at = _rule(run, rule)
     n, rank = len(run.label), _ranks(run, at)
     shown = min(n, max(20, 5 * int(np.count_nonzero(kinds(run, at))) // 4))
@@ -58,7 +70,7 @@ def correctness_map(result: Results, rule: str | None = None, *, title: str | No
         sums = pd.DataFrame(correct[..., 0]).groupby(line[rows]).sum()
         image[sums.index] += sums.to_numpy()
 
-    figure = blank(f"{title or run.dataset}, {rule}")
+    figure = new_figure(f"{title or run.dataset}, {rule}")
     axes = figure.subplots()
     axes.imshow(
         image[:lines] / np.bincount(line)[:lines, None],
@@ -74,7 +86,7 @@ def correctness_map(result: Results, rule: str | None = None, *, title: str | No
     axes.set_xticks(ticks, map(str, run.k[ticks]))
     axes.set(xlabel="k", ylabel=f"all {n:,} examples" if shown == n else f"the hardest {shown:,} of {n:,}")
     axes.yaxis.set(major_locator=MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]), major_formatter="{x:,.0f}")
-    legend(figure, [(Patch(color=RIGHT), "right"), (Patch(color=WRONG), "wrong")])
+    add_legend(figure, [(Patch(color=RIGHT), "right"), (Patch(color=WRONG), "wrong")])
     return figure
 
 
@@ -105,7 +117,7 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
     >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
     >>> figure = everyk.report.point_map(result)
     """
-    run = frames.only("sweep", result)
+    run = single_run("sweep", result)
     if not is_checked(run.result):
         raise EverykError("This figure needs the features, and a sweep of another program's graph has none.")
     rule, at = _rule(run, rule)
@@ -115,7 +127,7 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
     present = np.flatnonzero(run.sizes)
     by_class = len(present) <= len(COLOURS)
 
-    figure = blank(f"{title or run.dataset}, {rule}", 4.2)
+    figure = new_figure(f"{title or run.dataset}, {rule}", 4.2)
     axes, area, entries = figure.subplots(), float(np.clip(9000 / max(1, len(place)), 9, 26)), []
     for name, marker, colour, size in zip(KINDS, ".ox", ("#8fa3b3", BLUE, RED), (1.8, 1, 1), strict=True):
         members = kind == KINDS.index(name)
@@ -127,16 +139,20 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
             "x": {"color": colours, "lw": 1.4},
         }
         axes.scatter(view[own, 0], view[own, 1], area * size, marker=marker, rasterized=True, **paints[marker])
-        entries.append((mark(marker, INK if by_class else colour, marker == "o"), f"{name} {members.mean():.1%}"))
+        entries.append(
+            (legend_marker(marker, INK if by_class else colour, marker == "o"), f"{name} {members.mean():.1%}")
+        )
     sampled = f"{len(place):,} of {len(kind):,} examples, on " * (len(place) < len(kind))
     axes.set(xticks=[], yticks=[], xlabel=f"{sampled}two principal components")
     axes.spines[:].set(visible=True, color=GREY, alpha=0.3)
     spacing = {"handletextpad": 0, "columnspacing": 0.6, "borderpad": 0}
     axes.legend(*zip(*entries, strict=True), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, **spacing)
     if by_class:
-        names = [literal(name, 24) for name in run.classes[present]]
+        names = [safe_label(name, 24) for name in run.classes[present]]
         columns = int(np.clip(60 // (max(map(len, names)) + 7), 2, 8))
-        legend(figure, [(mark("s", colour), name) for colour, name in zip(COLOURS, names, strict=False)], columns)
+        add_legend(
+            figure, [(legend_marker("s", colour), name) for colour, name in zip(COLOURS, names, strict=False)], columns
+        )
     return figure
 
 

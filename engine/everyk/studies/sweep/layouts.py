@@ -2,29 +2,25 @@
 
 from collections.abc import Iterator
 
-from everyk.render.grids import (
-    Row,
-    between,
-    by_dataset,
-    cell_of,
-    grouped,
-    listing,
-    noted,
-    percent,
-    plain_mean,
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    list_sheet,
+    plain_mean_note,
     score_title,
-    studies,
-    unit,
-    varying,
+    sheets_by_dataset,
+    study_column,
+    varying_columns,
+    with_notes,
+    with_winners,
 )
-from everyk.render.sheets import Sheet
-from everyk.render.winners import with_winners
 from everyk.scoring.bounds import at_chance
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, percent, percent_range, score_formatter, score_unit
 
 
 def accuracy(rows: list[Row]) -> Iterator[Sheet]:
-    for own in grouped(rows, ["score"]).values():
+    for own in group_rows(rows, ["score"]).values():
         sheets = _scores(_title(own[0]), own, "k", "k={}")
         most = max(own, key=lambda row: row["undecided"])
         note = (
@@ -32,18 +28,18 @@ def accuracy(rows: list[Row]) -> Iterator[Sheet]:
             f"({most['dataset']}, {most['rule']}, k={most['k']})."
         )
         yield from (
-            noted(sheets, note) if most["undecided"] and SCORES[most["score"]].variable == "predicted" else sheets
+            with_notes(sheets, note) if most["undecided"] and SCORES[most["score"]].variable == "predicted" else sheets
         )
 
 
 def error(rows: list[Row]) -> Iterator[Sheet]:
     """Without an average, since each data set has its own units."""
-    for own in grouped(rows, ["score"]).values():
-        yield from noted(_scores(score_title(own[0]), own, "k", "k={}", average=False), *plain_mean(own))
+    for own in group_rows(rows, ["score"]).values():
+        yield from with_notes(_scores(score_title(own[0]), own, "k", "k={}", average=False), *plain_mean_note(own))
 
 
 def average(rows: list[Row]) -> Iterator[Sheet]:
-    for own in grouped(rows, ["score"]).values():
+    for own in group_rows(rows, ["score"]).values():
         title = f"{_title(own[0])}, mean over the odd k"
         sheets = _scores(title, own, "k_max", "k<={}")
         worst = min(own, key=lambda row: row["k_count"] / _odd_k(row))
@@ -51,18 +47,20 @@ def average(rows: list[Row]) -> Iterator[Sheet]:
         note = (
             f"Only the odd k that were tried count: {counted} of the {odd} up to {worst['k_max']} ({worst['dataset']})."
         )
-        yield from noted(sheets, note) if counted < odd else sheets
+        yield from with_notes(sheets, note) if counted < odd else sheets
 
 
 def _scores(title: str, rows: list[Row], across: str, heading: str, average: bool = True) -> Iterator[Sheet]:
     """The rows have one score. Each data set has its winner."""
     score = rows[0]["score"]
-    for sheet in by_dataset(title, rows, "rule", across, "value", average, heading=heading, cell=cell_of(score)):
-        yield with_winners(sheet, score, "row" if varying(rows, "dataset") else "sheet")
+    for sheet in sheets_by_dataset(
+        title, rows, "rule", across, "value", average, heading=heading, cell=score_formatter(score)
+    ):
+        yield with_winners(sheet, score, "row" if varying_columns(rows, "dataset") else "sheet")
 
 
 def _title(row: Row) -> str:
-    return score_title(row) + unit(row, " ({})")
+    return score_title(row) + score_unit(row, " ({})")
 
 
 def _odd_k(row: Row) -> int:
@@ -77,11 +75,11 @@ def bound(rows: list[Row]) -> list[Sheet]:
         for row in sorted(rows, key=lambda row: row["k_max"])
     ]
     widest = [
-        own[-1] for own in grouped(sorted(rows, key=lambda row: row["k_max"]), ["dataset", "study", "rule"]).values()
+        own[-1] for own in group_rows(sorted(rows, key=lambda row: row["k_max"]), ["dataset", "study", "rule"]).values()
     ]
     lucky = ["Here the real labels do no better than shuffled ones, so this bound says nothing."]
-    return noted(
-        by_dataset("Unclassifiable examples, which no k gets right (%)", cells, "rule", "column", "share"),
+    return with_notes(
+        sheets_by_dataset("Unclassifiable examples, which no k gets right (%)", cells, "rule", "column", "share"),
         "The bound is 100% minus this share: the accuracy if each example were given its own best k.",
         "Shuffled: the same share with shuffled labels, where only luck makes a k right. The bound says something only "
         "if the real share is well below that.",
@@ -91,17 +89,17 @@ def bound(rows: list[Row]) -> list[Sheet]:
 
 def common_k(rows: list[Row]) -> Iterator[Sheet]:
     title = "Examples with at least this many values of k that are right for them and their nearest neighbour (%)"
-    return by_dataset(title, rows, "rule", "at_least", "share", heading=">={}")
+    return sheets_by_dataset(title, rows, "rule", "at_least", "share", heading=">={}")
 
 
 def bayes(rows: list[Row]) -> list[Sheet]:
     columns = {
         "1-NN error": lambda row: percent(row["nearest_error"]),
-        "Bayes error": lambda row: between(row["plain_low"], row["plain_high"]),
-        "with sampling error": lambda row: between(row["low"], row["high"]),
+        "Bayes error": lambda row: percent_range(row["plain_low"], row["plain_high"]),
+        "with sampling error": lambda row: percent_range(row["low"], row["high"]),
     }
-    return noted(
-        [listing("Cover-Hart bracket on the Bayes error (%)", rows, ["dataset", *studies(rows)], columns)],
+    return with_notes(
+        [list_sheet("Cover-Hart bracket on the Bayes error (%)", rows, ["dataset", *study_column(rows)], columns)],
         "It assumes independent rows, and so many that an example and its nearest neighbour have the same class "
         "probabilities. With few rows, many columns or a poor metric, the lower end is too high.",
     )

@@ -1,28 +1,25 @@
 """The layouts of the recommendation, and of what it does to each class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import pandas as pd
 
 from everyk.options.studies import k_list
-from everyk.render.grids import (
-    Row,
-    beats,
-    grouped,
-    listing,
-    number,
-    percent,
-    plain_mean,
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    is_clearly_better,
+    list_sheet,
+    plain_mean_note,
     run_name,
-    shown,
-    studies,
-    unit,
-    varying,
+    study_column,
+    varying_columns,
+    warning_notes,
 )
-from everyk.render.sheets import Sheet
-from everyk.scoring.advice import centre_for
+from everyk.scoring.recommendation import centre_for
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, format_number, format_score, percent, score_unit
 
 MATRIX, LISTED = 20, 40
 """With more classes than MATRIX there is no matrix; a list shows the LISTED worst."""
@@ -31,10 +28,10 @@ ALWAYS_BY_SCORE = dict.fromkeys(("brier", "log-loss"), "each class's share") | {
 
 def recommendation(rows: list[Row]) -> Iterator[Sheet]:
     if len(rows) == 1:
-        yield Sheet(notes=tuple(sentences(rows[0])))
+        yield Sheet(notes=tuple(recommendation_sentences(rows[0])))
         return
-    kinds = [row | {"target": SCORES[row["score"]].target, "always": always(row)} for row in rows]
-    for (target, answer), own in grouped(kinds, ["target", "always"]).items():
+    kinds = [row | {"target": SCORES[row["score"]].target, "always": baseline_answer(row)} for row in rows]
+    for (target, answer), own in group_rows(kinds, ["target", "always"]).items():
         of_classes = {
             "worst recall": lambda row: percent(row["worst_recall"]),
             "unbalanced": lambda row: "yes" if row["unbalanced"] else "no",
@@ -42,27 +39,20 @@ def recommendation(rows: list[Row]) -> Iterator[Sheet]:
         columns = {
             "k": lambda row: row["k"],
             "rule": lambda row: row["rule"],
-            "best": lambda row: shown(row, "value"),
-            "expect": lambda row: shown(row, "honest"),
-            "95% interval": lambda row: shown(row, "low", "high"),
-            "baseline": lambda row: shown(row, "baseline"),
+            "best": lambda row: format_score(row, "value"),
+            "expect": lambda row: format_score(row, "honest"),
+            "95% interval": lambda row: format_score(row, "low", "high"),
+            "baseline": lambda row: format_score(row, "baseline"),
             **(of_classes if target == "classes" else {}),
             "k as good": lambda row: _as_good(row) + ", with gaps" * bool(row["worse_k"]),
         }
         scores = ", ".join(dict.fromkeys(SCORES[row["score"]].title for row in own))
-        stub = ["dataset", *studies(own), *varying(own, "score")]
+        stub = ["dataset", *study_column(own), *varying_columns(own, "score")]
         note = f"Expect: the likely score on new data. Baseline: the score of always answering {answer}."
-        sheet = listing(f"Best k and rule by {scores}{unit(own[0], ' ({})')}", own, stub, columns)
+        sheet = list_sheet(f"Best k and rule by {scores}{score_unit(own[0], ' ({})')}", own, stub, columns)
         gaps = "With gaps: some k in that range are clearly worse. CSV names them as worse_k."
-        notes = [note, *[gaps] * any(row["worse_k"] for row in own), *plain_mean(own)]
-        yield sheet._replace(notes=(*notes, *warned(own, partial(run_name, rows=rows))))
-
-
-def warned(rows: list[Row], name: Callable[[Row], str]) -> list[str]:
-    """Each warning of several runs once, with the names of those that it concerns."""
-    each = [{"text": text, "name": name(row)} for row in rows for text in row["warnings"].splitlines()]
-    names = {text: dict.fromkeys(row["name"] for row in own) for (text,), own in grouped(each, ["text"]).items()}
-    return [f"Warning: {'; '.join(own)}: {text}" for text, own in names.items()]
+        notes = [note, *[gaps] * any(row["worse_k"] for row in own), *plain_mean_note(own)]
+        yield sheet._replace(notes=(*notes, *warning_notes(own, partial(run_name, rows=rows))))
 
 
 def _as_good(row: Row) -> str:
@@ -77,7 +67,7 @@ def _spelled_out(k: str) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def always(row: Row) -> str:
+def baseline_answer(row: Row) -> str:
     """The one answer that the baseline of the row's score gives."""
     if SCORES[row["score"]].target == "numbers":
         return f"the {centre_for(row['score'])}"
@@ -87,7 +77,7 @@ def always(row: Row) -> str:
 
 def _always_by_name(row: Row) -> str:
     if SCORES[row["score"]].target == "numbers":
-        return f"{always(row)}, {number(row[centre_for(row['score'])])},"
+        return f"{baseline_answer(row)}, {format_number(row[centre_for(row['score'])])},"
     return ALWAYS_BY_SCORE.get(row["score"], repr(row["commonest" if pd.isna(row["positive"]) else "positive"]))
 
 
@@ -95,24 +85,24 @@ def at_largest_k(row: Row) -> bool:
     return bool(row["smallest_k"] < row["k"] == row["largest_k"])
 
 
-def sentences(row: Row) -> Iterator[str]:
+def recommendation_sentences(row: Row) -> Iterator[str]:
     """The recommendation in plain words."""
-    score, sign = SCORES[row["score"]], unit(row)
+    score, sign = SCORES[row["score"]], score_unit(row)
     title = score.title + ("" if pd.isna(row.get("positive")) else f" of {row['positive']!r}")
-    rule = row["rule"] + " (the plain mean)" * bool(plain_mean([row]))
+    rule = row["rule"] + " (the plain mean)" * bool(plain_mean_note([row]))
     yield (
-        f"Best: k={row['k']}, rule {rule}, {title} {shown(row, 'value')}{sign} "
-        f"(95% interval {shown(row, 'low', 'high')})."
+        f"Best: k={row['k']}, rule {rule}, {title} {format_score(row, 'value')}{sign} "
+        f"(95% interval {format_score(row, 'low', 'high')})."
     )
     if row["as_good_k"] != str(row["k"]):
         gaps = f", except {_spelled_out(row['worse_k'])}" if row["worse_k"] else ""
         yield f"As good, by a paired test under that rule: k from {_as_good(row)}{gaps}."
     if at_largest_k(row):
         yield "The best k is the largest tried, so a larger one may do better. Widen --k."
-    yield f"Expect {shown(row, 'honest')}{sign} on new data, without the optimism of having picked the best."
+    yield f"Expect {format_score(row, 'honest')}{sign} on new data, without the optimism of having picked the best."
     yield from (f"Warning: {text}" for text in row["warnings"].splitlines())
-    verdict = "" if beats(row, row["baseline"]) else " The best is not clearly better."
-    yield f"Baseline: always answering {_always_by_name(row)} scores {shown(row, 'baseline')}{sign}.{verdict}"
+    verdict = "" if is_clearly_better(row, row["baseline"]) else " The best is not clearly better."
+    yield f"Baseline: always answering {_always_by_name(row)} scores {format_score(row, 'baseline')}{sign}.{verdict}"
     if verdict and row["smallest_k"] == row["largest_k"]:
         yield f"Only k={row['k']} was tried. Give --k a list."
     if score.target == "classes":
@@ -139,14 +129,16 @@ def recall(rows: list[Row]) -> Iterator[Sheet]:
         "recall": lambda row: percent(row["recall"]),
         "precision": lambda row: percent(row["precision"]),
     }
-    for own in grouped(rows, ["dataset", "study"]).values():
+    for own in group_rows(rows, ["dataset", "study"]).values():
         shown = own if len(own) <= LISTED else sorted(own, key=lambda row: row["recall"])[:LISTED]
         cut = (f"These are the worst of {len(own):,} classes; CSV has all.",) * (len(shown) < len(own))
-        yield listing(_title("Recall and precision (%)", own[0], rows), shown, ["label"], columns)._replace(notes=cut)
+        yield list_sheet(_title("Recall and precision (%)", own[0], rows), shown, ["label"], columns)._replace(
+            notes=cut
+        )
 
 
 def confusion(rows: list[Row]) -> Iterator[Sheet]:
-    for own in grouped(rows, ["dataset", "study"]).values():
+    for own in group_rows(rows, ["dataset", "study"]).values():
         counts: dict[tuple[object, object], int] = {
             (row["label"], None if pd.isna(row["predicted"]) else row["predicted"]): row["count"] for row in own
         }

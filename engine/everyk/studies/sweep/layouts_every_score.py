@@ -1,9 +1,8 @@
 """The layout of a sweep's scores, side by side."""
 
-from everyk.render.grids import Row, crossed, run_name, shown, unit
-from everyk.render.sheets import Sheet
-from everyk.render.winners import with_winners
+from everyk.render.sheets import Sheet, pivot_sheet, run_name, with_winners
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, format_score, score_unit
 
 
 def scorecard(rows: list[Row]) -> list[Sheet]:
@@ -11,12 +10,14 @@ def scorecard(rows: list[Row]) -> list[Sheet]:
         row
         | {
             "run": run_name(row, rows),
-            "cell": shown(row, "value"),
-            "title": SCORES[row["score"]].title + unit(row, " ({})"),
+            "cell": format_score(row, "value"),
+            "title": SCORES[row["score"]].title + score_unit(row, " ({})"),
         }
         for row in rows
     ]
-    sheet = crossed("Every score at the recommended k and rule", cells, ["run", "k", "rule"], "title", "cell", cell=str)
+    sheet = pivot_sheet(
+        "Every score at the recommended k and rule", cells, ["run", "k", "rule"], "title", "cell", cell=str
+    )
     if len({row["dataset"] for row in rows}) == 1:
         for title, score in {cell["title"]: cell["score"] for cell in cells}.items():
             sheet = with_winners(sheet, score, only=title)

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from everyk.render.grids import between, percent
-from everyk.render.wording import counted
+from everyk.render.chapters import Answer, Section, figure_per_run, run_names
 from everyk.report import frames
 from everyk.report.caveats import NO_COUNT, audit_answer, check_first
-from everyk.report.parts import Answer, Section, each
 from everyk.scoring.runs import Run
 from everyk.scoring.strength import too_weak
+from everyk.scoring.wording import counted, percent, percent_range
 from everyk.studies.clean.layouts_suspects import audit_sheets
 from everyk.studies.clean.target_noise import SUSPECT, target_noise
 from everyk.studies.sweep.figures_regression import error_curve, estimate_plot
@@ -28,7 +27,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         "Error against k",
         f"{CURVES.format(', which gives the plain mean of their targets')} RMSE and MAE are in the target's units, and "
         "lower is better. R2 is 1 without error, and 0 for always answering the mean.",
-        each(error_curve, runs),
+        figure_per_run(error_curve, runs),
         frames.sheets(runs, "recommendation") if len(runs) > 1 else (),
         frames.sheets(runs, "error"),
         "The score at each k",
@@ -38,7 +37,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         "Estimate against truth",
         "Each point is an example, estimated without its own target. An average of neighbours cannot leave their "
         "range, so the lowest targets come out too high and the highest too low.",
-        each(estimate_plot, runs),
+        figure_per_run(estimate_plot, runs),
     )
     reading = (
         "These targets lie farthest from those of their neighbours. Rows are named by their identifier, or else by "
@@ -47,7 +46,7 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     section = Section("suspect-targets", "Suspect targets", reading, command=AUDIT)
     lists = [
         sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") if len(runs) > 1 else sheet
-        for name, run in zip(frames.names(runs), runs, strict=True)
+        for name, run in zip(run_names(runs), runs, strict=True)
         for sheet in audit_sheets(run, frames.advice(run)["rule"], LISTED)
     ]
     if len(runs) > 1:
@@ -67,4 +66,4 @@ def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
     details = [check_first(runs), f"A suspect {far}. That is no count of wrong targets: a true extreme is suspect too."]
     if len(runs) == 1:
         return f"{counts[0]:,} of {counted(runs[0].examples, 'target')} ({percent(shares[0])}%)", details
-    return f"{between(min(shares), max(shares))}% of the targets", details
+    return f"{percent_range(min(shares), max(shares))}% of the targets", details

@@ -9,7 +9,7 @@ import pandas as pd
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.scoring.candidates import main_candidates
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 
 LIMITS = (11, 31, 51)
 COMMON = (1, 3, 5, 7, 9, 11, 31, 51)
@@ -56,7 +56,7 @@ def accuracy(results: Results, *, k: Any = None, score: str | None = None, posit
         }
         yield {name: column.reshape(len(run.k), -1).T.ravel() for name, column in columns.items()}
 
-    return gathered(runs_of(results, k, score, positive), "sweep", rows)
+    return gather_table(as_runs(results, k, score, positive), "sweep", rows)
 
 
 def average(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -86,7 +86,9 @@ def average(results: Results, *, k: Any = None, score: str | None = None, positi
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if not (odd := run.k % 2 == 1).any():
-            raise Unfit(f"The average is over odd k, and the sweep of {run.dataset} has none. Sweep some odd k.")
+            raise NotApplicable(
+                f"The average is over odd k, and the sweep of {run.dataset} has none. Sweep some odd k."
+            )
         k_max = limits(run.k, run.k[odd][0])
         taken = odd & (run.k <= k_max[:, None])
 
@@ -101,7 +103,7 @@ def average(results: Results, *, k: Any = None, score: str | None = None, positi
             "k_count": np.tile(taken.sum(axis=1), len(run.rules)),
         }
 
-    return gathered(runs_of(results, k, score, positive), "sweep", rows)
+    return gather_table(as_runs(results, k, score, positive), "sweep", rows)
 
 
 def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
@@ -129,7 +131,9 @@ def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if run.evaluation != "leave-one-out":
-            raise Unfit(f"common-k needs leave-one-out. Sweep {run.dataset} without --folds, --time and --test.")
+            raise NotApplicable(
+                f"common-k needs leave-one-out. Sweep {run.dataset} without --folds, --time and --test."
+            )
         nearest, shares = _nearest(run), []
         for rule in range(len(run.rules)):
             common = np.zeros(len(nearest), np.uint16)
@@ -139,7 +143,7 @@ def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
             shares += [np.mean(common >= count) for count in COMMON]
         yield by_rule(run, "at_least", np.array(COMMON)) | {"share": shares}
 
-    return gathered(runs_of(results, k), "sweep", rows)
+    return gather_table(as_runs(results, k), "sweep", rows)
 
 
 def limits(k: Array, least: int) -> Array:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from everyk.errors import EverykError
-from everyk.scoring.advice import baseline_of
 from everyk.scoring.candidates import Candidates, main_candidates
 from everyk.scoring.of_shares import TOP
-from everyk.scoring.runs import Results, Run, gathered, runs_of
+from everyk.scoring.recommendation import baseline_score
+from everyk.scoring.runs import Results, Run, as_runs, gather_table
 from everyk.scoring.scores import SCORES
 
 
@@ -40,7 +40,7 @@ def scorecard(results: Results, *, k: Any = None, score: str | None = None, posi
     >>> everyk.tables.scorecard(result).score.tolist()
     ['accuracy', 'balanced', 'f1', 'auc', 'top5', 'brier', 'log-loss']
     """
-    return gathered(runs_of(results, k, score, positive), "sweep", _rows)
+    return gather_table(as_runs(results, k, score, positive), "sweep", _rows)
 
 
 def _rows(run: Run) -> Iterator[dict[str, Any]]:
@@ -58,5 +58,5 @@ def _rows(run: Run) -> Iterator[dict[str, Any]]:
                 "score": name,
                 "value": own.estimate,
                 **dict(zip(("low", "high"), own.interval(), strict=True)),
-                "baseline": baseline_of(run, name, run.sizes),
+                "baseline": baseline_score(run, name, run.sizes),
             }

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.scoring.candidates import Candidates, main_candidates
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 from everyk.scoring.scores import SCORES
 
 AS_TRIALS = {"shot_predicted": "predicted", "shot_support": "support", "shot_tested": "tested"}
@@ -42,12 +42,12 @@ def shots(results: Results, *, k: Any = None, score: str | None = None, positive
     >>> everyk.tables.shots(result).train_size.tolist()
     [3, 15]
     """
-    return gathered(runs_of(results, k, score, positive), "sweep", _rows)
+    return gather_table(as_runs(results, k, score, positive), "sweep", _rows)
 
 
 def _rows(run: Run) -> Iterator[dict[str, Any]]:
     if not run.has("shots"):
-        raise Unfit(f"The sweep of {run.dataset} drew no shots. Run it with --shots, as in --shots 1,5,10.")
+        raise NotApplicable(f"The sweep of {run.dataset} drew no shots. Run it with --shots, as in --shots 1,5,10.")
     asked = SCORES[run.score]
     score = run.score if asked.scale.is_share and not asked.needs_shares(len(run.classes)) else "accuracy"
     whole, trials, counts = main_candidates(run).intervals(score), _as_trials(run, score), run.read("shots")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from everyk.options.choices import ERRORS
 from everyk.scoring.candidates import main_candidates
-from everyk.scoring.runs import Results, Run, gathered, runs_of
+from everyk.scoring.runs import Results, Run, as_runs, gather_table
 
 
 def error(results: Results, *, k: Any = None, score: str | None = None) -> pd.DataFrame:
@@ -47,4 +47,4 @@ def error(results: Results, *, k: Any = None, score: str | None = None) -> pd.Da
         by_rule = frame.index.to_numpy().reshape(len(run.k), -1).T.ravel()
         yield {str(name): column.to_numpy()[by_rule] for name, column in frame.items()}
 
-    return gathered(runs_of(results, k, score), "sweep", rows, targets=("numbers",))
+    return gather_table(as_runs(results, k, score), "sweep", rows, targets=("numbers",))

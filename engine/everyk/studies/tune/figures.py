@@ -6,9 +6,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from everyk.errors import EverykError
-from everyk.render.canvas import BLUE, FAINT, GREY, INK, RED, blank, in_percent, legend, mark, name_rows, styled
+from everyk.render.canvas import (
+    BLUE,
+    FAINT,
+    GREY,
+    INK,
+    RED,
+    add_legend,
+    legend_marker,
+    name_rows,
+    new_figure,
+    percent_axis,
+    styled,
+)
 from everyk.report import frames
-from everyk.scoring.runs import Results, Run, runs_of
+from everyk.scoring.runs import Results, Run, as_runs
 from everyk.scoring.scores import SCORES
 from everyk.studies.tune.layouts import MODELS
 
@@ -44,7 +56,7 @@ def feature_gains(result: Results, *, title: str | None = None) -> Figure:
     whole, score = frames.frame("features", run), SCORES[run.score]
     table = whole.loc[whole["difference"].abs().nlargest(MOST_COLUMNS).index.sort_values()]
     shown = f", {len(table)} of {len(whole):,} columns" * (len(table) < len(whole))
-    figure = blank(f"{title or run.dataset}{shown}", 1.7 + 0.22 * len(table))
+    figure = new_figure(f"{title or run.dataset}{shown}", 1.7 + 0.22 * len(table))
     (axes, bars), at = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1)), np.arange(len(table))
     axes.axvline(0, color=INK, lw=1)
     for verdict, (marker, colour) in _VERDICTS.items():
@@ -58,7 +70,7 @@ def feature_gains(result: Results, *, title: str | None = None) -> Figure:
     for each in (bars, axes):
         name_rows(each, table["column"].tolist())
     _along(axes, run, f"{score.title} {'added' if score.scale.sign > 0 else 'saved'}", "points")
-    legend(figure, [(mark(*style), verdict) for verdict, style in _VERDICTS.items()], 3)
+    add_legend(figure, [(legend_marker(*style), verdict) for verdict, style in _VERDICTS.items()], 3)
     return figure
 
 
@@ -86,7 +98,7 @@ def model_scores(result: Results, *, title: str | None = None) -> Figure:
     """
     run = _tuning(result)
     table: pd.DataFrame = frames.frame("tuning", run)
-    figure = blank(title or run.dataset, 1.1 + 0.32 * len(table))
+    figure = new_figure(title or run.dataset, 1.1 + 0.32 * len(table))
     axes, at = figure.subplots(), np.arange(len(table))
     colours = [BLUE if model in ("blend", "winner") else GREY for model in table["model"]]
     axes.axvline(table["value"].iloc[0], color=BLUE, lw=1, ls=":")
@@ -98,7 +110,7 @@ def model_scores(result: Results, *, title: str | None = None) -> Figure:
 
 
 def _tuning(result: Results) -> Run:
-    run, *others = runs_of(result)
+    run, *others = as_runs(result)
     if others or run.kind != "tune":
         raise EverykError("This figure shows one result of tune. Pass such a result.")
     return run
@@ -106,7 +118,7 @@ def _tuning(result: Results) -> Run:
 
 def _along(axes: Axes, run: Run, label: str, share: str) -> None:
     if SCORES[run.score].scale.is_share:
-        in_percent(axes, "x", f"{label} ({share})")
+        percent_axis(axes, "x", f"{label} ({share})")
     else:
         axes.set_xlabel(label)
         axes.xaxis.grid(True)

@@ -12,7 +12,7 @@ from everyk.options.studies import Voting
 from everyk.options.weights import by_name, is_typable, weights_text
 from everyk.scoring.candidates import Candidates
 from everyk.scoring.intervals import Intervals
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 
 WITHOUT = "without "
 _TARGETS = ("classes", "numbers")
@@ -55,7 +55,7 @@ def tuning(results: Results, *, score: str | None = None, positive: Any = None) 
             **dict(zip(("low", "high"), behind.span(), strict=True)),
         }
 
-    return gathered(runs_of(results, None, score, positive), "tune", rows, _TARGETS)
+    return gather_table(as_runs(results, None, score, positive), "tune", rows, _TARGETS)
 
 
 def features(results: Results, *, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -87,7 +87,7 @@ def features(results: Results, *, score: str | None = None, positive: Any = None
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if not (models := [name for name in _models(run) if name.startswith(WITHOUT)]):
-            raise Unfit(
+            raise NotApplicable(
                 f"The tuning of {run.dataset} left no column out. Run it with --leave-out 'all', or with names."
             )
         intervals, names = _intervals(run, ["default", *models]), [name.removeprefix(WITHOUT) for name in models]
@@ -107,7 +107,7 @@ def features(results: Results, *, score: str | None = None, positive: Any = None
         order = np.lexsort((-np.array(frame["weight"]), -gain.merit(gain.estimate)))
         yield dict(pd.DataFrame(frame).iloc[order].reset_index(drop=True))
 
-    return gathered(runs_of(results, None, score, positive), "tune", rows, _TARGETS)
+    return gather_table(as_runs(results, None, score, positive), "tune", rows, _TARGETS)
 
 
 def spaces(results: Results) -> pd.DataFrame:
@@ -143,7 +143,7 @@ def spaces(results: Results) -> pd.DataFrame:
             "options": [_flags(_options(run, space)) for space in order],
         }
 
-    return gathered(runs_of(results), "tune", rows, _TARGETS)
+    return gather_table(as_runs(results), "tune", rows, _TARGETS)
 
 
 def winner(result: Results) -> dict[str, Any]:
@@ -169,7 +169,7 @@ def winner(result: Results) -> dict[str, Any]:
     >>> everyk.predict((X, y), X[:1], **everyk.tables.winner(result)).predicted.tolist()
     ['Iris-setosa']
     """
-    run, *others = runs_of(result)
+    run, *others = as_runs(result)
     if others or run.kind != "tune":
         raise EverykError("A winner needs one result of tune. Pass such a result.")
     return _options(run, int(run.read("place").argmin()))
@@ -189,14 +189,14 @@ def of_tune(run: Run) -> Iterator[Candidates]:
 
 def _models(run: Run) -> list[str]:
     if not run.has("model"):
-        raise Unfit("An estimator's tuning has no outer folds, and so no estimate. `everyk.tune` makes one.")
+        raise NotApplicable("An estimator's tuning has no outer folds, and so no estimate. `everyk.tune` makes one.")
     return [str(name) for name in run.read("model").tolist()]
 
 
 def _intervals(run: Run, models: list[str]) -> Intervals:
     place = {name: at for at, name in enumerate(_models(run))}
     if lacking := [name for name in models if name not in place]:
-        raise Unfit(f"The table needs the model {lacking[0]!r}. Keep it for {run.dataset}.")
+        raise NotApplicable(f"The table needs the model {lacking[0]!r}. Keep it for {run.dataset}.")
     where = [{"model": [place[name] for name in models]}]
     return Candidates(run, where, np.zeros(len(models)), np.array(models, object), {}).intervals()
 

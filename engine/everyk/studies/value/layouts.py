@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from everyk.render.grids import Row, between, grouped, listing, percent, run_name
-from everyk.render.sheets import Sheet
-from everyk.render.winners import with_winners
+from everyk.render.sheets import Sheet, group_rows, list_sheet, run_name, with_winners
+from everyk.scoring.wording import Row, percent, percent_range
 
 
 def values(rows: list[Row]) -> Iterator[Sheet]:
     for name, own in _by_run(rows):
         named = all(row.get("id") is not None and row["id"] == row["id"] for row in own)  # Other runs leave a NaN.
         stub = ["train_row", *["id"] * named, "label"]
-        yield listing(f"The rows of lowest value: {name}", own, stub, {"value": lambda row: f"{row['value']:.3e}"})
+        yield list_sheet(f"The rows of lowest value: {name}", own, stub, {"value": lambda row: f"{row['value']:.3e}"})
 
 
 def class_values(rows: list[Row]) -> Iterator[Sheet]:
@@ -22,7 +21,7 @@ def class_values(rows: list[Row]) -> Iterator[Sheet]:
         "negative (%)": lambda row: percent(row["negative"]),
     }
     for name, own in _by_run(rows):
-        yield listing(f"Values by class: {name}", own, ["label"], columns)._replace(notes=tuple(extent(own)))
+        yield list_sheet(f"Values by class: {name}", own, ["label"], columns)._replace(notes=tuple(extent(own)))
 
 
 def removal(rows: list[Row]) -> Iterator[Sheet]:
@@ -30,12 +29,12 @@ def removal(rows: list[Row]) -> Iterator[Sheet]:
         "lowest first": lambda row: percent(row["accuracy"]),
         "at random": lambda row: percent(row["random"]),
         "gain over none": lambda row: percent(row["gain"], "+") * bool(row["removed"]),
-        "95% interval": lambda row: between(row["low"], row["high"], "+") * bool(row["removed"]),
+        "95% interval": lambda row: percent_range(row["low"], row["high"], "+") * bool(row["removed"]),
         "balanced, lowest first": lambda row: percent(row["balanced"]),
     }
     for name, own in _by_run(rows):
         lines, stub = [row | {"rows_removed": share(row)} for row in own], ["rows_removed"]
-        sheet = listing(f"Accuracy (%) on held-out examples: {name}", lines, stub, columns)
+        sheet = list_sheet(f"Accuracy (%) on held-out examples: {name}", lines, stub, columns)
         yield with_winners(sheet, "accuracy", only="lowest first")._replace(notes=(f"{headline(own)}.", *evidence(own)))
 
 
@@ -75,7 +74,7 @@ def evidence(curve: list[Row]) -> Iterator[str]:
         f"At {share(row)}, which did best, accuracy goes from {percent(none['accuracy'])}% "
         f"to {percent(row['accuracy'])}%, and balanced accuracy from {percent(none['balanced'])}% to "
         f"{percent(row['balanced'])}%. That is {percent(row['lead'], '+')} points against random removal "
-        f"({between(row['lead_low'], row['lead_high'], '+')})."
+        f"({percent_range(row['lead_low'], row['lead_high'], '+')})."
     )
     if harmful := [share(each) for each in curve if each["high"] < 0]:
         yield f"Removal clearly hurts at {', '.join(harmful)}."
@@ -86,5 +85,5 @@ def evidence(curve: list[Row]) -> Iterator[str]:
 
 
 def _by_run(rows: list[Row]) -> Iterator[tuple[str, list[Row]]]:
-    for own in grouped(rows, ["dataset", "study"]).values():
+    for own in group_rows(rows, ["dataset", "study"]).values():
         yield run_name(own[0], rows), own

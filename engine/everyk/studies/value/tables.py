@@ -11,9 +11,8 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.options.tables import Keeping
-from everyk.scoring.advice import k_text
-from everyk.scoring.names import names_in
-from everyk.scoring.runs import Results, Run, Unfit, gathered, runs_of
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table, read_names
+from everyk.scoring.wording import format_k_list
 
 
 def values(results: Results, *, k: Any = None) -> pd.DataFrame:
@@ -47,7 +46,7 @@ def values(results: Results, *, k: Any = None) -> pd.DataFrame:
         several = {f"value_k{each}": by_k[order, at] for at, each in enumerate(chosen) if len(chosen) > 1}
         yield _described(run, order) | {"value": value[order], **several}
 
-    return gathered(runs_of(results, k), "value", rows)
+    return gather_table(as_runs(results, k), "value", rows)
 
 
 def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
@@ -79,16 +78,16 @@ def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
         present = np.flatnonzero(sizes := np.bincount(label))
         total, sizes = np.bincount(label, value)[present], sizes[present]
         yield {
-            "label": names_in(run, "class_name")[present],
+            "label": read_names(run, "class_name")[present],
             "rows": sizes,
             "total": total,
             "mean": total / sizes,
             "negative": np.bincount(label, value < 0)[present] / sizes,
-            "k": k_text(chosen.tolist()),
+            "k": format_k_list(chosen.tolist()),
             "error_bound": 1 / depth if depth else 0.0,
         }
 
-    return gathered(runs_of(results, k), "value", rows)
+    return gather_table(as_runs(results, k), "value", rows)
 
 
 def removal(results: Results) -> pd.DataFrame:
@@ -117,12 +116,14 @@ def removal(results: Results) -> pd.DataFrame:
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if not run.has("credit"):
-            raise Unfit(f"Removal was not judged on {run.dataset}. That needs two or more examples, and folds.")
+            raise NotApplicable(f"Removal was not judged on {run.dataset}. That needs two or more examples, and folds.")
         if run.only_k and not set(run.settings["k"]) <= set(run.only_k):
-            raise Unfit(f"Removal was judged for all k of {run.dataset} together. Run `everyk value` with those k.")
+            raise NotApplicable(
+                f"Removal was judged for all k of {run.dataset} together. Run `everyk value` with those k."
+            )
         removed = run.read("removed")
         if removed[0] or run.read("order").tolist() != ["lowest", "random"]:
-            raise Unfit(f"This selection of {run.dataset} lacks a part of `credit`. Pass the whole Dataset.")
+            raise NotApplicable(f"This selection of {run.dataset} lacks a part of `credit`. Pass the whole Dataset.")
         lowest, random = run.read("credit").astype(float).transpose(2, 0, 1)
         unit, sizes = run.read("group") if run.has("group") else np.arange(run.examples), run.sizes
         yield {
@@ -134,7 +135,7 @@ def removal(results: Results) -> pd.DataFrame:
             **dict(zip(("lead", "lead_low", "lead_high"), _paired(lowest - random, unit), strict=True)),
         }
 
-    return gathered(runs_of(results), "value", rows)
+    return gather_table(as_runs(results), "value", rows)
 
 
 def keep(result: xr.Dataset | Run, *, remove: str | int | None = None) -> pd.DataFrame:
@@ -181,7 +182,7 @@ def advised_removal(run: Run) -> str:
 
 
 def valuation_of(results: Results) -> Run:
-    runs = runs_of(results)
+    runs = as_runs(results)
     if len(own := [run for run in runs if run.kind == "value"]) != 1:
         found = f"there are {len(own)}" if own else f"this is one of {runs[0].kind}"
         raise EverykError(f"The rows to keep come from one result of value, and {found}. Give one such store.")
@@ -192,15 +193,15 @@ def _by_k(run: Run) -> tuple[Array, Array]:
     """The values of k that are asked for, and the (rows, k) values."""
     stored = run.read("k")
     if not len(at := np.flatnonzero(np.isin(stored, run.only_k or stored))):
-        raise Unfit(f"The valuation of {run.dataset} has none of those values of k. Choose among those it ran.")
+        raise NotApplicable(f"The valuation of {run.dataset} has none of those values of k. Choose among those it ran.")
     return stored[at], np.ascontiguousarray(run.read("value_by_k")[:, at])
 
 
 def _described(run: Run, at: Array) -> dict[str, Any]:
     return {
         "train_row": run.read("train_row")[at],
-        **({"id": names_in(run, "train_id")[at]} if run.has("train_id") else {}),
-        "label": names_in(run, "class_name")[run.read("train_label")[at]],
+        **({"id": read_names(run, "train_id")[at]} if run.has("train_id") else {}),
+        "label": read_names(run, "class_name")[run.read("train_label")[at]],
     }
 
 

@@ -1,6 +1,6 @@
 """The best k and rule, and how far to trust the choice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,12 +12,12 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.scoring.blocks import Block
 from everyk.scoring.candidates import Candidates, main_candidates
-from everyk.scoring.cautions import warning_lines
-from everyk.scoring.classes import tally_of
 from everyk.scoring.of_shares import TOP
 from everyk.scoring.residuals import mean_target
-from everyk.scoring.runs import Results, Run, gathered, moved_to_end, runs_of
-from everyk.scoring.scores import SCORES
+from everyk.scoring.runs import Results, Run, as_runs, gather_table, moved_to_end
+from everyk.scoring.scores import SCORES, Tally, tally
+from everyk.scoring.warnings import warning_lines
+from everyk.scoring.wording import format_k_list
 
 UNBALANCED = 3
 """Classes are unbalanced if the commonest has this many times the examples of the rarest."""
@@ -89,13 +89,13 @@ def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any 
     >>> best.k, best.rule
     (1, 'majority')
     """
-    runs = runs_of(result, None, score, positive)
-    return replace(choice(runs), warnings=warning_lines(runs[0]))
+    runs = as_runs(result, None, score, positive)
+    return replace(choose_best(runs), warnings=warning_lines(runs[0]))
 
 
-def choice(result: Results, score: str | None = None, positive: Any = None) -> Recommendation:
+def choose_best(result: Results, score: str | None = None, positive: Any = None) -> Recommendation:
     """`recommend` without the warnings, for callers that show no score."""
-    run, *others = runs_of(result, None, score, positive)
+    run, *others = as_runs(result, None, score, positive)
     if others or not run.scored:
         raise EverykError(f"A recommendation needs one result of sweep or bag. Pass such a result.{run.remedy}")
     candidates = main_candidates(run)
@@ -113,8 +113,8 @@ def choice(result: Results, score: str | None = None, positive: Any = None) -> R
         low=float(ends.min()),
         high=float(ends.max()),
         honest=honest,
-        as_good_k=k_text(tried[as_good].tolist()),
-        worse_k=k_text(tried[between & ~as_good].tolist()),
+        as_good_k=format_k_list(tried[as_good].tolist()),
+        worse_k=format_k_list(tried[between & ~as_good].tolist()),
         smallest_k=int(candidates.k.min()),
         largest_k=int(candidates.k.max()),
         **{"classes": _of_classes, "numbers": _of_numbers}[run.target_kind](candidates, best),
@@ -122,13 +122,13 @@ def choice(result: Results, score: str | None = None, positive: Any = None) -> R
 
 
 def _of_classes(candidates: Candidates, best: int) -> dict[str, Any]:
-    run, (sizes, hits, _) = candidates.run, tally_of(candidates, best)
+    run, (sizes, hits, _) = candidates.run, class_counts(candidates, best)
     names, present = run.classes.tolist(), np.flatnonzero(sizes)
     recalls = hits[present, 0] / sizes[present]
     commonest, rarest = int(sizes.argmax()), present[sizes[present].argmin()]
     about_one = run.score in ("f1", "ap") and len(names) == 2
     return {
-        "baseline": baseline_of(run, run.score, sizes),
+        "baseline": baseline_score(run, run.score, sizes),
         "commonest": names[commonest],
         "rarest": names[rarest],
         "rarest_share": float(sizes[rarest] / sizes.sum()),
@@ -187,26 +187,11 @@ def recommendation(results: Results, *, k: Any = None, score: str | None = None,
         others = of_classes if run.target_kind == "numbers" else ["mean", "median"]
         yield {name: [value] for name, value in fields.items() if name not in others}
 
-    frame = gathered(runs_of(results, k, score, positive), "sweep or bag", rows, targets=("classes", "numbers"))
+    frame = gather_table(as_runs(results, k, score, positive), "sweep or bag", rows, targets=("classes", "numbers"))
     return moved_to_end(frame, "like_numbers", "mean", "median", "worse_k", "warnings")
 
 
-def k_text(k: Sequence[int]) -> str:
-    """A k list as the options read it, such as `1,3-7,11-51:2`."""
-    values, parts, first = sorted(set(k)), [], 0
-    while first < len(values):
-        last = min(first + 1, len(values) - 1)
-        step = int(values[last] - values[first])
-        while last + 1 < len(values) and values[last + 1] - values[last] == step:
-            last += 1
-        if last - first < 2:
-            last = first
-        parts.append(f"{values[first]}-{values[last]}{f':{step}' * (step > 1)}" if last > first else str(values[first]))
-        first = last + 1
-    return ",".join(parts)
-
-
-def baseline_of(run: Run, score: str, sizes: Array) -> float:
+def baseline_score(run: Run, score: str, sizes: Array) -> float:
     """The best score of one answer for all, be it a class or each class's share. The classes' sizes settle it."""
     share, present = sizes / sizes.sum(), np.count_nonzero(sizes)
     f1 = 2 * share / (1 + share)  # Of each class, if it is always the answer.
@@ -223,3 +208,8 @@ def baseline_of(run: Run, score: str, sizes: Array) -> float:
             "ap": share[run.positive or 0],
         }[score]
     )
+
+
+def class_counts(candidates: Candidates, candidate: int) -> Tally:
+    blocks = (Block(at, label, values[:, [candidate]]) for at, label, values in candidates.blocks())
+    return candidates.run.keep((candidates, candidate), lambda: tally(blocks, len(candidates.run.classes)))

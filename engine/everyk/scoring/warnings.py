@@ -15,19 +15,17 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.render.grids import shown, unit
 from everyk.schema import source_of_rows
 from everyk.scoring.blocks import Block
-from everyk.scoring.bounds import train_positions
 from everyk.scoring.candidates import Candidates, main_candidates
 from everyk.scoring.copies import copies
 from everyk.scoring.findings import exactly, share_of
 from everyk.scoring.intervals import ERROR
-from everyk.scoring.names import names_in
 from everyk.scoring.pasts import earlier_rows
 from everyk.scoring.revoting import without_voters
-from everyk.scoring.runs import KEPT_BYTES, Run, Unfit
+from everyk.scoring.runs import CACHED_BYTES, NotApplicable, Run, read_names, train_positions
 from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import format_score, score_unit
 
 NOTICEABLE = 0.01
 """A score moves if it changes by more than its standard error, and than this: a point, or 1% of an error."""
@@ -36,27 +34,27 @@ Barred = Callable[[Array, Array], Array]
 """From examples' positions and their (m, depth) neighbours' along `train_row`: which of those may not vote."""
 
 
-class Caution(NamedTuple):
+class ScoreWarning(NamedTuple):
     text: str
     instead: str = ""
     """The score to expect without the cause, such as `73.60% without the copies`, where that is known."""
 
 
-def cautions(run: Run) -> list[Caution]:
+def score_warnings(run: Run) -> list[ScoreWarning]:
     """The `leaks`, and the warnings that the run gave of its input."""
-    return [*leaks(run), *map(Caution, json.loads(run.result.attrs.get("warnings", "[]")))]
+    return [*leak_warnings(run), *map(ScoreWarning, json.loads(run.result.attrs.get("warnings", "[]")))]
 
 
 def warning_lines(run: Run) -> str:
-    return "\n".join(" ".join(caution.text.splitlines()) for caution in cautions(run))
+    return "\n".join(" ".join(caution.text.splitlines()) for caution in score_warnings(run))
 
 
-def leaks(run: Run) -> list[Caution]:
+def leak_warnings(run: Run) -> list[ScoreWarning]:
     """The ways in which the answers may have reached the examples: by their identifiers, and by copies."""
 
-    def find() -> list[Caution]:
-        found: list[Caution] = []
-        with suppress(Unfit):  # A selection may lack the nearest neighbours.
+    def find() -> list[ScoreWarning]:
+        found: list[ScoreWarning] = []
+        with suppress(NotApplicable):  # A selection may lack the nearest neighbours.
             found += _of_ids(run)
             if _has_neighbours(run):
                 found += _of_test_rows(run) if run.evaluation == "test" else _of_copies(run, not found)
@@ -65,7 +63,7 @@ def leaks(run: Run) -> list[Caution]:
     return run.keep(("leaks", run.score), find) if run.labelled else []
 
 
-def _of_test_rows(run: Run) -> Iterator[Caution]:
+def _of_test_rows(run: Run) -> Iterator[ScoreWarning]:
     """Exact copies always count, and near ones if they move the score further."""
     found = copies(run, run.near_or("auto"))
     exact, every = found.exact > 0, found.all > 0
@@ -75,14 +73,14 @@ def _of_test_rows(run: Run) -> Iterator[Caution]:
         rest, count = wider, int(every.sum())
     if count:
         score = _score(rest, "them") or "No score is left without them."
-        yield Caution(
+        yield ScoreWarning(
             f"{share_of(count, run, 'copies', 'copy')} a training row{exactly(int(exact.sum()), count)}. {score} "
             "Remove them, unless new data will repeat the training rows as often. The table leakage lists them.",
             _instead(rest, "the copies"),
         )
 
 
-def _of_copies(run: Run, with_near: bool) -> Iterator[Caution]:
+def _of_copies(run: Run, with_near: bool) -> Iterator[ScoreWarning]:
     found = copies(run, run.near_or("auto"))
     count = found.all if with_near else found.exact
     copied = count > 0
@@ -94,7 +92,7 @@ def _of_copies(run: Run, with_near: bool) -> Iterator[Caution]:
     rest = _without_voters(run, copied, alone, lambda at, voter: np.arange(voter.shape[1]) < count[at, None])
     if _moves(main_candidates(run), rest):
         counts = exactly(int(np.count_nonzero(found.exact)), int(copied.sum()))
-        yield Caution(
+        yield ScoreWarning(
             f"{share_of(int(copied.sum()), run, 'has', 'have')} a copy among the voters{counts}. "
             f"{_revoted(rest, alone)} Remove the copies or give them one --group, unless new data will repeat these "
             "rows as often. The table duplicates lists them.",
@@ -102,7 +100,7 @@ def _of_copies(run: Run, with_near: bool) -> Iterator[Caution]:
         )
 
 
-def _of_ids(run: Run) -> Iterator[Caution]:
+def _of_ids(run: Run) -> Iterator[ScoreWarning]:
     """Identifiers that repeat always count, unless there are groups. Two files may also number their rows alike."""
     tested = run.evaluation == "test"
     if not run.has("id") or (tested and not run.has("train_id")):
@@ -123,7 +121,7 @@ def _of_ids(run: Run) -> Iterator[Caution]:
     if is_certain:
         column = source_of_rows(run.result).get("id")
         remedy = f"--group {column!r}" if column else "them as --group too"
-        yield Caution(
+        yield ScoreWarning(
             f"{share_of(int(shared.sum()), run, 'shares its', 'share their')} id with a row that may vote.{score} "
             f"If rows with one id belong together, as a patient's visits do, give {remedy}.",
             _instead(rest, "votes from the same id"),
@@ -132,7 +130,7 @@ def _of_ids(run: Run) -> Iterator[Caution]:
 
 def _id_codes(run: Run) -> tuple[Array, Array]:
     """Of the examples, and of the training rows. An empty identifier equals no other."""
-    own, theirs = (pd.Series(names_in(run, name)) for name in ("id", "train_id" if run.has("train_id") else "id"))
+    own, theirs = (pd.Series(read_names(run, name)) for name in ("id", "train_id" if run.has("train_id") else "id"))
     both = pd.concat([own, theirs] if own.dtype == theirs.dtype else [own.astype(str), theirs.astype(str)])
     codes = pd.factorize(both.where(both != ""))[0]
     codes[codes < 0] = codes.max() + 1 + np.arange(np.count_nonzero(codes < 0))
@@ -159,7 +157,7 @@ def _without_voters(run: Run, affected: Array, alone: Array, barred: Barred) -> 
             return block
         values = block.values.copy()
         make = partial(answers, name, block.at[some], values.dtype)
-        is_small = np.count_nonzero(affected) * values[0].nbytes <= KEPT_BYTES  # A score takes several passes.
+        is_small = np.count_nonzero(affected) * values[0].nbytes <= CACHED_BYTES  # A score takes several passes.
         values[some] = run.keep((barred, name, block.at[0]), make) if is_small else make()
         return block._replace(values=values)
 
@@ -205,7 +203,7 @@ def _expected(rest: Candidates) -> str:
 
 def _figure(rest: Candidates, value: float) -> str:
     row = {"score": rest.run.score, "value": value}
-    return shown(row, "value") + unit(row)
+    return format_score(row, "value") + score_unit(row)
 
 
 def _score(rest: Candidates | None, cause: str) -> str:

@@ -1,0 +1,69 @@
+"""The declaration of one table, which the terminal, jobs and the report all use.
+
+A study declares its tables in its `tables.py`, each beside its computation and layout:
+
+    RECALL = Table("recall", "each class's recall and precision", recall, _recall_sheets)
+
+`everyk.tables.registry` says what else that file offers, and how it is found.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from everyk.render.formats import render_sheets, to_csv
+from everyk.render.sheets import Sheet, records
+from everyk.scoring.runs import NotApplicable, Run
+from everyk.scoring.wording import Row
+
+
+@dataclass(frozen=True)
+class Table:
+    """One table: how its tidy DataFrame is computed from runs, and how that is laid out for reading."""
+
+    name: str
+    """Its name for `everyk table`, and that of its files in a job's folder."""
+    meaning: str
+    """What it holds, as a phrase for `everyk table --help` and the manual."""
+    compute: Callable[..., pd.DataFrame]
+    """Takes one result or several, and returns the tidy frame. It raises `NotApplicable` if it fits none of them."""
+    layout: Callable[[list[Any]], Iterable[Sheet]]
+    """Takes the rows of one run or several, and returns their sheets."""
+    main: bool = False
+    """Whether a job prints it, besides writing its files."""
+    headline: Callable[[list[Row]], str] = lambda rows: ""
+    """Takes the rows, and returns their verdict in a line. Most tables have none."""
+    to_rows: Callable[[pd.DataFrame], list[Any]] = records
+    """Turns a frame into what `layout` takes. A table that may have a row for every example keeps only some."""
+    excerpt: Callable[[pd.DataFrame], pd.DataFrame] = lambda frame: frame
+    """Returns the part of a frame that a job prints. The job's files hold all of it."""
+
+    def frame(self, run: Run) -> pd.DataFrame:
+        """Return one run's tidy frame. It is computed once, however many sentences and figures draw on it."""
+        return run.keep(("table", self.name), lambda: self.compute(run))
+
+    def rows(self, runs: Iterable[Run]) -> list[Any]:
+        """Return the rows of those runs that the table applies to."""
+        rows = []
+        for run in runs:
+            with suppress(NotApplicable):
+                rows += self.to_rows(self.frame(run))
+        return rows
+
+    def sheets(self, runs: Iterable[Run]) -> list[Sheet]:
+        """Lay out the rows of those runs that the table applies to. Without rows there are no sheets."""
+        rows = self.rows(runs)
+        return list(self.layout(rows)) if rows else []
+
+    def text(self, frame: pd.DataFrame, format: str = "text") -> str:
+        """Return a frame from `compute` as the content of a file: `text`, `csv`, `markdown` or `latex`."""
+        if format == "csv":
+            return to_csv(frame)
+        return render_sheets(self.layout(self.to_rows(frame)), format) + "\n"
+
+    @property
+    def make(self) -> Callable[..., pd.DataFrame]:
+        return self.compute
