@@ -28,9 +28,9 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, QuantileTransform
 from threadpoolctl import threadpool_limits
 
 import everyk
-from everyk.data.catalogue import catalogue
+from everyk.data.sources import uci_catalogue
 
-SMALL = sorted(catalogue().keys() - {"letter"})
+SMALL = sorted(uci_catalogue().keys() - {"letter"})
 HALVES = {"development": SMALL[::2], "held-back": SMALL[1::2]}
 """Fixed by the alphabet, before any result was seen."""
 K = (1, 3, 7, 14, 28)

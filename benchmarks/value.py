@@ -23,7 +23,7 @@ from real_data import fashion_mnist, wordnet
 from scipy.stats import spearmanr
 
 import everyk
-from everyk.data.catalogue import catalogue
+from everyk.data.sources import uci_catalogue
 
 K = 5
 PEER = """
@@ -113,7 +113,7 @@ def depth(arguments: argparse.Namespace) -> bool:
 def removal(arguments: argparse.Namespace) -> bool:
     """By leave-one-out, with the labels as they are and with a tenth changed. The held-out labels are changed too."""
     rows = []
-    for name in arguments.sets or catalogue():
+    for name in arguments.sets or uci_catalogue():
         X, labels = everyk.load(f"uci:{name}")
         y = pd.factorize(np.asarray(labels), sort=True)[0]
         rng, classes = np.random.default_rng(0), y.max() + 1

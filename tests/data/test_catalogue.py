@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from data.reading_checks import assert_same, read, refusal
-from everyk.data import catalogue, load
+from everyk.data import load
+from everyk.data import sources as catalogue
 
-ENTRIES = catalogue.catalogue()
+ENTRIES = catalogue.uci_catalogue()
 TOY = b"@relation toy\n@attribute a real\n@attribute class {x,y}\n@data\n1,x\n2,y\n"
 
 

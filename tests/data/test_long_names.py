@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import everyk
-from everyk.data import text
+from everyk.data import labels as text
 
 ROWS = 3000
 HASH_OF_RELEASE_1 = "758607e6209f1c834db5431953b00af395339bab05d166c469f2119d923fbd6f"

@@ -6,7 +6,7 @@ import pytest
 
 import everyk
 from data.reading_checks import read, read_both, refusal
-from everyk.data.readers import bulk
+from everyk.data.readers import delimited as bulk
 from everyk.errors import EverykError
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import everyk
 from data.reading_checks import assert_same, read, read_both, refusal
-from everyk.data.readers import bulk
+from everyk.data.readers import delimited as bulk
 
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(

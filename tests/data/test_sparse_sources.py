@@ -14,7 +14,7 @@ import everyk
 from everyk import EverykError
 from everyk.arrays import SparseRows
 from everyk.data import loading, prepare
-from everyk.data.sparse import written_out
+from everyk.data.examples import as_dense
 from everyk.options.reading import Reading
 from sparse_data import texts
 
@@ -28,7 +28,7 @@ def read(data, y=None, test=None, **options):
 
 def assert_sparse(examples, values):
     assert isinstance(examples.values, SparseRows)
-    np.testing.assert_array_equal(written_out(examples).values[:], values)
+    np.testing.assert_array_equal(as_dense(examples).values[:], values)
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr", "dia"])

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from everyk.api.sweeping import SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
-from everyk.data.text import text_array
+from everyk.data.labels import text_array
 from everyk.errors import EverykError
 from everyk.execution.run import Location
 from everyk.options.annotations import ByColumn

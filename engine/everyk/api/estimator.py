@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from everyk.api.kept_index import KeptIndex
 from everyk.arrays import Array
 from everyk.data import Columns, Examples, encode_features
-from everyk.data.blanks import blank_rows, blank_warning
-from everyk.data.readers.memory import NUMBERS, in_pandas, refuse_raw_bytes
+from everyk.data.matrices import blank_rows, blank_warning
+from everyk.data.readers.memory import NUMBER_KINDS, refuse_raw_bytes, to_pandas
 from everyk.data.roles import remembered_roles
 from everyk.errors import EverykError
 from everyk.execution.choosing import local_budget
@@ -138,8 +138,8 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         is_table = isinstance(X, pd.DataFrame)
         if isinstance(X, np.ndarray):
             refuse_raw_bytes(X.dtype, "X")
-        elif not is_table and isinstance(X := in_pandas(X), pd.DataFrame):
-            is_table = any(dtype.kind not in NUMBERS for dtype in X.dtypes)  # Numbers alone count as an array.
+        elif not is_table and isinstance(X := to_pandas(X), pd.DataFrame):
+            is_table = any(dtype.kind not in NUMBER_KINDS for dtype in X.dtypes)  # Numbers alone count as an array.
         if is_table:
             X = X.drop(columns=list(self._not_features), errors="ignore") if self._not_features else X
             return validate_data(self, X, skip_check_array=True, reset=checks["reset"])

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from everyk.api.sweeping import SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
-from everyk.data.quantities import LARGEST
+from everyk.data.targets import LARGEST_TARGET
 from everyk.errors import EverykError
 from everyk.execution.run import Location
 from everyk.options.annotations import ByColumn
@@ -112,8 +112,8 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         values, columns = self._training(X, least_rows=2)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(values, y)
-        if np.abs(y).max() > LARGEST:
-            raise EverykError(f"y has a value past the limit of {LARGEST:g}. Correct it, or leave its row out.")
+        if np.abs(y).max() > LARGEST_TARGET:
+            raise EverykError(f"y has a value past the limit of {LARGEST_TARGET:g}. Correct it, or leave its row out.")
         numbers, label = np.unique(y + 0.0, return_inverse=True)
         rows, names = np.arange(len(values)), np.empty(0, str)
         self._train = Examples("X", values, columns, rows, label.astype(np.int32), names, "y", numbers=numbers)

@@ -11,7 +11,7 @@ from everyk.api.estimator import NeighboursEstimator
 from everyk.api.kept_index import KeptIndex
 from everyk.arrays import Array
 from everyk.data import Examples
-from everyk.data.remembered import role_fields
+from everyk.data.preparation import encode_remembered_roles
 from everyk.errors import EverykError, suggest
 from everyk.execution.choosing import uses_cluster
 from everyk.execution.execution import execute
@@ -61,7 +61,7 @@ class SweepingEstimator(NeighboursEstimator):
         """
         for name in ("sweep_", "tuning_", "_further"):
             self.__dict__.pop(name, None)
-        self._kept_further, roles = [], role_fields(X, len(self._train), groups)
+        self._kept_further, roles = [], encode_remembered_roles(X, len(self._train), groups)
         if self.tune:
             self._tune(settings, roles)
             return

@@ -1,8 +1,7 @@
 """Files, DataFrames and arrays in; labelled examples out."""
 
 from everyk.data.examples import Columns, Examples
-from everyk.data.inspection import inspect
-from everyk.data.loading import encode_features, load
+from everyk.data.loading import encode_features, inspect, load
 from everyk.data.preparation import prepare
 from everyk.data.sources import dataset_name
 

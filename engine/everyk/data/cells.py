@@ -13,12 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyk.arrays import Array
-from everyk.data import dates
+from everyk.data import notation as dates
 from everyk.data.examples import Kind
-from everyk.data.numerals import CODE, NUMBER_LIKE, Notation, missing_words
-from everyk.data.streams import float_type, is_raw
-from everyk.data.table import Table, folded, is_categorical, some
-from everyk.data.vectors import as_lists, is_vector_text, is_vectors
+from everyk.data.matrices import float_type, is_raw
+from everyk.data.notation import CODE, NUMBER_LIKE, Notation, as_lists, is_vector_text, is_vectors, missing_words
+from everyk.data.table import RawTable, is_categorical, normalise_name, quote_few
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -61,7 +60,7 @@ class Habits:
     """By the column's folded name."""
 
 
-def spelled(value: Any) -> str:
+def as_text(value: Any) -> str:
     """A value as text, such that 1 and 1.0 are one category."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
@@ -70,14 +69,14 @@ def spelled(value: Any) -> str:
 
 def _written(cells: pd.Series) -> pd.Series:
     if not isinstance(cells.dtype, pd.StringDtype):
-        cells = cells.astype(object).map(spelled, na_action="ignore")
+        cells = cells.astype(object).map(as_text, na_action="ignore")
     return cells if cells.dtype == _TEXT else cells.astype(_TEXT)
 
 
 class Parser:
     """Reads the columns of one table, which share a way to write numbers. `usual` settles what they leave open."""
 
-    def __init__(self, table: Table, reading: Reading, usual: Habits | None = None) -> None:
+    def __init__(self, table: RawTable, reading: Reading, usual: Habits | None = None) -> None:
         self.table, self.reading, self.usual = table, reading, usual or Habits()
         self._date_formats: dict[str, str] = {}
         self.missing = missing_words(reading)
@@ -95,7 +94,7 @@ class Parser:
         written = (cell for cell in cells if isinstance(cell, str))
         return Notation.shown_by(written, self.reading, self.table.sep, self.usual.notation)
 
-    def habits_for(self, other: Table) -> Habits:
+    def habits_for(self, other: RawTable) -> Habits:
         """What the columns read so far say of another file. One with another separator has another origin."""
         if self.table.sep != other.sep:
             return Habits()
@@ -201,7 +200,7 @@ class Parser:
 
     def _categories(self, cells: pd.Series | Array, declared: bool = False) -> Parsed:
         codes, distinct = pd.factorize(cells)
-        names = list(map(spelled, distinct))
+        names = list(map(as_text, distinct))
         # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
         declared = declared or isinstance(cells.dtype, pd.CategoricalDtype)
         missing = {*(self.reading.na_values if declared else self.missing)}
@@ -241,7 +240,7 @@ class Parser:
             is_header = self.table.trimmed and int(unread.index[0]) < 5
             self._refuse(
                 unread,
-                f"is a word among numbers. If it means missing, give --na-values {some(unread[:1])}; if the column "
+                f"is a word among numbers. If it means missing, give --na-values {quote_few(unread[:1])}; if the column "
                 f"holds categories, --nominal {text.name!r}" + "; if the header is lower down, --skip-rows" * is_header,
             )
         return self._numbers(numbers)
@@ -251,7 +250,7 @@ class Parser:
         return pattern is not None and dates.readings(text.dropna().head(100), pattern)[pattern].notna().mean() > 0.5
 
     def _dates(self, text: pd.Series) -> Array:
-        name, readings = folded(str(text.name)), dates.readings(text, self.reading.date_format)
+        name, readings = normalise_name(str(text.name)), dates.readings(text, self.reading.date_format)
         if (usual := self.usual.date_formats.get(name)) in readings:
             readings = {usual: readings[usual]}
         (pattern, moments), *others = readings.items()
@@ -287,4 +286,4 @@ class Parser:
     def _refuse(self, cells: pd.Series, complaint: str) -> NoReturn:
         """Raise for the first of `cells`."""
         place = f"{self.table.source}, column {cells.name!r}, {self.table.where(cells.index[0])}"
-        raise EverykError(f"{place}: {some([spelled(cells.iloc[0])])} {complaint}.")
+        raise EverykError(f"{place}: {quote_few([as_text(cells.iloc[0])])} {complaint}.")

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from everyk.arrays import Array, Matrix
-from everyk.data.streams import select_rows
+from everyk.arrays import Array, Matrix, SparseRows
+from everyk.data.matrices import Streamed, select_rows
 
 Kind = Literal["numeric", "date", "vector", "nominal"]
 
 
 @dataclass(frozen=True)
-class Numbered(Sequence[str]):
+class NumberedColumns(Sequence[str]):
     """The names of columns that go by number. There may be too many to list."""
 
     numbers: range
@@ -24,7 +24,7 @@ class Numbered(Sequence[str]):
         return len(self.numbers)
 
     def __getitem__(self, at: Any) -> Any:
-        return Numbered(self.numbers[at]) if isinstance(at, slice) else str(self.numbers[at])
+        return NumberedColumns(self.numbers[at]) if isinstance(at, slice) else str(self.numbers[at])
 
 
 @dataclass(frozen=True)
@@ -117,3 +117,81 @@ class Examples:
     def label_count(self) -> int:
         """The values that `label` can take."""
         return len(self.class_names if self.numbers is None else self.numbers)
+
+
+PIECE_CELLS = 1 << 20
+
+
+def as_dense(examples: Examples) -> Examples:
+    """Sparse rows as a stream, with their zeros."""
+    rows, omitted = examples.values, _omitted(examples)
+    if not isinstance(rows, SparseRows):
+        return examples
+
+    def read(start: int, stop: int) -> Array:
+        values: Array = rows[start:stop].dense()
+        values[:, rows.width - len(omitted) :] += omitted
+        return values
+
+    return replace(examples, values=Streamed(rows.shape, rows.dtype, read))
+
+
+def as_sparse(examples: Examples) -> Examples:
+    matrix, omitted = examples.values, _omitted(examples)
+    if isinstance(matrix, SparseRows):
+        return examples
+    step, parts = PIECE_CELLS // matrix.shape[1] + 1, []
+    for start in range(0, len(examples), step):
+        values = np.array(matrix[start : start + step])
+        values[:, matrix.shape[1] - len(omitted) :] -= omitted
+        parts.append(SparseRows.of(values, matrix.dtype))
+    return replace(examples, values=SparseRows.joined(parts))
+
+
+def _omitted(examples: Examples) -> Array:
+    return np.array(examples.columns.omitted, examples.values.dtype)
+
+
+# JOINED Columns of yes and no, for the metrics that take numbers only.
+
+
+NUMBER = {"false": 0, "true": 1, "0": 0, "1": 1}
+
+
+def non_boolean_columns(examples: Examples) -> list[str]:
+    """The nominal columns that have a category other than true and false, or 0 and 1."""
+    return [name for name, known in examples.columns.nominal.items() if any(c.lower() not in NUMBER for c in known)]
+
+
+def booleans_as_numbers(examples: Examples) -> Examples:
+    """The examples with each nominal column as a numeric one of 0 and 1. All those must be flags."""
+    columns, matrix = examples.columns, examples.values
+    if not columns.nominal:
+        return examples
+    number = np.zeros((len(columns.nominal), max(map(len, columns.nominal.values())) + 1), matrix.dtype)
+    for own, known in zip(number, columns.nominal.values(), strict=True):
+        own[: len(known)], own[-1] = [NUMBER[category.lower()] for category in known], np.nan
+    p = len(columns.numeric)
+
+    def read(start: int, stop: int) -> Array:
+        rows = np.array(matrix[start:stop])
+        rows[:, p:] = number[np.arange(len(number)), np.nan_to_num(rows[:, p:], nan=-1).astype(np.int8)]
+        return rows
+
+    values: Matrix
+    if isinstance(matrix, SparseRows):
+        values = _sparse_numbers(matrix, number, np.array(columns.omitted))
+    else:
+        values = (
+            read(0, len(examples)) if isinstance(matrix, np.ndarray) else Streamed(matrix.shape, matrix.dtype, read)
+        )
+    return replace(examples, values=values, columns=replace(columns, numeric=columns.names, nominal={}, omitted=()))
+
+
+def _sparse_numbers(rows: SparseRows, number: Array, omitted: Array) -> SparseRows:
+    """`number` is nominal column by code. A column that omits true has an entry in every row but the false ones."""
+    p, value, usual = rows.width - len(number), rows.value.copy(), number[np.arange(len(number)), omitted]
+    flag = rows.column[is_flag := rows.column >= p] - p
+    code = np.nan_to_num(value[is_flag] + omitted[flag], nan=-1).astype(np.int8)
+    value[is_flag] = number[flag, code] - usual[flag]
+    return replace(rows, value=value).where(value != 0).plus(np.arange(p, rows.width), usual)

@@ -1,18 +1,19 @@
 """A table's feature columns as one matrix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csc_array
 
 from everyk.arrays import Array, Matrix, SparseRows
 from everyk.data import limits
 from everyk.data.cells import Habits, Parsed, Parser
-from everyk.data.examples import Columns, Kind, Numbered
-from everyk.data.sparse import sparse_columns
-from everyk.data.streams import Streamed
-from everyk.data.table import Stream, Table, positions
+from everyk.data.examples import Columns, Kind, NumberedColumns
+from everyk.data.matrices import Streamed, is_sparse_enough
+from everyk.data.table import RawTable, Stream, positions
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -29,7 +30,7 @@ class Features:
 
     def __init__(
         self,
-        table: Table,
+        table: RawTable,
         names: Mapping[str, str],
         reading: Reading,
         kinds: Mapping[str, Kind] | None = None,
@@ -83,7 +84,7 @@ class Features:
     def matrix(self, columns: Columns) -> Matrix:
         """All the rows, laid out as `columns`."""
         array, stream = self.table.array, self.table.stream
-        if isinstance(array, SparseRows) and isinstance(columns.numeric, Numbered) and columns.numeric.stretched:
+        if isinstance(array, SparseRows) and isinstance(columns.numeric, NumberedColumns) and columns.numeric.stretched:
             shift = (self.table.numbered_from or 0) - columns.numeric.numbers.start
             return replace(array, column=array.column + np.int32(shift), width=len(columns.numeric))
         widths = (len(parts(name, parsed)) for name, parsed in self.parsed.items())
@@ -159,12 +160,12 @@ def parts(name: str, parsed: Parsed) -> Sequence[str]:
     return [f"{name}[{at}]" for at in range(parsed.values.shape[1])] if parsed.kind == "vector" else [name]
 
 
-def _numbered(tables: list[Table]) -> Numbered:
+def _numbered(tables: list[RawTable]) -> NumberedColumns:
     """The columns of the first table's array. Files that do not say how many they have get all that any uses."""
     arrays = [(table.numbered_from or 0, table.array.shape[1]) for table in tables if table.array is not None]
     stretched = all(table.numbered_from is not None for table in tables)
     firsts, stops = zip(*((first, first + width) for first, width in arrays[: None if stretched else 1]), strict=True)
-    return Numbered(range(min(firsts), max(stops)), stretched)
+    return NumberedColumns(range(min(firsts), max(stops)), stretched)
 
 
 def _positions(categories: tuple[str, ...], known: tuple[str, ...]) -> Array:
@@ -181,3 +182,24 @@ def _omitted(parsed: Parsed, known: tuple[str, ...]) -> int:
 def _comparable(cells: pd.Series) -> pd.Series:
     """The cells with one spelling of a null, which depends otherwise on the batch."""
     return cells.astype(object).where(cells.notna(), None)
+
+
+def sparse_columns(columns: Sequence[Parsed], rows: int, dtype: Any) -> SparseRows | None:
+    """Columns of numbers side by side, unless too many of their cells are stored or stand for something but 0."""
+    omit_zeros = [column.stored is not None and column.values[-1] == 0 for column in columns]
+    widths = [column.values[0].size for column in columns]
+    held = (len(each.values) if omits else rows * n for each, omits, n in zip(columns, omit_zeros, widths, strict=True))
+    if not is_sparse_enough(sum(held), rows, sum(widths)):
+        return None
+
+    def entries() -> Iterator[tuple[Any, Array]]:
+        for column, omits in zip(columns, omit_zeros, strict=True):
+            if omits:
+                yield column.stored, column.values[:-1]
+            else:
+                yield from ((np.arange(rows), values) for values in np.atleast_2d(column.rows(0, rows).values.T))
+
+    row, value = zip(*entries(), strict=True)
+    start = np.cumsum([0, *map(len, row)])
+    by_column = csc_array((np.concatenate(value, dtype=float), np.concatenate(row), start), (rows, len(row)))
+    return SparseRows.of(by_column, dtype)

@@ -25,13 +25,13 @@ class Url(str):
         return url
 
 
-def located(given: str | os.PathLike[str]) -> str:
+def as_location(given: str | os.PathLike[str]) -> str:
     """A location as readers take it: a `Url`, or a path with its `~` written out."""
     location = os.fspath(given)
-    return Url(whole(location)) if is_url(location) else verbatim(os.path.expanduser(location))  # noqa: PTH111
+    return Url(with_secrets(location)) if is_url(location) else verbatim(os.path.expanduser(location))  # noqa: PTH111
 
 
-def whole(location: str) -> str:
+def with_secrets(location: str) -> str:
     return location.whole if isinstance(location, Url) else location
 
 
@@ -51,7 +51,7 @@ def filesystem(location: str) -> tuple[Any, str]:
 
     if not is_url(location):  # fsspec would split a path at `::`.
         return fsspec.filesystem("file"), Path(location).absolute().as_posix()
-    system, path = fsspec.url_to_fs(whole(location))
+    system, path = fsspec.url_to_fs(with_secrets(location))
     system.invalidate_cache()  # fsspec keeps a listing for the life of the process, and files come and go.
     return system, path
 
@@ -68,12 +68,14 @@ def reading_errors(location: str) -> Iterator[None]:
         cause = (error.__cause__ or error) if isinstance(error, FileNotFoundError) else error
         if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
             raise EverykError(f"There is no file {location}. Check the path.") from None
-        reason = without_secrets(str(cause), about=whole(location)) or type(cause).__name__
-        raise EverykError(f"Cannot read {location}: {reason}") from (error if whole(location) == location else None)
+        reason = without_secrets(str(cause), about=with_secrets(location)) or type(cause).__name__
+        raise EverykError(f"Cannot read {location}: {reason}") from (
+            error if with_secrets(location) == location else None
+        )
 
 
 @contextmanager
-def opened(location: str) -> Iterator[IO[bytes]]:
+def open_file(location: str) -> Iterator[IO[bytes]]:
     """The file, unpacked as it is read if its name says that it is compressed."""
     compression = COMPRESSIONS.get(file_name(location).suffix.lower())
     with reading_errors(location), ExitStack() as stack:
@@ -101,7 +103,7 @@ def read_text(location: str, encoding: str, head: int | None = None) -> str:
     With `head`, only the whole lines within about that many bytes.
     """
     raw = bytearray()
-    with opened(location) as file:
+    with open_file(location) as file:
         while piece := file.read(limits.LINE_BYTES):
             if len(piece) == limits.LINE_BYTES and b"\n" not in piece and b"\r" not in piece:
                 raise EverykError(f"{location} has a line of over {limits.LINE_BYTES // 2**20} MiB. Is it a table?")

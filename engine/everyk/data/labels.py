@@ -10,12 +10,10 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.data import limits
-from everyk.data.cells import spelled
-from everyk.data.numerals import NUMBER, NUMBER_LIKE
-from everyk.data.readers.memory import in_pandas
-from everyk.data.table import Table, folded, some
-from everyk.data.text import text_array
-from everyk.data.vectors import is_vectors
+from everyk.data.cells import as_text
+from everyk.data.notation import NUMBER, NUMBER_LIKE, is_vectors
+from everyk.data.readers.memory import to_pandas
+from everyk.data.table import RawTable, normalise_name, quote_few
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -25,9 +23,9 @@ DECIMAL = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+(e[+-]\d\d+)?)?")
 """A number as programs write it. `007` and `1E5` may be codes."""
 
 
-def per_row(values: Any, what: str, table: Table) -> pd.Series:
+def per_row(values: Any, what: str, table: RawTable) -> pd.Series:
     """A user's sequence as a column of `table`."""
-    values = in_pandas(values)
+    values = to_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -53,7 +51,7 @@ def shared_codes(columns: Sequence[pd.Series], reading: Reading, role: str) -> t
         absent = {*reading.na_values} if column.dtype == "category" else missing
         codes.append(positions)
         own = _relabelled(distinct.tolist(), reading.relabel or {}) if role == "target" else distinct.tolist()
-        names.append([None if spelled(name).strip() in absent else name for name in own])
+        names.append([None if as_text(name).strip() in absent else name for name in own])
 
     names = _one_type(names)
     known = sorted({name for part in names for name in part if name is not None})
@@ -68,7 +66,7 @@ def _relabelled(names: list[Any], new: Mapping[str, Any]) -> list[Any]:
     """Classes that are numbers stay numbers, though the command line gives their new names as text."""
 
     def renamed(old: Any) -> Any:
-        if (name := new.get(spelled(old).strip())) is None:
+        if (name := new.get(as_text(old).strip())) is None:
             return old
         return _number(name) if isinstance(old, int | float) and DECIMAL.fullmatch(str(name)) else name
 
@@ -82,21 +80,21 @@ def _number(name: Any) -> int | float:
 def unused_names(columns: Sequence[pd.Series], reading: Reading) -> Iterator[str]:
     """A warning for old names under `relabel` that no row has. Another spelling of a class may be a test set's."""
     if new := reading.relabel:
-        found = {spelled(name).strip() for column in columns for name in column.dropna().unique()}
-        if unused := [old for old in new if old not in found and likeness(old) != likeness(spelled(new[old]))]:
-            yield f"--relabel: no row has the class {some(unused)}. The classes as read are {some(sorted(found))}."
+        found = {as_text(name).strip() for column in columns for name in column.dropna().unique()}
+        if unused := [old for old in new if old not in found and likeness(old) != likeness(as_text(new[old]))]:
+            yield f"--relabel: no row has the class {quote_few(unused)}. The classes as read are {quote_few(sorted(found))}."
 
 
 def likeness(name: str) -> str:
     """What names share that differ only in case, spaces or a full stop."""
-    return folded(name).removesuffix(".")
+    return normalise_name(name).removesuffix(".")
 
 
 def _one_type(names: list[list[Any]]) -> list[list[Any]]:
     """Numbers stay numbers unless text is among them. Then the spellings of one number are joined."""
     if all(isinstance(name, int | float | None) for part in names for name in part):
         return names
-    texts = [[None if name is None else spelled(name) for name in part] for part in names]
+    texts = [[None if name is None else as_text(name) for name in part] for part in names]
     present = {name for part in texts for name in part}
     whole = {name: name[:-2] for name in present if name and re.fullmatch(r"-?\d+\.0", name) and name[:-2] in present}
     texts = [[whole.get(name, name) if name else name for name in part] for part in texts]
@@ -125,13 +123,13 @@ def _as_array(names: list[Any], column: pd.Series) -> Array:
     is_unsigned = names and all(type(name) is int for name in names) and min(names) >= 0 and 2**63 <= max(names) < 2**64
     array = np.array(names, np.uint64 if is_unsigned else None)
     is_exact = array.dtype != object and (array.dtype.kind != "f" or array.tolist() == names)
-    return array if is_exact else text_array([spelled(name) for name in names])
+    return array if is_exact else text_array([as_text(name) for name in names])
 
 
 def _texts(names: list[str], column: pd.Series, codes: Array | None = None) -> Array:
     if len(longest := max(names, key=len)) > limits.NAME_LENGTH:
         raise EverykError(
-            f"Column {column.name!r} has a value of {len(longest):,} characters, {some([longest])}; "
+            f"Column {column.name!r} has a value of {len(longest):,} characters, {quote_few([longest])}; "
             f"the limit for a name is {limits.NAME_LENGTH:,}. Is it the right column?"
         )
     return text_array(names, codes)
@@ -142,27 +140,27 @@ def identifiers(column: pd.Series) -> Array:
     if column.dtype.kind in "iu" and not column.hasnans:
         return np.asarray(column.to_numpy(getattr(column.dtype, "numpy_dtype", None)))
     codes, distinct = pd.factorize(column)
-    return _texts([*map(spelled, distinct), ""], column, codes)
+    return _texts([*map(as_text, distinct), ""], column, codes)
 
 
 def is_declared_nominal(column: pd.Series, reading: Reading) -> bool:
-    return folded(str(column.name)) in map(folded, reading.nominal) or column.dtype == "category"
+    return normalise_name(str(column.name)) in map(normalise_name, reading.nominal) or column.dtype == "category"
 
 
 def looks_numeric(names: Array) -> bool:
     """Whether classes may be the values of a quantity: all are numbers, and they are many or have fractions."""
-    texts = [spelled(name) for name in names[:: len(names) // 1000 + 1].tolist()]
+    texts = [as_text(name) for name in names[:: len(names) // 1000 + 1].tolist()]
     are_numbers = all(re.fullmatch(NUMBER_LIKE, text) for text in texts)
     return are_numbers and (len(names) > FEW_CLASSES or any(re.search(r"[.,]\d*[1-9]", text) for text in texts))
 
 
-def check_classes(names: Array, label: Array, target: str, table: Table, *, trusted: bool, tested: bool) -> None:
+def check_classes(names: Array, label: Array, target: str, table: RawTable, *, trusted: bool, tested: bool) -> None:
     """Refuse a target that is not a classification. With `trusted` the user has said that it is nominal."""
     counts = np.bincount(label + 1, minlength=len(names) + 1)[1:]
     used, rows = names[counts > 0], int(counts.sum())
     subject = f"The target {target!r} of {table.source}"
     if len(used) < 2:
-        found = f"only one class, {some(used.tolist())}" if len(used) else "no labels"
+        found = f"only one class, {quote_few(used.tolist())}" if len(used) else "no labels"
         raise EverykError(f"{subject} has {found}. Two classes are needed; is --target the right column?")
     if len(names) > limits.CLASSES:
         remedy = f"Check --target.{_if_quantity(names)}"
@@ -171,10 +169,10 @@ def check_classes(names: Array, label: Array, target: str, table: Table, *, trus
         raise EverykError(f"{subject} is infinite in {table.where(int(np.argmax(label == infinite[0])))}.")
     if trusted or len(used) <= FEW_CLASSES:
         return
-    fractions = [name for name in map(spelled, used) if re.fullmatch(r"[+-]?\d*[.,]\d*[1-9]\d*([eE].*)?", name)]
+    fractions = [name for name in map(as_text, used) if re.fullmatch(r"[+-]?\d*[.,]\d*[1-9]\d*([eE].*)?", name)]
     if 2 * len(fractions) > len(used) or (not tested and len(used) > 0.9 * rows):
         raise EverykError(
-            f"{subject} has {len(used):,} different values in {rows:,} rows, such as {some(used[:3].tolist())}, so it "
+            f"{subject} has {len(used):,} different values in {rows:,} rows, such as {quote_few(used[:3].tolist())}, so it "
             f"looks continuous or like an identifier.{_if_quantity(names)} Name the class with --target, "
             f"or give --nominal {target!r} if these are classes."
         )
@@ -184,3 +182,47 @@ def _if_quantity(names: Array) -> str:
     return " To predict it, sweep with --task regression; bag, local-k and value take classes only." * looks_numeric(
         names
     )
+
+
+# JOINED Arrays of names. NumPy pads each to the longest, so where that would waste memory they are Python strings instead.
+
+
+PIECE = 1 << 20
+"""Bytes of padded text that are never worth saving, and that are hashed at a time."""
+WIDEST = 256
+"""Longer names are not padded even if all are as long, since NumPy takes four bytes for each character."""
+
+
+def text_array(names: Sequence[str], codes: Array | None = None) -> Array:
+    """`names`, or `names[codes]`: as fixed-width text, or as objects if padding would be wasteful.
+
+    Both forms hold the same values. The objects' dtype records the width, which thus outlasts a selection of rows.
+    """
+    chosen = slice(None) if codes is None else codes
+    lengths = np.fromiter(map(len, names), np.int64, len(names))
+    width = int(lengths.max(initial=1))
+    if not (is_wasteful(width, lengths[chosen]) and all(map(_has_utf8, names))):
+        return np.array(names, str)[chosen]
+    # Fixed-width text cannot end in a null character.
+    return np.array([name.rstrip("\0") for name in names], np.dtype(object, metadata={"width": width}))[chosen]
+
+
+def is_wasteful(width: int, lengths: Array) -> bool:
+    """Whether texts of these `lengths`, padded to `width`, take much more memory than they need."""
+    return 4 * width * len(lengths) > PIECE and width > min(WIDEST, 64 + 2 * float(lengths.mean()))
+
+
+def fixed_width_bytes(vector: Array) -> Iterator[bytes]:
+    """The bytes of a vector, in pieces. Text of variable length gives those that it would have at a fixed width."""
+    dtype = vector.dtype
+    if dtype.kind == "O":
+        width = dtype.metadata["width"] if dtype.metadata else max(map(len, vector), default=1)
+        dtype = np.dtype(f"U{width}")
+    step = max(1, PIECE // dtype.itemsize)
+    for start in range(0, len(vector), step):
+        yield vector[start : start + step].astype(dtype, copy=False).tobytes()
+
+
+def _has_utf8(name: str) -> bool:
+    """A store keeps variable-length text as UTF-8, which has no lone surrogates. File names can hold them."""
+    return name.isascii() or not any("\ud800" <= character <= "\udfff" for character in name)

@@ -10,14 +10,17 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from everyk.arrays import Array
-from everyk.data import cautions, target_cautions
-from everyk.data.examples import Examples
-from everyk.data.inputs import Input, role_codes
+from everyk.data import input_warnings as cautions
+from everyk.data import input_warnings as target_cautions
+from everyk.data.examples import Columns, Examples
+from everyk.data.features import Features
+from everyk.data.inputs import Input, given_columns, read_role, role_codes
 from everyk.data.labels import identifiers, per_row, unused_names
-from everyk.data.readers.memory import in_pandas
+from everyk.data.matrices import select_rows
+from everyk.data.readers.memory import to_pandas
 from everyk.data.roles import remembered_roles
-from everyk.data.sources import dataset_name, safe_name
-from everyk.data.streams import select_rows
+from everyk.data.sources import dataset_name, is_location, safe_name
+from everyk.data.table import RawTable
 from everyk.data.targets import TARGETS, Target
 from everyk.data.times import LATEST, time_ranks
 from everyk.errors import EverykError
@@ -42,7 +45,7 @@ def prepare(
     value for each row of `data`. `target` is a key of `TARGETS`. The notes and warnings of both sets are the training
     set's.
     """
-    data, y, test = in_pandas(data), in_pandas(y), tuple(map(in_pandas, test)) if isinstance(test, tuple) else test
+    data, y, test = to_pandas(data), to_pandas(y), tuple(map(to_pandas, test)) if isinstance(test, tuple) else test
     unset = {role: name for role, name in remembered_roles(data).items() if getattr(reading, role) is None}
     dropped = [role for role in ("time", "fold_column") if unset.get(role) in reading.drop]
     reading = reading.model_copy(update=unset | dict.fromkeys(dropped))
@@ -156,3 +159,65 @@ def _notes(inputs: list[Input], parts: list[Examples], needed: Target, reading: 
         yield from (prefix + note for note in part.notes)
         if unlabelled := examples.unlabelled:
             yield f"{prefix}Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a {needed.noun}."
+
+
+# JOINED Examples whose features are not at hand, as the rows of a neighbour graph.
+
+
+def unlabelled_graph_rows(name: str, rows: int) -> Examples:
+    label = np.broadcast_to(np.int32(-1), rows)
+    return Examples(name, np.empty((rows, 0)), Columns((), {}, False), np.arange(rows), label, np.empty(0, str), "")
+
+
+def labelled_graph_rows(
+    name: str, rows: int, y: Any, queries: int | None, y_test: Any, reading: Reading, id: Any = None
+) -> tuple[Examples, Examples | None]:
+    """So many training rows, and any queries, with the classes in `y` and `y_test` or in `reading`'s files.
+
+    Every row must have a class. A file may also give identifiers; other roles are not read.
+    """
+    inputs = [_input("the graph", rows, y, reading.labels, reading)]
+    if id is not None:
+        table = inputs[0].table
+        inputs[0].described["id"] = read_role(id, "id", table, reading) if is_location(id) else per_row(id, "id", table)
+    if queries is not None:
+        inputs.append(
+            _input("the graph's set of queries", queries, y_test, reading.test_labels, reading.of_second_set())
+        )
+    parts = encode(inputs, name, reading)
+    for source, part in zip(inputs, parts, strict=True):
+        if len(absent := np.setdiff1d(np.arange(len(source.table)), part.row, assume_unique=True)):
+            raise EverykError(
+                f"Row {absent[0]} of {source.table.source} has no label ({len(absent):,} in all), and a graph cannot "
+                "leave rows out. Label them, make a graph without them, or sweep the rows themselves."
+            )
+    return parts[0], parts[1] if queries is not None else None
+
+
+def _input(source: str, rows: int, y: Any, file: str | None, reading: Reading) -> Input:
+    table = RawTable(source, array=np.empty((rows, 0)), named=False, tabular=False)
+    columns = given_columns(table, y, file, reading).columns
+    return Input(
+        table, Features(table, {}, reading), {role: columns[role] for role in columns.keys() & {"target", "id"}}
+    )
+
+
+# JOINED The groups, times, folds and identifiers of an estimator's rows.
+
+
+def encode_remembered_roles(X: Any, rows: int, groups: Any) -> dict[str, Array]:
+    """Fields of `Examples`, from the columns whose roles `X` remembers. Any `groups` take the place of its own."""
+    table, reading = RawTable("X", array=np.empty((rows, 0)), named=False, tabular=False), Reading()
+    given = {role: per_row(X[name], role, table) for role, name in remembered_roles(X).items()}
+    given |= {} if groups is None else {"group": per_row(groups, "groups", table)}
+    inputs = [Input(table, Features(table, {}, reading), given)]
+    coded = {
+        "group": role_codes(inputs, "group", reading)[0],
+        "fold": role_codes(inputs, "fold_column", reading)[0],
+        "time": time_ranks(inputs),
+    }
+    fields = {name: codes[0] for name, codes in coded.items() if codes}
+    for name, codes in fields.items():
+        if codes.min() < 0:
+            raise EverykError(f"Row {codes.argmin()} of X has no {name}. Give every row one, or leave such rows out.")
+    return fields | ({"id": identifiers(given["id"])} if "id" in given else {})

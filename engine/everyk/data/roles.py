@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from everyk.data.table import Table, folded, some
+from everyk.data.table import RawTable, normalise_name, quote_few
 from everyk.errors import EverykError
 from everyk.options.reading import ROLES, Reading
 
@@ -20,7 +20,7 @@ class Roles:
     features: list[str]
 
 
-def assign_roles(table: Table, reading: Reading, *, has_target: bool) -> Roles:
+def assign_roles(table: RawTable, reading: Reading, *, has_target: bool) -> Roles:
     """The roles in a training set. Without `has_target` its classes come from elsewhere."""
     for option in ("drop", "nominal", "numeric"):
         for name in getattr(reading, option):
@@ -38,7 +38,7 @@ def assign_roles(table: Table, reading: Reading, *, has_target: bool) -> Roles:
     return Roles({"target": target, **columns} if target else columns, features)
 
 
-def free_columns(table: Table, taken: Collection[str | None] = ()) -> list[str]:
+def free_columns(table: RawTable, taken: Collection[str | None] = ()) -> list[str]:
     """The columns that may be the class or features, though no option names them. An index is neither."""
     taken = {*taken, *table.index}
     return [name for name in table.names if name not in taken]
@@ -56,21 +56,23 @@ def remembered_roles(data: object) -> dict[str, str]:
     return {role: name for role, name in data.attrs.get("roles", {}).items() if name in data}
 
 
-def named_target(table: Table, free: Sequence[str]) -> str | None:
+def named_target(table: RawTable, free: Sequence[str]) -> str | None:
     """The one of the columns `free` that the format marks as holding the classes, or else whose name says so."""
     customary = TARGET_NAMES if table.array is None else ARRAY_TARGET_NAMES
-    named = [name for name in free if name in table.targets] or [name for name in free if folded(name) in customary]
+    named = [name for name in free if name in table.targets] or [
+        name for name in free if normalise_name(name) in customary
+    ]
     if len(named) > 1:
-        raise EverykError(f"{table.source} has the columns {some(named)}. Say which is the class with --target.")
+        raise EverykError(f"{table.source} has the columns {quote_few(named)}. Say which is the class with --target.")
     return named[0] if named else None
 
 
-def default_target(table: Table, free: Sequence[str]) -> str:
+def default_target(table: RawTable, free: Sequence[str]) -> str:
     if named := named_target(table, free):
         return named
     if table.array is not None and len(free) != 1:
         if free:
-            raise EverykError(f"{table.source} holds {some(free)}. Say which is the class with --target.")
+            raise EverykError(f"{table.source} holds {quote_few(free)}. Say which is the class with --target.")
         raise EverykError(f"{table.source} holds no classes. Give them with --labels FILE, or as y in Python.")
     for name in reversed(free):
         if not table.trimmed or not table.frame[name].isin([""]).all():
@@ -78,7 +80,7 @@ def default_target(table: Table, free: Sequence[str]) -> str:
     raise EverykError(f"{table.source} has no column left for the class. Check --drop, --group and --id.")
 
 
-def match_features(table: Table, features: Sequence[str], others: Sequence[str], reading: Reading) -> dict[str, str]:
+def match_features(table: RawTable, features: Sequence[str], others: Sequence[str], reading: Reading) -> dict[str, str]:
     """The column of a test set for each of the training set's `features`: by name, or by position if it has no names.
 
     `others` are its columns that have another role.
@@ -90,8 +92,8 @@ def match_features(table: Table, features: Sequence[str], others: Sequence[str],
     if len(free) == len(features) and (not table.named or all(name.isdigit() for name in features)):
         return dict(zip(features, free, strict=True))
     raise EverykError(
-        f"{table.source} lacks the training set's columns {some(name for name in features if name not in found)}; "
-        f"it has {some(table.names)}. Add them, or leave them out of both with --drop.{encoding_hint(reading)}"
+        f"{table.source} lacks the training set's columns {quote_few(name for name in features if name not in found)}; "
+        f"it has {quote_few(table.names)}. Add them, or leave them out of both with --drop.{encoding_hint(reading)}"
     )
 
 

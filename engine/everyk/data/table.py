@@ -11,7 +11,7 @@ import pandas as pd
 
 from everyk.arrays import Array, Matrix, SparseRows
 from everyk.data import limits
-from everyk.data.numerals import Notation
+from everyk.data.notation import Notation
 from everyk.errors import EverykError, suggest
 
 
@@ -26,7 +26,7 @@ class Stream(Protocol):
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     source: str
     """What messages call the input."""
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -91,7 +91,7 @@ class Table:
         """The column of that name, in whatever letter case."""
         if name in self.frame.columns:
             return name
-        alike = [known for known in self.names if folded(known) == folded(name)]
+        alike = [known for known in self.names if normalise_name(known) == normalise_name(name)]
         return alike[0] if len(alike) == 1 else None
 
     def require(self, name: str, option: str) -> str:
@@ -122,7 +122,7 @@ def categorical(categories: tuple[str, ...]) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
 
 
-def folded(name: str) -> str:
+def normalise_name(name: str) -> str:
     """A name without its letter case and spaces."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
@@ -132,7 +132,7 @@ def positions(count: int) -> list[str]:
     return [str(at) for at in range(count)]
 
 
-def some(names: Iterable[object], most: int = 5) -> str:
+def quote_few(names: Iterable[object], most: int = 5) -> str:
     """The first few of `names`, for a message."""
     shown = [repr(name if not isinstance(name, str) or len(name) <= 60 else f"{name[:57]}...") for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.data.cells import spelled
+from everyk.data.cells import as_text
 from everyk.data.inputs import Input
-from everyk.data.table import some
+from everyk.data.table import quote_few
 from everyk.errors import EverykError
 
 LATEST = np.int32(np.iinfo(np.int32).max)
@@ -58,7 +58,7 @@ def _read(cells: pd.Series, source: Input) -> tuple[str | None, Array]:
     if parsed.kind not in ("date", "numeric"):
         raise EverykError(
             f"--time: column {cells.name!r} of {source.table.source} holds values such as "
-            f"{some(map(spelled, cells.dropna().iloc[:1]))}, which are not read as dates or numbers. "
+            f"{quote_few(map(as_text, cells.dropna().iloc[:1]))}, which are not read as dates or numbers. "
             "Give --date-format if they are dates, or number the periods."
         )
     return None if np.isnan(parsed.values).all() else parsed.kind, parsed.values.astype(np.float64)

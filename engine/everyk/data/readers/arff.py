@@ -11,9 +11,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from everyk.data import files, limits
-from everyk.data.readers import java_dates
-from everyk.data.sparse import is_sparse_enough, refilled, sparse_arrays
-from everyk.data.table import Table, categorical, some
+from everyk.data.matrices import is_sparse_enough, refilled, sparse_arrays
+from everyk.data.table import RawTable, categorical, quote_few
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -47,7 +46,7 @@ def looks_like_arff(head: str) -> bool:
     return bool(re.match(r"(?i)(\s|%.*)*+@relation\s", head))
 
 
-def read_arff(location: str, reading: Reading) -> Table:
+def read_arff(location: str, reading: Reading) -> RawTable:
     lines = _tokenised(files.read_text(location, reading.encoding))
     try:
         attributes, inputs, outputs = _header(lines)
@@ -60,7 +59,7 @@ def read_arff(location: str, reading: Reading) -> Table:
         raise EverykError(f"{location}, line {damage.args[0]}: {damage.args[1]}") from None
     unused = tuple(name for name in frame.columns if inputs and name not in inputs and name not in outputs)
     layout = (f"Format: {'KEEL' if inputs or outputs else 'ARFF'}",)
-    return Table(location, frame, lines=np.array(numbers), layout=layout, index=unused, targets=(*outputs,))
+    return RawTable(location, frame, lines=np.array(numbers), layout=layout, index=unused, targets=(*outputs,))
 
 
 def _tokenised(text: str) -> Lines:
@@ -95,10 +94,12 @@ def _header(lines: Lines) -> tuple[list[Attribute], list[str], list[str]]:
                 raise Damage(number, f"the attribute {attribute.name!r} is declared twice.")
         elif keyword.lower() in KEEL_ROLES:
             if unknown := [name for name in map(_unquoted, tokens) if name not in attributes]:
-                raise Damage(number, f"{some(unknown)} under `{keyword}` is not declared as an attribute.")
+                raise Damage(number, f"{quote_few(unknown)} under `{keyword}` is not declared as an attribute.")
             (inputs if keyword.lower().startswith("@in") else outputs).extend(map(_unquoted, tokens))
         elif keyword.lower() != "@relation":
-            raise Damage(number, f"expected `@attribute NAME TYPE`, or `@data` after those, not {some([keyword])}.")
+            raise Damage(
+                number, f"expected `@attribute NAME TYPE`, or `@data` after those, not {quote_few([keyword])}."
+            )
     raise Damage(number, "the file ends before `@data`.")
 
 
@@ -109,10 +110,10 @@ def _attribute(number: int, name: str, kind: str, *rest: str) -> Attribute:
             raise Damage(number, f"the categories of {name!r} do not end with `}}`.")
         return Attribute(name, "nominal", tuple(dict.fromkeys(map(_unquoted, rest[:-1]))))
     if kind.lower() not in KINDS:
-        raise Damage(number, f"the type {some([kind])} cannot be read. Use {', '.join(KINDS)} or {{categories}}.")
+        raise Damage(number, f"the type {quote_few([kind])} cannot be read. Use {', '.join(KINDS)} or {{categories}}.")
     if kind.lower() == "date" and rest:
         try:
-            return Attribute(name, "date", date_format=java_dates.translated(_unquoted(rest[0])))
+            return Attribute(name, "date", date_format=translated(_unquoted(rest[0])))
         except KeyError as unknown:
             raise Damage(number, f"{unknown} in the date format of {name!r} cannot be read.") from None
     return Attribute(name, KINDS[kind.lower()])
@@ -136,7 +137,7 @@ def _sparse_row(number: int, tokens: list[str], width: int) -> dict[int, str]:
         raise Damage(number, "a sparse row must read {POSITION VALUE, POSITION VALUE}.")
     for position in tokens[1:-1:2]:
         if not POSITION.fullmatch(position) or int(position) >= width:
-            raise Damage(number, f"{some([position])} is not a position from 0 to {width - 1}.")
+            raise Damage(number, f"{quote_few([position])} is not a position from 0 to {width - 1}.")
     return dict(zip(map(int, tokens[1:-1:2]), tokens[2:-1:2], strict=True))
 
 
@@ -200,7 +201,7 @@ def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> 
         values, expected = np.array([_number(word or "") for word in text]), "of type numeric"
     elif attribute.kind == "date":
         try:
-            values = java_dates.moments(pd.Series(text, dtype="str"), attribute.date_format).array
+            values = moments(pd.Series(text, dtype="str"), attribute.date_format).array
         except (ValueError, re.error):
             raise Damage(numbers[0], f"the date format of {attribute.name!r} cannot be read.") from None
         expected = "a date of the declared format"
@@ -209,11 +210,11 @@ def _column(attribute: Attribute, tokens: Sequence[str], numbers: list[int]) -> 
         known = sorted(words if attribute.kind == "string" else words.intersection(attribute.categories))
         place: dict[str | None, int] = {word: at for at, word in enumerate(known)}
         values = pd.Categorical.from_codes([place.get(word, -1) for word in text], dtype=categorical(tuple(known)))
-        expected = f"one of {some(attribute.categories)}"
+        expected = f"one of {quote_few(attribute.categories)}"
     for at in np.flatnonzero(pd.isna(values)):
         if text[at] is not None:
             line = numbers[np.argmax(codes == at)]
-            raise Damage(line, f"{some([text[at]])} in {attribute.name!r} is not {expected}. Write ? if missing.")
+            raise Damage(line, f"{quote_few([text[at]])} in {attribute.name!r} is not {expected}. Write ? if missing.")
     return values.take(codes)
 
 
@@ -222,3 +223,39 @@ def _number(text: Any) -> float:
         return float(text)
     except ValueError:
         return np.nan
+
+
+# JOINED Dates in the patterns of Java's SimpleDateFormat, which ARFF declares.
+
+
+PART = re.compile(r"''|'((?:[^']|'')+)'|([A-Za-z])\2*|%")
+DIRECTIVES = {
+    **{"y": "%Y", "yy": "%y", "yyy": "%Y", "M": "%m", "MMM": "%b", "MMMM": "%B", "d": "%d", "D": "%j"},
+    **{"E": "%a", "EEEE": "%A", "H": "%H", "h": "%I", "a": "%p", "m": "%M", "s": "%S", "SSS": "%f"},
+    **dict.fromkeys("zZX", "%z"),
+}
+"""A longer run of a letter than is listed means the same as the longest that is."""
+ZONES = {
+    **{"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9},
+    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    **{"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+}
+
+
+def translated(pattern: str) -> str:
+    """As `strptime` writes it. Raises a KeyError for letters that it has no directive for."""
+
+    def directive(part: re.Match[str]) -> str:
+        if not part[2]:
+            return (part[1] or part[0]).replace("''", "'").replace("%", "%%")
+        return DIRECTIVES[max((run for run in DIRECTIVES if part[0].startswith(run)), key=len, default=part[0])]
+
+    return PART.sub(directive, pattern)
+
+
+def moments(text: pd.Series, directives: str) -> pd.Series:
+    """In UTC, and NaT where a date does not fit."""
+    if "%z" in directives:
+        text = text.str.replace(r"GMT(?=[+-])", "", regex=True)
+        text = text.str.replace(rf"\b({'|'.join(ZONES)})\b", lambda zone: f"{ZONES[zone[0]]:+03}00", regex=True)
+    return pd.to_datetime(text, format=directives, errors="coerce", utc=True)

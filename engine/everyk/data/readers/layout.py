@@ -1,21 +1,24 @@
 """Where the table lies in a text file: its separator, its titles and its header."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, zip_longest
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from everyk.arrays import Array
 from everyk.data import files, limits
-from everyk.data.dates import DATE_LIKE
-from everyk.data.numerals import MISSING, NUMBER, NUMBER_LIKE
-from everyk.data.readers import orange
-from everyk.data.readers.splitting import BLANK, Row, split_rows
+from everyk.data.notation import DATE_LIKE, MISSING, NUMBER, NUMBER_LIKE, missing_words
 from everyk.data.roles import TARGET_NAMES
-from everyk.data.table import folded, positions, some
+from everyk.data.table import RawTable, normalise_name, positions, quote_few
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -34,14 +37,14 @@ T = TypeVar("T")
 class TextLayout:
     sep: str
     titles: list[str]
-    top: Row | None
+    top: "Row | None"
     """The header, if there is one."""
-    sample: list[Row]
+    sample: "list[Row]"
     """The first rows of data."""
     is_assumed: bool = False
     """Whether nothing in the sample shows if the first row is a header, because all columns hold words."""
     usual_header: bool = True
-    declared: Sequence[orange.Declaration] = ()
+    declared: Sequence[Declaration] = ()
     """What the header says of the columns, besides their names."""
 
     @property
@@ -74,7 +77,7 @@ def find_layout(text: str, source: str, reading: Reading, usual_header: bool) ->
     if reading.skip_rows is None:
         rows = _without_titles(rows)
     titles = [head[at].rstrip(f"{sep} ") for at in filled if at < rows[0].above]
-    declared, body = orange.declarations(rows, source) if reading.header != "no" else ([], [])
+    declared, body = declarations(rows, source) if reading.header != "no" else ([], [])
     if declared:
         return TextLayout(sep, titles, rows[0], _some(body, source), declared=declared)
     cells = [row.cells for row in rows]
@@ -83,7 +86,7 @@ def find_layout(text: str, source: str, reading: Reading, usual_header: bool) ->
         return TextLayout(sep, titles, rows[0], _some(rows[1:], source), is_assumed=shown is None)
     if titles and reading.header == "auto" and usual_header:
         raise EverykError(
-            f"{source}: the lines above line {rows[0].above + 1}, such as {some(titles[-1:])}, do not fit the rows "
+            f"{source}: the lines above line {rows[0].above + 1}, such as {quote_few(titles[-1:])}, do not fit the rows "
             f"below, split at {sep!r}, and no header follows. Give --sep, or --skip-rows {rows[0].above} to leave "
             "them out."
         )
@@ -128,8 +131,8 @@ def _heads_an_index(rows: list[list[str]]) -> bool:
 def _shows_header(rows: list[list[str]], reading: Reading, usual_header: bool) -> bool | None:
     """A header has a target's name, or words above values. None if no column holds values."""
     first = rows[0]
-    targets = {*TARGET_NAMES, folded(reading.target or "class")}
-    if any(folded(cell) in targets and not cell.isdigit() for cell in first):
+    targets = {*TARGET_NAMES, normalise_name(reading.target or "class")}
+    if any(normalise_name(cell) in targets and not cell.isdigit() for cell in first):
         return True
     if usual_header and _heads_an_index(rows) and first[1:] == positions(len(first) - 1):
         return True
@@ -170,6 +173,172 @@ def confirm_header(frame: pd.DataFrame, layout: TextLayout, source: str) -> None
         doubtful = doubtful and (layout.usual_header or (layout.is_assumed and not any(map(recurs, compared))))
     if doubtful:
         raise EverykError(
-            f"{source}: the first row, which ends in {some(first[-1:])}, could be a header or an example. "
+            f"{source}: the first row, which ends in {quote_few(first[-1:])}, could be a header or an example. "
             "Give --header yes or --header no, and remove any repeat of a header further down."
         )
+
+
+# JOINED Text split into cells by Arrow, with the line of each row for messages.
+
+
+BLANK = re.compile(r'[\s,;|"]*')
+
+
+class Row(NamedTuple):
+    above: int
+    """The number of lines above it."""
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def used(self) -> int:
+        """The number of its cells up to the last that is filled."""
+        return next(at + 1 for at in reversed(range(len(self.cells))) if self.cells[at])
+
+
+def split_rows(lines: list[str], above: int, sep: str, source: str) -> list[Row]:
+    """A few rows of any lengths, without the empty ones. Arrow reads one length at a time."""
+    text, widths = "\n".join([*lines, ""]), [1]
+    found: dict[int, tuple[str, ...]] = {}
+
+    def note(row: Any) -> str:
+        if row.actual_columns not in widths:
+            widths.append(row.actual_columns)
+        return "skip"
+
+    for width in widths:
+        columns, numbers = _parse(text, above, sep, width, source, note)
+        found |= zip(numbers.tolist(), zip(*(column.to_pylist() for column in columns), strict=True), strict=True)
+    rows = []
+    for _, cells in sorted(found.items()):
+        rows.append(Row(above, [cell.strip().strip('"') for cell in cells]))
+        above += 1 + "".join(cells).count("\n")
+    return [row for row in rows if any(row.cells)]
+
+
+def split_cells(text: str, above: int, sep: str, width: int, source: str) -> tuple[list[Any], Array]:
+    """The columns without padding and without the empty rows, and the line of each row."""
+    columns, lines = _parse(
+        text, above, sep, width, source, lambda row: "skip" if BLANK.fullmatch(row.text) else "error"
+    )
+    columns = [unpadded(column) for column in columns]
+    if '"' in text and len(lines) and lines[-1] < text.count("\n"):
+        lines = _after_line_breaks(columns, lines, sep, source)
+    empty = np.ones(len(lines), bool)
+    for column in columns:
+        empty &= ~is_filled(column)
+        if not empty.any():
+            return columns, lines
+    return [column.filter(~empty) for column in columns], lines[~empty]
+
+
+def _parse(
+    text: str, above: int, sep: str, width: int, source: str, if_uneven: Callable[[Any], str]
+) -> tuple[list[Any], Array]:
+    """The columns of the rows that have `width` cells, and those rows' numbers. Any other is a `skip` or an `error`."""
+    from pyarrow import csv
+
+    names, uneven = positions(width), []
+
+    def on_uneven(row: Any) -> str:
+        uneven.append(row)
+        return if_uneven(row)
+
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(text.encode()),
+            csv.ReadOptions(use_threads=False, block_size=2 * limits.LINE_BYTES, skip_rows=above, column_names=names),
+            csv.ParseOptions(
+                delimiter=sep, newlines_in_values='"' in text, ignore_empty_lines=False, invalid_row_handler=on_uneven
+            ),
+            csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid as error:
+        if not uneven or if_uneven(row := uneven[-1]) == "skip":
+            raise EverykError(f"{source} cannot be split into cells. Is a quote left open? ({error})") from None
+        raise EverykError(
+            f"{source}, line {row.number}: {row.actual_columns} cells where the first row has {width}, split at "
+            f"{sep!r}: {quote_few([row.text])}. Mend or remove the line, or give --sep or --skip-rows."
+        ) from None
+    numbers = np.arange(len(table) + len(uneven)) + above + 1
+    return table.columns, np.setdiff1d(numbers, [row.number for row in uneven], assume_unique=True)
+
+
+def _after_line_breaks(columns: list[Any], lines: Array, sep: str, source: str) -> Array:
+    """The lines, counting those inside quoted cells. A stray quote makes such a cell of whole rows."""
+    breaks, swallowed = np.zeros(len(lines), int), np.zeros(len(lines), bool)
+    for column in columns:
+        inside, seps = (pc.count_substring(column, mark).to_numpy() for mark in ("\n", sep))
+        breaks += inside
+        swallowed |= (seps > 1) & (seps == inside * (len(columns) - 1))
+    lines += np.cumsum(breaks) - breaks
+    if swallowed.any():
+        raise EverykError(
+            f"{source}, line {lines[swallowed][0]}: a quote is left open and takes in the next rows. Close it."
+        )
+    return lines
+
+
+def is_filled(column: Any) -> Array:
+    """For each cell of a column of text, or of floats."""
+    return np.asarray(column.is_valid() if column.type == pa.float64() else pc.not_equal(column, ""))
+
+
+def unpadded(column: Any) -> Any:
+    """The cells without spaces around them, and without the quotes that those spaces hid from the parser."""
+    trimmed = pc.utf8_trim_whitespace(column)
+    if trimmed.equals(column):
+        return column
+    return pc.if_else(pc.starts_with(column, " "), pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1"), trimmed)
+
+
+# JOINED Orange's header of three rows: the columns' names, their types and their roles.
+
+
+KIND = re.compile(r"|[cndst]|continuous|numeric|discrete|categorical|string|text|time|\S+( \S+)+")
+"""The last form lists the categories."""
+FLAGS = re.compile(r"( |[cimw]\b|class|ignore|meta|weight|(\\ |[^ =])++=(\\ |[^ ])*+)*+")
+WHOLE_WORDS = {"continuous", "numeric", "discrete", "categorical", "string", "class", "ignore", "meta"}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    kind: str
+    flags: str
+
+    def has(self, *flags: str) -> bool:
+        return any(word in (flag, flag[0]) for word in re.split(r"(?<!\\) ", self.flags) for flag in flags)
+
+
+def declarations(rows: list[Row], source: str) -> tuple[list[Declaration], list[Row]]:
+    """What the second and third lines say of each column, if they are Orange's; and the rows below the header."""
+    # Empty lines may intrude.
+    last = rows[2].above if len(rows) > 2 and "class" in rows[2].cells else rows[0].above + 2
+    flags = next((row.cells for row in rows if row.above == last), [])
+    kinds = rows[1].cells if len(rows) > 1 and rows[1].above < last else []
+    fits = all(map(KIND.fullmatch, kinds)) and all(map(FLAGS.fullmatch, flags))
+    # Single letters could be data, and so could lists of categories above an empty line.
+    has_letters = ".tab" in files.file_name(source).suffixes and any(len(cell) == 1 for cell in (*kinds, *flags))
+    if not (fits and (has_letters or WHOLE_WORDS & {*kinds, *flags})):
+        return [], rows[1:]
+    declared = [Declaration(kind, flag) for _, kind, flag in zip_longest(rows[0].cells, kinds, flags, fillvalue="")]
+    return declared, [row for row in rows if row.above > last]
+
+
+def as_declared(table: RawTable, declared: dict[str, Declaration], reading: Reading) -> RawTable:
+    """Strings, weights and the columns marked `meta` or `ignore` are no features."""
+    frame, missing = table.frame.copy(deep=False), [*missing_words(reading), "~"]
+    for name, column in declared.items():
+        if column.kind in ("d", "discrete", "categorical") or " " in column.kind:
+            cells = table.column(name)
+            frame[name] = cells.mask(cells.isin(["", "?", "~"] if column.has("class") else missing)).astype("category")
+    aside = (
+        name
+        for name, column in declared.items()
+        if column.has("meta", "ignore", "weight") or column.kind in ("s", "string", "text")
+    )
+    targets = tuple(name for name, column in declared.items() if column.has("class"))
+    return replace(table, frame=frame, index=tuple(name for name in aside if name not in targets), targets=targets)

@@ -11,24 +11,24 @@ from scipy.sparse import issparse
 
 from everyk.arrays import Matrix, SparseRows
 from everyk.data import limits
-from everyk.data.streams import Streamed, float_type, is_raw
-from everyk.data.table import Table, positions, some
-from everyk.data.vectors import is_vector_text, is_vectors
+from everyk.data.matrices import Streamed, float_type, is_raw
+from everyk.data.notation import is_vector_text, is_vectors
+from everyk.data.table import RawTable, positions, quote_few
 from everyk.errors import EverykError, suggest
 
-NUMBERS = "biuf"
+NUMBER_KINDS = "biuf"
 _WIDE_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """With a null among them they would become floats, and large identifiers would be rounded."""
 
 
-def in_pandas(data: Any) -> Any:
+def to_pandas(data: Any) -> Any:
     """A table or column of Dask, Polars or Arrow, or a Dataset of vectors, in pandas. Anything else as it is."""
     module = type(data).__module__
     if module.startswith("dask.dataframe"):
         return data.compute()
     if module.startswith("polars"):
         data = data.collect() if hasattr(data, "collect") else data
-        return in_pandas(data.to_arrow()) if hasattr(data, "columns") else in_pandas(data.to_frame()).iloc[:, 0]
+        return to_pandas(data.to_arrow()) if hasattr(data, "columns") else to_pandas(data.to_frame()).iloc[:, 0]
     if module.startswith("pyarrow"):
         data = data.to_table() if hasattr(data, "to_table") else data
         data = data.read_all() if hasattr(data, "read_all") else data
@@ -38,8 +38,8 @@ def in_pandas(data: Any) -> Any:
     return data
 
 
-def from_memory(data: Any, source: str) -> Table:
-    data = in_pandas(data)
+def from_memory(data: Any, source: str) -> RawTable:
+    data = to_pandas(data)
     library = type(data).__module__.partition(".")[0]
     if isinstance(data, pd.Series) and (is_vectors(data) or is_vector_text(data)):
         data = data.to_frame()
@@ -53,12 +53,12 @@ def from_memory(data: Any, source: str) -> Table:
         data = data.compute_chunk_sizes()
     if issparse(data):
         return from_sparse(data, source)
-    if library not in ("dask", "zarr", "h5py") or data.dtype.kind not in NUMBERS:
+    if library not in ("dask", "zarr", "h5py") or data.dtype.kind not in NUMBER_KINDS:
         data = _as_numpy(data, source)
     return from_array(data, source)
 
 
-def _from_frame(data: pd.DataFrame, source: str) -> Table:
+def _from_frame(data: pd.DataFrame, source: str) -> RawTable:
     frame = data.reset_index(drop=True).set_axis([str(name) for name in data.columns], axis=1)
     levels = {name: at for at, name in enumerate(data.index.names) if isinstance(name, str) and name not in frame}
     if levels:
@@ -66,14 +66,14 @@ def _from_frame(data: pd.DataFrame, source: str) -> Table:
         frame = pd.concat([frame, index], axis=1)
         frame.attrs = data.attrs
     notes = tuple(data.attrs.get("dataset_notes", ()))
-    return Table(source, frame, tabular=data.attrs.get("tabular", True), notes=notes, index=tuple(levels))
+    return RawTable(source, frame, tabular=data.attrs.get("tabular", True), notes=notes, index=tuple(levels))
 
 
-def _from_dataset(data: Any, source: str) -> Table:
+def _from_dataset(data: Any, source: str) -> RawTable:
     matrices = [str(name) for name, each in data.data_vars.items() if each.ndim > 1]
     if len(matrices) != 1:
         raise EverykError(
-            f"{source} holds the variables {some(data.data_vars, 10)}. Select one matrix of features and the classes, "
+            f"{source} holds the variables {quote_few(data.data_vars, 10)}. Select one matrix of features and the classes, "
             'as in ds[["features", "label"]]; or, if each variable is a feature, give ds.to_dataframe().'
         )
     variables = {str(name): each for name, each in data.variables.items()}
@@ -83,7 +83,7 @@ def _from_dataset(data: Any, source: str) -> Table:
 
 def from_named(
     arrays: Mapping[str, Any], source: str, chosen: str | None, dims: Mapping[str, tuple[str, ...]]
-) -> Table:
+) -> RawTable:
     """The one matrix as the features, and each vector along its rows as a column that may describe them.
 
     `dims` has the names of each array's dimensions, where those are known.
@@ -96,7 +96,7 @@ def from_named(
     matrices = [name for name in matrices if arrays[name].shape[1:] != (1,)] or matrices
     if len(matrices) != 1:
         remedy = "Name the features with --array." if matrices else "None is a matrix. Save a table as Parquet."
-        raise EverykError(f"{source} holds the arrays {some(arrays, 10)}. {remedy}")
+        raise EverykError(f"{source} holds the arrays {quote_few(arrays, 10)}. {remedy}")
     table, along = from_array(arrays[matrices[0]], source), dims.get(matrices[0], ())[:1]
     if table.array is None:
         raise EverykError(f"The array {matrices[0]!r} in {source} must hold numbers. Save a mixed table as Parquet.")
@@ -111,26 +111,26 @@ def from_named(
     return replace(table, frame=pd.DataFrame(beside), index=index)
 
 
-def from_sparse(matrix: Any, source: str) -> Table:
+def from_sparse(matrix: Any, source: str) -> RawTable:
     """A SciPy matrix or array, in any format."""
     _check_shape(matrix, source)
-    if matrix.dtype.kind not in NUMBERS:
+    if matrix.dtype.kind not in NUMBER_KINDS:
         raise EverykError(f"{source} must hold real numbers, not {matrix.dtype}.")
     limits.check_columns(matrix.shape[1], source, sparse=True)
-    return Table(source, array=SparseRows.of(matrix, float_type(matrix.dtype)), named=False, tabular=False)
+    return RawTable(source, array=SparseRows.of(matrix, float_type(matrix.dtype)), named=False, tabular=False)
 
 
-def from_array(array: Any, source: str) -> Table:
+def from_array(array: Any, source: str) -> RawTable:
     """An array of numbers as it is; any other as a table whose columns are numbered."""
     refuse_raw_bytes(array.dtype, source)
     if array.dtype.names and len(array.shape) == 1:
-        return Table(source, pd.DataFrame(array[:]))
+        return RawTable(source, pd.DataFrame(array[:]))
     _check_shape(array, source)
-    if array.dtype.kind in NUMBERS:
-        return Table(source, array=_as_floats(array), named=False, tabular=False)
+    if array.dtype.kind in NUMBER_KINDS:
+        return RawTable(source, array=_as_floats(array), named=False, tabular=False)
     limits.check_columns(array.shape[1], source)
     frame = pd.DataFrame(array[:], columns=positions(array.shape[1])).infer_objects()
-    return Table(source, frame, named=False, tabular=not all(dtype.kind in NUMBERS for dtype in frame.dtypes))
+    return RawTable(source, frame, named=False, tabular=not all(dtype.kind in NUMBER_KINDS for dtype in frame.dtypes))
 
 
 def refuse_raw_bytes(dtype: np.dtype[Any], source: str) -> None:
@@ -152,7 +152,7 @@ def _check_shape(array: Any, source: str) -> None:
 
 def _as_numpy(data: Any, source: str) -> Any:
     if isinstance(data, np.ma.MaskedArray):
-        return np.ma.filled(data.astype(float_type(data.dtype) if data.dtype.kind in NUMBERS else object), np.nan)
+        return np.ma.filled(data.astype(float_type(data.dtype) if data.dtype.kind in NUMBER_KINDS else object), np.nan)
     try:
         array = data if isinstance(data, np.memmap) else np.asarray(data)
     except ValueError:

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from everyk.data import files
-from everyk.data.table import Table, some
+from everyk.data.table import RawTable, quote_few
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -25,16 +25,16 @@ LOGS = {"Delta Lake": "_delta_log/*.json", "Iceberg": "metadata/snap-*.avro", "H
 """Formats whose folders keep the files of old versions too, and whose logs say which rows count."""
 
 
-def read_parquet(location: str, reading: Reading) -> Table:
+def read_parquet(location: str, reading: Reading) -> RawTable:
     with files.reading_errors(location):
         stream = ParquetStream(location)
     head = stream.rows(stream.names, 0, min(len(stream), BATCH_ROWS)) if len(stream) else pd.DataFrame()
     count = len(stream.lengths)
     layout = (f"Format: Parquet, {count} file{'s' * (count != 1)}",)
     named = [name for name in stream.index if not UNNAMED_INDEX.fullmatch(name)]
-    note = f"The saved index, {some(named)}, has no role unless an option names it, such as --id or --target."
+    note = f"The saved index, {quote_few(named)}, has no role unless an option names it, such as --id or --target."
     rest = stream if len(head) < len(stream) else None
-    return Table(location, head, stream=rest, layout=layout, notes=(note,) * bool(named), index=stream.index)
+    return RawTable(location, head, stream=rest, layout=layout, notes=(note,) * bool(named), index=stream.index)
 
 
 def looks_like_parquet(system: Any, path: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from everyk.data import files
-from everyk.data.sources import FORMATS, is_collection, is_location
+from everyk.data.sources import FORMATS, is_built_in, is_location
 from everyk.errors import EverykError
 from everyk.schema import kind_of
 from everyk.studies.neighbours import Nearest
@@ -19,7 +19,7 @@ def graph_in(data: Any) -> xr.Dataset | None:
         if (kind := kind_of(data)) != Nearest.kind:
             raise EverykError(f"This is a result of {kind}, not data. Pass the rows, or a graph from `neighbours`.")
         return data
-    if not (is_location(data) and not is_collection(data) and _holds_graph(files.located(data))):
+    if not (is_location(data) and not is_built_in(data) and _holds_graph(files.as_location(data))):
         return None
     from everyk.store.reading import open_store
 

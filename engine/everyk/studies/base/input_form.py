@@ -11,11 +11,10 @@ from dask.utils import format_bytes
 
 from everyk.arrays import Array, SparseRows, pieces
 from everyk.data import Examples, limits
-from everyk.data.cautions import column_warnings
-from everyk.data.flags import flags_as_numbers, other_than_flags
-from everyk.data.sparse import is_sparse_enough, written_out
-from everyk.data.streams import Streamed
-from everyk.data.table import some
+from everyk.data.examples import as_dense, booleans_as_numbers, non_boolean_columns
+from everyk.data.input_warnings import column_warnings
+from everyk.data.matrices import Streamed, is_sparse_enough
+from everyk.data.table import quote_few
 from everyk.errors import EverykError
 from everyk.metrics.metric import metric_named
 from everyk.metrics.sparse_sums import SPARSE_METRICS
@@ -34,12 +33,12 @@ def in_metric_form(examples: Examples, settings: StudyOptions, training: bool) -
 
 
 def _numbers(examples: Examples, settings: StudyOptions, training: bool, remedy: str = "another metric") -> Examples:
-    if nominal := other_than_flags(examples):
+    if nominal := non_boolean_columns(examples):
         raise EverykError(
             f"{settings.metric} takes numeric columns only, and {examples.name} has the nominal "
-            f"column{'s' * (len(nominal) > 1)} {some(nominal)}. Use --drop or {remedy}."
+            f"column{'s' * (len(nominal) > 1)} {quote_few(nominal)}. Use --drop or {remedy}."
         )
-    return flags_as_numbers(examples)
+    return booleans_as_numbers(examples)
 
 
 def _varied_numbers(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
@@ -52,7 +51,9 @@ def _varied_numbers(examples: Examples, settings: StudyOptions, training: bool) 
     if settings.empty_rows == "keep":
         note = f"Constant rows, each 1 away from every other row: {len(constant):,}."
         return replace(examples, notes=(*examples.notes, note))
-    others = f"; {len(constant):,} of its {len(examples):,} rows are: {some(constant.tolist())}" * (len(constant) > 1)
+    others = f"; {len(constant):,} of its {len(examples):,} rows are: {quote_few(constant.tolist())}" * (
+        len(constant) > 1
+    )
     raise EverykError(
         f"Row {constant[0]} of {_called(examples, training)} is constant, so it has no correlation{others}. Give "
         "--empty-rows keep, which puts such a row 1 away from every other, or remove them, or use another metric."
@@ -69,7 +70,7 @@ def _places(examples: Examples, settings: StudyOptions, training: bool) -> Examp
     if len(names) != 2:
         raise EverykError(
             f"haversine takes two columns, latitude and longitude, and {examples.name} has {len(names):,}: "
-            f"{some(names)}. Leave any others out with --drop or --id."
+            f"{quote_few(names)}. Leave any others out with --drop or --id."
         )
     if LONGITUDE.fullmatch(names[0]) and LATITUDE.fullmatch(names[1]):
         matrix, columns = examples.values, replace(examples.columns, numeric=names[::-1])
@@ -83,7 +84,7 @@ def _distances(examples: Examples, settings: StudyOptions, training: bool) -> Ex
     names, n = examples.columns.names, len(examples) + examples.unlabelled + examples.undated
     if nominal := examples.columns.nominal:
         raise EverykError(
-            f"precomputed takes distances only, and {examples.name} has the nominal column {some(nominal, 1)}. "
+            f"precomputed takes distances only, and {examples.name} has the nominal column {quote_few(nominal, 1)}. "
             "If it names the rows, give it to --id."
         )
     if training and len(names) != n:
@@ -161,7 +162,7 @@ def sparse_or_dense(train: Examples, settings: StudyOptions, scale: str) -> Exam
             "If it lists each row's neighbours, give it to from_neighbours; else write it out."
         )
     if rows.width <= limits.COLUMNS and not is_sparse_enough(rows.entries, len(rows), rows.width):
-        return written_out(train)
+        return as_dense(train)
     if (obstacle := _obstacle(rows, len(train.columns.numeric), settings, scale)) is None:
         return train
     cause, remedy = obstacle
@@ -172,7 +173,7 @@ def sparse_or_dense(train: Examples, settings: StudyOptions, scale: str) -> Exam
         )
     size = format_bytes(len(rows) * rows.width * rows.dtype.itemsize)
     warning = f"The sparse rows are written out, which takes {size} and is slower, as {cause}. {remedy}"
-    return replace(written_out(train), warnings=(*train.warnings, warning))
+    return replace(as_dense(train), warnings=(*train.warnings, warning))
 
 
 def _obstacle(rows: SparseRows, numeric: int, settings: StudyOptions, scale: str) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from everyk.arrays import Array, position_in, written_columns
 from everyk.data import Examples
-from everyk.data.cautions import SAMPLE_COLUMNS
+from everyk.data.input_warnings import SAMPLE_COLUMNS
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent

@@ -12,11 +12,10 @@ import numpy as np
 
 from everyk.arrays import Array, SparseRows, pieces
 from everyk.data import Examples
-from everyk.data.blanks import blank_rows
-from everyk.data.examples import Numbered
-from everyk.data.sparse import written_out
-from everyk.data.table import some
-from everyk.data.text import fixed_width_bytes
+from everyk.data.examples import NumberedColumns, as_dense
+from everyk.data.labels import fixed_width_bytes
+from everyk.data.matrices import blank_rows
+from everyk.data.table import quote_few
 from everyk.errors import EverykError
 from everyk.metrics.moments import Extent
 from everyk.metrics.sparse_fitting import SparseExtent
@@ -116,7 +115,7 @@ def sample_of(count: int) -> Array:
 
 def of_empty_rows(examples: Examples, empty: Array) -> str:
     first = f"Row {empty[0]} of {examples.name} is a zero vector, which has no cosine"
-    others = f"; {len(empty):,} of its {len(examples):,} rows are: {some(empty.tolist())}" * (len(empty) > 1)
+    others = f"; {len(empty):,} of its {len(examples):,} rows are: {quote_few(empty.tolist())}" * (len(empty) > 1)
     return (
         f"{first}{others}. Give --empty-rows keep, which puts such a row 1 away from every other, "
         "or remove them, or use another metric."
@@ -175,14 +174,14 @@ def written_hash(train: Examples, test: Examples | None) -> str:
 
 def _written_checksum(examples: Examples) -> bytes:
     checksum = begun_checksum(examples)
-    for piece in pieces(written_out(examples).values):
+    for piece in pieces(as_dense(examples).values):
         checksum.update(piece.data)
     return finished_checksum(checksum, examples)
 
 
 def _checksum(examples: Examples, rows: SparseRows) -> bytes:
     columns = examples.columns
-    names = repr(columns.numeric.numbers) if isinstance(columns.numeric, Numbered) else columns.numeric
+    names = repr(columns.numeric.numbers) if isinstance(columns.numeric, NumberedColumns) else columns.numeric
     described = ["sparse", names, columns.nominal, columns.omitted, str(rows.dtype), examples.class_names.tolist()]
     checksum = hashlib.sha256(json.dumps(described).encode())
     for array in (rows.start, rows.column, rows.value):

@@ -12,9 +12,9 @@ import numpy as np
 
 from everyk.arrays import PIECE, SPARSE_PIECE, Array, SparseRows, pieces, width_of
 from everyk.data import Examples, limits
-from everyk.data.blanks import blank_warning
-from everyk.data.sparse import as_sparse, written_out
-from everyk.data.table import some
+from everyk.data.examples import as_dense, as_sparse
+from everyk.data.matrices import blank_warning
+from everyk.data.table import quote_few
 from everyk.errors import EverykError
 from everyk.execution.blas import one_blas_thread
 from everyk.execution.pasts import past_sizes
@@ -91,7 +91,7 @@ class StudyData(StudyExamples):
 
     def suited(self, examples: Examples) -> Examples:
         """Later rows, in the form that the metric takes. Refuses what does not suit it."""
-        return in_metric_form((as_sparse if self.sparse else written_out)(examples), self._settings, training=False)
+        return in_metric_form((as_sparse if self.sparse else as_dense)(examples), self._settings, training=False)
 
     def layout(self, *arguments: Any, **named: Any) -> Layout:
         hashed_otherwise = self.sparse and self.d <= limits.COLUMNS and self.train.numbers is None
@@ -274,4 +274,4 @@ def _scale(train: Examples, settings: StudyOptions) -> str:
 
 
 def _columns(names: Collection[str]) -> str:
-    return f"column{'s' * (len(names) > 1)} {some(names)}"
+    return f"column{'s' * (len(names) > 1)} {quote_few(names)}"

@@ -13,7 +13,7 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix
 from everyk.data import Examples
-from everyk.data.cautions import repeated_ids
+from everyk.data.input_warnings import repeated_id_warning
 from everyk.errors import with_flags
 from everyk.execution.pasts import goes_by_time
 from everyk.options.studies import Scored, StudyOptions
@@ -60,7 +60,7 @@ class StudyExamples:
             self.note(note)
         for warning in train.warnings:
             self.note(warning, logging.WARNING)
-        if (repeats := repeated_ids(train)) and not test:
+        if (repeats := repeated_id_warning(train)) and not test:
             self.note(repeats, logging.WARNING, again=False)
         if isinstance(settings, Scored):
             check_score(settings, train)

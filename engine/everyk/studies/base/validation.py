@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from everyk.data import Examples
-from everyk.data.table import folded
+from everyk.data.table import normalise_name
 from everyk.errors import EverykError, suggest
 from everyk.metrics.metric import metric_named
 from everyk.options.choices import ERRORS, OF_ALL_SHARES, SCORES
@@ -116,10 +116,10 @@ def columns_named(train: Examples, names: Iterable[str], option: str) -> dict[st
             exact.setdefault(part[1], []).append(at)
     alike: dict[str, list[list[int]]] = {}
     for name, columns in exact.items():
-        alike.setdefault(folded(name), []).append(columns)
+        alike.setdefault(normalise_name(name), []).append(columns)
     found = {}
     for name in names:
-        if name not in exact and len(alike.get(folded(name), ())) != 1:
+        if name not in exact and len(alike.get(normalise_name(name), ())) != 1:
             raise EverykError(f"{option}: {train.name} has no feature {name!r}. {suggest(name, exact)}")
-        found[name] = exact.get(name) or alike[folded(name)][0]
+        found[name] = exact.get(name) or alike[normalise_name(name)][0]
     return found

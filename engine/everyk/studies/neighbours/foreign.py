@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from everyk.arrays import Array, Matrix
-from everyk.data.featureless import unlabelled
+from everyk.data.preparation import unlabelled_graph_rows
 from everyk.errors import EverykError
 from everyk.execution.steps import Step
 from everyk.execution.task_inputs import TaskInputs
@@ -27,9 +27,9 @@ class ForeignGraph:
         found, n = lists.found, lists.rows
         m, depth = found.row.shape
         settings, tied = Nearest.parse({"k": depth}), ties_as_text(found.ties)
-        train = replace(unlabelled(name, n), notes=(UNCHECKED, *lists.notes), warnings=lists.warnings)
+        train = replace(unlabelled_graph_rows(name, n), notes=(UNCHECKED, *lists.notes), warnings=lists.warnings)
         origin = Origin(graph={"checked": False, "source": {}})
-        data = StudyExamples(train, unlabelled(name, m) if lists.of_queries else None, settings, origin)
+        data = StudyExamples(train, unlabelled_graph_rows(name, m) if lists.of_queries else None, settings, origin)
         checksum = hashlib.sha256(repr((m, n, lists.of_queries)).encode())
         for part in (found.row.data, found.distance.data, ",".join(tied).encode()):
             checksum.update(part)

@@ -13,7 +13,7 @@ import xarray as xr
 from everyk.data import Examples
 from everyk.data.files import file_name, is_url
 from everyk.data.sources import is_location, open_table
-from everyk.data.table import some
+from everyk.data.table import quote_few
 from everyk.errors import SECRET, EverykError, shown, without_secrets
 from everyk.options.annotations import Location
 from everyk.options.reading import ROLES, Reading, is_name
@@ -120,7 +120,9 @@ def check_same_rows(run: xr.Dataset, train: Examples, needs_record: bool) -> Non
         log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
     theirs, ours = _column_names(run)[0], train.columns.kinds
     if theirs and ours and (odd := [name for name in {**theirs, **ours} if (name in theirs) != (name in ours)]):
-        log.warning("The sweep's features and these differ in %s, so its k and rule may not suit these.", some(odd))
+        log.warning(
+            "The sweep's features and these differ in %s, so its k and rule may not suit these.", quote_few(odd)
+        )
     lost = {
         "--group": "group" in run.variables and train.group is None,
         "--time": "time" in run.variables and train.time is None,

@@ -7,7 +7,7 @@ from typing import Any, cast
 import pandas as pd
 import xarray as xr
 
-from everyk.data.readers.memory import in_pandas
+from everyk.data.readers.memory import to_pandas
 from everyk.errors import EverykError
 from everyk.execution.execution import execute
 from everyk.execution.schedulers import Progress
@@ -215,7 +215,7 @@ def explain(
 def predictor(train: Any, new: Any, options: dict[str, Any], progress: Progress | None = None) -> Predictor:
     """Read both sets of rows, and settle k and the rule. `options` are those that were given, with `from_`."""
     refuse_unknown(options, Prediction, Assurance, Reading, Running, also=("from_",))
-    X, y = map(in_pandas, train if isinstance(train, tuple) else (train, None))
+    X, y = map(to_pandas, train if isinstance(train, tuple) else (train, None))
     running, asked, wanted = Running.parse(options), Prediction.parse(options), Assurance.parse(options)
     sweep = choose_run(options["from_"], X, asked) if "from_" in options else None
     options = {name: value for name, value in options.items() if name not in ("from_", "k", "rule", *dict(wanted))}

@@ -13,10 +13,10 @@ import xarray as xr
 
 from everyk.arrays import PIECE, Array, Matrix
 from everyk.data import Examples
-from everyk.data.featureless import labelled
+from everyk.data.labels import fixed_width_bytes
+from everyk.data.preparation import labelled_graph_rows
 from everyk.data.sources import is_location, safe_name
-from everyk.data.table import folded
-from everyk.data.text import fixed_width_bytes
+from everyk.data.table import normalise_name
 from everyk.errors import EverykError, shown
 from everyk.metrics.metric import metric_named
 from everyk.options.reading import Reading
@@ -131,11 +131,11 @@ class GraphData(StudyExamples):
         reading = Reading.parse(taken | reading.model_dump(exclude_unset=True))
         rows = self.graph.sizes["train_row"]
         id = None if own_ids else labelling.arrays.get("id", reading.role_files.get("id"))
-        train, test = labelled(name, rows, y, queries, y_test, reading, id)
+        train, test = labelled_graph_rows(name, rows, y, queries, y_test, reading, id)
         if not own_ids and train.id is None:
             raise EverykError(f"--id: neither the graph nor the file of labels has a column {reading.id!r}.")
         known = {*self.source.get("nominal", ()), train.target}
-        if other := [column for column in reading.nominal if folded(column) not in map(folded, known)]:
+        if other := [column for column in reading.nominal if normalise_name(column) not in map(normalise_name, known)]:
             raise EverykError(f"--nominal {other[0]!r} would change the distances, which the graph has. {_AGAIN}")
 
         def described(examples: Examples, prefix: str) -> Examples:

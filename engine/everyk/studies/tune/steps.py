@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.data.text import text_array
+from everyk.data.labels import text_array
 from everyk.errors import EverykError
 from everyk.execution.folds import folds_of, note_small_classes, with_own_folds
 from everyk.execution.reference import row_bytes
