@@ -22,10 +22,10 @@ from real_data import FASHION, fashion_mnist
 from threadpoolctl import threadpool_limits
 
 import everyk
-from everyk.search.gpu import STAND_IN, gpu_fault
+from everyk.search.gpu import DEVICE_VARIABLE, gpu_fault
 from everyk.search.gpu.card import Card, float32_sums
 
-DEVICE = torch.device(os.environ.get(STAND_IN, "cuda"))
+DEVICE = torch.device(os.environ.get(DEVICE_VARIABLE, "cuda"))
 PEER_SCORES = 1 << 30
 """Scores in one of the peer's chunks."""
 CHECKED = 1000

@@ -5,7 +5,7 @@ from unittest.mock import patch
 from race import gaussians, timed
 
 import everyk
-from everyk.search.backends.tree import KdTree
+from everyk.search.backends.kd_tree import KdTree
 
 COLUMNS = (2, 4, 6, 8, 10, 12)
 

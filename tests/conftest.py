@@ -35,11 +35,11 @@ def gpu(monkeypatch):
         stop(NO_TORCH)
     import torch
 
-    from everyk.search.gpu import STAND_IN
+    from everyk.search.gpu import DEVICE_VARIABLE
 
     torch.set_num_threads(1)
     if not torch.cuda.is_available():
-        monkeypatch.setenv(STAND_IN, "cpu")
+        monkeypatch.setenv(DEVICE_VARIABLE, "cpu")
     return torch
 
 

@@ -9,8 +9,8 @@ from distributed import Client
 import everyk
 from everyk import EverykError
 from everyk.execution.remote import Cluster
-from everyk.search.backends import halves
-from everyk.search.gpu import STAND_IN
+from everyk.search.backends import float16 as halves
+from everyk.search.gpu import DEVICE_VARIABLE
 from search.hard_data import drawn
 from studies_in_small import assert_same
 
@@ -18,10 +18,10 @@ NO_GPU = "cuda:99"
 
 
 def test_each_worker_uses_its_own_gpu(gpu, start_cluster, monkeypatch):
-    (X, y), cluster, name = drawn(900, 24), start_cluster(), halves.HalfProducts.name
+    (X, y), cluster, name = drawn(900, 24), start_cluster(), halves.Float16Products.name
     cluster.add_worker("--nthreads", "2")
     cluster.await_workers()
-    monkeypatch.setenv(STAND_IN, NO_GPU)
+    monkeypatch.setenv(DEVICE_VARIABLE, NO_GPU)
     monkeypatch.setattr(halves, "PAYS_FROM", 1000)
     expected, on_cpu = everyk.sweep(X, y, k=5), everyk.EveryKClassifier(k=5).fit(X, y).predict(X[:3])
     with Client(cluster.address) as client:
@@ -48,7 +48,7 @@ def test_each_worker_uses_its_own_gpu(gpu, start_cluster, monkeypatch):
             assert searches() >= before + 3
         assert (everyk.EveryKClassifier(k=5, device="cuda").fit(X, y).predict(X[:3]) == on_cpu).all()
 
-        on_worker(lambda: os.environ.update({STAND_IN: NO_GPU}))
+        on_worker(lambda: os.environ.update({DEVICE_VARIABLE: NO_GPU}))
         with pytest.raises(EverykError, match=r"tcp://127.0.0.1:\d+.*finds no GPU"):
             everyk.sweep(X, y, k=5, device="cuda")
         assert name not in everyk.sweep(X, y, k=5, device="auto", dry_run=True).search

@@ -1,10 +1,10 @@
 import pytest
 
 from everyk.search import searcher as index
-from everyk.search.backends import exhaustive
-from everyk.search.backends.exhaustive import Exhaustive
-from everyk.search.backends.products import Products
-from everyk.search.backends.tree import KdTree
+from everyk.search.backends import backend as exhaustive
+from everyk.search.backends.backend import Exhaustive
+from everyk.search.backends.kd_tree import KdTree
+from everyk.search.backends.products import Float32Products
 from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.neighbours import Neighbours
 from spying import spy
@@ -19,7 +19,7 @@ def paths(monkeypatch):
         "tree": spy(monkeypatch, KdTree, "shortlist"),
         "duplicates": spy(monkeypatch, CollapsedSearcher, "search"),
         "slabs": spy(monkeypatch, Neighbours, "merged"),
-        "products": spy(monkeypatch, Products, "offer"),
+        "products": spy(monkeypatch, Float32Products, "offer"),
         "again": spy(monkeypatch, index, "limit_above"),
     }
     return lambda: {name for name, seen in calls.items() if seen}

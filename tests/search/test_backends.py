@@ -10,20 +10,19 @@ from everyk.metrics.fitting import MetricOptions
 from everyk.options.choices import METRICS
 from everyk.search import ranking
 from everyk.search.backends import BACKENDS, choose_backend
-from everyk.search.backends.backend import SearchSize
-from everyk.search.backends.bytes import ByteProducts
-from everyk.search.backends.exhaustive import SAMPLED_FROM, Exhaustive
-from everyk.search.backends.pruned import Pruned
+from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE, Exhaustive, SearchSize
+from everyk.search.backends.int8 import Int8Products
+from everyk.search.backends.pruned import PrunedProducts
 from everyk.search.neighbours import TieLabels
 from everyk.search.searcher import Searcher
 from everyk.search.symmetric import search_both, search_itself
-from everyk.simd.integers import FUSED, NARROW
+from everyk.simd.integers import HAS_VNNI, INT16_SUMS
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
 from search.hard_data import ROUNDING, SUITED, TWISTS, drawn
 from slow_cases import slow_except
 from spying import spy
 
-DEPTH, ROWS = 7, SAMPLED_FROM + 13
+DEPTH, ROWS = 7, MIN_ROWS_TO_SAMPLE + 13
 POWERS = {f"minkowski {p}": p for p in (0.05, 3, 15.5, 40)}
 FORMS = [*(name for name in METRICS if name != "minkowski"), *POWERS, "hamming of bits"]
 """A metric's name, and what decides the form that it takes."""
@@ -114,14 +113,16 @@ def test_a_loose_bound_costs_few_exact_distances(backend, metric, twist, monkeyp
     assert 0 < sum(measured) / 100 < len(X) / 4
 
 
-@pytest.mark.parametrize(("twist", "best"), [("decaying", Pruned), ("plain", ByteProducts), ("far clusters", None)])
+@pytest.mark.parametrize(
+    ("twist", "best"), [("decaying", PrunedProducts), ("plain", Int8Products), ("far clusters", None)]
+)
 def test_the_choice_follows_the_data(twist, best):
     X, _ = drawn(2000, 256, twist)
-    X = X[:, :8] @ np.random.default_rng(0).normal(size=(8, 256)) if best is Pruned else X
+    X = X[:, :8] @ np.random.default_rng(0).normal(size=(8, 256)) if best is PrunedProducts else X
     metric = fitted("euclidean", X)
     chosen = choose_backend(metric, metric.points(X), SearchSize(50_000, 50_000, 256, 51))
-    assert (chosen is ByteProducts) == (best is ByteProducts and (FUSED or NARROW))
-    assert chosen is Pruned or best is not Pruned
+    assert (chosen is Int8Products) == (best is Int8Products and (HAS_VNNI or INT16_SUMS))
+    assert chosen is PrunedProducts or best is not PrunedProducts
 
 
 @pytest.mark.parametrize("twist", slow_except(["plain", "grid"], "grid"))

@@ -8,8 +8,8 @@ import xarray as xr
 import everyk
 from everyk.options.choices import VOTE_TIES
 from everyk.search import backends
-from everyk.search.backends.exhaustive import SAMPLED_FROM
-from everyk.search.backends.products import PRODUCTS_FROM
+from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE
+from everyk.search.backends.products import MIN_VALUES_FOR_PRODUCTS
 from everyk.search.ranking import SORTED_HERE
 from everyk.simd.lanes import WIDTH
 from everyk.voting import running, votes
@@ -20,10 +20,10 @@ from spying import spy
 
 K = 7
 SHAPES = {
-    "sample": (SAMPLED_FROM + 13, 9),
-    "products": (PRODUCTS_FROM // 150 + 13, 150),
+    "sample": (MIN_ROWS_TO_SAMPLE + 13, 9),
+    "products": (MIN_VALUES_FOR_PRODUCTS // 150 + 13, 150),
     "tree": (2101, 2),
-    "symmetric": (4 * SAMPLED_FROM + 13, 12),
+    "symmetric": (4 * MIN_ROWS_TO_SAMPLE + 13, 12),
 }
 
 
@@ -59,9 +59,9 @@ def test_queries_far_outside_the_range_are_exact(paths, path):
 
 @pytest.mark.parametrize("blas", [False, True])
 def test_symmetric_tiles_of_products_keep_groups_apart(paths, blas, monkeypatch):
-    monkeypatch.setattr("everyk.search.backends.products.BLAS", blas)
-    n = 4 * SAMPLED_FROM + 13
-    X, y = drawn(n, PRODUCTS_FROM // n + 1)
+    monkeypatch.setattr("everyk.search.backends.products.USE_BLAS", blas)
+    n = 4 * MIN_ROWS_TO_SAMPLE + 13
+    X, y = drawn(n, MIN_VALUES_FOR_PRODUCTS // n + 1)
     group = np.arange(n) % 1000
     X += drawn(1000, X.shape[1])[0][group] * 3
     assert_exact(swept(X, y, group=group, block=n // 3 + 1), X, y, group=group, checked=24)
@@ -85,7 +85,7 @@ def test_gaps_and_categories_are_exact(paths, path, metric):
 @pytest.mark.parametrize("levels", [2, 9])
 @pytest.mark.parametrize("evaluation", ["leave-one-out", "groups", "folds", "refitted folds", "test", "grouped test"])
 def test_collapsed_copies_are_exact(paths, evaluation, levels, memory):
-    rng, n = np.random.default_rng(levels), 70_000 if memory else 6 * SAMPLED_FROM
+    rng, n = np.random.default_rng(levels), 70_000 if memory else 6 * MIN_ROWS_TO_SAMPLE
     X, y, group = rng.integers(0, levels, (n, 3)).astype(float), rng.integers(0, 3, n), rng.integers(0, 3, n)
     X[::50] += rng.integers(0, 60, X[::50].shape) / 4  # Some rows have no copy, or few.
     options, checked = {"memory": memory}, {"checked": 12 if memory else 96}
@@ -136,7 +136,7 @@ def test_rows_as_wide_as_a_vector_are_exact(columns, metric):
     ("twist", "metric", "name"), [("decaying", "cosine", "pruning"), ("plain", "euclidean", "8-bit")]
 )
 def test_a_sweep_has_the_same_bits_under_every_back_end(twist, metric, name, monkeypatch):
-    X, y = drawn(4 * SAMPLED_FROM + 13, 170, twist)
+    X, y = drawn(4 * MIN_ROWS_TO_SAMPLE + 13, 170, twist)
     expected = swept(X, y, metric=metric)
     [backend] = [each for each in backends.BACKENDS if each.name.startswith(name)]
     monkeypatch.setattr(backends, "BACKENDS", [backend])

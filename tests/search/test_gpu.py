@@ -15,9 +15,9 @@ from everyk.execution.reference import Reference
 from everyk.metrics.fitting import MetricOptions
 from everyk.search import gpu as gpu_module
 from everyk.search import searcher as index
-from everyk.search.backends import halves
-from everyk.search.backends.halves import HalfProducts
-from everyk.search.backends.streamed import StreamedDifferences
+from everyk.search.backends import float16
+from everyk.search.backends.differences import StreamedDifferences
+from everyk.search.backends.float16 import Float16Products
 from everyk.studies.value import rankings
 from search.brute import distances
 from search.hard_data import ROUNDING, drawn
@@ -37,12 +37,12 @@ def card(gpu):
 
 @pytest.fixture
 def searches(gpu, monkeypatch):
-    return spy(monkeypatch, HalfProducts, "shortlist")
+    return spy(monkeypatch, Float16Products, "shortlist")
 
 
 @pytest.fixture
 def no_gpu(gpu, monkeypatch):
-    monkeypatch.setenv(gpu_module.STAND_IN, "cuda:99")
+    monkeypatch.setenv(gpu_module.DEVICE_VARIABLE, "cuda:99")
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def nearest(**options):
 
 def built(name, rows):
     metric = MetricOptions(name, "none", "max", rows.shape[1], rows.shape[1], False, False).fit([rows].copy)
-    backend = HalfProducts(metric, metric.points(rows, np.arange(len(rows))))
+    backend = Float16Products(metric, metric.points(rows, np.arange(len(rows))))
     return backend, backend.prepare(metric.points(rows))
 
 
@@ -66,7 +66,7 @@ def test_rows_are_rounded_as_numpy_rounds_them_but_without_subnormals():
     scaled = (rows - backend.metric.centre).astype(np.float32).astype(float) * backend.scale
     rounded, ours = scaled.astype(np.float16), backend.rows.values[:99, :40]
     tied = np.abs(scaled - rounded) == np.abs(scaled - ours)
-    assert ((ours == np.where(np.abs(rounded) < halves.LEAST, 0, rounded)) | tied).all()
+    assert ((ours == np.where(np.abs(rounded) < float16.SMALLEST_NORMAL, 0, rounded)) | tied).all()
     assert np.array_equal(queries.bits.view(np.float16)[:, :40], -ours)
     np.testing.assert_allclose(queries.lost, np.linalg.norm(scaled - ours, axis=1), rtol=1e-9)
 
@@ -90,7 +90,7 @@ def test_the_bound_holds_for_tensor_cores_that_round_every_step_the_wrong_way(na
                 added = np.concatenate([total, ordered[..., start : start + at_once]], axis=2)
                 total = raised(added, np.abs(added).max(axis=2, keepdims=True), 24).sum(axis=2, keepdims=True)
                 total = raised(total, total, 24)
-            estimate = raised(total, np.maximum(np.abs(total), halves.LEAST), 11)[..., 0]
+            estimate = raised(total, np.maximum(np.abs(total), float16.SMALLEST_NORMAL), 11)[..., 0]
             assert estimate.max() < np.finfo(np.float16).max
             bounds = [backend.error_bound(queries, radius.copy()) for radius in distances(rows, rows, metric).T]
             assert (bounds >= estimate.T).all()
@@ -101,7 +101,7 @@ def test_folding_finds_the_least_values_among_ties(card, gpu, columns, count):
     values = np.random.default_rng(0).integers(columns // 3, size=(6, columns)).astype(np.float16)
     values[0], values[1], values[2, 2:] = np.sort(values[0]), 1, np.inf
     values[3, :: max(1, columns // 16)] = -1  # All in one stack.
-    least, at = (each.numpy() for each in card.least(gpu.from_numpy(values), count))
+    least, at = (each.numpy() for each in card.smallest_per_row(gpu.from_numpy(values), count))
     assert np.array_equal(np.sort(least), np.sort(values)[:, :count])
     assert np.array_equal(np.take_along_axis(values, at, axis=1), least)
     assert (np.diff(np.sort(at)) > 0).all()
@@ -123,7 +123,7 @@ def test_every_study_gives_the_same_bits_and_searches_only_there(study, options,
     on_cpu, built = study(data, **options), spy(monkeypatch, index.Searcher, "__init__", lambda *given: given)
     assert_same(study(data, **options, device="cuda"), on_cpu)
     assert searches
-    assert {backend for _, metric, _, _, backend, *_ in built if HalfProducts.serves(metric)} == {HalfProducts}
+    assert {backend for _, metric, _, _, backend, *_ in built if Float16Products.serves(metric)} == {Float16Products}
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,10 @@ def uploads(monkeypatch, card):
 
 
 def test_the_reference_goes_up_once_for_all_tasks_and_leaves_with_the_run(card, expected, monkeypatch):
-    sent, threads = uploads(monkeypatch, card), spy(monkeypatch, card, "least", lambda *_: threading.get_ident())
+    sent, threads = (
+        uploads(monkeypatch, card),
+        spy(monkeypatch, card, "smallest_per_row", lambda *_: threading.get_ident()),
+    )
     assert_same(nearest(block=25, workers=3), expected)
     assert sum(sent) == 3072
     assert len(set(threads)) == 1
@@ -206,7 +209,7 @@ def failing(monkeypatch, card, error, above):
         if values.numel() > above:
             raise error
 
-    return spy(monkeypatch, card, "least", check)
+    return spy(monkeypatch, card, "smallest_per_row", check)
 
 
 @pytest.mark.parametrize("text", ["", "CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when"])
@@ -241,7 +244,7 @@ def test_the_callers_settings_neither_count_nor_change(card, gpu, monkeypatch, r
     def state(values, count):
         return values.dtype, settings.allow_fp16_accumulation, settings.allow_fp16_reduced_precision_reduction
 
-    seen = spy(monkeypatch, card, "least", state)
+    seen = spy(monkeypatch, card, "smallest_per_row", state)
     with gpu.autocast("cuda" if gpu.cuda.is_available() else "cpu", gpu.bfloat16):
         model.transform(X[:3])
     assert set(seen) == {(gpu.float16, False, False)}
@@ -260,7 +263,7 @@ def test_free_memory_includes_what_pytorch_has_cached(card, gpu, monkeypatch):
 def test_one_thread_ranks_a_batch_while_the_next_is_searched(gpu, expected, monkeypatch):
     monkeypatch.setattr(index, "BATCH_KEYS", 4000)
     second = threading.Event()
-    begun = spy(monkeypatch, HalfProducts, "shortlist", lambda *_: begun and second.set())
+    begun = spy(monkeypatch, Float16Products, "shortlist", lambda *_: begun and second.set())
     overlapped = spy(monkeypatch, index, "rank", lambda *_: second.wait(20))
     assert_same(nearest(workers=1), expected)
     assert len(overlapped) > 1
@@ -274,7 +277,7 @@ def test_an_estimator_gives_the_same_bits_and_moves_between_devices(name, search
     searches.clear()
     assert np.array_equal(model.kneighbors(X[400:450]), on_cpu.kneighbors(X[400:450]))
     assert searches
-    monkeypatch.setenv(gpu_module.STAND_IN, "cuda:99")
+    monkeypatch.setenv(gpu_module.DEVICE_VARIABLE, "cuda:99")
     with pytest.raises(EverykError, match="finds no GPU"):
         pickle.loads(pickle.dumps(model)).kneighbors()
     assert np.array_equal(model.set_params(device="auto").kneighbors(), on_cpu.kneighbors())
@@ -282,7 +285,7 @@ def test_an_estimator_gives_the_same_bits_and_moves_between_devices(name, search
 
 def test_commands_and_jobs_take_the_device(searches, command, tmp_path):
     (tmp_path / "job.toml").write_text('device = "cuda"\n[[study]]\nname = "a"\ndata = "uci:iris"\nk = 3\n')
-    assert HalfProducts.name in command("run", "job.toml", "--dry-run").out
+    assert Float16Products.name in command("run", "job.toml", "--dry-run").out
     assert command("sweep", "uci:iris", "--device", "cuda").out == command("sweep", "uci:iris").out
     assert searches
 
@@ -291,10 +294,10 @@ def test_auto_takes_the_gpu_where_it_pays(gpu, monkeypatch):
     def chosen(rows):
         return everyk.neighbours(rows, k=3, device="auto", dry_run=True).search
 
-    assert HalfProducts.name not in chosen(X)
-    monkeypatch.setattr(halves, "PAYS_FROM", 1000)
-    assert HalfProducts.name in chosen(X)
-    assert HalfProducts.name not in chosen(X[:, :2]) + chosen(drawn(3000, 24, "far clusters")[0])
+    assert Float16Products.name not in chosen(X)
+    monkeypatch.setattr(float16, "PAYS_FROM", 1000)
+    assert Float16Products.name in chosen(X)
+    assert Float16Products.name not in chosen(X[:, :2]) + chosen(drawn(3000, 24, "far clusters")[0])
 
 
 @pytest.mark.parametrize(
@@ -328,7 +331,7 @@ def test_without_a_gpu_cuda_refuses_and_auto_runs(no_gpu, expected, command, tmp
 
 
 def test_without_pytorch_the_message_names_the_extra(expected, monkeypatch):
-    monkeypatch.setenv(gpu_module.STAND_IN, "never opened")
+    monkeypatch.setenv(gpu_module.DEVICE_VARIABLE, "never opened")
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "everyk.search.gpu.card", raising=False)
     with pytest.raises(EverykError, match=r"pip install 'everyk\[gpu\]'"):

@@ -9,17 +9,16 @@ import numpy as np
 import pytest
 
 import everyk
-from everyk.simd import cache
-from everyk.simd.compiling import kernel
-from everyk.simd.sources import compiled_sources, sources_hash
+from everyk.simd import compiling
+from everyk.simd.compiling import compiled_sources, kernel, sources_hash
 
 PACKAGE = Path(everyk.__file__).parent
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "FOLDER", tmp_path / "kernels")
-    return cache.FOLDER
+    monkeypatch.setattr(compiling, "CACHE_FOLDER", tmp_path / "kernels")
+    return compiling.CACHE_FOLDER
 
 
 def double(x):
@@ -121,7 +120,7 @@ def test_only_edits_that_reach_kernels_change_the_key(tmp_path):
     for name in ("cli", "store", "tables", "report"):
         for path in (copy / name).rglob("*.py"):
             path.write_bytes(path.read_bytes() + b"# Edited.\n")
-    assert sources_hash(copy) == cache.FOLDER.name
+    assert sources_hash(copy) == compiling.CACHE_FOLDER.name
     assert {path for path in copy.rglob("*.py") if b"\n@kernel" in path.read_bytes()} < compiled_sources(copy)
     (copy / "arrays.py").write_text("")
-    assert sources_hash(copy) != cache.FOLDER.name
+    assert sources_hash(copy) != compiling.CACHE_FOLDER.name

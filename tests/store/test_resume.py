@@ -13,7 +13,7 @@ import xarray as xr
 
 import everyk
 from everyk import EverykError
-from everyk.search.backends.exhaustive import Exhaustive
+from everyk.search.backends.backend import Exhaustive
 from everyk.store.writing import Writer
 from store.small_runs import interrupt_after
 from studies_in_small import OPTIONS, assert_same, chunk_times, flags, run, table

@@ -13,7 +13,7 @@ from everyk.search.backends import backends_for, choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.disjoint import index_for
 from everyk.search.duplicates import COLLAPSED_FROM, CollapsedSearcher, Duplicates
-from everyk.search.gpu import device_here
+from everyk.search.gpu import resolve_device
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.search.searcher import Searcher
 
@@ -87,7 +87,7 @@ class Reference:
         points = self.inputs.reference_points(self.rows, self.metric, self.rows if self.group is None else self.group)
         duplicates = Duplicates.find(points, by_group=not alone) if self.collapse and n >= COLLAPSED_FROM else None
         backend, searched = self.backend, points if duplicates is None else duplicates.distinct
-        device = device_here(self.inputs.budget.device)  # A worker that joined late may have no GPU.
+        device = resolve_device(self.inputs.budget.device)  # A worker that joined late may have no GPU.
         if backend is None or duplicates is not None or (backend.on_gpu and device == "cpu"):
             sample = searched.take(slice(None, None, max(1, len(searched.values) // 2000)))
             size = SearchSize(queries, len(searched.values), self.metric.width, depth)

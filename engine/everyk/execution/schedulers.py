@@ -11,7 +11,7 @@ from everyk.execution.machine import local_workers
 from everyk.execution.steps import Graph
 from everyk.options.running import Running
 from everyk.search.budget import Budget
-from everyk.search.gpu import device_here
+from everyk.search.gpu import resolve_device
 
 Progress = Callable[[int, int], None]
 """Is told how many tasks are done, and of how many."""
@@ -33,7 +33,7 @@ class Threads:
 
     def __init__(self, running: Running) -> None:
         workers, memory = local_workers(running)
-        self.budget = Budget(workers, memory, workers, running.block, device_here(running.device))
+        self.budget = Budget(workers, memory, workers, running.block, resolve_device(running.device))
 
     def check(self, probe: Callable[[], None]) -> None:
         probe()

@@ -10,7 +10,7 @@ from everyk.metrics.cosine import from_chord
 from everyk.metrics.sums import rounded
 from everyk.metrics.tanimoto import from_counts
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.lanes import WIDTH, load, spread, store, total
+from everyk.simd.lanes import WIDTH, broadcast, load, store, sum_lanes
 
 SPARSE_METRICS = ("euclidean", "manhattan", "cosine", "tanimoto")
 """The metrics that take sparse rows. Kernels number them in this order."""
@@ -157,12 +157,12 @@ def inverse_lengths(rows: Entries) -> Array:
 def _summed(columns: SparseColumns, a: Entries, i: int, b: Entries, j: int, lanes: Array) -> float:
     """As `summed_differences`: whole vectors of columns lane by lane, then the other numeric ones, then categories."""
     ends, p = (np.uint64(a.start[i + 1]), np.uint64(b.start[j + 1])), columns.numeric
-    store(lanes, 0, spread(0.0))
+    store(lanes, 0, broadcast(0.0))
     column, step, x, y = _next_difference(a, np.uint64(a.start[i]), b, np.uint64(b.start[j]), ends)
     while column < p - p % WIDTH:
         lanes[np.uint64(column) % np.uint64(WIDTH)] += term(columns, column, step)
         column, step, x, y = _next_difference(a, x, b, y, ends)
-    summed, unequal = total(load(lanes, 0)), 0
+    summed, unequal = sum_lanes(load(lanes, 0)), 0
     while column < _END:
         if column < p:
             summed += term(columns, column, step)

@@ -6,7 +6,7 @@ from everyk.arrays import Array
 from everyk.metrics.metric import ColumnWeights, Pairs
 from everyk.metrics.points import Points
 from everyk.simd.compiling import helper, inlined
-from everyk.simd.lanes import WIDTH, load, prefetch, spread, total, widen
+from everyk.simd.lanes import WIDTH, broadcast, load, prefetch, sum_lanes, widen
 
 _DROPPED = 52 - 32
 
@@ -26,14 +26,14 @@ def summed_differences(
     d, p, weight, factor = queries.shape[1], len(columns.weight), columns.weight, b.factor[j] if unit else 1.0
     first, second, summed, absent, start = np.uint64(i), np.uint64(j), 0.0, 0, 0  # Unsigned indices are not tested.
     if not columns.gaps and p >= WIDTH:
-        sums = spread(0.0)
+        sums = broadcast(0.0)
         start = p - p % WIDTH
         for c in range(0, start, WIDTH):
-            steps = load(queries, i * d + c) - widen(load(b.values, j * d + c)) * spread(factor)
+            steps = load(queries, i * d + c) - widen(load(b.values, j * d + c)) * broadcast(factor)
             if columns.weighted:
                 steps = steps * load(weight, c)
             sums = sums + (steps * steps if squared else abs(steps))
-        summed = total(sums)
+        summed = sum_lanes(sums)
     if not columns.gaps and p == d:
         for at in range(np.uint64(start), np.uint64(p)):
             step = (queries[first, at] - b.values[second, at] * factor) * weight[at]

@@ -16,7 +16,7 @@ from everyk.metrics.points import Points
 from everyk.metrics.sparse import SparseMetric, entries_of, rows_of
 from everyk.metrics.sparse_sums import Entries, SparseColumns, disjoint_range, distance, sizes
 from everyk.search.backends.backend import Backend
-from everyk.search.backends.postings import Inverted, Postings, bucket
+from everyk.search.backends.inverted_index import InvertedIndex, PostingLists, size_bucket
 from everyk.search.neighbours import Neighbours, TieLabels, counted
 from everyk.search.searcher import Searcher
 from everyk.search.shortlist import Shortlist
@@ -44,14 +44,14 @@ class Queries(NamedTuple):
 
 class SparseIndex(Searcher):
     metric: SparseMetric
-    backend: Postings
+    backend: InvertedIndex
 
     def __init__(
         self, metric: FittedMetric, points: Points, labels: TieLabels, backend: type[Backend], threads: int = 1
     ) -> None:
         super().__init__(metric, points, labels, backend, threads)
         size, longest = self.backend.size, int(rows_of(points).lengths.max())
-        first = np.flatnonzero(np.diff(bucket(size), prepend=-1))
+        first = np.flatnonzero(np.diff(size_bucket(size), prepend=-1))
         extremes = np.minimum.reduceat(size, first), np.maximum.reduceat(size, first)
         self.bands = Bands(np.append(first, len(size)), *extremes, longest)
 
@@ -141,7 +141,7 @@ def _add_disjoint(
     slots: Array,
     some: Array,
     reference: Entries,
-    index: Inverted,
+    index: PostingLists,
     bands: Bands,
     rows: Array,
     distances: Array,

@@ -17,7 +17,7 @@ from everyk.search.disjoint import index_for
 from everyk.search.many_ties import in_batches
 from everyk.search.neighbours import Neighbours, TieLabels, counted
 from everyk.simd.compiling import kernel
-from everyk.simd.hashing import scramble
+from everyk.simd.integers import scramble
 
 COLLAPSED_FROM = 1536
 """Among fewer rows, duplicates cost too little to look for."""

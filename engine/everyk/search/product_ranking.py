@@ -15,7 +15,7 @@ from everyk.metrics.metric import Pairs
 from everyk.metrics.points import Points
 from everyk.search.full_ranking import Ranking, measure_all, rank_all, sort_by_insertion
 from everyk.simd.compiling import inlined, kernel
-from everyk.simd.threads import in_parts
+from everyk.simd.threads import map_row_ranges
 
 METRICS = ("euclidean", "cosine", "correlation")
 """Those that rise with D, and are rounded once."""
@@ -41,7 +41,7 @@ class ProductRanking:
         def fill(start: int, stop: int) -> None:
             self._extend(reference.take(slice(start, stop)), self.rows[start:stop])
 
-        in_parts(fill, len(self.rows), metric.n_columns, threads)
+        map_row_ranges(fill, len(self.rows), metric.n_columns, threads)
         self.largest = self.rows[:, -2].max()
 
     def rank(self, queries: Points) -> Ranking:

@@ -12,8 +12,8 @@ from everyk.arrays import Array
 from everyk.metrics.metric import Pairs
 from everyk.search.shortlist import Shortlist, estimate_of, row_of
 from everyk.simd.compiling import helper, kernel
-from everyk.simd.lanes import WIDTH, below, count_bits, load, spread
-from everyk.simd.selection import select
+from everyk.simd.integers import quickselect
+from everyk.simd.lanes import WIDTH, broadcast, count_bits, less_mask, load
 
 SORTED_HERE = 512
 """Sorting by counting takes depth^2 steps, so the caller sorts deeper lists."""
@@ -62,7 +62,7 @@ def _best(lists: Shortlist, depth: int) -> Pairs:
     for i in range(m):
         keys, listed, at = lists.keys[i], int(lists.filled[i]), pairs.start[i]
         if listed > depth:
-            select(keys, listed, depth)
+            quickselect(keys, listed, depth)
         rows = pairs.row[at:]
         for j in range(min(listed, depth)):
             rows[j] = row_of(keys[j])
@@ -140,7 +140,7 @@ def _cut(near: Array, far: Array, n: int, depth: int, work: Array, ties: Array) 
     for j in range(n):
         # A distance has 43 bits. Below them, 20 bits of j keep the keys distinct enough for a quick selection.
         work[j] = np.float64(far[j]).view(np.int64) | j & 0xFFFFF
-    select(work, n, depth - 1)
+    quickselect(work, n, depth - 1)
     radius = np.int64(work[depth - 1] >> 20 << 20).view(np.float64)
     inside = tied = 0
     for j in range(n):
@@ -151,7 +151,7 @@ def _cut(near: Array, far: Array, n: int, depth: int, work: Array, ties: Array) 
             work[tied] = near[j]
             tied += 1
     places = depth - inside
-    select(work, tied, places - 1)
+    quickselect(work, tied, places - 1)
     for j in range(places):
         near[inside + j], far[inside + j] = work[j], radius
     for j in range(places, tied):
@@ -171,9 +171,9 @@ def _sort(near: Array, far: Array, n: int, taken: Array, rows: Array, distances:
     far[n : n + WIDTH] = np.inf
     taken[:n] = 0
     for j in range(n):
-        mine, first = spread(far[j]), 0
+        mine, first = broadcast(far[j]), 0
         for c in range(0, n, WIDTH):
-            first += count_bits(below(load(far, c), mine))
+            first += count_bits(less_mask(load(far, c), mine))
         place = first + taken[first]
         taken[first] += 1
         distances[place] = far[j]

@@ -7,7 +7,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.selection import select
+from everyk.simd.integers import quickselect
 
 PADDING = 512
 """Limits past the last query's, which admit nothing. Tiles may read them."""
@@ -68,7 +68,7 @@ def offer(lists: Shortlist, i: int, estimate: float, row: int) -> None:
 def trim(lists: Shortlist, i: int, keep: int) -> None:
     """Keep the best of query i's rows, and lower its limit to the first that goes."""
     if lists.filled[i] > keep:
-        select(lists.keys[i], int(lists.filled[i]), keep)
+        quickselect(lists.keys[i], int(lists.filled[i]), keep)
         lists.limit[i] = min(lists.limit[i], estimate_of(lists.keys[i, keep]))
         lists.filled[i] = keep
 

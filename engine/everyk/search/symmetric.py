@@ -1,7 +1,7 @@
 """Searching two sets of rows for each other, with one estimate of each pair."""
 
 from everyk.arrays import Array
-from everyk.search.backends.exhaustive import Exhaustive
+from everyk.search.backends.backend import Exhaustive
 from everyk.search.neighbours import Neighbours
 from everyk.search.searcher import Searcher, limit_above
 

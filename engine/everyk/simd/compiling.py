@@ -1,15 +1,30 @@
 """How Numba compiles the kernels."""
 
+import hashlib
 import logging
+import pickle
+import re
+import sys
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
-from numba.core import event
-
-from everyk.simd.cache import KernelCache
+import numpy as np
+import platformdirs
+from numba.core import caching, compiler, event, serialize, sigutils
+from numba.core.codegen import get_host_cpu_features
+from numba.core.types.containers import BaseNamedTuple, BaseTuple
 
 F = TypeVar("F", bound=Callable[..., Any])
+_TOOL_VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_COMPILERS = ("simd", "numba", "llvmlite")
+# Parsing the files would add a tenth of a second to every run. Ruff keeps each import at the start of a line.
+_IMPORT = re.compile(r"\n *(?:from (\.*)([\w.]*) )?import (\((?:[^#)]|#.*\n)*|[^\n#]*)")
 
 
 def kernel(function: F) -> F:
@@ -21,20 +36,26 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """A part of a kernel. It may not allocate, which spares it atomic reference counts on its arrays."""
-    return cast(F, _part(function, forceinline=False))
+    return cast(F, _compile_helper(function, forceinline=False))
 
 
 def inlined(function: F) -> F:
     """A helper that is copied into each caller, so that tests of constant arguments fold away."""
-    return cast(F, _part(function, forceinline=True))
+    return cast(F, _compile_helper(function, forceinline=True))
 
 
-def _part(function: Callable[..., Any], forceinline: bool) -> Any:
+def cpu_has(feature: str) -> bool:
+    """By LLVM's name for it, such as `avx2`. `NUMBA_CPU_FEATURES` overrides the host's, as it does for Numba."""
+    features = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+    return f"+{feature}" in features.split(",")
+
+
+def _compile_helper(function: Callable[..., Any], forceinline: bool) -> Any:
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", _nrt=False, forceinline=forceinline, **unwrapped)(function)
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
+class _CompileAnnouncer(event.Listener):  # type: ignore[misc]
     """Says once why a first run is slow."""
 
     said = False
@@ -48,4 +69,118 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         """Nothing more to say."""
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _CompileAnnouncer())
+
+
+class KernelCache(caching.NullCache):  # type: ignore[misc]
+    """One function's cache: a file for each signature and processor, with a checksum, written aside and renamed.
+
+    Numba's own cache misses edits to other files, runs damaged code, and numbers its files in an index that two
+    processes can fill differently. Here a file's name says what it holds, so writers need no lock.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        path = self._path(signature, context.codegen())
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            return None
+        if stored[:_CHECKSUM_BYTES] != _checksum(path, content := stored[_CHECKSUM_BYTES:]):
+            return None
+        return compiler.CompileResult._rebuild(context, *pickle.loads(content))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:  # The code holds addresses of this process.
+            return
+        path, content = self._path(signature, compiled.codegen), serialize.dumps(compiled._reduce())
+        aside = path.with_name(f"{uuid.uuid4().hex}.partial")
+        try:
+            CACHE_FOLDER.mkdir(parents=True, exist_ok=True)
+            aside.write_bytes(_checksum(path, content) + content)
+            aside.replace(path)
+        except OSError as error:
+            logging.getLogger("everyk").info(
+                "Kernels cannot be kept in %s (%s), so the next run compiles them again. NUMBA_CACHE_DIR names "
+                "another folder.",
+                CACHE_FOLDER,
+                error.strerror,
+            )
+        finally:
+            with suppress(OSError):
+                aside.unlink()
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        function, (arguments, _) = self.function, sigutils.normalize_signature(signature)
+        key = (
+            (function.__module__, function.__qualname__, function.__code__.co_firstlineno),
+            serialize.dumps([function.__defaults__, *(cell.cell_contents for cell in function.__closure__ or ())]),
+            [_describe_type(argument) for argument in arguments],
+            (codegen.magic_tuple(), _TOOL_VERSIONS, numba.config.BOUNDSCHECK),
+        )
+        return (
+            CACHE_FOLDER
+            / f"{function.__name__.strip('<>')}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.kernel"
+        )
+
+
+def _describe_type(argument: Any) -> Any:
+    """A Numba type in full. Its name leaves out a named tuple's module and fields, which any file may declare."""
+    if not isinstance(argument, BaseTuple):
+        return str(argument)
+    named = (argument.instance_class, argument.fields) if isinstance(argument, BaseNamedTuple) else None
+    return named, [_describe_type(member) for member in argument]
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """The name and the folder's name count too, so a sound file in the wrong place fails."""
+    return hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + content).digest()
+
+
+def compiled_sources(package: Path) -> set[Path]:
+    """The files that import Numba or `simd`, and every file of `package` that they import, directly or not."""
+    depth = len(package.parts) - 1
+    files = {
+        tuple(part for part in (*path.parts[depth:-1], path.stem) if part != "__init__"): path
+        for path in package.rglob("[!.]*.py")
+    }
+    pending = [path for path in files.values() if _imports_compiler(package, path)]
+    found: set[Path] = set()
+    while pending:
+        if (path := pending.pop()) not in found:
+            found.add(path)
+            pending += [
+                file for name in _imported_names(package, path) if (file := files.get(name) or files.get(name[:-1]))
+            ]
+    return found
+
+
+def sources_hash(package: Path) -> str:
+    """A hash of the names and contents of `compiled_sources`, the same wherever the package is installed."""
+    digest = hashlib.sha256()
+    for path in sorted(compiled_sources(package)):
+        digest.update(path.relative_to(package).as_posix().encode() + b"\0" + path.read_bytes() + b"\0")
+    return digest.hexdigest()[:16]
+
+
+def _imports_compiler(package: Path, path: Path) -> bool:
+    text = path.read_text("utf-8")
+    return any(word in text and any(word in name for name in _imported_names(package, path)) for word in _COMPILERS)
+
+
+def _imported_names(package: Path, path: Path) -> list[tuple[str, ...]]:
+    """The full name, part by part, of each module or member of a module that a file imports."""
+    names = []
+    for dots, module, members in _IMPORT.findall("\n" + path.read_text("utf-8")):
+        base = path.relative_to(package.parent).parts[: -len(dots)] if dots else ()
+        for member in re.findall(r"(?:^|[(,])\s*([\w.*]+)", re.sub("#.*", "", members)):
+            names.append((*base, *filter(None, f"{module}.{member}".split("."))))
+    return names
+
+
+CACHE_FOLDER = Path(
+    numba.config.CACHE_DIR or platformdirs.user_cache_dir("everyk"), "kernels", sources_hash(Path(__file__).parents[1])
+)

@@ -2,32 +2,39 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from everyk.arrays import Array
+from everyk.simd.compiling import cpu_has, helper, inlined
 from everyk.simd.lanes import WIDTH, Lanes, instruction, pointer_to
-from everyk.simd.processor import has
 
-RUN = 16
+RUN_COLUMNS = 16
 """Columns that `byte_products` takes at a time."""
-HEIGHT = 8
+SIGNED_ROWS = 8
 """Signed rows that it takes at a time."""
-LINE = 64
+CACHE_LINE = 64
 """Columns that `byte_product` takes at a time: a cache line of bytes."""
-BITS = 512 if has("avx512bw") else 256
-FUSED = has("avx512vnni") if BITS == 512 else has("avxvnni")
+REGISTER_BITS = 512 if cpu_has("avx512bw") else 256
+HAS_VNNI = cpu_has("avx512vnni") if REGISTER_BITS == 512 else cpu_has("avxvnni")
 """Whether one instruction multiplies bytes and adds them to 32-bit sums (VNNI)."""
-NARROW = has("avx2") and not FUSED
+INT16_SUMS = cpu_has("avx2") and not HAS_VNNI
 """Whether sums pass through 16 bits, which is twice as fast as widening each product.
 
 Unsigned bytes must then be below 128. In each run of columns, the sum over the columns 4i and 4i + 1 must fit 16 bits,
 and so must that over the others.
 """
+COUNTER_BITS = 32 if cpu_has("avx512vpopcntdq") else 8
+"""The bits that share a counter. Other processors count those of bytes much faster than those of words."""
+MAX_COUNTED_WORDS = (2**COUNTER_BITS - 1) // COUNTER_BITS
+"""The words that a lane can take before a counter overflows."""
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_ROWS = BITS // 32
+_REGISTER_ROWS = REGISTER_BITS // 32
 """Unsigned rows in a register."""
+_WORDS = ir.VectorType(ir.IntType(32), WIDTH)
 
 
 def _load(builder: Any, pointer: Any, offset: Any, shape: Any) -> Any:
@@ -41,39 +48,41 @@ def _splat(builder: Any, value: Any, count: int) -> Any:
     )
 
 
-def _pick(builder: Any, a: Any, b: Any, lanes: range) -> Any:
+def _shuffle(builder: Any, a: Any, b: Any, lanes: range) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(list(lanes)))
 
 
-def _add_neighbours(builder: Any, vector: Any) -> Any:
-    return builder.add(*(_pick(builder, vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)))
+def _add_adjacent(builder: Any, vector: Any) -> Any:
+    return builder.add(*(_shuffle(builder, vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)))
 
 
-def _x86(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def _call_x86(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     shape = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.x86.{name}"), arguments)
 
 
 def _add_run(builder: Any, sums: Any, unsigned: list[Any], signed: list[Any]) -> Any:
     """Add to each lane the products of its four bytes, in each pair of registers."""
-    as_bytes, words = ir.VectorType(_I8, BITS // 8), ir.VectorType(_I16, BITS // 16)
-    if FUSED:
+    as_bytes, words = ir.VectorType(_I8, REGISTER_BITS // 8), ir.VectorType(_I16, REGISTER_BITS // 16)
+    if HAS_VNNI:
         for a, b in zip(unsigned, signed, strict=True):
-            sums = _x86(builder, f"avx512.vpdpbusd.{BITS}", sums.type, sums, a, b)
+            sums = _call_x86(builder, f"avx512.vpdpbusd.{REGISTER_BITS}", sums.type, sums, a, b)
         return sums
     pairs = [[builder.bitcast(each, as_bytes) for each in pair] for pair in zip(unsigned, signed, strict=True)]
-    if NARROW:
+    if INT16_SUMS:
         multiply, widen = (
-            ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if BITS == 512 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+            ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+            if REGISTER_BITS == 512
+            else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
         )
-        narrow = _x86(builder, multiply, words, *pairs[0])
+        narrow = _call_x86(builder, multiply, words, *pairs[0])
         for pair in pairs[1:]:
-            narrow = builder.add(narrow, _x86(builder, multiply, words, *pair))
-        return builder.add(sums, _x86(builder, widen, sums.type, narrow, words([1] * words.count)))
+            narrow = builder.add(narrow, _call_x86(builder, multiply, words, *pair))
+        return builder.add(sums, _call_x86(builder, widen, sums.type, narrow, words([1] * words.count)))
     wide = ir.VectorType(_I32, as_bytes.count)
     for a, b in pairs:
         products = builder.mul(builder.zext(a, wide), builder.sext(b, wide))
-        sums = builder.add(sums, _add_neighbours(builder, _add_neighbours(builder, products)))
+        sums = builder.add(sums, _add_adjacent(builder, _add_adjacent(builder, products)))
     return sums
 
 
@@ -84,37 +93,44 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
     `signed` is (rows / HEIGHT, columns / 4, HEIGHT, 4), `unsigned` is (tiles, columns / 4, WIDTH, 4), `start` is int32,
     and there are `runs` times RUN columns.
     """
-    register, steps = ir.VectorType(_I32, _ROWS), RUN // 4
-    together = HEIGHT if BITS == 512 else HEIGHT // 2  # Two sums for each row fill half of the registers.
+    register, steps = ir.VectorType(_I32, _REGISTER_ROWS), RUN_COLUMNS // 4
+    together = (
+        SIGNED_ROWS if REGISTER_BITS == 512 else SIGNED_ROWS // 2
+    )  # Two sums for each row fill half of the registers.
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def offset(base: Any, times: Any, plus: int = 0) -> Any:
             return builder.add(builder.mul(base, _I64(times) if isinstance(times, int) else times), _I64(plus))
 
-        rows = pointer_to(context, builder, signed, args[0], offset(args[1], offset(args[4], RUN)))
-        others = pointer_to(context, builder, unsigned, args[2], offset(args[3], offset(args[4], RUN * WIDTH)))
+        rows = pointer_to(context, builder, signed, args[0], offset(args[1], offset(args[4], RUN_COLUMNS)))
+        others = pointer_to(context, builder, unsigned, args[2], offset(args[3], offset(args[4], RUN_COLUMNS * WIDTH)))
         starts = pointer_to(context, builder, start, args[5], args[1])
         sums = [
             [
-                cgutils.alloca_once_value(builder, _splat(builder, _load(builder, starts, _I64(i), _I32), _ROWS))
-                for _ in range(WIDTH // _ROWS)
+                cgutils.alloca_once_value(
+                    builder, _splat(builder, _load(builder, starts, _I64(i), _I32), _REGISTER_ROWS)
+                )
+                for _ in range(WIDTH // _REGISTER_ROWS)
             ]
-            for i in range(HEIGHT)
+            for i in range(SIGNED_ROWS)
         ]
-        for top in range(0, HEIGHT, together):
-            for left in range(0, WIDTH // _ROWS, 2):
+        for top in range(0, SIGNED_ROWS, together):
+            for left in range(0, WIDTH // _REGISTER_ROWS, 2):
                 with cgutils.for_range(builder, args[4]) as run:
                     tile_at, rows_at = (
-                        builder.gep(base, [offset(run.index, RUN * size)])
-                        for base, size in ((others, WIDTH), (rows, HEIGHT))
+                        builder.gep(base, [offset(run.index, RUN_COLUMNS * size)])
+                        for base, size in ((others, WIDTH), (rows, SIGNED_ROWS))
                     )
                     loaded = {
-                        j: [_load(builder, tile_at, _I64(4 * (s * WIDTH + j * _ROWS)), register) for s in range(steps)]
+                        j: [
+                            _load(builder, tile_at, _I64(4 * (s * WIDTH + j * _REGISTER_ROWS)), register)
+                            for s in range(steps)
+                        ]
                         for j in (left, left + 1)
                     }
                     for i in range(top, top + together):
-                        own = [_load(builder, rows_at, _I64(4 * (s * HEIGHT + i)), _I32) for s in range(steps)]
-                        spread = [_splat(builder, four, _ROWS) for four in own]
+                        own = [_load(builder, rows_at, _I64(4 * (s * SIGNED_ROWS + i)), _I32) for s in range(steps)]
+                        spread = [_splat(builder, four, _REGISTER_ROWS) for four in own]
                         for j, registers in loaded.items():
                             builder.store(_add_run(builder, builder.load(sums[i][j]), registers, spread), sums[i][j])
         vectors = []
@@ -122,34 +138,115 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
             parts = [builder.load(part) for part in row]
             while len(parts) > 1:
                 parts = [
-                    _pick(builder, a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)
+                    _shuffle(builder, a, b, range(2 * a.type.count))
+                    for a, b in zip(parts[::2], parts[1::2], strict=True)
                 ]
             vectors.append(builder.sitofp(parts[0], ir.VectorType(ir.FloatType(), WIDTH)))
         return context.make_tuple(builder, signature.return_type, vectors)
 
-    return types.UniTuple(Lanes(types.float32), HEIGHT)(
+    return types.UniTuple(Lanes(types.float32), SIGNED_ROWS)(
         signed, types.intp, unsigned, types.intp, types.intp, start
     ), emit
 
 
 @instruction
-def byte_product(_: Any, words: Any, rows: Any, row: Any, columns: Any) -> Any:
+def byte_dot(_: Any, words: Any, rows: Any, row: Any, columns: Any) -> Any:
     """The product of bytes held as int16 and a row of uint8. `columns` is a multiple of LINE, up to 500,000."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         own = pointer_to(context, builder, words, args[0], _I64(0))
         other = pointer_to(context, builder, rows, args[1], builder.mul(args[2], args[3]))
         sums, wide = cgutils.alloca_once_value(builder, ir.VectorType(_I32, 16)(None)), ir.VectorType(_I32, 32)
-        with cgutils.for_range_slice(builder, _I64(0), args[3], _I64(LINE)) as (first, _):
+        with cgutils.for_range_slice(builder, _I64(0), args[3], _I64(CACHE_LINE)) as (first, _):
             parts = []
             for column in (first, builder.add(first, _I64(32))):
                 x = builder.sext(_load(builder, own, column, ir.VectorType(_I16, 32)), wide)
                 y = builder.zext(_load(builder, other, column, ir.VectorType(_I8, 32)), wide)
-                parts.append(_add_neighbours(builder, builder.mul(x, y)))
+                parts.append(_add_adjacent(builder, builder.mul(x, y)))
             builder.store(builder.add(builder.load(sums), builder.add(*parts)), sums)
         total = builder.zext(builder.load(sums), ir.VectorType(_I64, 16))
         while half := total.type.count // 2:
-            total = builder.add(*(_pick(builder, total, total, range(first, first + half)) for first in (0, half)))
+            total = builder.add(*(_shuffle(builder, total, total, range(first, first + half)) for first in (0, half)))
         return builder.extract_element(total, _I32(0))
 
     return types.int64(words, rows, types.intp, types.intp), emit
+
+
+@instruction
+def add_shared_bits(_: Any, counters: Any, a: Any, b: Any) -> Any:
+    """Add the bits of a & b to each lane's counters."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = ir.VectorType(ir.IntType(COUNTER_BITS), WIDTH * 32 // COUNTER_BITS)
+        name = f"llvm.ctpop.v{parts.count}i{COUNTER_BITS}"
+        count = cgutils.get_or_insert_function(builder.module, ir.FunctionType(parts, [parts]), name)
+        shared = builder.call(count, [builder.bitcast(builder.and_(*args[1:]), parts)])
+        return builder.add(args[0], builder.bitcast(shared, _WORDS))
+
+    return counters(counters, a, b), emit
+
+
+@instruction
+def sum_counters(_: Any, counters: Any) -> Any:
+    """The sum of each lane's counters, as float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = args[0]
+        for bits, mask in ((8, 0x00FF00FF), (16, 0x0000FFFF)) if COUNTER_BITS == 8 else ():
+            halves = sums, builder.lshr(sums, _WORDS([bits] * WIDTH))
+            sums = builder.add(*(builder.and_(half, _WORDS([mask] * WIDTH)) for half in halves))
+        return builder.sitofp(sums, context.get_value_type(signature.return_type))
+
+    return Lanes(types.float32)(counters), emit
+
+
+@instruction
+def add_bytes(_: Any, a: Any, b: Any) -> Any:
+    """Add vectors whose words hold four counters each. No sum may pass 255."""
+    return a(a, b), lambda context, builder, signature, args: builder.add(*args)
+
+
+@instruction
+def extract_byte(_: Any, words: Any, which: Any) -> Any:
+    """One of each word's four counters, from the lowest, as float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = builder.trunc(builder.mul(args[1], args[1].type(8)), _WORDS.element)
+        first = builder.insert_element(_WORDS(None), places, _WORDS.element(0))
+        shifted = builder.lshr(args[0], builder.shuffle_vector(first, first, _WORDS(None)))
+        return builder.sitofp(
+            builder.and_(shifted, _WORDS([255] * WIDTH)), context.get_value_type(signature.return_type)
+        )
+
+    return Lanes(types.float32)(words, types.intp), emit
+
+
+@helper
+def quickselect(keys: Array, n: int, nth: int) -> None:
+    """Reorder `keys[:n]`, which are distinct, so that `keys[nth]` is in its sorted place. The loop has no branch."""
+    low, high = 0, n - 1
+    while low < high:
+        middle = (low + high) >> 1
+        a, b, c = keys[low], keys[middle], keys[high]
+        pivot = max(min(a, b), min(max(a, b), c))
+        keys[low if a == pivot else middle if b == pivot else high] = c
+        split = np.uint64(low)
+        for at in range(np.uint64(low), np.uint64(high)):
+            key = keys[at]
+            keys[at] = keys[split]
+            keys[split] = key
+            split += np.uint64(key < pivot)
+        place = np.int64(split)
+        keys[high] = keys[place]
+        keys[place] = pivot
+        if place == nth:
+            return
+        low, high = (place + 1, high) if place < nth else (low, place - 1)  # type: ignore[assignment]
+
+
+@inlined
+def scramble(bits: np.uint64) -> np.uint64:
+    """The finaliser of SplitMix64."""
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)

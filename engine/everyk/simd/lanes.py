@@ -20,11 +20,16 @@ from everyk.arrays import Array
 
 WIDTH = 32
 """Lanes in a vector. Sums depend on it, so it is the same on every processor."""
+POWER_SHIFT = 60
+"""Powers come multiplied by 2^SHIFT, which leaves most of float32's range to those below 1."""
+MIN_EXPONENT, MAX_EXPONENT = -120, 100
+"""The exponents between which results are held."""
+NEGLIGIBLE_BASE = 2.0**-100
 
 _I32 = ir.IntType(32)
 
 
-def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
     """An empty array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
@@ -39,7 +44,7 @@ class Lanes(types.Type):  # type: ignore[misc]
 
 
 @register_model(Lanes)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
 
@@ -53,12 +58,12 @@ def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, index: A
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def _vector_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     element = pointer_to(context, builder, array_type, array, index)
     return builder.bitcast(element, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
+def _call_intrinsic(builder: Any, name: str, *vectors: Any) -> Any:
     shape = vectors[0].type
     signature = ir.FunctionType(shape, [shape] * len(vectors))
     name = f"llvm.{name}.v{WIDTH}{shape.element.intrinsic_name}"
@@ -68,7 +73,7 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
 @instruction
 def load(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args), align=4)
+        return builder.load(_vector_pointer(context, builder, array, *args), align=4)
 
     return Lanes(array.dtype)(array, types.intp), emit
 
@@ -76,7 +81,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 @instruction
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
+        builder.store(args[2], _vector_pointer(context, builder, array, *args[:2]), align=4)
 
     return types.void(array, types.intp, Lanes(array.dtype)), emit
 
@@ -86,7 +91,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching the cache line that holds an element."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        line = builder.bitcast(_vector_pointer(context, builder, array, *args), cgutils.voidptr_t)
         shape = ir.FunctionType(ir.VoidType(), [line.type, _I32, _I32, _I32])
         fetch = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         builder.call(fetch, [line, _I32(0), _I32(3), _I32(1)])
@@ -95,7 +100,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @instruction
-def spread(_: Any, value: Any) -> Any:
+def broadcast(_: Any, value: Any) -> Any:
     """One value in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -127,22 +132,22 @@ def narrow(_: Any, vector: Any) -> Any:
     return Lanes(types.float32)(vector), emit
 
 
-def _larger(builder: Any, a: Any, b: Any) -> Any:
+def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _smaller(builder: Any, a: Any, b: Any) -> Any:
+def _emit_minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _of_two(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+def _binary_instruction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def apply(_: Any, a: Any, b: Any) -> Any:
         return a(a, a), lambda context, builder, signature, args: combine(builder, *args)
 
     return instruction(apply)
 
 
-def _of_all_lanes(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+def _reduction_instruction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     """Combines one half of the lanes with the other, until one lane is left."""
 
     def reduce(_: Any, vector: Any) -> Any:
@@ -158,23 +163,26 @@ def _of_all_lanes(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]
     return instruction(reduce)
 
 
-larger, smaller = _of_two(_larger), _of_two(_smaller)
-total, largest = _of_all_lanes(lambda builder, a, b: builder.fadd(a, b)), _of_all_lanes(_larger)
+maximum, minimum = _binary_instruction(_emit_maximum), _binary_instruction(_emit_minimum)
+sum_lanes, max_lanes = (
+    _reduction_instruction(lambda builder, a, b: builder.fadd(a, b)),
+    _reduction_instruction(_emit_maximum),
+)
 
 
 @instruction
-def nearest_whole(_: Any, vector: Any) -> Any:
-    return vector(vector), lambda context, builder, signature, args: _call(builder, "rint", *args)
+def round_lanes(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, signature, args: _call_intrinsic(builder, "rint", *args)
 
 
 @instruction
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can: never for a result, unless the product is exact."""
-    return a(a, b, c), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
+    return a(a, b, c), lambda context, builder, signature, args: _call_intrinsic(builder, "fmuladd", *args)
 
 
 @instruction
-def below(_: Any, a: Any, b: Any) -> Any:
+def less_mask(_: Any, a: Any, b: Any) -> Any:
     """A bit for each lane in which a < b."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -183,7 +191,7 @@ def below(_: Any, a: Any, b: Any) -> Any:
     return types.int64(a, b), emit
 
 
-def _choice(compare: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+def _select_instruction(compare: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def choose(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
         return a(a, b, yes, no), lambda context, builder, signature, args: builder.select(
             compare(builder, *args[:2]), *args[2:]
@@ -193,10 +201,10 @@ def _choice(compare: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
 
 
 # Each takes (a, b, yes, no), and picks `yes` or `no` lane by lane. A NaN is neither present, equal nor unequal.
-if_present = _choice(lambda builder, a, b: builder.fcmp_ordered("ord", a, b))
-if_equal = _choice(lambda builder, a, b: builder.fcmp_ordered("==", a, b))
-if_less = _choice(lambda builder, a, b: builder.fcmp_ordered("<", a, b))
-if_unequal = _choice(lambda builder, a, b: builder.fcmp_ordered("!=", a, b))
+if_present = _select_instruction(lambda builder, a, b: builder.fcmp_ordered("ord", a, b))
+if_equal = _select_instruction(lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+if_less = _select_instruction(lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+if_unequal = _select_instruction(lambda builder, a, b: builder.fcmp_ordered("!=", a, b))
 
 
 @instruction
@@ -211,16 +219,69 @@ def count_bits(_: Any, mask: Any) -> Any:
 
 @instruction
 def _absolute(_: Any, vector: Any) -> Any:
-    return vector(vector), lambda context, builder, signature, args: _call(builder, "fabs", *args)
+    return vector(vector), lambda context, builder, signature, args: _call_intrinsic(builder, "fabs", *args)
 
 
-def _arithmetic(operation: Callable[..., Any], opcode: str) -> None:
-    apply = _of_two(lambda builder, a, b: getattr(builder, opcode)(a, b))
+def _overload_operator(operation: Callable[..., Any], opcode: str) -> None:
+    apply = _binary_instruction(lambda builder, a, b: getattr(builder, opcode)(a, b))
     overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) else None)
 
 
-_arithmetic(operator.add, "fadd")
-_arithmetic(operator.sub, "fsub")
-_arithmetic(operator.mul, "fmul")
-_arithmetic(operator.truediv, "fdiv")
+_overload_operator(operator.add, "fadd")
+_overload_operator(operator.sub, "fsub")
+_overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")
 overload(abs)(lambda a: (lambda a: _absolute(a)) if isinstance(a, Lanes) else None)
+
+
+def power_error(p: float) -> float:
+    """The relative error of `raised` within its range.
+
+    The polynomial for log2 errs by under 2e-5, which p multiplies, and that for 2^x by under 5e-6. Five roundings of
+    exponents below 180 add 180 * 2^-24 each. An error e in an exponent is one of 0.7 e in the result.
+    """
+    return 5e-5 + 1.5e-5 * p
+
+
+@instruction
+def approximate_power(_: Any, x: Any, p: Any) -> Any:
+    """About 2^SHIFT x^p, held between 2^LEAST and 2^GREATEST; 0 unless x is above NEGLIGIBLE. Both are of one type."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes, floats = isinstance(x, Lanes), args[0].type
+        integers = ir.VectorType(ir.IntType(32), WIDTH) if lanes else ir.IntType(32)
+
+        def constant(shape: Any, value: float) -> Any:
+            return shape([value] * WIDTH if lanes else value)
+
+        def times_plus(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+        def polynomial(function: Callable[..., Any], degree: int, domain: list[float], at: Any) -> Any:
+            fit = np.polynomial.Chebyshev.interpolate(function, degree, domain).convert(kind=np.polynomial.Polynomial)
+            value, *others = (constant(floats, round(each, 9)) for each in fit.coef[::-1].tolist())
+            for coefficient in others:
+                value = times_plus(value, at, coefficient)
+            return value
+
+        def held(value: Any, comparison: str, edge: float) -> Any:
+            limit = constant(floats, edge)
+            return builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)
+
+        bits, places = builder.bitcast(args[0], integers), constant(integers, 23)
+        octave = builder.sitofp(builder.sub(builder.ashr(bits, places), constant(integers, 127)), floats)
+        mantissa = builder.or_(builder.and_(bits, constant(integers, 2**23 - 1)), constant(integers, 127 << 23))
+        logarithm = builder.fadd(octave, polynomial(np.log2, 5, [1, 2], builder.bitcast(mantissa, floats)))
+        exponent = held(
+            held(times_plus(logarithm, args[1], constant(floats, POWER_SHIFT)), ">", MIN_EXPONENT), "<", MAX_EXPONENT
+        )
+        # Adding this rounds to a whole number, and leaves it in the lowest bits.
+        rounder = constant(floats, 1.5 * 2**23)
+        whole = builder.fadd(exponent, rounder)
+        rest = polynomial(np.exp2, 4, [-0.5, 0.5], builder.fsub(exponent, builder.fsub(whole, rounder)))
+        power = builder.add(builder.bitcast(rest, integers), builder.shl(builder.bitcast(whole, integers), places))
+        counts = builder.fcmp_ordered(">", args[0], constant(floats, NEGLIGIBLE_BASE))
+        return builder.select(counts, builder.bitcast(power, floats), constant(floats, 0))
+
+    assert (x.dtype if isinstance(x, Lanes) else x) == types.float32
+    return x(x, x), emit

@@ -6,7 +6,18 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.lanes import WIDTH, below, if_less, larger, load, lowest_bit, multiply_add, smaller, spread, store
+from everyk.simd.lanes import (
+    WIDTH,
+    broadcast,
+    if_less,
+    less_mask,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    multiply_add,
+    store,
+)
 from everyk.voting.verdicts import (
     CLASS_WEIGHT,
     EQUAL,
@@ -85,7 +96,7 @@ def vote_untied(
             class_of[np.uint64(slot[j])], met = voter, met + is_new
         own = slot_of[who[i, 0]] if who[i, 0] >= 0 else -1
         for r in range(len(how.rules)):
-            rule, zero = how.rules[r], spread(0.0)
+            rule, zero = how.rules[r], broadcast(0.0)
             for j in range(most):
                 weight[j] = weight_of(rule, far[j], far[0], how.temperature)
             for first in range(0, len(how.k), WIDTH):
@@ -93,20 +104,23 @@ def vote_untied(
                     store(score, s * WIDTH, zero)
                 for j in range(most):  # Products with 0 and 1 are exact, so it does not matter whether this is fused.
                     sums = multiply_add(
-                        load(counts, first * most + j * WIDTH), spread(weight[j]), load(score, slot[j] * WIDTH)
+                        load(counts, first * most + j * WIDTH), broadcast(weight[j]), load(score, slot[j] * WIDTH)
                     )
                     store(score, slot[j] * WIDTH, sums)
                 top = second = summed = leader = zero
                 for s in range(met):
-                    scores = load(score, s * WIDTH) * spread(how.class_weight[class_of[s]])
+                    scores = load(score, s * WIDTH) * broadcast(how.class_weight[class_of[s]])
                     store(score, s * WIDTH, scores)
-                    summed, leader = summed + scores, if_less(top, scores, spread(float(class_of[s])), leader)
-                    second, top = larger(second, smaller(top, scores)), larger(top, scores)
-                level = top * spread(1 - EQUAL)
-                undecided = ~below(second, level)
+                    summed, leader = summed + scores, if_less(top, scores, broadcast(float(class_of[s])), leader)
+                    second, top = maximum(second, minimum(top, scores)), maximum(top, scores)
+                level = top * broadcast(1 - EQUAL)
+                undecided = ~less_mask(second, level)
                 if rule == THRESHOLD:
-                    passing = spread(how.threshold) * summed * spread(1 + EQUAL)
-                    leader, undecided = if_less(passing, top, leader, spread(-1.0)), undecided & below(passing, top)
+                    passing = broadcast(how.threshold) * summed * broadcast(1 + EQUAL)
+                    leader, undecided = (
+                        if_less(passing, top, leader, broadcast(-1.0)),
+                        undecided & less_mask(passing, top),
+                    )
                 store(line, 0, leader)
                 store(line, WIDTH, load(score, own * WIDTH) / summed if own >= 0 else zero)
                 store(line, 2 * WIDTH, level)

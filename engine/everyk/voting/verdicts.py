@@ -7,7 +7,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.options.choices import VOTE_TIES
 from everyk.simd.compiling import helper, inlined
-from everyk.simd.hashing import scramble
+from everyk.simd.integers import scramble
 from everyk.voting.voters import Sparse
 
 EQUAL = 1e-9

@@ -14,7 +14,7 @@ import everyk
 from everyk import EveryKClassifier, EverykError, NeighboursTransformer
 from everyk.metrics.sparse_sums import SPARSE_METRICS
 from everyk.search import many_ties
-from everyk.search.backends.postings import Postings
+from everyk.search.backends.inverted_index import InvertedIndex
 from everyk.search.budget import Budget
 from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.neighbours import Neighbours
@@ -28,7 +28,7 @@ KEEP = {"empty_rows": "keep"}
 @pytest.fixture
 def searches(monkeypatch):
     """The calls of the sparse back end."""
-    return spy(monkeypatch, Postings, "shortlist")
+    return spy(monkeypatch, InvertedIndex, "shortlist")
 
 
 def assert_as_dense(study, searches):

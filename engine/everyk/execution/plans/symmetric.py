@@ -10,7 +10,7 @@ from typing import Any
 from everyk.arrays import Array
 from everyk.execution.plans.plan import Plan, Search, Workload, found
 from everyk.execution.steps import Cost, Step
-from everyk.search.backends.exhaustive import SAMPLED_FROM, Exhaustive
+from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE, Exhaustive
 from everyk.search.budget import MINUTE
 from everyk.search.neighbours import Neighbours
 from everyk.search.searcher import Searcher
@@ -21,7 +21,7 @@ MOST_BLOCKS = 128
 
 
 def symmetry_pays(work: Workload) -> bool:
-    large = work.size.rows >= 4 * SAMPLED_FROM
+    large = work.size.rows >= 4 * MIN_ROWS_TO_SAMPLE
     return work.size.symmetric and large and not work.duplicates and issubclass(work.backend, Exhaustive)
 
 

@@ -4,35 +4,33 @@ from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.metrics.sparse import SparseMetric
 from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.backends.bits import Bits
-from everyk.search.backends.bytes import ByteProducts
-from everyk.search.backends.differences import Differences
-from everyk.search.backends.few_bits import FewBits
-from everyk.search.backends.globe import Globe
-from everyk.search.backends.halves import HalfProducts
-from everyk.search.backends.lookup import Lookup
-from everyk.search.backends.other_norms import LargestDifferences, PoweredDifferences
-from everyk.search.backends.postings import Postings
-from everyk.search.backends.products import Products
-from everyk.search.backends.pruned import Pruned
-from everyk.search.backends.tree import KdTree
+from everyk.search.backends.bits import ListedBits, PackedBits
+from everyk.search.backends.differences import ChebyshevDifferences, Differences, MinkowskiDifferences
+from everyk.search.backends.float16 import Float16Products
+from everyk.search.backends.haversine_tree import HaversineTree
+from everyk.search.backends.int8 import Int8Products
+from everyk.search.backends.inverted_index import InvertedIndex
+from everyk.search.backends.kd_tree import KdTree
+from everyk.search.backends.precomputed import PrecomputedLookup
+from everyk.search.backends.products import Float32Products
+from everyk.search.backends.pruned import PrunedProducts
 
 BACKENDS: list[type[Backend]] = [
     KdTree,
-    HalfProducts,
-    Pruned,
-    ByteProducts,
-    Products,
+    Float16Products,
+    PrunedProducts,
+    Int8Products,
+    Float32Products,
     Differences,
-    LargestDifferences,
-    PoweredDifferences,
-    FewBits,
-    Bits,
-    Globe,
-    Lookup,
+    ChebyshevDifferences,
+    MinkowskiDifferences,
+    ListedBits,
+    PackedBits,
+    HaversineTree,
+    PrecomputedLookup,
 ]
 """In order of preference. The last that serves a metric always pays."""
-SPARSE_BACKENDS: list[type[Backend]] = [Postings]
+SPARSE_BACKENDS: list[type[Backend]] = [InvertedIndex]
 """The same for sparse rows. They list only the rows that share a column with the query."""
 
 

@@ -7,28 +7,28 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
-from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.backend import Backend, Exhaustive, SearchSize, Side
 from everyk.search.backends.differences import Differences
-from everyk.search.backends.exhaustive import Exhaustive, Side
-from everyk.search.backends.panels import ROUNDOFF, Panel, difference_bound, summing_error
-from everyk.search.backends.tiles import four_rows, scan, tile_for, tiles_against
-from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.lanes import (
-    WIDTH,
-    load,
-    multiply_add,
-    spread,
-    store,
+from everyk.search.backends.float32 import (
+    ROUNDOFF,
+    Panel,
+    allocate_tile,
+    difference_bound,
+    load_four_rows,
+    scan_tile,
+    summation_error,
+    tiles_to_compare,
 )
-from everyk.simd.processor import has
+from everyk.simd.compiling import cpu_has, helper, inlined, kernel
+from everyk.simd.lanes import WIDTH, broadcast, load, multiply_add, store
 
-BLAS = not has("avx512f")
+USE_BLAS = not cpu_has("avx512f")
 """Whether products come from BLAS. With AVX-512, a loop of our own is as fast and has nothing to pack or call."""
-PRODUCTS_FROM = 1 << 18
+MIN_VALUES_FOR_PRODUCTS = 1 << 18
 """With fewer values in the training rows, products save less time than it takes to load their kernel."""
 
 
-class Products(Exhaustive):
+class Float32Products(Exhaustive):
     name = "float32 products"
 
     @classmethod
@@ -37,7 +37,7 @@ class Products(Exhaustive):
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        return size.rows * size.columns >= PRODUCTS_FROM and not blurred(metric, sample)
+        return size.rows * size.columns >= MIN_VALUES_FOR_PRODUCTS and not _too_close_for_products(metric, sample)
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
@@ -45,16 +45,16 @@ class Products(Exhaustive):
 
     def prepare(self, queries: Points, threads: int = 1) -> Panel:
         # A square of estimates stays in the L1 cache, or in L2 to amortise a call of BLAS.
-        return Panel.of(self.metric, queries, 13 if BLAS else 3, threads)
+        return Panel.of(self.metric, queries, 13 if USE_BLAS else 3, threads)
 
     def offer(self, a: Side, b: Side, both: bool) -> None:
-        (_offer_by_blas if BLAS else _offer)(a, b, both, *tile_for(a, b))
+        (_offer_by_blas if USE_BLAS else _offer)(a, b, both, *allocate_tile(a, b))
 
     def error_bound(self, queries: Panel, radius: Array) -> Array:
         """As for differences, but the magnitudes of the terms add up to the square of both rows' norms."""
         with np.errstate(over="ignore"):
             norms = 2 * queries.length + self.metric.in_norm(radius)
-            summing = summing_error(self.metric.n_columns) * norms * norms
+            summing = summation_error(self.metric.n_columns) * norms * norms
             return np.asarray(difference_bound(self.metric, queries.length, radius) + summing)
 
     def after(self, attempts: int) -> Backend:
@@ -64,7 +64,7 @@ class Products(Exhaustive):
         return differences
 
 
-def blurred(metric: FittedMetric, sample: Points) -> bool:
+def _too_close_for_products(metric: FittedMetric, sample: Points) -> bool:
     """Whether the error of float32 products rivals the distances of neighbours, as it does in far-apart clusters."""
     with np.errstate(invalid="ignore", over="ignore"):
         rows = metric.centred(sample.take(slice(None, None, max(1, len(sample.values) // 255)))) * metric.gain
@@ -77,24 +77,24 @@ def blurred(metric: FittedMetric, sample: Points) -> bool:
 @kernel
 def _offer_by_blas(a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
     for t in range(len(b.rows.tiles)):
-        for s in range(tiles_against(a, b, t, both)):
+        for s in range(tiles_to_compare(a, b, t, both)):
             np.dot(a.rows.tiles[s].T, b.rows.tiles[t], tile)
-            scan(True, a, s, b, t, both, tile, hits)
+            scan_tile(True, a, s, b, t, both, tile, hits)
 
 
 @kernel
 def _offer(a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
     for t in range(len(b.rows.tiles)):
-        for s in range(tiles_against(a, b, t, both)):
-            _products(a.rows.tiles[s], b.rows.tiles[t], len(a.rows.length) - s * len(tile), tile)
-            scan(True, a, s, b, t, both, tile, hits)
+        for s in range(tiles_to_compare(a, b, t, both)):
+            _dot_products(a.rows.tiles[s], b.rows.tiles[t], len(a.rows.length) - s * len(tile), tile)
+            scan_tile(True, a, s, b, t, both, tile, hits)
 
 
 @helper
-def _products(a: Array, b: Array, rows: int, tile: Array) -> None:
+def _dot_products(a: Array, b: Array, rows: int, tile: Array) -> None:
     """Dot products of a's first `rows` rows, eight against WIDTH others at a time: sixteen of AVX-512's registers."""
     height, width = tile.shape
-    zero = spread(np.float32(0))
+    zero = broadcast(np.float32(0))
     for j in range(0, width, WIDTH):
         for i in range(0, min(height, rows), 8):
             upper = lower = (zero, zero, zero, zero)
@@ -108,7 +108,7 @@ def _products(a: Array, b: Array, rows: int, tile: Array) -> None:
 
 @inlined
 def _add_products(sums: Any, a: Array, c: int, i: int, others: Any) -> Any:
-    x0, x1, x2, x3 = four_rows(a, c, i)
+    x0, x1, x2, x3 = load_four_rows(a, c, i)
     s0, s1, s2, s3 = sums
     return (
         multiply_add(x0, others, s0),

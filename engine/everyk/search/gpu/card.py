@@ -13,16 +13,16 @@ from torch import Tensor
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.search.gpu.rows import FOLD, ROW_STEP, Rows
+from everyk.search.gpu import LAYERS, ROW_MULTIPLE, HostRows
 
-SHARE = 0.8
+MEMORY_FRACTION = 0.8
 """Of the free memory, the most that everyk takes."""
-MOST_WORKING = 1 << 32
+MAX_WORKING_BYTES = 1 << 32
 """Bytes for a slab and its products. These then number under 2^31, for which PyTorch has its faster kernels."""
 PRODUCT_BYTES = 4
 """For a product, with its mask and its share of the selection."""
-LEAST_ALLOWANCE = 1 << 20
-SHORTCUTS = ("allow_fp16_reduced_precision_reduction", "allow_fp16_accumulation")
+MIN_ALLOWANCE = 1 << 20
+FLOAT16_SUM_SETTINGS = ("allow_fp16_reduced_precision_reduction", "allow_fp16_accumulation")
 """Settings that let cuBLAS add in float16, which the error bound does not cover. The first is on by default."""
 
 
@@ -31,7 +31,7 @@ class Card:
 
     def __init__(self, name: str) -> None:
         self.device = torch.device(name)
-        self.resident: WeakKeyDictionary[Rows, Tensor] = WeakKeyDictionary()
+        self.resident: WeakKeyDictionary[HostRows, Tensor] = WeakKeyDictionary()
         """The first rows of each reference: all, if they fit."""
         self.allowance = 0
         """Bytes. It is measured when nothing is resident, and halved whenever memory runs out."""
@@ -39,30 +39,30 @@ class Card:
         square = torch.ones((16, 16), dtype=torch.float16, device=self.device)
         (square @ square).cpu()
 
-    def smallest(self, queries: Rows, reference: Rows, count: int, masked: bool) -> tuple[Array, Array]:
+    def smallest(self, queries: HostRows, reference: HostRows, count: int, masked: bool) -> tuple[Array, Array]:
         if not self.resident:
-            self.allowance = int(SHARE * self._free_bytes())
+            self.allowance = int(MEMORY_FRACTION * self._free_bytes())
         while True:
             try:
                 with float32_sums():
                     return self._search(queries, reference, count, masked)
             except RuntimeError as error:
-                if not _out_of_memory(error):
+                if not _is_out_of_memory(error):
                     raise
             # Only here has the error let go of the tensors in its traceback.
             self.resident.clear()
             torch.cuda.empty_cache()
             self.allowance //= 2
-            if self.allowance < LEAST_ALLOWANCE:
+            if self.allowance < MIN_ALLOWANCE:
                 raise EverykError(
                     f"The GPU on {platform.node()} has no memory left, even for the smallest block. "
                     "`nvidia-smi` shows what holds it. Free some, or give --device 'cpu'."
                 )
 
-    def _search(self, queries: Rows, reference: Rows, count: int, masked: bool) -> tuple[Array, Array]:
-        working, rows, n = min(self.allowance // 3, MOST_WORKING), reference.values, len(reference.group)
+    def _search(self, queries: HostRows, reference: HostRows, count: int, masked: bool) -> tuple[Array, Array]:
+        working, rows, n = min(self.allowance // 3, MAX_WORKING_BYTES), reference.values, len(reference.group)
         kept, asking = self._kept(reference, self.allowance - working), self._uploaded(queries.values)
-        step = max(ROW_STEP, _whole_steps(working // (PRODUCT_BYTES * len(asking) + rows[0].nbytes)))
+        step = max(ROW_MULTIPLE, _round_down_rows(working // (PRODUCT_BYTES * len(asking) + rows[0].nbytes)))
         groups = self._uploaded(queries.group) if masked else None
         values, places = [], []
         for start, stop in itertools.pairwise(sorted({*range(0, len(rows), step), len(kept), len(rows)})):
@@ -71,19 +71,19 @@ class Card:
             if groups is not None:
                 theirs = self._uploaded(reference.group[start:stop])
                 products[:, : len(theirs)].masked_fill_(groups[:, None] == theirs, math.inf)
-            value, place = least(products, count)
+            value, place = smallest_per_row(products, count)
             del products  # Or two would be held while the next are made.
             values.append(value)
             places.append(place + start)
             if len(values) > 1:
-                value, at = least(torch.cat(values, dim=1), count)
+                value, at = smallest_per_row(torch.cat(values, dim=1), count)
                 values, places = [value], [torch.cat(places, dim=1).gather(1, at)]
         return values[0].float().contiguous().cpu().numpy(), places[0].int().contiguous().cpu().numpy()
 
-    def _kept(self, reference: Rows, room: int) -> Tensor:
+    def _kept(self, reference: HostRows, room: int) -> Tensor:
         """Other references give way if this one needs their room."""
         if reference not in self.resident:
-            rows = reference.values[: _whole_steps(room // reference.values[0].nbytes)]
+            rows = reference.values[: _round_down_rows(room // reference.values[0].nbytes)]
             if rows.nbytes + sum(other.nbytes for other in self.resident.values()) > room:
                 self.resident.clear()
             self.resident[reference] = self._uploaded(rows)
@@ -100,25 +100,25 @@ class Card:
         return int(torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated())
 
 
-def least(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def smallest_per_row(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The `count` least of each row, in no order, and their columns. `topk` alone would read a row several times.
 
     Fold a row into FOLD layers. Its least `count` values lie in the `count` stacks whose minima are least.
     """
     m, n = values.shape
-    if n % FOLD or n < 4 * FOLD * count:
+    if n % LAYERS or n < 4 * LAYERS * count:
         return values.topk(min(count, n), dim=1, largest=False, sorted=False)  # type: ignore[no-any-return]
-    layers = values.view(m, FOLD, n // FOLD)
-    _, stacks = least(layers.amin(dim=1), count)
-    value, at = least(layers.gather(2, stacks[:, None].expand(m, FOLD, count)).flatten(1), count)
-    return value, at // count * (n // FOLD) + stacks.gather(1, at % count)
+    layers = values.view(m, LAYERS, n // LAYERS)
+    _, stacks = smallest_per_row(layers.amin(dim=1), count)
+    value, at = smallest_per_row(layers.gather(2, stacks[:, None].expand(m, LAYERS, count)).flatten(1), count)
+    return value, at // count * (n // LAYERS) + stacks.gather(1, at % count)
 
 
 @contextmanager
 def float32_sums() -> Iterator[None]:
     """The settings belong to the whole process. One that is off is left alone, with any options that go with that."""
     settings = torch.backends.cuda.matmul
-    allowed = [name for name in SHORTCUTS if getattr(settings, name)]
+    allowed = [name for name in FLOAT16_SUM_SETTINGS if getattr(settings, name)]
     try:
         for name in allowed:
             setattr(settings, name, False)
@@ -128,10 +128,10 @@ def float32_sums() -> Iterator[None]:
             setattr(settings, name, True)
 
 
-def _whole_steps(rows: int) -> int:
-    return rows - rows % ROW_STEP
+def _round_down_rows(rows: int) -> int:
+    return rows - rows % ROW_MULTIPLE
 
 
-def _out_of_memory(error: RuntimeError) -> bool:
+def _is_out_of_memory(error: RuntimeError) -> bool:
     """Only PyTorch's own allocator raises the error of that name. CUDA and cuBLAS say it in their messages."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error) or "ALLOC_FAILED" in str(error)

@@ -15,7 +15,7 @@ from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent
 from everyk.options.studies import StudyOptions
 from everyk.search.backends import backends_for
-from everyk.search.backends.halves import too_close
+from everyk.search.backends.float16 import too_close_for_float16
 from everyk.studies.base.profile import (
     Profile,
 )
@@ -72,7 +72,7 @@ def device_note(metric: FittedMetric, sampled: Array, device: str) -> str:
             "The CPU searches. A GPU serves the metrics euclidean, cosine and correlation, on dense rows of numbers "
             "without gaps."
         )
-    if device == "cuda" and too_close(metric, metric.points(sampled)):
+    if device == "cuda" and too_close_for_float16(metric, metric.points(sampled)):
         return (
             "Many rows lie too close together for half precision, given their distance from the rest. The CPU will "
             "search for those again, so --device 'cpu' may be faster."

@@ -8,11 +8,11 @@ from everyk.arrays import Array, frozen
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import SearchSize
-from everyk.search.backends.panels import Panel
-from everyk.search.backends.tree import KdTree
+from everyk.search.backends.float32 import Panel
+from everyk.search.backends.kd_tree import KdTree
 
 
-class Globe(KdTree):
+class HaversineTree(KdTree):
     name = "a k-d tree of the globe"
 
     @classmethod
@@ -36,18 +36,18 @@ class Globe(KdTree):
         return super().operations(replace(size, columns=3))
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
-        self.on_sphere, centre = replace(metric, gain=1.0), _in_space(metric.centre[None])[0]
+        self.on_sphere, centre = replace(metric, gain=1.0), _to_cartesian(metric.centre[None])[0]
         euclidean = FittedMetric("euclidean", 3, False, np.ones(3), np.zeros(3), centre, np.dtype(np.float64))
-        super().__init__(euclidean, reference._replace(values=_in_space(reference.values)), threads)
+        super().__init__(euclidean, reference._replace(values=_to_cartesian(reference.values)), threads)
 
     def prepare(self, queries: Points) -> Panel:
-        return super().prepare(queries._replace(values=_in_space(queries.values)))
+        return super().prepare(queries._replace(values=_to_cartesian(queries.values)))
 
     def error_bound(self, queries: Panel, radius: Array) -> Array:
         return super().error_bound(queries, self.on_sphere.in_norm(radius))
 
 
-def _in_space(places: Array) -> Array:
+def _to_cartesian(places: Array) -> Array:
     """(n, 3) on a globe of radius 1, from (n, 2) latitudes and longitudes."""
     latitude, longitude = np.radians(places.T, dtype=np.float64)
     circle = np.cos(latitude)

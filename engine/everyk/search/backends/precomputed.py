@@ -6,14 +6,14 @@ from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.backends.panels import ROUNDOFF
+from everyk.search.backends.float32 import ROUNDOFF
 from everyk.search.shortlist import Shortlist, offer
 from everyk.simd.compiling import kernel
 
-LARGEST = 1e38
+MAX_ESTIMATE = 1e38
 
 
-class Lookup(Backend):
+class PrecomputedLookup(Backend):
     name = "looking up"
 
     @classmethod
@@ -44,7 +44,7 @@ class Lookup(Backend):
 
     def shortlist(self, queries: Points, depth: int, capacity: int, limit: Array | None) -> Shortlist:
         lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
-        _collect(queries, self.reference, lists)
+        _fill_shortlists(queries, self.reference, lists)
         return lists
 
     def error_bound(self, queries: Points, radius: Array) -> Array:
@@ -53,11 +53,11 @@ class Lookup(Backend):
 
 
 @kernel
-def _collect(queries: Points, reference: Points, lists: Shortlist) -> None:
+def _fill_shortlists(queries: Points, reference: Points, lists: Shortlist) -> None:
     for i in range(len(queries.values)):
         own, limit = queries.values[i], lists.limit[i]
         for row in range(len(reference.values)):
-            estimate = np.float32(min(own[np.uint64(reference.values[row, 0])], np.float32(LARGEST)))
+            estimate = np.float32(min(own[np.uint64(reference.values[row, 0])], np.float32(MAX_ESTIMATE)))
             if estimate < limit and reference.group[row] != queries.group[i]:
                 offer(lists, i, float(estimate), row)
                 limit = lists.limit[i]

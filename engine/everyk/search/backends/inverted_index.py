@@ -18,32 +18,32 @@ from everyk.metrics.sparse_sums import MANHATTAN, TANIMOTO, sizes, steps, summed
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.shortlist import Shortlist, estimate_of, offer
 from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.integers import quickselect
 from everyk.simd.lanes import (
     WIDTH,
-    aligned,
-    below,
+    aligned_empty,
+    broadcast,
     if_equal,
-    larger,
+    less_mask,
     load,
     lowest_bit,
+    maximum,
+    minimum,
     multiply_add,
-    smaller,
-    spread,
     store,
 )
-from everyk.simd.selection import select
 
-COMMON = 16
+DENSE_COLUMN_RATIO = 16
 """A column that one row in so many has is also kept written out, and added in vectors."""
-WALKED = 8
+WALK_RATIO = 8
 """A query that meets fewer than one row in so many visits just those."""
-STREAMS = 6
+COLUMNS_PER_PASS = 6
 """Written-out columns that are read side by side."""
-LEAST, GREATEST = 2.0**-60, 2.0**50
+MIN_MAGNITUDE, MAX_MAGNITUDE = 2.0**-60, 2.0**50
 """Values are kept within these, so that no product leaves float32's range. The reference's greatest is about 2^20."""
 
 
-class Inverted(NamedTuple):
+class PostingLists(NamedTuple):
     """The reference rows by rising size, which gives each its place; and the columns that they use, each in a slot."""
 
     row: Array
@@ -62,7 +62,7 @@ class Inverted(NamedTuple):
     """(some columns, padded places) the magnitudes."""
 
 
-class Asking(NamedTuple):
+class SparseQueries(NamedTuple):
     """Queries, whose entries have slots, or -1 for a column that no reference row uses."""
 
     start: Array
@@ -72,7 +72,7 @@ class Asking(NamedTuple):
     group: Array
 
 
-class Postings(Backend):
+class InvertedIndex(Backend):
     name = "inverted index"
 
     @classmethod
@@ -99,40 +99,44 @@ class Postings(Backend):
         assert isinstance(metric, SparseMetric)
         self.metric, columns, rows = metric, metric.for_kernels, rows_of(reference)
         size = sizes(columns, entries_of(rows))
-        order = np.argsort(bucket(size), kind="stable").astype(np.int32)
+        order = np.argsort(size_bucket(size), kind="stable").astype(np.int32)
         self.size, self.columns = size[order], rows.used
         """By place, the exact sizes; and by slot, the columns."""
         greatest = np.abs(steps(columns, entries_of(rows))).max(initial=0)
         self.gain = 2.0 ** min(20 - math.frexp(greatest)[1], 1000)
         own = self.prepare(reference)
         by_slot = SparseRows(own.start, own.slot, own.value, len(self.columns))[order].csr().tocsc()
-        padded = aligned((-(-len(rows) // WIDTH) * WIDTH,))
+        padded = aligned_empty((-(-len(rows) // WIDTH) * WIDTH,))
         padded[: len(rows)], padded[len(rows) :] = own.size[order], 0
         postings = by_slot.indptr.astype(np.int64), by_slot.indices.astype(np.int32, copy=False), by_slot.data
-        common = _written_out(*postings, len(padded), metric.width)
-        self.inverted = Inverted(order, reference.group[order], padded, *postings, *common)
+        common = _dense_columns(*postings, len(padded), metric.width)
+        self.inverted = PostingLists(order, reference.group[order], padded, *postings, *common)
 
-    def prepare(self, queries: Points) -> Asking:
+    def prepare(self, queries: Points) -> SparseQueries:
         """The values are weighted, and multiplied by `gain`. A size that is out of float32's safe range is infinite."""
         columns, rows = self.metric.for_kernels, entries_of(rows_of(queries))
         with np.errstate(over="ignore"):
             step = steps(columns, rows) * self.gain
         value, size = (
-            np.copysign(np.abs(step).clip(LEAST, GREATEST), step).astype(np.float32),
+            np.copysign(np.abs(step).clip(MIN_MAGNITUDE, MAX_MAGNITUDE), step).astype(np.float32),
             summed_by_row(columns, rows, step),
         )
-        size = np.where(size < GREATEST ** (1 if columns.metric == MANHATTAN else 2), size, np.inf).astype(np.float32)
-        return Asking(rows.start, position_in(self.columns, rows.column).astype(np.int32), value, size, queries.group)
+        size = np.where(size < MAX_MAGNITUDE ** (1 if columns.metric == MANHATTAN else 2), size, np.inf).astype(
+            np.float32
+        )
+        return SparseQueries(
+            rows.start, position_in(self.columns, rows.column).astype(np.int32), value, size, queries.group
+        )
 
-    def shortlist(self, queries: Asking, depth: int, capacity: int, limit: Array | None) -> Shortlist:
+    def shortlist(self, queries: SparseQueries, depth: int, capacity: int, limit: Array | None) -> Shortlist:
         lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
-        work = aligned((2, len(self.inverted.size) + WIDTH))
+        work = aligned_empty((2, len(self.inverted.size) + WIDTH))
         work[0] = 0
         keep = depth + depth // 8 + 4 if limit is None else 0
-        _shortlist(self.metric.for_kernels.metric, self.inverted, queries, lists, keep, *work)
+        _fill_shortlists(self.metric.for_kernels.metric, self.inverted, queries, lists, keep, *work)
         return lists
 
-    def error_bound(self, queries: Asking, radius: Array) -> Array:
+    def error_bound(self, queries: SparseQueries, radius: Array) -> Array:
         """Estimates are lower bounds already."""
         metric = self.metric.for_kernels.metric
         with np.errstate(over="ignore", divide="ignore"):
@@ -142,18 +146,18 @@ class Postings(Backend):
             return np.asarray(apart if metric == MANHATTAN else apart**2)
 
 
-def bucket(size: Array) -> Array:
+def size_bucket(size: Array) -> Array:
     """Equal for sizes that differ only by rounding, such as those of unit rows, but for a few at a bucket's edge."""
     return np.asarray(size.view(np.int64) + (1 << 9) >> 10)
 
 
-def _written_out(start: Array, place: Array, value: Array, places: int, most: int) -> tuple[Array, Array]:
+def _dense_columns(start: Array, place: Array, value: Array, places: int, most: int) -> tuple[Array, Array]:
     """`written` and `common`. Magnitudes overstate an overlap where signs differ, so a column's must mostly agree."""
     counts, written = np.diff(start), np.zeros(len(start) - 1, np.int32)
-    slots = np.flatnonzero(counts * COMMON >= places)
+    slots = np.flatnonzero(counts * DENSE_COLUMN_RATIO >= places)
     spans = {slot: slice(start[slot], start[slot + 1]) for slot in slots[np.argsort(-counts[slots])[:most]]}
     signs = {slot: round(sign) for slot, span in spans.items() if abs(sign := np.sign(value[span]).mean()) > 0.8}
-    common = aligned((len(signs), places))
+    common = aligned_empty((len(signs), places))
     common[:] = 0
     for at, (slot, sign) in enumerate(signs.items()):
         written[slot], common[at, place[spans[slot]]] = sign * (at + 1), np.abs(value[spans[slot]])
@@ -161,15 +165,21 @@ def _written_out(start: Array, place: Array, value: Array, places: int, most: in
 
 
 @kernel
-def _shortlist(
-    metric: int, index: Inverted, queries: Asking, lists: Shortlist, keep: int, overlap: Array, estimate: Array
+def _fill_shortlists(
+    metric: int,
+    index: PostingLists,
+    queries: SparseQueries,
+    lists: Shortlist,
+    keep: int,
+    overlap: Array,
+    estimate: Array,
 ) -> None:
     """Unless `keep` is 0, each list gets a limit that is likely to admit so many rows.
 
     `overlap` is all zeros between queries. Once a query has met a row, their overlap is not 0.
     """
     n, l1 = len(index.size), metric == MANHATTAN
-    met = np.empty(n // WALKED + WIDTH, np.int32)
+    met = np.empty(n // WALK_RATIO + WIDTH, np.int32)
     value, offset = np.empty(len(index.common), np.float32), np.empty(len(index.common), np.int64)
     minima = np.empty(-(-4 * keep // WIDTH) * WIDTH, np.float32)
     keys = np.empty(len(minima), np.int64)
@@ -177,25 +187,27 @@ def _shortlist(
         first, last, meetings, written = queries.start[i], queries.start[i + 1], 0, 0
         for slot in queries.slot[first:last]:
             meetings += index.start[slot + 1] - index.start[slot] if slot >= 0 else 0
-        walks = meetings * WALKED < n
+        walks = meetings * WALK_RATIO < n
         for at in range(first, last):
             slot, own = queries.slot[at], queries.value[at]
             if slot >= 0 and not walks and index.written[slot] * own > 0:
                 value[written], offset[written] = abs(own), (abs(index.written[slot]) - 1) * n
                 written += 1
             elif slot >= 0 and l1:
-                _scatter(index, slot, own, overlap, True)
+                _add_postings(index, slot, own, overlap, True)
             elif slot >= 0:
-                _scatter(index, slot, own, overlap, False)
-        bound = _Bound(*_allowances(queries.size[i], last - first), metric == TANIMOTO)
+                _add_postings(index, slot, own, overlap, False)
+        bound = _LowerBound(*_rounding_allowances(queries.size[i], last - first), metric == TANIMOTO)
         if walks:
-            count = _walk(index, queries.slot[first:last], bound, overlap, estimate, met)
+            count = _estimate_by_walk(index, queries.slot[first:last], bound, overlap, estimate, met)
         else:
-            count = _scan(index, _Terms(value[:written], offset[:written]), bound, l1, overlap, estimate)
+            count = _estimate_by_scan(
+                index, _DenseTerms(value[:written], offset[:written]), bound, l1, overlap, estimate
+            )
         if keep and count >= lists.keys.shape[1]:
-            lists.limit[i] = _likely_limit(estimate, count, keep, minima, keys)
+            lists.limit[i] = _guess_limit(estimate, count, keep, minima, keys)
         for c in range(0, count, WIDTH):
-            mask = below(load(estimate, c), spread(lists.limit[i]))
+            mask = less_mask(load(estimate, c), broadcast(lists.limit[i]))
             while mask:
                 at = c + lowest_bit(mask)
                 place, mask = met[at] if walks else at, mask & mask - 1
@@ -203,14 +215,14 @@ def _shortlist(
                     offer(lists, i, estimate[at], index.row[place])
 
 
-class _Terms(NamedTuple):
+class _DenseTerms(NamedTuple):
     """A query's magnitudes in written-out columns, and where each of those begins in `common`."""
 
     value: Array
     offset: Array
 
 
-class _Bound(NamedTuple):
+class _LowerBound(NamedTuple):
     """A pair's sum of differences is at least `(own + its other size) * share - slack - 2 * overlap`."""
 
     own: np.float32
@@ -221,24 +233,26 @@ class _Bound(NamedTuple):
 
 
 @inlined
-def _allowances(size: np.float32, entries: int) -> tuple[np.float32, np.float32, np.float32]:
+def _rounding_allowances(size: np.float32, entries: int) -> tuple[np.float32, np.float32, np.float32]:
     """Each entry adds a rounding of at most 2^-24 of the sizes. A query out of range gets the estimate 0 for all."""
     if size == np.inf or entries > 2**20:
         return np.float32(1), np.float32(0), np.float32(np.inf)
-    return size, np.float32(1 - (entries + 8) * 2.0**-23), np.float32((entries + 1) * 4 * LEAST)
+    return size, np.float32(1 - (entries + 8) * 2.0**-23), np.float32((entries + 1) * 4 * MIN_MAGNITUDE)
 
 
 @inlined
-def _scatter(index: Inverted, slot: int, own: np.float32, overlap: Array, l1: bool) -> None:
+def _add_postings(index: PostingLists, slot: int, own: np.float32, overlap: Array, l1: bool) -> None:
     zero, sign = np.float32(0), np.float32(math.copysign(1, own))
     for at in range(np.uint64(index.start[slot]), np.uint64(index.start[slot + 1])):
         place, other = np.uint32(index.place[at]), index.value[at]
         summed = overlap[place] + (max(min(own * sign, other * sign), zero) if l1 else own * other)
-        overlap[place] = summed if summed != 0 else np.float32(LEAST * LEAST)
+        overlap[place] = summed if summed != 0 else np.float32(MIN_MAGNITUDE * MIN_MAGNITUDE)
 
 
 @helper
-def _walk(index: Inverted, slots: Array, bound: _Bound, overlap: Array, estimate: Array, met: Array) -> int:
+def _estimate_by_walk(
+    index: PostingLists, slots: Array, bound: _LowerBound, overlap: Array, estimate: Array, met: Array
+) -> int:
     """Write the places that the query has met and their estimates, padded to whole vectors. Returns their number."""
     count, zero = np.uint64(0), np.float32(0)
     for slot in slots:
@@ -249,48 +263,50 @@ def _walk(index: Inverted, slots: Array, bound: _Bound, overlap: Array, estimate
             estimate[count] = apart / both if bound.relative and apart else apart
             met[count], overlap[place] = place, zero
             count += np.uint64(shared != 0)
-    store(estimate, np.int64(count), spread(np.float32(np.inf)))
+    store(estimate, np.int64(count), broadcast(np.float32(np.inf)))
     return int(np.int64(count))
 
 
 @helper
-def _scan(index: Inverted, terms: _Terms, bound: _Bound, l1: bool, overlap: Array, estimate: Array) -> int:
+def _estimate_by_scan(
+    index: PostingLists, terms: _DenseTerms, bound: _LowerBound, l1: bool, overlap: Array, estimate: Array
+) -> int:
     """Write every place's estimate, which is infinite if the query has not met it. `terms` are not yet added."""
-    n, zero, never = len(index.size), spread(np.float32(0)), spread(np.float32(np.inf))
-    last_few = max(len(terms.value) - 1, 0) // STREAMS * STREAMS
+    n, zero, never = len(index.size), broadcast(np.float32(0)), broadcast(np.float32(np.inf))
+    last_few = max(len(terms.value) - 1, 0) // COLUMNS_PER_PASS * COLUMNS_PER_PASS
     for first in range(0, n, 32 * WIDTH):  # So many places stay in the nearest cache.
         places = range(first, min(first + 32 * WIDTH, n), WIDTH)
-        for start in range(0, last_few, STREAMS):
+        for start in range(0, last_few, COLUMNS_PER_PASS):
             for c in places:
-                store(estimate, c, _added(index, terms, start, c, l1, load(estimate, c) if start else zero))
+                store(estimate, c, _add_dense_terms(index, terms, start, c, l1, load(estimate, c) if start else zero))
         for c in places:
-            common = _added(index, terms, last_few, c, l1, load(estimate, c) if last_few else zero)
-            rare, both = load(overlap, c), spread(bound.own) + load(index.size, c)
-            apart = both * spread(bound.share) - spread(bound.slack) - (rare + common) * spread(np.float32(2))
-            apart = larger(apart / both if bound.relative else apart, zero)
+            common = _add_dense_terms(index, terms, last_few, c, l1, load(estimate, c) if last_few else zero)
+            rare, both = load(overlap, c), broadcast(bound.own) + load(index.size, c)
+            apart = both * broadcast(bound.share) - broadcast(bound.slack) - (rare + common) * broadcast(np.float32(2))
+            apart = maximum(apart / both if bound.relative else apart, zero)
             store(estimate, c, if_equal(abs(rare) + common, zero, never, apart))
             store(overlap, c, zero)
     return n
 
 
 @inlined
-def _added(index: Inverted, terms: _Terms, start: int, c: int, l1: bool, summed: Any) -> Any:
+def _add_dense_terms(index: PostingLists, terms: _DenseTerms, start: int, c: int, l1: bool, summed: Any) -> Any:
     """A vector of sums for the places from c on, with up to STREAMS terms from `start` on added."""
-    for at in range(np.uint64(start), np.uint64(min(start + STREAMS, len(terms.value)))):
-        own, other = spread(terms.value[at]), load(index.common, terms.offset[at] + c)
-        summed = summed + smaller(own, other) if l1 else multiply_add(own, other, summed)
+    for at in range(np.uint64(start), np.uint64(min(start + COLUMNS_PER_PASS, len(terms.value)))):
+        own, other = broadcast(terms.value[at]), load(index.common, terms.offset[at] + c)
+        summed = summed + minimum(own, other) if l1 else multiply_add(own, other, summed)
     return summed
 
 
 @helper
-def _likely_limit(estimate: Array, count: int, keep: int, minima: Array, keys: Array) -> float:
+def _guess_limit(estimate: Array, count: int, keep: int, minima: Array, keys: Array) -> float:
     """A limit that admits more than `keep` estimates, and not many more unless they tie."""
     for c in range(0, len(minima), WIDTH):
-        least = spread(np.float32(np.inf))
+        least = broadcast(np.float32(np.inf))
         for at in range(c, count, len(minima)):
-            least = smaller(least, load(estimate, at))
+            least = minimum(least, load(estimate, at))
         store(minima, c, least)
     for at in range(len(minima)):
         keys[at] = np.int64(np.float32(minima[at]).view(np.int32)) << 32 | at
-    select(keys, len(keys), keep)
-    return estimate_of(keys[keep]) * (1 + 2.0**-12) + LEAST
+    quickselect(keys, len(keys), keep)
+    return estimate_of(keys[keep]) * (1 + 2.0**-12) + MIN_MAGNITUDE

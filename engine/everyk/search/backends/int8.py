@@ -21,59 +21,61 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
-from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.backends.centring import centre_row
-from everyk.search.backends.exhaustive import Exhaustive, Side
-from everyk.search.backends.panels import ROUNDOFF, difference_bound
-from everyk.search.backends.sampling import SampledPairs
-from everyk.search.backends.streamed import StreamedDifferences
+from everyk.search.backends.backend import Backend, Exhaustive, SearchSize, Side
+from everyk.search.backends.differences import StreamedDifferences
+from everyk.search.backends.float32 import ROUNDOFF, SampledPairs, centre_row, difference_bound
 from everyk.search.shortlist import Shortlist, offer
 from everyk.simd.compiling import inlined, kernel
-from everyk.simd.integers import FUSED, HEIGHT, NARROW, RUN, byte_products
+from everyk.simd.integers import HAS_VNNI, INT16_SUMS, RUN_COLUMNS, SIGNED_ROWS, byte_products
 from everyk.simd.lanes import (
     WIDTH,
-    aligned,
-    below,
-    larger,
-    largest,
+    aligned_empty,
+    broadcast,
+    less_mask,
     load,
     lowest_bit,
+    max_lanes,
+    maximum,
     multiply_add,
-    nearest_whole,
-    spread,
+    round_lanes,
     store,
-    total,
+    sum_lanes,
     widen,
 )
-from everyk.simd.threads import in_parts
+from everyk.simd.threads import map_row_ranges
 
-OFFSET = 64 if NARROW else 128
+OFFSET = 64 if INT16_SUMS else 128
 """Is added to the unsigned side's numbers."""
-RUN_NORM = 96.0
+MAX_RUN_NORM = 96.0
 """With 16-bit sums: the largest norm of the eight numbers of an unsigned row that share a sum, without OFFSET."""
-MOST_COLUMNS = 1 << 15
+MAX_COLUMNS = 1 << 15
 """The sums of more would not fit 32 bits."""
-SQUARE, STEP, LOST, NORM = range(4)
+SQUARE, STEP, RESIDUAL, NORM = range(4)
 
 
-class ByteProducts(Exhaustive):
+class Int8Products(Exhaustive):
     name = "8-bit products"
 
     @classmethod
     def serves(cls, metric: FittedMetric) -> bool:
-        return metric.plain and metric.definition.norm == "l2" and metric.n_columns <= MOST_COLUMNS
+        return metric.plain and metric.definition.norm == "l2" and metric.n_columns <= MAX_COLUMNS
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """If the time that it saves on products is more than that of the further rows that must be measured."""
-        if not (FUSED or NARROW) or size.columns < 32 or size.queries < 512 or size.rows * size.columns < 1 << 20:
+        if (
+            not (HAS_VNNI or INT16_SUMS)
+            or size.columns < 32
+            or size.queries < 512
+            or size.rows * size.columns < 1 << 20
+        ):
             return False
-        pairs, rows = SampledPairs.of(metric, sample, size), Rounded(metric, sample.take(slice(256)))
+        pairs, rows = SampledPairs.of(metric, sample, size), QuantisedRows(metric, sample.take(slice(256)))
         lost = float(
-            np.mean([np.mean(side.terms[LOST, :256] / (side.terms[NORM, :256] + 1e-30)) for side in rows.sides])
+            np.mean([np.mean(side.terms[RESIDUAL, :256] / (side.terms[NORM, :256] + 1e-30)) for side in rows.sides])
         )
         measured = pairs.share_below(pairs.square - 4 * lost * pairs.norms) * size.rows
-        saved = (0.7 if FUSED else 0.4) * size.rows * size.columns / (2 if size.symmetric else 1)
+        saved = (0.7 if HAS_VNNI else 0.4) * size.rows * size.columns / (2 if size.symmetric else 1)
         return (
             measured < 0.4 * cls.capacity(size.depth, size.columns)
             and 20 * (measured - size.depth) * (size.columns + 64) < saved
@@ -81,11 +83,11 @@ class ByteProducts(Exhaustive):
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
-        return (2 * _padded(columns) + 64) * 13 // 12
+        return (2 * _padded_columns(columns) + 64) * 13 // 12
 
     @classmethod
     def operations(cls, size: SearchSize) -> float:
-        return super().operations(size) * (0.35 if FUSED else 0.6)
+        return super().operations(size) * (0.35 if HAS_VNNI else 0.6)
 
     @classmethod
     def capacity(cls, depth: int, columns: int) -> int:
@@ -95,23 +97,23 @@ class ByteProducts(Exhaustive):
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
         super().__init__(metric, reference, threads)
         terms = self.reference.unsigned.terms[:, : self.n : max(1, self.n // 1000)]
-        self.usual_norm, self.usual_lost = np.median(terms[NORM]), np.median(terms[LOST])
+        self.usual_norm, self.usual_lost = np.median(terms[NORM]), np.median(terms[RESIDUAL])
         self.exact = StreamedDifferences(metric, reference)
 
-    def prepare(self, queries: Points, threads: int = 1) -> "Rounded":
-        return Rounded(self.metric, queries, threads)
+    def prepare(self, queries: Points, threads: int = 1) -> "QuantisedRows":
+        return QuantisedRows(self.metric, queries, threads)
 
     def offer(self, a: Side, b: Side, both: bool) -> None:
         _offer(a.rows.signed, a.lists, a.first, b.rows.unsigned, b.lists, b.first, both)
 
-    def limits(self, queries: "Rounded", depth: int) -> Array:
+    def limits(self, queries: "QuantisedRows", depth: int) -> Array:
         """An estimate lies below its distance by about the terms for what was lost."""
         terms = queries.signed.terms[:, : len(queries.group)]
         return np.asarray(
-            super().limits(queries, depth) + 2 * (terms[LOST] * self.usual_norm + terms[NORM] * self.usual_lost)
+            super().limits(queries, depth) + 2 * (terms[RESIDUAL] * self.usual_norm + terms[NORM] * self.usual_lost)
         )
 
-    def error_bound(self, queries: "Rounded", radius: Array) -> Array:
+    def error_bound(self, queries: "QuantisedRows", radius: Array) -> Array:
         return difference_bound(self.metric, queries.length, radius)
 
     def after(self, attempts: int) -> Backend:
@@ -119,7 +121,7 @@ class ByteProducts(Exhaustive):
         return self if attempts == 1 else self.exact
 
 
-class Bytes(NamedTuple):
+class QuantisedTiles(NamedTuple):
     """Rounded rows in one of the two forms that `byte_products` takes."""
 
     fours: Array
@@ -133,7 +135,7 @@ class Bytes(NamedTuple):
 
 
 @dataclass
-class Rounded:
+class QuantisedRows:
     """Rows, rounded when they are first needed on either side of a product."""
 
     metric: FittedMetric
@@ -146,49 +148,54 @@ class Rounded:
 
     @property
     def length(self) -> Array:
-        made: Bytes = vars(self).get("unsigned") or self.signed
+        made: QuantisedTiles = vars(self).get("unsigned") or self.signed
         return made.length
 
     @property
-    def sides(self) -> tuple[Bytes, Bytes]:
+    def sides(self) -> tuple[QuantisedTiles, QuantisedTiles]:
         return self.signed, self.unsigned
 
     @cached_property
-    def signed(self) -> Bytes:
-        return self._rounded(HEIGHT)
+    def signed(self) -> QuantisedTiles:
+        return self._rounded(SIGNED_ROWS)
 
     @cached_property
-    def unsigned(self) -> Bytes:
+    def unsigned(self) -> QuantisedTiles:
         return self._rounded(WIDTH)
 
-    def _rounded(self, height: int) -> Bytes:
+    def _rounded(self, height: int) -> QuantisedTiles:
         (n, d), metric = self.points.values.shape, self.metric
         tiles, weight = math.ceil(n / height), metric.weight * metric.gain
-        fours, terms = aligned((tiles, _padded(d) // 4, height), np.uint32), np.zeros((4, tiles * height), np.float32)
+        fours, terms = (
+            aligned_empty((tiles, _padded_columns(d) // 4, height), np.uint32),
+            np.zeros((4, tiles * height), np.float32),
+        )
         fours[-1], terms[SQUARE, n:] = 0, np.inf
-        out = Bytes(fours, terms, np.zeros(tiles * height, np.int32), np.empty(n), self.group)
-        in_parts(lambda start, stop: _round(self.points, metric.centre, weight, out, start, stop), n, d, self.threads)
+        out = QuantisedTiles(fours, terms, np.zeros(tiles * height, np.int32), np.empty(n), self.group)
+        map_row_ranges(
+            lambda start, stop: _quantise(self.points, metric.centre, weight, out, start, stop), n, d, self.threads
+        )
         return out
 
 
-def _padded(columns: int) -> int:
-    return math.ceil(columns / RUN) * RUN
+def _padded_columns(columns: int) -> int:
+    return math.ceil(columns / RUN_COLUMNS) * RUN_COLUMNS
 
 
 @kernel
-def _round(points: Points, centre: Array, weight: Array, out: Bytes, start: int, stop: int) -> None:
+def _quantise(points: Points, centre: Array, weight: Array, out: QuantisedTiles, start: int, stop: int) -> None:
     _, fours, height = out.fours.shape
-    signed, room = height == HEIGHT, (4 * fours + WIDTH - 1) // WIDTH * WIDTH
+    signed, room = height == SIGNED_ROWS, (4 * fours + WIDTH - 1) // WIDTH * WIDTH
     row, whole, small = np.zeros(room, np.float32), np.empty(room, np.float32), np.empty(room, np.uint8)
     most, packed = np.float32(127 if signed else OFFSET - 1), small.view(np.uint32)
     for i in range(start, stop):
         square, out.length[i] = centre_row(points, i, centre, weight, row, 0)
-        step = np.float32(max(_least_step(row, most, signed) * 1.0001, 1e-18))
-        lost, summed, scale = spread(0.0), spread(np.float32(0)), spread(np.float32(1) / step)
+        step = np.float32(max(_smallest_step(row, most, signed) * 1.0001, 1e-18))
+        lost, summed, scale = broadcast(0.0), broadcast(np.float32(0)), broadcast(np.float32(1) / step)
         for c in range(0, room, WIDTH):
-            rounded = nearest_whole(load(row, c) * scale)
+            rounded = round_lanes(load(row, c) * scale)
             store(whole, c, rounded)
-            error = widen(load(row, c)) - widen(rounded) * spread(np.float64(step))
+            error = widen(load(row, c)) - widen(rounded) * broadcast(np.float64(step))
             lost, summed = multiply_add(error, error, lost), summed + rounded
         offset = np.int32(0 if signed else OFFSET)
         for c in range(room):
@@ -196,62 +203,64 @@ def _round(points: Points, centre: Array, weight: Array, out: Bytes, start: int,
         tile = out.fours[i // height, :, i % height :]
         for c in range(fours):
             tile[c, 0] = packed[c]
-        out.start[i] = -OFFSET * np.int32(total(summed))
+        out.start[i] = -OFFSET * np.int32(sum_lanes(summed))
         out.terms[SQUARE, i], out.terms[STEP, i] = square * (1 - 128 * ROUNDOFF), step
-        out.terms[LOST, i], out.terms[NORM, i] = math.sqrt(total(lost)), math.sqrt(square)
+        out.terms[RESIDUAL, i], out.terms[NORM, i] = math.sqrt(sum_lanes(lost)), math.sqrt(square)
 
 
 @inlined
-def _least_step(row: Array, most: np.float32, signed: bool) -> float:
+def _smallest_step(row: Array, most: np.float32, signed: bool) -> float:
     """The step at which the rounded row fits its bytes and, with 16-bit sums, cannot overflow one.
 
     Such a sum adds eight products (u + OFFSET) s, so it is at most RUN_NORM |s| + OFFSET |sum of s|. Rounding adds at
     most sqrt(2) to the norm of eight numbers, and 4 to their sum.
     """
-    peaks = spread(np.float32(0))
+    peaks = broadcast(np.float32(0))
     for c in range(0, len(row), WIDTH):
-        peaks = larger(peaks, abs(load(row, c)))
-    step = largest(peaks) / most
-    if NARROW:
+        peaks = maximum(peaks, abs(load(row, c)))
+    step = max_lanes(peaks) / most
+    if INT16_SUMS:
         worst = 0.0
-        for first in range(0, len(row), RUN):
+        for first in range(0, len(row), RUN_COLUMNS):
             for half in (np.uint64(first), np.uint64(first + 2)):
                 square = summed = 0.0
-                for pair in range(0, RUN, 4):
+                for pair in range(0, RUN_COLUMNS, 4):
                     x, y = np.float64(row[half + np.uint64(pair)]), np.float64(row[half + np.uint64(pair + 1)])
                     square, summed = square + (x * x + y * y), summed + (x + y)
-                worst = max(worst, RUN_NORM * math.sqrt(square) + OFFSET * abs(summed) if signed else square)
-        room = 32767 - 1.42 * RUN_NORM - 4 * OFFSET
-        return max(step, worst / room if signed else math.sqrt(worst) / (RUN_NORM - 1.42))
+                worst = max(worst, MAX_RUN_NORM * math.sqrt(square) + OFFSET * abs(summed) if signed else square)
+        room = 32767 - 1.42 * MAX_RUN_NORM - 4 * OFFSET
+        return max(step, worst / room if signed else math.sqrt(worst) / (MAX_RUN_NORM - 1.42))
     return step  # type: ignore[no-any-return]
 
 
 @inlined
-def _terms(b: Bytes, left: int) -> Any:
+def _load_terms(b: QuantisedTiles, left: int) -> Any:
     stride = b.terms.shape[1]
     square, step = load(b.terms, SQUARE * stride + left), load(b.terms, STEP * stride + left)
-    return square, step, load(b.terms, LOST * stride + left), load(b.terms, NORM * stride + left)
+    return square, step, load(b.terms, RESIDUAL * stride + left), load(b.terms, NORM * stride + left)
 
 
 @inlined
-def _estimates(products: Any, a: Bytes, i: np.uint64, theirs: Any) -> Any:
+def _estimates(products: Any, a: QuantisedTiles, i: np.uint64, theirs: Any) -> Any:
     """Of a's row i and a tile of rows, from their products and the tile's `_terms`."""
     (square, step, lost, norm), twice = theirs, np.float32(-2)
-    line = multiply_add(products * step, spread(twice * a.terms[STEP, i]), square)
-    line = multiply_add(norm, spread(twice * a.terms[LOST, i]), line + spread(a.terms[SQUARE, i]))
-    return multiply_add(lost, spread(twice * (a.terms[NORM, i] + a.terms[LOST, i])), line)
+    line = multiply_add(products * step, broadcast(twice * a.terms[STEP, i]), square)
+    line = multiply_add(norm, broadcast(twice * a.terms[RESIDUAL, i]), line + broadcast(a.terms[SQUARE, i]))
+    return multiply_add(lost, broadcast(twice * (a.terms[NORM, i] + a.terms[RESIDUAL, i])), line)
 
 
 @inlined
-def _slab(runs: int) -> int:
+def _slab_rows(runs: int) -> int:
     """Signed rows that stay in the L2 cache while each tile of the others passes through L1."""
-    return max(1, min(1024, (1 << 18) // (RUN * runs)) // WIDTH) * WIDTH
+    return max(1, min(1024, (1 << 18) // (RUN_COLUMNS * runs)) // WIDTH) * WIDTH
 
 
 @kernel
-def _offer(a: Bytes, a_lists: Shortlist, a_first: int, b: Bytes, b_lists: Shortlist, b_first: int, both: bool) -> None:
-    m, runs, same = len(a.length), 4 * a.fours.shape[1] // RUN, both and a_first == b_first
-    slab, signed, unsigned = _slab(runs), a.fours.view(np.int8), b.fours.view(np.uint8)
+def _offer(
+    a: QuantisedTiles, a_lists: Shortlist, a_first: int, b: QuantisedTiles, b_lists: Shortlist, b_first: int, both: bool
+) -> None:
+    m, runs, same = len(a.length), 4 * a.fours.shape[1] // RUN_COLUMNS, both and a_first == b_first
+    slab, signed, unsigned = _slab_rows(runs), a.fours.view(np.int8), b.fours.view(np.uint8)
     estimates, hits, some = (
         np.empty((slab + 1, WIDTH), np.float32),
         np.empty(slab + 1, np.uint64),
@@ -260,21 +269,21 @@ def _offer(a: Bytes, a_lists: Shortlist, a_first: int, b: Bytes, b_lists: Shortl
     for top in range(0, m, slab):
         for t in range(top // WIDTH if same else 0, len(b.fours)):
             left, found = t * WIDTH, np.uint64(0)
-            theirs, terms = load(b_lists.limit, left) if both else spread(np.float32(-np.inf)), _terms(b, left)
-            for first in range(top, min(top + slab, m, left + WIDTH if same else m), HEIGHT):
+            theirs, terms = load(b_lists.limit, left) if both else broadcast(np.float32(-np.inf)), _load_terms(b, left)
+            for first in range(top, min(top + slab, m, left + WIDTH if same else m), SIGNED_ROWS):
                 sums = byte_products(signed, first, unsigned, t, runs, a.start)
-                for place in range(HEIGHT):
+                for place in range(SIGNED_ROWS):
                     i = np.uint64(first + place)
                     line = _estimates(sums[place], a, i, terms)
                     store(estimates, found * WIDTH, line)
                     hits[found] = i
-                    found += np.uint64(below(line, larger(theirs, spread(a_lists.limit[i]))) != 0)
+                    found += np.uint64(less_mask(line, maximum(theirs, broadcast(a_lists.limit[i]))) != 0)
             # Each side's hits are sorted out first, so that no branch has to guess whose a hit is.
             for mine in (True, False):
                 count = np.uint64(0)
                 for hit in range(found if mine or both else np.uint64(0)):
-                    limit = spread(a_lists.limit[hits[hit]]) if mine else theirs
-                    lanes = below(load(estimates, hit * WIDTH), limit)
+                    limit = broadcast(a_lists.limit[hits[hit]]) if mine else theirs
+                    lanes = less_mask(load(estimates, hit * WIDTH), limit)
                     some[count, 0], some[count, 1] = hit, lanes
                     count += np.uint64(lanes != 0)
                 for at in range(count):

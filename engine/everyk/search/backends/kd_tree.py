@@ -9,12 +9,12 @@ from everyk.arrays import Array
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.backends.norms import NORMS, Norm, added, norm_bound, norm_of
-from everyk.search.backends.panels import Panel
+from everyk.search.backends.differences import NORM_NAMES, Norm, add_column, kernel_norm, norm_bound
+from everyk.search.backends.float32 import Panel
 from everyk.search.shortlist import Shortlist, offer, row_of
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.lanes import WIDTH, below, larger, load, lowest_bit, smaller, spread, store
-from everyk.simd.selection import select
+from everyk.simd.integers import quickselect
+from everyk.simd.lanes import WIDTH, broadcast, less_mask, load, lowest_bit, maximum, minimum, store
 
 
 class KdTree(Backend):
@@ -25,7 +25,7 @@ class KdTree(Backend):
 
     @classmethod
     def serves(cls, metric: FittedMetric) -> bool:
-        return metric.plain and metric.definition.norm in NORMS
+        return metric.plain and metric.definition.norm in NORM_NAMES
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
@@ -49,19 +49,19 @@ class KdTree(Backend):
         return 4000.0 * rows * (columns + 2)
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
-        self.metric, self.norm = metric, norm_of(metric)
+        self.metric, self.norm = metric, kernel_norm(metric)
         self.tree = Nodes.of(Panel.of(metric, reference, threads=threads))
 
     def order(self, queries: Points) -> Array:
         """By their nearest leaf: so they find the tree in the cache, and can guess their limits."""
-        return np.argsort(_homes(self.norm, self.tree, _rows(self.prepare(queries))))
+        return np.argsort(_nearest_leaves(self.norm, self.tree, _untiled_rows(self.prepare(queries))))
 
     def prepare(self, queries: Points) -> Panel:
         return Panel.of(self.metric, queries)
 
     def shortlist(self, queries: Panel, depth: int, capacity: int, limit: Array | None) -> Shortlist:
         lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
-        _collect(self.norm, self.tree, _rows(queries), queries.group, lists, depth)
+        _fill_shortlists(self.norm, self.tree, _untiled_rows(queries), queries.group, lists, depth)
         return lists
 
     def error_bound(self, queries: Panel, radius: Array) -> Array:
@@ -82,25 +82,25 @@ class Nodes(NamedTuple):
 
     @classmethod
     def of(cls, panel: Panel) -> "Nodes":
-        values = _rows(panel)
+        values = _untiled_rows(panel)
         n, d = values.shape
         leaves = math.ceil(n / WIDTH)
         nodes = 2 << (leaves - 1).bit_length()
         row = np.arange(n, dtype=np.int32)
         box, span = np.zeros((nodes, d, 2), np.float32), np.zeros((nodes, 2), np.int32)
         span[1] = 0, leaves
-        _split(values, row, box, span)
+        _build_nodes(values, row, box, span)
         padded = np.full((leaves * WIDTH, d), np.nan, np.float32)
         padded[:n] = values
         return cls(padded.reshape(leaves, WIDTH, d).transpose(0, 2, 1).copy(), row, panel.group[row], box, span)
 
 
-def _rows(panel: Panel) -> Array:
+def _untiled_rows(panel: Panel) -> Array:
     return panel.tiles.transpose(0, 2, 1).copy().reshape(-1, panel.tiles.shape[1])[: len(panel.length)]
 
 
 @kernel
-def _split(values: Array, row: Array, box: Array, span: Array) -> None:
+def _build_nodes(values: Array, row: Array, box: Array, span: Array) -> None:
     """Reorder `values` and `row`, halving each node along its widest column."""
     n, d = values.shape
     keys, old_values, old_row = np.empty(n, np.int64), np.empty((n, d), np.float32), np.empty(n, np.int32)
@@ -126,7 +126,7 @@ def _split(values: Array, row: Array, box: Array, span: Array) -> None:
             old_row[i] = rows[i]
             for c in range(d):
                 old_values[i, c] = part[i, c]
-        select(keys, count, (middle - first) * WIDTH)
+        quickselect(keys, count, (middle - first) * WIDTH)
         for i in range(count):
             rows[i] = old_row[row_of(keys[i])]
             for c in range(d):
@@ -134,45 +134,47 @@ def _split(values: Array, row: Array, box: Array, span: Array) -> None:
 
 
 @inlined
-def _gap(norm: Norm, box: Array, node: int, query: Array) -> np.float32:
+def _box_estimate(norm: Norm, box: Array, node: int, query: Array) -> np.float32:
     """The estimate of the distance to the nearest point of a node's box."""
     summed, at = np.float32(0), np.uint64(node)
     for c in range(len(query)):
-        summed = added(norm, summed, query[c], smaller(larger(query[c], box[at, c, 0]), box[at, c, 1]))
+        summed = add_column(norm, summed, query[c], minimum(maximum(query[c], box[at, c, 0]), box[at, c, 1]))
     return summed
 
 
 @kernel
-def _homes(norm: Norm, tree: Nodes, queries: Array) -> Array:
+def _nearest_leaves(norm: Norm, tree: Nodes, queries: Array) -> Array:
     home = np.empty(len(queries), np.int32)
     for i in range(len(queries)):
         node, query = 1, queries[i]
         while tree.span[node, 1] - tree.span[node, 0] > 1:
-            node = 2 * node + int(_gap(norm, tree.box, 2 * node + 1, query) < _gap(norm, tree.box, 2 * node, query))
+            node = 2 * node + int(
+                _box_estimate(norm, tree.box, 2 * node + 1, query) < _box_estimate(norm, tree.box, 2 * node, query)
+            )
         home[i] = tree.span[node, 0]
     return home
 
 
 @kernel
-def _collect(norm: Norm, tree: Nodes, queries: Array, group: Array, lists: Shortlist, depth: int) -> None:
+def _fill_shortlists(norm: Norm, tree: Nodes, queries: Array, group: Array, lists: Shortlist, depth: int) -> None:
     stack, gaps, line = np.empty(64, np.int64), np.empty(64, np.float32), np.empty(WIDTH, np.float32)
     wanted, power = 1.4 * depth + 8, norm.degree / queries.shape[1]
     guess = np.inf
     for i in range(len(queries)):
         if lists.limit[i] < np.inf:
-            _descend(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            _search_tree(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
             continue
         # The limit that would have admitted `wanted` rows to the last query, were the density even.
         for limit in (guess, guess * 2.0**power, np.inf):
             lists.filled[i], lists.limit[i] = 0, limit
-            _descend(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            _search_tree(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
             if lists.filled[i] > depth:
                 break
         guess = lists.limit[i] * (wanted / max(lists.filled[i], 1)) ** power
 
 
 @helper
-def _descend(
+def _search_tree(
     norm: Norm,
     tree: Nodes,
     query: Array,
@@ -193,17 +195,20 @@ def _descend(
             continue
         first, last = tree.span[node, 0], tree.span[node, 1]
         if last - first > 4:  # Scanning a few leaves costs less than testing their boxes.
-            left, right = _gap(norm, tree.box, 2 * node, query), _gap(norm, tree.box, 2 * node + 1, query)
+            left, right = (
+                _box_estimate(norm, tree.box, 2 * node, query),
+                _box_estimate(norm, tree.box, 2 * node + 1, query),
+            )
             stack[height], gaps[height] = 2 * node + (left <= right), max(left, right)
             stack[height + 1], gaps[height + 1] = 2 * node + (left > right), min(left, right)
             height += 2
             continue
         for leaf in range(first, last):
-            sums = spread(np.float32(0))
+            sums = broadcast(np.float32(0))
             for c in range(d):
-                sums = added(norm, sums, load(tree.leaves, (leaf * d + c) * WIDTH), spread(query[c]))
+                sums = add_column(norm, sums, load(tree.leaves, (leaf * d + c) * WIDTH), broadcast(query[c]))
             store(line, 0, sums)
-            hits = below(sums, spread(lists.limit[i]))
+            hits = less_mask(sums, broadcast(lists.limit[i]))
             while hits:
                 lane = lowest_bit(hits)
                 hits &= hits - 1
