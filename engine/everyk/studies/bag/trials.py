@@ -1,4 +1,7 @@
-"""The trials of a bagging study, and the random draws of each."""
+"""The trials of a bagging study, and the random draws of each.
+
+A trial is one training set, of some size and with some columns, from which the replicas are then drawn.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,9 +17,13 @@ from everyk.studies.bag import Bag
 
 @dataclass(frozen=True)
 class Trial:
+    """One combination of a size, a number of columns, a repeat and a fold."""
+
     size_choice: str
+    """The size as the user gave it, such as `50%`."""
     train_size: int
     features: str
+    """The number of columns as the user gave it, such as `half`."""
     n_features: int
     repeat: int
     fold: int
@@ -25,41 +32,43 @@ class Trial:
 
 @dataclass(frozen=True)
 class Draw:
-    """One trial's rows and columns. All numbers rise."""
+    """The rows and columns that were drawn for one trial, as rising positions."""
 
     train: Array
     test: Array
     columns: Any
     """An array, or a range if they are all: sparse rows may have too many to list."""
     counts: Array
-    """Replica by row of `train`: how often the replica drew it."""
+    """(replica, row of `train`): how often the replica drew the row."""
     subspaces: Any
-    """Replica by column: those of `columns` that the replica uses."""
+    """For each replica, those of `columns` that it uses."""
 
 
 def count_rows(size: str, available: int) -> int:
-    """A count, or a percentage of `available`, with halves rounded up."""
-    return (
-        max(1, math.floor(Fraction(size[:-1]) * available / 100 + Fraction(1, 2))) if size.endswith("%") else int(size)
-    )
+    """Return the rows that a size means: a count, or a percentage of `available` with halves rounded up."""
+    if not size.endswith("%"):
+        return int(size)
+    return max(1, math.floor(Fraction(size[:-1]) * available / 100 + Fraction(1, 2)))
 
 
 def count_columns(option: str, choice: str, available: int) -> int:
-    count = available if choice == "all" else max(1, available // 2) if choice == "half" else int(choice)
+    """Return the columns that the `choice` of an option means: `all`, `half` or a count."""
+    named = {"all": available, "half": max(1, available // 2)}
+    count = named[choice] if choice in named else int(choice)
     if count > available:
         raise EverykError(f"{option}={choice} is more than the {available} columns. Ask for fewer.")
     return count
 
 
 def plan_trials(settings: Bag, pools: list[int], columns: int, separate_test: bool) -> list[Trial]:
-    """Every size, choice of columns, repeat and fold. `pools` holds the rows that each fold may train on."""
-    trials = []
+    """List a trial for every size, choice of columns, repeat and fold. Each fold may train on `pools[fold]` rows."""
+    trials, held_out = [], 0 if separate_test else 1
     for size in settings.sizes or ():
         sizes = [count_rows(size, pool) for pool in pools]
-        if any(n > pool - (not separate_test) for n, pool in zip(sizes, pools, strict=True)):
+        if any(n > pool - held_out for n, pool in zip(sizes, pools, strict=True)):
             problem = "is more than the training rows" if separate_test else "leaves no test rows"
-            raise EverykError(f"The size {size} {problem}. Keep it at {min(pools) - (not separate_test)} or less.")
-        ks = [_k_for(settings, n) for n in sizes]
+            raise EverykError(f"The size {size} {problem}. Keep it at {min(pools) - held_out} or less.")
+        ks = [_values_of_k(settings, n) for n in sizes]
         for features in settings.features:
             width = count_columns("features", features, columns)
             count_columns("subspace", settings.subspace, width)
@@ -71,7 +80,7 @@ def plan_trials(settings: Bag, pools: list[int], columns: int, separate_test: bo
     return trials
 
 
-def _k_for(settings: Bag, n: int) -> tuple[int, ...]:
+def _values_of_k(settings: Bag, n: int) -> tuple[int, ...]:
     k = tuple(round(math.sqrt(n)) if choice == "sqrt" else int(choice) for choice in settings.k)
     drawn = count_rows(settings.draw, n)
     if not settings.replace and drawn > n:
@@ -89,7 +98,7 @@ def _k_for(settings: Bag, n: int) -> tuple[int, ...]:
 def draw_trial(
     settings: Bag, trial: Trial, label: Array, group: Array | None, pool: Array, test: Array | None, columns: int
 ) -> Draw:
-    """Training rows from the positions `pool`; without `test`, the rest are the test rows.
+    """Draw training rows from the positions `pool`, and replicas from those. Without `test`, the rest are tested.
 
     Each random stream is seeded by the trial's own numbers, so no draw depends on what else the study holds.
     """
@@ -107,13 +116,9 @@ def draw_trial(
         shuffled = pool[np.lexsort((rng.random(len(pool)), rng.permutation(group.max() + 1)[group[pool]]))]
         train, rest = shuffled[:n], shuffled[n:][group[shuffled[n:]] != group[shuffled[n - 1]]]
     train, test = np.sort(train), rest if test is None else test
-    chosen = _some(rng, range(columns), trial.n_features)
-    test = _some(rng, np.sort(test), settings.test_size or len(test))
-    strata = (
-        [np.flatnonzero(label[train] == each) for each in _classes_in_order(label[train])]
-        if settings.stratify
-        else [np.arange(n)]
-    )
+    chosen_columns = _sample(rng, range(columns), trial.n_features)
+    test = _sample(rng, np.sort(test), settings.test_size or len(test))
+    strata = _rows_by_class(label[train]) if settings.stratify else [np.arange(n)]
     quotas = _apportion(np.array([len(stratum) for stratum in strata]), count_rows(settings.draw, n))
     counts, subspaces = [], []
     for replica in range(settings.replicas):
@@ -121,27 +126,29 @@ def draw_trial(
         drawn = [rng.choice(stratum, quota, settings.replace) for stratum, quota in zip(strata, quotas, strict=True)]
         count = np.bincount(np.concatenate(drawn), minlength=n)
         counts.append(count.astype(np.uint8 if count.max() < 256 else np.int32))
-        subspaces.append(_some(rng, chosen, count_columns("subspace", settings.subspace, len(chosen))))
-    return Draw(train, test, chosen, np.array(counts), subspaces)
+        subspaces.append(
+            _sample(rng, chosen_columns, count_columns("subspace", settings.subspace, len(chosen_columns)))
+        )
+    return Draw(train, test, chosen_columns, np.array(counts), subspaces)
 
 
-def _some(rng: np.random.Generator, items: Any, count: int) -> Any:
-    """Of an array, or of a range from 0."""
-    return (
-        items
-        if count >= len(items)
-        else np.sort(rng.choice(len(items) if isinstance(items, range) else items, count, replace=False))
-    )
+def _sample(rng: np.random.Generator, items: Any, count: int) -> Any:
+    """Return at most `count` random items, rising, of a sorted array or of a range from 0."""
+    if count >= len(items):
+        return items
+    return np.sort(rng.choice(len(items) if isinstance(items, range) else items, count, replace=False))
 
 
-def _classes_in_order(label: Array) -> Array:
-    return label[np.sort(np.unique(label, return_index=True)[1])]
+def _rows_by_class(label: Array) -> list[Array]:
+    """Return the rows of each class. Classes come in the order of their first rows, so their names do not matter."""
+    first_rows = np.sort(np.unique(label, return_index=True)[1])
+    return [np.flatnonzero(label == code) for code in label[first_rows]]
 
 
 def _apportion(sizes: Array, total: int) -> Array:
-    """`total` draws in proportion to `sizes`, by largest remainders. Each class gets one first, if it can."""
-    first = int(len(sizes) <= total <= sizes.sum())
-    quotas, remainders = np.divmod((sizes - first) * (total - first * len(sizes)), max((sizes - first).sum(), 1))
-    quotas += first
+    """Divide `total` draws in proportion to `sizes`, by largest remainders. Each class gets one first, if it can."""
+    minimum = int(len(sizes) <= total <= sizes.sum())
+    quotas, remainders = np.divmod((sizes - minimum) * (total - minimum * len(sizes)), max((sizes - minimum).sum(), 1))
+    quotas += minimum
     quotas[np.argsort(-remainders, kind="stable")[: total - quotas.sum()]] += 1
     return np.asarray(quotas)

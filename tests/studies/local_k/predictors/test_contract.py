@@ -11,7 +11,7 @@ import pytest
 from everyk.errors import EverykError
 from everyk.options.choices import PREDICTORS
 from everyk.studies.local_k import predictors
-from everyk.studies.local_k.predictors import FITS, genetic
+from everyk.studies.local_k.predictors import FITS, regression
 from studies.local_k.predictors.planted import K, around, noise, plant
 
 every_predictor = pytest.mark.parametrize("name", FITS)
@@ -19,7 +19,9 @@ every_predictor = pytest.mark.parametrize("name", FITS)
 
 @pytest.fixture(autouse=True)
 def short_evolution(monkeypatch):
-    monkeypatch.setattr(genetic, "SEARCH", genetic.SEARCH | {"population_size": 60, "generations": 2})
+    monkeypatch.setattr(
+        regression, "GENETIC_SEARCH", regression.GENETIC_SEARCH | {"population_size": 60, "generations": 2}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,9 @@ from sklearn.linear_model import RidgeCV
 
 from everyk.studies.local_k import predictors
 from everyk.studies.local_k.predictors import regression
-from everyk.studies.local_k.predictors.basis import WIDTH, Basis
-from everyk.studies.local_k.predictors.per_class import PerClass
-from everyk.studies.local_k.predictors.ridge import Ridge
-from everyk.studies.local_k.predictors.targets import Targets, snap
+from everyk.studies.local_k.predictors.contract import Targets
+from everyk.studies.local_k.predictors.neighbourhoods import PerClass
+from everyk.studies.local_k.predictors.regression import MAX_BASIS_COLUMNS, Basis, Ridge, round_to_k
 from studies.local_k.predictors.planted import K, noise, plant
 
 
@@ -31,10 +30,10 @@ def test_ridge_agrees_with_scikit_learn(degree, width):
         return x if degree == 1 else np.c_[x, (x[:, :, None] * x[:, None, :]).reshape(len(x), -1)]
 
     peer = RidgeCV([0.3], store_cv_results=True).fit(terms(x), y)
-    ridge = Ridge.of(x, degree)
+    ridge = Ridge.factorise(x, degree)
     polynomial = ridge.solve(y, 0.3)
     np.testing.assert_allclose(polynomial(new), peer.predict(terms(new)))
-    np.testing.assert_allclose((ridge.left_out(y, np.array(0.3)) - y) ** 2, peer.cv_results_[:, 0])
+    np.testing.assert_allclose((ridge.leave_one_out(y, np.array(0.3)) - y) ** 2, peer.cv_results_[:, 0])
     assert polynomial(new).tolist() == [polynomial(row[None])[0] for row in new]
 
 
@@ -46,20 +45,20 @@ def test_a_fit_with_too_many_terms_and_rows_takes_some_rows(monkeypatch):
 
 def test_the_basis_keeps_the_commonest_of_many_categories(case):
     codes = np.r_[np.repeat(np.arange(10_000), 2), np.full(50, 9_999)].astype(np.int32)
-    basis = Basis.of(replace(case.held_out[np.zeros(len(codes), int)], nominal=codes[:, None]))
-    assert len(basis) == WIDTH
+    basis = Basis.fit(replace(case.held_out[np.zeros(len(codes), int)], nominal=codes[:, None]))
+    assert len(basis) == MAX_BASIS_COLUMNS
     assert 9_999 in basis.code
 
 
 def test_the_nearest_good_k(case):
-    targets = Targets.of(case.training)
+    targets = Targets.select(case.training)
     values = np.random.default_rng(0).integers(-10, 120, len(targets.good)) / 2
     expected = [min(K[good], key=lambda k: abs(k - value)) for good, value in zip(targets.good, values, strict=True)]
     assert targets.nearest(values).tolist() == expected
 
 
 def test_a_value_goes_to_the_nearest_k_and_of_two_the_smaller():
-    assert snap(np.array([1, 3, 11]), np.array([-np.inf, 2, 2.1, 7, 7.1, 99])).tolist() == [0, 0, 1, 1, 2, 2]
+    assert round_to_k(np.array([1, 3, 11]), np.array([-np.inf, 2, 2.1, 7, 7.1, 99])).tolist() == [0, 0, 1, 1, 2, 2]
 
 
 def test_nearest_passes_over_rows_without_a_good_k(case):
@@ -73,8 +72,8 @@ def test_nearest_passes_over_rows_without_a_good_k(case):
 def test_local_counts_the_lists_of_its_neighbours(name, case):
     model, good = predictors.fit(name, case.training), case.training.good
     ranked = sorted(range(len(K)), key=lambda k: -good[:, k].sum())
-    least = good.sum(axis=0)[model.kept].min()
-    assert model.kept.all() == (name == "local")
+    least = good.sum(axis=0)[model.allowed].min()
+    assert model.allowed.all() == (name == "local")
     lists = [[k for k in ranked if row[k]] for row in good]
     lists = [[k for k in own if good[:, k].sum() >= least] or own[:1] for own in lists]
     expected = [
