@@ -1,75 +1,54 @@
-"""Nearest-neighbour studies: every k and every rule from one exact search."""
+"""Nearest-neighbour studies: every k and every rule from one exact search.
+
+Each public name is imported when it is first used, so that `everyk --help` and a table do not wait for the whole
+engine. Editors and type checkers read `__init__.pyi` instead, which `docs/generate.py` writes.
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from importlib.util import find_spec
+from typing import Any
 
-from everyk.errors import EverykError
-
-if TYPE_CHECKING:
-    from everyk import report, tables
-    from everyk.api import bag, bag_draws, local_k, sweep
-    from everyk.api.classifier import EveryKClassifier
-    from everyk.api.graphs import from_neighbours, neighbours
-    from everyk.api.regressor import EveryKRegressor
-    from everyk.api.transformer import NeighboursTransformer
-    from everyk.api.tuning import tune
-    from everyk.api.valuing import value
-    from everyk.data import load
-    from everyk.store.reading import open_store, open_stores, verify
-    from everyk.studies.predict.functions import explain, predict
-    from everyk.tables import audit, compare
+from everyk.errors import EverykError as EverykError
 
 __version__ = "1.1.0"
 
-__all__ = [
-    "EveryKClassifier",
-    "EveryKRegressor",
-    "EverykError",
-    "NeighboursTransformer",
-    "audit",
-    "bag",
-    "bag_draws",
-    "compare",
-    "explain",
-    "from_neighbours",
-    "load",
-    "local_k",
-    "neighbours",
-    "open_store",
-    "open_stores",
-    "predict",
-    "report",
-    "sweep",
-    "tables",
-    "tune",
-    "value",
-    "verify",
-]
-
-# Each name is imported when it is first used, so that `everyk --help` and a table do not wait for the whole engine.
-_HOMES = {
-    "api": ("bag", "bag_draws", "local_k", "sweep"),
-    "api.classifier": ("EveryKClassifier",),
-    "api.graphs": ("from_neighbours", "neighbours"),
-    "api.regressor": ("EveryKRegressor",),
-    "api.transformer": ("NeighboursTransformer",),
-    "api.valuing": ("value",),
-    "api.tuning": ("tune",),
-    "data": ("load",),
-    "studies.predict.functions": ("explain", "predict"),
-    "store.reading": ("open_store", "open_stores", "verify"),
-    "tables": ("audit", "compare"),
+_MODULES = {
+    "EveryKClassifier": "everyk.api.classifier",
+    "EveryKRegressor": "everyk.api.regressor",
+    "NeighboursTransformer": "everyk.api.transformer",
+    "audit": "everyk.tables",
+    "compare": "everyk.tables",
+    "explain": "everyk.studies.predict",
+    "load": "everyk.data",
+    "open_store": "everyk.store.reading",
+    "open_stores": "everyk.store.reading",
+    "predict": "everyk.studies.predict",
+    "verify": "everyk.store.reading",
 }
+"""The module of each public name that is no registered study's."""
+
+
+def _study_functions() -> dict[str, Any]:
+    """Return the functions that the registered studies list in their `__all__`."""
+    from everyk.registry import all_studies
+
+    packages = [import_module(f"everyk.studies.{study.name}") for study in all_studies()]
+    return {name: getattr(package, name) for package in packages for name in package.__all__}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("report", "tables"):
-        return import_module(f"everyk.{name}")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"everyk.{home}"), name)
+    if name == "__all__":
+        return sorted(["EverykError", "report", "tables", *_MODULES, *_study_functions()])
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name]), name)
+    if name.isidentifier() and not name.startswith("_"):
+        # Modules come first: `from everyk import schema` asks here too, perhaps while a study is being imported.
+        if find_spec(f"everyk.{name}"):
+            return import_module(f"everyk.{name}")
+        if function := _study_functions().get(name):
+            return function
     raise AttributeError(f"module 'everyk' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__getattr__("__all__"), "__version__"]

@@ -1,4 +1,8 @@
-"""The error that a user can mend, and the wording that its messages share."""
+"""The error that a user can mend, and what all messages share.
+
+A message names an option through `option`, so that it reads as a flag on the command line and as a keyword in Python.
+It never shows the secrets in a URL.
+"""
 
 import keyword
 import logging
@@ -8,84 +12,39 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
-SECRET = "SECRET"
-"""Stands for a URL's user and password, and for its query."""
-# `pathlib` leaves one of a scheme's two slashes. A password may hold a slash or an @, but does not look like a port.
-_USER = re.compile(r"(\w\w://?)([^/?#:\[]*:(?!:|\d*(?:[/?#]|$))[^@]*@(?:[^/?#]*@)?|[^/?#]*@)")
-# Away from the web, a question mark may be part of a name.
-_QUERY = re.compile(r"(https?://?[^?#]*)[?#].*|(\w\w://?.*?)\?[^/?]*=.*", re.IGNORECASE | re.DOTALL)
-_URL_IN_TEXT = re.compile(r"\w\w+:/\S*?(?=[.,:;)'\"]*(?:\s|$))")
-
 
 class EverykError(ValueError):
     """A mistake in the input, the options or the surroundings. Its message names the cause and the remedy."""
 
-    def __init__(self, *words: object) -> None:
-        super().__init__(*(without_secrets(each) if isinstance(each, str) else each for each in words))
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_secrets(arg) if isinstance(arg, str) else arg for arg in args))
 
     def __str__(self) -> str:
-        # Not in `__init__`, since the worker that raises it does not know who will read it.
+        # Options are spelled only here, since the worker that raises an error does not know who will read it.
         return spelled(super().__str__())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
     @property
     def options(self) -> tuple[str, ...]:
         """The options that the message names, as their Python keywords."""
         return tuple(dict.fromkeys(match["name"] for match in _OPTION.finditer(super().__str__())))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self)!r})"
-
-
-def shown(location: str) -> str:
-    """A URL with `SECRET` for its user, password and query; a path as it is."""
-    return verbatim(_hidden(location) if "://" in location else location)
-
-
-def without_secrets(text: str, about: str = "") -> str:
-    """A message with each of its URLs as `shown`. A library's message `about` a URL may also quote parts of that."""
-    text = _URL_IN_TEXT.sub(lambda url: _hidden(url[0]), text.replace(about, shown(about)))
-    parts = [part for _, user in _USER.findall(about) for part in re.split("[:/@]", user)]
-    for part in filter(None, [about[len(without_query(about)) + 1 :], *parts] if "://" in about else []):
-        text = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", SECRET, text)
-    return text
-
-
-def without_query(url: str) -> str:
-    return _QUERY.sub(r"\1\2", url)
-
-
-def _hidden(url: str) -> str:
-    return _QUERY.sub(rf"\1\2?{SECRET}", _USER.sub(rf"\1{SECRET}@", url))
-
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or lists them if none is near."""
+    """Return a sentence that offers the name in `known` that is nearest to `word`, or lists them if none is near."""
     names = list(known)
     if close := get_close_matches(word, names, n=1):
         return f"Did you mean {close[0]!r}?"
-    return verbatim(f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}.")
+    return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
 
 
-_QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
-_WORDS = (
-    "yes|no|auto|tab|cp1252|utf-16|NA|first|balanced|keep|nested|regression|classification|standard|minkowski|"
-    "precomputed|none|order"
-)
-"""The values that messages put after a flag without quotes."""
-_SWITCHES = ("overwrite", "processes", "dry_run", "stratify")
-_FLAG = (
-    r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?=[.,;:?)]*(?:\s|$))"
-    rf"(?: (?:(?P<value>{_QUOTED}|(?:\d+|FILE|STORE)\b)|(?P<word>{_WORDS})\b))?"
-)
-_KEPT = rf"(?<!\w){_QUOTED}|`[^`\n]*`"
-"""Users' cells and column names are quoted, and whole commands stand in backticks."""
-
-_verbatim: deque[str] = deque(maxlen=64)
-_commands_running = 0
-
+# Options in messages
 
 # These marks are Unicode noncharacters, which are reserved for a program's internal use.
 _OPTION = re.compile("\ufdd0(?P<name>\\w+)\ufdd1(?P<flag>.*?)\ufdd1(?P<keyword>.*?)\ufdd2", re.DOTALL)
+_commands_running = 0
 
 
 def option(name: str, value: object = None, *, bare: bool = False) -> str:
@@ -116,6 +75,87 @@ def spelled(message: str) -> str:
     return with_flags(message) if _commands_running else _guessed(_OPTION.sub(as_keyword, message))
 
 
+@contextmanager
+def as_flags() -> Iterator[None]:
+    """Make all threads spell options as flags, for as long as a command runs."""
+    global _commands_running
+    _commands_running += 1
+    try:
+        yield
+    finally:
+        _commands_running -= 1
+
+
+def _spell_record(record: logging.LogRecord) -> bool:
+    written = record.getMessage()
+    if (text := spelled(written)) != written:
+        record.msg, record.args = text, ()
+    return True
+
+
+logging.getLogger("everyk").addFilter(_spell_record)
+
+
+# Secrets in URLs
+
+SECRET = "SECRET"
+"""The word that stands for a URL's user and password, and for its query."""
+# `pathlib` leaves one of a scheme's two slashes. A password may hold a slash or an @, but does not look like a port.
+_USER = re.compile(r"(\w\w://?)([^/?#:\[]*:(?!:|\d*(?:[/?#]|$))[^@]*@(?:[^/?#]*@)?|[^/?#]*@)")
+# Away from the web, a question mark may be part of a name.
+_QUERY = re.compile(r"(https?://?[^?#]*)[?#].*|(\w\w://?.*?)\?[^/?]*=.*", re.IGNORECASE | re.DOTALL)
+_URL_IN_TEXT = re.compile(r"\w\w+:/\S*?(?=[.,:;)'\"]*(?:\s|$))")
+
+
+def redact_url(location: str) -> str:
+    """Return a URL with `SECRET` in place of its user, password and query. A local path is returned as it is."""
+    return _redact(location) if "://" in location else location
+
+
+def without_secrets(text: str, about: str = "") -> str:
+    """Return a message with each of its URLs redacted.
+
+    A library's message may also quote a user, password or query on its own. To hide those too, give the URL that the
+    message is `about`.
+    """
+    text = _URL_IN_TEXT.sub(lambda url: _redact(url[0]), text.replace(about, redact_url(about)))
+    if "://" not in about:
+        return text
+    query = about[len(without_query(about)) + 1 :]
+    credentials = [part for _, user in _USER.findall(about) for part in re.split("[:/@]", user)]
+    for secret in filter(None, [query, *credentials]):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", SECRET, text)
+    return text
+
+
+def without_query(url: str) -> str:
+    """Return a URL without its query and fragment."""
+    return _QUERY.sub(r"\1\2", url)
+
+
+def _redact(url: str) -> str:
+    return _QUERY.sub(rf"\1\2?{SECRET}", _USER.sub(rf"\1{SECRET}@", url))
+
+
+# Flags that a message spells out
+
+_QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
+_WORDS = (
+    "yes|no|auto|tab|cp1252|utf-16|NA|first|balanced|keep|nested|regression|classification|standard|minkowski|"
+    "precomputed|none|order"
+)
+"""The values that messages put after a flag without quotes."""
+_SWITCHES = ("overwrite", "processes", "dry_run", "stratify")
+_FLAG = (
+    r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?=[.,;:?)]*(?:\s|$))"
+    rf"(?: (?:(?P<value>{_QUOTED}|(?:\d+|FILE|STORE)\b)|(?P<word>{_WORDS})\b))?"
+)
+_KEPT = rf"(?<!\w){_QUOTED}|`[^`\n]*`"
+"""Users' cells and column names are quoted, and whole commands stand in backticks."""
+
+_verbatim: deque[str] = deque(maxlen=64)
+
+
 def _guessed(message: str) -> str:
     if _commands_running or "--" not in message:
         return message
@@ -130,17 +170,6 @@ def verbatim(text: str) -> str:
     return text
 
 
-@contextmanager
-def as_flags() -> Iterator[None]:
-    """While a command runs, messages keep their flags, in all threads."""
-    global _commands_running
-    _commands_running += 1
-    try:
-        yield
-    finally:
-        _commands_running -= 1
-
-
 def _keyword(match: re.Match[str]) -> str:
     if match["flag"] is None:
         return match[0]
@@ -151,12 +180,3 @@ def _keyword(match: re.Match[str]) -> str:
     if match.start() == 0 and match.string.startswith(":", match.end()):
         return name
     return f"{name}=True" if name in _SWITCHES else f"`{name}`"
-
-
-def _spell_record(record: logging.LogRecord) -> bool:
-    if (text := spelled(written := record.getMessage())) != written:
-        record.msg, record.args = text, ()
-    return True
-
-
-logging.getLogger("everyk").addFilter(_spell_record)

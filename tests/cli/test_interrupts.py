@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from everyk.api.jobs import combinations
+from everyk.api import jobs
 from studies_in_small import table
 
 
@@ -13,7 +13,7 @@ def test_a_cut_file_is_no_interrupt(command, monkeypatch):
     def cut(*arguments):
         raise EOFError("No data left in file")
 
-    monkeypatch.setattr(combinations, "execute_once_each", cut)
+    monkeypatch.setattr(jobs, "execute_distinct", cut)
     monkeypatch.setattr(os, "_exit", lambda code: None)
     said = command("sweep", "uci:iris", code=2).err
     assert "ended too soon (No data left in file)" in said

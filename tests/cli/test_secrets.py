@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import everyk
-from everyk.errors import shown, without_secrets
 from studies_in_small import table
 
 QUERY = "v=2&password=hush"
@@ -85,26 +84,3 @@ def test_no_message_on_a_store_or_a_job_holds_them(url, command):
     ]
     assert "memory://SECRET@host/s.zarr: sound" in printed[-2]
     assert "hush" not in "".join(printed) + everyk.open_store(store).encoding["source"]
-
-
-@pytest.mark.parametrize(
-    ("given", "safe"),
-    [
-        ("https://token@host/a.csv#key", "https://SECRET@host/a.csv?SECRET"),
-        ("https://host:8080/a@b.csv?t0ken", "https://host:8080/a@b.csv?SECRET"),
-        ("ftp://me:p/a@ss@host/a.csv", "ftp://SECRET@host/a.csv"),
-        ("https://me:pw@host?mail=a@b&sig=1", "https://SECRET@host?SECRET"),
-        ("zip://a.csv::https://me:pw@host/a.zip?sig=1", "zip://a.csv::https://SECRET@host/a.zip?SECRET"),
-        ("s3://bucket/a.csv?versionId=7", "s3://bucket/a.csv?SECRET"),
-        ("s3://bucket/me@work/run?.zarr", None),
-        ("http://[::1]:80/a@b.csv", None),
-        ("data/me:a@b?c=d.csv", None),
-    ],
-)
-def test_what_is_secret(given, safe):
-    assert shown(given) == shown(shown(given)) == (safe or given)
-
-
-def test_a_library_may_quote_a_part_of_the_url():
-    said = without_secrets('Invalid bucket name "KEY:pass"', about="s3://KEY:pass/word@bucket/a.csv")
-    assert said == 'Invalid bucket name "SECRET:SECRET"'

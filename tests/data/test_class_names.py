@@ -10,8 +10,8 @@ import pytest
 import everyk
 from data.reading_checks import read, read_both, refusal
 from everyk import EverykError
-from everyk.api.jobs.file import read_job
-from everyk.options.relabelling import parsed_names, relabel_text
+from everyk.api.jobs import read_job
+from everyk.options.reading import parse_relabel, relabel_text
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
 
@@ -91,7 +91,7 @@ def test_relabel_leaves_groups_alone_and_says_what_it_cannot_do():
 
 @pytest.mark.parametrize("names", [{"a": "b"}, {"a": 1}, {"{a}": "b"}, {"a": " b"}, {"a<": "b"}, {"a\nb": "c"}])
 def test_the_flag_can_carry_any_names(names):
-    assert parsed_names(relabel_text(names)) == names
+    assert parse_relabel(relabel_text(names)) == names
 
 
 def test_a_job_takes_relabel_and_a_file_of_groups_and_predict_inherits_them(command, tmp_path):

@@ -3,13 +3,18 @@
 import doctest
 import inspect
 import re
+import runpy
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 import everyk
 from everyk import EverykError
+from everyk.options import Location, Several
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.registry import all_studies, study_named
@@ -69,6 +74,31 @@ def test_none_stands_for_the_default():
     assert everyk.sweep("uci:iris", **nothing).identical(everyk.sweep("uci:iris"))
 
 
+def test_a_signature_shows_what_a_user_may_pass_and_not_what_is_kept():
+    types = {name: each.annotation for name, each in inspect.signature(everyk.bag).parameters.items()}
+    assert types["replicas"] == int | None
+    assert types["draw"] == str | int | None
+    assert types["header"] == str | bool | None
+    assert types["sizes"] == types["drop"] == Several | None
+    assert types["labels"] == types["scheduler"] == Location | None
+    assert types["group"] is Any
+
+
+def test_the_stub_is_current():
+    generate = runpy.run_path(Path(__file__).parents[2] / "docs" / "generate.py")
+    assert generate["STUB"].read_text("utf-8") == generate["stub"](), "Run python docs/generate.py"
+
+
+def test_the_package_exports_each_registered_study_and_nothing_by_accident():
+    assert {study.name for study in all_studies()} <= set(everyk.__all__) <= set(dir(everyk))
+    assert not hasattr(everyk, "STUDY")
+
+
+def test_a_studys_function_is_there_before_any_heavy_library():
+    code = "import sys, everyk; everyk.sweep, everyk.predict; print({'numpy', 'xarray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
 def test_the_version_is_the_projects():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))["project"]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
     assert everyk.__version__ == project["version"]

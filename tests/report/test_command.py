@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import everyk
 from everyk import EverykError
-from everyk.cli.reporting import report
+from everyk.cli.commands import report
 from everyk.errors import as_flags
 
 

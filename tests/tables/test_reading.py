@@ -9,10 +9,10 @@ import xarray as xr
 
 import everyk
 from everyk import tables
-from everyk.options.tables import FORMATS, TABLES
+from everyk.options.choices import FORMATS
 from everyk.scoring import candidates, runs
 from everyk.tables import registry
-from everyk.tables.registry import job_tables
+from everyk.tables.registry import TABLES, job_tables
 
 
 def everything(results):

@@ -7,7 +7,7 @@ from sklearn import metrics
 
 import everyk
 from everyk import EverykError, tables
-from everyk.options.choices import OF_ALL_SHARES, SCORE_SYNONYMS
+from everyk.options.choices import SCORE_SYNONYMS, SCORES_OF_ALL_CLASSES
 from everyk.scoring import all_shares
 from everyk.scoring.scores import SCORES
 
@@ -32,7 +32,7 @@ TRAIN, TEST = (X[:240], Y[:240]), (X[240:], Y[240:])
 
 
 def test_the_registries_agree():
-    assert {name for name, score in SCORES.items() if score.of_many} == set(OF_ALL_SHARES)
+    assert {name for name, score in SCORES.items() if score.of_many} == set(SCORES_OF_ALL_CLASSES)
     assert {name for name in SCORE_SYNONYMS if not hasattr(metrics, name)} <= set(metrics.get_scorer_names())
 
 
@@ -50,7 +50,7 @@ def test_scores_of_many_classes_agree_with_scikit_learn(how, monkeypatch):
             assert row.value_low < row.value < row.value_high
 
 
-@pytest.mark.parametrize("score", OF_ALL_SHARES)
+@pytest.mark.parametrize("score", SCORES_OF_ALL_CLASSES)
 def test_an_influence_is_the_derivative_by_the_examples_weight(score):
     shares = np.random.default_rng(1).multinomial(6, np.full(8, 1 / 8), len(Y)) / 6
     value, influence = SCORES[score].of_many(csr_array(shares), Y)

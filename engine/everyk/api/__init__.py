@@ -1,5 +1,1 @@
-"""The ways in from Python: functions that run studies, and scikit-learn estimators. `everyk` exports them."""
-
-from everyk.api.functions import bag, bag_draws, local_k, sweep
-
-__all__ = ["bag", "bag_draws", "local_k", "sweep"]
+"""The ways in besides the studies' own functions and the commands: scikit-learn estimators, and job files."""

@@ -17,7 +17,7 @@ from everyk.execution.choosing import uses_cluster
 from everyk.execution.execution import execute
 from everyk.execution.run import Location
 from everyk.execution.study import Study
-from everyk.options.choices import SCORES, score_named
+from everyk.options.choices import SCORES, canonical_score
 from everyk.options.running import Running
 from everyk.search.neighbours import Neighbours
 from everyk.studies.base.fitted_classifier import Votes
@@ -50,7 +50,7 @@ class SweepingEstimator(NeighboursEstimator):
 
     def _options(self) -> dict[str, Any]:
         """The parameters, under the names of a sweep's options."""
-        if self.scoring is not None and score_named(self.scoring) not in tuple(SCORES):
+        if self.scoring is not None and canonical_score(self.scoring) not in tuple(SCORES):
             raise EverykError(f"scoring: {self.scoring!r} is unknown. {suggest(str(self.scoring), SCORES)}")
         return {**self.get_params(deep=False), "score": self.scoring}
 

@@ -12,7 +12,7 @@ from everyk.api.estimator import NeighboursEstimator, checked_count
 from everyk.api.kept_index import KeptIndex
 from everyk.data import Examples
 from everyk.errors import EverykError, suggest
-from everyk.options.annotations import ByColumn
+from everyk.options import ByColumn
 from everyk.options.studies import StudyOptions
 
 MODES = ("distance", "connectivity")

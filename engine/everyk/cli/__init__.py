@@ -1,4 +1,7 @@
-"""The `everyk` command: arguments, progress and exit codes. Commands import the engine only when they run."""
+"""The `everyk` program. This file starts a command, and turns each failure into one message and an exit code.
+
+`commands.py` has the commands, `flags.py` makes their flags from the options, and `output.py` prints and writes.
+"""
 
 import io
 import os
@@ -6,11 +9,12 @@ import sys
 
 import click
 
-from everyk.cli import derived, reporting, studies, terminal
+from everyk.cli import output
+from everyk.cli.commands import COMMANDS
 from everyk.errors import EverykError, as_flags, without_secrets
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="everyk")
 def everyk() -> None:
     """Nearest-neighbour studies: every k and every rule from one exact search.
@@ -20,35 +24,34 @@ def everyk() -> None:
     """
 
 
-for module in (studies, derived, reporting):
-    for command in module.COMMANDS:
-        everyk.add_command(command)
-
-
 @as_flags()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A mistake of the user's, or a failure of the surroundings, ends in one message and exit code 2."""
     try:
-        with terminal.notes():
+        with output.printing_notes():
             sys.exit(everyk.main(arguments, "everyk", standalone_mode=False) or 0)
     except click.ClickException as error:
-        error.show(shown := io.StringIO())
-        click.echo(without_secrets(shown.getvalue()), nl=False, err=True)
+        error.show(usage := io.StringIO())
+        click.echo(without_secrets(usage.getvalue()), nl=False, err=True)
         sys.exit(2)
     except EverykError as error:
-        terminal.complain(str(error))
+        _complain(str(error))
     except MemoryError:
-        terminal.complain("Out of memory. Give --out, and a lower --memory.")
+        _complain("Out of memory. Give --out, and a lower --memory.")
     except UnicodeEncodeError as error:
-        terminal.complain(
+        _complain(
             f"{error.object[:200]!r} cannot be written in {error.encoding}. If that is your locale's, set PYTHONUTF8=1."
         )
     except OSError as error:
-        terminal.complain(f"{error}. Mend that and repeat the command; a run with a store carries on where it stopped.")
+        _complain(f"{error}. Mend that and repeat the command; a run with a store carries on where it stopped.")
     except (click.Abort, KeyboardInterrupt) as error:
         if isinstance(error.__cause__, EOFError):  # Click takes it for Ctrl-D at a prompt, and no command has one.
-            terminal.complain(f"A file or a connection ended too soon ({error.__cause__}). Check that it is whole.")
+            _complain(f"A file or a connection ended too soon ({error.__cause__}). Check that it is whole.")
         else:
-            terminal.complain("Interrupted. A run with a store carries on when you repeat the command.")
+            _complain("Interrupted. A run with a store carries on when you repeat the command.")
             os._exit(130)  # A kernel cannot be interrupted, and Python would wait for its thread.
     sys.exit(2)
+
+
+def _complain(text: str) -> None:
+    output.note(f"everyk: {text}")

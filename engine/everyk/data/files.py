@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, Self
 
 from everyk.data import limits
-from everyk.errors import EverykError, shown, verbatim, without_query, without_secrets
+from everyk.errors import EverykError, redact_url, verbatim, without_query, without_secrets
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
 
@@ -20,7 +20,7 @@ class Url(str):
     whole: str
 
     def __new__(cls, whole: str) -> Self:
-        url = super().__new__(cls, shown(whole))
+        url = super().__new__(cls, redact_url(whole))
         url.whole = whole
         return url
 
@@ -42,7 +42,7 @@ def is_url(location: str) -> bool:
 def file_name(location: str) -> PurePosixPath:
     """The last part of `location`, without a URL's query."""
     if is_url(location):
-        location = without_query(shown(location))
+        location = without_query(redact_url(location))
     return PurePosixPath(PurePosixPath(location.replace("\\", "/")).name)
 
 

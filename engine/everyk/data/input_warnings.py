@@ -15,8 +15,7 @@ from everyk.data.labels import FEW_CLASSES, likeness
 from everyk.data.notation import MISSING, NUMBER
 from everyk.data.roles import TARGET_NAMES, encoding_hint
 from everyk.data.table import RawTable, normalise_name, quote_few
-from everyk.options.reading import Reading
-from everyk.options.relabelling import relabel_text
+from everyk.options.reading import Reading, relabel_text
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20

@@ -23,9 +23,8 @@ from everyk.data.sources import dataset_name, open_table
 from everyk.data.table import categorical, quote_few
 from everyk.data.targets import TARGETS, Numbers, target_numbers
 from everyk.data.times import as_moments
-from everyk.options.annotations import ByClass, Column, Location, Several
+from everyk.options import ByClass, Column, Location, Several, given, takes_options
 from everyk.options.reading import Reading
-from everyk.options.signatures import given, takes_options
 
 WRITTEN_OUT_CELLS = 1 << 24
 """A sparse table of no more cells is loaded with ordinary columns, which all of pandas can work on."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dask.system import CPU_COUNT
 
-from everyk.options.running import LEAST_MEMORY, Running
+from everyk.options.running import MIN_MEMORY, Running
 
 LIBRARIES = 350_000_000
 """Bytes that a worker takes before it holds any array."""
@@ -21,7 +21,7 @@ def local_workers(running: Running) -> tuple[int, int]:
 
 def worker_memory(limit: int) -> int:
     """Bytes for arrays on a Dask worker with this memory limit. Dask pauses a worker at 80% of it."""
-    return max(int(0.75 * limit) - LIBRARIES, LEAST_MEMORY)
+    return max(int(0.75 * limit) - LIBRARIES, MIN_MEMORY)
 
 
 @cache

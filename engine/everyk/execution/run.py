@@ -14,7 +14,7 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from everyk.arrays import Matrix, in_memory, matrix_bytes
-from everyk.errors import EverykError, shown
+from everyk.errors import EverykError, redact_url
 from everyk.execution.machine import memory_limit
 from everyk.execution.schedulers import Scheduler
 from everyk.execution.steps import Graph, outgrow
@@ -43,7 +43,7 @@ def stored_result(study: Study, out: Location | None, running: Running) -> xr.Da
         return None
     if not (recovered(place, study.layout, running.overwrite) or finished(place, study.layout, running.overwrite)):
         return None
-    log.info("%s is finished already.", shown(os.fspath(out)))
+    log.info("%s is finished already.", redact_url(os.fspath(out)))
     return open_store(out).assign_attrs({name: study.layout.attrs[name] for name in ("dataset", "study", "settings")})
 
 
@@ -89,7 +89,7 @@ class StudyRun:
             blocks = [all(chunk in written for chunk in step.writes) for step in steps.values() if step.writes]
             log.info(
                 "Resuming %s: %d of %d blocks and %d other steps are done.",
-                shown(os.fspath(out or "")),
+                redact_url(os.fspath(out or "")),
                 sum(blocks),
                 len(blocks),
                 len(saved & steps.keys()),

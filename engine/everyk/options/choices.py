@@ -1,4 +1,14 @@
-"""The named choices, each with its meaning. Kernels number a table's entries in this order."""
+"""The names that options accept, each with its meaning, and voting rules that a user gives as functions.
+
+The meanings fill the manual's tables. Kernels number a table's entries in the order in which they stand here.
+"""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from everyk.options import known_name, not_empty, unique_list
 
 METRICS = {
     "euclidean": "root of the summed squared differences; a nominal column differs by 0 or 1",
@@ -24,7 +34,7 @@ SCALES = {
 }
 MISSING = {
     "impute": "the column's mean, or its commonest category",
-    "category": "a gap in a nominal column is a category of its own; numbers are imputed",
+    "category": "a missing value in a nominal column is a category of its own; numbers are imputed",
     "max": "a pair with a missing side differs by 1 in that column; needs `minmax`",
 }
 EMPTY_ROWS = {
@@ -48,6 +58,7 @@ RULES = {
     "optimal": "1 + p/2 - p / (2 k^(2/p)) (i^(1 + 2/p) - (i - 1)^(1 + 2/p))",
     "median": "1, and the estimate is the median; numbers only",
 }
+"""The voting rules, each with the weight that it gives the i-th neighbour, at distance d."""
 TASKS = {
     "auto": "regression if the target has fractions and many values, else classification",
     "classification": "the target holds classes, whatever it looks like",
@@ -58,12 +69,14 @@ TIES = {
     "order": "earlier rows first",
     "all": "each gets a whole vote",
 }
+"""What to do with rows that are as far as the k-th neighbour."""
 VOTE_TIES = {
     "nearest": "the class whose voters are nearest on average, then the larger class, then undecided",
     "abstain": "undecided",
     "first": "the first class in sorted order",
     "random": "drawn from the seed and the example's number",
 }
+"""Which class wins when several have equal votes."""
 CLASS_WEIGHTS = {
     "none": "every class's votes count alike",
     "balanced": "each vote is divided by its class's share of the training rows",
@@ -79,6 +92,7 @@ FUSIONS = {
     "vote": "the replicas that rank the class first; a replica's tie splits its vote",
     "exact": "the limit of `sum` over infinitely many replicas, in closed form",
 }
+"""The rules by which bagging fuses its replicas' estimates of each class."""
 ERRORS = {
     "rmse": "the root of the mean squared error",
     "mae": "the mean absolute error",
@@ -97,7 +111,7 @@ SCORES = {
     "log-loss": "the mean of -log(the share of the vote for the right class)",
     **ERRORS,
 }
-OF_ALL_SHARES = ("auc", "top5", "brier")
+SCORES_OF_ALL_CLASSES = ("auc", "top5", "brier")
 """The scores that need every class's share of the vote, if there are more than two classes."""
 SCORE_SYNONYMS = {
     synonym: name
@@ -113,14 +127,7 @@ SCORE_SYNONYMS = {
     }.items()
     for synonym in synonyms
 }
-"""scikit-learn's names."""
-
-
-def score_named(name: object) -> object:
-    """Our name for a score, if this is scikit-learn's."""
-    return SCORE_SYNONYMS.get(name, name) if isinstance(name, str) else name
-
-
+"""Our name for each of scikit-learn's scores."""
 PREDICTORS = {
     "fixed": "the one k that is best on the training rows",
     "oracle": "right whenever any k is",
@@ -138,11 +145,93 @@ PREDICTORS = {
     "enemy": "the best k for each quantile of the nearest distance over the nearest enemy's",
     "genetic": "a formula found by genetic programming",
 }
+"""The ways in which `local_k` chooses a k for each example."""
 PEERS = {
     "linear": "logistic regression, or for numbers ridge regression, on standardised columns",
     "forest": "a random forest of 100 trees",
 }
+"""The baseline models that a tuning is compared with."""
 PROTOCOLS = {
     "nested": "training rows' good values of k are found among the training rows alone",
     "lookup": "they come from one leave-one-out sweep of all rows, so held-out labels leak into them",
 }
+FORMATS = {"text": "txt", "csv": "csv", "markdown": "md", "latex": "tex"}
+"""The formats of tables, each with the suffix of its files."""
+
+
+def canonical_score(name: object) -> object:
+    """Return our name for a score if `name` is scikit-learn's, and else `name` itself."""
+    return SCORE_SYNONYMS.get(name, name) if isinstance(name, str) else name
+
+
+class CustomRule(str):
+    """The name of a rule that a user gave as a function from distances to weights, as scikit-learn's `weights` takes.
+
+    The name carries its function to wherever it goes, also to a worker. A store keeps the name alone.
+    """
+
+    function: Callable[[Any], Any]
+
+    def __new__(cls, name: str, function: Callable[[Any], Any]) -> Self:
+        rule = super().__new__(cls, name)
+        rule.function = function
+        return rule
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CustomRule, (str(self), self.function)
+
+    def checksum(self) -> str:
+        """Hash the rule's weights at fixed distances from 0 to 1e9, so that a store can tell if it has changed."""
+        import numpy as np
+
+        rng, checksum = np.random.default_rng(0), hashlib.sha256()
+        for decade in range(-9, 10):
+            for shape in ((256, 1), (256, 8), (16, 64)):
+                distance = np.sort(rng.random(shape)) * 10.0**decade
+                distance[0, 0] = 0
+                with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                    try:
+                        checksum.update(np.array(self.function(distance), np.float32, order="C").data)
+                    except Exception:  # A rule need not take distances that the data does not have.
+                        checksum.update(b"refused")
+        return checksum.hexdigest()[:16]
+
+
+def rule_checksums(rules: Iterable[str]) -> dict[str, str]:
+    """Return the checksum of each custom rule among `rules`, by its name."""
+    return {str(rule): rule.checksum() for rule in rules if isinstance(rule, CustomRule)}
+
+
+def parse_rules(given: Any) -> tuple[str, ...]:
+    """Return names from `RULES`, and a `CustomRule` for each function. A mapping gives functions their names."""
+    is_single = isinstance(given, Mapping | CustomRule) or callable(given)
+    rules: list[str] = []
+    for item in [given] if is_single else unique_list(given):
+        if isinstance(item, Mapping):
+            rules += [_custom_rule(str(name), function, rules) for name, function in item.items()]
+        elif callable(item):
+            function = getattr(item, "func", item)  # A `functools.partial` has no name.
+            name = getattr(function, "__name__", type(item).__name__)
+            rules.append(_custom_rule("own" if name == "<lambda>" else name, item, rules))
+        else:
+            rules.append(item if isinstance(item, CustomRule) else known_name(item, RULES))
+    if len(set(rules)) < len(rules):
+        raise ValueError("two rules have the same name. Give each its own.")
+    return tuple(not_empty(rules))
+
+
+def parse_rule(given: Any) -> str:
+    """Parse a single rule, as `parse_rules` parses several."""
+    rule, *others = parse_rules(given)
+    if others:
+        raise ValueError("give one rule, not several.")
+    return rule
+
+
+def _custom_rule(name: str, function: Any, taken: list[str]) -> CustomRule:
+    """Name a function so that it is mistaken neither for one of the `RULES` nor for a rule that is `taken`."""
+    if not callable(function):
+        raise ValueError(f"{name!r} must stand for a function, not {function!r}.")
+    name = f"own-{name}" if name in RULES else name
+    candidates = (name, *(f"{name}-{number}" for number in range(2, len(taken) + 2)))
+    return CustomRule(next(candidate for candidate in candidates if candidate not in taken), function)

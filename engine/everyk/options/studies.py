@@ -1,77 +1,42 @@
-"""The options that several studies share. A store keeps a run's settings as one JSON string."""
+"""The options that several studies share: the distance, the vote, and how tables judge a result.
 
+A study's own group of options derives from these. A store keeps that group, the run's settings, as one JSON string.
+"""
+
+import math
 import re
-from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
-from everyk.options import choices
-from everyk.options.base import Options, items, listed, one_of
-from everyk.options.weights import Weights
-
-MOST_K = 10_000
-"""The longest k list."""
-
-
-def k_list(value: Any) -> tuple[int, ...]:
-    """Sorted values of k from whole numbers, or from text such as `1,3,5`, `1-51` or `1-51:2`."""
-    parts = value.split(",") if isinstance(value, str) else items(value)
-    found: set[int] = set()
-    for part in parts:
-        match = re.fullmatch(
-            r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.sub(r"\s*([-:])\s*", r"\1", str(part).strip())
-        )
-        first, last, step = (int(match[1]), int(match[2] or match[1]), int(match[3] or 1)) if match else (0, 0, 0)
-        if not 1 <= first <= last or step < 1:
-            raise ValueError(
-                f"{str(part)!r} is not a k or a range of k. Write whole numbers from 1: 1,3,5 or 1-51 or 1-51:2."
-            )
-        found.update(range(first, last + 1, step)[: MOST_K + 1])
-        if len(found) > MOST_K:
-            raise ValueError(f"the list has more than {MOST_K:,} values. Take steps, as in 1-100000:100.")
-    return tuple(sorted(_some(found)))
-
-
-def _some(values: Any) -> Any:
-    if not values:
-        raise ValueError("the list is empty. Give at least one value.")
-    return values
-
-
-def _names(known: Iterable[str]) -> tuple[Any, ...]:
-    check = one_of(known).func
-    return (BeforeValidator(lambda value: [check(name) for name in listed(value)]), AfterValidator(_some))  # type: ignore[call-arg]
-
-
-def _words(value: Any) -> list[str]:
-    return list(_some(listed([str(item) for item in listed(value)])))
-
-
-def _among(table: Iterable[str]) -> str:
-    return ", ".join(f"`{name}`" for name in table)
-
+from everyk.options import Accepts, ByColumn, Options, choices, not_empty, one_of, plain_values, quoted
 
 MetricName = Annotated[
     str,
     one_of([*choices.METRICS, *choices.METRIC_SYNONYMS]),
     AfterValidator(lambda name: choices.METRIC_SYNONYMS.get(name, name)),
 ]
-KList = Annotated[tuple[int, ...], BeforeValidator(k_list)]
-Score = Annotated[str, one_of(choices.SCORES), BeforeValidator(choices.score_named)]
+KList = Annotated[tuple[int, ...], BeforeValidator(lambda value: k_list(value))]
+Weights = Annotated[dict[str, float] | None, BeforeValidator(lambda value: _parse_weights(value)), Accepts(ByColumn)]
+Score = Annotated[str, one_of(choices.SCORES), BeforeValidator(choices.canonical_score)]
 RuleName = Annotated[Any, PlainSerializer(str)]
-"""Text, which pydantic must leave as it is, since an `OwnRule` carries a function."""
+"""A rule's name. It is not declared as `str`, since pydantic would then strip a `CustomRule` of its function."""
+Near = float | Literal["auto"]
+"""The distance within which rows are copies."""
 
 
 class StudyOptions(Options):
-    """What all studies share: the distance."""
+    """The options of all studies, which define the distance."""
 
     kind: ClassVar[str]
+    """The study's name in `registry.KINDS`."""
 
-    metric: MetricName = Field("euclidean", description=f"The distance: {_among(choices.METRICS)}.")
+    metric: MetricName = Field("euclidean", description=f"The distance: {quoted(choices.METRICS)}.")
     p: float = Field(2.0, gt=0, description="The power of `minkowski`.")
     scale: Annotated[str, one_of(choices.SCALES)] = Field(
-        "auto", description=f"Scaling of numeric columns: {_among(choices.SCALES)}."
+        "auto", description=f"Scaling of numeric columns: {quoted(choices.SCALES)}."
     )
     weights: Weights = Field(
         None,
@@ -79,7 +44,7 @@ class StudyOptions(Options):
         "named has the weight of `*`, or else 1.",
     )
     missing: Annotated[str, one_of(choices.MISSING)] = Field(
-        "impute", description=f"Missing values: {_among(choices.MISSING)}."
+        "impute", description=f"Missing values: {quoted(choices.MISSING)}."
     )
     empty_rows: Annotated[str, one_of(choices.EMPTY_ROWS)] = Field(
         "refuse",
@@ -89,32 +54,19 @@ class StudyOptions(Options):
 
 
 class Classifying(StudyOptions):
-    """What the studies of classes share: ties in distance, and the seed."""
+    """The options of the studies that predict: ties in distance, and the seed."""
 
     ties: Annotated[str, one_of(choices.TIES)] = Field(
-        "share", description=f"Rows as far as the k-th: {_among(choices.TIES)}."
+        "share", description=f"Rows as far as the k-th: {quoted(choices.TIES)}."
     )
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the folds, the draws and random tie-breaks.")
 
 
-class Scored(Options):
-    """How tables judge a result."""
-
-    score: Score = Field(
-        "accuracy",
-        description=f"What tables and advice go by: {_among(choices.SCORES)}, or scikit-learn's name for one. "
-        "By default `accuracy`, or in regression `rmse`.",
-    )
-    positive: Annotated[str, BeforeValidator(str)] | None = Field(
-        None, description="The positive class of `f1` and `ap`. By default the rarer of the two in training."
-    )
-
-
 class Voting(Classifying):
-    """How neighbours vote."""
+    """The options that say how neighbours vote."""
 
     vote_ties: Annotated[str, one_of(choices.VOTE_TIES)] = Field(
-        "nearest", description=f"Classes with equal scores: {_among(choices.VOTE_TIES)}."
+        "nearest", description=f"Classes with equal scores: {quoted(choices.VOTE_TIES)}."
     )
     class_weight: Annotated[str, one_of(choices.CLASS_WEIGHTS)] = Field(
         "none", description="`balanced` lets a rare class win; `none` counts all votes alike."
@@ -123,6 +75,123 @@ class Voting(Classifying):
     threshold: float = Field(0.5, ge=0, lt=1, description="The share that the rule `threshold` must pass.")
 
     def class_weights(self, sizes: list[int]) -> list[float]:
-        """What each class's votes are multiplied by, given its number of training rows."""
+        """Return what each class's votes are multiplied by, given each class's number of training rows."""
         rows = sum(sizes)
         return [rows / max(size, 1) if self.class_weight == "balanced" else 1.0 for size in sizes]
+
+
+class Scored(Options):
+    """The options by which tables judge a result."""
+
+    score: Score = Field(
+        "accuracy",
+        description=f"What tables and advice go by: {quoted(choices.SCORES)}, or scikit-learn's name for one. "
+        "By default `accuracy`, or in regression `rmse`.",
+    )
+    positive: Annotated[str, BeforeValidator(str), Accepts(Any)] | None = Field(
+        None, description="The positive class of `f1` and `ap`. By default the rarer of the two in training."
+    )
+
+
+class Nearness(Options):
+    """The option by which tables tell which rows are copies of each other."""
+
+    near: Annotated[Near, BeforeValidator(lambda value: _parse_near(value))] | None = Field(
+        None,
+        description="Rows within this distance are copies; `auto` takes those that are nearer than chance can explain. "
+        "By default `auto`, but 0 for the table `conflicts`.",
+    )
+
+
+def _parse_near(value: Any) -> Near:
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+    raise ValueError(f"{value!r} is no distance. Give a number from 0, or auto.")
+
+
+# Lists of k
+
+_MAX_K_VALUES = 10_000
+_K_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?")
+
+
+def k_list(value: Any) -> tuple[int, ...]:
+    """Return sorted values of k, from whole numbers or from text such as `1,3,5`, `1-51` or `1-51:2`."""
+    ks: set[int] = set()
+    for part in value.split(",") if isinstance(value, str) else plain_values(value):
+        ks.update(_k_range(str(part))[: _MAX_K_VALUES + 1])
+        if len(ks) > _MAX_K_VALUES:
+            raise ValueError(f"the list has more than {_MAX_K_VALUES:,} values. Take steps, as in 1-100000:100.")
+    return tuple(not_empty(sorted(ks)))
+
+
+def _k_range(text: str) -> range:
+    if match := _K_RANGE.fullmatch(re.sub(r"\s*([-:])\s*", r"\1", text.strip())):
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if 1 <= first <= last and step >= 1:
+            return range(first, last + 1, step)
+    raise ValueError(f"{text!r} is not a k or a range of k. Write whole numbers from 1: 1,3,5 or 1-51 or 1-51:2.")
+
+
+# The option `weights`
+
+OTHER_COLUMNS = "*"
+"""The name that stands for every column that is not named."""
+_MIN_WEIGHT, _MAX_WEIGHT = 1e-6, 1e6
+_WEIGHT_ENTRY = re.compile(r"\s*(.+?)\s*=\s*([^=,\s]+)\s*(?:,|$)", re.DOTALL)
+_WEIGHTS_HINT = "Give columns by name, as in age=2,height=0.5, or in Python as a mapping."
+
+
+def weights_option(names: Sequence[str], weights: Sequence[float]) -> dict[str, float]:
+    """Return the value of `weights` that gives the columns `names` these weights, the heaviest first.
+
+    If most columns have the weight 1, only the others are named.
+    """
+    heaviest = sorted(zip(names, weights, strict=True), key=lambda pair: -pair[1])
+    if 2 * weights.count(1) > len(weights):
+        return {name: weight for name, weight in heaviest if weight != 1}
+    return {name: weight for name, weight in heaviest if weight} | ({OTHER_COLUMNS: 0.0} if 0 in weights else {})
+
+
+def weights_text(weights: Mapping[str, float]) -> str:
+    """Write weights as the flag takes them."""
+    return ",".join(f"{name}={repr(float(weight)).removesuffix('.0')}" for name, weight in weights.items())
+
+
+def can_write_weights(weights: Mapping[str, float]) -> bool:
+    """Return whether `weights_text` would be read back as these weights. A name such as `a=1,b` would not."""
+    text = weights_text(weights)
+    return text.isprintable() and [name for name, _ in _WEIGHT_ENTRY.findall(text)] == list(weights)
+
+
+def _parse_weights(given: Any) -> dict[str, float] | None:
+    """Read a mapping, a Series, or text such as `age=2,*=0.5`. Return None if it names no column."""
+    if given is None:
+        return None
+    if isinstance(given, str):
+        if given in ("uniform", "distance"):
+            rule = "majority" if given == "uniform" else "inverse"
+            raise ValueError(f"these are weights of columns. For scikit-learn's {given!r}, use the rule {rule!r}.")
+        if _WEIGHT_ENTRY.sub("", given).strip():
+            raise ValueError(f"{given!r} is not understood. {_WEIGHTS_HINT}")
+        pairs = _WEIGHT_ENTRY.findall(given)
+    elif hasattr(given, "items"):
+        pairs = list(given.items())
+    else:
+        raise ValueError(f"a {type(given).__name__} does not name its columns. {_WEIGHTS_HINT}")
+    weights: dict[str, float] = {}
+    for name, value in pairs:
+        if str(name) in weights:
+            raise ValueError(f"{str(name)!r} is named twice.")
+        weights[str(name)] = _parse_weight(str(name), value)
+    return weights or None
+
+
+def _parse_weight(name: str, value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if (weight := float(value)) == 0 or _MIN_WEIGHT <= weight <= _MAX_WEIGHT:
+            return abs(weight)
+    raise ValueError(f"{name!r} has the weight {value!r}. Give 0, or a number from {_MIN_WEIGHT:g} to {_MAX_WEIGHT:g}.")

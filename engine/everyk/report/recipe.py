@@ -4,11 +4,10 @@ import json
 import shlex
 from typing import Any
 
-from everyk.errors import shown
-from everyk.options.base import listed
-from everyk.options.relabelling import relabel_text
-from everyk.options.studies import StudyOptions
-from everyk.options.weights import is_typable, weights_text
+from everyk.errors import redact_url
+from everyk.options import unique_list
+from everyk.options.reading import relabel_text
+from everyk.options.studies import StudyOptions, can_write_weights, weights_text
 from everyk.registry import study_named
 from everyk.schema import is_checked
 from everyk.scoring.runs import Run
@@ -80,7 +79,7 @@ def _options(run: Run) -> dict[str, Any]:
     source = json.loads(run.result.attrs["source"])
     for name, value in source.items():
         if isinstance(value, str):
-            source[name] = shown(value)  # A store of everyk 1.0.0 holds URLs whole.
+            source[name] = redact_url(value)  # A store of everyk 1.0.0 holds URLs whole.
     if source.get("data") not in [f"{collection}:{run.dataset}" for collection in ("uci", "synthetic", "example")]:
         source["name"] = run.dataset
     if "relabel" in source:
@@ -105,9 +104,9 @@ def _text(value: Any) -> str:
 
 def _typable(value: Any) -> bool:
     if isinstance(value, dict):
-        return is_typable(value)
+        return can_write_weights(value)
     text = _text(value)
-    return text.isprintable() and (not isinstance(value, list) or listed(text) == [str(item) for item in value])
+    return text.isprintable() and (not isinstance(value, list) or unique_list(text) == [str(item) for item in value])
 
 
 def _flag(name: str, value: Any) -> list[str]:

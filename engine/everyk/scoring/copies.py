@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.options.tables import Near
+from everyk.options.studies import Near
 from everyk.scoring.runs import NotApplicable, Run, train_positions
 
 CHANCE = 10_000

@@ -12,8 +12,7 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError, suggest, verbatim
-from everyk.options.studies import Scored, k_list
-from everyk.options.tables import Near, Nearness
+from everyk.options.studies import Near, Nearness, Scored, k_list
 from everyk.registry import study_named
 from everyk.schema import kind_of, settings_of, source_of_rows
 from everyk.scoring.scores import SCORES

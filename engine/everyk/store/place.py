@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from everyk.errors import EverykError, shown
+from everyk.errors import EverykError, redact_url
 from everyk.store.drafts import written_aside
 from everyk.store.retrying import retried
 
@@ -42,11 +42,11 @@ class Place:
         try:
             fsspec.get_filesystem_class(fsspec.utils.get_protocol(text))
         except (ImportError, ValueError) as error:
-            raise EverykError(f"Cannot use {shown(text)}: {error}") from None
+            raise EverykError(f"Cannot use {redact_url(text)}: {error}") from None
         return cls(text.rstrip("/"))
 
     def __repr__(self) -> str:
-        return shown(self.url)
+        return redact_url(self.url)
 
     def __truediv__(self, name: str) -> "Place":
         return Place(f"{self.url}/{name}")

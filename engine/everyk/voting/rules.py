@@ -12,7 +12,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.options.own_rules import OwnRule
+from everyk.options.choices import CustomRule
 from everyk.options.studies import Voting
 from everyk.voting import running
 from everyk.voting.voters import Voters
@@ -114,7 +114,7 @@ RULES = {
 
 
 def rule_named(name: str) -> Rule:
-    return Rule(partial(_own_weights, name)) if isinstance(name, OwnRule) else RULES[name]
+    return Rule(partial(_own_weights, name)) if isinstance(name, CustomRule) else RULES[name]
 
 
 def sees_next(rules: Iterable[str]) -> bool:
@@ -152,7 +152,7 @@ def in_cache(voters: Voters) -> Iterator[tuple[slice, Voters]]:
         yield slice(start, start + step), voters[start : start + step]
 
 
-def _own_weights(rule: OwnRule, places: Places) -> Array:
+def _own_weights(rule: CustomRule, places: Places) -> Array:
     """Infinite weights silence the finite ones, as under `inverse`. If all of a query's are 0, they count alike."""
     with np.errstate(divide="ignore"):
         answer = rule.function(places.distance.copy())

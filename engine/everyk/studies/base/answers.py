@@ -7,8 +7,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.execution.splits import TrainingRows
-from everyk.options.choices import OF_ALL_SHARES
-from everyk.options.own_rules import OwnRule
+from everyk.options.choices import SCORES_OF_ALL_CLASSES, CustomRule
 from everyk.schema import Variable
 from everyk.search.neighbours import Neighbours
 from everyk.studies.base.fitted_classifier import FittedClassifier, Votes
@@ -70,11 +69,11 @@ class EveryVote(Answering):
 
     @property
     def own_rules(self) -> tuple[str, ...]:
-        return tuple(rule for rule in self.rules if isinstance(rule, OwnRule))
+        return tuple(rule for rule in self.rules if isinstance(rule, CustomRule))
 
     @property
     def keeps_ties(self) -> bool:
-        return self.classes > 2 and getattr(self.settings, "score", None) in OF_ALL_SHARES
+        return self.classes > 2 and getattr(self.settings, "score", None) in SCORES_OF_ALL_CLASSES
 
     @property
     def query_bytes(self) -> int:

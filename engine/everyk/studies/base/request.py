@@ -1,9 +1,14 @@
-"""From data and options, as a user gives them, to a study that is ready to run."""
+"""From data and options, as a user gives them, to a study that is ready to run.
 
+The Python functions, the commands and job files all start a study by making a `Request`.
+"""
+
+import json
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -11,55 +16,79 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from everyk.data import Examples, prepare
-from everyk.data.sources import is_location
-from everyk.errors import EverykError, shown
+from everyk.data import Examples, files, prepare
+from everyk.data.sources import FORMATS, is_built_in, is_location
+from everyk.errors import EverykError, option, redact_url
+from everyk.execution.execution import execute
 from everyk.execution.pasts import goes_by_time
+from everyk.execution.schedulers import Progress
 from everyk.execution.study import Study
-from everyk.options.base import refuse_unknown
+from everyk.options import Location, refuse_unknown
 from everyk.options.reading import ROLES, Reading, is_name
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
-from everyk.registry import all_studies, study_named
-from everyk.studies.base.graph_source import graph_in
+from everyk.registry import StudySpec, all_studies, study_named
+from everyk.schema import kind_of
+from everyk.scoring.runs import Run
+from everyk.scoring.warnings import leak_warnings
 from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.study_data import StudyData
 from everyk.studies.base.study_examples import Origin
+from everyk.studies.neighbours import Nearest
 from everyk.studies.sweep.graph_data import GraphData, Labelling
+
+log = logging.getLogger("everyk")
+
+LEAKS_CHECKED_UP_TO = 200_000
+"""A result of more examples than this is not read back to look for leaks until a table is made of it."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """One study of one data set."""
+    """One study of one data set. Nothing is read or checked until a method is called."""
 
     kind: str
     data: Any
-    """Rows, or a neighbour graph."""
+    """The rows, or a neighbour graph, or the location of either."""
     options: Mapping[str, Any]
-    """Of the study and of reading. From Python, the `ROLES` may be arrays."""
+    """The options of the study, of reading and of running, unparsed. From Python, the `ROLES` may be arrays."""
     y: Any = None
     test: Any = None
     """The second input: a test set or queries; or the classes of a graph's queries."""
     name: str | None = None
+    """What tables call the data set."""
     study: str | None = None
-    published: Iterable[Mapping[str, Any]] = field(default=())
+    """What tables call the run, among several on one data set."""
+    published: Iterable[Mapping[str, Any]] = ()
+    """A paper's figures for the data set, which the result keeps for comparison."""
+    warn_of_auto_scale: bool = False
+    """Whether to warn where `scale="auto"` treats the rows badly only because they are an array, or a DataFrame."""
+
+    def run(
+        self, out: Location | None = None, *, warn_of_leaks: bool = False, progress: Progress | None = None
+    ) -> xr.Dataset:
+        """Run the study, into memory or into the store `out`, and return its result."""
+        running = Running.parse(self.options)
+        result = execute([(self.ready(), out)], running, progress)[0]
+        if warn_of_leaks and not running.dry_run:
+            _warn_of_leaks(result)
+        return result
 
     def ready(self) -> Study:
-        entry = study_named(self.kind)
-        # One study's imports should not slow down another's start.
-        module = entry.part("steps")
-        if entry.takes_graph and self._graph is not None:
-            return cast(Study, module.GraphSweepStudy(*self._graph_data(self._graph)))
+        """Read and check the input, and return the study that `execute` takes."""
+        steps = self._spec.part("steps")
+        if self._spec.takes_graph and self._graph is not None:
+            return cast(Study, getattr(steps, f"Graph{self._spec.steps}")(*self._graph_data(self._graph)))
         data, settings = self.study_data()
-        study = cast(Study, getattr(module, entry.steps)(data, settings))
-        if self.kind == "sweep" and type(self.data) in (np.ndarray, pd.DataFrame):
+        study = cast(Study, getattr(steps, self._spec.steps)(data, settings))
+        if self.warn_of_auto_scale and type(self.data) in (np.ndarray, pd.DataFrame):
             for warning in auto_scale_warnings(data, settings):
-                logging.getLogger("everyk").warning("%s", warning)
+                log.warning("%s", warning)
         return study
 
     def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
-        """The examples with their features, and the study's settings."""
-        settings, reading, arrays = self._parsed()
+        """Read the examples with their features, and return them with the study's parsed options."""
+        settings, reading, arrays = self._parse_options()
         if self._graph is not None:
             raise EverykError(
                 "This needs the rows themselves, and a neighbour graph does not hold them. Only a sweep takes a graph."
@@ -69,53 +98,95 @@ class Request:
             self.y,
             test=self.test,
             reading=reading,
-            target=study_named(settings.kind).target,
+            target=self._spec.target,
             unlabelled_test=unlabelled_test,
             name=self.name,
             **arrays,
         )
-        _refuse_unhonoured(settings, train, test)
+        _refuse_unsupported_roles(self._spec, train, test)
         return StudyData(train, test, settings, self._origin(reading)), settings
 
     def _graph_data(self, graph: xr.Dataset) -> tuple[GraphData, Any]:
-        settings, reading, arrays = self._parsed()
+        settings, reading, arrays = self._parse_options()
         labelling = Labelling(self.y, self.test, reading, arrays)
         return GraphData(graph, labelling, settings, self._origin(reading), self.name), settings
 
+    @property
+    def _spec(self) -> StudySpec:
+        return study_named(self.kind)
+
     @cached_property
     def _graph(self) -> xr.Dataset | None:
-        return graph_in(self.data)
+        return _as_graph(self.data)
 
     @property
     def _second_input(self) -> str:
-        return study_named(self.kind).second_input or "test"
+        return self._spec.second_input or "test"
 
-    def _parsed(self) -> tuple[StudyOptions, Reading, dict[str, Any]]:
-        """The last are the options that were given as arrays."""
+    def _parse_options(self) -> tuple[StudyOptions, Reading, dict[str, Any]]:
+        """Return the study's options, the options for reading, and the roles that were given as arrays."""
         options = self.options
-        refuse_unknown(
-            options, study_named(self.kind).options, Reading, Running, arguments=(self._second_input, "out", "name")
-        )
+        refuse_unknown(options, self._spec.options, Reading, Running, arguments=(self._second_input, "out", "name"))
         arrays = {role: options[role] for role in ROLES if not is_name(options.get(role))}
-        settings = study_named(self.kind).options.parse(options)
+        settings = self._spec.options.parse(options)
         return settings, Reading.parse({name: value for name, value in options.items() if name not in arrays}), arrays
 
     def _origin(self, reading: Reading) -> Origin:
+        """Return what the result records of where its rows came from, without the secrets of any URL."""
         inputs = {"data": self.data, self._second_input: self.test}
-        named = {role: os.fspath(given) for role, given in inputs.items() if is_location(given)}
-        source = named | reading.model_dump(mode="json", exclude_defaults=True)
-        source |= {role: shown(source[role]) for role in source.keys() & {*named, *Reading.paths, *reading.role_files}}
+        locations = {key: os.fspath(given) for key, given in inputs.items() if is_location(given)}
+        source = locations | reading.model_dump(mode="json", exclude_defaults=True)
+        for key in source.keys() & {*locations, *Reading.paths, *reading.role_files}:
+            source[key] = redact_url(source[key])
         return Origin(self.study, source, self.published)
 
 
-def _refuse_unhonoured(settings: StudyOptions, train: Examples, test: Examples | None) -> None:
-    """Every study honours `time` if all its test rows are later than all its training rows."""
-    for option, applies in (("time", goes_by_time(train, test)), ("fold_column", train.fold is not None)):
-        if applies and option not in study_named(settings.kind).supports:
-            others = " or ".join(study.kind for study in all_studies() if option in study.supports)
-            second = study_named(settings.kind).second_input
-            later = f"; or give it later rows alone with --{second}" if option == "time" and second else ""
-            raise EverykError(
-                f"{settings.kind} cannot go by --{option.replace('_', '-')}. Use {others}{later}; or name that column "
-                "under --drop instead."
-            )
+def _refuse_unsupported_roles(spec: StudySpec, train: Examples, test: Examples | None) -> None:
+    """Refuse a split that the study cannot make. `time` needs no support if all test rows are the latest."""
+    for role, applies in (("time", goes_by_time(train, test)), ("fold_column", train.fold is not None)):
+        if applies and role not in spec.supports:
+            remedy = "Use " + " or ".join(other.kind for other in all_studies() if role in other.supports)
+            if role == "time" and spec.second_input:
+                remedy += f"; or give it later rows alone with {option(spec.second_input)}"
+            remedy += f"; or name that column under {option('drop')} instead"
+            raise EverykError(f"{spec.kind} cannot go by {option(role)}. {remedy}.")
+
+
+def _warn_of_leaks(result: xr.Dataset) -> None:
+    if result.sizes["example"] <= LEAKS_CHECKED_UP_TO and log.isEnabledFor(logging.WARNING):
+        run = Run(result)
+        run.scheduler = "synchronous"  # Dask's own threads are gone after a fork, and a Client may be busy.
+        for leak in leak_warnings(run):
+            log.warning("%s", leak.text, extra={"dataset": result.attrs["dataset"]})
+
+
+def _as_graph(data: Any) -> xr.Dataset | None:
+    """Return the neighbour graph that `data` is or names, or None for any other input."""
+    if isinstance(data, xr.Dataset) and "format_version" in data.attrs:
+        if (kind := kind_of(data)) != Nearest.kind:
+            raise EverykError(f"This is a result of {kind}, not data. Pass the rows, or a graph from `neighbours`.")
+        return data
+    if not (is_location(data) and not is_built_in(data) and _holds_graph(files.as_location(data))):
+        return None
+    from everyk.store.reading import open_store
+
+    return open_store(data)
+
+
+def _holds_graph(location: str) -> bool:
+    """Return whether `location` is the store of a neighbour graph, finished or not.
+
+    What cannot be read is left to the readers of data, which say why.
+    """
+    suffix = files.file_name(location).suffix.lower()
+    if suffix != ".zarr" and (suffix in FORMATS or suffix in files.COMPRESSIONS):
+        return False
+    from everyk.store.contents import GROUP, RUN
+
+    for file, key in ((GROUP, "attributes"), (RUN, "fingerprint")):
+        with suppress(EverykError), files.reading_errors(location):
+            system, path = files.filesystem(location)
+            with system.open(f"{path.rstrip('/')}/{file}") as opened:
+                metadata = json.loads(opened.read(1 << 24))[key]
+            return bool(metadata["kind"] == Nearest.kind and metadata.keys() & {"input_hash", "data"})
+    return False

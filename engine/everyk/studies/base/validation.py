@@ -10,10 +10,8 @@ from everyk.data import Examples
 from everyk.data.table import normalise_name
 from everyk.errors import EverykError, suggest
 from everyk.metrics.metric import metric_named
-from everyk.options.choices import ERRORS, OF_ALL_SHARES, SCORES
-from everyk.options.own_rules import OwnRule
-from everyk.options.studies import Scored, StudyOptions
-from everyk.options.weights import OTHERS
+from everyk.options.choices import ERRORS, SCORES, SCORES_OF_ALL_CLASSES, CustomRule
+from everyk.options.studies import OTHER_COLUMNS, Scored, StudyOptions
 from everyk.studies.bag import Bag
 from everyk.studies.sweep import Sweep
 from everyk.studies.tune import Tune
@@ -74,10 +72,10 @@ def _check_shares(settings: Scored, train: Examples) -> None:
         raise EverykError(f"score=top5 needs more than five classes, and {train.name} has {classes}. Use accuracy.")
     if isinstance(settings, Bag) and score in ("brier", "log-loss"):
         raise EverykError(f"score={score} is for a sweep or a tuning, not for bagging. Use accuracy, balanced or f1.")
-    if score in OF_ALL_SHARES and classes > 2:
+    if score in SCORES_OF_ALL_CLASSES and classes > 2:
         if not isinstance(settings, Sweep):
             raise EverykError(f"Beyond two classes, only a sweep has score={score}. Use balanced or f1.")
-        if any(isinstance(rule, OwnRule) for rule in settings.rules):
+        if any(isinstance(rule, CustomRule) for rule in settings.rules):
             raise EverykError(
                 f"Beyond two classes, score={score} cannot judge a rule that is a function. Use log-loss."
             )
@@ -98,8 +96,8 @@ def column_weights(train: Examples, settings: StudyOptions) -> tuple[float, ...]
         raise EverykError(
             f"{settings.metric} takes no weights. Leave --weights out, or use a metric such as manhattan or gower."
         )
-    weights = np.full(len(train.columns.names), given.get(OTHERS, 1.0))
-    named = columns_named(train, [name for name in given if name != OTHERS], "weights")
+    weights = np.full(len(train.columns.names), given.get(OTHER_COLUMNS, 1.0))
+    named = columns_named(train, [name for name in given if name != OTHER_COLUMNS], "weights")
     for name in sorted(named, key=lambda name: -len(named[name])):  # A vector first, and then its parts.
         weights[named[name]] = given[name]
     if not weights.any():

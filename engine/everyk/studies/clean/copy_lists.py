@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 
 from everyk.arrays import Array
-from everyk.options.tables import Near
+from everyk.options.studies import Near
 from everyk.scoring.copies import copies, pairs
 from everyk.scoring.findings import Finding, described, exactly, listed, owned_up, share_of
 from everyk.scoring.runs import CELLS, Results, Run, as_runs, train_positions

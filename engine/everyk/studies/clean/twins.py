@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.options.tables import Near
+from everyk.options.studies import Near
 from everyk.scoring.copies import copies, pairs
 from everyk.scoring.findings import Finding, described, exactly, listed, owned_up, share_of
 from everyk.scoring.runs import NO_CLASSES, NotApplicable, Results, Run, as_runs, train_positions

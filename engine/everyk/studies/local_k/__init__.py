@@ -1,18 +1,28 @@
-"""TODO."""
+"""Local k: whether a k that is predicted for each example does better than one k for all.
 
-from typing import Annotated
+On each fold, the predictors in `predictors/` learn from the values of k that are right for the training rows. Each then
+chooses a k for every held-out example. One fixed k and an oracle are always tested beside them.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from everyk.options import choices
-from everyk.options.base import one_of
-from everyk.options.studies import KList, Voting, _among, _names
+from everyk.options import Location, choices, one_of, quoted, several_of, takes_options
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.studies import KList, Voting
 from everyk.registry import StudySpec
 from everyk.schema import LABELLED, Variable, axis, verdicts
 
+if TYPE_CHECKING:
+    import xarray as xr
+
+__all__ = ["local_k"]
+
 
 class LocalK(Voting):
-    """Predictors of k per example, tested on stratified folds."""
+    """The options of a test of predictors of k."""
 
     kind = "local-k"
 
@@ -20,11 +30,11 @@ class LocalK(Voting):
         None, description="Values of k to choose from. By default 1-51:2, as far as the rows allow."
     )
     rule: Annotated[str, one_of(choices.RULES)] = Field(
-        "majority", description=f"The voting rule: {_among(choices.RULES)}."
+        "majority", description=f"The voting rule: {quoted(choices.RULES)}."
     )
-    predictors: Annotated[tuple[str, ...], *_names(choices.PREDICTORS)] = Field(
-        tuple(choices.PREDICTORS)[:-1],
-        description=f"Predictors: {_among(choices.PREDICTORS)}. "
+    predictors: Annotated[tuple[str, ...], several_of(choices.PREDICTORS)] = Field(
+        tuple(name for name in choices.PREDICTORS if name != "genetic"),
+        description=f"Predictors: {quoted(choices.PREDICTORS)}. "
         "By default all but `genetic`; `fixed` and `oracle` are always included.",
     )
     protocol: Annotated[str, one_of(choices.PROTOCOLS)] = Field(
@@ -32,6 +42,41 @@ class LocalK(Voting):
     )
     folds: int = Field(10, ge=2, description="Stratified folds.")
     repeats: int = Field(1, ge=1, le=1000, description="Times to repeat the study, each on new folds.")
+
+
+@takes_options(LocalK, Reading, Running)
+def local_k(
+    X: Any, y: Any = None, *, out: Location | None = None, name: str | None = None, **options: Any
+) -> "xr.Dataset":
+    """Test, on stratified folds, predictors that choose a k for each example.
+
+    Parameters
+    ----------
+    X : DataFrame, array of shape (n, d), or path
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group` and `id` name one of its
+        columns, or give n values.
+    y : array of shape (n,), optional
+        The classes, unless `X` holds them.
+    out : path or URL, optional
+        Store the result there, and open it lazily. An interrupted run carries on, and a finished one is not repeated.
+    name : str, optional
+        What tables call the data set.
+
+    Returns
+    -------
+    xarray.Dataset
+        `correct`, `predicted` and `chosen_k` (repeat, example, predictor). `docs/reference/store.md` lists the rest.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.local_k("uci:iris", k="1-9:2", folds=3, predictors=["nearest"])
+    >>> result.predictor.values.tolist()
+    ['fixed', 'oracle', 'nearest']
+    """
+    from everyk.studies.base.request import Request
+
+    return Request("local-k", X, options, y, name=name).run(out, warn_of_leaks=True)
 
 
 VARIABLES = {

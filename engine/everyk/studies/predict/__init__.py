@@ -1,25 +1,36 @@
-"""TODO."""
+"""Prediction: the classes or numbers of new rows, and the training rows that voted for them.
 
-from typing import Annotated
+The settings come from the user, from an earlier sweep or tuning, or from a sweep that runs first. Predictions are a
+DataFrame and have no store, so this folder declares no `STUDY`. See `docs/reference/predictions.md`.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field
 
-from everyk.options.base import Options
-from everyk.options.own_rules import named_rule
+from everyk.options import Accepts, Location, Options, takes_options
+from everyk.options.choices import parse_rule
+from everyk.options.reading import Reading
+from everyk.options.running import Running
 from everyk.options.studies import RuleName, Scored, Voting
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
 
 
 class Prediction(Scored, Voting):
-    """One k and one rule, for rows that have no label."""
+    """The options of a prediction, which uses one k and one rule."""
 
     k: int | None = Field(None, ge=1, description="The number of neighbours. By default the sweep's recommendation.")
-    rule: Annotated[RuleName, BeforeValidator(named_rule)] | None = Field(
+    rule: Annotated[RuleName, BeforeValidator(parse_rule), Accepts(str | Callable[[Any], Any])] | None = Field(
         None, description="The voting rule. By default the sweep's recommendation, or `majority` with `k` alone."
     )
 
 
 class Assurance(Options):
-    """What predictions say of how far to trust them."""
+    """The options that add measures of uncertainty to predictions."""
 
     calibrate: bool = Field(
         False, description="Turn the shares of the vote into probabilities, by leave-one-out on the training rows."
@@ -39,5 +50,83 @@ class Assurance(Options):
 
     @property
     def needs_record(self) -> bool:
-        """Whether the training rows must be predicted too."""
+        """Whether the training rows must be predicted too, as a calibration set."""
         return self.calibrate or self.novelty or self.coverage is not None
+
+
+@takes_options(Prediction, Assurance, Reading, Running, inherited=(Prediction, Reading))
+def predict(
+    train: Any, new: Any, *, from_: "xr.Dataset | Iterable[xr.Dataset] | Location | None" = None, **options: Any
+) -> "pd.DataFrame":
+    """Predict the classes or numbers of new rows. Without `from_` or `k`, a sweep runs first, to choose k and the rule.
+
+    Parameters
+    ----------
+    train : (X, y), DataFrame or path
+        The n training rows with their targets, as `sweep` takes them.
+    new : DataFrame, array of shape (m, d), or path
+        The rows to predict.
+    from_ : xarray.Dataset, several of them, or path, optional
+        A sweep of `train`; of several, or of a folder, the best. An option that is left out takes its value from that
+        sweep, and so do k and the rule, as it recommends them. Without one, the defaults are those of `sweep`.
+        Or a result of `tune`, whose blend then predicts; an option that is given holds for all its members.
+
+    Returns
+    -------
+    DataFrame
+        m rows, with `example`, any `id`, `predicted`, `p_CLASS` (each class's share of the vote, or with `calibrate`
+        its probability) and `distance` (to the nearest training row). In regression, `predicted` is the estimate, and
+        there are no shares. `coverage` adds `set`, a list of classes, or `low` and `high`. It, `calibrate` and
+        `novelty` add `novelty`. `top` puts `top1`, `p_top1`, `top2` and so on in place of `p_CLASS`. The index counts
+        from 0, whatever that of `new` is.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> X, y = everyk.load("uci:iris")
+    >>> everyk.predict((X[::2], y[::2]), X[1::50], k=3).predicted.tolist()
+    ['Iris-setosa', 'Iris-versicolor', 'Iris-virginica']
+    >>> everyk.predict((X[::2], y[::2]), X[1:2], k=3, coverage=0.9).set.tolist()
+    [['Iris-setosa']]
+    """
+    from everyk.studies.predict.answer_columns import answer_frame
+    from everyk.studies.predict.request import make_predictor
+
+    predictor = make_predictor(train, new, from_, options)
+    if predictor.running.dry_run:
+        return cast("pd.DataFrame", predictor.answers())  # A Dataset of the run's needs.
+    return answer_frame(predictor, Assurance.parse(options))
+
+
+@takes_options(Prediction, Reading, Running, inherited=(Prediction, Reading))
+def explain(
+    train: Any, new: Any, *, from_: "xr.Dataset | Iterable[xr.Dataset] | Location | None" = None, **options: Any
+) -> "pd.DataFrame":
+    """The training rows that vote for each new row when `predict` gets the same arguments.
+
+    Parameters
+    ----------
+    train, new, from_
+        As for `predict`.
+
+    Returns
+    -------
+    DataFrame
+        A line for each new row and voter, nearest first: `example` and any `id` of the new row; the voter's row number
+        `neighbour`, any `neighbour_id`, and its `label`, or in regression its `target`; `distance`; `weight`, its
+        share of the vote; and `differs`, the three columns in which the two differ most, with both values.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> X, y = everyk.load("uci:iris")
+    >>> everyk.explain((X[::2], y[::2]), X[1:2], k=1).differs[0]
+    'petalwidth: 0.2 vs 0.1; sepallength: 4.9 vs 4.8'
+    """
+    from everyk.studies.predict.explanations import explanation
+    from everyk.studies.predict.request import make_predictor
+
+    predictor = make_predictor(train, new, from_, options)
+    if predictor.running.dry_run:
+        return cast("pd.DataFrame", predictor.answers())  # A Dataset of the run's needs.
+    return explanation(predictor)

@@ -14,8 +14,8 @@ from everyk.data import Examples
 from everyk.data.files import file_name, is_url
 from everyk.data.sources import is_location, open_table
 from everyk.data.table import quote_few
-from everyk.errors import SECRET, EverykError, shown, without_secrets
-from everyk.options.annotations import Location
+from everyk.errors import SECRET, EverykError, redact_url, without_secrets
+from everyk.options import Location
 from everyk.options.reading import ROLES, Reading, is_name
 from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
 from everyk.scoring.ranking import best_of
@@ -145,11 +145,13 @@ def _check_sources(stored: dict[str, Any], taken: dict[str, Any], X: Any) -> Non
     for option, file in (named | ({"labels": taken["labels"]} if taken.get("labels") else {})).items():
         flag = f"--{option.replace('_', '-')}"
         origin = f"The sweep read its {'classes' if option == 'labels' else flag} from {file}"
-        if is_url(file) and SECRET in file and file == shown(file):
+        if is_url(file) and SECRET in file and file == redact_url(file):
             raise EverykError(f"{origin}, and a store keeps no user, password or query. Give {flag}.")
         if option == "labels" and not is_url(file) and not Path(file).expanduser().exists():
             raise EverykError(f"{origin}, which is not there from here. Give {flag}.")
     if data and is_location(X) and not _same_file(stored, X):
         log.warning(
-            "The sweep read %s, not %s. Its k and rule suit only the same features.", shown(data), shown(str(X))
+            "The sweep read %s, not %s. Its k and rule suit only the same features.",
+            redact_url(data),
+            redact_url(str(X)),
         )

@@ -1,17 +1,31 @@
-"""TODO."""
+"""The sweep: every k under every voting rule, from one search.
 
-from typing import Annotated, Any, Self
+A smaller k's neighbours are a prefix of the largest k's, so one search gives each example's prediction at each k under
+each rule. Examples are evaluated by leave-one-out, on folds, by time or on a test set. The target may be classes or
+numbers, and a stored neighbour graph may stand in for the rows.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from everyk.options import choices
-from everyk.options.own_rules import named_rules
-from everyk.options.studies import KList, RuleName, Scored, Voting, _among, k_list
+from everyk.errors import option
+from everyk.options import Accepts, Location, Several, choices, quoted, takes_options
+from everyk.options.choices import parse_rules
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.studies import KList, RuleName, Scored, Voting, k_list
 from everyk.registry import StudySpec
 from everyk.schema import LABELLED, SEARCHED, SUPPORT, Variable, axis, verdicts
 
+if TYPE_CHECKING:
+    import xarray as xr
 
-def _shots(value: Any) -> tuple[int, ...]:
+__all__ = ["sweep"]
+
+
+def _parse_shots(value: Any) -> tuple[int, ...]:
     try:
         return k_list(value)
     except ValueError:
@@ -19,42 +33,85 @@ def _shots(value: Any) -> tuple[int, ...]:
 
 
 class Sweep(Scored, Voting):
-    """Every k under every rule, by leave-one-out, folds, time or a test set."""
+    """The options of a sweep."""
 
     kind = "sweep"
 
     k: KList | None = Field(
         None, description="Values of k, as in 1,3,5 or 1-51 or 1-51:2. By default 1-51, as far as the rows allow."
     )
-    rules: Annotated[tuple[RuleName, ...], BeforeValidator(named_rules)] = Field(
-        ("majority", "inverse"),
-        description=f"Voting rules: {_among(choices.RULES)}. In Python also functions from distances to weights.",
+    rules: Annotated[tuple[RuleName, ...], BeforeValidator(parse_rules), Accepts(Several | Callable[[Any], Any])] = (
+        Field(
+            ("majority", "inverse"),
+            description=f"Voting rules: {quoted(choices.RULES)}. In Python also functions from distances to weights.",
+        )
     )
     folds: int | None = Field(None, ge=2, description="Use this many stratified folds in place of leave-one-out.")
-    shots: Annotated[tuple[int, ...], BeforeValidator(_shots)] | None = Field(
+    shots: Annotated[tuple[int, ...], BeforeValidator(_parse_shots)] | None = Field(
         None, description="Also test on so many training rows of each class, drawn at random, as in 1,5,10."
     )
     repeats: int | None = Field(None, ge=1, description="Draws for each number of shots. By default 10.")
 
     @model_validator(mode="after")
-    def _repeats_draws(self) -> Self:
+    def _check_repeats(self) -> Self:
         if self.repeats and not self.shots:
-            raise ValueError("A sweep repeats only its draws of a few rows. Give --shots, or leave --repeats out.")
+            raise ValueError(
+                f"A sweep repeats only its draws of a few rows. "
+                f"Give {option('shots')}, or leave {option('repeats')} out."
+            )
         return self
 
 
 class ClassWeighted(Sweep):
-    """A sweep by `EveryKClassifier`, whose users may weigh each class themselves."""
+    """The options of a sweep by `EveryKClassifier`, whose users may give each class a weight."""
 
     by_class: tuple[float, ...]
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        if "by_class" not in (fields := state["__dict__"]):  # In 1.0.0 it was called `weights`.
-            fields["by_class"] = fields.pop("weights")
-        super().__setstate__(state)
-
     def class_weights(self, sizes: list[int]) -> list[float]:
-        return [own * usual for own, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]
+        return [given * usual for given, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]
+
+
+@takes_options(Sweep, Reading, Running)
+def sweep(
+    X: Any, y: Any = None, *, test: Any = None, out: Location | None = None, name: str | None = None, **options: Any
+) -> "xr.Dataset":
+    """Predict each example's class or number at each k under each rule: by leave-one-out, folds, `time` or `test`.
+
+    Parameters
+    ----------
+    X : DataFrame, array of shape (n, d), or path
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group`, `id`, `time` and
+        `fold_column` name one of its columns, or give n values. Or a graph from `neighbours` or `from_neighbours`,
+        which is swept without a search.
+    y : array of shape (n,), optional
+        The classes or numbers, unless `X` holds them.
+    test : (X, y), DataFrame or path, optional
+        Examples to evaluate in place of those of `X`, with the same d columns. For a graph of queries, their targets.
+    out : path or URL, optional
+        Store the result there, and open it lazily. An interrupted run carries on, and a finished one is not repeated.
+    name : str, optional
+        What tables call the data set.
+
+    Returns
+    -------
+    xarray.Dataset
+        `correct`, `predicted` and `support` (example, k, rule); `neighbour` and `distance` (example, nth); `label`
+        (example,), as positions in `class_name`. In regression, `estimate` (example, k, rule) and `target` (example,)
+        take the place of the first three and of `label`. `docs/reference/store.md` lists the rest.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> X, y = everyk.load("uci:iris")
+    >>> result = everyk.sweep(X, y, k=range(1, 10, 2), rules=["majority", "inverse"])
+    >>> dict(result.correct.sizes)
+    {'example': 150, 'k': 5, 'rule': 2}
+    >>> int(result.correct.sel(k=3, rule="majority").sum())
+    143
+    """
+    from everyk.studies.base.request import Request
+
+    return Request("sweep", X, options, y, test, name, warn_of_auto_scale=True).run(out, warn_of_leaks=True)
 
 
 _REGRESSION = {
@@ -79,6 +136,7 @@ _REVOTING = {
         optional=True,
     ),
 }
+"""With these, tables can repeat the vote from the stored neighbours, without a search."""
 _SHOTS = {
     "draw": Variable(("draw",), "with shots: one draw of training rows, numbered from 0", True, optional=True),
     "shots": Variable(("draw",), "with shots: the rows that it draws of each class", True, optional=True),
@@ -88,6 +146,7 @@ _SHOTS = {
     "shot_predicted": Variable(("draw", "example", "k", "rule"), "with shots: as predicted", optional=True),
     "shot_support": Variable(("draw", "example", "k", "rule"), "with shots: as support, in float32", optional=True),
 }
+"""With the option `shots`, these hold the results from a few training rows of each class."""
 
 VARIABLES = {
     **LABELLED,

@@ -17,7 +17,7 @@ from everyk.data.labels import fixed_width_bytes
 from everyk.data.preparation import labelled_graph_rows
 from everyk.data.sources import is_location, safe_name
 from everyk.data.table import normalise_name
-from everyk.errors import EverykError, shown
+from everyk.errors import EverykError, redact_url
 from everyk.metrics.metric import metric_named
 from everyk.options.reading import Reading
 from everyk.options.studies import StudyOptions
@@ -123,7 +123,7 @@ class GraphData(StudyExamples):
         _require_labels(labelling, queries)
         own_ids = "id" not in labelling.arrays and reading.id in (None, self.source.get("id"))
         # A file of labels may be the data itself, whose other columns must not be taken for the class.
-        is_data = shown(str(y if is_location(y) else reading.labels)) == self.source.get("data")
+        is_data = redact_url(str(y if is_location(y) else reading.labels)) == self.source.get("data")
         inherited = self.source.keys() & (
             Reading.model_fields.keys() - {*Reading.paths} if is_data else {"group", "id"}
         )

@@ -10,7 +10,7 @@ from everyk.execution.enough_past import keep_enough_past
 from everyk.execution.folds import folds_of, note_small_classes, with_own_folds
 from everyk.execution.steps import Step
 from everyk.execution.task_inputs import TaskInputs
-from everyk.options.own_rules import checksums
+from everyk.options.choices import rule_checksums
 from everyk.search.budget import Budget
 from everyk.store.layout import Layout
 from everyk.studies.base.answers import REDUCTIONS, Answering
@@ -87,7 +87,7 @@ def _layout(
     data: StudyExamples, settings: Sweep, answers: Answering, overview: dict[str, Array], fold: Array | None = None
 ) -> Layout:
     train, test, k = data.train, data.test, answers.k
-    if own := checksums(settings.rules):
+    if own := rule_checksums(settings.rules):
         data.resolved = data.resolved | {"own_rules": own}
     if fold is None:
         fold = np.zeros(len(data.evaluated), np.int32) if test else np.arange(len(data.evaluated), dtype=np.int32)

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.errors import EverykError
-from everyk.options.studies import Voting
-from everyk.options.weights import by_name, is_typable, weights_text
+from everyk.options.studies import Voting, can_write_weights, weights_option, weights_text
 from everyk.scoring.candidates import Candidates
 from everyk.scoring.intervals import Intervals
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
@@ -212,7 +211,7 @@ def _weights(run: Run) -> dict[str, float]:
 def _chosen(run: Run, space: int) -> dict[str, Any]:
     own = {name: str(run.read(name)[space]) for name in ("metric", "scale", "missing")}
     return own | {
-        "weights": by_name(run.read("column").tolist(), run.read("weight")[space].tolist()) or None,
+        "weights": weights_option(run.read("column").tolist(), run.read("weight")[space].tolist()) or None,
         "empty_rows": "keep" if own["metric"] in ("cosine", "correlation") else "refuse",
         "k": int(run.read("best_k")[space]),
         "rule": str(run.rules[run.read("best_rule")[space]]),
@@ -230,7 +229,7 @@ def _options(run: Run, space: int) -> dict[str, Any]:
 
 def _flags(options: dict[str, Any]) -> str:
     """For a POSIX shell; or as Python's keywords, if no flag can carry the columns' names."""
-    if not is_typable(options.get("weights", {})):
+    if not can_write_weights(options.get("weights", {})):
         return ", ".join(f"{name}={value!r}" for name, value in options.items())
     texts = {name: weights_text(value) if name == "weights" else str(value) for name, value in options.items()}
     return shlex.join(word for name, text in texts.items() for word in (f"--{name.replace('_', '-')}", text))

@@ -10,9 +10,9 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.options.tables import Keeping
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table, read_names
 from everyk.scoring.wording import format_k_list
+from everyk.studies.value import Keeping
 
 
 def values(results: Results, *, k: Any = None) -> pd.DataFrame:

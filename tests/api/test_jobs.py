@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.api.jobs.file import read_job
+from everyk.api.jobs import read_job
 from studies_in_small import assert_same, chunk_times, table
 
 JOBS = Path(__file__).parents[2] / "jobs"

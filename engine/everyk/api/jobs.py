@@ -1,0 +1,289 @@
+"""Jobs: a TOML file of studies, run side by side into one folder of stores, tables and a report.
+
+`read_job` turns the file into requests, `run_job` runs them, and `write_tables_and_report` derives the rest from their
+results. A study's command shares `combinations` and `execute_distinct`, since its flags may list several values too.
+Stores and the report are imported only where they are needed, so that such a command does not wait for them.
+"""
+
+import csv
+import itertools
+import logging
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from everyk.data import dataset_name
+from everyk.data.files import read_text
+from everyk.data.sources import safe_name
+from everyk.errors import EverykError, option, suggest
+from everyk.execution.copying import Copy
+from everyk.execution.execution import execute
+from everyk.execution.schedulers import Progress
+from everyk.execution.study import Study
+from everyk.options import option_fields, refuse_unknown, unique_list
+from everyk.options.choices import FORMATS
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.registry import KINDS, StudySpec, all_studies, study_named
+from everyk.studies.base.request import Request
+
+if TYPE_CHECKING:
+    from everyk.store.place import Place
+
+log = logging.getLogger("everyk")
+
+COMBINED = ("metric", "scale", "protocol")
+"""Options that take one value, but for which a job or a command may list several. Each combination is then a run."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job file whose keys and values have been checked."""
+
+    families: list[list[Request]]
+    """A family for each study and each of its data sets. It holds a request for each combination of listed options."""
+    running: dict[str, Any]
+    """The options of `Running`, which all studies share."""
+    out: str | None
+
+    @property
+    def requests(self) -> list[Request]:
+        return [request for family in self.families for request in family]
+
+
+# Reading a job file
+
+
+def read_job(path: Path) -> Job:
+    """Read a job file and check every key and value, without opening any data."""
+    top = _read_toml(path)
+    with _error_prefix(str(path)):
+        study_options = option_fields(Reading, *(spec.options for spec in all_studies()))
+        if misplaced := [key for key in top if key in study_options]:
+            raise EverykError(f"{misplaced[0]!r} belongs in a study. Move it below a line [[study]].")
+        refuse_unknown(top, Running, also=("study", "out"))
+        studies, out = top.pop("study", None), top.pop("out", None)
+        if not (isinstance(studies, list) and studies and all(isinstance(study, dict) for study in studies)):
+            raise EverykError("There is no study. Begin each with a line [[study]].")
+
+    families: list[list[Request]] = []
+    for number, study in enumerate(studies, 1):
+        with _error_prefix(f"{path}, study {study.get('name', number)!r}"):
+            for name in study.keys() & Running.model_fields.keys():
+                if top.setdefault(name, study[name]) != study.pop(name):
+                    raise EverykError(f"All studies of a job run together, so they need the same {name}.")
+            families += _study_families(study, path.parent)
+            _refuse_shared_stores(itertools.chain(*families))
+
+    with _error_prefix(str(path)):
+        Running.parse(top)
+        return Job(families, top, None if out is None else _locate("out", out, path.parent))
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        raise EverykError(f"There is no job file {path}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise EverykError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise EverykError(f"{path} is not valid TOML: {error}. In a path, write / for \\.") from None
+
+
+@contextmanager
+def _error_prefix(where: str) -> Iterator[None]:
+    try:
+        yield
+    except EverykError as error:
+        raise EverykError(f"{where}: {error}") from None
+
+
+def _study_families(study: dict[str, Any], folder: Path) -> list[list[Request]]:
+    """Return a family for each data set of one `[[study]]`. Paths are relative to `folder`."""
+    kind = study.pop("kind", "sweep")
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise EverykError(f"kind: {kind!r} is unknown. {suggest(str(kind), KINDS)}")
+    spec = study_named(kind)
+    second = spec.second_input or "test"
+    refuse_unknown(study, spec.options, Reading, also=("name", "kind", "data", second, "published"))
+    title, data = str(study.pop("name", kind)), study.pop("data", None)
+    if title.casefold() in ("tables", "report.html"):
+        raise EverykError(f"The name becomes a folder, and the job writes its own {title} there. Choose another.")
+    if title != safe_name(title):
+        raise EverykError(f"The name becomes a folder, and not every system takes it. Try {safe_name(title)!r}.")
+    if not data:
+        raise EverykError('It has no data. Add a line such as data = ["uci:glass"].')
+
+    families = []
+    for entry in data if isinstance(data, list) else [data]:
+        overrides = entry if isinstance(entry, dict) else {"path": entry}
+        refuse_unknown(overrides, spec.options, Reading, also=("path", "name", second, "published"))
+        families.append(_family(spec, title, study | overrides, folder))
+    return families
+
+
+def _family(spec: StudySpec, title: str, options: dict[str, Any], folder: Path) -> list[Request]:
+    """Return the requests of the study `title` on the one data set whose `path` is among the `options`."""
+    second = spec.second_input or "test"
+    options |= {key: _locate(key, options[key], folder) for key in (second, *Reading.paths) if key in options}
+    for role, file in Reading.parse(options).role_files.items():
+        if (folder / Path(file).expanduser()).exists():  # Or else it is a URL, or the name of a column.
+            options[role] = _locate(role, file, folder)
+    source = _locate("path", options.pop("path", None), folder)
+    test, name = options.pop(second, None), options.pop("name", None)
+    name = dataset_name(source) if name is None else safe_name(str(name))
+    published = _published_rows(options.pop("published", []), name, folder)
+
+    family = []
+    for values, combination in combinations(options):
+        spec.options.parse(combination)  # A faulty value stops the job before any data is read.
+        Reading.parse(combination)
+        study = "-".join([title, *values])
+        family.append(Request(spec.kind, source, combination, test=test, name=name, study=study, published=published))
+    return family
+
+
+def _locate(key: str, value: Any, folder: Path) -> str:
+    """Return the location that the value of `key` names. A relative path starts from `folder`."""
+    if not isinstance(value, str):
+        raise EverykError(f"{key} must be a path in quotes, not {value!r}.")
+    return value if re.match(r"(uci|synthetic|example):|[\w+:]+://", value) else str(folder / Path(value).expanduser())
+
+
+def _published_rows(files: Any, dataset: str, folder: Path) -> list[dict[str, Any]]:
+    """Return one data set's rows from CSV files of a paper's figures."""
+    rows = []
+    for file in files if isinstance(files, list) else [files]:
+        path = Path(_locate("published", file, folder))
+        if not path.is_file():
+            raise EverykError(f"published: there is no file {path}.")
+        for row in csv.DictReader(read_text(str(path), "utf-8").splitlines()):
+            if row.get("dataset") == dataset:
+                rows.append({key: _parse_cell(cell) for key, cell in row.items()})
+    return rows
+
+
+def _parse_cell(cell: str) -> Any:
+    if not re.fullmatch(r"-?\d+(\.\d+)?", cell or ""):
+        return cell
+    return float(cell) if "." in cell else int(cell)
+
+
+def _store_name(request: Request) -> str:
+    """Return the path of a request's store within the job's folder."""
+    return f"{request.study}/{request.name}.zarr"
+
+
+def _refuse_shared_stores(requests: Iterable[Request]) -> None:
+    seen: set[str] = set()
+    for store in map(_store_name, requests):
+        if store.casefold() in seen:  # Some file systems ignore case.
+            raise EverykError(
+                f"Two results would be called {store}. Give each study, and each data set in it, a name of its own."
+            )
+        seen.add(store.casefold())
+
+
+# Running a job
+
+
+def run_job(job: Job, out: str, running: Running, progress: Progress) -> list[xr.Dataset]:
+    """Run a job's studies into stores in the folder `out`. Every input is read and checked before the first search."""
+    folder = require_folder(out)
+    has_outputs = (folder / "report.html").exists() or (folder / "tables").entries()
+    if has_outputs and not (folder / "tables" / "README.txt").exists():
+        raise EverykError(
+            f"{folder} has tables or a report.html that no job wrote, so it is left alone. "
+            f"Choose another {option('out')}."
+        )
+
+    def study_and_store(request: Request) -> tuple[Study, str]:
+        with _error_prefix(f"Study {request.study!r} of {request.name}"):
+            return request.ready(), (folder / _store_name(request)).url
+
+    return execute_distinct([list(map(study_and_store, family)) for family in job.families], running, progress)
+
+
+def write_tables_and_report(results: Sequence[xr.Dataset], out: str) -> str:
+    """Write every table that applies, in every format, and the report. Return the main tables and any ranking."""
+    from everyk.render.formats import render_sheets
+    from everyk.report import render
+    from everyk.scoring.comparisons import ranking_sheets
+    from everyk.scoring.runs import NotApplicable, as_runs
+    from everyk.store.place import Place
+    from everyk.tables.registry import all_tables
+
+    folder, runs, printed = Place.at(out), as_runs(results), []
+    (folder / "tables" / "README.txt").write(b"Each run of the job writes these tables, and ../report.html, again.\n")
+    for table in all_tables().values():
+        try:
+            frame = table.compute(runs)
+        except NotApplicable:
+            continue
+        for format, suffix in FORMATS.items():
+            (folder / "tables" / f"{table.name}.{suffix}").write(table.text(frame, format).encode())
+        if table.main and len(excerpt := table.excerpt(frame)):
+            printed.append(table.text(excerpt))
+    (folder / "report.html").write(render(results, title=str(folder).rpartition("/")[2]).encode())
+    return "\n".join([*printed, render_sheets(ranking_sheets(as_runs(results)))]).rstrip("\n")
+
+
+def require_folder(out: str) -> "Place":
+    """Return the folder `out`, which is to hold several stores. Refuse a file, and a folder that is itself a store."""
+    from everyk.store.contents import state
+    from everyk.store.place import Place
+
+    folder = Place.at(out)
+    if folder.is_file() or state(folder) in ("finished", "unfinished"):
+        raise EverykError(
+            f"{folder} is a file or a store, and this run writes a folder of stores. Choose another {option('out')}."
+        )
+    return folder
+
+
+# Combinations of listed options
+
+
+def combinations(options: Mapping[str, Any]) -> Iterator[tuple[list[str], dict[str, Any]]]:
+    """Yield each combination of the listed values of `COMBINED`, as the values that tell it apart, and its options."""
+    lists = {name: values for name in COMBINED if name in options and (values := unique_list(options[name]))}
+    for picks in itertools.product(*lists.values()):
+        picked = dict(zip(lists, picks, strict=True))
+        yield [str(picked[name]) for name in lists if len(lists[name]) > 1], {**options, **picked}
+
+
+def execute_distinct(
+    families: Iterable[Iterable[tuple[Study, str | None]]], running: Running, progress: Progress
+) -> list[xr.Dataset]:
+    """Run the distinct studies, and return their results. A family lists the combinations on one data set with stores.
+
+    Two combinations may resolve to the same settings, as two scales do under a metric that ignores the scale. Then
+    only the first is run, and the second's store is a copy of the first's.
+    """
+    distinct: list[tuple[Study, str | None]] = []
+    repeats: list[tuple[int, Study, str]] = []
+    for family in families:
+        first_with: dict[str, int] = {}  # The position in `distinct`, by the settings.
+        for study, out in family:
+            attrs = study.layout.attrs
+            if attrs["settings"] not in first_with:
+                first_with[attrs["settings"]] = len(distinct)
+                distinct.append((study, out))
+                continue
+            first = first_with[attrs["settings"]]
+            names = attrs["study"], distinct[first][0].layout.attrs["study"]
+            log.info("%s comes to the same as %s, so only that is run.", *names, extra={"dataset": attrs["dataset"]})
+            if out:
+                repeats.append((first, study, out))
+    results = execute(distinct, running, progress)
+    if not running.dry_run:
+        copies = [(Copy(study.layout, results[first]), out) for first, study, out in repeats]
+        execute(copies, Running.parse({"workers": 1, "overwrite": running.overwrite}))
+    return results

@@ -1,0 +1,380 @@
+"""The commands: one for each registered study, and those that predict, run jobs, and read stores.
+
+A command's docstring is its help. Each imports the engine only when it runs, so that `everyk --help` answers at once.
+"""
+
+import json
+import warnings
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import click
+from pydantic import Field
+
+from everyk.cli import output
+from everyk.cli.flags import flags, local_path
+from everyk.errors import EverykError, redact_url, suggest
+from everyk.options import Options, given, one_of, unique_list
+from everyk.options.choices import FORMATS
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.options.studies import KList, Nearness, Scored
+from everyk.registry import StudySpec, all_studies
+from everyk.studies.predict import Assurance, Prediction
+from everyk.studies.value import Keeping
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_SECOND_INPUT_HELP = {
+    "test": "Evaluate on this test set. Its columns are matched by name.",
+    "queries": "Find the neighbours of these rows among those of DATA. Their columns are matched by name.",
+}
+_SECOND_INPUT_OPTIONS = ("test_labels", "test_encoding")
+"""The options of `Reading` that a command without a second input does not offer."""
+
+
+# Commands that read data
+
+
+def _study_command(spec: StudySpec) -> click.Command:
+    """Make the command of a registered study."""
+    second = spec.second_input
+
+    @click.option(
+        "--out",
+        metavar="STORE",
+        help="Keep the result in this Zarr store, a path or a URL. The run can then be resumed.",
+    )
+    @click.option("--name", metavar="NAME", help="The data set's name in tables. By default the file's.")
+    @flags(spec.options, Reading, Running, without=() if second else _SECOND_INPUT_OPTIONS)
+    def command(data: str, out: str | None, name: str | None, **options: Any) -> None:
+        test = options.pop(second) if second else None
+        _run_study(spec.kind, data, test, out, name, given(options))
+
+    if second:
+        click.option(f"--{second}", metavar="FILE", help=_SECOND_INPUT_HELP[second])(command)
+    return click.command(spec.kind, help=spec.help)(click.argument("data")(command))
+
+
+def _run_study(
+    kind: str, data: str, test: str | None, out: str | None, name: str | None, options: dict[str, Any]
+) -> None:
+    """Run a study for each combination of the listed options, and print their summary."""
+    from everyk.api.jobs import combinations, execute_distinct, require_folder
+    from everyk.studies.base.request import Request
+    from everyk.tables.summary import summary_of_all
+
+    running, studies = Running.parse(options), []
+    output.warn_of_file_name(out or "")
+    for values, combination in combinations(options):
+        title = "-".join(values)
+        study = Request(kind, data, combination, test=test, name=name, study=title or None).ready()
+        studies.append((study, f"{out}/{title}.zarr" if out and title else out))
+    if out and len(studies) > 1:
+        require_folder(out)
+    with output.progress_bar() as progress:
+        results = execute_distinct([studies], running, progress)
+    output.show("\n\n".join(map(_dry_run_text, results)) if running.dry_run else summary_of_all(results))
+
+
+@click.command()
+@click.argument("job", type=click.Path(path_type=Path))
+@click.option(
+    "--out", metavar="FOLDER", help="Where the stores, tables and report go. By default outputs/ and the job's name."
+)
+@flags(Running)
+def run(job: Path, out: str | None, **options: Any) -> None:
+    """Run the studies of a job file side by side, and write their tables and report."""
+    from everyk.api.jobs import read_job, run_job, write_tables_and_report
+
+    parsed = read_job(job)
+    running = Running.parse(parsed.running | given(options))
+    folder = out or parsed.out or f"outputs/{job.stem}"
+    with output.progress_bar() as progress:
+        results = run_job(parsed, folder, running, progress)
+    if running.dry_run:
+        output.show("\n\n".join(map(_dry_run_text, results)))
+        return
+    output.show(write_tables_and_report(results, folder))
+    output.note(f"Wrote the stores, their tables and report.html to {redact_url(folder)}.")
+
+
+@click.command()
+@click.argument("train")
+@click.argument("new")
+@click.option(
+    "--from",
+    "from_",
+    metavar="STORE|FOLDER",
+    help="A sweep of TRAIN, whose recommended settings apply; a tuning; or a folder, for its best sweep.",
+)
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=local_path,
+    help="Write the predictions to this CSV file, not to standard output.",
+)
+@click.option(
+    "--explain", metavar="FILE", type=local_path, help="Write a line for each new row and voter to this CSV file."
+)
+@flags(Prediction, Assurance, Reading, Running, without=("overwrite",))
+def predict(train: str, new: str, from_: str | None, out: Path | None, explain: Path | None, **options: Any) -> None:
+    """Predict the classes or numbers of the rows of NEW by their neighbours in TRAIN.
+
+    Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
+    """
+    from everyk.render.formats import to_csv
+    from everyk.studies.predict.answer_columns import answer_frame
+    from everyk.studies.predict.explanations import explanation
+    from everyk.studies.predict.request import make_predictor
+
+    if out and explain and out.resolve() == explain.resolve():
+        raise EverykError(f"--out and --explain both name {out}. Give each a file of its own.")
+    if out:
+        output.require_free(out, "predictions")
+    if explain:
+        output.require_free(explain, "explanation", "--explain")
+    with output.progress_bar() as progress:
+        predictor = make_predictor(train, new, from_, given(options), progress)
+        if options["dry_run"]:
+            output.show(_dry_run_text(predictor.answers()))
+            return
+        answers = answer_frame(predictor, Assurance.parse(options))
+        votes = explanation(predictor) if explain else None
+    if "set" in answers:
+        answers["set"] = [json.dumps(classes, ensure_ascii=False) for classes in answers["set"]]
+    if explain and votes is not None:
+        output.write_csv(votes, explain)
+        output.note(f"Wrote {len(votes):,} votes to {explain}.")
+    if out:
+        output.write_csv(answers, out)
+        output.note(f"Wrote {len(answers):,} predictions to {out}.")
+    else:
+        output.show(to_csv(answers).rstrip("\n"))
+
+
+@click.command()
+@click.argument("data")
+@flags(Reading, without=_SECOND_INPUT_OPTIONS)
+def inspect(data: str, **options: Any) -> None:
+    """Show how a file would be read, without running anything."""
+    from everyk import data as datasets
+
+    output.show(datasets.inspect(data, Reading.parse(options)))
+
+
+def _dry_run_text(projection: "xr.Dataset") -> str:
+    """Put the result of a dry run into words."""
+    from dask.utils import format_bytes
+
+    need = {name: value.item() for name, value in projection.items()}
+    return (
+        f"{projection.study} of {projection.dataset} would need:\n"
+        f"  search      {projection.search}\n"
+        f"  tasks       {need['tasks']:,}, in blocks of {need['block']:,} examples, on {need['threads']:,} threads\n"
+        f"  memory      {format_bytes(need['process_memory'])} of arrays in each process\n"
+        f"  disk        {format_bytes(need['result_bytes'])} for the result before compression (memory, without "
+        f"--out), and {format_bytes(need['scratch_bytes'])} while it runs\n"
+        f"  arithmetic  about {need['operations']:.2g} floating-point operations, {need['longest_task']:.2g} in the "
+        "longest task"
+    )
+
+
+# Commands that read stores alone
+
+
+@click.command()
+@click.argument("store")
+def verify(store: str) -> None:
+    """Read all of a store, or of a folder of stores. Exits with 1 if anything is missing, damaged or misplaced."""
+    from everyk.store import contents, reading
+
+    faults = {place: reading.verify(place.url) for place in reading.find_stores(store)}
+    output.show("\n".join(f"{place}: {fault}" for place in faults for fault in faults[place] or ["sound"]))
+    if any(faults.values()):
+        output.note(contents.REMEDY)
+        raise SystemExit(1)
+
+
+class Printing(Options):
+    """The options that say which part of a table is shown, and in what format."""
+
+    k: KList | None = Field(None, description="Use only these values of k, as in 1,3,5 or 1-51 or 1-51:2.")
+    format: Annotated[str, one_of(FORMATS)] = Field(
+        "text", description="`csv` is tidy, with fractions; `text`, `markdown` and `latex` are laid out, in percent."
+    )
+
+
+class _TableCommand(click.Command):
+    """A command whose help lists the tables. They are imported only when that help is shown."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from everyk.tables.registry import all_tables
+
+        lines = [f"  {name:16}{table.meaning}" for name, table in all_tables().items()]
+        self.epilog = "\n".join(["\b", "NAME is one of:", *lines])  # Click does not rewrap what follows \b.
+        super().format_epilog(ctx, formatter)
+
+
+@click.command(cls=_TableCommand)
+@click.argument("store", metavar="STORE|FOLDER")
+@click.argument("name")
+@flags(Printing, Scored, Nearness)
+def table(store: str, name: str, **options: Any) -> None:
+    """Print a table of a store, or of all stores in a folder. The score is the store's own, unless one is given."""
+    printing = Printing.parse(options)
+    Scored.parse(options)  # This only checks them: a score that is not given must stay None.
+    from everyk.scoring.runs import as_runs
+    from everyk.store.reading import open_stores
+    from everyk.tables.registry import all_tables
+
+    tables = all_tables()
+    if name not in tables:
+        raise EverykError(f"There is no table {name!r}. {suggest(name, tables)}")
+    runs = as_runs(open_stores(store), printing.k, options["score"], options["positive"], options["near"])
+    frame = tables[name].compute(runs)
+    if printing.format == "csv":  # The other formats have room for the notes.
+        for note in frame.attrs.get("notes", ()):
+            output.note(f"{note['dataset']}: {' '.join([note['headline'], note['meaning'], *note['lacks']])}")
+    output.show(tables[name].text(frame, printing.format).removesuffix("\n"))
+
+
+class Auditing(Options):
+    """The options of `everyk audit`."""
+
+    top: int = Field(20, ge=1, description="The suspects that are printed.")
+    rule: str | None = Field(
+        None, description="The rule for the good k, or the estimates. By default the sweep's first."
+    )
+
+
+@click.command()
+@click.argument("store")
+@click.option("--out", metavar="FILE", type=local_path, help="Write every example to this CSV file.")
+@flags(Auditing)
+def audit(store: str, out: Path | None, **options: Any) -> None:
+    """Rank a sweep's examples by how suspect their labels or targets are."""
+    auditing = Auditing.parse(options)
+    from everyk.render.formats import render_sheets
+    from everyk.store.reading import open_stores
+    from everyk.studies.clean.layouts_suspects import whole_audit
+    from everyk.studies.clean.suspects import audited, sweep_of
+
+    run = sweep_of(open_stores(store), "An audit")
+    if out:
+        output.require_free(out, "audit")
+    text = render_sheets(whole_audit(run, auditing.rule, auditing.top))
+    if out:
+        output.write_csv(audited(run, auditing.rule), out)
+        output.note(f"Wrote the audit of all {run.examples:,} examples to {out}.")
+    output.show(text)
+
+
+@click.command()
+@click.argument("store")
+@click.option("--out", metavar="FILE", type=local_path, help="Write the rows to this CSV file, not to standard output.")
+@flags(Keeping)
+def keep(store: str, out: Path | None, **options: Any) -> None:
+    """List the training rows that are left when those of lowest value are removed. STORE is of `everyk value`."""
+    remove = Keeping.parse(options).remove
+    from everyk.render.formats import to_csv
+    from everyk.render.sheets import records
+    from everyk.store.reading import open_stores
+    from everyk.studies.value import tables as valuations
+    from everyk.studies.value.layouts import headline
+    from everyk.studies.value.tables import valuation_of
+
+    run = valuation_of(open_stores(store))
+    if out:
+        output.require_free(out, "list of rows to keep")
+    kept = valuations.keep(run, remove=remove)
+    if out:
+        output.write_csv(kept, out)
+    else:
+        output.show(to_csv(kept).rstrip("\n"))
+    verdict = f"{headline(records(valuations.removal(run)))}. " if run.has("credit") else ""
+    where = f" in {out}" if out else ""
+    output.note(f"{verdict}Kept {len(kept):,} of {run.result.sizes['train_row']:,} rows{where}.")
+
+
+@click.command()
+@click.argument("stores", nargs=-1, required=True, metavar="STORE|FOLDER...")
+@click.option(
+    "--names",
+    metavar="NAMES",
+    help="A name for each STORE or FOLDER, between commas. By default the runs are named by what tells them apart.",
+)
+@flags(Printing, Scored)
+def compare(stores: tuple[str, ...], names: str | None, **options: Any) -> None:
+    """Rank runs on the same examples by paired differences, and over several data sets by mean rank."""
+    printing = Printing.parse(options)
+    Scored.parse(options)  # This only checks them: a score that is not given must stay None.
+    run_names = unique_list(names or "")
+    if names is not None and len(run_names) != len(stores):
+        raise EverykError(f"--names needs {len(stores)} different names, one for each store or folder, not {names!r}.")
+    from everyk.store.reading import open_stores
+    from everyk.tables.registry import COMPARISON
+
+    opened = [open_stores(store) for store in stores]
+    results = dict(zip(run_names, opened, strict=True)) if run_names else list(chain(*opened))
+    frame = COMPARISON.compute(results, k=printing.k, score=options["score"], positive=options["positive"])
+    output.show(COMPARISON.text(frame, printing.format).removesuffix("\n"))
+
+
+@click.command()
+@click.argument("store", metavar="STORE|FOLDER")
+@click.option(
+    "--out",
+    metavar="FILE.html",
+    type=local_path,
+    help="Where the page goes. By default NAME.html beside the store NAME.zarr, or report.html in the folder.",
+)
+@click.option("--title", metavar="TITLE", help="The page's heading. By default it names the data.")
+@click.option("--figures", metavar="FOLDER", type=local_path, help="Also save each figure here.")
+@click.option("--format", type=click.Choice(["svg", "png"]), help="The format of those figures. By default `svg`.")
+@flags(Scored, Nearness)
+def report(
+    store: str, out: Path | None, title: str | None, figures: Path | None, format: str | None, **options: Any
+) -> None:
+    """Write one HTML page that opens offline, on a store or on all stores in a folder.
+
+    It replaces an earlier report, and no other file.
+    """
+    if format and not figures:
+        raise EverykError("--format is that of the saved figures. Add --figures FOLDER.")
+    from everyk.report import files, render
+    from everyk.scoring.runs import as_runs
+    from everyk.store.drafts import output_file
+    from everyk.store.reading import open_stores
+
+    runs = as_runs(open_stores(store), None, options["score"], options["positive"], options["near"])
+    out = out or _default_report_path(store)
+    files.require_free(out, "--out")
+    if figures:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            output.note(f"Wrote {files.save_figures(runs, figures, format or 'svg')} figures to {figures}.")
+        if any("Glyph" in str(warning.message) for warning in caught):
+            output.note("Warning: no font here has the characters of some names. Use --format svg, which keeps them.")
+    page = render(runs, title)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with output_file(out) as file:
+        file.write(page.encode())
+    output.note(f"Wrote {out}.")
+
+
+def _default_report_path(store: str) -> Path:
+    """Return the path of a report beside a store, or inside a folder of stores."""
+    path = Path(store).expanduser()
+    if not path.is_dir():  # A URL.
+        return Path("report.html")
+    if not (path / "zarr.json").exists():
+        return path / "report.html"
+    if path.name in ("", ".."):
+        path = path.resolve()
+    return path.with_name(f"{path.name.removesuffix('.zarr')}.html")
+
+
+COMMANDS = [*map(_study_command, all_studies()), run, predict, inspect, verify, table, audit, keep, compare, report]

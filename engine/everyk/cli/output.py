@@ -1,0 +1,129 @@
+"""What commands put out: results and notes on the terminal, and CSV files."""
+
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from everyk.errors import EverykError, with_flags
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def show(text: str) -> None:
+    """Print a result on standard output."""
+    click.echo(_printable(text))
+
+
+def note(text: str) -> None:
+    """Print a note or a warning on standard error."""
+    click.echo(_printable(text), err=True)
+
+
+def _printable(text: str) -> str:
+    """Spell options as flags, and escape control characters, with which a user's data could steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], with_flags(text))
+
+
+class _NoteHandler(logging.Handler):
+    """Prints each note only once, since several studies of one data set find the same things."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.printed: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.dataset}: " if hasattr(record, "dataset") else ""
+        line = _printable(f"{prefix}{'Warning: ' * (record.levelno > logging.INFO)}{record.getMessage()}")
+        if line not in self.printed:
+            self.printed.add(line)
+            print(line, file=sys.stderr)
+
+
+@contextmanager
+def printing_notes() -> Iterator[None]:
+    """Send everyk's notes and warnings to standard error."""
+    log, handler = logging.getLogger("everyk"), _NoteHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that shows progress: by a bar on a terminal, and in a log by a line for each tenth."""
+    if not sys.stderr.isatty():
+
+        def print_tenths(done: int, total: int) -> None:
+            if total >= 20 and 10 * done // total > 10 * (done - 1) // total:
+                print(f"{done:,} of {total:,} parts done.", file=sys.stderr)
+
+        yield print_tenths
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Searching", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+# CSV files
+
+_HEADERS = {
+    "audit": rb"example,(label|target),suggested,score,.*,conflict",
+    "explanation": rb"example,(id,)?(member,)?neighbour,(neighbour_id,)?(label|target),distance,weight(,differs)?",
+    "list of rows to keep": rb"train_row,(id,)?label,value",
+    "predictions": rb"example,(id,)?predicted,(.*,)?distance",
+}
+"""The first line of each kind of file. A file to which a user has added a column does not match, and so is safe."""
+_ROWS_AT_A_TIME = 100_000
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz", ".json", ".html", ".gz", ".zip")
+
+
+def warn_of_file_name(store: str) -> None:
+    """Warn if a store is named like a file, since it will be a folder all the same."""
+    if store.lower().endswith((".csv", ".txt", *_OTHER_FORMATS)):
+        note(
+            "Warning: --out names a Zarr store, which is a folder. For a file, run `everyk table` or `everyk report` "
+            "on the store."
+        )
+
+
+def require_free(out: Path, kind: str, flag: str = "--out") -> None:
+    """Refuse to replace anything at `out` but an earlier file of this `kind`, and make its folder.
+
+    A command calls this before its work, so that a refusal wastes none.
+    """
+    if out.is_file():
+        with out.open("rb") as file:
+            if re.fullmatch(rb"(%s\n)?" % _HEADERS[kind], file.readline(1 << 24)):
+                return
+    if out.is_file() or out.is_dir():
+        raise EverykError(f"{out} exists and holds no earlier {kind}, so it is left alone. Choose another {flag}.")
+    if out.suffix.lower() in _OTHER_FORMATS:
+        note(f"Warning: {out} is written as CSV, whatever its name says. End the name in .csv.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_csv(frame: "pd.DataFrame", out: Path) -> None:
+    """Write a frame to a file, which is replaced whole or not at all."""
+    from everyk.render.formats import to_csv
+    from everyk.store.drafts import output_file
+
+    with output_file(out) as file:
+        for start in range(0, len(frame), _ROWS_AT_A_TIME):
+            file.write(to_csv(frame[start : start + _ROWS_AT_A_TIME], header=not start).encode())
