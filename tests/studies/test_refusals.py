@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import everyk
-from everyk.search import searcher as index
+from everyk.search import searcher
 from spying import spy
 
 TABLE = pd.DataFrame({"width": np.arange(12.0), "height": np.arange(12.0) % 5, "class": list("ab") * 6})
@@ -60,7 +60,7 @@ BAG = [
     ],
 )
 def test_bad_input_is_refused_before_any_search(monkeypatch, study, data, options, message):
-    searches = spy(monkeypatch, index, "rank")
+    searches = spy(monkeypatch, searcher, "rank")
     with pytest.raises(everyk.EverykError, match=message):
         getattr(everyk, study)(data, **options)
     assert not searches

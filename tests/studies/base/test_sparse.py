@@ -18,7 +18,7 @@ from everyk.search.backends.inverted_index import InvertedIndex
 from everyk.search.budget import Budget
 from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.neighbours import Neighbours
-from everyk.studies.base import profile as sparse_profile
+from everyk.studies.base import profile
 from sparse_data import texts
 from spying import spy
 
@@ -200,7 +200,7 @@ def test_bad_rows_are_named(value, options, message):
 
 def test_a_store_that_knows_the_rows_by_their_written_out_hash_resumes(tmp_path, monkeypatch, searches):
     X, y = texts(100, 90)
-    monkeypatch.setattr(sparse_profile, "HASHED_CELLS", 0)
+    monkeypatch.setattr(profile, "MAX_DENSE_HASH_CELLS", 0)
     stored = everyk.sweep(X, y, out=tmp_path / "s.zarr")
     xr.testing.assert_equal(everyk.sweep(sparse.csr_array(X), y, out=tmp_path / "s.zarr"), stored)
     assert not searches

@@ -1,4 +1,7 @@
-"""Warnings for Python, where `scale="auto"` scales a DataFrame and leaves an array as it is."""
+"""Signs that a study will not measure what the user meant: in its metric, scaling, columns or device.
+
+They need the options as well as the rows, unlike the warnings of `everyk.data`. None of them stops a study.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,27 +13,79 @@ import numpy as np
 from everyk.arrays import Array, position_in, written_columns
 from everyk.data import Examples
 from everyk.data.input_warnings import SAMPLE_COLUMNS
+from everyk.errors import option
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.metric import metric_named
 from everyk.metrics.moments import Extent
 from everyk.options.studies import StudyOptions
 from everyk.search.backends import backends_for
 from everyk.search.backends.float16 import too_close_for_float16
-from everyk.studies.base.profile import (
-    Profile,
-)
+from everyk.studies.base.profile import Profile
 
 if TYPE_CHECKING:
     from everyk.studies.base.study_data import StudyData
 
-MOVED = 0.5
-"""Scaling matters if it moves this share of the variance from some columns to others."""
-UNEQUAL = 1.5
+MIN_CORNER, MAX_CORNER = 5, 64
+"""The rows by which a matrix of distances is recognised. Fewer may look like one by chance."""
+MOVED_VARIANCE = 0.5
+"""Scaling matters if it moves this fraction of the variance from some columns to others."""
+UNEQUAL_RANGES = 1.5
 """Standardised columns are weighed unequally if one's range is this many times another's."""
 
 
+def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> Iterator[str]:
+    """Warn of signs that the training rows or the options were meant for another metric."""
+    takes, least, greatest = metric_named(settings.metric).takes, extent.least, extent.greatest
+    if settings.p != 2 and settings.metric != "minkowski":
+        minkowski = option("metric", "minkowski", bare=True)
+        yield f"p={settings.p:g} counts only with {minkowski}, and changes nothing under {settings.metric}."
+    if takes == "bits" and not (np.isin(least, (0, 1)).all() and np.isin(greatest, (0, 1)).all()):
+        yield (
+            f"{train.name} has values other than 0 and 1, and tanimoto counts each as 1. "
+            "If they are packed bits, unpack them with numpy.unpackbits."
+        )
+    if takes == "places" and (np.maximum(-least, greatest) <= (math.pi / 2, math.pi)).all():
+        yield f"haversine takes degrees, and {train.name} looks like radians. If so, convert it with numpy.degrees."
+    kind = _matrix_kind(_square_corner(train))
+    if takes == "distances" and kind == "similarities":
+        yield (
+            f"{train.name} looks like similarities: a row's largest value is that for itself. precomputed takes "
+            "distances, so give 1 - similarity, or the like."
+        )
+    if takes != "distances" and kind:
+        remedy = "give" if kind == "distances" else "turn them into distances and give"
+        yield (
+            f"{train.name} looks like a matrix of {kind} between its rows, yet its columns count as features. "
+            f"If it is one, {remedy} {option('metric', 'precomputed', bare=True)}."
+        )
+
+
+def _square_corner(train: Examples) -> Array:
+    """Return the first rows in their own columns, if each row has a numeric column, after perhaps an index."""
+    index_columns = len(train.columns.numeric) - len(train) - train.unlabelled - train.undated
+    if index_columns not in (0, 1):
+        return np.empty((0, 0))
+    return written_columns(train.values[:MAX_CORNER], index_columns + train.row[:MAX_CORNER]).astype(float)
+
+
+def _matrix_kind(square: Array) -> str | None:
+    """Return `distances` or `similarities` if the matrix looks like those between some rows, or else None."""
+    n, diagonal = len(square), square.diagonal()
+    if n < MIN_CORNER or not np.isfinite(square).all() or np.count_nonzero(square) <= n or np.ptp(square) == 0:
+        return None
+    noise = 1e-3 * float(np.abs(square).max())
+    if (np.abs(diagonal) <= noise).all() and square.min() >= -noise and (square > noise).mean() > 0.5:
+        return "distances"
+    if np.allclose(square, square.T, rtol=0, atol=noise) and (diagonal >= square.max(axis=1) - noise).mean() > 0.5:
+        return "similarities"
+    return None
+
+
 def auto_scale_warnings(data: "StudyData", settings: StudyOptions) -> Iterator[str]:
-    """Where the type of X chose the scaling, and the other choice would give other neighbours."""
+    """Warn where the type of X chose the scaling, and the other choice would give other neighbours.
+
+    This is for Python, where `scale="auto"` scales a DataFrame and leaves an array as it is.
+    """
     metric, columns = metric_named(settings.metric), data.train.columns
     if settings.scale != "auto" or settings.weights or metric.scale or metric.unit_rows or data.sparse:
         return
@@ -45,94 +100,27 @@ def auto_scale_warnings(data: "StudyData", settings: StudyOptions) -> Iterator[s
     spread = np.nanstd(scaled, axis=0)
     if columns.tabular:
         mean, deviation = least + np.nanmean(scaled, axis=0) * span, spread * span
-        standard = (np.abs(mean) < 0.25) & (np.abs(deviation - 1) < 0.25)
-        if standard.mean() >= 0.8 and (ratio := span[standard].max() / span[standard].min()) >= UNEQUAL:
+        is_standard = (np.abs(mean) < 0.25) & (np.abs(deviation - 1) < 0.25)
+        if is_standard.mean() >= 0.8 and (ratio := span[is_standard].max() / span[is_standard].min()) >= UNEQUAL_RANGES:
             yield (
                 "X looks standardised, but it is a DataFrame, so scale='auto' rescales it by min-max. That stretches "
                 f"one column {ratio:.1f} times as much as another. Give scale='none' to keep your scaling, or "
                 "scale='minmax' if this is meant."
             )
     elif not columns.kinds and spread.any():
-        raw, even = (each**2 / (each**2).sum() for each in (spread * (span / span.max()), spread))
-        if np.abs(raw - even).sum() / 2 > MOVED:
+        # Each column's fraction of the variance, before and after min-max scaling.
+        before, after = (each**2 / (each**2).sum() for each in (spread * (span / span.max()), spread))
+        if np.abs(before - after).sum() / 2 > MOVED_VARIANCE:
             yield (
-                f"X is an array, so scale='auto' leaves it unscaled, and column {varied[raw.argmax()]} holds "
-                f"{raw.max():.1%} of the variance. As a DataFrame it would be scaled by min-max, and other rows would "
-                "be nearest. Give scale='minmax' or 'standard' if the columns have units of their own, or else 'none'."
+                f"X is an array, so scale='auto' leaves it unscaled, and column {varied[before.argmax()]} holds "
+                f"{before.max():.1%} of the variance. As a DataFrame it would be scaled by min-max, and other rows "
+                "would be nearest. Give scale='minmax' or 'standard' if the columns have units of their own, or else "
+                "'none'."
             )
 
 
-# JOINED What a user who asks for a GPU should know of this search.
-
-
-def device_note(metric: FittedMetric, sampled: Array, device: str) -> str:
-    """Why the CPU will do all or much of the search; or an empty string."""
-    if not any(each.on_gpu and each.serves(metric) for each in backends_for(metric)):
-        return (
-            "The CPU searches. A GPU serves the metrics euclidean, cosine and correlation, on dense rows of numbers "
-            "without gaps."
-        )
-    if device == "cuda" and too_close_for_float16(metric, metric.points(sampled)):
-        return (
-            "Many rows lie too close together for half precision, given their distance from the rest. The CPU will "
-            "search for those again, so --device 'cpu' may be faster."
-        )
-    return ""
-
-
-FEWEST, MOST = 5, 64
-"""The rows by which a matrix of distances is recognised. Fewer may look like one by chance."""
-
-
-def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> Iterator[str]:
-    """Signs that the training rows or the options were meant for another metric."""
-    takes, least, greatest = metric_named(settings.metric).takes, extent.least, extent.greatest
-    if settings.p != 2 and settings.metric != "minkowski":
-        yield f"p={settings.p:g} counts only with --metric minkowski, and changes nothing under {settings.metric}."
-    if takes == "bits" and not (np.isin(least, (0, 1)).all() and np.isin(greatest, (0, 1)).all()):
-        yield (
-            f"{train.name} has values other than 0 and 1, and tanimoto counts each as 1. "
-            "If they are packed bits, unpack them with numpy.unpackbits."
-        )
-    if takes == "places" and (np.maximum(-least, greatest) <= (math.pi / 2, math.pi)).all():
-        yield f"haversine takes degrees, and {train.name} looks like radians. If so, convert it with numpy.degrees."
-    kind = _likeness(_corner(train))
-    if takes == "distances" and kind == "similarities":
-        yield (
-            f"{train.name} looks like similarities: a row's largest value is that for itself. precomputed takes "
-            "distances, so give 1 - similarity, or the like."
-        )
-    if takes != "distances" and kind:
-        remedy = "give" if kind == "distances" else "turn them into distances and give"
-        yield (
-            f"{train.name} looks like a matrix of {kind} between its rows, yet its columns count as features. "
-            f"If it is one, {remedy} --metric precomputed."
-        )
-
-
-def _corner(train: Examples) -> Array:
-    """The first rows in their own columns, if there is a numeric column for each row, after perhaps an index."""
-    spare = len(train.columns.numeric) - len(train) - train.unlabelled - train.undated
-    if spare not in (0, 1):
-        return np.empty((0, 0))
-    return written_columns(train.values[:MOST], spare + train.row[:MOST]).astype(float)
-
-
-def _likeness(square: Array) -> str | None:
-    """`distances` or `similarities`, if the matrix looks like those of some rows to the same rows."""
-    n, own = len(square), square.diagonal()
-    if n < FEWEST or not np.isfinite(square).all() or np.count_nonzero(square) <= n or np.ptp(square) == 0:
-        return None
-    near = 1e-3 * float(np.abs(square).max())
-    if (np.abs(own) <= near).all() and square.min() >= -near and (square > near).mean() > 0.5:
-        return "distances"
-    if np.allclose(square, square.T, rtol=0, atol=near) and (own >= square.max(axis=1) - near).mean() > 0.5:
-        return "similarities"
-    return None
-
-
 def flattened_columns(profile: Profile, p: int) -> Array:
-    """Those of the first p columns in which a few outliers squeeze nine rows in ten into a fiftieth of the range."""
+    """Find the columns, of the first p, in which outliers squeeze nine rows in ten into a fiftieth of the range."""
     ordered = np.sort(profile.sampled[:, :p], axis=0)
     last = (np.isfinite(ordered).sum(axis=0) - 1).clip(0)
     trimmed = (last + 10) // 20
@@ -142,7 +130,7 @@ def flattened_columns(profile: Profile, p: int) -> Array:
 
 
 def shifted_columns(train: Extent, test: Profile, p: int) -> Array:
-    """Those of the first p columns in which most test rows lie outside the training range, by over half its width."""
+    """Find the columns, of the first p, in which most test rows miss the training range by over half its width."""
     values, least, greatest = test.sampled[:, :p], train.least[:p], train.greatest[:p]
     margin = (greatest - least) / 2
     outside = ((values < least - margin) | (values > greatest + margin)).sum(axis=0)
@@ -151,7 +139,7 @@ def shifted_columns(train: Extent, test: Profile, p: int) -> Array:
 
 
 def in_fullest_columns(profiles: Sequence[Profile]) -> tuple[Array, list[Profile]]:
-    """The rising columns that have the most entries, and the profiles in those, written out.
+    """Return the fullest columns of sparse rows, rising, and dense profiles of the rows in those columns.
 
     A column that is nearly all zeros has no bulk to flatten, no shift and no lack of values to warn of.
     """
@@ -164,8 +152,22 @@ def in_fullest_columns(profiles: Sequence[Profile]) -> tuple[Array, list[Profile
     narrowed = []
     for profile, extent in zip(profiles, extents, strict=True):
         at, n = position_in(extent.columns, columns), len(profile.first_copy)
-        own = Extent(
-            np.append(extent.least, 0)[at], np.append(extent.greatest, 0)[at], np.append(extent.present, n)[at]
-        )
-        narrowed.append(replace(profile, extent=own, sampled=written_columns(profile.sampled, columns)))
+        least, greatest = np.append(extent.least, 0)[at], np.append(extent.greatest, 0)[at]
+        dense = Extent(least, greatest, np.append(extent.present, n)[at])
+        narrowed.append(replace(profile, extent=dense, sampled=written_columns(profile.sampled, columns)))
     return columns, narrowed
+
+
+def device_note(metric: FittedMetric, sampled: Array, device: str) -> str:
+    """Tell a user who asked for a GPU why the CPU will do all or much of the search; or return an empty string."""
+    if not any(each.on_gpu and each.serves(metric) for each in backends_for(metric)):
+        return (
+            "The CPU searches. A GPU serves the metrics euclidean, cosine and correlation, on dense rows of numbers "
+            "without gaps."
+        )
+    if device == "cuda" and too_close_for_float16(metric, metric.points(sampled)):
+        return (
+            "Many rows lie too close together for half precision, given their distance from the rest. The CPU will "
+            f"search for those again, so {option('device', 'cpu')} may be faster."
+        )
+    return ""

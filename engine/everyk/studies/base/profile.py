@@ -1,4 +1,7 @@
-"""One pass over an input before any search: its checksum, extent, repeated rows and unusable values."""
+"""One pass over an input before any search: its checksum, extent, duplicates, a sample, and unusable values.
+
+A store keeps the checksum, by which a later run knows that it has the same data.
+"""
 
 import hashlib
 import json
@@ -16,27 +19,32 @@ from everyk.data.examples import NumberedColumns, as_dense
 from everyk.data.labels import fixed_width_bytes
 from everyk.data.matrices import blank_rows
 from everyk.data.table import quote_few
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option
 from everyk.metrics.moments import Extent
 from everyk.metrics.sparse_fitting import SparseExtent
 from everyk.search.duplicates import first_copies, row_hashes
 
-SAMPLE = 2000
+SAMPLE_SIZE = 2000
 LARGEST = 1e150
-"""Squares of larger values overflow."""
+"""The largest value that a feature may have. Squares of larger values overflow."""
+MAX_DENSE_HASH_CELLS = 1 << 22
+"""Sparse rows with at most this many cells are hashed as dense ones, so they get the checksum of the same array."""
 
 
 @dataclass(frozen=True)
 class Profile:
+    """What one pass over a set of examples has found."""
+
     checksum: Future[bytes]
     """SHA-256 cannot be split, so for rows in memory it goes on in a thread of its own while the search runs."""
     extent: Extent
+    """Each column's range, and how many rows have a value in it."""
     first_copy: Array
     """For each row, the position of the first row with the same features."""
     sample: Array
-    """Positions, rising."""
+    """The rising positions of a random sample of the rows."""
     sampled: Array
-    """Their features."""
+    """The features of that sample."""
     empty: int
     """How many rows are all zeros."""
     blank: Array
@@ -44,43 +52,46 @@ class Profile:
 
     @classmethod
     def of(cls, examples: Examples, refuses_empty: bool, distances: bool = False) -> "Profile":
-        """In a matrix of `distances`, equal rows need not have equal columns, and only some columns are sampled."""
-        n, columns = len(examples), examples.columns
-        sample, shown = sample_of(n), sample_of(len(columns.names)) if distances else slice(None)
-        checksum, hashes = begun_checksum(examples), np.empty(n, np.uint64)
+        """Profile dense rows. Refuse values that are too large, and with `refuses_empty`, rows of zeros.
+
+        In a matrix of `distances`, equal rows need not have equal columns, so no row counts as a copy. It has a column
+        for each row, so its columns are sampled too.
+        """
+        values, n, d = examples.values, len(examples), len(examples.columns.names)
+        sample, sampled_columns = _random_sample(n), _random_sample(d) if distances else slice(None)
+        checksum, hashes = _start_checksum(examples), np.empty(n, np.uint64)
+        hash_of_zeros = row_hashes(np.zeros((1, d), np.promote_types(values.dtype, np.float32)))
         sampled: list[Array] = []
         blank: list[Array] = []
 
-        zero = row_hashes(np.zeros((1, len(columns.names)), np.promote_types(examples.values.dtype, np.float32)))
-
         def read() -> Iterator[Array]:
-            start, behind = 0, None
-            for piece in pieces(examples.values):
-                if behind and not (
-                    isinstance(examples.values, np.ndarray) and np.may_share_memory(piece, examples.values)
-                ):
-                    behind.result()  # Pieces that were read or converted must not pile up.
-                stop, behind = start + len(piece), hashing.submit(checksum.update, piece.data)
+            start, last_update = 0, None
+            for piece in pieces(values):
+                is_view = isinstance(values, np.ndarray) and np.may_share_memory(piece, values)
+                if last_update and not is_view:
+                    last_update.result()  # Pieces that were read or converted must not pile up.
+                stop, last_update = start + len(piece), hashing.submit(checksum.update, piece.data)
                 hashes[start:stop] = row_hashes(piece)
-                sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start][:, shown])
+                sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start][:, sampled_columns])
                 blank.append(examples.row[start + blank_rows(piece)])
                 yield piece
                 start = stop
 
         hashing = ThreadPoolExecutor(1, "everyk-hash")
         try:
-            extent = Extent.of(read(), len(columns.names))
-            _refuse_unbounded(examples, extent)
-            if len(empty := examples.row[hashes == zero]) and refuses_empty:
-                raise EverykError(of_empty_rows(examples, empty))
+            extent = Extent.of(read(), d)
+            _check_extent(examples, extent)
+            empty = examples.row[hashes == hash_of_zeros]
+            if len(empty) and refuses_empty:
+                raise _zero_rows_error(examples, empty)
             first_copy = np.arange(n) if distances else first_copies(hashes)
-            digest = hashing.submit(finished_checksum, checksum, examples)
+            digest = hashing.submit(_finish_checksum, checksum, examples)
             return cls(digest, extent, first_copy, sample, np.concatenate(sampled), len(empty), np.concatenate(blank))
         finally:
             hashing.shutdown(wait=False)
 
     def of_rows(self, kept: Array) -> "Profile":
-        """With the copies and the sample among the rows at these rising positions."""
+        """Return the profile with its copies and its sample restricted to the rows at some rising positions."""
         _, first, copies = np.unique(self.first_copy[kept], return_index=True, return_inverse=True)
         chosen = np.flatnonzero(np.isin(self.sample, kept))
         sample = np.searchsorted(kept, self.sample[chosen])
@@ -88,11 +99,71 @@ class Profile:
 
     @property
     def gaps(self) -> bool:
+        """Whether any value is missing."""
         return bool((self.extent.present < len(self.first_copy)).any())
 
 
-def begun_checksum(examples: Examples) -> Any:
-    """A SHA-256 that waits for the bytes of the features."""
+def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
+    """Profile sparse rows, taking no room for a column without entries.
+
+    The profile's `extent` is a `SparseExtent`, and its `sampled` are `SparseRows`.
+    """
+    rows = examples.values
+    assert isinstance(rows, SparseRows)
+    check_sparse_values(examples, refuses_empty)
+    checksum: Future[bytes] = Future()
+    is_small = len(rows) * rows.width <= MAX_DENSE_HASH_CELLS
+    checksum.set_result(_dense_checksum(examples) if is_small else _sparse_checksum(examples, rows))
+    first_copy = first_copies(np.concatenate([row_hashes(piece) for piece in pieces(rows)]))
+    extent, sample = SparseExtent.over(partial(pieces, rows)), _random_sample(len(rows))
+    empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
+    return Profile(checksum, extent, first_copy, sample, rows[sample], empty, blank)
+
+
+def _random_sample(count: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLE_SIZE), replace=False))
+
+
+def check_sparse_values(examples: Examples, refuses_empty: bool) -> None:
+    """Refuse sparse rows with a value that is too large, and with `refuses_empty`, those without entries."""
+    rows: Any = examples.values
+    if len(too_large := np.flatnonzero(np.abs(rows.value) > np.float64(LARGEST))):
+        at = too_large[rows.column[too_large].argmin()]
+        raise _too_large_error(examples, rows.row[at], rows.column[at], float(rows.value[at]))
+    if refuses_empty and len(empty := examples.row[rows.lengths == 0]):
+        raise _zero_rows_error(examples, empty)
+
+
+def _check_extent(examples: Examples, extent: Extent) -> None:
+    if len(columns := np.flatnonzero(np.maximum(-extent.least, extent.greatest) > LARGEST)):
+        values = np.concatenate([piece[:, columns[0]].astype(float) for piece in pieces(examples.values)])
+        at = int(np.argmax(np.abs(values) > LARGEST))
+        raise _too_large_error(examples, at, columns[0], values[at])
+
+
+def _too_large_error(examples: Examples, at: int, column: int, value: float) -> EverykError:
+    what = "infinite" if np.isinf(value) else f"{value:g}, past the limit of {LARGEST:g}"
+    return EverykError(
+        f"In {examples.name}, column {examples.columns.names[column]!r}, row {examples.row[at]} is {what}. "
+        f"Correct it or leave it empty, or leave the column out with {option('drop')}."
+    )
+
+
+def _zero_rows_error(examples: Examples, rows: Array) -> EverykError:
+    return empty_rows_error(f"{examples.name} is a zero vector, which has no cosine", rows, len(examples))
+
+
+def empty_rows_error(fault: str, rows: Array, total: int) -> EverykError:
+    """Return the error for `rows` that have no direction. `fault` goes on from "Row 3 of"."""
+    others = f"; {len(rows):,} of its {total:,} rows are: {quote_few(rows.tolist())}" if len(rows) > 1 else ""
+    return EverykError(
+        f"Row {rows[0]} of {fault}{others}. Give {option('empty_rows', 'keep', bare=True)}, which puts such a row "
+        "1 away from every other, or remove them, or use another metric."
+    )
+
+
+def _start_checksum(examples: Examples) -> Any:
+    """Return a SHA-256 of the columns and classes, to which the caller adds the bytes of the features."""
     columns, classes = examples.columns, examples.class_names
     if classes.dtype == np.uint64 and classes[0] < 2**63 <= classes[-1]:  # Stores of 1.0.0 hashed these as text.
         classes = classes.astype(str)
@@ -100,90 +171,38 @@ def begun_checksum(examples: Examples) -> Any:
     return hashlib.sha256(json.dumps(described).encode())
 
 
-def finished_checksum(checksum: Any, examples: Examples) -> bytes:
+def _finish_checksum(checksum: Any, examples: Examples) -> bytes:
+    """Add the rows' numbers, labels and roles, and return the digest. Stores keep it, so the order cannot change.
+
+    `group` and `id` have fixed places. Every other role follows under its name, and adds nothing if it is absent.
+    """
     for vector in (examples.row, examples.label, examples.group, examples.id):
         for part in [b"-"] if vector is None else fixed_width_bytes(vector):
             checksum.update(part)
-    for role, codes in ((b"time", examples.time), (b"fold", examples.fold)):
-        checksum.update(b"" if codes is None else role + codes.tobytes())
+    for role in sorted(examples.roles.keys() - {"group", "id"}, reverse=True):  # So `time` comes before `fold`.
+        checksum.update(role.encode())
+        for part in fixed_width_bytes(examples.roles[role]):
+            checksum.update(part)
     return bytes(checksum.digest())
 
 
-def sample_of(count: int) -> Array:
-    return np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False))
-
-
-def of_empty_rows(examples: Examples, empty: Array) -> str:
-    first = f"Row {empty[0]} of {examples.name} is a zero vector, which has no cosine"
-    others = f"; {len(empty):,} of its {len(examples):,} rows are: {quote_few(empty.tolist())}" * (len(empty) > 1)
-    return (
-        f"{first}{others}. Give --empty-rows keep, which puts such a row 1 away from every other, "
-        "or remove them, or use another metric."
-    )
-
-
-def _refuse_unbounded(examples: Examples, extent: Extent) -> None:
-    for column in np.flatnonzero(np.maximum(-extent.least, extent.greatest) > LARGEST)[:1]:
-        values = np.concatenate([piece[:, column].astype(float) for piece in pieces(examples.values)])
-        at = int(np.argmax(np.abs(values) > LARGEST))
-        raise EverykError(of_unbounded(examples, at, column, values[at]))
-
-
-def of_unbounded(examples: Examples, at: int, column: int, value: float) -> str:
-    what = "infinite" if np.isinf(value) else f"{value:g}, past the limit of {LARGEST:g}"
-    return (
-        f"In {examples.name}, column {examples.columns.names[column]!r}, row {examples.row[at]} is {what}. "
-        "Correct it or leave it empty, or leave the column out with --drop."
-    )
-
-
-# JOINED The profile of sparse rows. Nothing in it takes room for a column without entries.
-
-
-HASHED_CELLS = 1 << 22
-"""So few are hashed written out, and get the checksum of the same rows in an array."""
-
-
-def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
-    """Its `extent` is a `SparseExtent`, and `sampled` are `SparseRows`."""
-    rows = examples.values
-    assert isinstance(rows, SparseRows)
-    check_sparse_values(examples, refuses_empty)
-    checksum: Future[bytes] = Future()
-    is_small = len(rows) * rows.width <= HASHED_CELLS
-    checksum.set_result(_written_checksum(examples) if is_small else _checksum(examples, rows))
-    first_copy = first_copies(np.concatenate([row_hashes(piece) for piece in pieces(rows)]))
-    extent, sample = SparseExtent.over(partial(pieces, rows)), sample_of(len(rows))
-    empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
-    return Profile(checksum, extent, first_copy, sample, rows[sample], empty, blank)
-
-
-def check_sparse_values(examples: Examples, refuses_empty: bool) -> None:
-    rows: Any = examples.values
-    if len(unbounded := np.flatnonzero(np.abs(rows.value) > np.float64(LARGEST))):
-        at = unbounded[rows.column[unbounded].argmin()]
-        raise EverykError(of_unbounded(examples, rows.row[at], rows.column[at], float(rows.value[at])))
-    if refuses_empty and len(empty := examples.row[rows.lengths == 0]):
-        raise EverykError(of_empty_rows(examples, empty))
-
-
-def written_hash(train: Examples, test: Examples | None) -> str:
-    """The `input_hash` of the same rows in arrays."""
-    return hashlib.sha256(b"".join(_written_checksum(each) for each in (train, test) if each)).hexdigest()
-
-
-def _written_checksum(examples: Examples) -> bytes:
-    checksum = begun_checksum(examples)
-    for piece in pieces(as_dense(examples).values):
-        checksum.update(piece.data)
-    return finished_checksum(checksum, examples)
-
-
-def _checksum(examples: Examples, rows: SparseRows) -> bytes:
+def _sparse_checksum(examples: Examples, rows: SparseRows) -> bytes:
     columns = examples.columns
     names = repr(columns.numeric.numbers) if isinstance(columns.numeric, NumberedColumns) else columns.numeric
     described = ["sparse", names, columns.nominal, columns.omitted, str(rows.dtype), examples.class_names.tolist()]
     checksum = hashlib.sha256(json.dumps(described).encode())
     for array in (rows.start, rows.column, rows.value):
         checksum.update(array.data)
-    return finished_checksum(checksum, examples)
+    return _finish_checksum(checksum, examples)
+
+
+def _dense_checksum(examples: Examples) -> bytes:
+    checksum = _start_checksum(examples)
+    for piece in pieces(as_dense(examples).values):
+        checksum.update(piece.data)
+    return _finish_checksum(checksum, examples)
+
+
+def written_hash(train: Examples, test: Examples | None) -> str:
+    """Return the `input_hash` that sparse rows would have as dense ones. Stores of 1.0.0 know them by it."""
+    return hashlib.sha256(b"".join(_dense_checksum(each) for each in (train, test) if each)).hexdigest()

@@ -1,4 +1,7 @@
-"""Holding a study's settings against its target: classes or numbers."""
+"""Checking a study's options against its data, so that a mistake is refused before any search.
+
+The rules, the score and the positive class must suit the target, and names in options must be those of columns.
+"""
 
 import re
 from collections.abc import Iterable
@@ -8,36 +11,40 @@ import numpy as np
 
 from everyk.data import Examples
 from everyk.data.table import normalise_name
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError, option, suggest
 from everyk.metrics.metric import metric_named
 from everyk.options.choices import ERRORS, SCORES, SCORES_OF_ALL_CLASSES, CustomRule
-from everyk.options.studies import OTHER_COLUMNS, Scored, StudyOptions
+from everyk.options.studies import OTHER_COLUMNS, Scored, StudyOptions, Voting
+from everyk.registry import study_named
 from everyk.studies.bag import Bag
 from everyk.studies.sweep import Sweep
-from everyk.studies.tune import Tune
 from everyk.voting.rules import rule_named
 
-S = TypeVar("S", Sweep, Tune)
-OF_CLASSES = ("class_weight", "positive", "vote_ties", "threshold")
+S = TypeVar("S", bound=Voting)
+"""Options that have `rules` and a `score`."""
+CLASS_OPTIONS = ("class_weight", "positive", "vote_ties", "threshold")
 """The options that mean nothing in regression."""
 
 
 def validate(settings: S, train: Examples, columns: int) -> S:
-    """The settings with the default score of their target. Refuses those that do not suit the target."""
-    check_rules(settings.rules, train, columns)
+    """Refuse the options that do not suit the target, and return the settings with that target's default score."""
+    values, fields = dict(settings), Scored.model_fields | Voting.model_fields
+    check_rules(values["rules"], train, columns)
     if train.target_kind == "classes":
         return settings
-    for option in OF_CLASSES:
-        if (value := getattr(settings, option)) != Sweep.model_fields[option].default:
-            raise EverykError(f"{option}={value} is for classes, and {_holds(train)}. Leave it out.")
+    for name in CLASS_OPTIONS:
+        if values[name] != fields[name].default:
+            raise EverykError(f"{name}={values[name]} is for classes, and {_describe_target(train)}. Leave it out.")
     return settings if "score" in settings.model_fields_set else settings.model_copy(update={"score": "rmse"})
 
 
 def check_rules(rules: Iterable[str], train: Examples, columns: int) -> None:
-    """`columns` is 0 if the distances came without their rows."""
+    """Refuse a voting rule that the data cannot serve. `columns` is 0 if the distances came without their rows."""
+    target = _describe_target(train)
     for name in rules:
-        if train.target_kind not in (rule := rule_named(name)).targets:
-            raise EverykError(f"The rule {name} is for {rule.targets[0]}, and {_holds(train)}. Choose another rule.")
+        rule = rule_named(name)
+        if train.target_kind not in rule.targets:
+            raise EverykError(f"The rule {name} is for {rule.targets[0]}, and {target}. Choose another rule.")
         if rule.needs_columns and not columns:
             raise EverykError(
                 f"The rule {name} needs the number of columns, which given distances do not tell. Choose another rule."
@@ -45,28 +52,31 @@ def check_rules(rules: Iterable[str], train: Examples, columns: int) -> None:
 
 
 def check_score(settings: Scored, train: Examples) -> None:
-    of_numbers = train.target_kind == "numbers"
-    if "score" in settings.model_fields_set and (settings.score in ERRORS) != of_numbers:
-        fitting = [name for name in SCORES if (name in ERRORS) == of_numbers]
-        remedy = ", or give --task regression" * (not of_numbers and isinstance(settings, Sweep | Tune))
+    """Refuse a score or a positive class that the target cannot have."""
+    is_regression = train.target_kind == "numbers"
+    if "score" in settings.model_fields_set and (settings.score in ERRORS) != is_regression:
+        usable = [name for name in SCORES if (name in ERRORS) == is_regression]
+        can_regress = isinstance(settings, StudyOptions) and study_named(settings.kind).target == "classes or numbers"
+        remedy = f", or give {option('task', 'regression', bare=True)}" if can_regress and not is_regression else ""
+        meant_for = "classes" if is_regression else "numbers"
         raise EverykError(
-            f"score={settings.score} is for {'classes' if of_numbers else 'numbers'}, and {_holds(train)}. "
-            f"Use one of {', '.join(fitting)}{remedy}."
+            f"score={settings.score} is for {meant_for}, and {_describe_target(train)}. "
+            f"Use one of {', '.join(usable)}{remedy}."
         )
     names = [str(name) for name in train.class_names.tolist()]
-    _check_shares(settings, train)
+    _check_probability_score(settings, train)
     if (settings.score == "ap" and len(names) != 2) or (settings.score == "auc" and len(names) < 2):
         raise EverykError(
             f"score={settings.score} needs two classes, and {train.name} has {len(names)}. Use balanced or f1."
         )
-    if settings.positive is not None and not of_numbers and settings.positive not in names:
+    if settings.positive is not None and not is_regression and settings.positive not in names:
         raise EverykError(
             f"positive: {train.name} has no class {settings.positive!r}. {suggest(settings.positive, names)}"
         )
 
 
-def _check_shares(settings: Scored, train: Examples) -> None:
-    """Refuses before the search what the tables would refuse after it."""
+def _check_probability_score(settings: Scored, train: Examples) -> None:
+    """Refuse a score that needs vote fractions which the study will not keep. The tables would refuse it later."""
     score, classes = settings.score, len(train.class_names)
     if score == "top5" and classes <= 5:
         raise EverykError(f"score=top5 needs more than five classes, and {train.name} has {classes}. Use accuracy.")
@@ -81,20 +91,18 @@ def _check_shares(settings: Scored, train: Examples) -> None:
             )
 
 
-def _holds(train: Examples) -> str:
+def _describe_target(train: Examples) -> str:
     return f"the target {train.target!r} of {train.name} is read as {train.target_kind}"
 
 
-# JOINED From the names in the option `weights` to the columns of the matrix.
-
-
 def column_weights(train: Examples, settings: StudyOptions) -> tuple[float, ...] | None:
-    """The weight of each column of the matrix; None without the option."""
+    """Return the weight of each column of the matrix, or None without the option `weights`."""
     if not (given := settings.weights):
         return None
     if not metric_named(settings.metric).takes_weights:
         raise EverykError(
-            f"{settings.metric} takes no weights. Leave --weights out, or use a metric such as manhattan or gower."
+            f"{settings.metric} takes no weights. Leave {option('weights')} out, or use a metric such as manhattan "
+            "or gower."
         )
     weights = np.full(len(train.columns.names), given.get(OTHER_COLUMNS, 1.0))
     named = columns_named(train, [name for name in given if name != OTHER_COLUMNS], "weights")
@@ -105,19 +113,22 @@ def column_weights(train: Examples, settings: StudyOptions) -> tuple[float, ...]
     return tuple(weights.tolist())
 
 
-def columns_named(train: Examples, names: Iterable[str], option: str) -> dict[str, list[int]]:
-    """The matrix's columns that each name means. A column of vectors means all its parts."""
+def columns_named(train: Examples, names: Iterable[str], given_to: str) -> dict[str, list[int]]:
+    """Return the matrix's columns for each of the `names` that the user has `given_to` an option.
+
+    A column of vectors means all its parts. A name may be spelt loosely, if only one column is like it.
+    """
     exact: dict[str, list[int]] = {}
     for at, name in enumerate(train.columns.names):
         exact[name] = [at]
         if (part := re.fullmatch(r"(.*)\[\d+\]", name)) and train.columns.kinds.get(part[1]) == "vector":
             exact.setdefault(part[1], []).append(at)
-    alike: dict[str, list[list[int]]] = {}
+    loose: dict[str, list[list[int]]] = {}
     for name, columns in exact.items():
-        alike.setdefault(normalise_name(name), []).append(columns)
-    found = {}
+        loose.setdefault(normalise_name(name), []).append(columns)
+    named = {}
     for name in names:
-        if name not in exact and len(alike.get(normalise_name(name), ())) != 1:
-            raise EverykError(f"{option}: {train.name} has no feature {name!r}. {suggest(name, exact)}")
-        found[name] = exact.get(name) or alike[normalise_name(name)][0]
-    return found
+        if name not in exact and len(loose.get(normalise_name(name), ())) != 1:
+            raise EverykError(f"{given_to}: {train.name} has no feature {name!r}. {suggest(name, exact)}")
+        named[name] = exact.get(name) or loose[normalise_name(name)][0]
+    return named

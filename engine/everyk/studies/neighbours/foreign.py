@@ -1,4 +1,7 @@
-"""Another program's neighbours as a neighbour graph: a study whose result needs no task."""
+"""Another program's lists of neighbours, checked and turned into a neighbour graph: the work of `from_neighbours`.
+
+Only the form of the lists can be checked. Whether they hold the nearest rows is unknown, and the graph says so.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -21,17 +24,39 @@ from everyk.studies.base.study_examples import Origin, StudyExamples
 from everyk.studies.neighbours import Nearest
 from everyk.studies.neighbours.ties import ties_as_text
 
+ROUNDING = 1e-5
+"""A float32 formula can put a distance this far below 0, times the largest distance if that is over 1."""
+
+Entries = tuple[tuple[int, int], Array, Array, Array]
+"""The numbers of examples and of training rows; and each entry's example (rising), neighbour and distance."""
+
+
+@dataclass(frozen=True)
+class ForeignLists:
+    """Lists of neighbours that have passed the checks, with what the user should know of them."""
+
+    neighbours: Neighbours
+    """The lists, cut to the shortest one's length. Their ties are counted by row."""
+    rows: int
+    """The number of training rows."""
+    of_queries: bool
+    """Whether the lists are those of queries, and not of the training rows themselves."""
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
 
 class ForeignGraph:
-    def __init__(self, lists: "ForeignLists", name: str) -> None:
-        found, n = lists.found, lists.rows
-        m, depth = found.row.shape
-        settings, tied = Nearest.parse({"k": depth}), ties_as_text(found.ties)
+    """A study whose result is known from the start: it has the layout of `neighbours`, and no steps."""
+
+    def __init__(self, lists: ForeignLists, name: str) -> None:
+        neighbours, n = lists.neighbours, lists.rows
+        m, depth = neighbours.row.shape
+        settings, tied = Nearest.parse({"k": depth}), ties_as_text(neighbours.ties)
         train = replace(unlabelled_graph_rows(name, n), notes=(UNCHECKED, *lists.notes), warnings=lists.warnings)
         origin = Origin(graph={"checked": False, "source": {}})
         data = StudyExamples(train, unlabelled_graph_rows(name, m) if lists.of_queries else None, settings, origin)
         checksum = hashlib.sha256(repr((m, n, lists.of_queries)).encode())
-        for part in (found.row.data, found.distance.data, ",".join(tied).encode()):
+        for part in (neighbours.row.data, neighbours.distance.data, ",".join(tied).encode()):
             checksum.update(part)
         data.input_hash, data.resolved = checksum.hexdigest(), {"metric": "precomputed", "scale": "none"}
         known = {
@@ -39,8 +64,8 @@ class ForeignGraph:
             "train_row": train.row,
             "train_first_copy": np.arange(n, dtype=np.int32),  # Without features, no row is known to be a copy.
             "first_copy": np.arange(m),
-            "neighbour": found.row,
-            "distance": found.distance,
+            "neighbour": neighbours.row,
+            "distance": neighbours.distance,
             "tied": tied,
         }
         self.layout = data.layout(settings, "test" if lists.of_queries else "leave-one-out", known, {})
@@ -53,40 +78,25 @@ class ForeignGraph:
         return {}
 
 
-# JOINED Another program's lists of neighbours, checked and brought into the form of everyk's own.
-
-
-ROUNDING = 1e-5
-"""A float32 formula can put a distance this far below 0; or this share of the largest distance, if that is over 1."""
-
-
-@dataclass(frozen=True)
-class ForeignLists:
-    found: Neighbours
-    """With its ties counted by row."""
-    rows: int
-    of_queries: bool
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
-
-
 def read_lists(indices: Any, distances: Any, squared: bool, train_rows: int | None) -> ForeignLists:
-    """Two (m, depth) arrays, or one sparse matrix of distances. With `train_rows`, the m examples are queries."""
+    """Check two (m, depth) arrays, or one sparse matrix of distances. With `train_rows`, the m rows are queries."""
     if train_rows is not None and (not isinstance(train_rows, int | np.integer) or not 0 < train_rows < 2**31):
         raise EverykError(f"train_rows: {train_rows!r} is no number of rows. Give how many rows the index holds.")
-    sparse = issparse(indices)
-    (m, n), example, row, distance = (_of_sparse if sparse else _of_arrays)(indices, distances, train_rows)
+    is_sparse = issparse(indices)
+    (m, n), example, row, distance = (_sparse_entries if is_sparse else _array_entries)(indices, distances, train_rows)
     of_queries, notes, warnings = train_rows is not None or m != n, [], []
 
     def refuse(wrong: Array, fault: Callable[[int], str]) -> None:
-        for at in np.flatnonzero(wrong)[:1]:
+        if wrong.any():
+            at = int(wrong.argmax())
             raise EverykError(f"Row {example[at]} of the graph {fault(at)}")
 
-    real = (row != -1) & (distance != np.inf)  # FAISS pads with row -1, and SciPy with an infinite distance.
-    example, row, distance = example[real], row[real], distance[real]
+    is_entry = (row != -1) & (distance != np.inf)  # FAISS pads with row -1, and SciPy with an infinite distance.
+    example, row, distance = example[is_entry], row[is_entry], distance[is_entry]
     hint = "" if of_queries else " If the lists are those of queries, give train_rows."
     refuse((row < 0) | (row >= n), lambda at: f"lists row {row[at]}, but the rows go from 0 to {n - 1}.{hint}")
-    if not of_queries and not (other := row != example).all():
+    other = row != example
+    if not of_queries and not other.all():
         notes.append(f"Left out each row as its own neighbour, in {np.count_nonzero(~other):,} of the {m:,} lists.")
         example, row, distance = example[other], row[other], distance[other]
     refuse(np.isnan(distance), lambda at: f"has no distance to its neighbour {row[at]}: it is NaN.")
@@ -94,17 +104,19 @@ def read_lists(indices: Any, distances: Any, squared: bool, train_rows: int | No
     least = -ROUNDING * distance.max(initial=1)
     refuse(distance < least, lambda at: f"has the negative distance {distance[at]:g}. {similar}")
     distance = np.sqrt(distance.clip(0)) if squared else distance.clip(0)
-    same = example[1:] == example[:-1]
-    if not sparse:  # The order in which a sparse matrix keeps its entries means nothing.
+    same = example[1:] == example[:-1]  # Whether an entry is in the same list as the next.
+    if not is_sparse:  # The order in which a sparse matrix keeps its entries means nothing.
         refuse(same & (np.diff(distance) < 0), lambda _: f"has distances that are not sorted, nearest first. {similar}")
-    if sparse or (same & (np.diff(distance) == 0) & (np.diff(row) < 0)).any():
+    # As in everyk's own lists, rows at equal distances go by their numbers.
+    if is_sparse or (same & (np.diff(distance) == 0) & (np.diff(row) < 0)).any():
         order = np.lexsort((row, distance, example))
         row, distance = row[order], distance[order]
     pairs = np.sort(example * n + row)
     refuse(np.diff(pairs) == 0, lambda at: f"lists row {pairs[at] % n} twice. Each neighbour may appear once.")
 
     lengths = np.bincount(example, minlength=m)
-    if not (depth := int(lengths.min())):
+    depth = int(lengths.min())
+    if not depth:
         raise EverykError(
             f"Row {lengths.argmin()} of the graph has no neighbour{'' if of_queries else ' but itself'}. "
             "Search for more neighbours, or more widely."
@@ -116,21 +128,23 @@ def read_lists(indices: Any, distances: Any, squared: bool, train_rows: int | No
         )
     if depth > 1 and distance.min() == distance.max():
         warnings.append(f"Every distance is {distance[0]:g}. If the graph says only who is linked, give its distances.")
+    neighbours = _cut_to_depth(((m, n), example, row, distance), lengths, depth)
+    return ForeignLists(neighbours, n, of_queries, tuple(notes), tuple(warnings))
+
+
+def _cut_to_depth(entries: Entries, lengths: Array, depth: int) -> Neighbours:
+    """Keep the first `depth` entries of each list. Later ones at the last one's distance become its ties."""
+    (m, n), example, row, distance = entries
     listed = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[example] < depth
-    nearest, apart = row[listed].astype(np.int32).reshape(m, depth), distance[listed].reshape(m, depth)
-    tied = ~listed & (distance == apart[example, -1])
-    found = Neighbours(nearest, apart, counted(example[tied], row[tied], (m, n)))
-    return ForeignLists(found, n, of_queries, tuple(notes), tuple(warnings))
+    nearest, distances = row[listed].astype(np.int32).reshape(m, depth), distance[listed].reshape(m, depth)
+    tied = ~listed & (distance == distances[example, -1])
+    return Neighbours(nearest, distances, counted(example[tied], row[tied], (m, n)), exact=False)
 
 
-Entries = tuple[tuple[int, int], Array, Array, Array]
-"""The numbers of examples and of training rows; and each entry's example (rising), neighbour and distance."""
-
-
-def _of_arrays(indices: Any, distances: Any, train_rows: int | None) -> Entries:
+def _array_entries(indices: Any, distances: Any, train_rows: int | None) -> Entries:
     if distances is None:
         raise EverykError("The distances are missing. Give indices and distances, or one sparse matrix of distances.")
-    row, distance = _numbers(indices, "indices"), _numbers(distances, "distances")
+    row, distance = _numeric_array(indices, "indices"), _numeric_array(distances, "distances")
     if row.ndim != 2 or row.shape != distance.shape or not row.size:
         raise EverykError(
             "indices and distances must have one shape, with a row for each example and a column for each neighbour, "
@@ -144,7 +158,7 @@ def _of_arrays(indices: Any, distances: Any, train_rows: int | None) -> Entries:
     return (m, int(train_rows or m)), example, row.astype(np.int64).ravel(), distance.astype(np.float64).ravel()
 
 
-def _of_sparse(matrix: Any, distances: Any, train_rows: int | None) -> Entries:
+def _sparse_entries(matrix: Any, distances: Any, train_rows: int | None) -> Entries:
     if distances is not None:
         raise EverykError("A sparse matrix holds the distances as well as the neighbours. Give it alone.")
     if matrix.ndim != 2 or not all(matrix.shape) or train_rows not in (None, matrix.shape[1]):
@@ -154,10 +168,11 @@ def _of_sparse(matrix: Any, distances: Any, train_rows: int | None) -> Entries:
         )
     lists = csr_array(matrix)
     example = np.repeat(np.arange(lists.shape[0]), np.diff(lists.indptr))
-    return lists.shape, example, lists.indices.astype(np.int64), _numbers(lists.data, "The matrix").astype(np.float64)
+    distance = _numeric_array(lists.data, "The matrix")
+    return lists.shape, example, lists.indices.astype(np.int64), distance.astype(np.float64)
 
 
-def _numbers(values: Any, what: str) -> Array:
+def _numeric_array(values: Any, what: str) -> Array:
     try:
         array = np.asarray(values)
     except ValueError:
