@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 import everyk
-from everyk.execution.execution import execute
+from everyk.execution.run import execute
 from everyk.options.running import Running
 from everyk.registry import KINDS, all_studies
 from everyk.studies.base.request import Request

@@ -1,4 +1,7 @@
-"""The variables and attributes of each study's Dataset, and what is read from the attributes."""
+"""What a study's result looks like: its attributes, and the variables that several studies share.
+
+Each study declares the rest of its variables in its own folder. Stores, the manual and the tests all follow from these.
+"""
 
 import json
 from collections.abc import Mapping
@@ -11,10 +14,7 @@ from everyk.registry import KINDS
 if TYPE_CHECKING:
     import xarray as xr
 
-
 FORMAT_VERSION = 1
-
-
 ATTRIBUTES = {
     "format_version": "the version of this layout",
     "kind": f"the study: {', '.join(KINDS)}",
@@ -33,87 +33,49 @@ ATTRIBUTES = {
     "versions": "JSON: the versions of everyk and its main libraries",
     "graph": "JSON, only in a neighbour graph and its sweeps: whether everyk searched (checked), and for what (source)",
 }
-UNCHECKED = (
+UNCHECKED_WARNING = (
     "everyk did not check these neighbours: another program found them. It may have missed nearer rows, and rows that "
     "tie with the last."
 )
 
 
-def settings_of(result: "xr.Dataset") -> dict[str, Any]:
-    """The settings that made a result."""
-    settings = dict(json.loads(result.attrs["settings"]))
-    if isinstance(settings.get("weights"), list):  # In 1.0.0, a classifier's weights of the classes had that name.
-        settings["by_class"] = settings.pop("weights")
-    return settings
-
-
-def is_checked(result: "xr.Dataset") -> bool:
-    """Whether everyk's own exact search found a result's neighbours."""
-    return bool(json.loads(result.attrs.get("graph", "{}")).get("checked", True))
-
-
-def source_of_rows(result: "xr.Dataset") -> dict[str, Any]:
-    """Where a result's rows and classes came from, and how they were read, even if a graph stood in for them."""
-    source = dict(json.loads(result.attrs["source"]))
-    if "graph" not in result.attrs or result.attrs["kind"] == "neighbours":
-        return source
-    rows = {name: value for name, value in json.loads(result.attrs["graph"])["source"].items() if name != "labels"}
-    own = source.keys() - {"data"} - ({"labels"} if source.get("labels") == rows.get("data") else set())
-    return rows | {name: source[name] for name in own}
-
-
-def kind_of(result: "xr.Dataset") -> str:
-    """The study that made a result. Refuses what is not a result, or is one of a newer format."""
-    attrs = getattr(result, "attrs", {})
-    refuse_newer(attrs)
-    if attrs.get("kind") not in KINDS:
-        raise EverykError("This is not an everyk result. Pass a Dataset from a study, such as sweep, or open_store.")
-    return str(attrs["kind"])
-
-
-def refuse_newer(attrs: Mapping[str, Any]) -> None:
-    if attrs.get("format_version", 0) > FORMAT_VERSION:
-        raise EverykError(
-            f"This result has format version {attrs['format_version']}, and this everyk reads up to version "
-            f"{FORMAT_VERSION}. Upgrade everyk."
-        )
-
-
-# JOINED A file for each study, whose `VARIABLES` declares those of its Dataset. Here is what several of them share.
-
-
 @dataclass(frozen=True)
 class Variable:
+    """The declaration of one variable or coordinate of a result."""
+
     dims: tuple[str, ...]
     meaning: str
+    """Its attribute `long_name`. Never reword one: a damaged store is recognised as everyk's by this text."""
     coordinate: bool = False
     optional: bool = False
-    """Whether only regression, or only some rules, bring it."""
+    """Whether a result has it only in regression, or only under some rules."""
 
 
 def axis(name: str, meaning: str) -> dict[str, Variable]:
+    """Declare the coordinate of the dimension `name`."""
     return {name: Variable((name,), meaning, coordinate=True)}
 
 
-def verdicts(*dims: str) -> dict[str, Variable]:
+def prediction_variables(*dims: str) -> dict[str, Variable]:
+    """Declare `correct` and `predicted` along these dimensions."""
     return {
         "correct": Variable(dims, "whether the prediction is the example's class"),
         "predicted": Variable(dims, "the predicted class, as a position in class_name; -1 where undecided"),
     }
 
 
-SUPPORT = "the share of the vote that went to the example's own class"
-SHARED = {
+SUPPORT_MEANING = "the share of the vote that went to the example's own class"
+EXAMPLE_VARIABLES = {
     **axis("example", "the evaluated row's number in its input, from 0"),
     "id": Variable(("example",), "the example's identifier; only with the option id", coordinate=True),
     "group": Variable(("example",), "the example's group, numbered from 0; only with the option group"),
 }
-LABELLED = {
-    **SHARED,
+CLASS_VARIABLES = {
+    **EXAMPLE_VARIABLES,
     **axis("class_name", "the classes, sorted, as the input names them"),
     "label": Variable(("example",), "the example's class, as a position in class_name"),
 }
-SEARCHED = {
+GRAPH_VARIABLES = {
     **axis("nth", "a neighbour's place, from 1 to the largest k"),
     **axis("train_row", "a training row's number in its input, from 0"),
     **axis("sample", "the examples that projection shows: all, or 2,000 drawn at random"),
@@ -123,3 +85,41 @@ SEARCHED = {
     "first_copy": Variable(("example",), "the first example whose features equal this one's; mostly itself"),
     "projection": Variable(("sample", "axis"), "the first two principal components, scaled to within 1"),
 }
+
+
+def kind_of(result: "xr.Dataset") -> str:
+    """Return the study that made a result. Refuse what is not a result, or is one of a newer format."""
+    attrs = getattr(result, "attrs", {})
+    refuse_newer_format(attrs)
+    if attrs.get("kind") not in KINDS:
+        raise EverykError("This is not an everyk result. Pass a Dataset from a study, such as sweep, or open_store.")
+    return str(attrs["kind"])
+
+
+def refuse_newer_format(attrs: Mapping[str, Any]) -> None:
+    if attrs.get("format_version", 0) > FORMAT_VERSION:
+        raise EverykError(
+            f"This result has format version {attrs['format_version']}, and this everyk reads up to version "
+            f"{FORMAT_VERSION}. Upgrade everyk."
+        )
+
+
+def is_checked(result: "xr.Dataset") -> bool:
+    """Return whether everyk's own exact search found a result's neighbours, and not another program."""
+    return bool(json.loads(result.attrs.get("graph", "{}")).get("checked", True))
+
+
+def source_of_rows(result: "xr.Dataset") -> dict[str, Any]:
+    """Return where a result's rows and classes came from, and the options with which they were read.
+
+    The sweep of a neighbour graph names that graph as its data, so its rows are traced back to the graph's own source.
+    """
+    source = dict(json.loads(result.attrs["source"]))
+    if "graph" not in result.attrs or result.attrs["kind"] == "neighbours":
+        return source
+    graph_source = json.loads(result.attrs["graph"])["source"]
+    graph_source.pop("labels", None)  # The classes are those that the sweep was given.
+    source.pop("data", None)
+    if source.get("labels") == graph_source.get("data"):  # They came from the rows' own file.
+        source.pop("labels", None)
+    return dict(graph_source) | source

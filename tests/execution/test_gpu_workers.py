@@ -8,7 +8,7 @@ from distributed import Client
 
 import everyk
 from everyk import EverykError
-from everyk.execution.remote import Cluster
+from everyk.execution.cluster import Cluster
 from everyk.search.backends import float16 as halves
 from everyk.search.gpu import DEVICE_VARIABLE
 from search.hard_data import drawn

@@ -4,7 +4,6 @@ import asyncio
 import builtins
 import io
 import multiprocessing
-import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,9 +17,9 @@ from sklearn.model_selection import cross_val_score
 
 import everyk
 from everyk import EveryKClassifier, EverykError
-from everyk.execution import machine, memo
-from everyk.execution.blas import blas, one_blas_thread
-from everyk.execution.choosing import scheduler_for
+from everyk.execution import process, schedulers
+from everyk.execution.process import blas_libraries, one_blas_thread
+from everyk.execution.schedulers import scheduler_for
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 
@@ -39,17 +38,17 @@ def lone_thread():
 
 
 def blas_threads():
-    return {library["num_threads"] for library in blas().info()}
+    return {library["num_threads"] for library in blas_libraries().info()}
 
 
 @pytest.fixture
 def three_blas_threads():
     before = blas_threads().pop()
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(blas().limit, limits=3).result()
+        thread.submit(blas_libraries().limit, limits=3).result()
     yield
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(blas().limit, limits=before).result()
+        thread.submit(blas_libraries().limit, limits=before).result()
 
 
 def test_the_estimator_under_joblibs_dask_back_end(lone_thread):
@@ -71,15 +70,15 @@ def test_a_task_takes_its_share_of_the_worker_or_waits_without_its_thread(lone_t
 
 def test_workers_are_left_as_they_were(lone_thread):
     def set_limit():
-        from everyk.execution.blas import blas
+        from everyk.execution.process import blas_libraries
 
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(blas().limit, limits=3).result()
+            thread.submit(blas_libraries().limit, limits=3).result()
 
     def state():
-        from everyk.execution.blas import blas
+        from everyk.execution.process import blas_libraries
 
-        return {library["num_threads"] for library in blas().info()}, len(memo._entries)
+        return {library["num_threads"] for library in blas_libraries().info()}, len(process._cache)
 
     with Client(lone_thread) as client:
         client.run(set_limit)
@@ -93,8 +92,7 @@ def test_the_estimator_takes_a_scratch(lone_thread, tmp_path):
             EveryKClassifier(3, scratch="memory://only-here").fit(X, y)
         model = EveryKClassifier(3, scratch=tmp_path / "shared").fit(X, y)
     assert list((tmp_path / "shared").iterdir()) == []
-    del model.scratch  # As release 1.0.0 pickled it.
-    assert pickle.loads(pickle.dumps(model)).score(X, y) == EveryKClassifier(3).fit(X, y).score(X, y)
+    assert model.score(X, y) == EveryKClassifier(3).fit(X, y).score(X, y)
 
 
 def stored_accuracy(store):
@@ -135,27 +133,27 @@ def test_a_run_on_threads_leaves_nothing_even_if_it_fails(data, three_blas_threa
         if done == 3:
             raise ZeroDivisionError
 
-    kept, threads = set(memo._entries), set(threading.enumerate())
+    kept, threads = set(process._cache), set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         run("sweep", data, None, fail, workers=2, block=20)
     assert not [thread for thread in set(threading.enumerate()) - threads if thread.name.startswith("everyk")]
-    assert set(memo._entries) <= kept
+    assert set(process._cache) <= kept
     assert blas_threads() == {3}
 
 
 def test_a_task_that_outlives_its_run_keeps_nothing():
-    memo.forget(["stopped"])
-    assert memo.remember("stopped", "key", 0, 100, lambda: 7) == 7
-    assert ("stopped", "key") not in memo._entries
+    process.clear_run_caches(["stopped"])
+    assert process.cached_for_run("stopped", "key", 0, 100, lambda: 7) == 7
+    assert ("stopped", "key") not in process._cache
 
 
 def test_the_default_budget_follows_a_containers_limit(monkeypatch):
     def limited(path, *arguments, real=open, **options):
         return io.StringIO("800000000\n") if path == "/sys/fs/cgroup/memory.max" else real(path, *arguments, **options)
 
-    monkeypatch.setattr(machine, "memory_limit", machine.memory_limit.__wrapped__)
+    monkeypatch.setattr(schedulers, "memory_limit", schedulers.memory_limit.__wrapped__)
     monkeypatch.setattr(builtins, "open", limited)
-    assert machine.local_workers(Running(workers=2)) == (2, 200_000_000)
+    assert schedulers.local_workers(Running(workers=2)) == (2, 200_000_000)
 
 
 def test_minus_one_worker_is_one_for_each_core(command):

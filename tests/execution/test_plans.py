@@ -8,7 +8,6 @@ import pytest
 
 import everyk
 from everyk.execution import plans
-from everyk.execution.plans import sharded
 from everyk.execution.reference import Reference
 from everyk.execution.task_inputs import TaskInputs
 from everyk.search.budget import MINUTE, Budget
@@ -26,8 +25,8 @@ UNSHARDED = ("tune", "value")
 @pytest.fixture
 def small_shards(monkeypatch):
     """Tasks of a few hundred rows count as a minute's work."""
-    monkeypatch.setattr(sharded, "LEAST_ROWS", 50)
-    return lambda operations: monkeypatch.setattr(sharded, "MINUTE", operations)
+    monkeypatch.setattr(plans, "MIN_SHARD_ROWS", 50)
+    return lambda operations: monkeypatch.setattr(plans, "MINUTE", operations)
 
 
 @cache
@@ -59,12 +58,12 @@ def test_every_study_with_a_plan_can_be_sharded(kind, small_shards, monkeypatch)
     assert shards
 
 
-@pytest.mark.parametrize("plan", [sharded.Sharded, sharded.ShardedSymmetric], ids=lambda plan: plan.__name__)
+@pytest.mark.parametrize("plan", [plans.Sharded, plans.ShardedSymmetric], ids=lambda plan: plan.__name__)
 def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatch, tmp_path):
     X, y = drawn(ROWS, 10)
     expected, options = everyk.sweep(X, y, k=5), {"k": 5, "block": 1600, "workers": 1, "out": tmp_path / "s.zarr"}
     monkeypatch.setattr(plans, "PLANS", [plan])
-    small_shards(2e8 if plan is sharded.ShardedSymmetric else 1e8)
+    small_shards(2e8 if plan is plans.ShardedSymmetric else 1e8)
     build, built = Reference.index, []
 
     def interrupted(*given):

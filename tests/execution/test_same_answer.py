@@ -11,7 +11,7 @@ import pytest
 from distributed import Client
 
 import everyk
-from everyk.execution.execution import execute
+from everyk.execution.run import execute
 from everyk.options.running import Running
 from everyk.studies.base.request import Request
 from slow_cases import slow_except

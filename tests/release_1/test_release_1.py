@@ -14,9 +14,8 @@ import xarray as xr
 from pydantic import create_model
 
 import everyk
-from everyk.execution.execution import execute
-from everyk.options.running import Running
 from everyk.registry import all_studies
+from everyk.store.legacy import FORMER_VALUES
 from everyk.studies.base.request import Request
 from release_1.interface import interface
 
@@ -31,12 +30,11 @@ def written(tmp_path):
 
 @pytest.fixture
 def added_option(monkeypatch):
+    """Give every study an option `shade`, whose default is also its former value."""
     for study in all_studies():
-        monkeypatch.setitem(
-            vars(study),
-            "options",
-            create_model(study.options.__name__, __base__=study.options, shade=(tuple[int, ...], (1,))),
-        )
+        options = create_model(study.options.__name__, __base__=study.options, shade=(tuple[int, ...], (1,)))
+        monkeypatch.setitem(vars(study), "options", options)
+        monkeypatch.setitem(FORMER_VALUES, study.kind, FORMER_VALUES.get(study.kind, {}) | {"shade": [1]})
 
 
 def run_programs(command):
@@ -61,9 +59,7 @@ def test_the_programs_give_what_they_gave(command, written):
             xr.testing.assert_allclose(now[name].variable, then[name].variable, rtol=1e-9)
     for file in written.rglob("*.csv"):
         then = pd.read_csv(file)
-        pd.testing.assert_frame_equal(
-            pd.read_csv(file.relative_to(written)).iloc[:, : then.shape[1]], then, obj=file.name
-        )
+        pd.testing.assert_frame_equal(pd.read_csv(file.relative_to(written))[then.columns], then, obj=file.name)
     assert Path("facts.txt").read_text() == (written / "facts.txt").read_text()
 
 
@@ -80,9 +76,9 @@ def test_an_added_option_disowns_no_store(command, written, added_option, monkey
 
 
 def test_an_added_option_counts_once_it_is_set(written, added_option):
-    study = Request("sweep", "uci:iris", {"k": "1-7:2", "rules": "majority,dudani", "shade": (2,)}).ready()
+    request = Request("sweep", "uci:iris", {"k": "1-7:2", "rules": "majority,dudani", "shade": (2,)})
     with pytest.raises(everyk.EverykError, match=r"other settings \(shade\)"):
-        execute([(study, written / "sweep.zarr")], Running.parse({}))
+        request.run(written / "sweep.zarr")
 
 
 def test_an_unfinished_run_is_finished(written, added_option):

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 import pytest
 
-from everyk.execution.blas import one_blas_thread
+from everyk.execution.process import one_blas_thread
 from everyk.metrics.fitting import MetricOptions
 from everyk.options.choices import METRICS
 from everyk.search import ranking

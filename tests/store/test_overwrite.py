@@ -10,8 +10,8 @@ import xarray as xr
 
 import everyk
 from everyk import EverykError
-from everyk.store import claiming
-from everyk.store.place import Place
+from everyk.store import writing
+from everyk.store.paths import StorePath
 from everyk.store.writing import Writer
 from spying import spy
 from store.small_runs import expected, interrupt_at, sweep
@@ -66,16 +66,16 @@ def test_a_swap_that_stops_again_and_again_never_shows_a_mixture(on_disk, stored
     out = str(stored) if on_disk else f"{memory}/s.zarr"
     if not on_disk:
         sweep(out)
-    swap, hand_to, left, seen = claiming.swap, Place.hand_to, [0], set()
+    swap, move_or_copy, left, seen = writing._swap, StorePath.move_or_copy, [0], set()
 
     def stopping(place, target):
         if not left[0]:
             raise KeyboardInterrupt
         left[0] -= 1
-        hand_to(place, target)
+        move_or_copy(place, target)
 
-    monkeypatch.setattr(Place, "hand_to", stopping)
-    monkeypatch.setattr(claiming, "swap", lambda place: swap(place) if left[0] else stopping(place, place))
+    monkeypatch.setattr(StorePath, "move_or_copy", stopping)
+    monkeypatch.setattr(writing, "_swap", lambda place: swap(place) if left[0] else stopping(place, place))
     writes = spy(monkeypatch, Writer, "write")
     for left[0] in (0, 3, 14, 7):
         with pytest.raises(KeyboardInterrupt):
@@ -92,7 +92,7 @@ def test_a_swap_that_stops_again_and_again_never_shows_a_mixture(on_disk, stored
     sweep(out, 3, overwrite=True)
     assert_holds(out, 3)
     assert (seen, len(writes)) == ({1, None if on_disk else 3}, 3)
-    assert not Place.at(f"{out}/_work").exists()
+    assert not StorePath.at(f"{out}/_work").exists()
 
 
 def test_a_users_copy_of_some_variables_is_no_store(stored, tmp_path):

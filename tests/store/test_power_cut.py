@@ -23,7 +23,7 @@ HARMS = {
 def study(out):
     """It stages its input and saves steps."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(running, "to_stage", lambda study, scheduler: dict(study.arrays) if out else {})
+        patch.setattr(running, "arrays_to_stage", lambda study, scheduler: dict(study.arrays) if out else {})
         return run("local-k", table(60), out, None, {"k": "1,3", "folds": 2, "predictors": "nearest"}, workers=1)
 
 

@@ -17,7 +17,7 @@ from everyk.data.matrices import blank_rows, blank_warning
 from everyk.data.readers.memory import NUMBER_KINDS, refuse_raw_bytes, to_pandas
 from everyk.data.roles import remembered_roles
 from everyk.errors import EverykError
-from everyk.execution.choosing import local_budget
+from everyk.execution.schedulers import local_budget
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.search.budget import Budget

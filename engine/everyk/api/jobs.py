@@ -22,10 +22,9 @@ from everyk.data import dataset_name
 from everyk.data.files import read_text
 from everyk.data.sources import safe_name
 from everyk.errors import EverykError, option, suggest
-from everyk.execution.copying import Copy
-from everyk.execution.execution import execute
+from everyk.execution.run import CopiedStudy, execute
 from everyk.execution.schedulers import Progress
-from everyk.execution.study import Study
+from everyk.execution.steps import Study
 from everyk.options import option_fields, refuse_unknown, unique_list
 from everyk.options.choices import FORMATS
 from everyk.options.reading import Reading
@@ -34,7 +33,7 @@ from everyk.registry import KINDS, StudySpec, all_studies, study_named
 from everyk.studies.base.request import Request
 
 if TYPE_CHECKING:
-    from everyk.store.place import Place
+    from everyk.store.paths import StorePath
 
 log = logging.getLogger("everyk")
 
@@ -217,10 +216,10 @@ def write_tables_and_report(results: Sequence[xr.Dataset], out: str) -> str:
     from everyk.report import render
     from everyk.scoring.comparisons import ranking_sheets
     from everyk.scoring.runs import NotApplicable, as_runs
-    from everyk.store.place import Place
+    from everyk.store.paths import StorePath
     from everyk.tables.registry import all_tables
 
-    folder, runs, printed = Place.at(out), as_runs(results), []
+    folder, runs, printed = StorePath.at(out), as_runs(results), []
     (folder / "tables" / "README.txt").write(b"Each run of the job writes these tables, and ../report.html, again.\n")
     for table in all_tables().values():
         try:
@@ -235,13 +234,13 @@ def write_tables_and_report(results: Sequence[xr.Dataset], out: str) -> str:
     return "\n".join([*printed, render_sheets(ranking_sheets(as_runs(results)))]).rstrip("\n")
 
 
-def require_folder(out: str) -> "Place":
+def require_folder(out: str) -> "StorePath":
     """Return the folder `out`, which is to hold several stores. Refuse a file, and a folder that is itself a store."""
-    from everyk.store.contents import state
-    from everyk.store.place import Place
+    from everyk.store.contents import store_state
+    from everyk.store.paths import StorePath
 
-    folder = Place.at(out)
-    if folder.is_file() or state(folder) in ("finished", "unfinished"):
+    folder = StorePath.at(out)
+    if folder.is_file() or store_state(folder) in ("finished", "unfinished"):
         raise EverykError(
             f"{folder} is a file or a store, and this run writes a folder of stores. Choose another {option('out')}."
         )
@@ -284,6 +283,6 @@ def execute_distinct(
                 repeats.append((first, study, out))
     results = execute(distinct, running, progress)
     if not running.dry_run:
-        copies = [(Copy(study.layout, results[first]), out) for first, study, out in repeats]
+        copies = [(CopiedStudy(study.layout, results[first]), out) for first, study, out in repeats]
         execute(copies, Running.parse({"workers": 1, "overwrite": running.overwrite}))
     return results

@@ -12,7 +12,7 @@ import numpy as np
 
 from everyk.arrays import Array, SparseRows, pieces
 from everyk.data import Examples
-from everyk.execution.blas import one_blas_thread
+from everyk.execution.process import one_blas_thread
 from everyk.execution.reference import Reference
 from everyk.execution.task_inputs import TaskInputs
 from everyk.metrics.fitted import FittedMetric

@@ -12,8 +12,7 @@ from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.data.targets import LARGEST_TARGET
 from everyk.errors import EverykError
-from everyk.execution.run import Location
-from everyk.options import ByColumn
+from everyk.options import ByColumn, Location
 from everyk.scoring.recommendation import choose_best
 from everyk.studies.base.fitted_classifier import Votes
 from everyk.studies.sweep import Sweep

@@ -13,10 +13,10 @@ from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.data.preparation import encode_remembered_roles
 from everyk.errors import EverykError, suggest
-from everyk.execution.choosing import uses_cluster
-from everyk.execution.execution import execute
-from everyk.execution.run import Location
-from everyk.execution.study import Study
+from everyk.execution.run import execute
+from everyk.execution.schedulers import uses_cluster
+from everyk.execution.steps import Study
+from everyk.options import Location
 from everyk.options.choices import SCORES, canonical_score
 from everyk.options.running import Running
 from everyk.search.neighbours import Neighbours

@@ -194,7 +194,7 @@ def verify(store: str) -> None:
     faults = {place: reading.verify(place.url) for place in reading.find_stores(store)}
     output.show("\n".join(f"{place}: {fault}" for place in faults for fault in faults[place] or ["sound"]))
     if any(faults.values()):
-        output.note(contents.REMEDY)
+        output.note(contents.DAMAGE_REMEDY)
         raise SystemExit(1)
 
 
@@ -346,7 +346,7 @@ def report(
         raise EverykError("--format is that of the saved figures. Add --figures FOLDER.")
     from everyk.report import files, render
     from everyk.scoring.runs import as_runs
-    from everyk.store.drafts import output_file
+    from everyk.store.atomic import output_file
     from everyk.store.reading import open_stores
 
     runs = as_runs(open_stores(store), None, options["score"], options["positive"], options["near"])

@@ -122,7 +122,7 @@ def require_free(out: Path, kind: str, flag: str = "--out") -> None:
 def write_csv(frame: "pd.DataFrame", out: Path) -> None:
     """Write a frame to a file, which is replaced whole or not at all."""
     from everyk.render.formats import to_csv
-    from everyk.store.drafts import output_file
+    from everyk.store.atomic import output_file
 
     with output_file(out) as file:
         for start in range(0, len(frame), _ROWS_AT_A_TIME):

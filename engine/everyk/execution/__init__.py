@@ -1,1 +1,1 @@
-"""Dask: block plans within a memory budget, graphs, and the life of the scheduler."""
+"""Running studies: splits of the rows, plans that cut a search into steps, and Dask on threads or a cluster."""

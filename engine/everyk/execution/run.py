@@ -1,10 +1,16 @@
-"""One study on its way into memory or into its store."""
+"""`execute`, through which every study runs: into memory, into a store, or only as a dry run's estimate.
+
+The store's reader and writer are imported only where they are needed, so that a run in memory never loads Zarr.
+"""
 
 import logging
+import math
 import os
 import shutil
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,116 +19,151 @@ import psutil
 import xarray as xr
 from dask.utils import format_bytes
 
-from everyk.arrays import Matrix, in_memory, matrix_bytes
-from everyk.errors import EverykError, redact_url
-from everyk.execution.machine import memory_limit
-from everyk.execution.schedulers import Scheduler
-from everyk.execution.steps import Graph, outgrow
-from everyk.execution.study import Study
+from everyk.arrays import Array, Matrix, in_memory, matrix_bytes
+from everyk.errors import EverykError, option, redact_url
+from everyk.execution.process import clear_run_caches, one_blas_thread
+from everyk.execution.schedulers import Progress, Scheduler, memory_limit, scheduler_for
+from everyk.execution.steps import Cost, Graph, Step, Study
 from everyk.execution.task_inputs import TaskInputs
+from everyk.options import Location
 from everyk.options.running import Running
-from everyk.store.in_memory import InMemory
+from everyk.search.budget import Budget
+from everyk.store.layout import Layout, MemorySink, chunk_slices
 
 if TYPE_CHECKING:
     from everyk.store.writing import Writer
 
-Location = str | os.PathLike[str]
 log = logging.getLogger("everyk")
 
 
-def stored_result(study: Study, out: Location | None, running: Running) -> xr.Dataset | None:
+def execute(
+    studies: Sequence[tuple[Study, Location | None]], running: Running, progress: Progress | None = None
+) -> list[xr.Dataset]:
+    """Run studies side by side as one graph, each into its store or else into memory, and return their results.
+
+    Under `dry_run`, return what each would need. If any store is refused, no work begins.
+    """
+    stored = [_stored_result(study, out, running) for study, out in studies]
+    if all(result is not None for result in stored):
+        return [result for result in stored if result is not None]
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(scheduler_for(running))
+        if scheduler.budget.device != running.device:
+            cuda = option("device", "cuda")
+            log.info("The CPU searches: no GPU was found, or not on every worker. %s would say why.", cuda)
+        if running.dry_run:
+            return [_dry_run(study, scheduler) for study, _ in studies]
+        stack.enter_context(one_blas_thread())
+        graph = Graph({}, [])
+        runs = {
+            at: _StudyRun(study, out, scheduler, running, stack, graph)
+            for at, (study, out) in enumerate(studies)
+            if stored[at] is None
+        }
+        names = [run.inputs.run for run in runs.values()]
+        stack.callback(clear_run_caches, names)
+        scheduler.compute(graph, names, progress or (lambda done, total: None))
+        return [runs[at].finish() if result is None else result for at, result in enumerate(stored)]
+
+
+def _stored_result(study: Study, out: Location | None, running: Running) -> xr.Dataset | None:
+    """Return the study's result if `out` holds it already. Raise if the study may not write there."""
     if out is None:
         return None
-    from everyk.store.claiming import finished, recovered
-    from everyk.store.place import Place
+    from everyk.store.paths import StorePath
     from everyk.store.reading import open_store
+    from everyk.store.writing import holds_result, recover_replacement
 
-    place = Place.at(out)
+    store, layout, overwrite = StorePath.at(out), study.layout, running.overwrite
     if running.dry_run:
-        finished(place, study.layout, running.overwrite)
+        holds_result(store, layout, overwrite)
         return None
-    if not (recovered(place, study.layout, running.overwrite) or finished(place, study.layout, running.overwrite)):
+    if not (recover_replacement(store, layout, overwrite) or holds_result(store, layout, overwrite)):
         return None
     log.info("%s is finished already.", redact_url(os.fspath(out)))
-    return open_store(out).assign_attrs({name: study.layout.attrs[name] for name in ("dataset", "study", "settings")})
+    # The names and the score may differ from the stored run's.
+    return open_store(out).assign_attrs({name: layout.attrs[name] for name in ("dataset", "study", "settings")})
 
 
-def to_stage(study: Study, scheduler: Scheduler) -> dict[str, Matrix]:
-    """What tasks must read from the store: everything on a cluster; on threads, files too large to load."""
-    if scheduler.remote:
-        return dict(study.arrays)
-    room = scheduler.budget.kept // 4
-    return {name: array for name, array in study.arrays.items() if not in_memory(array) and matrix_bytes(array) > room}
-
-
-class StudyRun:
-    """One study on its way: it adds its remaining steps to the graph, and holds its store until `stack` closes."""
+class _StudyRun:
+    """One study in progress. It adds its remaining steps to `graph`, and locks its store until `stack` closes."""
 
     def __init__(
         self, study: Study, out: Location | None, scheduler: Scheduler, running: Running, stack: ExitStack, graph: Graph
     ) -> None:
-        self.out, self.layout = out, replace(study.layout, chunks=study.chunks(scheduler.budget))
+        budget = scheduler.budget
+        self.out, self.layout = out, replace(study.layout, chunks=study.chunks(budget))
         if out is None:
-            _require(
-                self.layout.nbytes,
-                min(psutil.virtual_memory().available, memory_limit()),
-                "memory",
-                "Give --out, to write it to a store",
-            )
-        staged = to_stage(study, scheduler)
+            free = min(psutil.virtual_memory().available, memory_limit())
+            _require_space(self.layout.nbytes, free, "memory", f"Give {option('out')}, to write it to a store")
+        staged = arrays_to_stage(study, scheduler)
         held = {name: array[:] for name, array in study.arrays.items() if name not in staged}
-        self.sink: InMemory | Writer
+        self.sink: MemorySink | Writer
         if out is None and not staged:
-            self.inputs = TaskInputs(scheduler.budget, held)
-            if not outgrow((steps := study.steps(self.inputs, self.layout)).values(), scheduler.budget):
-                self.sink = InMemory(self.layout)
-                graph.add(self.inputs.run, steps, self.sink, in_memory=True)
+            self.inputs = TaskInputs(budget, held)
+            steps = study.steps(self.inputs, self.layout)
+            if _saved_bytes(steps.values()) <= budget.kept:  # Otherwise the saved steps must wait on a disk.
+                self.sink = MemorySink(self.layout)
+                graph.add(self.inputs.run, steps, self.sink)
                 return
-        self.sink = writer = self._open(sum(map(matrix_bytes, staged.values())), running, stack)
+        self.sink = writer = self._open_store(sum(map(matrix_bytes, staged.values())), running, stack)
         scheduler.check(writer.probe)
-        written, saved = writer.done(self.layout)
+        written, saved = writer.finished_work(self.layout)
         for name, array in staged.items():
             writer.stage(name, array)
-        self.inputs = TaskInputs(scheduler.budget, held, writer)
+        self.inputs = TaskInputs(budget, held, writer)
         steps = study.steps(self.inputs, self.layout)
         if written or saved:
             blocks = [all(chunk in written for chunk in step.writes) for step in steps.values() if step.writes]
+            counts = sum(blocks), len(blocks), len(saved & steps.keys())
             log.info(
-                "Resuming %s: %d of %d blocks and %d other steps are done.",
-                redact_url(os.fspath(out or "")),
-                sum(blocks),
-                len(blocks),
-                len(saved & steps.keys()),
+                "Resuming %s: %d of %d blocks and %d other steps are done.", redact_url(os.fspath(out or "")), *counts
             )
         graph.add(self.inputs.run, steps, writer, written, saved)
 
-    def _open(self, scratch: int, running: Running, stack: ExitStack) -> "Writer":
-        from everyk.store.claiming import claimed
-        from everyk.store.contents import NEXT, RUN
-        from everyk.store.place import Place, temporary
+    def _open_store(self, staged_bytes: int, running: Running, stack: ExitStack) -> "Writer":
+        """Lock the store at `out`, or else a temporary one, and take on the chunks of any run that it resumes."""
+        from everyk.store.contents import REPLACEMENT, RUN_RECORD
+        from everyk.store.paths import StorePath, temporary_store
+        from everyk.store.writing import open_writer
 
-        self.place = place = Place.at(self.out) if self.out else stack.enter_context(temporary(running.scratch))
-        if place.local and not (place / RUN).exists() and not (place / NEXT / RUN).exists():
-            disk = next(folder for folder in (Path(place.url), *Path(place.url).parents) if folder.exists())
-            remedy = f"Choose another {'--out' if self.out else '--scratch'}"
-            _require(self.layout.nbytes + scratch, shutil.disk_usage(disk).free, f"disk at {disk}", remedy)
-        writer, self.layout = stack.enter_context(claimed(place, self.layout, running.overwrite))
+        store = StorePath.at(self.out) if self.out else stack.enter_context(temporary_store(running.scratch))
+        # A resumed run has taken some of its space already.
+        if store.is_local and not (store / RUN_RECORD).exists() and not (store / REPLACEMENT / RUN_RECORD).exists():
+            disk = next(folder for folder in (Path(store.url), *Path(store.url).parents) if folder.exists())
+            remedy = f"Choose another {option('out' if self.out else 'scratch')}"
+            _require_space(self.layout.nbytes + staged_bytes, shutil.disk_usage(disk).free, f"disk at {disk}", remedy)
+        self.store = store
+        writer, self.layout = stack.enter_context(open_writer(store, self.layout, running.overwrite))
         return writer
 
     def finish(self) -> xr.Dataset:
-        if isinstance(self.sink, InMemory):
+        """Return the result, once the graph has been computed."""
+        if isinstance(self.sink, MemorySink):
             return self.sink.dataset()
-        from everyk.store.claiming import publish
         from everyk.store.reading import open_store
+        from everyk.store.writing import publish_replacement
 
         self.sink.finish(self.layout)
-        publish(self.place)
-        result = open_store(self.place.url)
-        return result if self.out else _loaded(result.drop_encoding())
+        publish_replacement(self.store)
+        result = open_store(self.store.url)
+        return result if self.out else _load_in_place(result.drop_encoding())
 
 
-def _loaded(result: xr.Dataset) -> xr.Dataset:
-    """Each chunk is read into its place. `Dataset.load` would hold all chunks and then join them, in twice the room."""
+def arrays_to_stage(study: Study, scheduler: Scheduler) -> dict[str, Matrix]:
+    """Return the inputs that tasks must read from the store: all on a cluster; on threads, files too large to load."""
+    if scheduler.remote:
+        return dict(study.arrays)
+    limit = scheduler.budget.kept // 4
+    return {name: array for name, array in study.arrays.items() if not in_memory(array) and matrix_bytes(array) > limit}
+
+
+def _saved_bytes(steps: Collection[Step]) -> int:
+    return sum(step.cost.result for step in steps if step.saved)
+
+
+def _load_in_place(result: xr.Dataset) -> xr.Dataset:
+    """Read each chunk into its array. `Dataset.load` would hold all chunks and join them, in twice the memory."""
     for variable in result.variables.values():
         if variable.chunks:
             whole = np.empty(variable.shape, variable.dtype)
@@ -131,9 +172,73 @@ def _loaded(result: xr.Dataset) -> xr.Dataset:
     return result.load()
 
 
-def _require(needed: int, free: int, what: str, remedy: str) -> None:
+def _require_space(needed: int, free: int, medium: str, remedy: str) -> None:
     if needed > free:
         raise EverykError(
-            f"The result needs up to {format_bytes(needed)}, but only {format_bytes(free)} of {what} is free. "
+            f"The result needs up to {format_bytes(needed)}, but only {format_bytes(free)} of {medium} is free. "
             f"{remedy}, or ask for fewer values of k, rules or trials."
         )
+
+
+def _dry_run(study: Study, scheduler: Scheduler) -> xr.Dataset:
+    """Return the tasks, memory, disk and arithmetic that a study would need, added up from its steps' costs."""
+    budget, staged = scheduler.budget, arrays_to_stage(study, scheduler)
+    layout = replace(study.layout, chunks=study.chunks(budget))
+    held = {name: array for name, array in study.arrays.items() if name not in staged}
+    steps = study.steps(TaskInputs(budget, held), layout).values()
+    saved = _saved_bytes(steps)
+    saves_to_disk = bool(staged) or saved > budget.kept
+    loaded = sum(matrix_bytes(array) for array in held.values() if not in_memory(array))
+    memory = loaded + _peak_memory(steps, budget) + (0 if saves_to_disk else saved)
+    # Every process reads the vectors, and makes about as many of its own.
+    vectors = 2 * sum(matrix_bytes(array) for array in study.arrays.values() if len(array.shape) == 1)
+    if memory > (allowed := budget.memory * budget.sharing):
+        log.warning(
+            f"The budget of {format_bytes(allowed)} for each process cannot be kept: the run needs "
+            f"{format_bytes(memory)}. Raise {option('memory')}, or lower {option('block')}."
+        )
+    figures = {
+        "tasks": len(steps),
+        "threads": budget.threads,
+        "block": layout.chunks["example"],
+        "process_memory": memory + vectors,
+        "budget_kept": memory <= allowed,
+        "result_bytes": layout.nbytes,
+        "scratch_bytes": sum(map(matrix_bytes, staged.values())) + (saved if saves_to_disk else 0),
+        "operations": math.fsum(step.cost.operations for step in steps),
+        "longest_task": max(step.cost.operations for step in steps),
+    }
+    method = "; ".join(dict.fromkeys(step.method for step in steps if step.method))
+    return xr.Dataset(figures, attrs={name: layout.attrs[name] for name in ("dataset", "study")} | {"search": method})
+
+
+def _peak_memory(steps: Collection[Step], budget: Budget) -> int:
+    """Add up one process's cache, the largest steps that it can run at once, and a waiting result for each thread."""
+    entries = dict(entry for step in steps for entry in step.cost.keeps)
+    # The cache drops old entries to stay within its budget, but it always holds the newest, however large.
+    cached = min(sum(entries.values()), max([budget.kept, *entries.values()]))
+    running = sorted(step.cost.memory for step in steps)[-budget.sharing :]
+    waiting = sorted(step.cost.result for step in steps if not step.saved)[-budget.sharing :]
+    return cached + sum(running) + sum(waiting)
+
+
+class CopiedStudy:
+    """A `Study` that searches nothing, and copies the stored result of an equal one. It can run only on threads."""
+
+    def __init__(self, layout: Layout, original: xr.Dataset) -> None:
+        self.layout, self.original = layout, original
+        self.arrays: dict[str, Matrix] = {}
+
+    def chunks(self, budget: Budget) -> dict[str, int]:
+        sizes = (self.original[name].variable.chunksizes for name in self.layout.computed)
+        return {str(dim): lengths[0] for by_dim in sizes for dim, lengths in by_dim.items()}
+
+    def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
+        steps = {}
+        for name, position in layout.computed_chunks():
+            read = partial(self._read, name, chunk_slices(position, layout.chunk_shape(name)))
+            steps[f"copy-{name}-{position}"] = Step(read, Cost(), writes=((name, position),))
+        return steps
+
+    def _read(self, name: str, slices: tuple[slice, ...]) -> dict[str, Array]:
+        return {name: self.original[name].data[slices].compute(scheduler="synchronous")}

@@ -1,61 +1,77 @@
-"""A study's steps, and the Dask graph of those that remain to be done."""
+"""What a study gives the engine to run: named steps with their costs. Those that remain become a Dask graph."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from dask.task_spec import Task, TaskRef
 
+from everyk.arrays import Matrix
 from everyk.search.budget import Budget
-from everyk.store.layout import Chunk, Sink
+from everyk.store.layout import Chunk, Layout, MemorySink, Sink
+
+if TYPE_CHECKING:
+    from everyk.execution.task_inputs import TaskInputs
 
 
 @dataclass(frozen=True)
 class Cost:
-    """What a step needs. A dry run adds these up."""
+    """The memory and arithmetic that a step takes. A dry run adds these up."""
 
     memory: int = 0
-    """Bytes at its peak, with what it is given and what it returns."""
+    """Bytes at its peak, including its arguments and its result."""
     result: int = 0
     """Bytes that it returns, which wait for the steps that need them."""
     keeps: tuple[tuple[Hashable, int], ...] = ()
-    """What it leaves in its process for other steps, such as an index: a key, and bytes."""
+    """The key and bytes of each thing that it caches in its process for other steps, such as an index."""
     operations: float = 0
 
 
 @dataclass(frozen=True)
 class Step:
-    """A task. Its function is small and picklable, loads its own data, and takes the results of its `needs`."""
+    """One task of a study. Its function is small and picklable, and loads its own data."""
 
     function: Callable[..., Any]
     cost: Cost
     needs: tuple[str, ...] = ()
+    """The steps whose results are the function's arguments."""
     writes: tuple[Chunk, ...] = ()
-    """The function returns these chunks, by their variables' names."""
+    """The chunks of the result that the function returns, in a dictionary by variable."""
     saved: bool = False
-    """The function returns named arrays, which took long enough that a store keeps them for a later run."""
+    """Whether the function returns named arrays that are costly enough for a store to save them for a resumed run."""
     after: tuple[str, ...] = ()
     """Steps that must be done first, though it does not take their results."""
     method: str = ""
-    """How it searches, for a dry run to say."""
+    """The back end and plan of its search, for a dry run to print."""
+
+
+class Study(Protocol):
+    """A study of one data set, validated and ready to run."""
+
+    layout: Layout
+    arrays: dict[str, Matrix]
+    """The input that its steps read through `TaskInputs`, by name."""
+
+    def chunks(self, budget: Budget) -> dict[str, int]:
+        """Return the length of the result's chunks along each dimension that is split."""
+
+    def steps(self, inputs: "TaskInputs", layout: Layout) -> dict[str, Step]:
+        """Return the steps that fill `layout`, by name. A resumed run's layout has the first run's chunks."""
 
 
 def barrier(after: Iterable[str]) -> Step:
-    """A step that does nothing, so that many steps can wait for many others."""
+    """Return a step that does nothing, so that many steps can wait for many others."""
     return Step(bool, Cost(), after=tuple(after))
-
-
-def outgrow(steps: Collection[Step], budget: Budget) -> bool:
-    """Whether the saved steps' results must wait on a disk, even in a run that keeps its result in memory."""
-    return sum(step.cost.result for step in steps if step.saved) > budget.kept
 
 
 @dataclass
 class Graph:
+    """The Dask tasks of one or more runs."""
+
     tasks: dict[Any, Task]
-    milestones: list[Any]
-    """The tasks that leave their result in a sink. The run is over when they are."""
+    outputs: list[Any]
+    """The keys of the tasks that leave their result in a sink. The runs are over when these are done."""
 
     def add(
         self,
@@ -64,31 +80,32 @@ class Graph:
         sink: Sink,
         written: Collection[Chunk] = (),
         saved: Collection[str] = (),
-        in_memory: bool = False,
     ) -> None:
         """Add the steps whose chunks are not all `written`, and whatever they need that is not `saved`."""
 
         def key(name: str) -> tuple[str, str]:
-            return f"{name.partition('-')[0]}-{run}", name
+            return f"{name.partition('-')[0]}-{run}", name  # Dask's dashboard groups tasks by the first word.
 
         pending = [name for name, step in steps.items() if any(chunk not in written for chunk in step.writes)]
         while pending:
             name = pending.pop()
             if key(name) in self.tasks:
                 continue
-            step, wanted = steps[name], [need for need in (*steps[name].needs, *steps[name].after) if need not in saved]
-            needed = (TaskRef(key(need)) if need not in saved else None for need in (*step.needs, *step.after))
-            self.tasks[key(name)] = Task(key(name), partial(_perform, name, step, sink), *needed)
-            if step.writes or (step.saved and not in_memory):
-                self.milestones.append(key(name))
-            pending += wanted
+            step = steps[name]
+            dependencies = (*step.needs, *step.after)
+            arguments = (None if other in saved else TaskRef(key(other)) for other in dependencies)
+            self.tasks[key(name)] = Task(key(name), partial(_run_step, name, step, sink), *arguments)
+            if step.writes or (step.saved and not isinstance(sink, MemorySink)):
+                self.outputs.append(key(name))
+            pending += [other for other in dependencies if other not in saved]
 
 
-def _perform(name: str, step: Step, sink: Sink, *needed: Any) -> Any:
+def _run_step(name: str, step: Step, sink: Sink, *results: Any) -> Any:
+    """Run one step, given the results of its dependencies. None stands for a result that is saved in the sink."""
     if step.saved and sink.has(name):  # Dask repeats the finished tasks of a worker that is lost.
         return None
     result = step.function(
-        *(sink.load(need) if given is None else given for need, given in zip(step.needs, needed, strict=False))
+        *(sink.load(need) if given is None else given for need, given in zip(step.needs, results, strict=False))
     )
     if step.writes:
         sink.write({chunk: result[chunk[0]] for chunk in step.writes})

@@ -9,7 +9,7 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix, SparseRows, pieces
 from everyk.errors import EverykError
-from everyk.execution.memo import remember
+from everyk.execution.process import cached_for_run
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
 from everyk.search.budget import Budget
@@ -33,7 +33,7 @@ class TaskInputs:
 
     def keep(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
         """`make()`, shared by this run's tasks in this process. What has no `size` stays until the run ends."""
-        return remember(self.run, key, size, self.budget.kept, make)
+        return cached_for_run(self.run, key, size, self.budget.kept, make)
 
     def matrix(self, name: str) -> Matrix:
         if self.store is None or name in self.held:

@@ -12,8 +12,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.execution.earlier import EarlierSearch, TimedRows, stacked
-from everyk.execution.plans import plan_for
-from everyk.execution.plans.plan import Workload, found
+from everyk.execution.plans import Workload, neighbours_key, plan_for
 from everyk.execution.reference import Reference
 from everyk.execution.splits import BlockSearch
 from everyk.execution.steps import Cost, Step
@@ -46,7 +45,7 @@ def time_steps(data: StudyData, search: BlockSearch, depth: int, block: int) -> 
         steps |= plan_for(work).steps(f"era{first}", era)
         for period in members:
             cost = _completing(work, past[period * block : (period + 1) * block] - rows)
-            needs = (found(f"era{first}", period - first),)
+            needs = (neighbours_key(f"era{first}", period - first),)
             steps[f"period-{period}"] = Step(
                 partial(era.complete, period), cost, needs, method="earlier rows by halving"
             )
@@ -69,7 +68,7 @@ def _dealing(periods: "_Periods", order: Array, query_bytes: int) -> dict[str, S
         for name, period, size in zip(names, sources.tolist(), sizes.tolist(), strict=True):
             cost = Cost((block + 2 * size) * query_bytes, size * query_bytes)
             steps[name] = Step(partial(periods.part, period, at), cost, (f"period-{period}",), saved=len(names) > 2)
-        steps[found("all", at)] = Step(_gathered, Cost(4 * block * query_bytes, block * query_bytes), names)
+        steps[neighbours_key("all", at)] = Step(_gathered, Cost(4 * block * query_bytes, block * query_bytes), names)
     return steps
 
 

@@ -20,7 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from everyk.errors import EverykError
 from everyk.render.formats import escape_unprintable
 from everyk.scoring.runs import Results, Run, as_runs
-from everyk.store.drafts import output_file
+from everyk.store.atomic import output_file
 
 SIGNATURE = "everyk report"
 """Near the start of every page and figure, so that only those are ever overwritten."""

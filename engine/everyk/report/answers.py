@@ -6,7 +6,7 @@ from everyk.render.chapters import MAX_DETAILED, Answer, run_names, run_noun
 from everyk.render.sheets import group_rows, is_clearly_behind
 from everyk.report import frames
 from everyk.report.parts import chapters
-from everyk.schema import UNCHECKED, is_checked
+from everyk.schema import UNCHECKED_WARNING, is_checked
 from everyk.scoring.comparisons import comparisons
 from everyk.scoring.runs import Run
 from everyk.scoring.scores import SCORES
@@ -18,7 +18,7 @@ from everyk.tables import layouts_ranking as ranking
 def answers(runs: list[Run]) -> Iterator[Answer]:
     if unchecked := [name for name, run in zip(run_names(runs), runs, strict=True) if not is_checked(run.result)]:
         which = [f"That concerns {short_list(unchecked)}."] * (len(runs) > 1)
-        yield Answer("Are the neighbours exact?", "Not checked by everyk", [UNCHECKED, *which], "data")
+        yield Answer("Are the neighbours exact?", "Not checked by everyk", [UNCHECKED_WARNING, *which], "data")
     for _, own in chapters(runs):
         if own[0].scored and (rankings := comparisons(own)):
             yield Answer(f"Which {run_noun(own[0])} is best?", *_ranking(rankings), f"ranking-{own[0].chapter}")

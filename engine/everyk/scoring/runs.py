@@ -14,8 +14,9 @@ from everyk.arrays import Array
 from everyk.errors import EverykError, suggest, verbatim
 from everyk.options.studies import Near, Nearness, Scored, k_list
 from everyk.registry import study_named
-from everyk.schema import kind_of, settings_of, source_of_rows
+from everyk.schema import kind_of, source_of_rows
 from everyk.scoring.scores import SCORES
+from everyk.store.legacy import settings_of
 
 CELLS = 1 << 21
 """Values of one variable that are worked on at once."""

@@ -1,9 +1,10 @@
-"""Zarr arrays in a place: their metadata, their chunks and the chunks' checksums."""
+"""The Zarr side of a store, which its reader and writer share: arrays, their metadata, and their chunks' checksums."""
 
 import asyncio
+import hashlib
 import json
 import warnings
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,37 +15,44 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, cpu
 
-from everyk.store.contents import GROUP
-from everyk.store.place import ABSENT, Place
+from everyk.store.contents import ZARR_JSON
+from everyk.store.layout import chunk_positions
+from everyk.store.paths import NOT_FOUND, StorePath, map_concurrently
 
 CHECKSUM_BYTES = 4
 """A chunk ends in the CRC-32C of the rest of it."""
+CHECKSUMS = "checksums.json"
+"""The list of all checksums. It lies in the first variable's folder, since at the root Zarr would warn of it."""
 
 
-class PlaceStore(Store):
-    """Zarr's access to a place, which thereby writes whole files, tries again and reads no stale listing."""
+class ZarrAdapter(Store):
+    """Lets Zarr read and write through a `StorePath`.
+
+    Zarr's own stores would not do: `LocalStore` never flushes a file to the disk, and `FsspecStore` deletes by
+    pattern, caches listings and retries nothing. A `WrapperStore` around them would have to replace every method.
+    """
 
     supports_writes = supports_deletes = supports_listing = True
 
-    def __init__(self, place: Place, read_only: bool = False) -> None:
+    def __init__(self, root: StorePath, read_only: bool = False) -> None:
         super().__init__(read_only=read_only)
-        self.place = place
+        self.root = root
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PlaceStore) and (self.place, self.read_only) == (other.place, other.read_only)
+        return isinstance(other, ZarrAdapter) and (self.root, self.read_only) == (other.root, other.read_only)
 
     def __repr__(self) -> str:
-        return str(self.place)
+        return str(self.root)
 
     def read(self, key: str) -> bytes | None:
         try:
-            return (self.place / key).read()
-        except (*ABSENT, IsADirectoryError):
+            return (self.root / key).read()
+        except (*NOT_FOUND, IsADirectoryError):
             return None
 
     async def get(self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None) -> Buffer | None:
         content = await asyncio.to_thread(self.read, key)
-        return None if content is None else prototype.buffer.from_bytes(content[_span(byte_range)])
+        return None if content is None else prototype.buffer.from_bytes(content[_as_slice(byte_range)])
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
@@ -52,30 +60,30 @@ class PlaceStore(Store):
         return [await self.get(key, prototype, byte_range) for key, byte_range in key_ranges]
 
     async def exists(self, key: str) -> bool:
-        return await asyncio.to_thread((self.place / key).is_file)
+        return await asyncio.to_thread((self.root / key).is_file)
 
     async def set(self, key: str, value: Buffer) -> None:
         self._check_writable()
-        await asyncio.to_thread((self.place / key).write, value.as_numpy_array().data)
+        await asyncio.to_thread((self.root / key).write, value.as_numpy_array().data)
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        await asyncio.to_thread((self.place / key).remove)
+        await asyncio.to_thread((self.root / key).remove)
 
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        for key in await asyncio.to_thread(self.place.files):
+        for key in await asyncio.to_thread(self.root.file_sizes):
             if key.startswith(prefix):
                 yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await asyncio.to_thread((self.place / prefix).entries):
+        for name in await asyncio.to_thread((self.root / prefix).entries):
             yield name
 
 
-def _span(request: ByteRequest | None) -> slice:
+def _as_slice(request: ByteRequest | None) -> slice:
     if request is None:
         return slice(None)
     if isinstance(request, RangeByteRequest):
@@ -83,81 +91,97 @@ def _span(request: ByteRequest | None) -> slice:
     return slice(request.offset if isinstance(request, OffsetByteRequest) else -request.suffix, None)
 
 
-def open_array(place: Place) -> "zarr.Array[Any]":
-    """It writes empty chunks too, so that a missing chunk means damage or unfinished work."""
-    return zarr.open_array(PlaceStore(place), mode="r+", zarr_format=3).with_config({"write_empty_chunks": True})
+def open_array(path: StorePath) -> "zarr.Array[Any]":
+    """Open an array that writes empty chunks too, so that a missing chunk means damage or unfinished work."""
+    return zarr.open_array(ZarrAdapter(path), mode="r+", zarr_format=3).with_config({"write_empty_chunks": True})
 
 
 def ensure_array(
-    place: Place,
+    path: StorePath,
     shape: tuple[int, ...],
     chunks: tuple[int, ...],
     dtype: np.dtype[Any],
     compress: bool = True,
     **metadata: Any,
 ) -> None:
-    """Make an array with checksums and no group above it. Chunks that are there stay, unless their form differs.
+    """Create an array with checksums and no group above it. Existing chunks stay, unless they are encoded otherwise.
 
     A `dtype` of objects stands for Python strings, which are stored as UTF-8 of variable length.
     """
-    made: dict[str, Buffer] = {}
+    files: dict[str, Buffer] = {}
     stored = np.dtypes.StringDType() if dtype.kind == "O" else np.dtype(dtype.str)  # Zarr knows no `long long`.
     codecs = [*([ZstdCodec(level=1)] if compress else []), Crc32cCodec()]
-    with quietly():
-        zarr.create_array(made, shape=shape, chunks=chunks, dtype=stored, compressors=codecs, **metadata)
-    wanted, found = json.loads(made[GROUP].to_bytes()), (place / GROUP).read_json()
-    if found != wanted:
-        if found and form(found) != form(wanted):
-            place.remove()
-        (place / GROUP).write(made[GROUP].to_bytes())
+    with ignore_zarr_warnings():
+        zarr.create_array(files, shape=shape, chunks=chunks, dtype=stored, compressors=codecs, **metadata)
+    wanted, existing = json.loads(files[ZARR_JSON].to_bytes()), (path / ZARR_JSON).read_json()
+    if existing != wanted:
+        if existing and not same_encoding(existing, wanted):
+            path.remove()
+        (path / ZARR_JSON).write(files[ZARR_JSON].to_bytes())
 
 
-def group_metadata(attrs: Mapping[str, Any], arrays: Mapping[str, bytes]) -> bytes:
-    """The `zarr.json` of a group, with the `zarr.json` of each of its arrays consolidated into it."""
-    made: dict[str, Buffer] = {f"{name}/{GROUP}": cpu.Buffer.from_bytes(array) for name, array in arrays.items()}
-    with quietly():
-        zarr.create_group(made, attributes=dict(attrs))
-        zarr.consolidate_metadata(made)
-    return made[GROUP].to_bytes()
+def consolidated_metadata(attrs: Mapping[str, Any], arrays: Mapping[str, bytes]) -> bytes:
+    """Return the `zarr.json` of a group, with the `zarr.json` of each of its arrays consolidated into it."""
+    files: dict[str, Buffer] = {f"{name}/{ZARR_JSON}": cpu.Buffer.from_bytes(array) for name, array in arrays.items()}
+    with ignore_zarr_warnings():
+        zarr.create_group(files, attributes=dict(attrs))
+        zarr.consolidate_metadata(files)
+    return files[ZARR_JSON].to_bytes()
 
 
-def parsed_group(metadata: Mapping[str, Any]) -> zarr.Group:
-    """A group without chunks, from its consolidated `zarr.json`. Zarr raises if that is malformed."""
-    with quietly():
-        held: dict[str, Buffer] = {GROUP: cpu.Buffer.from_bytes(json.dumps(metadata).encode())}
-        return zarr.open_group(held, mode="r", zarr_format=3, use_consolidated=True)
+def parse_group(metadata: Mapping[str, Any]) -> zarr.Group:
+    """Return a group without chunks from its consolidated `zarr.json`. Zarr raises if that is malformed."""
+    with ignore_zarr_warnings():
+        files: dict[str, Buffer] = {ZARR_JSON: cpu.Buffer.from_bytes(json.dumps(metadata).encode())}
+        return zarr.open_group(files, mode="r", zarr_format=3, use_consolidated=True)
 
 
-def form(array: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of an array's metadata that says how its chunks are read."""
+def same_encoding(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Return whether two arrays' metadata agree in all that decides how their chunks are read."""
     names = ("shape", "data_type", "chunk_grid", "chunk_key_encoding", "codecs", "dimension_names")
-    return {name: array.get(name) for name in names}
+    return all(one.get(name) == other.get(name) for name in names)
 
 
-def positions(shape: Sequence[int], chunk_shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    return np.ndindex(*(-(-n // length) for n, length in zip(shape, chunk_shape, strict=True)))
+def chunk_shape_of(array: Mapping[str, Any]) -> list[int]:
+    return list(array["chunk_grid"]["configuration"]["chunk_shape"])
 
 
 def chunk_key(position: tuple[int, ...]) -> str:
-    """A chunk's path within its array."""
+    """Return a chunk's path within its array."""
     return "/".join(["c", *map(str, position)])
 
 
 def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
-    """The paths of all chunks within a group, from its arrays' metadata."""
+    """Yield the path of every chunk within a group, given its arrays' metadata by name."""
     for name, array in arrays.items():
-        grid = positions(array["shape"], array["chunk_grid"]["configuration"]["chunk_shape"])
-        yield from (f"{name}/{chunk_key(position)}" for position in grid)
+        positions = chunk_positions(array["shape"], chunk_shape_of(array))
+        yield from (f"{name}/{chunk_key(position)}" for position in positions)
 
 
-def sound(chunk: bytes) -> bool:
+def checksum_ok(chunk: bytes) -> bool:
     body, checksum = chunk[:-CHECKSUM_BYTES], chunk[-CHECKSUM_BYTES:]
     return bool(body) and google_crc32c.value(body) == int.from_bytes(checksum, "little")
 
 
+def write_checksums(store: StorePath, group: dict[str, Any]) -> None:
+    """List every chunk's checksum, and hash the attributes, given what the root's `zarr.json` is about to hold.
+
+    A chunk's own checksum shows only that it is intact. The list also shows that it lies where it was written.
+    """
+    arrays = group["consolidated_metadata"]["metadata"]
+    keys = list(chunk_keys(arrays))
+    checksums = map_concurrently(lambda key: (store / key).read(last=CHECKSUM_BYTES).hex(), keys)
+    listing = {"attributes": json_hash(group["attributes"]), "chunks": dict(zip(keys, checksums, strict=True))}
+    (store / min(arrays) / CHECKSUMS).write_json(listing | {"sha256": json_hash(listing)})
+
+
+def json_hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Zarr warns that fixed-width text and consolidated metadata are not yet in its specification."""
+def ignore_zarr_warnings() -> Iterator[None]:
+    """Silence Zarr's warnings that fixed-width text and consolidated metadata are not yet in its specification."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="zarr")
         warnings.filterwarnings("ignore", category=zarr.errors.ZarrUserWarning)

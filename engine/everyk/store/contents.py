@@ -1,78 +1,110 @@
-"""The names within a store, and telling a store, even a damaged one, from anything else."""
+"""What a path holds: the names within a store, whether it is a store at all, and which run made it.
 
+Both the reader and the writer ask these questions first. They must get an answer even from a damaged store.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
 from typing import Any, Literal
 
+from everyk.errors import option
+from everyk.options.studies import Scored
 from everyk.registry import all_studies
-from everyk.store.drafts import PARTIAL
-from everyk.store.place import Place
+from everyk.schema import refuse_newer_format
+from everyk.store.atomic import PARTIAL
+from everyk.store.paths import StorePath
 
-GROUP = "zarr.json"
-"""Written last. Without it, xarray cannot open the store."""
+ZARR_JSON = "zarr.json"
+"""The metadata of a group or an array. The root's is written last, since xarray cannot open a store without it."""
 WORK = "_work"
-"""The folder of an unfinished run."""
-RUN = f"{WORK}/run.json"
-"""The run's fingerprint, its chunks' lengths and the build of everyk. A store is unfinished while it is there."""
+"""The folder of all that only an unfinished run needs."""
+RUN_RECORD = f"{WORK}/run.json"
+"""The run's fingerprint, its chunks' lengths and the build of everyk. A store is unfinished while it has this file."""
 LOCK, STEPS, INPUT, PROBE = f"{WORK}/lock", f"{WORK}/steps", f"{WORK}/input", f"{WORK}/probe-"
-NEXT = f"{WORK}/next"
-"""A store of its own, which replaces the result around it once it is finished."""
-OLD = f"{WORK}/old"
-"""The variables that have been replaced, until they are deleted."""
-REMEDY = "Restore it from a copy, or run the study again with --overwrite."
+REPLACEMENT = f"{WORK}/next"
+"""The store that `overwrite` fills. Once finished, it replaces the result around it."""
+REPLACED = f"{WORK}/old"
+"""The variables of the replaced result, until they are deleted."""
+DAMAGE_REMEDY = f"Restore it from a copy, or run the study again with {option('overwrite', True)}."
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+"""The errors that using damaged metadata can raise."""
+_MARKERS = {"format_version", "input_hash"}
+"""The attributes that tell a result of everyk's from any other Zarr group."""
 
-_MARKS = {"format_version", "input_hash"}
 
-State = Literal["empty", "foreign", "unfinished", "finished"]
+def store_state(store: StorePath) -> Literal["empty", "foreign", "unfinished", "finished"]:
+    """Return what a path holds. Anything that everyk did not write is foreign.
 
-
-def state(place: Place) -> State:
-    """What `place` holds. A finished store may be damaged, or in the middle of being replaced."""
-    if not (entries := place.entries()):
-        return "foreign" if place.is_file() else "empty"
-    begun = WORK in entries and (place / RUN).exists()
-    if begun and "fingerprint" in (place / RUN).read_json():
+    A finished store may be damaged, or in the middle of being replaced.
+    """
+    if not (entries := store.entries()):
+        return "foreign" if store.is_file() else "empty"
+    begun = WORK in entries and (store / RUN_RECORD).exists()
+    if begun and "fingerprint" in (store / RUN_RECORD).read_json():
         return "unfinished"
-    if not (GROUP in entries and result_attrs(place)) and not _damaged_store(place, entries):
+    if not (ZARR_JSON in entries and result_attrs(store)) and not _is_damaged_store(store, entries):
         return "foreign"
-    unpublished = WORK in entries and GROUP not in entries and not (place / NEXT).exists()
-    return "unfinished" if begun or unpublished else "finished"
+    lacks_result = WORK in entries and ZARR_JSON not in entries and not (store / REPLACEMENT).exists()
+    return "unfinished" if begun or lacks_result else "finished"
 
 
-def result_attrs(place: Place) -> dict[str, Any]:
-    """The attributes of the everyk result here; empty if there is none."""
-    attrs = (place / GROUP).read_json().get("attributes")
-    return attrs if isinstance(attrs, dict) and attrs.keys() >= _MARKS else {}
+def result_attrs(store: StorePath) -> dict[str, Any]:
+    """Return the attributes of the store's result, or none if it holds no result of everyk's."""
+    attrs = (store / ZARR_JSON).read_json().get("attributes")
+    return attrs if isinstance(attrs, dict) and attrs.keys() >= _MARKERS else {}
 
 
-def variables_in(place: Place) -> list[str]:
-    """The entries of a store that are named as some study's variables."""
-    return [
-        name
-        for name in place.entries()
-        if any(name in variables for variables in (study.variables for study in all_studies()))
-    ]
+def replacement_attrs(store: StorePath) -> dict[str, Any]:
+    """Return the attributes of a finished result that waits to replace the store's, or none if there is none."""
+    attrs = result_attrs(store / REPLACEMENT)
+    return attrs if attrs and not (store / REPLACEMENT / RUN_RECORD).exists() else {}
 
 
-def _damaged_store(place: Place, entries: list[str]) -> bool:
-    """Whether everyk wrote this folder, though neither `zarr.json` nor `run.json` says so."""
-    attrs = (place / GROUP).read_json().get("attributes") if GROUP in entries else None
-    if isinstance(attrs, dict) and not _MARKS & attrs.keys():
-        return False  # A sound group of the user's, which may hold variables that were copied from a result.
-    variables = variables_in(place)
-    if any(_described_by_everyk(place, name) for name in variables):
+def variables_in(store: StorePath) -> list[str]:
+    """Return the entries of a store that have the name of any study's variable."""
+    return [name for name in store.entries() if any(name in study.variables for study in all_studies())]
+
+
+def fingerprint(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what two runs must share to be the same run. Their names, and the score that tables use, may differ."""
+    published = hashlib.sha256(attrs["published"].encode()).hexdigest()
+    settings = {name: value for name, value in json.loads(attrs["settings"]).items() if name not in Scored.model_fields}
+    return {"kind": attrs["kind"], "data": attrs["input_hash"], **settings, "published": published}
+
+
+def attrs_intact(attrs: Mapping[str, Any]) -> bool:
+    """Return whether a result's attributes can say which run made it. Raise if they are of a newer format."""
+    if not isinstance(attrs.get("format_version"), int):
+        return False
+    refuse_newer_format(attrs)
+    try:
+        fingerprint(attrs)
+        for name in attrs.keys() & {"source", "notes", "published", "versions"}:
+            json.loads(attrs[name])
+    except MALFORMED:
+        return False
+    return True
+
+
+def _is_damaged_store(store: StorePath, entries: list[str]) -> bool:
+    """Return whether everyk wrote this folder, though neither `zarr.json` nor `run.json` says so."""
+    attrs = (store / ZARR_JSON).read_json().get("attributes") if ZARR_JSON in entries else None
+    if isinstance(attrs, dict) and not _MARKERS & attrs.keys():
+        return False  # It is an intact group of the user's, which may hold variables copied from a result.
+    variables = variables_in(store)
+    if any(_has_everyks_description(store, name) for name in variables):
         return True
-    work = [f"{WORK}/{name}" for name in (place / WORK).entries() if not name.endswith(PARTIAL)]
+    # Otherwise only the work folder can show it, and only if nothing in the store could be the user's.
+    work = {f"{WORK}/{name}" for name in (store / WORK).entries() if not name.endswith(PARTIAL)}
+    ours = (RUN_RECORD, LOCK, STEPS, INPUT, PROBE, REPLACEMENT, REPLACED)
+    if WORK not in entries or not all(name.startswith(ours) for name in work):
+        return False
     others = {name for name in entries if not name.endswith(PARTIAL)} - {WORK}
-    return (
-        WORK in entries
-        and all(name.startswith((RUN, LOCK, STEPS, INPUT, PROBE, NEXT, OLD)) for name in work)
-        and (not others or (others <= {GROUP, *variables} and bool({RUN, LOCK} & {*work})))
-    )
+    return not others or (others <= {ZARR_JSON, *variables} and bool({RUN_RECORD, LOCK} & work))
 
 
-def _described_by_everyk(place: Place, name: str) -> bool:
-    attrs = (place / name / GROUP).read_json().get("attributes")
-    return any(
-        attrs == {"long_name": each[name].meaning}
-        for each in (study.variables for study in all_studies())
-        if name in each
-    )
+def _has_everyks_description(store: StorePath, name: str) -> bool:
+    attrs = (store / name / ZARR_JSON).read_json().get("attributes")
+    meanings = [study.variables[name].meaning for study in all_studies() if name in study.variables]
+    return any(attrs == {"long_name": meaning} for meaning in meanings)

@@ -1,12 +1,16 @@
-"""The shape of a result before it is computed, and what a place for results must offer."""
+"""The shape of a result before it is computed, and the interface through which tasks fill it.
+
+A result that stays in memory needs only this file, so such a run never imports Zarr.
+"""
 
 import math
 from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+import xarray as xr
 
 from everyk.arrays import Array
 from everyk.schema import Variable
@@ -15,16 +19,10 @@ Chunk = tuple[str, tuple[int, ...]]
 """A variable's name, and a chunk's position along each of its dimensions."""
 
 
-class Attributes(UserDict[str, Any]):
-    """A value that takes long to find may be given as a function, which is called when the value is read."""
-
-    def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name)
-        return value() if callable(value) else value
-
-
 @dataclass(frozen=True)
 class Layout:
+    """The variables, attributes and chunks that a study's result will have."""
+
     variables: Mapping[str, Variable]
     attrs: Mapping[str, Any]
     known: dict[str, Array]
@@ -32,20 +30,25 @@ class Layout:
     computed: dict[str, np.dtype[Any]]
     """The variables that tasks fill, a chunk at a time."""
     chunks: dict[str, int] = field(default_factory=dict)
-    """A chunk's length along the dimensions that are split."""
+    """A chunk's length along each dimension that is split."""
     former_hash: Callable[[], str] | None = None
-    """Gives the `input_hash` by which release 1.0.0 knew the same input, if that differs. It may take long."""
+    """Returns the `input_hash` that an older release gave the same input, if that differs. See `legacy.py`."""
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(len(self.known[dim]) for dim in self.variables[name].dims)
 
     def chunk_shape(self, name: str) -> tuple[int, ...]:
-        return tuple(
-            min(self.chunks.get(dim, n), n) for dim, n in zip(self.variables[name].dims, self.shape(name), strict=True)
-        )
+        lengths = zip(self.variables[name].dims, self.shape(name), strict=True)
+        return tuple(min(self.chunks.get(dim, length), length) for dim, length in lengths)
 
     def chunk(self, name: str, **position: int) -> Chunk:
+        """Return the variable's chunk at a position, which is 0 along the dimensions that are not named."""
         return name, tuple(position.get(dim, 0) for dim in self.variables[name].dims)
+
+    def computed_chunks(self) -> Iterator[Chunk]:
+        """Yield every chunk that tasks must write."""
+        for name in self.computed:
+            yield from ((name, position) for position in chunk_positions(self.shape(name), self.chunk_shape(name)))
 
     @property
     def nbytes(self) -> int:
@@ -53,26 +56,73 @@ class Layout:
         return computed + sum(map(stored_bytes, self.known.values()))
 
 
-def stored_bytes(array: Array) -> int:
-    """About what an array takes before compression, with the characters of variable-length text."""
-    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.kind in "OT" else 0)
+class LazyAttributes(UserDict[str, Any]):
+    """Attributes among which a slow one, such as the input's hash, may be a function that is called when it is read."""
 
-
-def region(position: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[slice, ...]:
-    return tuple(slice(at * length, (at + 1) * length) for at, length in zip(position, chunk_shape, strict=True))
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        return value() if callable(value) else value
 
 
 class Sink(Protocol):
-    """What tasks write to."""
+    """Where tasks put their output: a `MemorySink`, or a store's `Writer`."""
 
     def write(self, chunks: Mapping[Chunk, Array]) -> None:
-        """Put whole chunks in their places."""
+        """Write whole chunks of the result."""
 
     def save(self, key: str, arrays: dict[str, Array]) -> dict[str, Array] | None:
-        """Keep a step's arrays for a later run, and return None; or keep nothing, and return them."""
+        """Save a step's arrays for a resumed run and return None; or, if this sink saves nothing, return them."""
 
     def has(self, key: str) -> bool:
-        """Whether `save` has kept a step's arrays, and they are sound."""
+        """Return whether a step's arrays are saved and intact."""
 
     def load(self, key: str) -> dict[str, Array]:
-        """The arrays that `save` kept."""
+        """Return a step's saved arrays."""
+
+
+class MemorySink:
+    """A result in memory, filled by threads. Each chunk has one writer, so they need no lock."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.arrays = {name: np.empty(layout.shape(name), dtype) for name, dtype in layout.computed.items()}
+
+    def write(self, chunks: Mapping[Chunk, Array]) -> None:
+        for (name, position), values in chunks.items():
+            self.arrays[name][chunk_slices(position, self.layout.chunk_shape(name))] = values
+
+    def save(self, key: str, arrays: dict[str, Array]) -> dict[str, Array]:
+        return arrays
+
+    def has(self, key: str) -> bool:
+        return False
+
+    def load(self, key: str) -> dict[str, Array]:
+        raise KeyError(key)
+
+    def dataset(self) -> xr.Dataset:
+        declared = self.layout.variables
+        arrays = {**self.layout.known, **self.arrays}
+        variables = {
+            name: (declared[name].dims, array, {"long_name": declared[name].meaning}) for name, array in arrays.items()
+        }
+        coordinates = [name for name in arrays if declared[name].coordinate]
+        return xr.Dataset(variables, attrs=dict(self.layout.attrs)).set_coords(coordinates)
+
+
+def chunk_counts(shape: Sequence[int], chunk_shape: Sequence[int]) -> list[int]:
+    """Return the number of chunks along each dimension."""
+    return [-(-length // chunk_length) for length, chunk_length in zip(shape, chunk_shape, strict=True)]
+
+
+def chunk_positions(shape: Sequence[int], chunk_shape: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    return np.ndindex(*chunk_counts(shape, chunk_shape))
+
+
+def chunk_slices(position: tuple[int, ...], chunk_shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(at * length, (at + 1) * length) for at, length in zip(position, chunk_shape, strict=True))
+
+
+def stored_bytes(array: Array) -> int:
+    """Estimate an array's size before compression, counting the characters of variable-length text."""
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.kind in "OT" else 0)

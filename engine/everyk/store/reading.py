@@ -1,25 +1,53 @@
-"""Opening and checking finished stores."""
+"""Opening finished stores, and finding any damage in them. No damaged chunk is ever read as data."""
 
+import json
 import logging
+import math
 import os
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import xarray as xr
+from numcodecs import Zstd
 
 from everyk.errors import EverykError
-from everyk.store.arrays import PlaceStore, quietly
-from everyk.store.checking import Inspection, chunk_fault
-from everyk.store.contents import GROUP, NEXT, REMEDY, state
-from everyk.store.place import Place
-from everyk.store.replacing import replacement
+from everyk.store.arrays import (
+    CHECKSUM_BYTES,
+    CHECKSUMS,
+    ZarrAdapter,
+    checksum_ok,
+    chunk_keys,
+    chunk_shape_of,
+    ignore_zarr_warnings,
+    json_hash,
+    parse_group,
+    same_encoding,
+)
+from everyk.store.contents import (
+    DAMAGE_REMEDY,
+    MALFORMED,
+    REPLACEMENT,
+    WORK,
+    ZARR_JSON,
+    attrs_intact,
+    replacement_attrs,
+    result_attrs,
+    store_state,
+)
+from everyk.store.layout import chunk_counts
+from everyk.store.paths import StorePath, map_concurrently
 
-READ_AT_ONCE = 50_000_000
-"""A store of fewer bytes is checked whole when it is opened. In a larger one, each chunk is checked as it is read."""
+CHECK_AT_OPEN_BYTES = 50_000_000
+"""A local store up to this size is checked whole when it is opened. In any other, a chunk is checked as it is read."""
+FOLDER_LEVELS = 3
+"""How far below a folder its stores are looked for."""
 log = logging.getLogger("everyk")
 
 
 def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
-    """A stored result, opened lazily. Unlike `xarray.open_zarr`, it refuses what is missing, damaged or misplaced.
+    """Open a stored result lazily. Unlike `xarray.open_zarr`, it refuses what is missing, damaged or misplaced.
 
     Parameters
     ----------
@@ -38,21 +66,22 @@ def open_store(location: str | os.PathLike[str]) -> xr.Dataset:
     >>> everyk.open_store("runs/iris.zarr").correct.shape
     (150, 1, 2)
     """
-    place = Place.at(location)
-    store = Inspection(_result_in(place))
-    if fault := next(store.faults(read=place.local and sum(store.files.values()) <= READ_AT_ONCE), None):
-        raise EverykError(f"In {place}, {fault}. {REMEDY}")
-    for change in store.changes():
-        log.warning("In %s, %s.", place, change)
-    checked = _Checked(store.place, set(store.arrays or ()), store.listed)
-    with quietly():
-        result: xr.Dataset = xr.open_zarr(checked, zarr_format=3, consolidated=True)
-    result.encoding["source"] = str(place)
+    store = StorePath.at(location)
+    inspection = _Inspection(_readable_result(store))
+    read_chunks = store.is_local and sum(inspection.file_sizes.values()) <= CHECK_AT_OPEN_BYTES
+    if fault := next(inspection.faults(read_chunks), None):
+        raise EverykError(f"In {store}, {fault}. {DAMAGE_REMEDY}")
+    for change in inspection.changes():
+        log.warning("In %s, %s.", store, change)
+    adapter = _CheckingAdapter(inspection.store, set(inspection.arrays or ()), inspection.chunk_checksums)
+    with ignore_zarr_warnings():
+        result: xr.Dataset = xr.open_zarr(adapter, zarr_format=3, consolidated=True)
+    result.encoding["source"] = str(store)
     return result
 
 
 def open_stores(location: str | os.PathLike[str]) -> list[xr.Dataset]:
-    """The result at `location`, or all results in the folders below it, by name.
+    """Open the result at `location`, or all results in the folders below it, by name.
 
     Parameters
     ----------
@@ -71,16 +100,7 @@ def open_stores(location: str | os.PathLike[str]) -> list[xr.Dataset]:
     >>> [each.attrs["dataset"] for each in everyk.open_stores("runs")]
     ['iris']
     """
-    return [open_store(place.url) for place in find_stores(location)]
-
-
-def find_stores(location: str | os.PathLike[str]) -> list[Place]:
-    place = Place.at(location)
-    if not place.exists():
-        raise EverykError(f"There is no store or folder {place}. Check the path.")
-    if found := list(_below(place, levels=3)):
-        return found
-    raise EverykError(f"{place} holds no everyk store. Make one with `everyk sweep DATA --out STORE`.")
+    return [open_store(store.url) for store in find_stores(location)]
 
 
 def verify(location: str | os.PathLike[str]) -> list[str]:
@@ -94,7 +114,7 @@ def verify(location: str | os.PathLike[str]) -> list[str]:
     Returns
     -------
     list of str
-        What is wrong, a line each; empty for a sound store.
+        What is wrong, a line each; empty for an intact store.
 
     Examples
     --------
@@ -103,48 +123,179 @@ def verify(location: str | os.PathLike[str]) -> list[str]:
     >>> everyk.verify("runs/iris.zarr")
     []
     """
-    store = Inspection(_result_in(Place.at(location)))
-    return list(store.faults(read=True)) or [*store.changes(), *store.further_faults()]
+    inspection = _Inspection(_readable_result(StorePath.at(location)))
+    return list(inspection.faults(read_chunks=True)) or [*inspection.changes(), *inspection.subtle_faults()]
 
 
-def _below(place: Place, levels: int) -> Iterator[Place]:
+def find_stores(location: str | os.PathLike[str]) -> list[StorePath]:
+    """Return the store at `location`, or those below it, finished or not. Raise if there is none."""
+    folder = StorePath.at(location)
+    if not folder.exists():
+        raise EverykError(f"There is no store or folder {folder}. Check the path.")
+    if stores := list(_stores_below(folder, FOLDER_LEVELS)):
+        return stores
+    raise EverykError(f"{folder} holds no everyk store. Make one with `everyk sweep DATA --out STORE`.")
+
+
+def _stores_below(folder: StorePath, levels: int) -> Iterator[StorePath]:
     try:
-        found = state(place)
+        state = store_state(folder)
     except PermissionError:
-        if levels == 3:
+        if levels == FOLDER_LEVELS:
             raise
-        return  # Such as lost+found.
-    if found in ("finished", "unfinished"):
-        yield place
-    elif levels and GROUP not in (entries := place.entries()):
+        return  # A subfolder such as lost+found is skipped.
+    if state in ("finished", "unfinished"):
+        yield folder
+    elif levels and ZARR_JSON not in (entries := folder.entries()):
         for name in entries:
-            yield from _below(place / name, levels - 1)
+            yield from _stores_below(folder / name, levels - 1)
 
 
-def _result_in(place: Place) -> Place:
-    """Where the result of the store at `place` can be read."""
-    found = state(place)
-    replacing = found == "finished" and not (place / GROUP).exists() and replacement(place)
-    if replacing and not place.local:
-        return place / NEXT  # It is being copied, and stays whole meanwhile.
-    if replacing or found == "unfinished":
-        raise EverykError(f"{place} is unfinished. Repeat the command that began it, and it will carry on.")
-    if found != "finished":
+def _readable_result(store: StorePath) -> StorePath:
+    """Return the path at which the store's whole result can be read. Raise if there is none."""
+    state = store_state(store)
+    being_replaced = state == "finished" and not (store / ZARR_JSON).exists() and replacement_attrs(store)
+    if being_replaced and not store.is_local:
+        return store / REPLACEMENT  # In an object store the replacement is copied, so it stays whole meanwhile.
+    if being_replaced or state == "unfinished":
+        raise EverykError(f"{store} is unfinished. Repeat the command that began it, and it will carry on.")
+    if state != "finished":
         raise EverykError(
-            f"{place} is not an everyk store." if place.exists() else f"There is no store {place}. Check the path."
+            f"{store} is not an everyk store." if store.exists() else f"There is no store {store}. Check the path."
         )
-    return place
+    return store
 
 
-class _Checked(PlaceStore):
-    """Zarr reads a missing chunk as zeros, and does not say which chunk fails its checksum."""
+class _CheckingAdapter(ZarrAdapter):
+    """Checks each chunk as it is read. Zarr would read a missing chunk as zeros, and would not name a damaged one."""
 
-    def __init__(self, place: Place, guarded: Collection[str], listed: dict[str, str]) -> None:
-        super().__init__(place, read_only=True)
-        self.guarded, self.listed = sorted(guarded), listed
+    def __init__(self, root: StorePath, arrays: Collection[str], checksums: dict[str, str]) -> None:
+        super().__init__(root, read_only=True)
+        self.arrays, self.checksums = sorted(arrays), checksums
 
     def read(self, key: str) -> bytes | None:
-        content, (name, is_chunk, _) = super().read(key), key.partition("/c/")
-        if is_chunk and name in self.guarded and (fault := chunk_fault(content, self.listed.get(key))):
-            raise EverykError(f"The chunk {key} of {self.place} is {fault}. {REMEDY}")
+        content = super().read(key)
+        name, is_chunk, _ = key.partition("/c/")
+        if is_chunk and name in self.arrays and (fault := _chunk_fault(content, self.checksums.get(key))):
+            raise EverykError(f"The chunk {key} of {self.root} is {fault}. {DAMAGE_REMEDY}")
         return content
+
+
+@dataclass(frozen=True)
+class _Inspection:
+    """One search of a finished store for damage. Its methods yield what they find, as phrases for a message."""
+
+    store: StorePath
+
+    def faults(self, read_chunks: bool) -> Iterator[str]:
+        """Yield the damage that would spoil the variables. Without `read_chunks`, chunks need only exist."""
+        if not attrs_intact(self.attrs) or self.arrays is None:
+            yield self._unreadable(ZARR_JSON)
+            return
+        for name, metadata in self.unconsolidated.items():
+            if not metadata:
+                yield self._unreadable(f"{name}/{ZARR_JSON}")
+            elif not same_encoding(metadata, self.arrays[name]):
+                yield f"{name}/{ZARR_JSON} and {ZARR_JSON} disagree"
+        keys, checksums = list(chunk_keys(self.arrays)), self.chunk_checksums
+        lost_arrays = {key.split("/")[0] for key in checksums.keys() - keys}
+        yield from (f"{ZARR_JSON} has lost {name}" for name in sorted(lost_arrays))
+        yield from (f"{key} is missing" for key in keys if key not in self.file_sizes)
+        if read_chunks:
+            present = [key for key in keys if key in self.file_sizes]
+            faults = map_concurrently(lambda key: _chunk_fault((self.store / key).read(), checksums.get(key)), present)
+            yield from (f"{key} is {fault}" for key, fault in zip(present, faults, strict=True) if fault)
+
+    def changes(self) -> Iterator[str]:
+        """Yield what is not as it was written, though the variables can still be read."""
+        if self.checksum_list is None:
+            yield f"{self._checksum_file} is damaged"
+        elif self.checksum_list and self.checksum_list["attributes"] != json_hash(self.attrs):
+            yield f"the attributes in {ZARR_JSON} have changed since they were written"
+
+    def subtle_faults(self) -> Iterator[str]:
+        """Yield the damage that only `verify` looks for, in a store that has no other fault."""
+        arrays = self.arrays or {}
+        for name, metadata in arrays.items():
+            if self.unconsolidated[name] != metadata:
+                yield f"{name}/{ZARR_JSON} and {ZARR_JSON} disagree"
+        if self.checksum_list == {}:
+            for name, metadata in arrays.items():
+                yield from self._chunks_of_wrong_size(name, metadata)
+
+    @cached_property
+    def file_sizes(self) -> dict[str, int]:
+        return {name: size for name, size in self.store.file_sizes().items() if not name.startswith(f"{WORK}/")}
+
+    @cached_property
+    def group(self) -> dict[str, Any]:
+        return (self.store / ZARR_JSON).read_json()
+
+    @cached_property
+    def attrs(self) -> dict[str, Any]:
+        return result_attrs(self.store)
+
+    @cached_property
+    def arrays(self) -> dict[str, Any] | None:
+        """The root's metadata of each array with checksums, as all of everyk's have. None if the root is damaged."""
+        group = self.group
+        try:
+            arrays = group["consolidated_metadata"]["metadata"]
+            if not arrays or any("pickle" in json.dumps(array.get("codecs")) for array in arrays.values()):
+                return None  # Reading a pickle could run any code.
+            parse_group(group)
+            ours = {
+                name: array for name, array in arrays.items() if array.get("codecs", [{}])[-1].get("name") == "crc32c"
+            }
+            chunks = sum(math.prod(chunk_counts(array["shape"], chunk_shape_of(array))) for array in ours.values())
+            # Without this limit, a damaged shape could make the list of missing chunks endless.
+            return ours if group["zarr_format"] == 3 and chunks < len(self.file_sizes) + 10**6 else None
+        except (*MALFORMED, AssertionError):
+            return None
+
+    @cached_property
+    def unconsolidated(self) -> dict[str, dict[str, Any]]:
+        """Each array's own `zarr.json`, which the root's should repeat."""
+        names = list(self.arrays or ())
+        metadata = map_concurrently(lambda name: (self.store / name / ZARR_JSON).read_json(), names)
+        return dict(zip(names, metadata, strict=True))
+
+    @cached_property
+    def checksum_list(self) -> dict[str, Any] | None:
+        """The content of `checksums.json`, or None if it is damaged. Old stores and xarray's copies have none."""
+        if not self._checksum_file:
+            return {}
+        listing = (self.store / self._checksum_file).read_json()
+        return listing if listing.pop("sha256", None) == json_hash(listing) else None
+
+    @property
+    def chunk_checksums(self) -> dict[str, str]:
+        return dict((self.checksum_list or {}).get("chunks", {}))
+
+    @cached_property
+    def _checksum_file(self) -> str | None:
+        return next((name for name in self.file_sizes if name.partition("/")[2] == CHECKSUMS), None)
+
+    def _unreadable(self, file: str) -> str:
+        return f"{file} is {'damaged' if file in self.file_sizes else 'missing'}"
+
+    def _chunks_of_wrong_size(self, name: str, metadata: dict[str, Any]) -> Iterator[str]:
+        """Yield the chunks that must be another variable's. Without a list of checksums, only their size shows it."""
+        if [codec["name"] for codec in metadata["codecs"]] != ["bytes", "zstd", "crc32c"]:
+            return
+        itemsize = dict(parse_group(self.group).arrays())[name].dtype.itemsize
+        for key in chunk_keys({name: metadata}):
+            content = Zstd().decode((self.store / key).read()[:-CHECKSUM_BYTES])
+            if len(content) != itemsize * math.prod(chunk_shape_of(metadata)):
+                yield f"{key} is not the chunk that was written there"
+
+
+def _chunk_fault(chunk: bytes | None, listed_checksum: str | None) -> str | None:
+    """Return what is wrong with a chunk, as words that follow "is", or None if nothing is."""
+    if chunk is None:
+        return "missing"
+    if not checksum_ok(chunk):
+        return "damaged"
+    if listed_checksum and chunk[-CHECKSUM_BYTES:].hex() != listed_checksum:
+        return "not the chunk that was written there"
+    return None

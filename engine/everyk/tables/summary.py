@@ -10,7 +10,7 @@ import xarray as xr
 from everyk.registry import study_named
 from everyk.render.formats import render_sheets
 from everyk.render.sheets import Sheet
-from everyk.schema import UNCHECKED, is_checked
+from everyk.schema import UNCHECKED_WARNING, is_checked
 from everyk.scoring.comparisons import comparisons, ranking_sheets
 from everyk.scoring.recommendation import recommend
 from everyk.scoring.runs import Run
@@ -23,7 +23,7 @@ def summary(result: xr.Dataset, score: str | None = None, positive: Any = None) 
     folder = "sweep.summary_regression" if run.chapter == "regression" else f"{run.chapter}.summary"
     summarise = getattr(study_named(run.kind).part("tables"), "summary", None)
     sheets = list((summarise or import_module(f"everyk.studies.{folder}").sheets)(run))
-    return render_sheets(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED,))])
+    return render_sheets(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED_WARNING,))])
 
 
 def summary_of_all(results: Sequence[xr.Dataset]) -> str:

@@ -14,7 +14,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import Classifying, Scored, k_list
 from everyk.registry import StudySpec
-from everyk.schema import LABELLED, SUPPORT, Variable, axis, verdicts
+from everyk.schema import CLASS_VARIABLES, SUPPORT_MEANING, Variable, axis, prediction_variables
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -179,12 +179,12 @@ def bag_draws(X: Any, y: Any = None, *, test: Any = None, **options: Any) -> "It
 _BAGGED = ("trial", "example", "k_choice", "rule")
 
 VARIABLES = {
-    **LABELLED,
+    **CLASS_VARIABLES,
     **axis("trial", "one training set with its replicas, numbered from 0"),
     **axis("k_choice", "k as it was asked for: sqrt or a number"),
     **axis("rule", "the fusion rule; single is the unbagged classifier"),
-    **verdicts(*_BAGGED),
-    "support": Variable(_BAGGED, f"{SUPPORT}; NaN where not tested"),
+    **prediction_variables(*_BAGGED),
+    "support": Variable(_BAGGED, f"{SUPPORT_MEANING}; NaN where not tested"),
     "tested": Variable(("trial", "example"), "whether the example was in the trial's test set"),
     "vetoed": Variable(_BAGGED[:3], "whether every class got no vote from some replica"),
     "k": Variable(("trial", "k_choice"), "the k that the choice came to"),

@@ -10,8 +10,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.execution.folds import folds_of, note_small_classes, with_own_folds
-from everyk.execution.plans import plan_for
-from everyk.execution.plans.plan import Workload, found
+from everyk.execution.plans import Workload, neighbours_key, plan_for
 from everyk.execution.reference import row_bytes
 from everyk.execution.steps import Cost, Step
 from everyk.execution.task_inputs import TaskInputs
@@ -153,7 +152,7 @@ class BagStudy:
                 names.append([f"estimates-{name}-{at}" for at in range(work.blocks)])
                 for at, own in enumerate(names[-1]):
                     task = partial(tasks.estimates, trial, source, at, replica)
-                    steps[own] = Step(task, cost, (metric, found(name, at)))
+                    steps[own] = Step(task, cost, (metric, neighbours_key(name, at)))
             return list(zip(*names, strict=True))
 
         fusing = Cost(tasks.block * self.query_bytes)

@@ -8,8 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.execution.plans import plan_for
-from everyk.execution.plans.plan import found
+from everyk.execution.plans import neighbours_key, plan_for
 from everyk.execution.splits import BlockSearch, TrainingRows
 from everyk.execution.steps import Cost, Step, barrier
 from everyk.execution.task_inputs import TaskInputs
@@ -121,7 +120,7 @@ class NeighbourGraph:
         # The ties that a graph keeps as text are not in the layout's size.
         cost = Cost(memory + batched * TIED_BYTES, keeps=(("tied", self.reads_rest * n * self.tie_bytes // 4),))
         for at in range(blocks):
-            needs = tuple(found(f"fold{fold}", at) for fold in folds) or (found("all", at),)
+            needs = tuple(neighbours_key(f"fold{fold}", at) for fold in folds) or (neighbours_key("all", at),)
             writes = tuple(layout.chunk(name, example=at) for name in layout.computed)
             steps[f"block-{at}"] = Step(partial(tasks.reduce_folds if folds else tasks.reduce, at), cost, needs, writes)
         return steps

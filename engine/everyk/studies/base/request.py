@@ -19,10 +19,10 @@ import xarray as xr
 from everyk.data import Examples, files, prepare
 from everyk.data.sources import FORMATS, is_built_in, is_location
 from everyk.errors import EverykError, option, redact_url
-from everyk.execution.execution import execute
 from everyk.execution.pasts import goes_by_time
+from everyk.execution.run import execute
 from everyk.execution.schedulers import Progress
-from everyk.execution.study import Study
+from everyk.execution.steps import Study
 from everyk.options import Location, refuse_unknown
 from everyk.options.reading import ROLES, Reading, is_name
 from everyk.options.running import Running
@@ -181,9 +181,9 @@ def _holds_graph(location: str) -> bool:
     suffix = files.file_name(location).suffix.lower()
     if suffix != ".zarr" and (suffix in FORMATS or suffix in files.COMPRESSIONS):
         return False
-    from everyk.store.contents import GROUP, RUN
+    from everyk.store.contents import RUN_RECORD, ZARR_JSON
 
-    for file, key in ((GROUP, "attributes"), (RUN, "fingerprint")):
+    for file, key in ((ZARR_JSON, "attributes"), (RUN_RECORD, "fingerprint")):
         with suppress(EverykError), files.reading_errors(location):
             system, path = files.filesystem(location)
             with system.open(f"{path.rstrip('/')}/{file}") as opened:

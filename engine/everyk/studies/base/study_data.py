@@ -16,9 +16,9 @@ from everyk.data.examples import as_dense, as_sparse
 from everyk.data.matrices import blank_warning
 from everyk.data.table import quote_few
 from everyk.errors import EverykError
-from everyk.execution.blas import one_blas_thread
 from everyk.execution.pasts import past_sizes
-from everyk.execution.plans.plan import Workload
+from everyk.execution.plans import Workload
+from everyk.execution.process import one_blas_thread
 from everyk.execution.reference import row_bytes
 from everyk.execution.steps import Cost
 from everyk.execution.task_inputs import TaskInputs

@@ -19,7 +19,7 @@ from everyk.execution.pasts import goes_by_time
 from everyk.options.studies import Scored, StudyOptions
 from everyk.registry import study_named
 from everyk.schema import FORMAT_VERSION
-from everyk.store.layout import Attributes, Layout
+from everyk.store.layout import Layout, LazyAttributes
 from everyk.studies.base.validation import check_score
 from everyk.voting.votes import code_dtype
 
@@ -124,7 +124,7 @@ class StudyExamples:
         types = (verdicts if self.train.target_kind == "classes" and "correct" in declared else {}) | computed
         return Layout(
             declared,
-            Attributes(attrs),
+            LazyAttributes(attrs),
             {name: array for name, array in given.items() if array is not None and (name in declared or name in known)},
             {name: np.dtype(dtype) for name, dtype in types.items()},
         )

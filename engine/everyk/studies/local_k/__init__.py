@@ -13,7 +13,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, Voting
 from everyk.registry import StudySpec
-from everyk.schema import LABELLED, Variable, axis, verdicts
+from everyk.schema import CLASS_VARIABLES, Variable, axis, prediction_variables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -80,10 +80,10 @@ def local_k(
 
 
 VARIABLES = {
-    **LABELLED,
+    **CLASS_VARIABLES,
     **axis("repeat", "the repeat, from 0; each has its own folds"),
     **axis("predictor", "the predictor of k; always includes fixed and oracle"),
-    **verdicts("repeat", "example", "predictor"),
+    **prediction_variables("repeat", "example", "predictor"),
     "chosen_k": Variable(("repeat", "example", "predictor"), "the k that the predictor chose; 0 if none"),
     "fold": Variable(("repeat", "example"), "the fold in which the example was held out"),
 }

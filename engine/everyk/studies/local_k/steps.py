@@ -10,8 +10,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.execution.folds import folds_of, note_small_classes, with_own_folds
-from everyk.execution.plans import plan_for
-from everyk.execution.plans.plan import Plan, found
+from everyk.execution.plans import Plan, neighbours_key, plan_for
 from everyk.execution.splits import BlockSearch, TrainingRows
 from everyk.execution.steps import Cost, Step
 from everyk.execution.task_inputs import TaskInputs
@@ -79,7 +78,9 @@ class LocalKStudy:
             steps |= plan.steps("all", BlockSearch(training, "train", everyone.rows, data.metric))
             cost = Cost(block * self.query_bytes, 4 * block * len(self.k))
             for at in blocks:
-                steps[f"lookup-{at}"] = Step(partial(everyone.look_up, at), cost, (found("all", at),), saved=True)
+                steps[f"lookup-{at}"] = Step(
+                    partial(everyone.look_up, at), cost, (neighbours_key("all", at),), saved=True
+                )
         for repeat in range(settings.repeats):
             for number in range(settings.folds):
                 fold = replace(everyone, training=replace(training, without=(f"fold{repeat}", number)))
@@ -116,11 +117,11 @@ class LocalKStudy:
         learning = Cost(fold.block * self.query_bytes + enemies, learned // len(blocks))
         testing = Cost(2 * tested * self.query_bytes + good_bytes + enemies, 17 * tested * len(self.names))
         for at in blocks:
-            rest = (found(f"rest-{tag}", at),) if "rest" in searches else ()
+            rest = (neighbours_key(f"rest-{tag}", at),) if "rest" in searches else ()
             lookups = (f"lookup-{at}",) if lookup else ()
-            needs = (metric, plain, found(f"sample-{tag}", at), *lookups, *rest)
+            needs = (metric, plain, neighbours_key(f"sample-{tag}", at), *lookups, *rest)
             steps[f"learn-{tag}-{at}"] = Step(partial(fold.learn, at), learning, needs, saved=True)
-            needs = (metric, plain, found(f"test-{tag}", at), models, *lookups)
+            needs = (metric, plain, neighbours_key(f"test-{tag}", at), models, *lookups)
             steps[f"test-{tag}-{at}"] = Step(partial(fold.test, at), testing, needs, saved=True)
         steps[training] = Step(fold.joined, Cost(2 * learned, learned), tuple(f"learn-{tag}-{at}" for at in blocks))
         fitting = Cost(3 * learned + 16 * sampled * len(self.k) + FIT_BYTES)

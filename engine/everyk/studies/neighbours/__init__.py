@@ -13,7 +13,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.registry import StudySpec
-from everyk.schema import SEARCHED, SHARED, Variable
+from everyk.schema import EXAMPLE_VARIABLES, GRAPH_VARIABLES, Variable
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -122,19 +122,19 @@ def from_neighbours(
     True
     """
     from everyk.data.sources import safe_name
-    from everyk.execution.execution import execute
-    from everyk.store.in_memory import InMemory
+    from everyk.execution.run import execute
+    from everyk.store.layout import MemorySink
     from everyk.studies.neighbours.foreign import ForeignGraph, read_lists
 
     graph = ForeignGraph(read_lists(indices, distances, squared, train_rows), safe_name(name or "data"))
     if out is None:
-        return InMemory(graph.layout).dataset()
+        return MemorySink(graph.layout).dataset()
     return execute([(graph, out)], Running.parse({"workers": 1, "overwrite": overwrite}))[0]
 
 
 VARIABLES = {
-    **SHARED,
-    **SEARCHED,
+    **EXAMPLE_VARIABLES,
+    **GRAPH_VARIABLES,
     "tied": Variable(
         ("example",),
         "the train_first_copy of each further row that is as far as the last neighbour, once, between spaces; "

@@ -16,7 +16,7 @@ from everyk.data.preparation import unlabelled_graph_rows
 from everyk.errors import EverykError
 from everyk.execution.steps import Step
 from everyk.execution.task_inputs import TaskInputs
-from everyk.schema import UNCHECKED
+from everyk.schema import UNCHECKED_WARNING
 from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours, counted
 from everyk.store.layout import Layout
@@ -52,7 +52,9 @@ class ForeignGraph:
         neighbours, n = lists.neighbours, lists.rows
         m, depth = neighbours.row.shape
         settings, tied = Nearest.parse({"k": depth}), ties_as_text(neighbours.ties)
-        train = replace(unlabelled_graph_rows(name, n), notes=(UNCHECKED, *lists.notes), warnings=lists.warnings)
+        train = replace(
+            unlabelled_graph_rows(name, n), notes=(UNCHECKED_WARNING, *lists.notes), warnings=lists.warnings
+        )
         origin = Origin(graph={"checked": False, "source": {}})
         data = StudyExamples(train, unlabelled_graph_rows(name, m) if lists.of_queries else None, settings, origin)
         checksum = hashlib.sha256(repr((m, n, lists.of_queries)).encode())

@@ -10,7 +10,7 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.errors import EverykError
-from everyk.execution.blas import one_blas_thread
+from everyk.execution.process import one_blas_thread
 from everyk.studies.predict import Assurance
 from everyk.studies.predict.predictor import Predictor
 from everyk.studies.predict.record import record_of

@@ -17,9 +17,10 @@ from everyk.data.table import quote_few
 from everyk.errors import SECRET, EverykError, option, redact_url, without_secrets
 from everyk.options import Location
 from everyk.options.reading import ROLES, Reading, is_name
-from everyk.schema import is_checked, kind_of, settings_of, source_of_rows
+from everyk.schema import is_checked, kind_of, source_of_rows
 from everyk.scoring.ranking import best_of
 from everyk.scoring.runs import Run
+from everyk.store.legacy import settings_of
 from everyk.studies.predict import Prediction
 from everyk.studies.tune.tables import members
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from everyk.data import Examples
-from everyk.execution.execution import execute
+from everyk.execution.run import execute
 from everyk.execution.schedulers import Progress
 from everyk.options.running import Running
 from everyk.studies.base.answers import Answering

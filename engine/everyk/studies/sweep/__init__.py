@@ -17,7 +17,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, RuleName, Scored, Voting, k_list
 from everyk.registry import StudySpec
-from everyk.schema import LABELLED, SEARCHED, SUPPORT, Variable, axis, verdicts
+from everyk.schema import CLASS_VARIABLES, GRAPH_VARIABLES, SUPPORT_MEANING, Variable, axis, prediction_variables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -149,12 +149,12 @@ _SHOTS = {
 """With the option `shots`, these hold the results from a few training rows of each class."""
 
 VARIABLES = {
-    **LABELLED,
+    **CLASS_VARIABLES,
     **axis("k", "the number of neighbours that vote"),
     **axis("rule", "the voting rule"),
-    **SEARCHED,
-    **verdicts("example", "k", "rule"),
-    "support": Variable(("example", "k", "rule"), SUPPORT),
+    **GRAPH_VARIABLES,
+    **prediction_variables("example", "k", "rule"),
+    "support": Variable(("example", "k", "rule"), SUPPORT_MEANING),
     "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
     "fold": Variable(("example",), "the example's fold: its own under leave-one-out and by time, 0 in a test set"),
     "time": Variable(("example",), "where time decides who votes: the rank of the example's time", optional=True),

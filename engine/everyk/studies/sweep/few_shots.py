@@ -9,8 +9,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.execution.plans import plan_for
-from everyk.execution.plans.plan import found
+from everyk.execution.plans import neighbours_key, plan_for
 from everyk.execution.splits import BlockSearch, TrainingRows
 from everyk.execution.steps import Cost, Step
 from everyk.execution.task_inputs import TaskInputs
@@ -98,7 +97,9 @@ class FewShots:
                 steps |= plan.steps(name, BlockSearch(training, source, tasks.asked), (f"metric-{name}",))
                 for at in range(blocks):
                     writes = tuple(layout.chunk(variable, draw=draw, example=at) for variable in self.computed)
-                    steps[f"shots-{draw}-{at}"] = Step(partial(tasks.vote, at), cost, (found(name, at),), writes)
+                    steps[f"shots-{draw}-{at}"] = Step(
+                        partial(tasks.vote, at), cost, (neighbours_key(name, at),), writes
+                    )
         return steps
 
     def _tested(self, drawn: Array) -> Array:

@@ -22,7 +22,8 @@ from everyk.metrics.metric import metric_named
 from everyk.options.reading import Reading
 from everyk.options.studies import StudyOptions
 from everyk.registry import study_named
-from everyk.schema import UNCHECKED, is_checked, settings_of
+from everyk.schema import UNCHECKED_WARNING, is_checked
+from everyk.store.legacy import settings_of
 from everyk.studies.base.study_examples import Origin, StudyExamples
 
 LISTS = {"neighbour": np.int32, "distance": np.float64, "tied": object}
@@ -60,7 +61,7 @@ class GraphData(StudyExamples):
             self.notes += [f"The graph: {note}" for note in json.loads(graph.attrs["notes"])]
             self.warnings += [f"The graph: {text}" for text in json.loads(graph.attrs.get("warnings", "[]"))]
         else:
-            self.note(UNCHECKED, logging.WARNING, again=False)
+            self.note(UNCHECKED_WARNING, logging.WARNING, again=False)
         self.lists = {name: _matrix(graph[name], np.dtype(dtype)) for name, dtype in LISTS.items()}
         self.input_hash = self._checked_hash()
 

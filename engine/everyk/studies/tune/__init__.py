@@ -14,7 +14,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, Scored, Voting
 from everyk.registry import StudySpec
-from everyk.schema import LABELLED, SUPPORT, Variable, axis, verdicts
+from everyk.schema import CLASS_VARIABLES, SUPPORT_MEANING, Variable, axis, prediction_variables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -108,10 +108,10 @@ def _per_space(meaning: str, coordinate: bool = False) -> Variable:
 
 
 VARIABLES = {
-    **LABELLED,
+    **CLASS_VARIABLES,
     **axis("model", "blend, winner, default, the peers, and `without NAME`: the default without that feature"),
-    **verdicts("example", "model"),
-    "support": Variable(("example", "model"), SUPPORT),
+    **prediction_variables("example", "model"),
+    "support": Variable(("example", "model"), SUPPORT_MEANING),
     "estimate": Variable(("example", "model"), "in regression: the estimate of the target", optional=True),
     "target": Variable(("example",), "in regression: the example's target", optional=True),
     "fold": Variable(("example",), "the outer fold in which the example was held out"),

@@ -14,7 +14,7 @@ from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, StudyOptions
 from everyk.registry import StudySpec
-from everyk.schema import LABELLED, SEARCHED, Variable, axis
+from everyk.schema import CLASS_VARIABLES, GRAPH_VARIABLES, Variable, axis
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -102,9 +102,9 @@ def value(
 
 
 VARIABLES = {
-    **LABELLED,
+    **CLASS_VARIABLES,
     **axis("k", "the number of neighbours whose classes count"),
-    **{name: SEARCHED[name] for name in ("train_row", "train_id")},
+    **{name: GRAPH_VARIABLES[name] for name in ("train_row", "train_id")},
     "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
     "value": Variable(("train_row",), "the training row's Shapley value; with several k, the mean of value_by_k"),
     "value_by_k": Variable(("train_row", "k"), "its Shapley value at that k"),

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from everyk.arrays import PIECE, Array
-from everyk.execution.plans.plan import Workload
+from everyk.execution.plans import Workload
 from everyk.execution.splits import TrainingRows
 from everyk.execution.steps import Cost
 from everyk.metrics.fitted import FittedMetric

@@ -1,7 +1,9 @@
 """Storage as it is: names that look like patterns, errors that pass, and files that cannot go while they are open."""
 
 import errno
+import gc
 import os
+import threading
 from pathlib import Path
 
 import psutil
@@ -9,8 +11,8 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import everyk
-from everyk.store import retrying
-from everyk.store.place import Place
+from everyk.store import paths
+from everyk.store.paths import StorePath
 from spying import spy
 from store.small_runs import expected, interrupt_at, sweep
 from studies_in_small import assert_same, table
@@ -19,10 +21,10 @@ from studies_in_small import assert_same, table
 @pytest.mark.parametrize("name", ["run?.zarr", "run[1].zarr", "run*"])
 def test_a_name_is_no_pattern(name, memory):
     for key in ("zarr.json", "correct/c/0/0/0", "_work/run.json"):
-        Place.at(f"{memory}/run1.zarr/{key}").write(b"mine")
+        StorePath.at(f"{memory}/run1.zarr/{key}").write(b"mine")
     sweep(f"{memory}/{name}")
     assert_same(sweep(f"{memory}/{name}", 3, overwrite=True), expected(3))
-    assert list(Place.at(f"{memory}/run1.zarr").files().values()) == [4, 4, 4]
+    assert list(StorePath.at(f"{memory}/run1.zarr").file_sizes().values()) == [4, 4, 4]
 
 
 def test_a_local_name_is_no_chain_of_urls(tmp_path):
@@ -34,11 +36,11 @@ def test_a_local_name_is_no_chain_of_urls(tmp_path):
 def test_a_run_that_begins_after_the_last_look_is_left_alone(memory, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         sweep(f"{memory}/s.zarr", 1, interrupt_at(2))
-    before = Place.at(memory).files()
-    monkeypatch.setattr("everyk.store.claiming.finished", lambda *_: False)
+    before = StorePath.at(memory).file_sizes()
+    monkeypatch.setattr("everyk.store.writing.holds_result", lambda *_: False)
     with pytest.raises(everyk.EverykError, match="just begun"):
         sweep(f"{memory}/s.zarr", 3)
-    assert Place.at(memory).files() == before
+    assert StorePath.at(memory).file_sizes() == before
 
 
 def test_any_operation_may_fail_once(memory, monkeypatch, caplog):
@@ -60,7 +62,7 @@ def test_any_operation_may_fail_once(memory, monkeypatch, caplog):
     names = {"info", "ls", "find", "cat_file", "pipe_file", "rm_file", "cp_file"}
     for name in names:
         fail_once(name)
-    monkeypatch.setattr(retrying, "FIRST_WAIT", 0)
+    monkeypatch.setattr(paths, "FIRST_WAIT", 0)
     sweep(f"{memory}/s.zarr")
     assert_same(sweep(f"{memory}/s.zarr", 3, overwrite=True), expected(3))
     assert {name for name, _ in failed} == names
@@ -72,11 +74,11 @@ def test_an_error_that_stays_ends_the_tries(code, passing, tmp_path, monkeypatch
     def failing(_):
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(retrying, "PATIENCE", 0.2 if passing else 30)
+    monkeypatch.setattr(paths, "RETRY_SECONDS", 0.2 if passing else 30)
     monkeypatch.setattr(os, "fsync", failing)
     tries = spy(monkeypatch, os, "fsync")
     with pytest.raises(OSError) as failure:
-        Place.at(tmp_path / "file").write(b"")
+        StorePath.at(tmp_path / "file").write(b"")
     assert (failure.value.errno, failure.value.filename) == (code, str(tmp_path / "file"))
     assert passing or len(tries) == 1
     assert not list(tmp_path.iterdir())
@@ -98,3 +100,16 @@ def test_no_open_file_is_deleted(tmp_path, monkeypatch):
         assert_same(sweep(tmp_path / "s.zarr", k, overwrite=True), expected(k))
         assert not (tmp_path / "s.zarr/_work").exists()
     assert not refused
+
+
+def test_a_stored_run_leaves_no_thread_local_to_the_collector(tmp_path):
+    """Under Python 3.11, collecting one while Dask profiles freezes a worker."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        everyk.sweep("uci:iris", k=3, out=tmp_path / "s.zarr")
+        gc.collect()
+        assert [type(found) for found in gc.garbage if isinstance(found, threading.local)] == []
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -1,0 +1,248 @@
+"""Files and folders on a disk or behind an fsspec URL. Every read and write of a store goes through `StorePath`.
+
+Writes are atomic, transient errors are retried, and no message shows the password or token in a URL.
+"""
+
+import errno
+import json
+import logging
+import os
+import shutil
+import stat
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import fsspec
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
+
+from everyk.errors import EverykError, redact_url, without_secrets
+from everyk.store.atomic import atomic_write
+
+FIRST_WAIT = 0.1
+"""Seconds before the first retry. Each later wait is twice as long."""
+RETRY_SECONDS = 30.0
+"""How long after its first attempt an operation may still be retried."""
+NOT_FOUND = (FileNotFoundError, NotADirectoryError)
+_PERMANENT_ERRORS = (*NOT_FOUND, FileExistsError, PermissionError, IsADirectoryError)
+_PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL)
+log = logging.getLogger("everyk")
+
+P = ParamSpec("P")
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+def _retried(method: Callable[Concatenate["StorePath", P], T]) -> Callable[Concatenate["StorePath", P], T]:
+    """Retry a method that is safe to repeat. If it still fails, raise an `OSError` that shows no secret."""
+
+    @wraps(method)
+    def retrying(path: "StorePath", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return _retry_policy(FIRST_WAIT, RETRY_SECONDS)(method, path, *args, **kwargs)
+        except (MemoryError, UnicodeEncodeError):
+            raise
+        except Exception as error:  # Each storage back end has errors of its own.
+            has_secrets = path.url != str(path)
+            if isinstance(error, OSError) and path.url in str(error) and not has_secrets:
+                raise
+            kind = next((kind for kind in _PERMANENT_ERRORS if isinstance(error, kind)), OSError)
+            raise kind(f"Cannot use {path}: {_redacted_message(error, path)}") from None
+
+    return retrying
+
+
+@dataclass(frozen=True, repr=False)
+class StorePath:
+    """A file or folder, on a disk or in an object store.
+
+    It avoids fsspec's `exists`, `isdir` and `walk`, which take any error for a missing file, and its `rm` and `copy`,
+    which take a name such as `run[1]` for a pattern.
+    """
+
+    url: str
+    """An absolute path or a URL, which means the same to every worker. It may hold secrets; `str(path)` does not."""
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "StorePath":
+        """Parse a path or URL that a user gave. Refuse a protocol that no installed package serves."""
+        text = os.fspath(location).removeprefix("file://")
+        if "://" not in text:
+            return cls(str(Path(text).expanduser().absolute()))
+        try:
+            fsspec.get_filesystem_class(fsspec.utils.get_protocol(text))
+        except (ImportError, ValueError) as error:
+            raise EverykError(f"Cannot use {redact_url(text)}: {error}") from None
+        return cls(text.rstrip("/"))
+
+    def __repr__(self) -> str:
+        return redact_url(self.url)
+
+    def __truediv__(self, name: str) -> "StorePath":
+        return StorePath(f"{self.url}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @_retried
+    def exists(self) -> bool:
+        return self._type() is not None
+
+    @_retried
+    def is_file(self) -> bool:
+        return self._type() == "file"
+
+    @_retried
+    def entries(self) -> list[str]:
+        """Return the sorted names directly inside this folder, or none if it is no folder."""
+        try:
+            if self.is_local:
+                return sorted(entry.name for entry in Path(self.url).iterdir())
+            system, path = self._remote()
+            # A file lists itself, and so does the empty object that marks a folder.
+            inside = {entry.rstrip("/") for entry in system.ls(path, detail=False)} - {path}
+        except NOT_FOUND:
+            return []
+        return sorted(entry.rpartition("/")[2] for entry in inside)
+
+    @_retried
+    def file_sizes(self) -> dict[str, int]:
+        """Return the size of every file below this folder, by its relative path."""
+        if self.is_local:
+            return dict(_local_file_sizes(Path(self.url), ""))
+        system, path = self._remote()
+        listing = system.find(path, detail=True).items()
+        return {name[len(path) + 1 :]: info["size"] for name, info in listing if name != path and name[-1] != "/"}
+
+    @_retried
+    def read(self, last: int | None = None) -> bytes:
+        """Read the whole file, or only its `last` bytes."""
+        if not self.is_local:
+            system, path = self._remote()
+            return bytes(system.cat_file(path, start=-last if last else None))
+        with Path(self.url).open("rb") as file:
+            if last:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - last))
+            return file.read()
+
+    def read_json(self) -> dict[str, Any]:
+        """Read a JSON object. Return an empty one if the file is missing or holds anything else."""
+        try:
+            content = json.loads(self.read())
+        except (*NOT_FOUND, IsADirectoryError, ValueError):
+            return {}
+        return content if isinstance(content, dict) else {}
+
+    @_retried
+    def write(self, content: bytes | memoryview, exclusive: bool = False) -> None:
+        """Write the file atomically. With `exclusive`, an object store refuses to replace an existing one."""
+        if not self.is_local:
+            system, path = self._remote()
+            system.pipe_file(path, bytes(content), mode="create" if exclusive else "overwrite")
+            return
+        Path(self.url).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(Path(self.url)) as file:
+            file.write(content)
+
+    def write_json(self, content: dict[str, Any], exclusive: bool = False) -> None:
+        self.write(json.dumps(content).encode(), exclusive)
+
+    @_retried
+    def remove(self) -> None:
+        """Delete this file or folder, if it exists."""
+        with suppress(*NOT_FOUND):
+            if not self.is_local:
+                system, path = self._remote()
+                map_concurrently(system.rm_file, system.find(path))
+            elif stat.S_ISDIR(Path(self.url).lstat().st_mode):
+                shutil.rmtree(self.url)
+            else:
+                Path(self.url).unlink()
+
+    @_retried
+    def move_or_copy(self, target: "StorePath") -> None:
+        """Put this file or folder at `target`: on a disk by renaming it, and in an object store by copying it."""
+        if self.is_local:
+            Path(target.url).parent.mkdir(exist_ok=True)
+            Path(self.url).replace(target.url)
+            return
+        (system, source), (_, destination) = self._remote(), target._remote()
+        names = [name for name in system.find(source) if name[-1] != "/"]
+        map_concurrently(lambda name: system.cp_file(name, destination + name[len(source) :]), names)
+
+    def _remote(self) -> tuple[Any, str]:
+        """Return the fsspec file system, and the path within it."""
+        system, path = fsspec.core.url_to_fs(self.url)
+        system.invalidate_cache()  # Other processes write here too.
+        return system, path
+
+    def _type(self) -> str | None:
+        try:
+            if self.is_local:
+                return "directory" if stat.S_ISDIR(Path(self.url).stat().st_mode) else "file"
+            system, path = self._remote()
+            return str(system.info(path)["type"])
+        except NOT_FOUND:
+            return None
+
+
+def map_concurrently(operation: Callable[[S], T], items: Iterable[S]) -> list[T]:
+    """Apply a file operation to each item, several at a time, since each mostly waits for the storage."""
+    with ThreadPoolExecutor(8) as threads:
+        return list(threads.map(operation, items))
+
+
+@contextmanager
+def temporary_store(folder: str | None) -> Iterator[StorePath]:
+    """Yield a path for a store that is deleted afterwards: in `folder`, or else in a private folder of this machine."""
+    with ExitStack() as stack:
+        folder = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="everyk-"))
+        store = StorePath.at(folder) / f"everyk-{uuid.uuid4().hex}.zarr"
+        stack.callback(store.remove)
+        yield store
+
+
+def _local_file_sizes(folder: Path, prefix: str) -> Iterator[tuple[str, int]]:
+    with suppress(*NOT_FOUND), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                yield from _local_file_sizes(folder / entry.name, f"{prefix}{entry.name}/")
+            else:
+                with suppress(*NOT_FOUND):  # A running task may rename its temporary file meanwhile.
+                    yield prefix + entry.name, entry.stat().st_size
+
+
+@cache
+def _retry_policy(first_wait: float, seconds: float) -> Retrying:
+    # Cached, as each holds a thread-local. Under Python 3.11, collecting one while Dask profiles freezes a worker.
+    return Retrying(
+        retry=retry_if_exception(_is_transient),
+        wait=wait_exponential(multiplier=first_wait, max=8),
+        stop=stop_after_delay(seconds),
+        before_sleep=_warn_of_retry,
+        reraise=True,
+    )
+
+
+def _is_transient(error: BaseException | None) -> bool:
+    if isinstance(error, OSError):
+        return not isinstance(error, _PERMANENT_ERRORS) and error.errno not in _PERMANENT_CODES
+    # The clients of object stores wrap a lost connection in errors of their own.
+    return isinstance(error, Exception) and _is_transient(error.__cause__ or error.__context__)
+
+
+def _warn_of_retry(state: RetryCallState) -> None:
+    if state.attempt_number == 1 and state.outcome:
+        path = state.args[0]
+        log.warning("Trying %s again after an error: %s", path, _redacted_message(state.outcome.exception(), path))
+
+
+def _redacted_message(error: BaseException | None, path: StorePath) -> str:
+    return without_secrets(str(error), about=path.url) or type(error).__name__
