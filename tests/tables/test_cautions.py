@@ -16,7 +16,7 @@ from everyk.render.formats import render_sheets
 from everyk.report.answers import answers
 from everyk.scoring import candidates, runs
 from everyk.scoring.runs import Run, as_runs
-from everyk.studies.clean.layouts_suspects import whole_audit
+from everyk.studies.clean.audit import full_audit_sheets
 from everyk.studies.sweep.layouts_advice import recommendation_sentences
 from everyk.tables.registry import COMPARISON
 from everyk.tables.summary import summary
@@ -158,7 +158,7 @@ def test_weak_features_give_no_headline_on_wrong_labels(task, caplog):
         result = everyk.sweep(X, y, task=task, k="1-15")
         caplog.clear()
         assert len(tables.audit(result)) == 300
-        said = [caplog.text, render_sheets(whole_audit(Run(result), None, 3))]
+        said = [caplog.text, render_sheets(full_audit_sheets(Run(result), None, 3))]
         said += [card.headline for section, card in cards(result).items() if section.startswith("suspect")]
         assert ["too weak" in text for text in said] == [not signal] * 3
 
@@ -203,7 +203,7 @@ def test_wrong_labels_with_low_scores_are_counted_and_named():
     assert audit["score"].max() < 0.5 and set(flipped) < set(audit["example"][:5])
     assert card.headline.startswith(f"{count} of 569 labels outvoted")
     assert ", ".join(map(str, audit["example"][:5])) in card.details[0]
-    by_class = next(sheet for sheet in whole_audit(Run(result), None, 3) if sheet.title == "By class")
+    by_class = next(sheet for sheet in full_audit_sheets(Run(result), None, 3) if sheet.title == "By class")
     assert sum(int(row[by_class.rows[0].index("outvoted")]) for row in by_class.rows[1:]) == count
 
 

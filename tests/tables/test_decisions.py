@@ -10,7 +10,7 @@ import everyk
 from everyk import EverykError, tables
 from everyk.render.formats import render_sheets
 from everyk.scoring.runs import Run
-from everyk.studies.clean.layouts_suspects import audit_sheets
+from everyk.studies.clean.audit import audit_sheets
 from everyk.tables import audit, compare
 from everyk.tables.summary import summary
 from tables.simulation import gaussians, of_sweeps

@@ -259,15 +259,14 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
     auditing = Auditing.parse(options)
     from everyk.render.formats import render_sheets
     from everyk.store.reading import open_stores
-    from everyk.studies.clean.layouts_suspects import whole_audit
-    from everyk.studies.clean.suspects import audited, sweep_of
+    from everyk.studies.clean.audit import full_audit_sheets, rank_suspects, single_sweep
 
-    run = sweep_of(open_stores(store), "An audit")
+    run = single_sweep(open_stores(store), "An audit")
     if out:
         output.require_free(out, "audit")
-    text = render_sheets(whole_audit(run, auditing.rule, auditing.top))
+    text = render_sheets(full_audit_sheets(run, auditing.rule, auditing.top))
     if out:
-        output.write_csv(audited(run, auditing.rule), out)
+        output.write_csv(rank_suspects(run, auditing.rule), out)
         output.note(f"Wrote the audit of all {run.examples:,} examples to {out}.")
     output.show(text)
 
@@ -283,10 +282,9 @@ def keep(store: str, out: Path | None, **options: Any) -> None:
     from everyk.render.sheets import records
     from everyk.store.reading import open_stores
     from everyk.studies.value import tables as valuations
-    from everyk.studies.value.layouts import headline
-    from everyk.studies.value.tables import valuation_of
+    from everyk.studies.value.tables import removal_headline, single_valuation
 
-    run = valuation_of(open_stores(store))
+    run = single_valuation(open_stores(store))
     if out:
         output.require_free(out, "list of rows to keep")
     kept = valuations.keep(run, remove=remove)
@@ -294,7 +292,7 @@ def keep(store: str, out: Path | None, **options: Any) -> None:
         output.write_csv(kept, out)
     else:
         output.show(to_csv(kept).rstrip("\n"))
-    verdict = f"{headline(records(valuations.removal(run)))}. " if run.has("credit") else ""
+    verdict = f"{removal_headline(records(valuations.removal(run)))}. " if run.has("credit") else ""
     where = f" in {out}" if out else ""
     output.note(f"{verdict}Kept {len(kept):,} of {run.result.sizes['train_row']:,} rows{where}.")
 

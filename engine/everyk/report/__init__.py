@@ -3,13 +3,13 @@
 from everyk.render.canvas import save
 from everyk.report.figures_papers import published_accuracy, published_improvement
 from everyk.report.page import render
-from everyk.studies.bag.figures import fusion_curves
-from everyk.studies.local_k.figures import predictor_gains
+from everyk.studies.bag.report import fusion_curves
+from everyk.studies.local_k.report import predictor_gains
 from everyk.studies.sweep.figures import score_curve, score_overview
 from everyk.studies.sweep.figures_examples import correctness_map, point_map
 from everyk.studies.sweep.figures_regression import error_curve, estimate_plot
-from everyk.studies.tune.figures import feature_gains, model_scores
-from everyk.studies.value.figures import removal_curve
+from everyk.studies.tune.report import feature_gains, model_scores
+from everyk.studies.value.report import removal_curve
 
 __all__ = [
     "correctness_map",

@@ -6,7 +6,7 @@ from everyk.render.chapters import run_names
 from everyk.scoring.runs import Run
 from everyk.scoring.strength import too_weak
 from everyk.scoring.wording import short_list
-from everyk.studies.clean.suspects import audited
+from everyk.studies.clean.audit import rank_suspects
 
 FIRST = 5
 """The examples that an answer names from the top of an audit."""
@@ -26,7 +26,7 @@ def audit_answer(runs: list[Run], answer: Callable[[list[Run]], tuple[str, list[
 def check_first(runs: list[Run]) -> str:
     if len(runs) > 1:
         return "Each sweep's examples are ranked below, the most suspect first. Check those lists from the top."
-    top = audited(runs[0], None, FIRST).head(FIRST)
+    top = rank_suspects(runs[0], None, FIRST).head(FIRST)
     names = ", ".join(map(str, top["id" if "id" in top else "example"].tolist()))
     return f"Check the most suspect examples first: {names}."
 

@@ -19,7 +19,7 @@ from everyk.render.canvas import (
 )
 from everyk.report import frames
 from everyk.scoring.runs import Results, as_runs
-from everyk.studies.bag.figures import size_axis
+from everyk.studies.bag.report import size_axis
 
 
 @styled()

@@ -9,7 +9,7 @@ import pandas as pd
 from everyk.render.sheets import Sheet, records
 from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.wording import Row
-from everyk.studies.clean.label_noise import outvoted
+from everyk.studies.clean.noise import outvoted
 from everyk.tables.registry import TABLES
 
 

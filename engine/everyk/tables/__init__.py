@@ -8,11 +8,8 @@ from everyk.scoring.classes import confusion, recall
 from everyk.scoring.ranking import compare
 from everyk.scoring.recommendation import recommend, recommendation
 from everyk.studies.bag.tables import best_rule, fusion, improvement
-from everyk.studies.clean.copy_lists import duplicates, leakage
-from everyk.studies.clean.outlying import outliers
-from everyk.studies.clean.retrieving import retrieval
-from everyk.studies.clean.suspects import audit, neighbour_graph
-from everyk.studies.clean.twins import conflicts
+from everyk.studies.clean.audit import audit
+from everyk.studies.clean.tables import conflicts, duplicates, leakage, neighbour_graph, outliers, retrieval
 from everyk.studies.local_k.tables import local_k
 from everyk.studies.neighbours.tables import distances
 from everyk.studies.sweep.tables import accuracy, average, common_k

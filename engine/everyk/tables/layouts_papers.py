@@ -5,7 +5,7 @@ from statistics import fmean
 
 from everyk.render.sheets import Sheet, group_rows, list_sheet, pivot_sheet, study_column, with_notes
 from everyk.scoring.wording import Row, percent
-from everyk.studies.bag.layouts import initials, legend
+from everyk.studies.bag.tables import initials_legend, rule_initials
 from everyk.tables.papers import truncated
 
 
@@ -64,14 +64,14 @@ def _improvement(rows: list[Row]) -> Sheet:
 
 def _best_rules(rows: list[Row]) -> Sheet:
     columns = {
-        "published": lambda row: initials(row["published_rules"]),
-        "our best": lambda row: initials(row["best"]),
+        "published": lambda row: rule_initials(row["published_rules"]),
+        "our best": lambda row: rule_initials(row["best"]),
         "agrees": lambda row: "yes" if row["agrees"] else "no",
-        "as good as our best": lambda row: initials(row["rules"]),
+        "as good as our best": lambda row: rule_initials(row["rules"]),
     }
     return list_sheet("Best rules, beside Table 3 of 2005", rows, ["dataset", "train_size"], columns)._replace(
         notes=(
-            legend(f"{row['rules']} {row['published_rules']}" for row in rows),
+            initials_legend(f"{row['rules']} {row['published_rules']}" for row in rows),
             f"Our best rule is one of the paper's in {sum(row['agrees'] for row in rows)} of {len(rows)} cells. "
             f"In {sum(row['among'] for row in rows)}, a paired test cannot tell any of the paper's from our best.",
         )

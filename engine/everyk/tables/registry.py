@@ -30,25 +30,23 @@ from everyk.scoring import bounds, classes, ranking
 from everyk.scoring import recommendation as advice
 from everyk.scoring.findings import Finder, listed
 from everyk.scoring.runs import NotApplicable, Results, as_runs
-from everyk.studies.bag import layouts as of_bagging
 from everyk.studies.bag import tables as bagging
-from everyk.studies.clean import layouts as of_faults
-from everyk.studies.clean.copy_lists import find_duplicates, find_leakage
-from everyk.studies.clean.outlying import find_outliers
-from everyk.studies.clean.retrieving import retrieval
-from everyk.studies.clean.twins import find_conflicts
-from everyk.studies.local_k import layouts as of_predictors
+from everyk.studies.bag import tables as of_bagging
+from everyk.studies.clean import tables as of_faults
+from everyk.studies.clean.duplicates import find_conflicts, find_duplicates, find_leakage
+from everyk.studies.clean.tables import find_outliers, retrieval
+from everyk.studies.local_k import tables as of_predictors
 from everyk.studies.local_k import tables as predictors
-from everyk.studies.neighbours import layouts as of_graphs
 from everyk.studies.neighbours import tables as graphs
+from everyk.studies.neighbours import tables as of_graphs
 from everyk.studies.sweep import layouts as of_sweeps
 from everyk.studies.sweep import layouts_advice as of_advice
 from everyk.studies.sweep import layouts_every_score, layouts_few_shots, tables_every_score, tables_few_shots
 from everyk.studies.sweep import tables as sweeps
 from everyk.studies.sweep import tables_regression as regression
-from everyk.studies.tune import layouts as of_tuned
+from everyk.studies.tune import tables as of_tuned
 from everyk.studies.tune import tables as tuned
-from everyk.studies.value import layouts as of_valued
+from everyk.studies.value import tables as of_valued
 from everyk.studies.value import tables as valued
 from everyk.tables import layouts_papers as of_papers
 from everyk.tables import layouts_ranking as of_ranking
@@ -71,9 +69,9 @@ class TableEntry(NamedTuple):
         return to_csv(frame) if format == "csv" else render_sheets(self.sheets(frame), format) + "\n"
 
 
-def _of_examples(find: Finder, lines: of_faults.Lines) -> TableEntry:
+def _of_examples(find: Finder, lines: of_faults.FaultLayout) -> TableEntry:
     """A list that may have a row for every example, of which the layout shows the first."""
-    return TableEntry(partial(listed, find), partial(of_faults.sheets, lines), taken=lambda frame: frame)
+    return TableEntry(partial(listed, find), partial(of_faults.fault_sheets, lines), taken=lambda frame: frame)
 
 
 TABLES = {
@@ -86,17 +84,17 @@ TABLES = {
     "recommendation": TableEntry(advice.recommendation, of_advice.recommendation, main=True),
     "recall": TableEntry(classes.recall, of_advice.recall),
     "confusion": TableEntry(classes.confusion, of_advice.confusion),
-    "local-k": TableEntry(predictors.local_k, of_predictors.local_k, main=True),
-    "fusion": TableEntry(bagging.fusion, of_bagging.fusion, main=True),
-    "improvement": TableEntry(bagging.improvement, of_bagging.improvement),
-    "best-rule": TableEntry(bagging.best_rule, of_bagging.best_rule, main=True),
+    "local-k": TableEntry(predictors.local_k, of_predictors._local_k_sheets, main=True),
+    "fusion": TableEntry(bagging.fusion, of_bagging._fusion_sheets, main=True),
+    "improvement": TableEntry(bagging.improvement, of_bagging._improvement_sheets),
+    "best-rule": TableEntry(bagging.best_rule, of_bagging._best_rule_sheets, main=True),
     "published": TableEntry(papers.published, of_papers.published, main=True),
-    "distances": TableEntry(graphs.distances, of_graphs.distances, main=True),
-    "retrieval": TableEntry(retrieval, of_faults.retrieval),
-    "duplicates": _of_examples(find_duplicates, of_faults.duplicates),
-    "leakage": _of_examples(find_leakage, of_faults.leakage),
-    "conflicts": _of_examples(find_conflicts, of_faults.conflicts),
-    "outliers": _of_examples(find_outliers, of_faults.outliers),
+    "distances": TableEntry(graphs.distances, of_graphs._distance_sheets, main=True),
+    "retrieval": TableEntry(retrieval, of_faults._retrieval_sheets),
+    "duplicates": _of_examples(find_duplicates, of_faults.duplicate_sheet),
+    "leakage": _of_examples(find_leakage, of_faults.leakage_sheet),
+    "conflicts": _of_examples(find_conflicts, of_faults.conflict_sheet),
+    "outliers": _of_examples(find_outliers, of_faults.outlier_sheet),
 }
 COMPARISON = Table("compare", "runs on the same examples, ranked", ranking.compare, of_ranking.compare)
 
@@ -108,12 +106,12 @@ def _first_rows(count: int, frame: pd.DataFrame) -> list[dict[str, Any]]:
 TABLES |= {
     "scorecard": TableEntry(tables_every_score.scorecard, layouts_every_score.scorecard, main=True),
     "shots": TableEntry(tables_few_shots.shots, layouts_few_shots.shots, main=True),
-    "tuning": TableEntry(tuned.tuning, of_tuned.tuning, main=True),
-    "spaces": TableEntry(tuned.spaces, of_tuned.spaces),
-    "features": TableEntry(tuned.features, of_tuned.features, main=True),
-    "values": TableEntry(valued.values, of_valued.values, taken=partial(_first_rows, 10)),
-    "class-values": TableEntry(valued.class_values, of_valued.class_values, main=True),
-    "removal": TableEntry(valued.removal, of_valued.removal, main=True),
+    "tuning": TableEntry(tuned.tuning, of_tuned._tuning_sheets, main=True),
+    "spaces": TableEntry(tuned.spaces, of_tuned._space_sheets),
+    "features": TableEntry(tuned.features, of_tuned._feature_sheets, main=True),
+    "values": TableEntry(valued.values, of_valued._value_sheets, taken=partial(_first_rows, 10)),
+    "class-values": TableEntry(valued.class_values, of_valued._class_value_sheets, main=True),
+    "removal": TableEntry(valued.removal, of_valued._removal_sheets, main=True),
 }
 
 

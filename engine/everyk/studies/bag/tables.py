@@ -1,19 +1,73 @@
-"""Whether bagging helps, and under which fusion rule: the tables of the 2005 paper."""
+"""The tables of a bagging study, as in the 2005 paper: whether bagging helps, and under which fusion rule."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.scoring.candidates import Candidates, candidate_sets
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    pivot_sheet,
+    run_name,
+    score_title,
+    study_column,
+    varying_columns,
+    with_notes,
+    with_winners,
+)
+from everyk.render.table import Table
+from everyk.scoring.candidates import Candidates, candidate_sets, main_candidates
 from everyk.scoring.intervals import EQUAL, Intervals
+from everyk.scoring.recommendation import recommend
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, percent, percent_range
+from everyk.studies.sweep.layouts_advice import recommendation_sentences
+
+RULE_INITIALS = {"single": "SE", "sum": "S", "mproduct": "M", "product": "P", "max": "MX", "min": "MN", "vote": "V"}
+RULE_INITIALS |= {"median": "MD", "exact": "E"}
+
+
+def summary(run: Run) -> Iterator[Sheet]:
+    """Yield what `everyk bag` prints: each rule's error, whether bagging helps, and the recommendation."""
+    yield from FUSION.sheets([run])
+    if gains := IMPROVEMENT.rows([run]):
+        yield Sheet(notes=tuple(_improvement_verdicts(gains)))
+    about = main_candidates(run).about
+    title = f"With {about['train_size']:,} training rows and features {about['features']}:"
+    yield Sheet(title, notes=tuple(recommendation_sentences(asdict(recommend(run)))))
+
+
+def candidates(run: Run) -> list[Candidates]:
+    """Return a set of candidates, every k under every rule, for each choice of features and training size."""
+    trials = pd.DataFrame({name: run.read(name) for name in ("features", "size_choice", "n_features", "train_size")})
+    repeat, trial_k, sets = run.read("repeat"), run.read("k"), []
+    for (features, size_choice), group in trials.groupby(["features", "size_choice"], sort=False):
+        at = group.index.to_numpy()
+        k = np.rint(trial_k[at].mean(axis=0)).astype(int)  # A choice such as `sqrt` may differ between the trials.
+        choices = [choice for choice in np.argsort(k, kind="stable") if run.only_k is None or k[choice] in run.only_k]
+        if not choices:
+            continue
+        rounds = [{"trial": at[repeat[at] == each], "k_choice": choices} for each in np.unique(repeat[at])]
+        about = {
+            "features": features,
+            "train_size": round(group["train_size"].mean()),
+            "size_choice": size_choice,
+            "n_features": group["n_features"].iloc[0],
+        }
+        rules = np.tile(run.rules, len(choices))
+        sets.append(Candidates(run, rounds, np.repeat(k[choices], len(run.rules)), rules, about))
+    if not sets:
+        raise NotApplicable(f"No trial of {run.dataset} has one of those values of k. Choose among those it ran.")
+    return sets
 
 
 def fusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """Each rule's mean error over the repeats, with its interval. `value` holds the chosen score.
+    """Return each rule's mean error over the repeats, with its interval. `value` holds the chosen score.
 
     Parameters
     ----------
@@ -39,29 +93,67 @@ def fusion(results: Results, *, k: Any = None, score: str | None = None, positiv
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        for candidates in candidate_sets(run):
-            plain, scored = candidates.intervals("accuracy"), candidates.intervals()
-            low, high = plain.interval()
-            yield _described(
-                candidates,
+        for setting in candidate_sets(run):
+            accuracy, scores = setting.intervals("accuracy"), setting.intervals()
+            (low, high), (value_low, value_high) = accuracy.interval(), scores.interval()
+            yield _with_setting(
+                setting,
                 slice(None),
-                rule=candidates.rule,
-                error=1 - plain.estimate,
+                rule=setting.rule,
+                error=1 - accuracy.estimate,
                 low=1 - high,
                 high=1 - low,
-                undecided=candidates.undecided(),
-                vetoed=np.repeat(_vetoed(candidates), len(run.rules)),
-                one_class=run.read("one_class", trial=_trials(candidates)).mean(),
+                undecided=setting.undecided(),
+                vetoed=np.repeat(_vetoed_shares(setting), len(run.rules)),
+                one_class=run.read("one_class", trial=_trials(setting)).mean(),
                 score=run.score,
-                value=scored.estimate,
-                **dict(zip(("value_low", "value_high"), scored.interval(), strict=True)),
+                value=scores.estimate,
+                value_low=value_low,
+                value_high=value_high,
             )
 
     return gather_table(as_runs(results, k, score, positive), "bag", rows)
 
 
+def _fusion_sheets(rows: list[Row]) -> list[Sheet]:
+    sheets = []
+    diagnostics = {"vetoed": "vetoed", "one class": "one_class"}  # These columns follow the rules' own.
+    for (score,), score_rows in group_rows(rows, ["score"]).items():
+        title, value, better = (
+            ("Error", "error", -1) if score == "accuracy" else (score_title(score_rows[0]), "value", score)
+        )
+        for run_rows in group_rows(score_rows, ["dataset", "study"]).values():
+            cells = [row for block in group_rows(run_rows, ["features"]).values() for row in block]
+            cells += [row | {"rule": name, value: row[column]} for name, column in diagnostics.items() for row in cells]
+            stub = [*varying_columns(run_rows, "features"), "train_size", "k"]
+            sheet = pivot_sheet(f"{title} (%): {run_name(run_rows[0], rows)}", cells, stub, "rule", value)
+            sheets.append(with_winners(sheet, better, "row", without=diagnostics))
+        means = _mean_sheets(f"{title} (%), mean over the sizes", score_rows, value)
+        sheets += [with_winners(sheet, better, "row") for sheet in means]
+    return with_notes(
+        sheets,
+        "Vetoed: test rows for which each class got no vote from at least one replica. "
+        "One class: replicas whose rows all have the same class.",
+    )
+
+
+def _mean_sheets(title: str, rows: list[Row], value: str) -> Iterator[Sheet]:
+    """Yield each rule's mean over the training sizes, wherever several data sets share their features and k."""
+    for group in group_rows(rows, [*study_column(rows), "features", "k_choice"]).values():
+        means = [
+            sizes[0] | {value: sum(row[value] for row in sizes) / len(sizes)}
+            for sizes in group_rows(group, ["dataset", "rule"]).values()
+        ]
+        if varying_columns(means, "dataset"):
+            about = f"{group[0]['study']}, {_features_and_k(group[0])}"
+            yield pivot_sheet(f"{title}: {about}", means, ["dataset"], "rule", value, average=True)
+
+
+FUSION = Table("fusion", "the error of each fusion rule", fusion, _fusion_sheets, main=True)
+
+
 def improvement(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """The single classifier's error less each rule's, with the paper's significance and a paired interval.
+    """Return the single classifier's error less each rule's, with the paper's significance and a paired interval.
 
     `ratio` divides the improvement by the single classifier's error. `gain` is the improvement in the chosen score.
 
@@ -91,30 +183,79 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         if "single" not in run.rules or len(run.rules) < 2:
             raise NotApplicable(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
-        for candidates in candidate_sets(run):
-            fused = np.flatnonzero(candidates.rule != "single")
-            single = np.flatnonzero(candidates.rule == "single")[fused // len(run.rules)]
-            plain, scored = candidates.intervals("accuracy"), candidates.intervals()
-            error = 1 - plain.estimate[single]
-            better, gain = plain[fused] - plain[single], scored[fused] - scored[single]
-            yield _described(
-                candidates,
+        for setting in candidate_sets(run):
+            fused = np.flatnonzero(setting.rule != "single")
+            single = np.flatnonzero(setting.rule == "single")[fused // len(run.rules)]  # Each has its partner's k.
+            accuracy, scores = setting.intervals("accuracy"), setting.intervals()
+            single_error = 1 - accuracy.estimate[single]
+            saved, gain = accuracy[fused] - accuracy[single], scores[fused] - scores[single]
+            (low, high), (gain_low, gain_high) = saved.span(), gain.span()
+            yield _with_setting(
+                setting,
                 fused,
-                rule=candidates.rule[fused],
-                improvement=better.estimate,
-                significance=np.sqrt(error * (1 - error) * len(candidates.rounds) / _tested(candidates)),
-                ratio=better.estimate / np.where(error, error, np.nan),
-                **dict(zip(("low", "high"), better.span(), strict=True)),
+                rule=setting.rule[fused],
+                improvement=saved.estimate,
+                significance=np.sqrt(single_error * (1 - single_error) * len(setting.rounds) / _test_rows(setting)),
+                ratio=saved.estimate / np.where(single_error, single_error, np.nan),
+                low=low,
+                high=high,
                 score=run.score,
                 gain=gain.estimate,
-                **dict(zip(("gain_low", "gain_high"), gain.span(), strict=True)),
+                gain_low=gain_low,
+                gain_high=gain_high,
             )
 
     return gather_table(as_runs(results, k, score, positive), "bag", rows)
 
 
+def gain_verdict(row: Row) -> str:
+    """Return "helps" or "hurts" if the paired interval in a row of `improvement` excludes 0, and otherwise ""."""
+    if row["gain_low"] > 0:
+        return "helps"
+    return "hurts" if row["gain_high"] < 0 else ""
+
+
+def _improvement_sheets(rows: list[Row]) -> list[Sheet]:
+    sheets = []
+    for group in group_rows(rows, ["dataset", "study", "features", "k_choice"]).values():
+        first = group[0]
+        cells = [row | {"cell": percent(row["gain"], "+") + (" *" if gain_verdict(row) else "  ")} for row in group]
+        if first["score"] == "accuracy":
+            cells += [row | {"rule": "significance", "cell": percent(row["significance"]) + "  "} for row in group]
+        title = (
+            f"Gain in {SCORES[first['score']].title} over the single classifier (points): {run_name(first, rows)}, "
+            f"{_features_and_k(first)}"
+        )
+        sheet = pivot_sheet(title, cells, ["rule"], "train_size", "cell", heading="N={}", cell="{:>8}".format)
+        sheets.append(with_winners(sheet, 1, "column", without=("significance",)))
+    return with_notes(sheets, "*: the paired 95% interval excludes 0. N: the training rows.")
+
+
+def _improvement_verdicts(rows: list[Row]) -> Iterator[str]:
+    """Yield a line for a run's only setting, or for each in which the best fusion clearly helps or hurts."""
+    settings, unclear = group_rows(rows, ["features", "train_size", "k"]), 0
+    for (features, size, k), rules in settings.items():
+        best = max(rules, key=lambda row: row["gain"])
+        verdict = gain_verdict(best)
+        if not verdict and len(settings) > 1:
+            unclear += 1
+            continue
+        yield (
+            f"Bagging {verdict or 'makes no clear difference'} at N={size}, features {features}, k={k}: {best['rule']} "
+            f"{percent(best['gain'], '+')} points of {SCORES[best['score']].title} "
+            f"({percent_range(best['gain_low'], best['gain_high'], '+')})."
+        )
+    if unclear:
+        yield f"Bagging makes no clear difference in {unclear} of the {len(settings)} settings above."
+
+
+IMPROVEMENT = Table(
+    "improvement", "each fusion rule's gain over the single classifier", improvement, _improvement_sheets
+)
+
+
 def best_rule(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
-    """The best fusion rules, and those that are not clearly worse.
+    """Return the best fusion rules, and those that are not clearly worse.
 
     Parameters
     ----------
@@ -140,42 +281,81 @@ def best_rule(results: Results, *, k: Any = None, score: str | None = None, posi
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        for candidates in candidate_sets(run):
-            first = np.arange(0, len(candidates.k), len(run.rules))
-            level, best, value = zip(
-                *(_leaders(candidates.intervals()[at : at + len(run.rules)], run.rules) for at in first), strict=True
-            )
-            yield _described(candidates, first, rules=level, best=best, score=run.score, value=value)
+        for setting in candidate_sets(run):
+            starts = np.arange(0, len(setting.k), len(run.rules))  # Each k has a stretch of candidates, one a rule.
+            ranked = [_rank_rules(setting.intervals()[at : at + len(run.rules)], run.rules) for at in starts]
+            not_worse, best, value = zip(*ranked, strict=True)
+            yield _with_setting(setting, starts, rules=not_worse, best=best, score=run.score, value=value)
 
     return gather_table(as_runs(results, k, score, positive), "bag", rows)
 
 
-def _leaders(intervals: Intervals, rules: Array) -> tuple[str, str, float]:
+def _rank_rules(intervals: Intervals, rules: Array) -> tuple[str, str, float]:
+    """Return the rules that are not clearly worse than the best, those that have the top score, and that score."""
     scores = intervals.estimate.round(EQUAL)
     order = np.argsort(-scores, kind="stable")
-    level = rules[order[intervals.as_good_as_best()[order]]]
-    return " ".join(level), " ".join(rules[scores == scores.max()]), intervals.estimate[intervals.best]
+    not_worse = rules[order[intervals.as_good_as_best()[order]]]
+    return " ".join(not_worse), " ".join(rules[scores == scores.max()]), intervals.estimate[intervals.best]
 
 
-def _described(candidates: Candidates, at: Any, **columns: Any) -> dict[str, Any]:
-    """`columns` of the candidates `at`, between those that say which trials they are about."""
-    run, about = candidates.run, candidates.about
-    choice = np.repeat(run.read("k_choice")[candidates.rounds[0]["k_choice"]], len(run.rules))
-    ahead = {"features": about["features"], "train_size": about["train_size"], "k": candidates.k[at]}
-    return ahead | columns | about | {"k_choice": choice[at], "repeats": len(candidates.rounds)}
+def _best_rule_sheets(rows: list[Row]) -> list[Sheet]:
+    sheets = []
+    for group in group_rows(rows, [*study_column(rows), "features", "k_choice", "score"]).values():
+        cells = [
+            row | {"place": place, "cell": f"{row['train_size']}: {rule_initials(row['rules'])}"}
+            for sizes in group_rows(group, ["dataset"]).values()
+            for place, row in enumerate(sorted(sizes, key=lambda row: row["train_size"]), 1)
+        ]
+        first = group[0]
+        title = (
+            f"Rules not clearly worse than the best by {SCORES[first['score']].title}, best first: {first['study']}, "
+            f"{_features_and_k(first)}"
+        )
+        sheets.append(pivot_sheet(title, cells, ["dataset"], "place", "cell", heading="size {}", cell=str))
+    legend = initials_legend(row["rules"] for row in rows)
+    return with_notes(sheets, f"Each cell begins with its training size. {legend}")
 
 
-def _trials(candidates: Candidates) -> Array:
-    return np.concatenate([where["trial"] for where in candidates.rounds])
+def rule_initials(rules: str) -> str:
+    """Shorten a list of rules between spaces to their initials: `sum vote` becomes `S V`."""
+    return " ".join(RULE_INITIALS.get(rule, rule) for rule in rules.split())
 
 
-def _tested(candidates: Candidates) -> int:
-    """The test rows of all trials."""
-    return sum(int(tested.sum()) for _, (tested,) in candidates.run.blocks("tested", trial=_trials(candidates)))
+def initials_legend(rule_lists: Iterable[str]) -> str:
+    """Return a sentence that spells out the initials of the rules in these lists."""
+    used = set(" ".join(rule_lists).split())
+    return ", ".join(f"{initial}: {rule}" for rule, initial in RULE_INITIALS.items() if rule in used) + "."
 
 
-def _vetoed(candidates: Candidates) -> Array:
-    blocks = candidates.run.blocks(
-        "vetoed", "tested", trial=_trials(candidates), k_choice=candidates.rounds[0]["k_choice"]
-    )
-    return np.asarray(sum(vetoed[tested].sum(axis=0) for _, (vetoed, tested) in blocks) / _tested(candidates))
+BEST_RULE = Table(
+    "best-rule", "the fusion rules that cannot be told from the best", best_rule, _best_rule_sheets, main=True
+)
+
+TABLES = (FUSION, IMPROVEMENT, BEST_RULE)
+
+
+def _with_setting(setting: Candidates, at: Any, **columns: Any) -> dict[str, Any]:
+    """Surround `columns`, which describe the candidates `at`, with the columns that say which trials they come from."""
+    run, about = setting.run, setting.about
+    k_choice = np.repeat(run.read("k_choice")[setting.rounds[0]["k_choice"]], len(run.rules))
+    leading = {"features": about["features"], "train_size": about["train_size"], "k": setting.k[at]}
+    return leading | columns | about | {"k_choice": k_choice[at], "repeats": len(setting.rounds)}
+
+
+def _features_and_k(row: Row) -> str:
+    return f"features {row['features']}, k={row['k_choice']}"
+
+
+def _trials(setting: Candidates) -> Array:
+    return np.concatenate([where["trial"] for where in setting.rounds])
+
+
+def _test_rows(setting: Candidates) -> int:
+    """Count the test rows of all of a setting's trials together."""
+    return sum(int(tested.sum()) for _, (tested,) in setting.run.blocks("tested", trial=_trials(setting)))
+
+
+def _vetoed_shares(setting: Candidates) -> Array:
+    """Return for each k the share of the test rows in which every class got no vote from some replica."""
+    blocks = setting.run.blocks("vetoed", "tested", trial=_trials(setting), k_choice=setting.rounds[0]["k_choice"])
+    return np.asarray(sum(vetoed[tested].sum(axis=0) for _, (vetoed, tested) in blocks) / _test_rows(setting))

@@ -1,7 +1,6 @@
-"""What the report says of copies and outliers, for every run that holds neighbours."""
+"""The report's chapter on copies and outliers. It is given all runs, and covers those that hold neighbours."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -10,59 +9,72 @@ from everyk.render.sheets import Sheet
 from everyk.scoring.findings import Finder, listed
 from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.wording import counted, short_list
-from everyk.studies.clean.copy_lists import find_duplicates, find_leakage
-from everyk.studies.clean.layouts import Lines, conflicts, duplicates, leakage, outliers, sheets
-from everyk.studies.clean.outlying import find_outliers
-from everyk.studies.clean.twins import find_conflicts
+from everyk.studies.clean.duplicates import find_conflicts, find_duplicates, find_leakage
+from everyk.studies.clean.tables import (
+    FaultLayout,
+    conflict_sheet,
+    duplicate_sheet,
+    fault_sheets,
+    find_outliers,
+    leakage_sheet,
+    outlier_sheet,
+)
 
-LISTED, NONE = 10, "No copies found"
-FAULTS: dict[str, tuple[Finder, Lines]] = {
-    "leakage": (find_leakage, leakage),
-    "duplicates": (find_duplicates, duplicates),
-    "conflicts": (partial(find_conflicts, default="auto"), conflicts),
-    "outliers": (find_outliers, outliers),
+REPORTED_LINES = 10
+"""A list in the report has at most this many lines."""
+NO_COPIES = "No copies found"
+FAULTS: dict[str, tuple[Finder, FaultLayout]] = {
+    "leakage": (find_leakage, leakage_sheet),
+    "duplicates": (find_duplicates, duplicate_sheet),
+    "conflicts": (partial(find_conflicts, default_near="auto"), conflict_sheet),  # The table has only exact ones.
+    "outliers": (find_outliers, outlier_sheet),
 }
 
 
-class Found(NamedTuple):
+class FaultSummary(NamedTuple):
+    """What the report shows of one kind of fault in one run."""
+
     examples: int
+    """How many examples have the fault."""
     exact: int
-    """Those of the examples that are at distance 0."""
+    """How many of those are at distance 0."""
     headline: str
     sheet: Sheet
 
 
-Lists = dict[str, Found]
-"""By the faults that a run can show."""
+RunFaults = dict[str, FaultSummary]
+"""A run has a summary for each of the FAULTS that it can show."""
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
-    if not (found := _found(runs)):
+    """Yield the answer to whether there are copies or outliers, if any run holds neighbours."""
+    if not (by_run := _faults_by_run(runs)):
         return
-    if len(found) == 1:
-        ((_, lists),) = found
-        headline, details = _copies(lists), [each.headline for each in lists.values() if each.examples]
+    if len(by_run) == 1:
+        ((_, faults),) = by_run
+        headline, details = _one_run_headline(faults), [fault.headline for fault in faults.values() if fault.examples]
     else:
-        having = {
-            fault: [name for name, lists in found if fault in lists and lists[fault].examples] for fault in FAULTS
+        affected = {
+            kind: [name for name, faults in by_run if kind in faults and faults[kind].examples] for kind in FAULTS
         }
-        copied = len({*having["leakage"], *having["duplicates"]})
-        headline = f"Copies in {copied} of {len(found)} results" if copied else NONE
-        details = [f"{fault.capitalize()}: {short_list(names)}." for fault, names in having.items() if names]
+        with_copies = len({*affected["leakage"], *affected["duplicates"]})
+        headline = f"Copies in {with_copies} of {len(by_run)} results" if with_copies else NO_COPIES
+        details = [f"{kind.capitalize()}: {short_list(names)}." for kind, names in affected.items() if names]
     yield Answer("Are there copies or outliers?", headline, details, "faults")
 
 
-def _copies(lists: Lists) -> str:
-    """The headline of one run."""
-    for fault, where in (("leakage", " in the training set"), ("duplicates", "")):
-        if (found := lists.get(fault)) and found.examples:
-            count, kind = (found.exact, "an exact") if found.exact else (found.examples, "a near")
-            return f"{counted(count, 'row has', 'rows have')} {kind} copy{where}"
-    return NONE
+def _one_run_headline(faults: RunFaults) -> str:
+    for kind, where in (("leakage", " in the training set"), ("duplicates", "")):
+        fault = faults.get(kind)
+        if fault and fault.examples:
+            count, closeness = (fault.exact, "an exact") if fault.exact else (fault.examples, "a near")
+            return f"{counted(count, 'row has', 'rows have')} {closeness} copy{where}"
+    return NO_COPIES
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:
-    if not (found := _found(runs)):
+    """Yield the section on copies and outliers: one run's lists, or several runs' counts with their lists folded."""
+    if not (by_run := _faults_by_run(runs)):
         return
     reading = (
         "A copy is identical to another row, or far nearer to it than all others are. That is a fault if one thing was "
@@ -70,44 +82,44 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         "or target. Examples are named by their identifier, or else by their row in the input, from 0."
     )
     section = Section("faults", "Copies and outliers", reading, command="everyk table STORE duplicates --format csv")
-    if len(found) == 1:
-        yield section._replace(sheets=list(_noted_once([each.sheet for each in found[0][1].values()])))
+    if len(by_run) == 1:
+        ((_, faults),) = by_run
+        yield section._replace(sheets=list(_without_repeated_notes([fault.sheet for fault in faults.values()])))
         return
-    faults = [fault for fault in FAULTS if any(fault in lists for _, lists in found)]
-    counts = [
-        [name, *(f"{lists[fault].examples:,}" if fault in lists else "" for fault in faults)] for name, lists in found
-    ]
-    summary = Sheet("Examples with each fault", [["dataset", *faults], *counts])
-    folded = [
-        each.sheet._replace(title=f"{name}. {fault.capitalize()}")
-        for name, lists in found
-        for fault, each in lists.items()
-        if each.examples
-    ]
-    yield section._replace(sheets=[summary], folded=folded, fold="The lists")
+    kinds = [kind for kind in FAULTS if any(kind in faults for _, faults in by_run)]
+    counts, lists = [["dataset", *kinds]], []
+    for name, faults in by_run:
+        counts.append([name, *(f"{faults[kind].examples:,}" if kind in faults else "" for kind in kinds)])
+        lists += [
+            fault.sheet._replace(title=f"{name}. {fault.sheet.title}") for fault in faults.values() if fault.examples
+        ]
+    yield section._replace(sheets=[Sheet("Examples with each fault", counts)], folded=lists, fold="The lists")
 
 
-def _noted_once(sheets: list[Sheet]) -> Iterator[Sheet]:
-    said: set[str] = set()
+def _without_repeated_notes(sheets: list[Sheet]) -> Iterator[Sheet]:
+    seen: set[str] = set()
     for sheet in sheets:
-        yield sheet._replace(notes=tuple(note for note in sheet.notes if note not in said))
-        said.update(sheet.notes)
+        yield sheet._replace(notes=tuple(note for note in sheet.notes if note not in seen))
+        seen.update(sheet.notes)
 
 
-def _found(runs: list[Run]) -> list[tuple[str, Lists]]:
-    found = {run: lists for run in runs if (lists := run.keep("faults", partial(_lists, run)))}
-    return list(zip(run_names(list(found)), found.values(), strict=True))
+def _faults_by_run(runs: list[Run]) -> list[tuple[str, RunFaults]]:
+    """Return the name and the faults of each run that can show any."""
+    by_run = {run: faults for run in runs if (faults := run.keep("faults", partial(_summarise_faults, run)))}
+    return list(zip(run_names(list(by_run)), by_run.values(), strict=True))
 
 
-def _lists(run: Run) -> Lists:
-    """Without a test set, the rows that leak are among the duplicates."""
-    lists = {}
-    for fault, (find, lines) in FAULTS.items():
-        if fault != "leakage" or run.evaluation == "test":
-            with suppress(NotApplicable):
-                frame = listed(find, run)
-                (sheet,) = sheets(lines, frame, LISTED)
-                distance = frame["distance"][frame["outlier"]] if "outlier" in frame else frame["distance"]
-                headline, sheet = frame.attrs["notes"][0]["headline"], sheet._replace(title=fault.capitalize())
-                lists[fault] = Found(len(distance), int((distance == 0).sum()), headline, sheet)
-    return lists
+def _summarise_faults(run: Run) -> RunFaults:
+    faults = {}
+    for kind, (find, lay_out) in FAULTS.items():
+        if kind == "leakage" and run.evaluation != "test":
+            continue  # Without a test set, the rows that leak are among the duplicates.
+        try:
+            frame = listed(find, run)
+        except NotApplicable:
+            continue
+        (sheet,) = fault_sheets(lay_out, frame, REPORTED_LINES)
+        distance = frame["distance"][frame["outlier"]] if kind == "outliers" else frame["distance"]
+        headline, sheet = frame.attrs["notes"][0]["headline"], sheet._replace(title=kind.capitalize())
+        faults[kind] = FaultSummary(len(distance), int((distance == 0).sum()), headline, sheet)
+    return faults

@@ -1,4 +1,4 @@
-"""Whether k can be predicted for each example."""
+"""The table of a local-k study: whether a k that is predicted for each example beats one fixed k."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,13 +6,58 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.scoring.candidates import main_candidates
+from everyk.errors import option, with_flags
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    list_sheet,
+    sheets_by_dataset,
+    study_column,
+    varying_columns,
+    with_winners,
+)
+from everyk.render.table import Table
+from everyk.scoring.candidates import Candidates, main_candidates
 from everyk.scoring.intervals import EQUAL
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.warnings import score_warnings
+from everyk.scoring.wording import Row, percent, percent_range
+
+LEGEND = "Fixed: one k for all examples. Oracle: each example's best k, chosen with its label. It is the bound."
+LOOKUP_LEAKS = "leaks held-out labels, so it flatters"
+"""The terminal and the report both say this of the protocol `lookup`."""
+
+
+def summary(run: Run) -> Iterator[Sheet]:
+    """Yield what `everyk local-k` prints: each predictor's accuracy, and which ones beat a fixed k."""
+    frame = LOCAL_K.frame(run)
+    yield from LOCAL_K.sheets([run])
+    is_oracle, notes = frame["predictor"] == "oracle", []
+    oracle = frame[is_oracle].iloc[0]
+    if oracle["accuracy"] == 1:
+        notes.append("Every row has a good k.")
+    if oracle["accuracy"] == 0:
+        notes.append("No row has a good k, so none can be learnt.")
+    elif oracle["difference"] == 0:
+        notes.append("One fixed k is right wherever any k is, so there is no gap to close.")
+    better = frame["predictor"][~is_oracle & (frame["low"] > 0)]
+    notes.append(f"Clearly better than one fixed k: {', '.join(better) or 'no predictor'}.")
+    if run.settings["protocol"] == "lookup":
+        nested = option("protocol", "nested", bare=True)
+        notes.append(with_flags(f"The protocol lookup {LOOKUP_LEAKS}. Use {nested} to decide."))
+    notes += [f"Warning: {warning.text}" for warning in score_warnings(run)]
+    yield Sheet(notes=tuple(notes))
+
+
+def candidates(run: Run) -> Iterator[Candidates]:
+    """Yield the run's one set of candidates: its predictors, which have no k of their own."""
+    names = run.read("predictor")
+    rounds = [{"repeat": [at]} for at in range(len(run.read("repeat")))]
+    yield Candidates(run, rounds, np.zeros(len(names)), names, {})
 
 
 def local_k(results: Results) -> pd.DataFrame:
-    """Each predictor's accuracy, its paired `difference` from `fixed`, and its share of the gap to `oracle`.
+    """Return each predictor's accuracy, its paired `difference` from `fixed`, and its share of the gap to `oracle`.
 
     Parameters
     ----------
@@ -33,19 +78,58 @@ def local_k(results: Results) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        candidates = main_candidates(run)
-        names, intervals = candidates.rule.tolist(), candidates.intervals("accuracy")
+        predictors = main_candidates(run)
+        names, accuracy = predictors.rule.tolist(), predictors.intervals("accuracy")
         if not {"fixed", "oracle"} <= set(names):
             raise NotApplicable(f"The table needs the predictors fixed and oracle. Keep both for {run.dataset}.")
-        gain = intervals - intervals[[names.index("fixed")]]
-        gap = gain.estimate[names.index("oracle")]
+        gain = accuracy - accuracy[[names.index("fixed")]]
+        oracle_gain = gain.estimate[names.index("oracle")]
+        low, high = gain.span()
         yield {
             "protocol": run.settings["protocol"],
-            "predictor": candidates.rule,
-            "accuracy": intervals.estimate,
+            "predictor": predictors.rule,
+            "accuracy": accuracy.estimate,
             "difference": gain.estimate,
-            **dict(zip(("low", "high"), gain.span(), strict=True)),
-            "gap_closed": gain.estimate / (gap if round(gap, EQUAL) else np.nan),
+            "low": low,
+            "high": high,
+            "gap_closed": gain.estimate / (oracle_gain if round(oracle_gain, EQUAL) else np.nan),
         }
 
     return gather_table(as_runs(results), "local-k", rows)
+
+
+def _local_k_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    lay_out = _one_dataset_sheet
+    if varying_columns(rows, "dataset"):
+        lay_out = _several_datasets_sheet
+        for sheet in sheets_by_dataset("Accuracy with a predicted k (%)", rows, "protocol", "predictor", "accuracy"):
+            yield with_winners(sheet, "accuracy", "row", without=("oracle",))
+    for key, group in group_rows(rows, [*study_column(rows, "protocol"), "protocol"]).items():
+        yield lay_out(", ".join(key), group)._replace(notes=(LEGEND,))
+
+
+def _one_dataset_sheet(about: str, rows: list[Row]) -> Sheet:
+    columns = {
+        "accuracy": lambda row: percent(row["accuracy"]),
+        "against fixed": lambda row: percent(row["difference"], "+"),
+        "95% interval": lambda row: "" if row["predictor"] == "fixed" else percent_range(row["low"], row["high"], "+"),
+        "gap closed": lambda row: percent(row["gap_closed"]),
+    }
+    sheet = list_sheet(f"Accuracy with a predicted k (%): {rows[0]['dataset']}, {about}", rows, ["predictor"], columns)
+    return with_winners(sheet, "accuracy", only="accuracy", without=("oracle",))
+
+
+def _several_datasets_sheet(about: str, rows: list[Row]) -> Sheet:
+    lines = [["predictor", "mean difference", "clearly better", "clearly worse", "data sets"]]
+    for (predictor,), group in group_rows(rows, ["predictor"]).items():
+        if predictor != "fixed":
+            mean = sum(row["difference"] for row in group) / len(group)
+            better, worse = sum(row["low"] > 0 for row in group), sum(row["high"] < 0 for row in group)
+            lines.append([predictor, percent(mean, "+"), str(better), str(worse), str(len(group))])
+    sheet = Sheet(f"Against a fixed k (points; clearly: by the 95% interval): {about}", lines)
+    return with_winners(sheet, 1, only="mean difference", without=("oracle",))
+
+
+LOCAL_K = Table("local-k", "each predictor of k against one fixed k", local_k, _local_k_sheets, main=True)
+
+TABLES = (LOCAL_K,)

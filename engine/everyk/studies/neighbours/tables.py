@@ -1,4 +1,4 @@
-"""What a neighbour graph says without labels: how far the neighbours are, how often they tie, and who they are."""
+"""The table of a neighbour graph, which needs no labels: how far the neighbours are, with their ties and hubs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,15 +7,42 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
+from everyk.errors import option, with_flags
+from everyk.render.sheets import Sheet, list_sheet, study_column, varying_columns, with_notes
+from everyk.render.table import Table
 from everyk.schema import is_checked
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.wording import Row, counted, percent
 
-AT_ONCE = 8
-"""Values of k in one pass over the graph. Each takes a vector over the examples and one over the training rows."""
+DEFAULT_K = [step * 10**power for power in range(10) for step in (1, 2, 5)]
+K_PER_PASS = 8
+"""One pass over the graph serves this many k. Each needs a vector over the examples and one over the training rows."""
+QUANTILES = {"least": 0.0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "greatest": 1.0}
+
+
+def summary(run: Run) -> Iterator[Sheet]:
+    """Yield what `everyk neighbours` prints: the distances, and what to do with the graph next."""
+    yield from DISTANCES.sheets([run])
+    if "source" not in run.result.encoding:
+        advice = with_flags(f"To keep it, give {option('out', 'STORE', bare=True)}.")
+    elif run.evaluation == "test":
+        advice = "`everyk sweep STORE --labels FILE --test-labels FILE` lets them vote."
+    else:
+        advice = "`everyk sweep STORE --labels FILE` lets them vote."
+    yield Sheet(notes=(f"{describe_graph(run)} {advice}",))
+
+
+def describe_graph(run: Run) -> str:
+    """Return a sentence that says how many neighbours of how many rows the graph holds."""
+    depth, train_rows = run.result.sizes["nth"], run.result.sizes["train_row"]
+    nearest = "the nearest neighbour" if depth == 1 else f"the {depth:,} nearest neighbours"
+    if run.evaluation == "test":
+        return f"The graph holds {nearest} of {counted(run.examples, 'query', 'queries')} among {train_rows:,} rows."
+    return f"The graph holds {nearest} of each of {run.examples:,} rows."
 
 
 def distances(results: Results, *, k: Any = None) -> pd.DataFrame:
-    """For each k, the distance to the k-th neighbour, and how evenly the first k are spread over the training rows.
+    """Return for each k the distance to the k-th neighbour, and how evenly the first k cover the training rows.
 
     Parameters
     ----------
@@ -40,38 +67,70 @@ def distances(results: Results, *, k: Any = None) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        depth = len(nth := run.read("nth"))
+        nth = run.read("nth")
+        depth = len(nth)
         if not np.array_equal(nth, np.arange(1, depth + 1)):
             raise NotApplicable(
                 f"This selection of {run.dataset} lacks some of the nearer neighbours. Choose with k instead."
             )
-        usual = [step * 10**power for power in range(10) for step in (1, 2, 5)]
-        if not (chosen := sorted({each for each in run.only_k or (*usual, depth) if each <= depth})):
+        chosen = sorted({each for each in run.only_k or (*DEFAULT_K, depth) if each <= depth})
+        if not chosen:
             raise NotApplicable(f"The graph of {run.dataset} has none of those values of k. Choose from 1 to {depth}.")
-        for start in range(0, len(chosen), AT_ONCE):
-            yield _measured(run, np.array(chosen[start : start + AT_ONCE]), depth)
+        for start in range(0, len(chosen), K_PER_PASS):
+            yield _measure_graph(run, np.array(chosen[start : start + K_PER_PASS]), depth)
 
     return gather_table(as_runs(results, k), "neighbours", rows)
 
 
-def _measured(run: Run, k: Array, depth: int) -> dict[str, Any]:
-    far, tied = np.empty((len(k), run.examples)), np.zeros(len(k))
-    lists = np.zeros((len(k), int(run.read("train_row").max()) + 1), np.int32)
+def _measure_graph(run: Run, k: Array, depth: int) -> dict[str, Any]:
+    """Return the table's columns for these rising values of k, from one pass over the graph."""
+    kth_distance, tied = np.empty((len(k), run.examples)), np.zeros(len(k))
+    # This counts how often each training row is a neighbour: first between one k and the next, then up to each k.
+    occurrences = np.zeros((len(k), int(run.read("train_row").max()) + 1), np.int32)
     for rows, (neighbour, distance) in run.blocks("neighbour", "distance"):
-        far[:, rows] = distance[:, k - 1].T
+        kth_distance[:, rows] = distance[:, k - 1].T
         tied += (distance[:, k - 1] == distance[:, k.clip(max=depth - 1)]).sum(axis=0)
-        for at, places in enumerate(np.split(neighbour, k, axis=1)[:-1]):
-            np.add.at(lists[at], places.ravel(), np.int32(1))
+        for at, between in enumerate(np.split(neighbour, k, axis=1)[:-1]):
+            np.add.at(occurrences[at], between.ravel(), np.int32(1))
+    occurrences = occurrences.cumsum(axis=0, dtype=np.int32)
     if k[-1] == depth:  # Only everyk's own search has seen what follows the last neighbour.
-        known = is_checked(run.result) and depth == run.settings["k"]
-        tied[-1] = np.count_nonzero(run.read("tied") != "") if known else np.nan
-    lists = lists.cumsum(axis=0, dtype=np.int32)
-    names = ("least", "lower_quartile", "median", "upper_quartile", "greatest")
+        is_known = is_checked(run.result) and depth == run.settings["k"]
+        tied[-1] = np.count_nonzero(run.read("tied") != "") if is_known else np.nan
     return {
         "k": k,
-        **dict(zip(names, np.quantile(far, np.linspace(0, 1, 5), axis=1), strict=True)),
-        "zero": (far == 0).mean(axis=1),
+        **dict(zip(QUANTILES, np.quantile(kth_distance, list(QUANTILES.values()), axis=1), strict=True)),
+        "zero": (kth_distance == 0).mean(axis=1),
         "tied": tied / run.examples,
-        "unlisted": (lists == 0).mean(axis=1),
-        "hub": lists.max(axis=1),
+        "unlisted": (occurrences == 0).mean(axis=1),
+        "hub": occurrences.max(axis=1),
     }
+
+
+def _distance_sheets(rows: list[Row]) -> list[Sheet]:
+    columns = {
+        "least": lambda row: f"{row['least']:.4g}",
+        "median": lambda row: f"{row['median']:.4g}",
+        "greatest": lambda row: f"{row['greatest']:.4g}",
+        "at 0 (%)": lambda row: percent(row["zero"]),
+        "tied (%)": lambda row: percent(row["tied"]),
+        "unlisted (%)": lambda row: percent(row["unlisted"]),
+        "hub": lambda row: f"{row['hub']:,}",
+    }
+    dataset_column = varying_columns(rows, "dataset")
+    title = "Distance to the k-th neighbour" + ("" if dataset_column else f": {rows[0]['dataset']}")
+    return with_notes(
+        [list_sheet(title, rows, [*dataset_column, *study_column(rows), "k"], columns)],
+        "Tied: the next row is as far. Unlisted: the rows that are among no example's first k. Hub: the most "
+        "examples that have one row among theirs.",
+    )
+
+
+DISTANCES = Table(
+    "distances",
+    "how far the k-th neighbour in a graph is, with its ties and hubs",
+    distances,
+    _distance_sheets,
+    main=True,
+)
+
+TABLES = (DISTANCES,)

@@ -8,14 +8,14 @@ import xarray as xr
 from everyk.scoring.runs import Run
 from everyk.studies.sweep import Sweep
 from everyk.studies.tune.blends import blend_answers, winning_class
-from everyk.studies.tune.tables import members
+from everyk.studies.tune.tables import blend_members
 
 AVERAGED = ("estimate", "spread", "probability", "closeness")
 
 
 def member_settings(tuning: xr.Dataset, settings: Sweep, given: Mapping[str, Any]) -> list[Sweep]:
     """`settings` as each member changes them, the winner first. What is `given` holds for all members."""
-    chosen = (own | {name: given[name] for name in own.keys() & given.keys()} for own in members(Run(tuning)))
+    chosen = (own | {name: given[name] for name in own.keys() & given.keys()} for own in blend_members(Run(tuning)))
     return [settings.model_copy(update={"k": (own.pop("k"),), "rules": (own.pop("rule"),), **own}) for own in chosen]
 
 

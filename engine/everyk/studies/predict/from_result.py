@@ -22,7 +22,7 @@ from everyk.scoring.ranking import best_of
 from everyk.scoring.runs import Run
 from everyk.store.legacy import settings_of
 from everyk.studies.predict import Prediction
-from everyk.studies.tune.tables import members
+from everyk.studies.tune.tables import blend_members
 
 Runs = xr.Dataset | Iterable[xr.Dataset] | Location
 log = logging.getLogger("everyk")
@@ -57,7 +57,7 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
         raise EverykError(
             f"The sweep was of another program's graph, whose distance is unknown. Give {option('metric')}."
         )
-    stored = source_of_rows(run) | settings_of(run) | (members(Run(run))[0] if kind_of(run) == "tune" else {})
+    stored = source_of_rows(run) | settings_of(run) | (blend_members(Run(run))[0] if kind_of(run) == "tune" else {})
     wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", "test_encoding", *options}
     wanted -= {"labels"} if y is not None else set()
     inherited = {name: value for name, value in stored.items() if name in wanted}

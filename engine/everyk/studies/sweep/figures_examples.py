@@ -27,7 +27,7 @@ from everyk.render.canvas import (
 from everyk.report import frames
 from everyk.schema import is_checked
 from everyk.scoring.runs import Results, Run
-from everyk.studies.clean.suspects import KINDS, kinds
+from everyk.studies.clean.audit import KINDS, example_kinds
 
 LINES = 300
 """With more examples, each line of the map is the mean of several."""
@@ -63,7 +63,7 @@ def correctness_map(result: Results, rule: str | None = None, *, title: str | No
     run = single_run("sweep", result)
     rule, at = _rule(run, rule)
     n, rank = len(run.label), _ranks(run, at)
-    shown = min(n, max(20, 5 * int(np.count_nonzero(kinds(run, at))) // 4))
+    shown = min(n, max(20, 5 * int(np.count_nonzero(example_kinds(run, at))) // 4))
     lines = min(shown, LINES)
     line, image = np.minimum(rank * lines // shown, lines), np.zeros((lines + 1, len(run.k)))
     for rows, (correct,) in run.blocks("correct", rule=[at]):
@@ -121,7 +121,7 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
     if not is_checked(run.result):
         raise EverykError("This figure needs the features, and a sweep of another program's graph has none.")
     rule, at = _rule(run, rule)
-    kind = kinds(run, at)
+    kind = example_kinds(run, at)
     place = pd.Index(run.read("example")).get_indexer(pd.Index(run.read("sample")))
     view, place = run.read("projection")[place >= 0], place[place >= 0]
     present = np.flatnonzero(run.sizes)
@@ -167,4 +167,4 @@ def _ranks(run: Run, rule: int) -> Array:
     lean = 2 * np.arange(len(run.k)) - len(run.k) + 1
     for rows, (correct,) in run.blocks("correct", rule=[rule]):
         right[rows], larger[rows] = correct[..., 0].sum(axis=1), correct[..., 0] @ lean > 0
-    return np.argsort(np.lexsort((right, larger, -kinds(run, rule))))
+    return np.argsort(np.lexsort((right, larger, -example_kinds(run, rule))))

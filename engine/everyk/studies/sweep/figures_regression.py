@@ -8,8 +8,8 @@ from everyk.report import frames
 from everyk.scoring.runs import Results
 from everyk.scoring.scores import SCORES
 from everyk.scoring.wording import format_score
-from everyk.studies.clean.suspects import estimates
-from everyk.studies.clean.target_noise import SUSPECT, target_noise
+from everyk.studies.clean.audit import best_estimates
+from everyk.studies.clean.noise import SUSPECT_SCORE, target_noise
 from everyk.studies.sweep.figures import curves, k_axis
 from everyk.studies.sweep.layouts_advice import baseline_answer
 
@@ -86,7 +86,11 @@ def estimate_plot(result: Results, rule: str | None = None, *, title: str | None
     """
     run = single_run("sweep", result, "numbers")
     rule = rule or frames.advice(run)["rule"]
-    (k, estimate), truth, is_suspect = estimates(run, run.rule_at(rule)), run.truth, target_noise(run).score > SUSPECT
+    (k, estimate), truth, is_suspect = (
+        best_estimates(run, run.rule_at(rule)),
+        run.truth,
+        target_noise(run).score > SUSPECT_SCORE,
+    )
     figure = new_figure(f"{title or run.dataset}, k={k}, {rule}", 4.6)
     axes, area, entries = figure.subplots(), float(np.clip(6000 / run.examples, 4, 20)), []
     for members, name, look in (

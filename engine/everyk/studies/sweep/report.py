@@ -16,7 +16,7 @@ from everyk.scoring.scores import SCORES
 from everyk.scoring.strength import too_weak
 from everyk.scoring.warnings import score_warnings
 from everyk.scoring.wording import counted, format_score, percent, percent_range, score_unit, short_list
-from everyk.studies.clean.layouts_suspects import audit_sheets, outvoted_note
+from everyk.studies.clean.audit import audit_sheets, outvoted_note
 from everyk.studies.sweep.figures import score_curve, score_overview
 from everyk.studies.sweep.figures_examples import correctness_map, point_map
 from everyk.studies.sweep.layouts_advice import MATRIX, at_largest_k, baseline_answer, recommendation_sentences

@@ -10,8 +10,8 @@ from everyk.report.caveats import NO_COUNT, audit_answer, check_first
 from everyk.scoring.runs import Run
 from everyk.scoring.strength import too_weak
 from everyk.scoring.wording import counted, percent, percent_range
-from everyk.studies.clean.layouts_suspects import audit_sheets
-from everyk.studies.clean.target_noise import SUSPECT, target_noise
+from everyk.studies.clean.audit import audit_sheets
+from everyk.studies.clean.noise import SUSPECT_SCORE, target_noise
 from everyk.studies.sweep.figures_regression import error_curve, estimate_plot
 from everyk.studies.sweep.report import AUDIT, CURVES, LISTED, best_choice
 
@@ -58,9 +58,9 @@ def sections(runs: list[Run]) -> Iterator[Section]:
 
 
 def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
-    counts = [int(np.count_nonzero(target_noise(run).score > SUSPECT)) for run in runs]
+    counts = [int(np.count_nonzero(target_noise(run).score > SUSPECT_SCORE)) for run in runs]
     shares = [count / run.examples for count, run in zip(counts, runs, strict=True)]
-    far = f"lies over {SUSPECT:g} typical errors from the median of its neighbours' targets"
+    far = f"lies over {SUSPECT_SCORE:g} typical errors from the median of its neighbours' targets"
     if not any(counts):
         return NO_COUNT, [check_first(runs), f"No target {far}, but a wrong one can lie nearer."]
     details = [check_first(runs), f"A suspect {far}. That is no count of wrong targets: a true extreme is suspect too."]

@@ -1,4 +1,4 @@
-"""What each training row is worth, whether removing the lowest helps, and the rows that are left."""
+"""The tables of a valuation: what each training row is worth, whether removing the lowest helps, and what is left."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -9,14 +9,29 @@ import pandas as pd
 import xarray as xr
 
 from everyk.arrays import Array
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option, with_flags
+from everyk.render.sheets import Sheet, group_rows, list_sheet, records, run_name, with_winners
+from everyk.render.table import Table
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table, read_names
-from everyk.scoring.wording import format_k_list
+from everyk.scoring.wording import Row, format_k_list, percent, percent_range
 from everyk.studies.value import Keeping
+
+PRINTED_ROWS = 10
+"""A sheet lists this many of a run's rows of lowest value. CSV has all of them."""
+
+
+def summary(run: Run) -> Iterator[Sheet]:
+    """Yield what `everyk value` prints: its three tables, and the commands that give the rest."""
+    for table in TABLES:
+        yield from table.sheets([run])
+    advice = "`everyk table STORE values --format csv` lists every value, and `everyk keep STORE` the rows to keep."
+    if "source" not in run.result.encoding:
+        advice = with_flags(f"With {option('out', 'STORE', bare=True)}, {advice}")
+    yield Sheet(notes=(advice,))
 
 
 def values(results: Results, *, k: Any = None) -> pd.DataFrame:
-    """Each training row's Shapley value, lowest first.
+    """Return each training row's Shapley value, lowest first.
 
     Parameters
     ----------
@@ -40,17 +55,40 @@ def values(results: Results, *, k: Any = None) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        chosen, by_k = _by_k(run)
+        chosen_k, by_k = _values_by_k(run)
         value = by_k.mean(axis=1)
         order = value.argsort(kind="stable")
-        several = {f"value_k{each}": by_k[order, at] for at, each in enumerate(chosen) if len(chosen) > 1}
-        yield _described(run, order) | {"value": value[order], **several}
+        columns = _describe_rows(run, order) | {"value": value[order]}
+        if len(chosen_k) > 1:
+            columns |= {f"value_k{each}": by_k[order, at] for at, each in enumerate(chosen_k)}
+        yield columns
 
     return gather_table(as_runs(results, k), "value", rows)
 
 
+def _lowest_rows(frame: pd.DataFrame) -> list[Row]:
+    return records(frame.groupby(["dataset", "study"], sort=False).head(PRINTED_ROWS))
+
+
+def _value_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    columns = {"value": lambda row: f"{row['value']:.3e}"}
+    for name, run_rows in _rows_by_run(rows):
+        has_ids = all(pd.notna(row.get("id")) for row in run_rows)  # Beside runs that have them, it gets NaN.
+        stub = ["train_row", "id", "label"] if has_ids else ["train_row", "label"]
+        yield list_sheet(f"The rows of lowest value: {name}", run_rows, stub, columns)
+
+
+VALUES = Table(
+    "values",
+    "the training rows of lowest Shapley value; as CSV, all of them",
+    values,
+    _value_sheets,
+    to_rows=_lowest_rows,
+)
+
+
 def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
-    """The values of each class's training rows. A rare class often gets low ones, and is then the first to be removed.
+    """Return the values of each class's training rows. A rare class often gets low ones, and so is removed first.
 
     Parameters
     ----------
@@ -73,25 +111,55 @@ def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        (chosen, by_k), label, depth = _by_k(run), run.read("train_label"), run.settings["depth"]
-        value = by_k.mean(axis=1)
-        present = np.flatnonzero(sizes := np.bincount(label))
-        total, sizes = np.bincount(label, value)[present], sizes[present]
+        chosen_k, by_k = _values_by_k(run)
+        value, label, depth = by_k.mean(axis=1), run.read("train_label"), run.settings["depth"]
+        present, sizes = np.unique(label, return_counts=True)
+        total = np.bincount(label, value)[present]
         yield {
             "label": read_names(run, "class_name")[present],
             "rows": sizes,
             "total": total,
             "mean": total / sizes,
             "negative": np.bincount(label, value < 0)[present] / sizes,
-            "k": format_k_list(chosen.tolist()),
+            "k": format_k_list(chosen_k.tolist()),
             "error_bound": 1 / depth if depth else 0.0,
         }
 
     return gather_table(as_runs(results, k), "value", rows)
 
 
+def _class_value_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    columns = {
+        "rows": lambda row: f"{row['rows']:,}",
+        "mean value": lambda row: f"{row['mean']:.3e}",
+        "total (%)": lambda row: percent(row["total"]),
+        "negative (%)": lambda row: percent(row["negative"]),
+    }
+    for name, classes in _rows_by_run(rows):
+        sheet = list_sheet(f"Values by class: {name}", classes, ["label"], columns)
+        yield sheet._replace(notes=tuple(total_value_notes(classes)))
+
+
+def total_value_notes(classes: list[Row]) -> Iterator[str]:
+    """Yield sentences on one run's rows of `class_values`: what the values add up to, and how exact they are."""
+    rows, total = sum(row["rows"] for row in classes), sum(row["total"] for row in classes)
+    negative = round(sum(row["negative"] * row["rows"] for row in classes))
+    yield (
+        f"At k={classes[0]['k']} the values add up to {percent(total)}%, the mean share of an example's neighbours "
+        f"that have its class. {negative:,} of the {rows:,} {'is' if negative == 1 else 'are'} negative."
+    )
+    if bound := classes[0]["error_bound"]:
+        yield (
+            f"The rankings were cut at depth {round(1 / bound):,}, so each value is within {bound:.3g} of the exact "
+            f"one. That is the worst case; the mean value is {total / rows:.3g}."
+        )
+
+
+CLASS_VALUES = Table("class-values", "the Shapley values of each class", class_values, _class_value_sheets, main=True)
+
+
 def removal(results: Results) -> pd.DataFrame:
-    """The accuracy after removing the training rows of lowest value, and after removing as many at random.
+    """Return the accuracy after removing the training rows of lowest value, and after removing as many at random.
 
     Each example is judged under values that its fold had no part in. With several k, the accuracy is their mean.
 
@@ -125,21 +193,100 @@ def removal(results: Results) -> pd.DataFrame:
         if removed[0] or run.read("order").tolist() != ["lowest", "random"]:
             raise NotApplicable(f"This selection of {run.dataset} lacks a part of `credit`. Pass the whole Dataset.")
         lowest, random = run.read("credit").astype(float).transpose(2, 0, 1)
-        unit, sizes = run.read("group") if run.has("group") else np.arange(run.examples), run.sizes
+        group = run.read("group") if run.has("group") else np.arange(run.examples)
+        gain, low, high = _paired_intervals(lowest - lowest[:, :1], group)
+        lead, lead_low, lead_high = _paired_intervals(lowest - random, group)
         yield {
             "removed": removed / 100,
             "accuracy": lowest.mean(axis=0),
-            "balanced": np.average(lowest, axis=0, weights=1 / sizes[run.label]),
+            "balanced": np.average(lowest, axis=0, weights=1 / run.sizes[run.label]),
             "random": random.mean(axis=0),
-            **dict(zip(("gain", "low", "high"), _paired(lowest - lowest[:, :1], unit), strict=True)),
-            **dict(zip(("lead", "lead_low", "lead_high"), _paired(lowest - random, unit), strict=True)),
+            "gain": gain,
+            "low": low,
+            "high": high,
+            "lead": lead,
+            "lead_low": lead_low,
+            "lead_high": lead_high,
         }
 
     return gather_table(as_runs(results), "value", rows)
 
 
+def _paired_intervals(difference: Array, group: Array) -> tuple[Array, Array, Array]:
+    """Return the means of (examples, shares) differences, and the ends of their 95% intervals after Bonferroni.
+
+    A group of examples counts as one observation. The first share removes nothing, so its interval has no width.
+    """
+    from scipy.special import stdtrit
+
+    (examples, shares), mean = difference.shape, difference.mean(axis=0)
+    freedom = max(1, len(np.unique(group)) - 1)
+    squares = np.array([(np.bincount(group, deviation) ** 2).sum() for deviation in (difference - mean).T])
+    # A few examples that change understate the variance, so one more is counted.
+    error = np.sqrt(squares * (1 + 1 / freedom) + 1) / examples
+    margin = stdtrit(freedom, 1 - 0.025 / max(1, shares - 1)) * error * (np.arange(shares) > 0)
+    return mean, mean - margin, mean + margin
+
+
+def _removal_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    columns = {
+        "lowest first": lambda row: percent(row["accuracy"]),
+        "at random": lambda row: percent(row["random"]),
+        "gain over none": lambda row: percent(row["gain"], "+") if row["removed"] else "",
+        "95% interval": lambda row: percent_range(row["low"], row["high"], "+") if row["removed"] else "",
+        "balanced, lowest first": lambda row: percent(row["balanced"]),
+    }
+    for name, curve in _rows_by_run(rows):
+        lines = [row | {"rows_removed": f"{row['removed']:.0%}"} for row in curve]
+        sheet = list_sheet(f"Accuracy (%) on held-out examples: {name}", lines, ["rows_removed"], columns)
+        notes = (f"{removal_headline(curve)}.", *removal_evidence(curve))
+        yield with_winners(sheet, "accuracy", only="lowest first")._replace(notes=notes)
+
+
+def best_removal(curve: list[Row]) -> Row:
+    """Return the row of one run's `removal` that gained most, among those that clearly helped if any did."""
+    return max(curve[1:] or curve, key=lambda row: (row["low"] > 0, row["gain"]))
+
+
+def removal_headline(curve: list[Row]) -> str:
+    """Return a line that says whether removal helps, from one run's rows of `removal`."""
+    best = best_removal(curve)
+    if best["low"] > 0:
+        return f"Removing the lowest {best['removed']:.0%} helps: {percent(best['gain'], '+')} points of accuracy"
+    return "Removing the lowest rows " + ("does not clearly help" if best["gain"] > 0 else "does not help")
+
+
+def removal_evidence(curve: list[Row]) -> Iterator[str]:
+    """Yield the sentences that back and qualify `removal_headline`."""
+    before, best = curve[0], best_removal(curve)
+    yield (
+        f"At {best['removed']:.0%}, which did best, accuracy goes from {percent(before['accuracy'])}% "
+        f"to {percent(best['accuracy'])}%, and balanced accuracy from {percent(before['balanced'])}% to "
+        f"{percent(best['balanced'])}%. That is {percent(best['lead'], '+')} points against random removal "
+        f"({percent_range(best['lead_low'], best['lead_high'], '+')})."
+    )
+    if harmful := [f"{row['removed']:.0%}" for row in curve if row["high"] < 0]:
+        yield f"Removal clearly hurts at {', '.join(harmful)}."
+    if best["low"] > 0:
+        if best["balanced"] <= before["balanced"]:
+            yield "The gain comes at the cost of the rarer classes."
+        yield "Another k may gain as much with all rows kept; a sweep would show."
+
+
+REMOVAL = Table(
+    "removal",
+    "held-out accuracy as the rows of lowest value are removed",
+    removal,
+    _removal_sheets,
+    main=True,
+    headline=removal_headline,
+)
+
+TABLES = (VALUES, CLASS_VALUES, REMOVAL)
+
+
 def keep(result: xr.Dataset | Run, *, remove: str | int | None = None) -> pd.DataFrame:
-    """The training rows that are left when those of lowest value are removed, in the order of the input.
+    """Return the training rows that are left when those of lowest value are removed, in the order of the input.
 
     Parameters
     ----------
@@ -161,43 +308,49 @@ def keep(result: xr.Dataset | Run, *, remove: str | int | None = None) -> pd.Dat
     >>> everyk.tables.keep(result, remove="negative").train_row.tolist()
     [0, 2, 3]
     """
-    run = valuation_of(result)
-    value, remove = run.read("value"), Keeping.parse({"remove": remove}).remove or advised_removal(run)
+    run = single_valuation(result)
+    value = run.read("value")
+    remove = Keeping.parse({"remove": remove}).remove or _recommended_removal(run)
     if remove == "negative":
-        kept = np.flatnonzero(value >= 0)
+        threshold = 0
     else:
         count = int(Fraction(remove[:-1]) * len(value) / 100) if remove.endswith("%") else int(remove)
         if count >= len(value):
             raise EverykError(f"remove: {remove} would leave none of the {len(value):,} rows. Remove fewer.")
-        kept = np.flatnonzero(value >= np.partition(value, count)[count])
-    return pd.DataFrame(_described(run, kept) | {"value": value[kept]})
+        threshold = np.partition(value, count)[count]
+    at = np.flatnonzero(value >= threshold)
+    return pd.DataFrame(_describe_rows(run, at) | {"value": value[at]})
 
 
-def advised_removal(run: Run) -> str:
-    """Of the shares whose removal clearly helped, the one that did best, as a percentage; or `0%`."""
-    if not run.has("credit"):
-        raise EverykError(f"Removal was not judged on {run.dataset}, so say how many rows go. Give --remove.")
-    clear = removal(run).query("low > 0")
-    return f"{round(100 * clear.removed.iloc[clear.gain.argmax()]) if len(clear) else 0}%"
-
-
-def valuation_of(results: Results) -> Run:
+def single_valuation(results: Results) -> Run:
+    """Return the only valuation among `results`, or raise an error if there is none or there are several."""
     runs = as_runs(results)
-    if len(own := [run for run in runs if run.kind == "value"]) != 1:
-        found = f"there are {len(own)}" if own else f"this is one of {runs[0].kind}"
-        raise EverykError(f"The rows to keep come from one result of value, and {found}. Give one such store.")
-    return own[0]
+    valuations = [run for run in runs if run.kind == "value"]
+    if len(valuations) != 1:
+        given = f"there are {len(valuations)}" if valuations else f"this is one of {runs[0].kind}"
+        raise EverykError(f"The rows to keep come from one result of value, and {given}. Give one such store.")
+    return valuations[0]
 
 
-def _by_k(run: Run) -> tuple[Array, Array]:
-    """The values of k that are asked for, and the (rows, k) values."""
+def _recommended_removal(run: Run) -> str:
+    """Return the percentage whose removal did best, or `0%` if none clearly helped."""
+    if not run.has("credit"):
+        raise EverykError(f"Removal was not judged on {run.dataset}, so say how many rows go. Give {option('remove')}.")
+    best = best_removal(records(REMOVAL.frame(run)))
+    return f"{best['removed']:.0%}" if best["low"] > 0 else "0%"
+
+
+def _values_by_k(run: Run) -> tuple[Array, Array]:
+    """Return the values of k that the caller chose, and the (training rows, k) Shapley values."""
     stored = run.read("k")
-    if not len(at := np.flatnonzero(np.isin(stored, run.only_k or stored))):
+    at = np.flatnonzero(np.isin(stored, run.only_k or stored))
+    if not len(at):
         raise NotApplicable(f"The valuation of {run.dataset} has none of those values of k. Choose among those it ran.")
     return stored[at], np.ascontiguousarray(run.read("value_by_k")[:, at])
 
 
-def _described(run: Run, at: Array) -> dict[str, Any]:
+def _describe_rows(run: Run, at: Array) -> dict[str, Any]:
+    """Return the columns that name the training rows at these positions."""
     return {
         "train_row": run.read("train_row")[at],
         **({"id": read_names(run, "train_id")[at]} if run.has("train_id") else {}),
@@ -205,14 +358,6 @@ def _described(run: Run, at: Array) -> dict[str, Any]:
     }
 
 
-def _paired(difference: Array, unit: Array) -> tuple[Array, Array, Array]:
-    """The means of (examples, shares) differences, with Bonferroni's intervals. A group counts as one observation."""
-    from scipy.special import stdtrit
-
-    (m, shares), mean = difference.shape, difference.mean(axis=0)
-    freedom = max(1, len(np.unique(unit)) - 1)
-    squares = np.array([(np.bincount(unit, own) ** 2).sum() for own in (difference - mean).T])
-    # A few examples that change understate the variance, so one more is counted.
-    error = np.sqrt(squares * (1 + 1 / freedom) + 1) / m
-    margin = stdtrit(freedom, 1 - 0.025 / max(1, shares - 1)) * error * (np.arange(shares) > 0)
-    return mean, mean - margin, mean + margin
+def _rows_by_run(rows: list[Row]) -> Iterator[tuple[str, list[Row]]]:
+    for run_rows in group_rows(rows, ["dataset", "study"]).values():
+        yield run_name(run_rows[0], rows), run_rows

@@ -1,4 +1,4 @@
-"""Writes metric_learning.json, the values that `tables.retrieval` is held to: python tests/tables/metric_learning.py
+"""Run this file to write metric_learning.json, the values that `tables.retrieval` is held to.
 
 It needs pytorch-metric-learning, which has MRR, MAP@k and precision@k. Recall@k is read from its neighbours.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(__file__).parents[2] / "data" / "embeddings"
+FOLDER = Path(__file__).parents[3] / "data" / "embeddings"
 VALUES = Path(__file__).with_suffix(".json")
 K = (1, 3, 10, 50)
 

@@ -14,8 +14,8 @@ from scipy.spatial.distance import cdist
 import everyk
 from everyk import tables
 from everyk.scoring import runs
-from everyk.studies.clean import copy_lists
-from tables.metric_learning import VALUES, K, cases
+from everyk.studies.clean import duplicates
+from studies.clean.metric_learning import VALUES, K, cases
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +30,20 @@ def planted():
     return np.vstack([X, X[source] + noise, 6 + rng.normal(size=(2, 12))]), y
 
 
+@pytest.fixture
+def patients():
+    """Two classes on a coarse grid, so that distances tie. Some rows have no label, so row numbers are skipped."""
+    rng = np.random.default_rng(0)
+    sick = rng.random(300) < 0.25
+    frame = pd.DataFrame((rng.normal(size=(300, 3)) + sick[:, None]).round(1), columns=["a", "b", "c"])
+    frame["name"] = [f"p{row}" for row in range(300)]
+    frame["class"] = np.where(sick, "sick", "well")
+    frame.loc[[0, 17, 150], "class"] = None
+    return frame
+
+
 def clusters(frame):
-    return sorted(own.tolist() for _, own in frame.groupby("cluster")["example"])
+    return sorted(rows.tolist() for _, rows in frame.groupby("cluster")["example"])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -40,7 +52,7 @@ def test_planted_faults_are_found_in_a_sweep_and_in_a_graph(planted, metric):
     result, graph = everyk.sweep(X, y, metric=metric), everyk.neighbours(X, metric=metric)
     found = tables.duplicates(result)
     pairs = [[row, 300 + row] for row in range(6)]
-    assert [own for own in clusters(found) if own[0] < 318] == [*pairs, [6, *range(306, 318)]]
+    assert [rows for rows in clusters(found) if rows[0] < 318] == [*pairs, [6, *range(306, 318)]]
     assert found["size"].tolist()[:14] == [13] * 13 + [2]
     assert set(found.query("distance == 0")["example"]) == {0, 1, 2, 300, 301, 302}
     shared = ["example", "neighbour", "distance", "cluster"]
@@ -72,17 +84,18 @@ def test_small_tight_classes_are_no_copies_but_copies_of_every_row_are():
     assert tables.duplicates(everyk.sweep(X, source % 2))["size"].tolist() == [4] * 400
 
 
-def test_clusters_are_those_of_all_distances_whatever_the_blocks(patients, swept, monkeypatch):
+def test_clusters_are_those_of_all_distances_whatever_the_blocks(patients, monkeypatch):
+    result = everyk.sweep(patients, id="name", k="1-15", ties="order")
     rows = patients.dropna()
     X = rows[["a", "b", "c"]]
     far = cdist(*[(X - X.min()) / (X.max() - X.min())] * 2) + np.diag(np.full(len(X), np.inf))
-    component, some = connected_components(far <= 0.055)[1], far.min(axis=1) <= 0.055
-    for module in (runs, copy_lists):
+    component, has_copy = connected_components(far <= 0.055)[1], far.min(axis=1) <= 0.055
+    for module in (runs, duplicates):
         monkeypatch.setattr(module, "CELLS", 40)
-    found = tables.duplicates(swept, near=0.055)
-    assert clusters(found) == clusters(pd.DataFrame({"example": rows.index, "cluster": component})[some])
+    found = tables.duplicates(result, near=0.055)
+    assert clusters(found) == clusters(pd.DataFrame({"example": rows.index, "cluster": component})[has_copy])
     assert found["cluster"].equals(found.groupby("cluster")["example"].transform("min"))
-    np.testing.assert_allclose(found.sort_values("example")["distance"], far.min(axis=1)[some])
+    np.testing.assert_allclose(found.sort_values("example")["distance"], far.min(axis=1)[has_copy])
     assert found["neighbour_id"].tolist() == patients["name"][found["neighbour"]].tolist()
     assert found["neighbour_label"].tolist() == patients["class"][found["neighbour"]].tolist()
 
@@ -116,7 +129,7 @@ def test_a_regression_has_the_same_lists(planted):
 
 
 def test_stores_of_the_first_release_serve_and_say_what_they_lack(command):
-    shutil.unpack_archive(Path(__file__).parents[1] / "release_1" / "written.zip", ".")
+    shutil.unpack_archive(Path(__file__).parents[2] / "release_1" / "written.zip", ".")
     printed = command("table", "sweep.zarr", "duplicates", "--format", "csv", "--near", "0")
     assert clusters(pd.read_csv(io.StringIO(printed.out))) == [[9, 34, 37], [101, 142]]
     assert "5 of the 150 examples have a duplicate, in 2 clusters" in printed.err
