@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from race import gaussians
 
-from everyk.execution.task_inputs import TaskInputs
+from everyk.execution.inputs import TaskInputs
 from everyk.search.budget import Budget
 from everyk.studies.base.request import Request
 from everyk.studies.sweep.steps import SweepStudy

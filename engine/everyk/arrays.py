@@ -1,24 +1,20 @@
-"""Names for the array types that pass between the layers."""
+"""The arrays that pass between the layers: dense, sparse or larger than memory, and how to read them in pieces."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-if TYPE_CHECKING:
-    pass
-
-
 Array = NDArray[Any]
 
 
 class Matrix(Protocol):
-    """Rows by columns, perhaps larger than memory. A slice of rows is a NumPy array; threads may share it."""
+    """A matrix that may be larger than memory. A slice of its rows is a NumPy array, and threads may share it."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -27,9 +23,6 @@ class Matrix(Protocol):
     def dtype(self) -> np.dtype[Any]: ...
 
     def __getitem__(self, rows: slice, /) -> Array: ...
-
-
-# JOINED Matrices that are mostly zeros, in the form that passes between the layers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +34,15 @@ class SparseRows:
     """
 
     start: Array
-    """(n + 1,) int64, from 0."""
+    """(n + 1,) int64 offsets into `column` and `value`, from 0."""
     column: Array
-    """int32."""
+    """Each entry's column, as int32."""
     value: Array
     width: int
 
     @classmethod
     def of(cls, matrix: Any, dtype: Any) -> "SparseRows":
-        """Of a SciPy sparse matrix in any format, or of a NumPy array."""
+        """Convert a SciPy sparse matrix in any format, or a NumPy array."""
         if isinstance(matrix, np.ndarray):  # SciPy has no float16.
             row, column = np.nonzero(matrix)
             start, value = np.searchsorted(row, np.arange(len(matrix) + 1)), matrix[row, column]
@@ -64,7 +57,7 @@ class SparseRows:
 
     @classmethod
     def joined(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
-        """The rows of one or more matrices, one below the other."""
+        """Stack the rows of one or more matrices."""
         if len(parts) == 1:
             return parts[0]
         arrays = ((part.lengths, part.column, part.value) for part in parts)
@@ -85,7 +78,7 @@ class SparseRows:
 
     @property
     def lengths(self) -> Array:
-        """(n,) the entries in each row."""
+        """The number of entries in each row."""
         return np.diff(self.start)
 
     @property
@@ -104,7 +97,7 @@ class SparseRows:
         return len(self.start) - 1
 
     def __getitem__(self, rows: Array | slice, /) -> Any:
-        """Consecutive rows are not copied."""
+        """Select rows. Consecutive ones are not copied."""
         if isinstance(rows, slice) and rows.step in (None, 1):
             first, stop, _ = rows.indices(len(self))
             start = self.start[first : max(first, stop) + 1]
@@ -117,18 +110,18 @@ class SparseRows:
         return SparseRows(start, self.column[taken], self.value[taken], self.width)
 
     def where(self, kept: Array) -> "SparseRows":
-        """With only the entries that a mask marks."""
+        """Keep only the entries that a mask marks."""
         if kept.all():
             return self
         return SparseRows(np.append(0, kept.cumsum())[self.start], self.column[kept], self.value[kept], self.width)
 
     def in_columns(self, columns: Array) -> "SparseRows":
-        """Some columns by their rising positions, numbered from 0 again."""
+        """Keep the columns at some rising positions, and number them from 0 again."""
         place = position_in(columns, self.column)
         return replace(self, column=place.astype(np.int32), width=len(columns)).where(place >= 0)
 
     def plus(self, columns: Array, amounts: Array) -> "SparseRows":
-        """With an amount added to every row's value in each of some columns, given by rising positions."""
+        """Add an amount to every row's value in each of some columns, which are given by rising positions."""
         if not amounts.any():
             return self
         added = SparseRows(np.array([0, len(columns)]), columns.astype(np.int32), amounts, self.width)
@@ -153,7 +146,7 @@ class SparseRows:
 
 
 def position_in(rising: Array, wanted: Array) -> Array:
-    """Each wanted number's position among some rising ones, or -1."""
+    """Return each wanted number's position among some rising ones, or -1 if it is not there."""
     if not len(rising):
         return np.full(len(wanted), -1)
     if rising[-1] < 4 * len(wanted):  # A table of all numbers is then quicker than searching.
@@ -165,12 +158,12 @@ def position_in(rising: Array, wanted: Array) -> Array:
 
 
 def in_columns(rows: Any, columns: Array) -> Any:
-    """Of an array or of `SparseRows`, by rising positions."""
+    """Return the columns at some rising positions of an array or of `SparseRows`, in the same form."""
     return rows.in_columns(columns) if isinstance(rows, SparseRows) else np.ascontiguousarray(rows[:, columns])
 
 
 def written_columns(rows: Any, columns: Array) -> Array:
-    """The same as an array."""
+    """Return the columns at some rising positions as a dense array."""
     return rows.in_columns(columns).dense() if isinstance(rows, SparseRows) else np.asarray(rows[:, columns])
 
 
@@ -179,7 +172,7 @@ def in_memory(matrix: Matrix) -> bool:
 
 
 def width_of(matrix: Matrix) -> int:
-    """The room that an average row takes, in values. An entry with its column counts as two."""
+    """Return the number of values that an average row takes. A sparse entry with its column counts as two."""
     return 2 * matrix.entries // len(matrix) + 2 if isinstance(matrix, SparseRows) else matrix.shape[1]
 
 
@@ -190,14 +183,28 @@ def matrix_bytes(matrix: Matrix) -> int:
 
 
 PIECE = 1 << 23
-"""Bytes to read at a time."""
+"""The number of bytes that are read at a time."""
 SPARSE_PIECE = 1 << 18
-"""Entries of sparse rows to read at a time."""
+"""The number of sparse entries that are read at a time."""
 
 
 def pieces(matrix: Matrix, rows: Array | None = None) -> Iterator[Any]:
-    """A matrix, or some of its rows by rising positions, a few megabytes at a time and as kernels take it."""
+    """Yield a matrix, or its rows at some rising positions, a few megabytes at a time and as kernels take it."""
     return _sparse_pieces(matrix, rows) if isinstance(matrix, SparseRows) else _dense_pieces(matrix, rows)
+
+
+def read_rows(matrix: Matrix, rows: Array) -> Matrix:
+    """Copy the rows at some rising positions into memory."""
+    parts = list(pieces(matrix, rows))
+    return SparseRows.joined(parts) if isinstance(matrix, SparseRows) else np.concatenate(parts)
+
+
+def concatenate_by_name(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """Join the arrays that have the same name, in order. A part may lack some names."""
+    if len(parts) == 1:
+        return dict(parts[0])
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: np.concatenate([part[name] for part in parts if name in part]) for name in names}
 
 
 def _sparse_pieces(matrix: SparseRows, rows: Array | None) -> Iterator[SparseRows]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import everyk
-from everyk.execution.task_inputs import TaskInputs
+from everyk.execution.inputs import TaskInputs
 from everyk.search.budget import Budget
 from everyk.studies.base.request import Request
 from studies_in_small import FUNCTIONS, assert_same

@@ -8,9 +8,9 @@ import pytest
 
 import everyk
 from everyk.execution import plans
-from everyk.execution.reference import Reference
-from everyk.execution.task_inputs import TaskInputs
+from everyk.execution.inputs import TaskInputs
 from everyk.search.budget import MINUTE, Budget
+from everyk.search.index import Index
 from everyk.studies.base.request import Request
 from search.brute import assert_exact
 from search.hard_data import drawn
@@ -53,7 +53,7 @@ def test_every_study_with_a_plan_can_be_sharded(kind, small_shards, monkeypatch)
     options = OPTIONS[kind] | ({"sizes": "50%", "repeats": 1} if kind == "bag" else {})
     expected = FUNCTIONS[kind](table(), **options)
     small_shards(3e5)
-    shards = spy(monkeypatch, Reference, "shard")
+    shards = spy(monkeypatch, Index, "shard")
     assert_same(FUNCTIONS[kind](table(), **options, block=300), expected)
     assert shards
 
@@ -64,7 +64,7 @@ def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatc
     expected, options = everyk.sweep(X, y, k=5), {"k": 5, "block": 1600, "workers": 1, "out": tmp_path / "s.zarr"}
     monkeypatch.setattr(plans, "PLANS", [plan])
     small_shards(2e8 if plan is plans.ShardedSymmetric else 1e8)
-    build, built = Reference.index, []
+    build, built = Index.index, []
 
     def interrupted(*given):
         built.append(True)
@@ -72,7 +72,7 @@ def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatc
             raise KeyboardInterrupt
         return build(*given)
 
-    monkeypatch.setattr(Reference, "index", interrupted)
+    monkeypatch.setattr(Index, "index", interrupted)
     with pytest.raises(KeyboardInterrupt):
         everyk.sweep(X, y, **options)
     small_shards(2e8)
@@ -81,7 +81,7 @@ def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatc
 
 def test_a_tree_that_does_not_fit_is_built_once_a_shard(monkeypatch):
     X, y = drawn(360_000, 3)
-    built, options = spy(monkeypatch, Reference, "_built"), {"test": (X[:12_000], y[:12_000]), "k": 9, "workers": 1}
+    built, options = spy(monkeypatch, Index, "_built"), {"test": (X[:12_000], y[:12_000]), "k": 9, "workers": 1}
     tight = everyk.sweep(X, y, memory="16MB", block=1000, **options)
     assert len(built) == 2
     assert_same(tight, everyk.sweep(X, y, **options))

@@ -17,9 +17,9 @@ from scipy.spatial.distance import cdist
 import everyk
 import reference
 from everyk import EverykError
-from everyk.execution import earlier
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
+from everyk.search import temporal as earlier
 from studies.awkward import CLASS_RULES, cases, seeded, votings
 from studies.sweep.test_sweep_reference import assert_agrees
 from studies_in_small import assert_same, chunk_times, run, table

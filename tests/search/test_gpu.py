@@ -11,13 +11,13 @@ import pytest
 
 import everyk
 from everyk import EverykError
-from everyk.execution.reference import Reference
 from everyk.metrics.fitting import MetricOptions
 from everyk.search import gpu as gpu_module
 from everyk.search import searcher as index
 from everyk.search.backends import float16
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float16 import Float16Products
+from everyk.search.index import Index
 from everyk.studies.value import rankings
 from search.brute import distances
 from search.hard_data import ROUNDING, drawn
@@ -152,7 +152,7 @@ def test_a_run_resumes_on_the_other_device(devices, gpu, monkeypatch, tmp_path):
 
     with pytest.raises(EverykError, match="Stopped"):
         run("sweep", data, resumed, interrupt, **running, device=devices[0])
-    searched = spy(monkeypatch, Reference, "search")
+    searched = spy(monkeypatch, Index, "search")
     run("sweep", data, resumed, **running, device=devices[1])
     assert 0 < len(searched) < 4
     assert chunks(resumed) == chunks(whole)

@@ -9,23 +9,21 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from everyk.api.sweeping import SweepingEstimator
+from everyk.api.estimator import SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.data.labels import text_array
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
 from everyk.scoring.recommendation import choose_best
-from everyk.studies.base.fitted_classifier import Votes
+from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import ClassWeighted
 from everyk.voting.voters import Voters
 from everyk.voting.votes import ClassCounts, vote
 
-_Weighted = ClassWeighted  # Its name in the pickles of everyk 1.0.0.
-
 
 def _best(sweep: xr.Dataset, settings: ClassWeighted) -> tuple[int, str]:
-    """Accuracy takes a user's weights too, or it would choose a k too small for them to count."""
+    """Return the best k and rule. Accuracy counts the user's class weights, or k would be too small for them to act."""
     if settings.score != "accuracy" or len(set(settings.by_class)) == 1:
         best = choose_best(sweep)
         return best.k, best.rule
@@ -131,7 +129,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         """
         if y is None:
             raise EverykError("EveryKClassifier requires y to be passed, but the target y is None.")
-        values, columns = self._training(X, least_rows=2)
+        values, columns = self._read_training(X, least_rows=2)
         y = column_or_1d(_unpadded(y), warn=True)
         check_consistent_length(values, y)
         check_classification_targets(y)
@@ -144,27 +142,27 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """(m, classes): each class's share of the vote for each row of `X`, (m, d), in the order of `classes_`."""
+        """Return each class's fraction of the vote for each row of `X`, with the columns in the order of `classes_`."""
         check_is_fitted(self)
         counts = ClassCounts(np.bincount(self._train.label, minlength=len(self.classes_)))
 
-        def shares(votes: Votes, asked: Array, voters: Voters) -> Array:
-            given = (votes.settings, votes.k, votes.rules, counts, voters)
-            return vote(*given, label=np.full(len(asked), -1), example=asked, shares=True).shares
+        def shares(votes: Votes, rows: Array, voters: Voters) -> Array:
+            settings, unknown = votes.settings, np.full(len(rows), -1)
+            return vote(settings, votes.k, votes.rules, counts, voters, label=unknown, example=rows, shares=True).shares
 
-        return self._answers(X, "probability", shares)
+        return self._answer(X, "probability", shares)
 
     def predict(self, X: Any) -> Array:
-        """(m,): the class of each row of `X`, (m, d)."""
+        """Return the class of each row of `X`, a DataFrame or an array of shape (m, d)."""
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
     def _settings(self) -> ClassWeighted:
-        own = self.class_weight if isinstance(self.class_weight, Mapping) else {}
-        if own.keys() - set(self.classes_.tolist()) or not all(weight > 0 for weight in own.values()):
+        by_class = self.class_weight if isinstance(self.class_weight, Mapping) else {}
+        if by_class.keys() - set(self.classes_.tolist()) or not all(weight > 0 for weight in by_class.values()):
             raise EverykError("class_weight must map classes of y to positive numbers.")
         named = None if isinstance(self.class_weight, Mapping) else self.class_weight
-        weights = [own.get(name, 1.0) for name in self.classes_.tolist()]
+        weights = [by_class.get(name, 1.0) for name in self.classes_.tolist()]
         settings = ClassWeighted.parse(
             self._options() | {"vote_ties": "first", "class_weight": named, "by_class": weights}
         )
@@ -177,7 +175,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
 
 
 def _unpadded(y: Any) -> Any:
-    """Text as Python strings if a fixed width would be wasteful, so that `classes_` and predictions have none."""
+    """Turn text into Python strings where NumPy's fixed width would waste memory in `classes_` and in predictions."""
     is_text = y.dtype.kind == "U" and y.ndim == 1 if isinstance(y, np.ndarray) else isinstance(y, list | tuple)
     if not is_text or not all(isinstance(name, str) for name in y):
         return y

@@ -7,14 +7,14 @@ import xarray as xr
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
-from everyk.api.sweeping import SweepingEstimator
+from everyk.api.estimator import SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.data.targets import LARGEST_TARGET
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
 from everyk.scoring.recommendation import choose_best
-from everyk.studies.base.fitted_classifier import Votes
+from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import Sweep
 from everyk.voting.averages import estimate
 from everyk.voting.voters import Voters
@@ -108,7 +108,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         """
         if y is None:
             raise EverykError("EveryKRegressor requires y to be passed, but the target y is None.")
-        values, columns = self._training(X, least_rows=2)
+        values, columns = self._read_training(X, least_rows=2)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(values, y)
         if np.abs(y).max() > LARGEST_TARGET:
@@ -120,14 +120,14 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        """(m,): the estimate for each row of `X`, (m, d)."""
+        """Return the estimate for each row of `X`, a DataFrame or an array of shape (m, d)."""
         check_is_fitted(self)
 
-        def estimates(votes: Votes, asked: Array, voters: Voters) -> Array:
+        def estimates(votes: Votes, rows: Array, voters: Voters) -> Array:
             assert self._train.numbers is not None
             return estimate(votes.settings, votes.k, votes.rules, voters, self._train.numbers)[:, 0, 0]
 
-        return self._answers(X, "estimate", estimates)
+        return self._answer(X, "estimate", estimates)
 
 
 def _best(sweep: xr.Dataset) -> tuple[int, str]:

@@ -9,7 +9,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from everyk.api.estimator import NeighboursEstimator, checked_count
-from everyk.api.kept_index import KeptIndex
 from everyk.data import Examples
 from everyk.errors import EverykError, suggest
 from everyk.options import ByColumn
@@ -83,15 +82,15 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self._entries()
         self._budget()
         settings = StudyOptions.parse(self.get_params())
-        values, columns = self._training(X, least_rows=1)
+        values, columns = self._read_training(X, least_rows=1)
         self.n_samples_fit_ = self._n_features_out = n = len(values)
         self._train = Examples("X", values, columns, np.arange(n), np.zeros(n, np.int32), np.zeros(1, int), "y")
-        self._kept = KeptIndex(self._train, settings, self._study_data(settings))
-        self._chosen = settings
+        self._prepare(settings)
+        self._members = [settings]
         return self
 
     def transform(self, X: Any) -> csr_matrix | csr_array:
-        """The (m, n) CSR graph of `X`, which has shape (m, d). A row's entries rise by distance, and a 0 is kept."""
+        """Return the (m, n) CSR graph of the m rows of `X`. A row's entries rise by distance, and a 0 is kept."""
         check_is_fitted(self)
         if X is None:
             raise EverykError("transform needs rows. For the training rows' own neighbours, call kneighbors().")
@@ -105,5 +104,5 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
             raise EverykError(f"mode: {self.mode!r} is unknown. {suggest(str(self.mode), MODES)}")
         return checked_count(self.n_neighbors) + (self.mode == "distance")
 
-    def _usual_depth(self) -> int:
+    def _default_neighbours(self) -> int:
         return self.n_neighbors

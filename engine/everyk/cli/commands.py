@@ -126,7 +126,7 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
     Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
     """
     from everyk.render.formats import to_csv
-    from everyk.studies.predict.answer_columns import answer_frame
+    from everyk.studies.predict.answers import answer_frame
     from everyk.studies.predict.explanations import explanation
     from everyk.studies.predict.request import make_predictor
 

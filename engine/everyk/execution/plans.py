@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from everyk.arrays import PIECE, Array
-from everyk.execution.reference import Reference
 from everyk.execution.steps import Cost, Step, barrier
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE, Backend, Exhaustive, SearchSize
 from everyk.search.budget import MINUTE, Budget
+from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours
 from everyk.search.searcher import Searcher, batch_bytes
 from everyk.search.shortlist import Shortlist
@@ -35,7 +35,7 @@ MERGED_AT_ONCE = 8
 class Search(Protocol):
     """How a task finds a search's rows. It is small and picklable. `needed` are the results of the plan's `needs`."""
 
-    def reference(self, *needed: Any) -> Reference: ...
+    def reference(self, *needed: Any) -> Index: ...
 
     def queries(self, block: int, *needed: Any) -> Points: ...
 

@@ -21,10 +21,10 @@ from dask.utils import format_bytes
 
 from everyk.arrays import Array, Matrix, in_memory, matrix_bytes
 from everyk.errors import EverykError, option, redact_url
+from everyk.execution.inputs import TaskInputs
 from everyk.execution.process import clear_run_caches, one_blas_thread
 from everyk.execution.schedulers import Progress, Scheduler, memory_limit, scheduler_for
 from everyk.execution.steps import Cost, Graph, Step, Study
-from everyk.execution.task_inputs import TaskInputs
 from everyk.options import Location
 from everyk.options.running import Running
 from everyk.search.budget import Budget

@@ -1,115 +1,221 @@
-"""The training rows of a study, as its tasks search them. Nothing here needs labels."""
+"""`Split`: which rows are the queries, and which training rows may be their neighbours.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+Every kind of evaluation is a split:
+
+| evaluation | queries | training rows | kept apart |
+| --- | --- | --- | --- |
+| leave-one-out | all of `train` | all | a row and itself, or the rows of one group |
+| a test set | all of `test` | all | the rows of one group |
+| folds that share one metric | all of `train` | all | the rows of one fold |
+| a fold with a metric of its own | the rows of the fold | the others | |
+| time | those with enough earlier rows | all | a query and every row that is not earlier |
+| a few shots, or a bagging trial | the rows that are tested | the rows that were drawn | |
+
+A split is the one place where a study fits a metric to training rows, and where it gets an `Index` of them.
+"""
+
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from everyk.arrays import Array, pieces
-from everyk.execution.reference import Reference
-from everyk.execution.task_inputs import TaskInputs
+from everyk.data.examples import Examples
+from everyk.execution.inputs import TaskInputs
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend
+from everyk.search.index import Index
 from everyk.search.many_ties import with_rest_counted
 from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.voting.pasts import Pasts
 
-Fold = tuple[str, int]
-"""The name of a vector of folds, and the fold that is held out."""
+
+class Where(NamedTuple):
+    """The rows at which a named vector equals a value, or does not. Unlike their positions, it is small to send."""
+
+    vector: str
+    value: int
+    equal: bool = True
+
+    def holds(self, inputs: TaskInputs, rows: Array | slice = slice(None)) -> Array:
+        """Return a mask of the given rows."""
+        return np.asarray((inputs.vector(self.vector)[rows] == self.value) == self.equal)
 
 
 @dataclass(frozen=True)
-class TrainingRows:
-    """All rows of the matrix `train`, or those outside a fold."""
+class Split:
+    """Queries and training rows, as a task sees them. All positions are rising, and count from 0 in their matrix."""
 
     inputs: TaskInputs
-    backend: type[Backend] | None
-    collapse: bool
-    """Whether the rows have many duplicates."""
-    tie_labels: tuple[str, int]
-    """The vector by which ties are counted, such as `train_label`, and the number of its values."""
-    exclusion: str | None
-    """`group` or `fold`: rows that share its value are not each other's neighbours. None excludes a row itself."""
-    without: Fold | None = None
-    with_rest: bool = False
-    """Whether a search may use the tie label `rest`."""
+    source: str = "train"
+    """The matrix that holds the queries: `train` or `test`."""
+    training: Where | Array | None = None
+    """The rows of `train` that may be neighbours. None stands for all."""
+    queries: Where | Array | None = None
+    """The examples that are queries. None stands for all."""
+    block: int = sys.maxsize
+    """The number of examples in a block. A task takes the queries of one block."""
+    apart: str | None = None
+    """A role, such as `group` or `fold`. Rows that have the same value of it are never each other's neighbours."""
+    leaves_self_out: bool = True
+    """Whether a query from `train` is kept from being its own neighbour."""
     timed: bool = False
-    """Whether only those before a query, by the vector `train_time`, are its neighbours."""
+    """Whether only strictly earlier rows are a query's neighbours."""
+    examples: str | None = None
+    """The name of a vector of the positions of the examples, if not every row of `source` is one."""
+    name: Hashable | None = None
+    """A name for training rows that are given as positions, if several tasks should share one index of them."""
+
+    def holding_out(self, folds: str, fold: int) -> Self:
+        """Return the split that tests one fold on the others. `folds` names the vector of the rows' folds."""
+        return replace(self, training=Where(folds, fold, equal=False), queries=Where(folds, fold))
+
+    @property
+    def key(self) -> Hashable | None:
+        """The name under which a process keeps the index of the training rows; None if it keeps none."""
+        if isinstance(self.training, np.ndarray):
+            return None if self.name is None else (self.name, self.apart)
+        return self.training, self.apart
 
     @property
     def rows(self) -> Array:
-        """Their rising positions in the matrix."""
-
-        def find() -> Array:
-            if self.without is None:
-                return np.arange(len(self.inputs.vector("train_row")), dtype=np.int32)
-            return np.flatnonzero(self.inputs.vector(self.without[0]) != self.without[1]).astype(np.int32)
-
-        return self._keep("rows", find)
+        """The positions of the training rows."""
+        if isinstance(training := self.training, np.ndarray):
+            return training
+        if training is None:
+            return self._keep("rows", lambda: np.arange(len(self.inputs.vector("train_row")), dtype=np.int32))
+        return self._keep("rows", lambda: np.flatnonzero(training.holds(self.inputs)).astype(np.int32))
 
     def vector(self, name: str) -> Array:
-        """Their entries of a vector such as `train_label`."""
+        """Return the training rows' entries of a vector such as `train_label`."""
         whole = self.inputs.vector(name)
-        return whole if self.without is None else self._keep(name, lambda: whole[self.rows])
+        if isinstance(self.training, Where):
+            return self._keep(name, lambda: whole[self.rows])
+        return whole if self.training is None else whole[self.training]
 
-    def numbers(self, positions: Array) -> Array:
-        """The numbers in the input of the rows at these positions among them."""
-        number = self.inputs.vector("train_row")
-        positions = positions if self.without is None else self.rows[positions]
-        return positions if number[-1] == len(number) - 1 else number[positions]
-
-    def fit(self, options: MetricOptions) -> FittedMetric:
-        return options.fit(partial(pieces, self.inputs.matrix("train"), self.rows))
-
-    def reference(self, metric: FittedMetric) -> Reference:
-        labels = self._labels
-        group = self.vector(f"train_{self.exclusion}") if self.exclusion else None
-        key = (self.without, self.exclusion)
-        # A fold may give the metric another form, as when a column's third value lies in the rows held out.
-        backend = self.backend if self.backend and self.backend.serves(metric) else None
-        return Reference(self.inputs, metric, self.rows, labels, group, backend, self.collapse, key)
-
-    def queries(self, metric: FittedMetric, source: str, asked: Array) -> Points:
-        """Rows of the matrix `source`, which is `train` or `test`, by rising positions."""
-        if self.exclusion:
-            return self.inputs.points(source, asked, metric, self.inputs.vector(f"{source}_{self.exclusion}")[asked])
-        return self.inputs.points(source, asked, metric, asked if source == "train" else None)
-
-    def with_rest_counted(self, found: Neighbours, source: str, asked: Array) -> Iterator[tuple[slice, Neighbours]]:
-        """The neighbours of the rows `asked` of `source`, some at a time, with every tie counted by its label."""
-        group, asking = self.rows, asked if source == "train" else np.full(len(asked), -1)
-        if self.exclusion:
-            group, asking = (
-                self.vector(f"train_{self.exclusion}"),
-                self.inputs.vector(f"{source}_{self.exclusion}")[asked],
-            )
-        return with_rest_counted(found, self._labels, group, asking)
-
-    @property
-    def _labels(self) -> TieLabels:
-        return (TieLabels.with_rest if self.with_rest else TieLabels)(
-            self.vector(self.tie_labels[0]), self.tie_labels[1]
+    def is_training(self, queries: Array) -> Array | bool:
+        """Tell which queries are training rows themselves."""
+        if self.source != "train" or self.training is None:
+            return self.source == "train"
+        return (
+            self.training.holds(self.inputs, queries)
+            if isinstance(self.training, Where)
+            else np.isin(queries, self.training)
         )
 
+    def of_queries(self, role: str, queries: Array) -> Array:
+        """Return some queries' values of `label`, `row`, or a role such as `group`."""
+        return self.inputs.vector(f"{self.source}_{role}")[queries]
+
+    def row_numbers(self, positions: Array) -> Array:
+        """Turn positions among the training rows into the rows' numbers in the input."""
+        number = self.inputs.vector("train_row")
+        positions = positions if self.training is None else self.rows[positions]
+        return positions if number[-1] == len(number) - 1 else number[positions]
+
+    def examples_in(self, block: int) -> Array:
+        """Return the positions of a block's examples, whether or not they are queries of this split."""
+        start, stop = block * self.block, (block + 1) * self.block
+        if self.examples:
+            return self.inputs.vector(self.examples)[start:stop].astype(np.intp)
+        return np.arange(start, min(stop, len(self.inputs.vector(f"{self.source}_row"))))
+
+    def queries_in(self, block: int) -> Array:
+        """Return the positions of a block's queries."""
+        if isinstance(self.queries, np.ndarray):
+            return in_block(self.queries, block, self.block)
+        examples = self.examples_in(block)
+        return examples if self.queries is None else examples.compress(self.queries.holds(self.inputs, examples))
+
+    def training_groups(self) -> Array | None:
+        """Return the training rows' exclusion groups, or None if each row is a group of its own."""
+        return self.vector(f"train_{self.apart}") if self.apart else None
+
+    def query_groups(self, queries: Array) -> Array | None:
+        """Return the exclusion groups of some queries, or None if every training row may be their neighbour."""
+        if self.apart:
+            return self.of_queries(self.apart, queries)
+        return queries if self.source == "train" and self.leaves_self_out else None
+
+    def fit(self, options: MetricOptions) -> FittedMetric:
+        """Fit the metric's transform to the training rows alone, so that nothing leaks from held-out rows."""
+        return options.fit(partial(pieces, self.inputs.matrix("train"), self.rows))
+
+    def index(
+        self, metric: FittedMetric, labels: TieLabels, backend: type[Backend] | None = None, collapse: bool = False
+    ) -> Index:
+        """Return an index of the training rows."""
+        # A fold may give the metric another form, as when a column's third value lies in the rows held out.
+        backend = backend if backend and backend.serves(metric) else None
+        source, group = self.inputs.rows("train"), self.training_groups()
+        return Index(self.inputs, source, metric, self.rows, labels, group, backend, collapse, self.key)
+
+    def points(self, metric: FittedMetric, queries: Array) -> Points:
+        """Read some queries, in the form that an index takes."""
+        return self.inputs.rows(self.source).points(queries, metric, self.query_groups(queries))
+
     def _keep(self, what: str, make: Callable[[], Array]) -> Array:
-        size = 4 * len(self.inputs.vector("train_row")) if self.without else 0
-        return self.inputs.keep((what, self.without), make, size)
+        size = 0 if self.training is None else 4 * len(self.inputs.vector("train_row"))
+        return self.inputs.keep((what, self.training), make, size)
 
 
 @dataclass(frozen=True)
-class BlockSearch:
-    """A search of training rows, for a plan. Without `metric`, the first step that it needs returns the metric."""
+class SplitSearch:
+    """The search of a split, in the form that a plan cuts into tasks. It is small and picklable."""
 
-    training: TrainingRows
-    source: str
-    asked: Callable[[int], Array]
-    """The positions in `source` of a block's queries."""
+    split: Split
+    tie_labels: tuple[str, int]
+    """The vector by which ties are counted, such as `train_label`, and the number of its values."""
+    backend: type[Backend] | None
+    collapse: bool
+    """Whether the training rows have many duplicates."""
     metric: FittedMetric | None = None
+    """None if a step fits the metric. That must be the first step that the search needs."""
+    with_rest: bool = False
+    """Whether the search may say that all further rows tie, by the tie label `rest`."""
+    select: Callable[[int], Array] | None = None
+    """A function that gives a block's queries, if they are only some of the split's."""
 
-    def reference(self, *needed: FittedMetric) -> Reference:
-        return self.training.reference(self.metric or needed[0])
+    def labels(self) -> TieLabels:
+        name, size = self.tie_labels
+        return (TieLabels.with_rest if self.with_rest else TieLabels)(self.split.vector(name), size)
+
+    def reference(self, *needed: FittedMetric) -> Index:
+        return self.split.index(self.metric or needed[0], self.labels(), self.backend, self.collapse)
 
     def queries(self, block: int, *needed: FittedMetric) -> Points:
-        return self.training.queries(self.metric or needed[0], self.source, self.asked(block))
+        return self.split.points(self.metric or needed[0], (self.select or self.split.queries_in)(block))
+
+    def count_rest(self, neighbours: Neighbours, queries: Array) -> Iterator[tuple[slice, Neighbours]]:
+        """Yield the neighbours of a few queries at a time, with every tied row counted under its own label."""
+        ours, theirs = self.split.training_groups(), self.split.query_groups(queries)
+        ours, theirs = (
+            self.split.rows if ours is None else ours,
+            np.full(len(queries), -1) if theirs is None else theirs,
+        )
+        return with_rest_counted(neighbours, self.labels(), ours, theirs)
+
+
+def in_block(positions: Array, block: int, size: int) -> Array:
+    """Return those of some rising positions that fall into a block of `size` rows."""
+    return positions[slice(*np.searchsorted(positions, [block * size, (block + 1) * size]))]
+
+
+def goes_by_time(train: Examples, test: Examples | None) -> bool:
+    """Tell whether the rows' times keep any training row from voting for any example."""
+    if train.time is None or test is None:
+        return train.time is not None
+    return test.time is not None and bool(test.time.min() <= train.time.max())
+
+
+def count_earlier(train: Examples, examples: Examples) -> Array:
+    """Count, for each example, the training rows that are strictly earlier and not of its group."""
+    assert train.time is not None
+    assert examples.time is not None
+    earlier = Pasts.of(np.zeros(len(train), np.int32), train.time, train.group, 1)
+    return earlier.count(np.zeros(len(examples), np.int32), examples.time, examples.group)

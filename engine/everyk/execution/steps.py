@@ -12,7 +12,7 @@ from everyk.search.budget import Budget
 from everyk.store.layout import Chunk, Layout, MemorySink, Sink
 
 if TYPE_CHECKING:
-    from everyk.execution.task_inputs import TaskInputs
+    from everyk.execution.inputs import TaskInputs
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 from scipy.stats import binom, hypergeom
 
 import everyk
-from everyk.execution.reference import Reference
 from everyk.options.choices import FUSIONS, TIES
 from everyk.search.duplicates import COLLAPSED_FROM, CollapsedSearcher
+from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours
 from everyk.studies.bag.fusion import FUSION_RULES, pick_winners, replica_estimates, vetoed_queries
 from search.brute import distances
@@ -103,7 +103,7 @@ def assert_sum_agrees(X, y, queries, **options):
 
 @pytest.mark.parametrize("ties", TIES)
 def test_a_query_that_a_replica_does_not_fill_is_searched_deeper(monkeypatch, ties):
-    depths = spy(monkeypatch, Reference, "search", lambda self, queries, depth: depth)
+    depths = spy(monkeypatch, Index, "search", lambda self, queries, depth: depth)
     X, y = np.arange(2000.0)[:, None], np.arange(2000) // 3 % 2
     options = {"k": 1, "replicas": 400, "ties": ties, "draw": "10%"}
     [draw] = everyk.bag_draws(X, y, test=(X[:1], y[:1]), **options)

@@ -12,7 +12,8 @@ from scipy.special import softmax
 
 import everyk
 from everyk import EverykError
-from everyk.studies.predict import explanations, record
+from everyk.studies.predict import answers as record
+from everyk.studies.predict import explanations
 
 
 def blobs(rng, n, classes=4):

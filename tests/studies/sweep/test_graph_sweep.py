@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import everyk
 from everyk import EverykError
-from everyk.execution.reference import Reference
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
+from everyk.search.index import Index
 from store.small_runs import interrupt_after
 from studies.awkward import CLASS_RULES, cases, seeded, votings
 from studies_in_small import run, table
@@ -51,7 +51,7 @@ def test_many_duplicates_and_no_search(group, monkeypatch):
     rng = np.random.default_rng(0)
     X, y = rng.integers(2, size=(3000, 8)), rng.integers(3, size=3000)
     graph, of_rows = everyk.neighbours(X, k=15, group=group), everyk.sweep(X, y, k="1-15", group=group)
-    monkeypatch.delattr(Reference, "index")
+    monkeypatch.delattr(Index, "index")
     assert_same_bits(everyk.sweep(graph, y, group=group, block=700), of_rows)
 
 

@@ -19,7 +19,7 @@ from everyk.studies import tune
 from everyk.studies.base.request import Request
 from everyk.studies.tune import search as tune_search
 from everyk.studies.tune.blends import blend_size, rank_candidates, winning_class
-from everyk.studies.tune.folds import UNUSED, inner_folds, splits_of
+from everyk.studies.tune.folds import UNUSED, assign_inner_folds, inner_folds
 from everyk.studies.tune.weightings import mutual_information
 from everyk.tables.registry import TABLES
 from everyk.tables.summary import summary
@@ -148,11 +148,11 @@ def test_by_time_the_search_looks_only_back():
     rng = np.random.default_rng(1)
     time = rng.integers(30, size=len(X))
     train = Request("tune", X, {}, TARGETS["classes"]).study_data()[0].train
-    inner = inner_folds(train, np.arange(200), None, time, 0)
-    splits = [split for split, _ in splits_of(inner, None)]
+    inner = assign_inner_folds(train.with_roles(time=time), np.arange(200), None, 0)
+    splits = [split for split, _ in inner_folds(inner, None)]
     assert (len(splits), set(inner[200:])) == (4, {UNUSED})
     for split in splits:
-        assert max(time[split.teaching].max(), time[split.reference].max()) < time[split.asked].min()
+        assert max(time[split.learning].max(), time[split.voters].max()) < time[split.queries].min()
 
 
 def test_on_more_rows_weak_spaces_are_dropped_on_a_sample(monkeypatch):

@@ -23,7 +23,7 @@ from everyk.search.backends.float16 import too_close_for_float16
 from everyk.studies.base.profile import Profile
 
 if TYPE_CHECKING:
-    from everyk.studies.base.study_data import StudyData
+    from everyk.studies.base.data import StudyData
 
 MIN_CORNER, MAX_CORNER = 5, 64
 """The rows by which a matrix of distances is recognised. Fewer may look like one by chance."""

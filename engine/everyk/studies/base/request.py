@@ -19,9 +19,9 @@ import xarray as xr
 from everyk.data import Examples, files, prepare
 from everyk.data.sources import FORMATS, is_built_in, is_location
 from everyk.errors import EverykError, option, redact_url
-from everyk.execution.pasts import goes_by_time
 from everyk.execution.run import execute
 from everyk.execution.schedulers import Progress
+from everyk.execution.splits import goes_by_time
 from everyk.execution.steps import Study
 from everyk.options import Location, refuse_unknown
 from everyk.options.reading import ROLES, Reading, is_name
@@ -31,11 +31,10 @@ from everyk.registry import StudySpec, all_studies, study_named
 from everyk.schema import kind_of
 from everyk.scoring.runs import Run
 from everyk.scoring.warnings import leak_warnings
+from everyk.studies.base.data import Origin, StudyData
+from everyk.studies.base.given_graph import GraphData, Labelling
 from everyk.studies.base.input_warnings import auto_scale_warnings
-from everyk.studies.base.study_data import StudyData
-from everyk.studies.base.study_examples import Origin
 from everyk.studies.neighbours import Nearest
-from everyk.studies.sweep.graph_data import GraphData, Labelling
 
 log = logging.getLogger("everyk")
 

@@ -14,13 +14,13 @@ from scipy.sparse import csr_array, issparse
 from everyk.arrays import Array, Matrix
 from everyk.data.preparation import unlabelled_graph_rows
 from everyk.errors import EverykError
+from everyk.execution.inputs import TaskInputs
 from everyk.execution.steps import Step
-from everyk.execution.task_inputs import TaskInputs
 from everyk.schema import UNCHECKED_WARNING
 from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours, counted
 from everyk.store.layout import Layout
-from everyk.studies.base.study_examples import Origin, StudyExamples
+from everyk.studies.base.data import Origin, StudyExamples
 from everyk.studies.neighbours import Nearest
 from everyk.studies.neighbours.ties import ties_as_text
 

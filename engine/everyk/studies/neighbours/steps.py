@@ -1,4 +1,4 @@
-"""The neighbour graph itself, without labels, and with the ties at its edge."""
+"""How `neighbours` runs: it keeps the neighbour graph itself, with the rows that tie with each last neighbour."""
 
 from dataclasses import dataclass, replace
 
@@ -6,21 +6,20 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.execution.splits import TrainingRows
+from everyk.execution.splits import Split
 from everyk.search.neighbours import Neighbours
-from everyk.studies.base.neighbour_graph import NeighbourGraph
-from everyk.studies.base.study_data import StudyData
+from everyk.studies.base.data import StudyData
+from everyk.studies.base.graph import NeighbourGraph
 from everyk.studies.neighbours import Nearest
 from everyk.studies.neighbours.ties import ALL_TIED, ties_as_text
 
-DEPTH = 51
-"""By default, as deep as a sweep goes by default."""
-COMPUTED = {"neighbour": np.int32, "distance": np.float64, "tied": object}
+DEFAULT_K = 51
+"""A graph goes as deep as a sweep does by default."""
 
 
 class NeighboursStudy:
     def __init__(self, data: StudyData, settings: Nearest) -> None:
-        self.data, train, depth = data, data.train, _depth(data, settings.k)
+        train, depth = data.train, _resolve_depth(data, settings.k)
         first_copy = data.profiles[0].first_copy.astype(np.int32)
         self.arrays = {name: array for name, array in data.arrays().items() if not name.endswith("_label")}
         self.arrays["train_first_copy"] = first_copy
@@ -32,16 +31,17 @@ class NeighboursStudy:
             "train_first_copy": first_copy,
             **data.overview(),
         }
+        computed = {"neighbour": np.int32, "distance": np.float64, "tied": object}
         data.origin = replace(data.origin, graph={"checked": True, "source": dict(data.origin.source)})
         evaluation = "test" if data.test else "leave-one-out"
-        self.layout = data.layout(settings.model_copy(update={"k": depth}), evaluation, known, COMPUTED)
-        graph = NeighbourGraph(data, Listing(depth, len(train)), reads_rest=True)
+        self.layout = data.layout(settings.model_copy(update={"k": depth}), evaluation, known, computed)
+        graph = NeighbourGraph(data, _KeepNeighbours(depth, len(train)), reads_rest=True)
         self.chunks, self.steps = graph.chunks, graph.steps
 
 
 @dataclass(frozen=True)
-class Listing:
-    """The reduction that keeps the neighbours as they are."""
+class _KeepNeighbours:
+    """The reduction that keeps the neighbours as they are. It counts ties by sets of identical rows."""
 
     depth: int
     rows: int
@@ -54,26 +54,25 @@ class Listing:
     def query_bytes(self) -> int:
         return 12 * self.depth + 256
 
-    def __call__(self, training: TrainingRows, source: str, asked: Array, found: Neighbours) -> dict[str, Array]:
-        excluded: Array | int = source == "train"
-        if training.exclusion:
-            asking = training.inputs.vector(f"{source}_group")[asked]
-            excluded = np.bincount(training.vector("train_group"), minlength=asking.max() + 1)[asking]
-        further = self.rows - self.depth - excluded
-        all_tie = found.all_tie(self.rows) | (found.ties.sum(axis=1) == further)
-        tied = np.where(all_tie & (further > 0), ALL_TIED, ties_as_text(found.ties.multiply(~all_tie[:, None])))
-        return {"neighbour": found.row, "distance": found.distance, "tied": tied}
+    def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
+        excluded: Array | int = split.source == "train"
+        if split.apart:
+            group = split.of_queries("group", queries)
+            excluded = np.bincount(split.vector("train_group"), minlength=group.max() + 1)[group]
+        unlisted = self.rows - self.depth - excluded
+        all_tie = neighbours.all_tie(self.rows) | (neighbours.ties.sum(axis=1) == unlisted)
+        tied = np.where(all_tie & (unlisted > 0), ALL_TIED, ties_as_text(neighbours.ties.multiply(~all_tie[:, None])))
+        return {"neighbour": neighbours.row, "distance": neighbours.distance, "tied": tied}
 
 
-def _depth(data: StudyData, k: int | None) -> int:
-    name, limit = data.train.name, len(data.train) - data.most_excluded()
-    if limit < 1:
+def _resolve_depth(data: StudyData, k: int | None) -> int:
+    name, most = data.train.name, data.fewest_voters()
+    if most < 1:
         raise EverykError(f"Some row of {name} can have no neighbour. It needs more rows, or more than one group.")
-    if k and k > limit:
+    if k and k > most:
         raise EverykError(
-            f"k={k} is too large: only {limit} rows of {name} may be an example's neighbours. "
-            f"Keep k at {limit} or less."
+            f"k={k} is too large: only {most} rows of {name} may be an example's neighbours. Keep k at {most} or less."
         )
-    if not k and limit < DEPTH:
-        data.note(f"Only {limit} rows may be an example's neighbours, so k goes no higher.")
-    return k or min(DEPTH, limit)
+    if not k and most < DEFAULT_K:
+        data.note(f"Only {most} rows may be an example's neighbours, so k goes no higher.")
+    return k or min(DEFAULT_K, most)

@@ -89,7 +89,7 @@ def predict(
     >>> everyk.predict((X[::2], y[::2]), X[1:2], k=3, coverage=0.9).set.tolist()
     [['Iris-setosa']]
     """
-    from everyk.studies.predict.answer_columns import answer_frame
+    from everyk.studies.predict.answers import answer_frame
     from everyk.studies.predict.request import make_predictor
 
     predictor = make_predictor(train, new, from_, options)

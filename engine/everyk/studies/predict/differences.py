@@ -12,7 +12,7 @@ from everyk.arrays import Array, SparseRows, pieces, position_in, width_of
 from everyk.data import Examples
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.sparse import SparseMetric, rows_of
-from everyk.studies.base.study_data import StudyData
+from everyk.studies.base.data import StudyData
 
 MAX_NAMED = 3
 """The most columns that are named for one pair."""

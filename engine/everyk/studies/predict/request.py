@@ -15,10 +15,9 @@ from everyk.schema import kind_of
 from everyk.scoring.recommendation import choose_best
 from everyk.studies.base.request import Request
 from everyk.studies.predict import Assurance, Prediction
-from everyk.studies.predict.answer_columns import check_assurance
-from everyk.studies.predict.blending import member_settings
+from everyk.studies.predict.answers import check_assurance
 from everyk.studies.predict.from_result import Runs, check_same_rows, choose_run, inherit_options
-from everyk.studies.predict.predictor import Predictor
+from everyk.studies.predict.steps import Predictor, member_settings
 
 log = logging.getLogger("everyk")
 

@@ -1,119 +1,129 @@
-"""The search of a tuning on one set of training rows: those outside an outer fold, or all."""
+"""The search of a tuning on one set of training rows: those outside an outer fold, or all of them.
 
+The first round tries every space on a sample of the rows. If there are more rows than that round can use as queries, a
+second round tries the best spaces again, with all rows voting. A trial of a space keeps its best k and rule, and each
+query's error under those, from which the blend is chosen.
+"""
+
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, concatenate_by_name
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.fitting import MetricOptions
 from everyk.studies.tune.blends import blend_size, rank_candidates
-from everyk.studies.tune.folds import INNER, UNUSED, Split, fewest_voters, splits_of
-from everyk.studies.tune.labelled_rows import LabelledRows, joined, under
+from everyk.studies.tune.folds import INNER, UNUSED, InnerFold, fewest_voters, inner_folds
+from everyk.studies.tune.knn import Knn, stack_voters, with_weights
 from everyk.studies.tune.spaces import Space
 from everyk.studies.tune.weightings import candidate_weights, fit_diagonal_nca, mutual_information, weighting_names
 from everyk.voting.voters import Voters
 
 SAMPLE, SAMPLE_VALUES = 8000, 1 << 22
-"""The first round sees at most so many rows, and on wide data fewer."""
-ASKED, ASKED_AGAIN = 2000, 8000
-"""The rows by whose errors the first round judges, and the second. Up to the first number there is only one round."""
+"""The first round sees at most this many rows, and this many values."""
+FIRST_QUERIES, SECOND_QUERIES = 2000, 8000
+"""The most rows by whose errors each round judges."""
 SURVIVORS = 16
-"""The spaces of the second round, unless the blend may be larger."""
-DESCENT_ROWS, DESCENT_DEPTH = 600, 64
+"""The number of spaces in the second round, unless the blend may be larger."""
+NCA_ROWS, NCA_DEPTH = 600, 64
+"""Weights are learnt from this many rows, each with this many neighbours."""
 DEFAULT_K, DEFAULT_RULES = 51, ("majority", "inverse")
+"""What the default kNN chooses from, as a plain sweep would."""
 
 Arrays = dict[str, Array]
 
 
 def sample_size(columns: int) -> int:
-    return min(SAMPLE, max(ASKED, SAMPLE_VALUES // columns))
+    return min(SAMPLE, max(FIRST_QUERIES, SAMPLE_VALUES // columns))
 
 
 @dataclass(frozen=True)
-class Search:
-    """Each method is a step. Trials are arrays by space: `space`, `weights`, `k`, `rule`, and the rows' `errors`."""
+class SpaceSearch:
+    """The functions of the search's steps. Trials are arrays by space: `space`, `weights`, `k`, `rule` and `errors`."""
 
-    rows: LabelledRows
+    knn: Knn
     folds: str
-    """The vector of its inner folds."""
+    """The name of the vector of its inner folds."""
     options: MetricOptions
-    """The user's own."""
+    """The user's own metric."""
     spaces: tuple[Space, ...]
     k: tuple[int, ...]
     rules: tuple[str, ...]
     blend: int
 
     @property
-    def inner(self) -> Array:
-        return self.rows.inputs.vector(self.folds)
-
-    @property
     def training(self) -> Array:
-        return np.flatnonzero(self.inner != UNUSED)
+        return np.flatnonzero(self._inner != UNUSED)
 
     @property
-    def given(self) -> Array:
+    def user_weights(self) -> Array:
         return np.array(self.options.weights or np.ones(self.options.n_columns))
 
     def metric(self, space: Space | None) -> FittedMetric:
-        """Without weights, fitted to all its training rows. None stands for the user's own."""
+        """Return a space's metric without weights, fitted to all training rows. None stands for the user's own."""
         options = self._options(space)
-        key = ("tuned metric", self.folds, options)
-        return self.rows.inputs.keep(key, partial(self.rows.fit, options, self.training), self.metric_bytes(space))
+        fit = partial(self.knn.split(self.training).fit, options)
+        return self.knn.inputs.keep(("tuned metric", self.folds, options), fit, self.metric_bytes(space))
 
     def metric_bytes(self, space: Space | None) -> int:
         return self.options.n_columns * (16_500 if self._options(space).scale == "rank" else 64)
 
-    def inform(self, missing: str) -> Arrays:
-        """(inner folds + 1, d) the columns' information without each inner fold, and then on all the rows."""
-        rows, _, teaching = self._sample()
-        plain = rows.fit(self._options(Space("none", missing, "manhattan", "")), teaching[-1])
-        values = plain.transformed(rows.values(teaching[-1]))
-        return {
-            "information": np.array(
-                [mutual_information(values[own], plain.n_numeric, rows.target(own)) for own in teaching]
-            )
-        }
+    def subsample(self, rows: Array, most: int) -> Array:
+        """Draw at most so many of `rows`, which still rise."""
+        rng = np.random.default_rng([self.knn.voting.seed, most])
+        return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
 
-    def try_spaces(self, scale: str, missing: str, informed: Arrays) -> Arrays:
-        """The first round, for the spaces of one scale. A row is judged under weights that did not see its target."""
-        rows, inner, teaching = self._sample()
-        plain = rows.fit(self._options(Space(scale, missing, "manhattan", "")), teaching[-1])
-        learning = zip(teaching, informed["information"], strict=True)
-        by_fold = [candidate_weights(self.given, told, partial(_descend, rows, plain, own)) for own, told in learning]
-        names = weighting_names(int(np.count_nonzero(self.given)))
+    def measure_information(self, missing: str) -> Arrays:
+        """Return each column's mutual information with the target: without each inner fold, and then on all rows."""
+        knn, _, learning = self._sample()
+        plain = knn.split(learning[-1]).fit(self._options(Space("none", missing, "manhattan", "")))
+        values = plain.transformed(knn.features(learning[-1]))
+        by_fold = [mutual_information(values[rows], plain.n_numeric, knn.targets(rows)) for rows in learning]
+        return {"information": np.array(by_fold)}
+
+    def first_round(self, scale: str, missing: str, measured: Arrays) -> Arrays:
+        """Try the spaces of one scale. Each query is judged under weights that were learnt without its target."""
+        knn, inner, learning = self._sample()
+        split = knn.split(learning[-1])
+        plain = split.fit(self._options(Space(scale, missing, "manhattan", "")))
+        by_fold = [
+            candidate_weights(self.user_weights, mutual, partial(_learn_weights, knn, plain, rows))
+            for rows, mutual in zip(learning, measured["information"], strict=True)
+        ]
+        names = weighting_names(int(np.count_nonzero(self.user_weights)))
         weights = dict(zip(names, np.stack(by_fold, axis=1), strict=True))
-        splits, metrics, trials = self._splits(rows, inner, ASKED), {"manhattan": plain}, []
-        for at, space in enumerate(self.spaces):
+        folds, metrics, trials = self._folds(knn, inner, FIRST_QUERIES), {"manhattan": plain}, []
+        for number, space in enumerate(self.spaces):
             if (space.scale, space.missing) == (scale, missing):
                 if space.metric not in metrics:
-                    metrics[space.metric] = rows.fit(self._options(space), teaching[-1])
-                trial = self._trial(rows, teaching[-1], splits, at, metrics[space.metric], weights[space.weighting])
-                trials.append(trial)
-        return _stacked(*trials)
+                    metrics[space.metric] = split.fit(self._options(space))
+                trials.append(
+                    self._try(knn, split.rows, folds, number, metrics[space.metric], weights[space.weighting])
+                )
+        return concatenate_by_name(trials)
 
     def rank(self, *trials: Arrays) -> Arrays:
-        """The trials, best first."""
-        whole = _stacked(*trials)
-        whole = {name: values[np.argsort(whole["space"])] for name, values in whole.items()}
-        order = rank_candidates(whole["errors"])
+        """Join trials, and sort them with the best first."""
+        whole = concatenate_by_name(trials)
+        by_space = np.argsort(whole["space"])
+        order = by_space[rank_candidates(whole["errors"][by_space])]
         return {name: values[order] for name, values in whole.items()}
 
-    def try_again(self, place: int, ranked: Arrays) -> Arrays:
-        """The second round, for one space: more rows are asked about, and all vote."""
-        at, splits = int(ranked["space"][place]), self._splits(self.rows, self.inner, ASKED_AGAIN)
-        return self._trial(self.rows, self.training, splits, at, self.metric(self.spaces[at]), ranked["weights"][place])
+    def second_round(self, place: int, ranked: Arrays) -> Arrays:
+        """Try the space in one place of the first round again, on more queries and with all rows voting."""
+        number, folds = int(ranked["space"][place]), self._folds(self.knn, self._inner, SECOND_QUERIES)
+        metric = self.metric(self.spaces[number])
+        return self._try(self.knn, self.training, folds, number, metric, ranked["weights"][place])
 
-    def choose(self, first: Arrays, *again: Arrays) -> Arrays:
-        """For each space: its `place` from 1, `loss`, `k`, `rule`, `weight`, and whether it is `blended`."""
-        last = self.rank(*again) if again else first
+    def choose(self, first: Arrays, *second: Arrays) -> Arrays:
+        """Return the variables that the result has for each space, from the trials of both rounds."""
+        last = self.rank(*second) if second else first
         dropped = ~np.isin(first["space"], last["space"])
-        ranked = {
-            name: np.concatenate([last[name], first[name][dropped]]) for name in ("space", "k", "rule", "weights")
-        }
+        names = ("space", "k", "rule", "weights")
+        ranked = {name: np.concatenate([last[name], first[name][dropped]]) for name in names}
         loss = np.concatenate([(last["errors"] ** 2).mean(axis=1), (first["errors"][dropped] ** 2).mean(axis=1)])
         place = np.argsort(ranked["space"])
         return {
@@ -126,109 +136,104 @@ class Search:
             "weight": ranked["weights"][place, -1],
         }
 
-    def default(self) -> Arrays:
-        """The `k` and `rule` that a sweep would find best under the user's own options."""
-        rows, (splits, most) = self.rows, self._splits(self.rows, self.inner, ASKED_AGAIN)
-        k, asked = tuple(range(1, min(most, DEFAULT_K) + 1)), np.concatenate([split.asked for split in splits])
-        metric = under(self.metric(None), self.given)
-        voters = joined([rows.voters(metric, split.reference, split.asked, k[-1], DEFAULT_RULES) for split in splits])
-        if rows.is_regression:
-            loss = _errors(rows, self.training, asked, voters, k, DEFAULT_RULES) ** 2
+    def choose_default(self) -> Arrays:
+        """Return the `k` and `rule` that a sweep would find best under the user's own metric."""
+        knn, training, (folds, most) = self.knn, self.training, self._folds(self.knn, self._inner, SECOND_QUERIES)
+        k, queries = tuple(range(1, min(most, DEFAULT_K) + 1)), np.concatenate([fold.queries for fold in folds])
+        metric = with_weights(self.metric(None), self.user_weights)
+        voters = stack_voters([knn.voters(metric, fold.voters, fold.queries, k[-1], DEFAULT_RULES) for fold in folds])
+        if knn.is_regression:
+            loss = _errors(knn, training, queries, voters, k, DEFAULT_RULES) ** 2
         else:
-            wrong = rows.vote(voters, k, DEFAULT_RULES, self.training, asked).predicted != rows.label[asked, None, None]
-            loss = wrong * rows.worth(self.training, asked)[:, None, None]
-        at, rule = _least(loss)
-        return {"k": np.array(k[at]), "rule": np.array(rule)}
+            predicted = knn.classify(voters, k, DEFAULT_RULES, training, queries).predicted
+            loss = (predicted != knn.label[queries, None, None]) * knn.class_weights(training, queries)[:, None, None]
+        at_k, rule = _least_loss(loss)
+        return {"k": np.array(k[at_k]), "rule": np.array(rule)}
 
-    def _trial(
+    @property
+    def _inner(self) -> Array:
+        return self.knn.inputs.vector(self.folds)
+
+    def _try(
         self,
-        rows: LabelledRows,
+        knn: Knn,
         training: Array,
-        folds: tuple[list[Split], int],
+        folds_and_most: tuple[list[InnerFold], int],
         space: int,
         metric: FittedMetric,
         weights: Array,
     ) -> Arrays:
-        splits, most = folds
-        k, asked = tuple(k for k in self.k if k <= most) or (most,), np.concatenate([split.asked for split in splits])
+        """Return the trial of one space. `weights` has a row for each inner fold, and a last one for all rows."""
+        folds, most = folds_and_most
+        k, queries = tuple(k for k in self.k if k <= most) or (most,), np.concatenate([fold.queries for fold in folds])
         voters = [
-            rows.voters(under(metric, weights[split.number]), split.reference, split.asked, k[-1], self.rules)
-            for split in splits
+            knn.voters(with_weights(metric, weights[fold.number]), fold.voters, fold.queries, k[-1], self.rules)
+            for fold in folds
         ]
-        errors = _errors(rows, training, asked, joined(voters), k, self.rules)
-        at, rule = _least(errors**2)
-        trial = {"space": space, "weights": weights, "k": k[at], "rule": rule, "errors": errors[:, at, rule]}
+        errors = _errors(knn, training, queries, stack_voters(voters), k, self.rules)
+        at_k, rule = _least_loss(errors**2)
+        trial = {"space": space, "weights": weights, "k": k[at_k], "rule": rule, "errors": errors[:, at_k, rule]}
         return {name: np.array([value]) for name, value in trial.items()}
 
     def _options(self, space: Space | None) -> MetricOptions:
-        """A column that is left out may leave a row of zeros, so those are kept."""
+        """Rows of zeros are kept, because leaving out a column can make one."""
         options = replace(self.options, weights=None, keeps_empty=True)
-        return (
-            options
-            if space is None
-            else replace(options, metric=space.metric, scale=space.scale, missing=space.missing)
-        )
+        if space is None:
+            return options
+        return replace(options, metric=space.metric, scale=space.scale, missing=space.missing)
 
-    def _sample(self) -> tuple[LabelledRows, Array, list[Array]]:
-        """The rows of the first round, their inner folds, and those that teach without each fold and then in all."""
-        sampled = self.drawn(self.training, sample_size(self.options.n_columns))
-        rows, inner, every = self.rows.loaded(sampled), self.inner[sampled], np.arange(len(sampled))
-        teaching = {split.number: split.teaching for split, _ in splits_of(inner, rows.unit)}
-        return rows, inner, [teaching.get(number, every) for number in range(INNER + 1)]
+    def _sample(self) -> tuple[Knn, Array, list[Array]]:
+        """Load the first round's rows. Also return their inner folds, and the learning rows of each fold and of all."""
+        sampled = self.subsample(self.training, sample_size(self.options.n_columns))
+        knn, inner, every_row = self.knn.in_memory(sampled), self._inner[sampled], np.arange(len(sampled))
+        learning = {fold.number: fold.learning for fold, _ in inner_folds(inner, knn.unit)}
+        return knn, inner, [learning.get(number, every_row) for number in range(INNER + 1)]
 
-    def _splits(self, rows: LabelledRows, inner: Array, asked: int) -> tuple[list[Split], int]:
-        """With at most so many rows asked about in all; and the largest k that every one of them allows."""
-        if not (found := list(splits_of(inner, rows.unit))):
+    def _folds(self, knn: Knn, inner: Array, most_queries: int) -> tuple[list[InnerFold], int]:
+        """Return the inner folds with at most so many queries in all, and the largest k that every query allows."""
+        if not (usable := list(inner_folds(inner, knn.unit))):
             raise EverykError("Nearly all rows have one group or one time, so a sample of them cannot be tuned.")
-        splits, voters = zip(*found, strict=True)
-        some = self.drawn(np.sort(np.concatenate([split.asked for split in splits])), asked)
-        narrowed = (split._replace(asked=some[inner[some] == split.number]) for split in splits)
-        return [split for split in narrowed if len(split.asked)], min(voters)
-
-    def drawn(self, rows: Array, most: int) -> Array:
-        """At most so many of `rows`, still rising."""
-        rng = np.random.default_rng([self.rows.voting.seed, most])
-        return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
+        folds, voters = zip(*usable, strict=True)
+        queries = self.subsample(np.sort(np.concatenate([fold.queries for fold in folds])), most_queries)
+        narrowed = (fold._replace(queries=queries[inner[queries] == fold.number]) for fold in folds)
+        return [fold for fold in narrowed if len(fold.queries)], min(voters)
 
 
 def _errors(
-    rows: LabelledRows, training: Array, asked: Array, voters: Voters, k: tuple[int, ...], rules: tuple[str, ...]
+    knn: Knn, training: Array, queries: Array, voters: Voters, k: tuple[int, ...], rules: tuple[str, ...]
 ) -> Array:
-    """(m, k, rule) the share of the vote that missed the row's class, or the residual in standard deviations.
+    """Return, by (query, k, rule), the fraction of the vote that missed the class, or the standardised residual.
 
-    Either is linear in the answer, so a blend's error is the mean of its members' errors.
+    Both are linear in the answer, so a blend's error is the mean of its members' errors.
     """
-    if rows.is_regression:
-        residual = rows.estimate(voters, k, rules) - rows.target(asked)[:, None, None]
-        return np.asarray(residual / (rows.target(training).std() or 1))
-    missed = 1 - rows.vote(voters, k, rules, training, asked).support
-    return np.asarray(missed * np.sqrt(rows.worth(training, asked))[:, None, None])
+    if knn.is_regression:
+        residual = knn.estimate(voters, k, rules) - knn.targets(queries)[:, None, None]
+        return np.asarray(residual / (knn.targets(training).std() or 1))
+    missed = 1 - knn.classify(voters, k, rules, training, queries).support
+    return np.asarray(missed * np.sqrt(knn.class_weights(training, queries))[:, None, None])
 
 
-def _least(loss: Array) -> tuple[int, int]:
-    """The positions of the k and the rule with the least mean `loss`, (m, k, rule). Of equals, the first."""
+def _least_loss(loss: Array) -> tuple[int, int]:
+    """Return the positions of the k and the rule with the least mean (query, k, rule) loss. The first wins ties."""
     return divmod(int(loss.mean(axis=0).round(12).argmin()), int(loss.shape[2]))
 
 
-def _descend(
-    rows: LabelledRows, metric: FittedMetric, teaching: Array, start: Array, rounds: tuple[int, ...]
-) -> list[Array]:
-    """Weights that are learnt from the `teaching` rows' neighbours under the weights `start`."""
-    asked, columns = teaching[:: -(-len(teaching) // DESCENT_ROWS)], np.flatnonzero(start)
-    if not (depth := min(DESCENT_DEPTH, fewest_voters(teaching, asked, rows.unit))):
+def _learn_weights(knn: Knn, metric: FittedMetric, rows: Array, start: Array, rounds: tuple[int, ...]) -> list[Array]:
+    """Learn weights of the columns from the neighbours that some `rows` have under the weights `start`."""
+    queries, columns = rows[:: math.ceil(len(rows) / NCA_ROWS)], np.flatnonzero(start)
+    if not (depth := min(NCA_DEPTH, fewest_voters(rows, queries, knn.unit))):
         return [start] * len(rounds)
-    near = teaching[rows.search(under(metric, start), teaching, asked, depth).row]
+    nearest = rows[knn.neighbours(with_weights(metric, start), rows, queries, depth).row]
     narrow = metric.narrowed(columns)
-    values, p = narrow.transformed(rows.inputs.matrix("train")[:]).astype(np.float64), narrow.n_numeric
+    values, p = narrow.transformed(knn.inputs.matrix("train")[:]).astype(np.float64), narrow.n_numeric
     values[:, :p] = (values[:, :p] - narrow.centre) * narrow.weight
-    values = (values / max(1.0, float(np.nanmax(np.abs(values[:, :p]), initial=0)) / 1e15)).astype(np.float32)
-    steps = np.abs(values[near] - values[asked, None])
-    steps[..., p:] = steps[..., p:] != 0
-    steps = np.nan_to_num(steps, copy=False, nan=1) if narrow.gaps else steps
+    largest = float(np.nanmax(np.abs(values[:, :p]), initial=0))
+    values = (values / max(1.0, largest / 1e15)).astype(np.float32)  # Their squares must fit in float32.
+    differences = np.abs(values[nearest] - values[queries, None])
+    differences[..., p:] = differences[..., p:] != 0
+    differences = np.nan_to_num(differences, copy=False, nan=1) if narrow.gaps else differences
     learnt = np.zeros((len(rounds), len(start)))
-    learnt[:, columns] = fit_diagonal_nca(steps, rows.target(asked), rows.target(near), start[columns], rounds)
+    learnt[:, columns] = fit_diagonal_nca(
+        differences, knn.targets(queries), knn.targets(nearest), start[columns], rounds
+    )
     return list(learnt)
-
-
-def _stacked(*trials: Arrays) -> Arrays:
-    return {name: np.concatenate([trial[name] for trial in trials]) for name in trials[0]}

@@ -1,13 +1,14 @@
-"""Tuning: which scale, metric, weights, k and rule make the neighbours good, and how good they then are on new rows.
+"""How a tuning runs: it finds the best spaces, k and rules, and estimates how good they are on new rows.
 
-The whole search runs once on all rows, which gives the choice, and once without each outer fold, which judges it.
+The whole search (`search.py`) runs once on all rows, which gives the choice. It also runs once without each outer fold,
+and that choice is tested on the fold (`evaluation.py`), so the estimate is nested.
 """
 
 import logging
 import math
-from collections.abc import Hashable
+from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,40 +16,39 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.data.labels import text_array
 from everyk.errors import EverykError
-from everyk.execution.folds import folds_of, note_small_classes, with_own_folds
-from everyk.execution.reference import row_bytes
+from everyk.execution.folds import with_own_folds
+from everyk.execution.inputs import TaskInputs
 from everyk.execution.steps import Cost, Step
-from everyk.execution.task_inputs import TaskInputs
 from everyk.metrics.metric import metric_named
 from everyk.options.studies import Voting
 from everyk.search.budget import Budget
+from everyk.search.index import index_row_bytes
 from everyk.store.layout import Layout
-from everyk.studies.base.study_data import StudyData
-from everyk.studies.base.study_examples import targets_of
+from everyk.studies.base.data import StudyData, target_variable
+from everyk.studies.base.planning import fit_cost
 from everyk.studies.tune import Tune
 from everyk.studies.tune.baselines import MAX_CATEGORIES
-from everyk.studies.tune.evaluation import FoldTests, gathered, peer_rows
-from everyk.studies.tune.folds import INNER, forward_folds, inner_folds, splits_of
-from everyk.studies.tune.labelled_rows import LabelledRows
+from everyk.studies.tune.evaluation import FoldTests, baseline_rows, join_tests
+from everyk.studies.tune.folds import INNER, assign_inner_folds, inner_folds, outer_folds
+from everyk.studies.tune.knn import Knn
 from everyk.studies.tune.search import (
-    ASKED,
-    ASKED_AGAIN,
     DEFAULT_K,
-    DESCENT_DEPTH,
-    DESCENT_ROWS,
+    FIRST_QUERIES,
+    NCA_DEPTH,
+    NCA_ROWS,
+    SECOND_QUERIES,
     SURVIVORS,
-    Search,
+    SpaceSearch,
     sample_size,
 )
-from everyk.studies.tune.spaces import K, Space, left_out, resolved, spaces_of
+from everyk.studies.tune.spaces import K, Space, features_to_leave_out, list_spaces, resolve_tuning
 from everyk.studies.tune.weightings import MAX_LEARNT_COLUMNS
 from everyk.voting.votes import code_dtype
 
-MOST_FOLDS = 100
 LEFT_OUT_IN_A_STEP = 8
-COPIED = 0.05
-"""The share of the examples with a copy among their training rows that is worth a warning."""
-CHOSEN: dict[str, Any] = {
+MANY_COPIES = 0.05
+"""It is worth a warning if this share of the examples have a copy among their training rows."""
+OF_SPACES: dict[str, Any] = {
     "place": np.int32,
     "blended": bool,
     "dropped": bool,
@@ -57,199 +57,191 @@ CHOSEN: dict[str, Any] = {
     "best_rule": np.int32,
     "weight": np.float64,
 }
+"""The variables that the search on all rows gives each space."""
 
 
 class TuneStudy:
-    """An estimator gives its own `voting`, and needs only the choice: it gets no outer folds."""
+    """An estimator passes its own `voting`. It needs only the choice, so it gets no outer folds."""
 
     def __init__(self, data: StudyData, settings: Tune, voting: Voting | None = None) -> None:
         if data.test:
             raise EverykError("tune tests on its own folds, and takes no test set. `everyk predict --from` takes one.")
-        train, settings = data.train, resolved(data, with_own_folds(settings, data.train))
-        self.data, self.spaces, time = data, spaces_of(data, settings), train.time
-        fold, self.training = (np.zeros(len(train), np.int32), []) if voting else _outer_folds(data, settings)
-        unit, tested = train.group, np.flatnonzero(fold >= 0)
-        if train.fold is not None and train.fold.max() > 1:  # The user's folds stay whole within the search too.
-            unit = train.fold
+        train, settings = data.train, resolve_tuning(data, with_own_folds(settings, data.train))
+        self.data, self.settings, self.voting = data, settings, voting or settings
+        self.spaces, self.k = list_spaces(data, settings), settings.k or K
+        fold, self.training = (np.zeros(len(train), np.int32), []) if voting else outer_folds(data, settings)
+        tested = np.flatnonzero(fold >= 0)
         if len(tested) < len(train):
             data.evaluate_only(tested)
-        self.arrays = data.arrays() | {"example_position": tested, "example_fold": fold[tested]}
-        self.arrays |= {} if unit is None else {"train_unit": unit}
-        self.sizes, voters = {}, {}
-        self._keeps: dict[str, tuple[tuple[Hashable, int], ...]] = {}
-        """For each fold, the fitted metrics that its steps keep, and their bytes."""
-        for tag, rows in [*enumerate(self.training), ("all", np.arange(len(train)))]:
-            self.arrays[f"inner_{tag}"] = inner = inner_folds(train, rows, unit, time, settings.seed)
-            self.sizes[str(tag)], voters[tag] = len(rows), min((most for _, most in splits_of(inner, unit)), default=0)
-        if not min(voters.values()):
-            raise EverykError(
-                f"{train.name} has too few {'rows' if unit is None else 'groups'} to tune: the training rows of each "
-                "fold are split again. Use sweep."
-            )
-        data.k_within(settings.k, range(1, 2), voters["all"])  # A fold tries the k that its rows allow.
-        self.k = settings.k or K
-        self.settings, self.voting = settings, voting or settings
-        self.without = {} if voting else left_out(data, settings)
-        self.peers = () if voting else tuple(name for name in settings.peers if name != "none")
-        self._describe(fold)
-        known: dict[str, Array | None] = {
-            "space": np.arange(len(self.spaces)),
-            **{name: np.array([getattr(space, name) for space in self.spaces]) for name in Space._fields},
-            "column": text_array(list(train.columns.names)),
-            "rule": np.array(settings.rules),
-            "train_row": train.row,
-            **targets_of(train, "train_"),
+        self.searched = {str(number): rows for number, rows in enumerate(self.training)} | {
+            "all": np.arange(len(train))
         }
-        computed = dict(CHOSEN)
-        if not voting:
-            models = ["blend", "winner", "default", *self.peers, *(f"without {name}" for name in self.without)]
-            known |= {"model": text_array(models), "fold": fold[tested], "time": data.evaluated.time}
-            verdicts = {"predicted": code_dtype(data.classes), "correct": bool, "support": np.float64}
-            computed |= verdicts if train.numbers is None else {"estimate": np.float64}
-        layout = data.layout(settings, "folds" if time is None else "time", known, computed)
-        self.layout = replace(layout, computed={name: layout.computed[name] for name in computed})
+        """The training rows of each search, by its tag."""
+        self.arrays = data.arrays() | {"example_position": tested, "example_fold": fold[tested]} | self._inner_folds()
+        self.left_out = {} if voting else features_to_leave_out(data, settings)
+        self.baselines = () if voting else tuple(name for name in settings.peers if name != "none")
+        self._describe(fold)
+        self.layout = self._layout(fold[tested])
 
     def chunks(self, budget: Budget) -> dict[str, int]:
-        n, models = len(self.data.evaluated), 3 + len(self.peers) + len(self.without)
+        n, models = len(self.data.evaluated), 3 + len(self.baselines) + len(self.left_out)
         return {"example": budget.block_rows(n, self._query_bytes + 32 * models, 2.0 * n * (self.data.d + 8), 0)}
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, train, settings, steps = self.data, self.data.train, self.settings, dict[str, Step]()
         self._note_device(inputs.budget.device)
-        grouped = "train_unit" in self.arrays
-        rows = LabelledRows(
-            inputs, self.voting, train.label_count, train.numbers is not None, grouped, data.many_duplicates
-        )
-        block, n = layout.chunks["example"], len(data.evaluated)
-        blocks = range(math.ceil(n / block) if self.training else 0)
-        for tag in self.sizes:
-            search = Search(
-                rows, f"inner_{tag}", data.metric_options, self.spaces, self.k, settings.rules, settings.blend
-            )
-            self._keeps[search.folds] = tuple(
-                ((search.folds, space[:3]), search.metric_bytes(space)) for space in self.spaces
-            )
+        is_regression, grouped = train.numbers is not None, "train_unit" in self.arrays
+        knn = Knn(inputs, self.voting, train.label_count, is_regression, grouped, data.many_duplicates)
+        size, n, folds = layout.chunks["example"], len(data.evaluated), len(self.training)
+        blocks = range(math.ceil(n / size) if folds else 0)
+        for tag in self.searched:
+            tried = (self.spaces, self.k, settings.rules, settings.blend)
+            search = SpaceSearch(knn, f"inner_{tag}", data.metric_options, *tried)
             steps |= self._search_steps(search, tag)
-            steps |= {} if tag == "all" else self._test_steps(FoldTests(search, int(tag), block), blocks)
-        steps["choice"] = Step(dict, Cost(), ("choose-all",), tuple(map(layout.chunk, CHOSEN)))
-        folds, parts = range(len(self.training)), range(math.ceil(len(self.without) / LEFT_OUT_IN_A_STEP))
-        for at in blocks:
-            models = [f"tuned-{{}}-{at}", f"plain-{{}}-{at}", *(f"peer-{{}}-{name}" for name in self.peers)]
-            models += [f"without-{{}}-{at}-{part}" for part in parts]
-            needs = tuple(model.format(fold) for model in models for fold in folds)
-            writes = tuple(layout.chunk(name, example=at) for name in layout.computed if name not in CHOSEN)
-            cost = Cost(64 * block * len(layout.known["model"]) + 64 * n * len(self.peers))
-            steps[f"block-{at}"] = Step(
-                partial(gathered, at * block, (at + 1) * block, len(folds)), cost, needs, writes
+            steps |= {} if tag == "all" else self._test_steps(FoldTests(search, int(tag), size), blocks)
+        steps["choice"] = Step(dict, Cost(), ("choose-all",), tuple(map(layout.chunk, OF_SPACES)))
+        for block in blocks:
+            tests = [f"tuned-{{}}-{block}", f"plain-{{}}-{block}", *(f"peer-{{}}-{name}" for name in self.baselines)]
+            tests += [f"without-{{}}-{block}-{part}" for part in range(len(self._left_out_parts))]
+            steps[f"block-{block}"] = Step(
+                partial(join_tests, block * size, (block + 1) * size, folds),
+                Cost(64 * size * len(layout.known["model"]) + 64 * n * len(self.baselines)),
+                needs=tuple(test.format(fold) for test in tests for fold in range(folds)),
+                writes=tuple(layout.chunk(name, example=block) for name in layout.computed if name not in OF_SPACES),
             )
         return steps
 
-    def _search_steps(self, search: Search, tag: str) -> dict[str, Step]:
-        n, d, steps, trials = self.sizes[tag], self.data.d, {}, []
-        sampled, asked = min(n, sample_size(d)), min(n, ASKED)
-        held, trial = 40 * sampled * d, 8 * (asked + (INNER + 1) * d)
-        descent = 12 * min(n, DESCENT_ROWS) * DESCENT_DEPTH * (min(d, MAX_LEARNT_COLUMNS) + 8)
-        for scale, missing in dict.fromkeys(space[:2] for space in self.spaces):
-            count = sum(space[:2] == (scale, missing) for space in self.spaces)
-            steps[f"inform-{tag}-{missing}"] = Step(partial(search.inform, missing), Cost(held, trial), saved=True)
-            cost = self._searching(search, asked, sampled, count, count * trial)
-            trials.append(f"try-{tag}-{scale}-{missing}")
-            steps[trials[-1]] = Step(
-                partial(search.try_spaces, scale, missing),
-                replace(cost, memory=cost.memory + held + descent),
-                (f"inform-{tag}-{missing}",),
-                saved=True,
-                method=f"{len(self.spaces):,} spaces, each in a task of its scale"
-                + ", then the best again" * (n > ASKED),
-            )
-        size = len(self.spaces) * trial
-        steps[f"rank-{tag}"] = Step(search.rank, Cost(4 * size, size), tuple(trials))
-        survivors = min(len(self.spaces), max(SURVIVORS, self.settings.blend)) if n > ASKED else 0
-        cost = self._searching(search, min(n, ASKED_AGAIN), n, 1, trial + 8 * ASKED_AGAIN)
-        again = {
-            f"again-{tag}-{place}": Step(partial(search.try_again, place), cost, (f"rank-{tag}",), saved=True)
+    def _search_steps(self, search: SpaceSearch, tag: str) -> dict[str, Step]:
+        n, d, steps, first_round = len(self.searched[tag]), self.data.d, {}, []
+        sampled, queries, has_second_round = min(n, sample_size(d)), min(n, FIRST_QUERIES), n > FIRST_QUERIES
+        sample_bytes, trial_bytes = 40 * sampled * d, 8 * (queries + (INNER + 1) * d)
+        learning_bytes = 12 * min(n, NCA_ROWS) * NCA_DEPTH * (min(d, MAX_LEARNT_COLUMNS) + 8)
+        method = (
+            f"{len(self.spaces):,} spaces, each in a task of its scale" + ", then the best again" * has_second_round
+        )
+        for (scale, missing), count in Counter(space[:2] for space in self.spaces).items():
+            measured = f"inform-{tag}-{missing}"
+            task = partial(search.measure_information, missing)
+            steps[measured] = Step(task, Cost(sample_bytes, trial_bytes), saved=True)
+            cost = self._searching_cost(search, queries, sampled, count, count * trial_bytes)
+            cost = replace(cost, memory=cost.memory + sample_bytes + learning_bytes)
+            first_round.append(f"try-{tag}-{scale}-{missing}")
+            task = partial(search.first_round, scale, missing)
+            steps[first_round[-1]] = Step(task, cost, (measured,), saved=True, method=method)
+
+        ranked, ranked_bytes = f"rank-{tag}", len(self.spaces) * trial_bytes
+        steps[ranked] = Step(search.rank, Cost(4 * ranked_bytes, ranked_bytes), tuple(first_round))
+        survivors = min(len(self.spaces), max(SURVIVORS, self.settings.blend)) if has_second_round else 0
+        cost = self._searching_cost(search, min(n, SECOND_QUERIES), n, 1, trial_bytes + 8 * SECOND_QUERIES)
+        second_round = {
+            f"again-{tag}-{place}": Step(partial(search.second_round, place), cost, (ranked,), saved=True)
             for place in range(survivors)
         }
-        choosing = Cost(4 * (size + survivors * cost.result), 8 * len(self.spaces) * (d + 6))
-        return steps | again | {f"choose-{tag}": Step(search.choose, choosing, (f"rank-{tag}", *again), saved=True)}
+        cost = Cost(4 * (ranked_bytes + survivors * cost.result), 8 * len(self.spaces) * (d + 6))
+        return steps | second_round | {f"choose-{tag}": Step(search.choose, cost, (ranked, *second_round), saved=True)}
 
     def _test_steps(self, tests: FoldTests, blocks: range) -> dict[str, Step]:
-        search, tag, columns = tests.search, str(tests.fold), self.data.train.columns
-        n, asked, without = self.sizes[tag], math.ceil(tests.block / len(self.training)), list(self.without.values())
-        steps = {
-            f"default-{tag}": Step(search.default, self._searching(search, min(n, ASKED_AGAIN), n, 1, 16), saved=True)
-        }
-        for at in blocks:
-            cost = self._searching(search, asked, n, self.settings.blend, 48 * asked)
-            steps[f"tuned-{tag}-{at}"] = Step(partial(tests.tuned, at), cost, (f"choose-{tag}",), saved=True)
-            parts: dict[str, list[list[int]]] = {f"plain-{tag}-{at}": [[]]}
-            for part, first in enumerate(range(0, len(without), LEFT_OUT_IN_A_STEP)):
-                parts[f"without-{tag}-{at}-{part}"] = without[first : first + LEFT_OUT_IN_A_STEP]
-            for name, own in parts.items():
-                cost = self._searching(search, asked, n, len(own), 24 * asked * len(own))
-                steps[name] = Step(partial(tests.default, at, own), cost, (f"default-{tag}",), saved=True)
-        width = len(columns.numeric) + sum(min(len(own) + 1, MAX_CATEGORIES + 1) for own in columns.nominal.values())
-        taught, answers = min(n, peer_rows(self.data.d)), 32 * len(self.data.evaluated) // len(self.training)
-        # A hundred trees have up to 1.3 nodes for each row, and a node holds a number for each class.
-        trees = {"forest": 130 * taught * (64 + 8 * max(1, self.data.classes))}
-        for name in self.peers:
-            cost = Cost(40 * taught * width + trees.get(name, 0), answers)
-            steps[f"peer-{tag}-{name}"] = Step(partial(tests.peer, name), cost, saved=True)
+        search, tag = tests.search, str(tests.fold)
+        n, queries = len(self.searched[tag]), math.ceil(tests.block / len(self.training))
+        cost = self._searching_cost(search, min(n, SECOND_QUERIES), n, 1, 16)
+        steps = {f"default-{tag}": Step(search.choose_default, cost, saved=True)}
+        for block in blocks:
+            cost = self._searching_cost(search, queries, n, self.settings.blend, 48 * queries)
+            steps[f"tuned-{tag}-{block}"] = Step(partial(tests.test_tuned, block), cost, (f"choose-{tag}",), saved=True)
+            defaults: dict[str, list[list[int]]] = {f"plain-{tag}-{block}": [[]]}
+            defaults |= {f"without-{tag}-{block}-{part}": sets for part, sets in enumerate(self._left_out_parts)}
+            for name, sets in defaults.items():
+                cost = self._searching_cost(search, queries, n, len(sets), 24 * queries * len(sets))
+                steps[name] = Step(partial(tests.test_default, block, sets), cost, (f"default-{tag}",), saved=True)
+        for name in self.baselines:
+            steps[f"peer-{tag}-{name}"] = Step(
+                partial(tests.test_baseline, name), self._baseline_cost(name, n), saved=True
+            )
         return steps
+
+    def _searching_cost(self, search: SpaceSearch, queries: int, rows: int, searches: int, result: int) -> Cost:
+        """Return the cost of a step that makes so many `searches`, one after the other."""
+        data, inputs = self.data, search.knn.inputs
+        row_bytes = index_row_bytes(None, data.metric, None, consecutive=False) + 8 * data.d
+        index = inputs.budget.slab_rows(rows, row_bytes, shared=False) * row_bytes
+        memory = max(index, fit_cost(data).memory) + queries * self._query_bytes + 40 * len(data.train)
+        metrics = {space[:3]: space for space in self.spaces}  # Spaces that differ only in weights share a metric.
+        keeps = tuple(((search.folds, key), search.metric_bytes(space)) for key, space in metrics.items())
+        return Cost(memory, result, keeps, 4.0 * searches * queries * rows * (data.d + 4))
+
+    def _baseline_cost(self, name: str, training_rows: int) -> Cost:
+        data, columns = self.data, self.data.train.columns
+        width = len(columns.numeric) + sum(
+            min(len(levels) + 1, MAX_CATEGORIES + 1) for levels in columns.nominal.values()
+        )
+        rows = min(training_rows, baseline_rows(data.d))
+        # A hundred trees have up to 1.3 nodes for each row, and a node holds a number for each class.
+        trees = 130 * rows * (64 + 8 * max(1, data.classes)) if name == "forest" else 0
+        return Cost(40 * rows * width + trees, 32 * len(data.evaluated) // len(self.training))
 
     @property
     def _query_bytes(self) -> int:
-        """Of a vote at every k under every rule, or of every member's shares."""
+        """The memory for one query's votes at every k under every rule, and for every member's vote fractions."""
         votes = 48 * max(len(self.k) * len(self.settings.rules), 2 * DEFAULT_K)
         return 16 * self.data.d + 128 * max(self.k[-1], DEFAULT_K) + votes + 8 * self.settings.blend * self.data.classes
 
-    def _searching(self, search: Search, queries: int, rows: int, searches: int, result: int) -> Cost:
-        """Of so many searches, one after the other."""
-        data, inputs, keeps = self.data, search.rows.inputs, self._keeps[search.folds]
-        each = row_bytes(inputs, data.metric, None, all_rows=False) + 8 * data.d
-        index = inputs.budget.slab_rows(rows, each, shared=False) * each
-        memory = max(index, data.fitting_cost(None).memory) + queries * self._query_bytes + 40 * len(data.train)
-        return Cost(memory, result, keeps, 4.0 * searches * queries * rows * (data.d + 4))
+    @cached_property
+    def _left_out_parts(self) -> list[list[list[int]]]:
+        """The sets of columns that each step leaves out, one set after the other."""
+        sets = list(self.left_out.values())
+        return [sets[first : first + LEFT_OUT_IN_A_STEP] for first in range(0, len(sets), LEFT_OUT_IN_A_STEP)]
+
+    def _inner_folds(self) -> dict[str, Array]:
+        """Return each search's inner folds, and the units that stay whole in them. Refuse data that is too small."""
+        train = self.data.train
+        unit = train.fold if train.fold is not None and train.fold.max() > 1 else train.group
+        inner = {tag: assign_inner_folds(train, rows, unit, self.settings.seed) for tag, rows in self.searched.items()}
+        voters = {tag: min((count for _, count in inner_folds(fold, unit)), default=0) for tag, fold in inner.items()}
+        if not min(voters.values()):
+            raise EverykError(
+                f"{train.name} has too few {'rows' if unit is None else 'groups'} to tune: the training rows of each "
+                "fold are split again. Use sweep."
+            )
+        self.data.resolve_k(self.settings.k, range(1, 2), voters["all"])  # A fold tries the k that its rows allow.
+        return {f"inner_{tag}": fold for tag, fold in inner.items()} | ({} if unit is None else {"train_unit": unit})
+
+    def _layout(self, fold: Array) -> Layout:
+        data, train, computed = self.data, self.data.train, dict(OF_SPACES)
+        known: dict[str, Array | None] = {
+            "space": np.arange(len(self.spaces)),
+            **{name: np.array([getattr(space, name) for space in self.spaces]) for name in Space._fields},
+            "column": text_array(list(train.columns.names)),
+            "rule": np.array(self.settings.rules),
+            "train_row": train.row,
+            **target_variable(train, "train_"),
+        }
+        if self.training:
+            models = ["blend", "winner", "default", *self.baselines, *(f"without {name}" for name in self.left_out)]
+            known |= {"model": text_array(models), "fold": fold, "time": data.evaluated.time}
+            verdicts = {"predicted": code_dtype(data.classes), "correct": bool, "support": np.float64}
+            computed |= verdicts if train.numbers is None else {"estimate": np.float64}
+        layout = data.layout(self.settings, "folds" if train.time is None else "time", known, computed)
+        return replace(layout, computed={name: layout.computed[name] for name in computed})
 
     def _note_device(self, device: str) -> None:
         self.data.note_device(device)
         others = sorted({space.metric for space in self.spaces if metric_named(space.metric).norm != "l2"})
         if others and device == "cuda":
-            self.data.say(f"The CPU searches under {' and '.join(others)}, which no GPU serves.", logging.WARNING)
+            self.data.log(f"The CPU searches under {' and '.join(others)}, which no GPU serves.", logging.WARNING)
 
     def _describe(self, fold: Array) -> None:
         data, n, copy = self.data, len(self.data.train), self.data.profiles[0].first_copy
         copied = sum(np.isin(copy[fold == number], copy[rows]).sum() for number, rows in enumerate(self.training))
-        if copied > COPIED * len(data.evaluated):
-            data.note(
+        if copied > MANY_COPIES * len(data.evaluated):
+            data.warn(
                 f"{copied:,} of the {len(data.evaluated):,} examples have a copy among their training rows, which "
-                "flatters every model unless new data will repeat rows as often. A sweep says by how much.",
-                logging.WARNING,
+                "flatters every model unless new data will repeat rows as often. A sweep says by how much."
             )
         data.note(f"Tuning tries {len(self.spaces):,} ways to measure distance, with k up to {self.k[-1]}.")
-        if n > ASKED:
+        if n > FIRST_QUERIES:
             data.note(
                 f"Weights are learnt, and weak spaces dropped, on {min(n, sample_size(data.d)):,} rows. The others are "
-                f"judged by {min(n, ASKED_AGAIN):,} rows, for which all rows vote."
+                f"judged by {min(n, SECOND_QUERIES):,} rows, for which all rows vote."
             )
-        if self.peers and max(map(len, self.training)) > peer_rows(data.d):
-            data.note(f"The peers learn from {peer_rows(data.d):,} rows of each fold, so they may do better on all.")
-
-
-def _outer_folds(data: StudyData, settings: Tune) -> tuple[Array, list[Array]]:
-    """Each row's fold, or -1 if it is never tested; and each fold's training rows."""
-    train = data.train
-    if settings.folds > MOST_FOLDS:
-        raise EverykError(f"Each of the {settings.folds:,} folds would repeat the search. Use at most {MOST_FOLDS}.")
-    if train.time is not None:
-        if train.fold is not None:
-            raise EverykError("Give either --fold-column or --time, not both: folds let later rows vote.")
-        fold, training = forward_folds(train, train.time, settings.folds)
-        data.note(
-            f"Each of {len(training)} periods is tested after tuning on the earlier rows"
-            f"{' of other groups' * data.grouped}. Not tested: {np.count_nonzero(fold < 0):,} of {len(train):,} rows."
-        )
-        return fold, training
-    fold = folds_of(train, settings.folds, settings.seed)
-    note_small_classes(train, settings.folds, data.note)
-    return fold, [np.flatnonzero(fold != number) for number in range(settings.folds)]
+        if self.baselines and max(map(len, self.training)) > (rows := baseline_rows(data.d)):
+            data.note(f"The peers learn from {rows:,} rows of each fold, so they may do better on all.")

@@ -1,15 +1,19 @@
-"""Rankings of the training rows that go as deep as each query turns out to need, a batch at a time."""
+"""Rankings of the training rows by distance, which go as deep as each query turns out to need.
+
+A ranking is made in one of three ways. A short one is an ordinary search. A long one measures every pair and sorts
+them, or for wide rows sorts by a matrix product and measures only the pairs whose order that leaves in doubt.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from everyk.arrays import PIECE, Array
 from everyk.execution.plans import Workload
-from everyk.execution.splits import TrainingRows
+from everyk.execution.splits import SplitSearch
 from everyk.execution.steps import Cost
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.points import Points
@@ -17,95 +21,93 @@ from everyk.search import product_ranking
 from everyk.search.budget import Budget
 from everyk.search.full_ranking import TILE_PAIRS, Ranking, measure_all, rank_all
 
+T = TypeVar("T")
+
 GROWTH = 4
-"""A query whose ranking was too short gets one so many times as long."""
+"""A query whose ranking was too short gets one this many times as long."""
 SEARCHED_FROM = 2048
 SEARCHED_SHARE = 1 / 16
-"""With fewer rows, or for a larger share of them, it is quicker to measure and sort them all."""
-PLACES = 1 << 19
-"""In a batch, unless it has to read the training rows again, and so takes all the room that it can."""
+"""With fewer rows, or to rank a larger share of them, it is quicker to measure and sort them all."""
+BATCH_PLACES = 1 << 19
+"""The places in all the rankings of a batch. One that must read the training rows again takes all the room it can."""
 PLACE_BYTES = {"searched": 64, "sorted": 12, "multiplied": 28}
 SORTING = 500
-"""The operations that take as long as sorting a row and using its place."""
+"""This many operations take as long as sorting one row and using its place."""
 
 
 def is_searched(depth: int, rows: int) -> bool:
+    """Tell whether a ranking of that depth is made by an ordinary search."""
     return rows >= SEARCHED_FROM and depth <= SEARCHED_SHARE * rows
 
 
 def sorting_operations(rows: int, width: int) -> float:
-    """Of one query. Exact distances take float64 and no matrix product, so each column counts for more."""
+    """Return the operations that rank all rows for one query. Exact distances take float64 and no matrix product."""
     return rows * (SORTING + 8.0 * width)
 
 
 @dataclass(frozen=True)
 class Rankings:
-    """For the rows of the matrix `source`. It is small and picklable."""
+    """The source of rankings for the queries of a split. It is small and picklable."""
 
-    training: TrainingRows
+    search: SplitSearch
     metric: FittedMetric
-    source: str
     rows: int
-    """How many training rows there are."""
+    """The number of training rows."""
 
-    def offer(self, asked: Array, depth: int, use: Callable[[Array, Ranking], Array]) -> None:
-        """Call `use(batch, ranking)` until it has been content with each query; it returns which those are."""
-        while len(asked):
-            batches = np.array_split(asked, math.ceil(len(asked) / self._batch(depth)))
-            asked = np.concatenate([batch[~use(batch, self._ranking(batch, depth))] for batch in batches])
+    def offer(self, queries: Array, depth: int, use: Callable[[Array, Ranking], Array]) -> None:
+        """Call `use(batch, ranking)`, which tells for whom the ranking was deep enough. The others get a deeper one."""
+        while len(queries):
+            batches = np.array_split(queries, math.ceil(len(queries) / self._batch_size(depth)))
+            queries = np.concatenate([batch[~use(batch, self._rank(batch, depth))] for batch in batches])
             depth *= GROWTH
 
-    def cost(self, queries: int, depth: int, search: Workload | None) -> Cost:
-        """Of offering them rankings, of which some may go to the last row. `search` is given if any is searched."""
-        batch, slab = min(queries, self._batch(self.rows)), self._slab
-        held, width = slab * self._row_bytes, self.metric.width
-        memory = (
-            batch * self._query_bytes(self.rows) + 40 * self.rows + 24 * TILE_PAIRS + 3 * min(PIECE, 8 * slab * width)
-        )
-        cost = Cost(memory, 0, (("points", held),)) if slab == self.rows else Cost(memory + held)
-        if search is None or not is_searched(depth, self.rows):
-            return replace(cost, operations=queries * sorting_operations(self.rows, width))
-        search, batch = replace(search, size=replace(search.size, depth=depth)), min(queries, self._batch(depth))
-        own = search.searching(batch, self.rows, "index" if search.fits else None)
-        memory = max(cost.memory, own.memory + batch * self._query_bytes(depth))
+    def cost(self, queries: int, depth: int, work: Workload | None) -> Cost:
+        """Return the cost of `offer`, in which some rankings may go to the last row. `work` describes any search."""
+        batch, slab, width = min(queries, self._batch_size(self.rows)), self._slab, self.metric.width
+        reading, points = 3 * min(PIECE, 8 * slab * width), slab * self._row_bytes
+        memory = batch * self._query_bytes(self.rows) + 40 * self.rows + 24 * TILE_PAIRS + reading
+        sorting = Cost(memory, 0, (("points", points),)) if slab == self.rows else Cost(memory + points)
+        if work is None or not is_searched(depth, self.rows):
+            return replace(sorting, operations=queries * sorting_operations(self.rows, width))
+        work, batch = replace(work, size=replace(work.size, depth=depth)), min(queries, self._batch_size(depth))
+        searching = work.searching(batch, self.rows, "index" if work.fits else None)
         return Cost(
-            memory, 0, cost.keeps + own.keeps, search.operations(queries, self.rows) + queries * depth * SORTING
+            max(sorting.memory, searching.memory + batch * self._query_bytes(depth)),
+            keeps=sorting.keeps + searching.keeps,
+            operations=work.operations(queries, self.rows) + queries * depth * SORTING,
         )
 
-    def _ranking(self, batch: Array, depth: int) -> Ranking:
-        queries = self.training.queries(self.metric, self.source, batch)
+    def _rank(self, batch: Array, depth: int) -> Ranking:
+        split = self.search.split
+        queries = split.points(self.metric, batch)
         if is_searched(depth, self.rows):
-            return Ranking.of(self.training.reference(self.metric).search(queries, depth))
-        return self._sorted(queries)
+            return Ranking.of(self.search.reference(self.metric).search(queries, depth))
+        group = np.require(split.training_groups() if split.apart else split.rows, np.int32, ["C", "W"])
+        source, slab = split.inputs.rows("train"), self._slab
 
-    def _sorted(self, queries: Points) -> Ranking:
-        inputs, rows, slab = self.training.inputs, self.training.rows, self._slab
-        group = inputs.vector(f"train_{self.training.exclusion}") if self.training.exclusion else rows
-        group, size = np.require(group, np.int32, ["C", "W"]), slab * self._row_bytes
+        def read(part: slice = slice(None)) -> Points:
+            return source.reference_points(split.rows[part], self.metric, group[part])
+
+        def keep(make: Callable[[], T]) -> T:
+            return split.inputs.keep("points", make, slab * self._row_bytes)
+
         if self._multiplies:
-
-            def build() -> product_ranking.ProductRanking:
-                points = inputs.reference_points(rows, self.metric, group)
-                return product_ranking.ProductRanking(self.metric, points, inputs.budget.sharing)
-
-            return inputs.keep("points", build, size).rank(queries)
-        distance = np.empty((len(queries.group), self.rows))
-        for part in (slice(start, start + slab) for start in range(0, self.rows, slab)):
-            read = partial(inputs.reference_points, rows[part], self.metric, group[part])
-            points = inputs.keep("points", read, size) if slab == self.rows else read()
-            measure_all(self.metric, queries, points, distance[:, part])
-            del points
+            return keep(lambda: product_ranking.ProductRanking(self.metric, read(), self._budget.sharing)).rank(queries)
+        distance = np.empty((len(batch), self.rows))
+        for start in range(0, self.rows, slab):
+            part = slice(start, start + slab)
+            measure_all(self.metric, queries, keep(read) if slab == self.rows else read(part), distance[:, part])
         return rank_all(distance, queries.group, group)
 
     @property
     def _budget(self) -> Budget:
-        return self.training.inputs.budget
+        return self.search.split.inputs.budget
 
     @property
     def _multiplies(self) -> bool:
-        """Whether a matrix product ranks the rows, which needs them all at hand."""
-        each = self._point_bytes + product_ranking.row_bytes(self.metric)
-        return product_ranking.serves(self.metric) and self.rows * each <= self._budget.kept
+        """Whether a matrix product ranks the rows, which needs them all in memory."""
+        row_bytes = self._point_bytes + product_ranking.row_bytes(self.metric)
+        return product_ranking.serves(self.metric) and self.rows * row_bytes <= self._budget.kept
 
     @property
     def _row_bytes(self) -> int:
@@ -117,17 +119,20 @@ class Rankings:
 
     @property
     def _slab(self) -> int:
+        """The number of training rows that are read at a time."""
         return self._budget.slab_rows(self.rows, self._row_bytes, shared=True)
 
     def _query_bytes(self, depth: int) -> int:
-        whole = self.rows * PLACE_BYTES["multiplied" if self._multiplies else "sorted"]
-        places = depth * PLACE_BYTES["searched"] if is_searched(depth, self.rows) else whole
+        if is_searched(depth, self.rows):
+            places = depth * PLACE_BYTES["searched"]
+        else:
+            places = self.rows * PLACE_BYTES["multiplied" if self._multiplies else "sorted"]
         return places + 32 * self.metric.width + 512
 
-    def _batch(self, depth: int) -> int:
-        fitting = max(1, self._budget.memory // 4 // self._query_bytes(depth))
+    def _batch_size(self, depth: int) -> int:
+        in_budget = max(1, self._budget.memory // 4 // self._query_bytes(depth))
         if self._slab < self.rows:
-            return fitting
+            return in_budget
         if is_searched(depth, self.rows):
-            return min(fitting, max(1024, PLACES // depth))
-        return min(fitting, max(128 if self._multiplies else 32, PLACES // self.rows))
+            return min(in_budget, max(1024, BATCH_PLACES // depth))
+        return min(in_budget, max(128 if self._multiplies else 32, BATCH_PLACES // self.rows))

@@ -1,0 +1,49 @@
+"""How tasks get their data: from the driver's memory on threads, and from the store on a cluster."""
+
+import uuid
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+from everyk.arrays import Array, Matrix
+from everyk.execution.process import cached_for_run
+from everyk.search.budget import Budget
+from everyk.search.index import NumberedRows
+
+if TYPE_CHECKING:
+    from everyk.store.writing import Writer
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class TaskInputs:
+    """A run's arrays by name, and what its tasks in one process share.
+
+    The matrices are `train` and `test`. Each comes with vectors that have a value for every row, such as `train_row`
+    (the rows' numbers in the input), `train_label` and `train_group`.
+    """
+
+    budget: Budget
+    held: Mapping[str, Matrix]
+    """The arrays that are in this process."""
+    store: "Writer | None" = None
+    """The store in which all other arrays are staged."""
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def keep(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
+        """Call `make` once for all of the run's tasks in this process. What has no `size` stays until the run ends."""
+        return cached_for_run(self.run, key, size, self.budget.kept, make)
+
+    def matrix(self, name: str) -> Matrix:
+        if self.store is None or name in self.held:
+            return self.held[name]
+        store = self.store
+        return self.keep(("matrix", name), lambda: store.staged(name))
+
+    def vector(self, name: str) -> Array:
+        return self.held[name][:] if name in self.held else self.keep(("vector", name), lambda: self.matrix(name)[:])
+
+    def rows(self, name: str) -> NumberedRows:
+        """Return the matrix `train` or `test`, with its rows' numbers."""
+        return NumberedRows(self.matrix(name), self.vector(f"{name}_row"))

@@ -1,0 +1,302 @@
+"""A neighbour graph that stands in for the rows, as a second source of `Neighbours`.
+
+`GraphData` checks the graph and gives its rows their labels. `GivenGraph` then hands a reduction the very neighbours
+that `NeighbourGraph` would have found, without a search.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.sparse import csr_array
+
+from everyk.arrays import PIECE, Array, Matrix, concatenate_by_name
+from everyk.data.examples import Examples
+from everyk.data.labels import fixed_width_bytes
+from everyk.data.matrices import Streamed
+from everyk.data.preparation import labelled_graph_rows
+from everyk.data.sources import is_location, safe_name
+from everyk.data.table import normalise_name
+from everyk.errors import EverykError, option, redact_url
+from everyk.execution.inputs import TaskInputs
+from everyk.execution.splits import Split
+from everyk.execution.steps import Cost, Step
+from everyk.metrics.metric import metric_named
+from everyk.options.reading import Reading
+from everyk.options.studies import StudyOptions
+from everyk.registry import study_named
+from everyk.schema import UNCHECKED_WARNING, is_checked
+from everyk.search.budget import Budget
+from everyk.search.many_ties import in_batches
+from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.store.layout import Layout
+from everyk.store.legacy import settings_of
+from everyk.studies.base.data import Origin, StudyExamples
+from everyk.studies.base.graph import Reduction
+from everyk.studies.neighbours.ties import TiedSets, estimate_tie_counts
+
+LISTS = {"neighbour": np.int32, "distance": np.float64, "tied": object}
+"""The variables of a graph that tasks read a block at a time."""
+SET_BYTES = 96
+"""The memory that `TiedSets` takes for each training row."""
+OPERATIONS = 50
+"""About as many operations as a reduction spends on one neighbour."""
+_AGAIN = "Make another graph with `everyk neighbours`, or sweep the rows themselves."
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What the user says about a graph's rows: their targets, those of its queries, and how to read them."""
+
+    y: Any
+    y_test: Any
+    reading: Reading
+    arrays: Mapping[str, Any]
+    """The roles that were given as arrays."""
+
+
+class GraphData(StudyExamples):
+    """The examples of a graph. Options that would change its neighbours are refused."""
+
+    def __init__(
+        self, graph: xr.Dataset, labelling: Labelling, settings: StudyOptions, origin: Origin, name: str | None
+    ) -> None:
+        _require_whole(graph)
+        self.graph, self.depth, self.exact = graph, graph.sizes["nth"], is_checked(graph)
+        self.source = json.loads(graph.attrs["source"])
+        made_with = settings_of(graph)
+        self.resolved = {name: made_with.get(name, field.default) for name, field in StudyOptions.model_fields.items()}
+        self._refuse_other_distances(settings)
+        self._refuse_other_rows(labelling)
+        train, test = self._label(labelling, safe_name(name or graph.attrs["dataset"]))
+        super().__init__(train, test, settings, replace(origin, graph={"checked": self.exact, "source": self.source}))
+        self.columns = int(graph.attrs.get("columns", 0))
+        if self.exact:
+            self.note(f"No search: the graph holds each example's {self.depth:,} exact neighbours.")
+            self.notes += [f"The graph: {note}" for note in json.loads(graph.attrs["notes"])]
+            self.warnings += [f"The graph: {text}" for text in json.loads(graph.attrs.get("warnings", "[]"))]
+        else:
+            self.warn(UNCHECKED_WARNING, beside_scores=False)
+        self.lists = {name: _as_matrix(graph[name], np.dtype(dtype)) for name, dtype in LISTS.items()}
+        self.input_hash = self._check_and_hash()
+
+    def arrays(self) -> dict[str, Matrix]:
+        """Return the arrays that tasks read, with the graph's lists in place of the features."""
+        vectors = {name: array for name, array in super().arrays().items() if name not in ("train", "test")}
+        return vectors | self.lists | {"train_first_copy": self._read("train_first_copy")}
+
+    def overview(self) -> dict[str, Array]:
+        """Return the variables `first_copy`, `sample` and `projection`, as far as the graph has them."""
+        return {name: self._read(name) for name in ("first_copy", "sample", "projection") if name in self.graph}
+
+    def resolve_k(self, wanted: tuple[int, ...] | None, default: range, sees_next: bool) -> tuple[int, ...]:
+        """Return the values of k. They stay within the graph's depth, and below it if a rule sees neighbour k + 1."""
+        most = self.depth - sees_next
+        holds = f"only {self.depth} neighbours of each example" + ", and a kernel needs one more than k" * sees_next
+        if (largest := wanted[-1] if wanted else 1) > most:
+            remedy = f"Keep k at {most} or less, or make" if most else "Make"
+            raise EverykError(
+                f"k={largest} is too large: the graph of {self.train.name} holds {holds}. {remedy} a deeper graph."
+            )
+        if not wanted and default[-1] > most:
+            self.note(f"The graph holds {holds}, so k goes no higher.")
+        return wanted or tuple(k for k in default if k <= most)
+
+    def _read(self, name: str) -> Array:
+        values = _as_matrix(self.graph[name], self.graph[name].dtype)[:]
+        return values.astype(object) if values.dtype.kind == "T" else values
+
+    def _refuse_other_distances(self, settings: StudyOptions) -> None:
+        for name, stored in self.resolved.items():
+            if name not in settings.model_fields_set or (wanted := getattr(settings, name)) in (stored, "auto"):
+                continue
+            if not self.exact:
+                raise EverykError(f"{name}={wanted} cannot change the distances of a given graph. Leave it out.")
+            if name != "scale" or not metric_named(self.resolved["metric"]).scale:
+                raise EverykError(
+                    f"The graph was made with {name}={stored}, so it cannot give {name}={wanted}. {_AGAIN}"
+                )
+
+    def _refuse_other_rows(self, labelling: Labelling) -> None:
+        """The options that chose the graph's features and groups may be repeated, but not changed."""
+        given = labelling.reading.model_dump(mode="json", exclude_defaults=True)
+        for name in ("group", "time", "fold_column", "drop", "numeric", "array"):
+            is_array = name != "group" and name in labelling.arrays
+            if is_array or (name in given and given[name] != self.source.get(name)):
+                remedy = "Sweep the rows themselves." if name in ("time", "fold_column") else _AGAIN
+                raise EverykError(
+                    f"{option(name)} decides who the neighbours are, and the graph has them already. {remedy}"
+                )
+        if "group" in labelling.arrays:
+            codes = pd.factorize(np.ravel(np.asarray(labelling.arrays["group"], object)))[0]
+            if "train_group" not in self.graph or not np.array_equal(codes, pd.factorize(self._read("train_group"))[0]):
+                raise EverykError(f"The graph was not made with these groups, which decide the neighbours. {_AGAIN}")
+
+    def _label(self, labelling: Labelling, name: str) -> tuple[Examples, Examples | None]:
+        """Return the training rows and any queries, with the user's targets and the graph's groups."""
+        queries = self.graph.sizes["example"] if self.graph.attrs["evaluation"] == "test" else None
+        _require_labels(labelling, queries)
+        keeps_ids = "id" not in labelling.arrays and labelling.reading.id in (None, self.source.get("id"))
+        reading = self._inherit_reading(labelling)
+        id = None if keeps_ids else labelling.arrays.get("id", reading.role_files.get("id"))
+        train, test = labelled_graph_rows(
+            name, self.graph.sizes["train_row"], labelling.y, queries, labelling.y_test, reading, id
+        )
+        if not keeps_ids and train.id is None:
+            raise EverykError(f"{option('id')}: neither the graph nor the file of labels has a column {reading.id!r}.")
+        allowed = {normalise_name(column) for column in (*self.source.get("nominal", ()), train.target)}
+        if others := [column for column in reading.nominal if normalise_name(column) not in allowed]:
+            raise EverykError(
+                f"{option('nominal', others[0])} would change the distances, which the graph has. {_AGAIN}"
+            )
+
+        def with_graph_roles(examples: Examples, prefix: str) -> Examples:
+            group, id = (self._read(name) if name in self.graph else None for name in (f"{prefix}group", f"{prefix}id"))
+            return examples.with_roles(group=group, id=id if keeps_ids else examples.id)
+
+        return with_graph_roles(train, "train_"), test and with_graph_roles(test, "")
+
+    def _inherit_reading(self, labelling: Labelling) -> Reading:
+        """The file of labels may be the graph's own input. It is then read as before, so that no role is the class."""
+        reading, y = labelling.reading, labelling.y
+        is_input = redact_url(str(y if is_location(y) else reading.labels)) == self.source.get("data")
+        inheritable = Reading.model_fields.keys() - {*Reading.paths} if is_input else {"group", "id"}
+        inherited = {name: self.source[name] for name in (inheritable & self.source.keys()) - reading.model_fields_set}
+        return Reading.parse(inherited | reading.model_dump(exclude_unset=True))
+
+    def _check_and_hash(self) -> str:
+        """Hash the graph and the labels. On the way, refuse lists that a user's changes have spoilt."""
+        identity = [self.graph.attrs["input_hash"], self.train.class_names.tolist()]
+        checksum, step = hashlib.sha256(json.dumps(identity).encode()), max(1, PIECE // (8 * self.depth))
+        for start in range(0, len(self.evaluated), step):
+            row, distance = (self.lists[name][start : start + step] for name in ("neighbour", "distance"))
+            is_valid = ((row >= 0) & (row < len(self.train)) & (distance >= 0)).all(axis=1)
+            is_valid &= (distance[:, 1:] >= distance[:, :-1]).all(axis=1)
+            if not is_valid.all():
+                raise EverykError(
+                    f"In the graph of {self.train.name}, example {start + is_valid.argmin()} has a neighbour that is "
+                    "no row, or distances that do not rise from 0. Give a changed graph to `from_neighbours`."
+                )
+            checksum.update(row.data)
+            checksum.update(distance.data)
+        for examples in filter(None, (self.train, self.test)):
+            for vector in (examples.label, examples.id):
+                for part in [b"-"] if vector is None else fixed_width_bytes(vector):
+                    checksum.update(part)
+        return checksum.hexdigest()
+
+
+@dataclass(frozen=True)
+class GivenGraph:
+    """The steps that reduce a given graph. It offers what `NeighbourGraph` offers."""
+
+    data: GraphData
+    reduction: Reduction
+
+    def chunks(self, budget: Budget) -> dict[str, int]:
+        operations = OPERATIONS * self.reduction.depth
+        return {"example": budget.block_rows(len(self.data.evaluated), self._query_bytes, operations, 1)}
+
+    def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
+        data, size = self.data, layout.chunks["example"]
+        reduce = partial(_reduce_block, data.split(inputs, size), self.reduction, data.exact)
+        keeps = (("tied sets", SET_BYTES * len(data.train)),)
+        cost = Cost(size * self._query_bytes, keeps=keeps, operations=OPERATIONS * self.reduction.depth * size)
+        return {
+            f"block-{block}": Step(
+                partial(reduce, block),
+                cost,
+                writes=tuple(layout.chunk(name, example=block) for name in layout.computed),
+                method="none: the graph holds the neighbours",
+            )
+            for block in range(math.ceil(len(data.evaluated) / size))
+        }
+
+    @property
+    def _query_bytes(self) -> int:
+        return 48 * self.data.depth + self.reduction.query_bytes
+
+
+def _reduce_block(split: Split, reduction: Reduction, exact: bool, block: int) -> dict[str, Array]:
+    queries, parts = split.queries_in(block), []
+    row, distance, tied = (split.inputs.matrix(name)[int(queries[0]) : int(queries[-1]) + 1] for name in LISTS)
+    for batch in in_batches(estimate_tie_counts(tied, reduction.tie_labels[1])):
+        ties = _count_ties(split, reduction, queries[batch], row[batch], distance[batch], tied[batch])
+        neighbours = Neighbours(row[batch, : reduction.depth], distance[batch, : reduction.depth], ties, exact)
+        parts.append(reduction(split, queries[batch], neighbours))
+    return concatenate_by_name(parts)
+
+
+def _count_ties(
+    split: Split, reduction: Reduction, queries: Array, row: Array, distance: Array, tied: Array
+) -> csr_array:
+    """Count the rows that tie with the last neighbour that the reduction sees: those listed, and those beyond."""
+    depth, (name, size) = reduction.depth, reduction.tie_labels
+    at_edge = distance[:, depth - 1 :] == distance[:, depth - 1 : depth]
+    ties = TieLabels(split.vector(name), size).count_where(row[:, depth:], at_edge[:, 1:])
+    tied = np.where(at_edge[:, -1], tied, "")
+    if not tied.any():
+        return ties
+    group = split.vector("train_group") if split.apart else split.rows
+    make_sets = partial(TiedSets.of, split.vector("train_first_copy"), split.vector(name), size, group)
+    sets = split.inputs.keep("tied sets", make_sets, SET_BYTES * len(split.rows))
+    return ties + sets.further(tied, row, split.query_groups(queries))
+
+
+def _require_whole(graph: xr.Dataset) -> None:
+    """Refuse a selection of a graph, since its ties were recorded for all its rows and at its full depth."""
+    for name in ("example", "nth", "train_row", "train_first_copy", "first_copy", *LISTS):
+        if name not in graph.variables:
+            raise EverykError(f"This graph lacks the variable {name!r}. Pass the whole Dataset.")
+    declared = study_named("neighbours").variables
+    sizes = {dim: graph.sizes.get(dim, 0) for dim in ("example", "train_row")}
+    is_whole = (
+        all(graph[name].dims == variable.dims for name, variable in declared.items() if name in graph.variables)
+        and np.array_equal(graph["nth"], np.arange(1, settings_of(graph)["k"] + 1))
+        and all(n and np.array_equal(graph[dim], np.arange(n)) for dim, n in sizes.items())
+        and (graph.attrs["evaluation"] == "test" or sizes["example"] == sizes["train_row"])
+    )
+    if not is_whole:
+        raise EverykError(
+            "This is a selection or a rearrangement of a graph. Pass the whole Dataset, and choose the depth with k."
+        )
+
+
+def _require_labels(labelling: Labelling, queries: int | None) -> None:
+    reading, y_test = labelling.reading, labelling.y_test
+    for_queries = f"with a file under {option('test_labels')}, or as test=y_test in Python."
+    if labelling.y is None and reading.labels is None:
+        raise EverykError(
+            f"A neighbour graph holds no classes or numbers. Give them with a file under {option('labels')}, or as y "
+            "in Python."
+        )
+    if queries is None and (y_test is not None or reading.test_labels):
+        raise EverykError(
+            "The graph was made without queries, so it cannot be tested on other rows. Make it with queries, "
+            "or leave the test set out."
+        )
+    if is_location(y_test) or (isinstance(y_test, tuple) and len(y_test) == 2 and np.ndim(y_test[1])):
+        raise EverykError(
+            f"The graph holds the neighbours of its queries already, and needs only their classes. "
+            f"Give those {for_queries}"
+        )
+    if queries is not None and y_test is None and reading.test_labels is None:
+        raise EverykError(f"The graph has {queries:,} queries. Give their classes {for_queries}")
+
+
+def _as_matrix(variable: xr.DataArray, dtype: np.dtype[Any]) -> Matrix:
+    """Wrap a stored variable so that the calling thread reads it, even while a Dask Client is active."""
+    if variable.chunks is None:
+        return np.ascontiguousarray(variable.values, dtype)
+
+    def read(start: int, stop: int) -> Array:
+        return np.ascontiguousarray(variable.variable[start:stop].compute(scheduler="synchronous").values, dtype)
+
+    return Streamed(variable.shape, dtype, read)

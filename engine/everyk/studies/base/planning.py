@@ -1,0 +1,90 @@
+"""Sizing a study's searches: the back end, the block size, the plan, and the step that fits a metric."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from everyk.arrays import PIECE, SPARSE_PIECE, SparseRows
+from everyk.execution.plans import Workload
+from everyk.execution.process import one_blas_thread
+from everyk.execution.splits import Split, SplitSearch
+from everyk.execution.steps import Cost, Step
+from everyk.metrics.fitted import FittedMetric
+from everyk.metrics.quantiles import KNOTS, SORTED_VALUES
+from everyk.search.backends import choose_backend
+from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.budget import Budget
+from everyk.search.disjoint import index_for
+from everyk.search.index import index_row_bytes
+from everyk.search.neighbours import TieLabels
+from everyk.studies.base.data import StudyData
+
+TIE_BYTES = 40
+"""The bytes for one tied row, whose count is copied several times as the counts are added up."""
+
+
+def backend_for(
+    data: StudyData, size: SearchSize, device: str = "cpu", metric: FittedMetric | None = None
+) -> type[Backend]:
+    """Choose the back end for a search of the training rows, or of some of them, by the profile's sample.
+
+    Steps take the back end for their device. Chunks follow the CPU's, so that a store is the same on every device.
+    """
+    metric = metric or data.metric
+    data.note_device(device)
+    with one_blas_thread():
+        return choose_backend(metric, metric.points(data.profiles[0].sampled), size, device)
+
+
+def block_size(
+    data: StudyData, budget: Budget, size: SearchSize, backend: type[Backend], query_bytes: int, per_thread: int
+) -> int:
+    """Return the number of queries in a block. `query_bytes` is the memory that the study adds to each query's."""
+    query_bytes += 8 * data.width + 24 * size.depth + 96
+    least = 128 if backend.prunes else 1024
+    return budget.block_rows(size.queries, query_bytes, backend.operations(replace(size, queries=1)), per_thread, least)
+
+
+def workload(data: StudyData, search: SplitSearch, size: SearchSize, searches: int = 1, blocks: int = 0) -> Workload:
+    """Describe a search to the plans. The study runs so many `searches` like it side by side.
+
+    The queries are spread over all blocks of the examples, or over so many `blocks`.
+    """
+    assert search.backend is not None
+    inputs, block, examples = search.split.inputs, search.split.block, len(data.evaluated)
+    blocks = blocks or math.ceil(examples / block)
+    queries = block if size.queries == examples else min(block, math.ceil(size.queries / blocks))
+    row_bytes = index_row_bytes(inputs.held.get("train"), data.metric, search.backend, size.rows == len(data.train))
+    return Workload(size, blocks, queries, search.backend, row_bytes, inputs.budget, searches, search.collapse)
+
+
+def tie_bytes(data: StudyData, depth: int, rows: int) -> int:
+    """Estimate the bytes of one query's ties among so many sparse `rows`, if each tied row is counted on its own."""
+    if not data.sparse:
+        return 0
+    n, metric = len(data.profiles[0].sample), data.metric
+    sample, labels = metric.points(data.profiles[0].sampled, np.arange(n)), TieLabels.with_rest(np.arange(n), n)
+    searcher = index_for(metric)(metric, sample, labels, choose_backend(metric, sample, SearchSize(n, n, 1, depth)))
+    neighbours = searcher.search(sample.take(slice(None, None, n // 256 + 1)), min(n, math.ceil(depth * n / rows)))
+    return math.ceil(TIE_BYTES * float(neighbours.ties.sum(axis=1).mean()) * rows / n)
+
+
+def fit_step(data: StudyData, split: Split) -> Step:
+    """Return the step that fits the study's metric to the training rows of a split."""
+    return Step(partial(split.fit, data.metric_options), fit_cost(data, split.key))
+
+
+def fit_cost(data: StudyData, key: Hashable = None) -> Cost:
+    """Return the cost of fitting the metric a piece at a time. The rows' positions and labels stay under `key`."""
+    matrix, n, keeps = data.train.values, len(data.train), ((("rows", key), 12 * len(data.train)),)
+    if isinstance(matrix, SparseRows):
+        columns = len(data.profiles[0].extent.present) * data.metric_options.learns
+        return Cost(96 * min(SPARSE_PIECE, matrix.entries) + 32 * n + 256 * columns, 48 * columns, keeps)
+    piece = min(PIECE // matrix.dtype.itemsize, n * data.d)
+    takes_means = data.metric.fill is not None or data.scale == "standard"
+    sorted_values = min(n * data.metric_options.n_numeric, max(n, SORTED_VALUES))
+    sorting = 16 * sorted_values + 24 * n if data.scale in ("rank", "robust") else 0
+    return Cost(piece * (48 if takes_means else 16) + sorting, 48 * data.d + 16 * KNOTS * len(data.metric.ranks), keeps)

@@ -1,0 +1,116 @@
+"""Letting the neighbours that were found in a split vote on classes, or estimate numbers."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from everyk.arrays import Array
+from everyk.execution.splits import Split
+from everyk.options.studies import Voting
+from everyk.search.neighbours import Neighbours, TieLabels, counted
+from everyk.studies.base.data import StudyExamples
+from everyk.voting.averages import estimate
+from everyk.voting.pasts import Pasts
+from everyk.voting.rules import sees_next
+from everyk.voting.verdicts import Verdicts
+from everyk.voting.voters import Voters
+from everyk.voting.votes import ClassCounts, vote
+
+
+@dataclass(frozen=True)
+class Votes:
+    """The values of k and the rules that a study tries. The reductions of sweeps and predictions derive from it."""
+
+    settings: Voting
+    k: tuple[int, ...]
+    rules: tuple[str, ...]
+    classes: int
+    """The number of classes, or in regression of distinct targets."""
+    columns: int
+    examples: int
+
+    @classmethod
+    def of(cls, data: StudyExamples, settings: Voting, k: tuple[int, ...], rules: tuple[str, ...]) -> Self:
+        return cls(settings, k, rules, data.train.label_count, data.columns, len(data.evaluated))
+
+    @property
+    def sees_next(self) -> bool:
+        """Whether any rule needs the distance to neighbour k + 1."""
+        return sees_next(self.rules)
+
+    @property
+    def depth(self) -> int:
+        return self.k[-1] + self.sees_next
+
+    @property
+    def tie_labels(self) -> tuple[str, int]:
+        return "train_label", self.classes
+
+    @property
+    def query_bytes(self) -> int:
+        return 16 * self.depth + 16 * len(self.k) * len(self.rules) + 64
+
+    def voters(self, neighbours: Neighbours, label: Array) -> Voters:
+        """Return the neighbours as the rules see them. `label` holds the label of each row that was searched."""
+        return Voters.of(neighbours, TieLabels(label, self.classes), self.k[-1], self.sees_next, self.columns)
+
+    def estimate(self, split: Split, neighbours: Neighbours) -> Array:
+        """Return the (query, k, rule) estimates of a numeric target."""
+        voters = self.voters(neighbours, split.vector("train_label"))
+        return estimate(self.settings, self.k, self.rules, voters, split.inputs.vector("distinct_targets"))
+
+    def classify(self, split: Split, queries: Array, neighbours: Neighbours, shares: bool = False) -> Verdicts:
+        """Return the verdicts on some queries. With `shares`, they include every class's fraction of the vote."""
+        voters = self.voters(neighbours, split.vector("train_label"))
+        return self.count_votes(split, queries, voters, split.of_queries("label", queries), shares)
+
+    def count_votes(self, split: Split, queries: Array, voters: Voters, label: Array, shares: bool = False) -> Verdicts:
+        """Return the verdicts of some voters on queries that have the classes `label`.
+
+        A tied vote may go to the larger class, and class weights depend on the classes' sizes. Both count only the
+        training rows that may vote for the query, so each query names its own row of `ClassCounts.excluded`.
+        """
+        counts = split.inputs.keep(("class counts", split.key, split.source), partial(self._class_counts, split))
+        if split.timed:
+            excluded, counts = np.arange(len(queries)), self._earlier_counts(split, queries, voters, counts.sizes)
+        elif split.apart:
+            excluded = split.of_queries(split.apart, queries)
+        else:
+            excluded = np.where(split.is_training(queries), label, self.classes)
+        example = split.of_queries("row", queries)
+        return vote(
+            self.settings,
+            self.k,
+            self.rules,
+            counts,
+            voters,
+            label=label,
+            example=example,
+            group=excluded,
+            shares=shares,
+        )
+
+    def _class_counts(self, split: Split) -> ClassCounts:
+        classes, label = self.classes, split.vector("train_label")
+        sizes = np.bincount(label, minlength=classes)
+        if (
+            split.apart is None
+        ):  # A query that is a training row excludes one row of its class; the others exclude none.
+            return ClassCounts(sizes, counted(np.arange(classes), np.arange(classes), (classes + 1, classes)))
+        ours, theirs = (split.inputs.vector(f"{matrix}_{split.apart}") for matrix in ("train", split.source))
+        return ClassCounts(sizes, counted(ours[split.rows], label, (max(ours.max(), theirs.max()) + 1, classes)))
+
+    def _earlier_counts(self, split: Split, queries: Array, voters: Voters, sizes: Array) -> ClassCounts:
+        """Exclude for each query the rows that are not earlier. Only the classes among its voters matter."""
+        rows = (split.vector("train_label"), split.vector("train_time"), split.training_groups(), self.classes)
+        earlier_rows = split.inputs.keep("earlier rows", partial(Pasts.of, *rows))
+        m, depth = voters.label.shape
+        voting = counted(np.arange(m).repeat(depth), voters.label.ravel(), (m, self.classes))
+        voting = voting if voters.edge is None else voting + voters.edge
+        query, label = queries.repeat(np.diff(voting.indptr)), voting.indices
+        group = split.of_queries("group", query) if split.apart else None
+        earlier = earlier_rows.count(label, split.of_queries("time", query), group)
+        return ClassCounts(sizes, csr_array((sizes[label] - earlier, label, voting.indptr), voting.shape))
