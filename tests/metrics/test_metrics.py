@@ -11,6 +11,8 @@ from sklearn.model_selection import cross_val_predict
 
 import everyk
 from everyk import EveryKClassifier, EverykError
+from everyk.metrics.distances import METRICS
+from everyk.options import choices
 from studies.awkward import assert_same
 
 RNG = np.random.default_rng(0)
@@ -211,3 +213,7 @@ def test_a_likely_mistake_gets_a_warning(rows, options, warning, caplog):
     everyk.sweep(rows, Y[: len(rows)], k=1, **options)
     warned = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     assert any(warning in text for text in warned) if warning else not warned
+
+
+def test_each_name_has_its_entry():
+    assert list(METRICS) == list(choices.METRICS)

@@ -11,7 +11,7 @@ from sklearn.preprocessing import RobustScaler
 
 import everyk
 from everyk import EverykError
-from everyk.metrics import quantiles
+from everyk.metrics import transform
 from everyk.registry import KINDS
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
@@ -81,11 +81,11 @@ def test_a_column_whose_quartiles_are_equal_goes_by_its_range():
 
 
 def test_ranks_of_many_values_depend_on_no_order_and_no_pass(monkeypatch):
-    rows, options = np.random.default_rng(0).lognormal(size=(3 * quantiles.KNOTS, 3)), {"k": 1, "scale": "rank"}
+    rows, options = np.random.default_rng(0).lognormal(size=(3 * transform.KNOTS, 3)), {"k": 1, "scale": "rank"}
     graph = everyk.neighbours(rows, **options)
     ranks = (rankdata(rows, axis=0) - 1) / (len(rows) - 1)
-    np.testing.assert_allclose(graph.distance, everyk.neighbours(ranks, k=1).distance, atol=4 / quantiles.KNOTS)
-    monkeypatch.setattr(quantiles, "SORTED_VALUES", 2 * len(rows))
+    np.testing.assert_allclose(graph.distance, everyk.neighbours(ranks, k=1).distance, atol=4 / transform.KNOTS)
+    monkeypatch.setattr(transform, "SORTED_VALUES", 2 * len(rows))
     np.testing.assert_array_equal(everyk.neighbours(rows[::-1], **options).distance[::-1], graph.distance)
 
 

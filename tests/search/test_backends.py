@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 
 from everyk.execution.process import one_blas_thread
-from everyk.metrics.fitting import MetricOptions
+from everyk.metrics.fitted import MetricOptions
 from everyk.options.choices import METRICS
-from everyk.search import ranking
+from everyk.search import shortlist as ranking
 from everyk.search.backends import BACKENDS, choose_backend
 from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE, Exhaustive, SearchSize
 from everyk.search.backends.int8 import Int8Products
 from everyk.search.backends.pruned import PrunedProducts
 from everyk.search.neighbours import TieLabels
-from everyk.search.searcher import Searcher
-from everyk.search.symmetric import search_both, search_itself
+from everyk.search.searcher import Searcher, search_both, search_itself
 from everyk.simd.integers import HAS_VNNI, INT16_SUMS
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
 from search.hard_data import ROUNDING, SUITED, TWISTS, drawn

@@ -10,9 +10,10 @@ from everyk.options.choices import VOTE_TIES
 from everyk.search import backends
 from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE
 from everyk.search.backends.products import MIN_VALUES_FOR_PRODUCTS
-from everyk.search.ranking import SORTED_HERE
+from everyk.search.shortlist import MAX_SORTED_DEPTH
 from everyk.simd.lanes import WIDTH
-from everyk.voting import running, votes
+from everyk.voting import one_pass as running
+from everyk.voting import votes
 from everyk.voting.rules import RULES
 from search.brute import assert_exact
 from search.hard_data import TWISTS, drawn
@@ -115,7 +116,7 @@ def test_slabs_are_exact(paths, twist):
     assert "slabs" in paths()
 
 
-@pytest.mark.parametrize("depth", [SORTED_HERE, SORTED_HERE + 1])
+@pytest.mark.parametrize("depth", [MAX_SORTED_DEPTH, MAX_SORTED_DEPTH + 1])
 @pytest.mark.parametrize("path", ["sample", "tree"])
 def test_deep_lists_are_sorted(paths, path, depth):
     X, y = drawn(*SHAPES[path], "grid")

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
-from everyk.search.full_ranking import measure_all, rank_all
-from everyk.search.product_ranking import ProductRanking, serves
+from everyk.search.full_ranking import ProductRanking, can_rank_by_products, measure_all, rank_all
 from everyk.studies.base.request import Request
 
 ROWS = {
@@ -28,7 +27,7 @@ ROWS = {
 def test_every_row_has_its_place_and_its_ties(rows, metric):
     X, group = ROWS[rows](np.random.default_rng(0).normal(size=(300, 40))), np.arange(300, dtype=np.int32) // 3
     fitted = Request("neighbours", X, {"metric": metric}).study_data()[0].metric
-    assert serves(fitted)
+    assert can_rank_by_products(fitted)
     points, exact = fitted.points(X, group), np.empty((300, 300))
     measure_all(fitted, points, points, exact)
     allowed = group[:, None] != group

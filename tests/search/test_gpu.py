@@ -11,7 +11,7 @@ import pytest
 
 import everyk
 from everyk import EverykError
-from everyk.metrics.fitting import MetricOptions
+from everyk.metrics.fitted import MetricOptions
 from everyk.search import gpu as gpu_module
 from everyk.search import searcher as index
 from everyk.search.backends import float16

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from everyk.arrays import SparseRows
-from everyk.metrics.fitting import MetricOptions
-from everyk.metrics.metric import Pairs
-from everyk.metrics.sparse_fitting import SparseOptions
-from everyk.metrics.sparse_sums import SPARSE_METRICS
-from everyk.search import ranking
+from everyk.metrics.distances import Pairs
+from everyk.metrics.fitted import MetricOptions
+from everyk.metrics.sparse import SparseOptions
+from everyk.metrics.sparse_distances import SPARSE_METRICS
+from everyk.search import shortlist as ranking
 from everyk.search.backends import SPARSE_BACKENDS
-from everyk.search.disjoint import SparseIndex
 from everyk.search.neighbours import TieLabels
+from everyk.search.sparse import SparseSearcher
 from search.brute import assert_neighbours, distances
 from sparse_data import TWISTS, texts
 from spying import spy
@@ -34,7 +34,7 @@ def points(metric, X, group=None):
 
 def indexed(backend, name, X, label, group):
     metric = fitted(name, X)
-    return SparseIndex(metric, points(metric, X, group), TieLabels(label, 3), backend)
+    return SparseSearcher(metric, points(metric, X, group), TieLabels(label, 3), backend)
 
 
 @cache
@@ -121,7 +121,7 @@ def test_thousands_of_tied_rows_are_counted_without_being_measured(backend, metr
     n = 20_000
     rows, label = SparseRows(np.arange(n + 1), np.arange(n, dtype=np.int32) // 2, np.ones(n), n), np.arange(n) % 3
     fit = SparseOptions(metric, "none", "impute", n, n, False, False).fit([rows].copy)
-    index = SparseIndex(fit, fit.points(rows, np.arange(n)), TieLabels(label, 3), backend)
+    index = SparseSearcher(fit, fit.points(rows, np.arange(n)), TieLabels(label, 3), backend)
     measured = spy(monkeypatch, ranking, "_finish", lambda best, _, others, *rest: len(best.row) + len(others.row))
     found = index.search(index.points, DEPTH)
     assert sum(measured) == n

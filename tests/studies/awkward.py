@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, reject, settings
 from hypothesis import strategies as st
 
 from everyk import EverykError
-from everyk.metrics.metric import metric_named
+from everyk.metrics.distances import metric_named
 from everyk.options import choices
 from everyk.voting.rules import RULES
 from reference import Problem, Settings, rows_of

@@ -37,8 +37,7 @@ from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.search.budget import Budget
 from everyk.search.index import Index, NumberedRows
-from everyk.search.many_ties import MANY_LABELS, with_rest_counted
-from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.search.neighbours import MANY_LABELS, Neighbours, TieLabels, expand_rest_label
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.profile import LARGEST, Profile, check_sparse_values
@@ -220,7 +219,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
         def search_block(positions: Array) -> list[T]:
             queries = rows.points(positions, index.metric, None if batch else positions)
-            parts = with_rest_counted(index.search(queries, depth), index.labels, index.rows, queries.group)
+            parts = expand_rest_label(index.search(queries, depth), index.labels, index.rows, queries.group)
             return [reduce(positions[part], neighbours) for part, neighbours in parts]
 
         size = budget.block_rows(m, 8 * data.width + 40 * depth + 8 * data.classes + 96, 1.0, 2, LEAST_BLOCK)

@@ -13,14 +13,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from everyk.arrays import PIECE, Array
 from everyk.execution.steps import Cost, Step, barrier
-from everyk.metrics.points import Points
+from everyk.metrics.distances import Points
 from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE, Backend, Exhaustive, SearchSize
 from everyk.search.budget import MINUTE, Budget
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours
-from everyk.search.searcher import Searcher, batch_bytes
+from everyk.search.searcher import Searcher, batch_bytes, search_both, search_itself
 from everyk.search.shortlist import Shortlist
-from everyk.search.symmetric import search_both, search_itself
 
 MAX_SYMMETRIC_BLOCKS = 128
 """The pairs of more blocks would crowd the graph."""

@@ -25,14 +25,12 @@ import numpy as np
 from everyk.arrays import Array, pieces
 from everyk.data.examples import Examples
 from everyk.execution.inputs import TaskInputs
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.fitting import MetricOptions
-from everyk.metrics.points import Points
+from everyk.metrics.distances import Points
+from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.search.backends.backend import Backend
 from everyk.search.index import Index
-from everyk.search.many_ties import with_rest_counted
-from everyk.search.neighbours import Neighbours, TieLabels
-from everyk.voting.pasts import Pasts
+from everyk.search.neighbours import Neighbours, TieLabels, expand_rest_label
+from everyk.voting.counts import TemporalCounts
 
 
 class Where(NamedTuple):
@@ -198,7 +196,7 @@ class SplitSearch:
             self.split.rows if ours is None else ours,
             np.full(len(queries), -1) if theirs is None else theirs,
         )
-        return with_rest_counted(neighbours, self.labels(), ours, theirs)
+        return expand_rest_label(neighbours, self.labels(), ours, theirs)
 
 
 def in_block(positions: Array, block: int, size: int) -> Array:
@@ -217,5 +215,5 @@ def count_earlier(train: Examples, examples: Examples) -> Array:
     """Count, for each example, the training rows that are strictly earlier and not of its group."""
     assert train.time is not None
     assert examples.time is not None
-    earlier = Pasts.of(np.zeros(len(train), np.int32), train.time, train.group, 1)
+    earlier = TemporalCounts.of(np.zeros(len(train), np.int32), train.time, train.group, 1)
     return earlier.count(np.zeros(len(examples), np.int32), examples.time, examples.group)

@@ -1,1 +1,5 @@
-"""Distances. A metric is a module here that defines `METRIC`, under a name that `options/choices.py` lists."""
+"""Exact distances, and the transforms that prepare rows for them.
+
+`distances` defines the metrics, `transform` learns scaling and imputation from training rows, and `fitted` joins the
+two. `sparse` and `sparse_distances` do the same for sparse rows.
+"""

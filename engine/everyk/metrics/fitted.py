@@ -1,117 +1,76 @@
-"""A metric with the scaling and imputation that it has learnt from training rows."""
+"""A fitted metric is a `Transform` plus a metric's exact distance. `MetricOptions.fit` makes one.
 
-from collections.abc import Callable
+Most metrics need only `FittedMetric`. Those that prepare their rows in a way of their own have a subclass here, and an
+entry in `_SPECIAL_FITS` at the end.
+"""
+
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from everyk.arrays import Array, frozen
-from everyk.metrics.metric import ColumnWeights, Metric, Pairs, metric_named
-from everyk.metrics.points import Points, inverse_lengths
-from everyk.metrics.quantiles import Ranks
+from everyk.errors import EverykError
+from everyk.metrics.distances import (
+    MAX_POWER,
+    METRICS,
+    ColumnWeights,
+    Metric,
+    Pairs,
+    Points,
+    hamming_on_bits,
+    minkowski,
+)
+from everyk.metrics.transform import Extent, Pieces, Transform, TransformOptions, learn_transform
+from everyk.simd.compiling import kernel
 
 
 @dataclass(frozen=True)
-class FittedMetric:
-    """Everything that the distance between two rows depends on, besides the rows. Of d columns, p are numeric."""
+class MetricOptions(TransformOptions):
+    """A metric before it has seen training rows."""
 
-    name: str
-    n_columns: int
-    gaps: bool
-    """Whether missing values remain, as NaN."""
-    weight: Array
-    """(p,) multiplies each column's difference. Scaling differences, not values, keeps equal gaps equal."""
-    least: Array
-    """(p,) each column's least value on the training rows."""
-    centre: Array
-    """(p,) back ends subtract it before they round. It never changes a result."""
-    dtype: np.dtype[Any]
-    gain: float = 1.0
-    """Back ends multiply all differences by this, to stay well inside float32's range."""
-    fill: Array | None = None
-    """(d,) what a missing value becomes."""
-    rescale: tuple[Array, Array] | None = None
-    """Angles depend on the origin, so unit rows are made of values shifted by the first and scaled by the second."""
-    columns: Array | None = None
-    """The input's columns that count, rising; None for all."""
-    keeps_empty: bool = False
-    """Whether a row of zeros has the factor 0 in place of an infinite one, which searches refuse."""
-    ranks: tuple[Ranks, ...] = ()
-    """Under `scale=rank`, what takes the place of each numeric column's values once they are imputed."""
-    importance: Array | None = None
-    """(d,) the user's weights of the columns. `weight` or `rescale` includes them already."""
+    p: float = 2.0
+    """The power of `minkowski`."""
+    weights: tuple[float, ...] | None = None
+    """Each column's weight, if the user gave some."""
+
+    def fit(self, pieces: Pieces, extent: Extent | None = None) -> "FittedMetric":
+        """Fit to the rows that each call of `pieces` yields. `extent` is theirs, if it is known already."""
+        return _SPECIAL_FITS.get(self.metric, FittedMetric.learn)(self, pieces, extent)
+
+
+@dataclass(frozen=True)
+class FittedMetric(Transform):
+    """A transform that also measures the exact distances between the `Points` that it makes."""
+
     by_number: ClassVar[bool] = False
     """Whether a reference row's `Points` hold its number in the input, in place of its values."""
 
-    @property
-    def definition(self) -> Metric:
-        return metric_named(self.name)
-
-    @property
-    def n_numeric(self) -> int:
-        return len(self.weight)
-
-    @property
-    def width(self) -> int:
-        """The values that `Points` hold for a row."""
-        return self.n_columns
-
-    @property
-    def plain(self) -> bool:
-        """Whether rows are vectors of numbers, with no category and no gap."""
-        return self.n_numeric == self.n_columns and not self.gaps
-
-    def takes_as_it_is(self, raw: Array) -> bool:
-        """Whether `points` needs no copy of these rows."""
-        unchanged = self.fill is None and self.rescale is None and self.columns is None and not self.ranks
-        return unchanged and raw.dtype == self.dtype and raw.flags.c_contiguous
-
-    def points(self, raw: Array, group: Array | None = None) -> Points:
-        """(n, columns of the input) as kernels take it. Without exclusion groups, no row is excluded."""
-        return self.points_of(self.transformed(raw), group)
-
-    def transformed(self, raw: Array) -> Array:
-        """(n, d): the columns that count, imputed and rescaled, with no copy where none is needed."""
-        values = np.ascontiguousarray(raw if self.columns is None else raw[:, self.columns], self.dtype)
-        if self.fill is not None:
-            values = np.where(np.isnan(values), self.fill, values)
-        if self.ranks:
-            numeric = [ranks(column) for ranks, column in zip(self.ranks, values.T, strict=False)]
-            values = np.ascontiguousarray(np.vstack([*numeric, values.T[len(numeric) :]]).T)
-        if self.rescale is not None:
-            values = values - self.rescale[0]
-            values *= self.rescale[1]
-        return values
-
-    def points_of(self, transformed: Array, group: Array | None) -> Points:
-        values = frozen(transformed)
-        factor = inverse_lengths(values) if self.definition.unit_rows else np.empty(0)
-        if self.keeps_empty:
-            factor[np.isinf(factor)] = 0
-        group = np.full(len(values), -1, np.int32) if group is None else np.require(group, np.int32, ["C", "W"])
-        return Points(values, factor, group)
+    @classmethod
+    def learn(cls, options: MetricOptions, pieces: Pieces, extent: Extent | None, **fields: Any) -> Self:
+        """Fit the usual transform. `fields` are those that a subclass adds."""
+        transform = learn_transform(options, pieces, extent, options.weights)
+        return cls(**vars(transform), **fields).with_centre(pieces)
 
     def distances_from(self, queries: Points, reference: Points) -> Callable[[Pairs], Array]:
-        """A function that gives the exact distance of each pair, in the order of `pairs.row`."""
-        is_in_weight = self.plain and not self.definition.skips_missing
-        importance = np.empty(0) if self.importance is None or is_in_weight else self.importance
+        """Return a function that gives the exact distance of each pair, in the order of `pairs.row`."""
+        weight_suffices = self.plain and not self.definition.skips_missing
+        importance = np.empty(0) if self.importance is None or weight_suffices else self.importance
         columns = ColumnWeights(self.weight, bool((self.weight != 1).any()), self.gaps, importance)
-        wide, measure = self.as_queries(queries), self.definition.measure
+        query_values, measure = frozen(self._query_values(queries)), self.definition.measure
 
         def distances(pairs: Pairs) -> Array:
             out = np.empty(len(pairs.row))
-            measure(columns, frozen(wide), reference, pairs, out)
+            measure(columns, query_values, reference, pairs, out)
             return out
 
         return distances
 
-    def as_queries(self, points: Points) -> Array:
-        """As the metric's `measure` takes them."""
-        return self.numeric(points) if len(points.factor) else np.asarray(points.values, np.float64)
-
     def in_norm(self, distance: Array) -> Array:
-        """The most that rows at an exact `distance` can be apart in the metric's norm, times `gain`.
+        """Return the most that rows at an exact `distance` can be apart in the metric's norm, times `gain`.
 
         The constants cover the rounding of the distance, and underflow.
         """
@@ -120,39 +79,188 @@ class FittedMetric:
         apart = definition.in_norm(distance, columns, self.gaps)
         return np.asarray((apart * (1 + 1e-9) + 1e-150) * self.gain)
 
-    def centred(self, points: Points) -> Array:
-        """(n, p) float64: the numeric columns, centred and weighted. What is missing or overflows is 0."""
-        with np.errstate(invalid="ignore", over="ignore"):
-            values: Array = (self.numeric(points) - self.centre) * self.weight
-        return np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    def _query_values(self, points: Points) -> Array:
+        """Return queries as the metric's `measure` takes them."""
+        return self.numeric(points) if len(points.factor) else np.asarray(points.values, np.float64)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Minkowski(FittedMetric):
+    """Minkowski's distance for a power other than 1 and 2."""
+
+    p: float
+
+    @property
+    def definition(self) -> Metric:
+        return Metric(partial(minkowski, self.p), norm="power" if self.p <= MAX_POWER else "max")
+
+
+def _fit_minkowski(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:
+    p, d = float(options.p), options.n_columns
+    if p in (1, 2):
+        return replace(options, metric="manhattan" if p == 1 else "euclidean").fit(pieces, extent)
+    if p < (least := math.log10(d) / 100):
+        raise EverykError(
+            f"p={p:g} is too small for {d:,} columns: a distance could be over 1e100 times the largest difference. "
+            f"Keep p at {math.ceil(least * 1000) / 1000:g} or more, or use hamming, which counts the unequal columns."
+        )
+    return Minkowski.learn(options, pieces, extent, p=p)
+
+
+class Correlation(FittedMetric):
+    """1 - Pearson's correlation of two rows, which is their cosine distance once each has lost its own mean.
+
+    A constant row becomes a row of zeros, and is refused or kept as one.
+    """
+
+    def takes_as_it_is(self, raw: Array) -> bool:
+        return False
+
+    def transformed(self, raw: Array) -> Array:
+        return _subtract_row_means(frozen(super().transformed(raw)))
+
+
+def _fit_correlation(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:
+    return Correlation.learn(replace(options, compact=False), pieces, extent)
+
+
+@kernel
+def _subtract_row_means(values: Array) -> Array:
+    """The first value is subtracted first, so that a constant row gives exact zeros. A second mean mends rounding."""
+    centred = np.empty(values.shape)
+    for i in range(len(values)):
+        row, out = values[i], centred[i]
+        for c in range(len(row)):
+            out[c] = row[c] - row[0]
+        for _ in range(2):
+            mean = out.sum() / len(out)
+            for c in range(len(out)):
+                out[c] -= mean
+    return centred
+
+
+@dataclass(frozen=True)
+class BitMetric(FittedMetric):
+    """A metric whose rows are packed into bits, 32 columns to a word. A bit is set where a value is not 0."""
+
+    @classmethod
+    def unscaled(cls, options: MetricOptions, **fields: Any) -> Self:
+        d, zeros = options.n_columns, np.zeros(options.n_columns)
+        return cls(options.metric, d, False, np.ones(d), zeros, zeros, np.dtype(np.uint32), **fields)
+
+    @property
+    def words(self) -> int:
+        """The words that hold a row's bits. A subclass may put further words behind them."""
+        return math.ceil(self.n_columns / 32)
+
+    @property
+    def width(self) -> int:
+        return self.words
+
+    def takes_as_it_is(self, raw: Array) -> bool:
+        return False
+
+    def transformed(self, raw: Array) -> Array:
+        return _pack_bits((raw if self.columns is None else raw[:, self.columns]) != 0)
 
     def numeric(self, points: Points) -> Array:
-        """(n, p) float64: the numeric columns, of unit rows if the metric has them."""
-        values = points.values[:, : self.n_numeric]
-        return np.asarray(values * points.factor[:, None] if len(points.factor) else values, np.float64)
+        return np.unpackbits(points.values.view(np.uint8), axis=1, count=self.n_columns).astype(np.float64)
 
-    def weighted(self, importance: Array) -> Self:
-        """The same metric with each of the d columns' differences multiplied by its `importance`."""
-        if self.definition.skips_missing:  # A weighted mean, in which only the weights' ratios count.
-            importance = importance / importance.max()
-        numeric = importance[: self.n_numeric]
-        if not self.definition.unit_rows:
-            return replace(self, importance=importance, weight=np.minimum(self.weight, 1e302) * numeric)
-        origin, factor = self.rescale or (np.zeros(len(numeric)), 1.0)
-        return replace(self, importance=importance, rescale=(origin, factor * numeric), dtype=np.dtype(np.float64))
+    def _query_values(self, points: Points) -> Array:
+        return points.values
 
-    def narrowed(self, columns: Array) -> "FittedMetric":
-        """The same metric on some of its columns, given by rising positions."""
-        numeric = columns[columns < self.n_numeric]
-        return replace(
-            self,
-            n_columns=len(columns),
-            weight=self.weight[numeric],
-            least=self.least[numeric],
-            centre=self.centre[numeric],
-            fill=None if self.fill is None else self.fill[columns],
-            rescale=None if self.rescale is None else (self.rescale[0][columns], self.rescale[1][columns]),
-            ranks=tuple(self.ranks[column] for column in numeric) if self.ranks else (),
-            importance=None if self.importance is None else self.importance[columns],
-            columns=columns if self.columns is None else self.columns[columns],
-        )
+
+def _pack_bits(bits: Array) -> Array:
+    """Return (n, d) booleans as (n, words) uint32. The spare bits are 0."""
+    n, d = bits.shape
+    words = np.zeros((n, math.ceil(d / 32)), np.uint32)
+    words.view(np.uint8)[:, : math.ceil(d / 8)] = np.packbits(bits, axis=1)
+    return words
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoValuedHamming(BitMetric):
+    """Hamming's distance where no column has more than two values in the training rows. A bit marks the greater.
+
+    As many words again mark a query's third values, which differ from every row. Back ends count the unequal bits
+    alone, which are never more than the unequal columns.
+    """
+
+    values: Array
+    """(2, columns of the input) each column's lesser and greater value."""
+
+    @property
+    def definition(self) -> Metric:
+        return _HAMMING_ON_BITS
+
+    @property
+    def width(self) -> int:
+        return 2 * self.words
+
+    def transformed(self, raw: Array) -> Array:
+        chosen = slice(None) if self.columns is None else self.columns
+        rows, (lesser, greater) = raw[:, chosen], self.values[:, chosen]
+        if self.fill is not None:
+            rows = np.where(np.isnan(rows), self.fill, rows)
+        not_lesser, is_greater = _pack_bits(rows != lesser), _pack_bits(rows == greater)
+        return np.hstack([not_lesser & is_greater, not_lesser & ~is_greater])
+
+
+_HAMMING_ON_BITS = replace(METRICS["hamming"], measure=hamming_on_bits, norm="bits")
+
+
+def _fit_hamming(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:
+    """Pack the rows into bits if they allow it. Every value is a category, so a missing one becomes the commonest."""
+    d, dtype = options.n_columns, np.dtype(np.float32 if options.compact else np.float64)
+    imputes, extent = options.gaps and options.missing != "max", extent or Extent.of(pieces(), d)
+    fill = _commonest_values(pieces() if options.missing == "impute" else (), d).astype(dtype) if imputes else None
+    packed = TwoValuedHamming.unscaled(options, fill=fill, values=np.array([extent.least, extent.greatest], dtype))
+    has_third_values = any(packed.transformed(piece)[:, packed.words :].any() for piece in pieces())
+    if not has_third_values:
+        return packed
+    empty = np.empty(0)  # No column is numeric.
+    return FittedMetric(options.metric, d, options.gaps and not imputes, empty, empty, empty, dtype, fill=fill)
+
+
+def _commonest_values(pieces: Iterable[Array], columns: int) -> Array:
+    """Return each column's commonest value; of equals, the lowest. An empty column gets infinity, which no row has."""
+    counts_by_column = [[(np.array([np.inf]), np.zeros(1, np.int64))] for _ in range(columns)]
+    for piece in pieces:
+        for parts, values in zip(counts_by_column, piece.T, strict=True):
+            parts.append(np.unique(values[~np.isnan(values)], return_counts=True))
+    commonest = np.empty(columns)
+    for column, parts in enumerate(counts_by_column):
+        values, counts = map(np.concatenate, zip(*parts, strict=True))
+        distinct, position = np.unique(values, return_inverse=True)
+        commonest[column] = distinct[np.bincount(position, counts).argmax()]
+    return commonest
+
+
+class Precomputed(FittedMetric):
+    """Distances that the user gives as a matrix. Only the queries' rows are read, so it need not fit in memory."""
+
+    by_number = True
+
+    @property
+    def n_numeric(self) -> int:
+        return self.n_columns
+
+    def centred(self, points: Points) -> Array:
+        return points.values.astype(np.float64)
+
+    def _query_values(self, points: Points) -> Array:
+        return points.values
+
+
+def _fit_precomputed(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:
+    empty, dtype = np.empty(0), np.dtype(np.float32 if options.compact else np.float64)
+    return Precomputed(options.metric, options.n_columns, False, empty, empty, empty, dtype)
+
+
+_SPECIAL_FITS: dict[str, Callable[[MetricOptions, Pieces, Extent | None], FittedMetric]] = {
+    "minkowski": _fit_minkowski,
+    "correlation": _fit_correlation,
+    "hamming": _fit_hamming,
+    "tanimoto": lambda options, pieces, extent: BitMetric.unscaled(options),
+    "precomputed": _fit_precomputed,
+}

@@ -1,56 +1,65 @@
-"""A fitted metric whose rows stay sparse."""
+"""Fitted metrics whose rows stay sparse. They learn what they would learn from the same rows as an array, bit for bit.
 
-from collections.abc import Callable
+`SparseOptions.fit` makes a `SparseMetric`. Its kernels are in `sparse_distances.py`.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
 from everyk.arrays import Array, SparseRows, frozen, position_in
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.metric import Pairs
-from everyk.metrics.points import Points
-from everyk.metrics.sparse_pairs import measure
-from everyk.metrics.sparse_sums import Entries, SparseColumns, inverse_lengths
+from everyk.metrics.distances import Pairs, Points
+from everyk.metrics.fitted import FittedMetric, MetricOptions
+from everyk.metrics.sparse_distances import Entries, SparseColumns, measure_pairs, row_sizes, sparse_inverse_lengths
+from everyk.metrics.transform import Extent, exclusion_groups, means_from_limbs, scaling_weights, split_into_limbs
+
+SparsePieces = Callable[[], Iterable[SparseRows]]
+NO_CATEGORY = 0.5
+"""A code that no category has. Codes in sparse rows count from that of the omitted category, so -1 may be taken."""
 
 
 class SparsePoints(Points):
-    """`values` are `SparseRows` of float64. Unit rows have been multiplied by their factors already."""
+    """Points whose `values` are `SparseRows` of float64. Unit rows have been multiplied by their factors already."""
 
     def take(self, rows: Array | slice) -> Points:
         return SparsePoints(self.values[rows], self.factor[rows] if len(self.factor) else self.factor, self.group[rows])
 
 
-def rows_of(points: Points) -> SparseRows:
+def sparse_values(points: Points) -> SparseRows:
+    """Return the values of `SparsePoints` under their true type."""
     return cast(SparseRows, points.values)
 
 
-def entries_of(rows: SparseRows) -> Entries:
+def as_entries(rows: SparseRows) -> Entries:
+    """Return sparse rows as kernels take them."""
     return Entries(frozen(rows.start), frozen(rows.column), frozen(rows.value))
 
 
 @dataclass(frozen=True, kw_only=True)
 class SparseMetric(FittedMetric):
-    """It keeps nothing for a column in which no training row has an entry, and nothing at all if it learns nothing.
+    """A fitted metric that keeps nothing for a column in which no training row has an entry.
 
-    So `weight`, `least`, `fill` and `rescale` go by `known`, and `weight` is 1 for a nominal column.
+    So `weight`, `least`, `fill` and `rescale` have a value for each `known` column, and `weight` is 1 for a nominal
+    one. If there is nothing to learn, no column is known.
     """
 
     known: Array
-    """Rising columns of the input."""
+    """The rising columns of the input in which a training row has an entry."""
     scaled: bool
     """Whether weights differ from 1. If so, columns outside `known` are constant, and count for nothing."""
     numeric_columns: int
-    """Of the input."""
-    row_entries: float = 0
-    """In a training row, on average."""
-    longest: int = 0
-    """The most entries in a training row."""
-    largest: float = np.inf
-    """The greatest of their `sizes`."""
-    signed: tuple[Array, Array] | None = None
-    """The input's columns in which one of them is positive, and negative; None if no value is negative."""
+    """The number of numeric columns in the input, before any are chosen."""
+    mean_entries: float = 0
+    """The entries in an average training row."""
+    most_entries: int = 0
+    """The entries in the longest training row."""
+    largest_size: float = np.inf
+    """The greatest of the training rows' `row_sizes`."""
+    signed_columns: tuple[Array, Array] | None = None
+    """The input's columns in which some training row is positive, and negative; None if no value is negative."""
 
     @property
     def n_numeric(self) -> int:
@@ -64,17 +73,24 @@ class SparseMetric(FittedMetric):
     @property
     def width(self) -> int:
         """An entry and its column take about the room of two values."""
-        return int(2 * self.row_entries) + 2
+        return int(2 * self.mean_entries) + 2
+
+    @cached_property
+    def for_kernels(self) -> SparseColumns:
+        """The metric and the columns' weights, as kernels take them."""
+        position = self.known if self.columns is None else position_in(self.columns, self.known)
+        has_weight = (position >= 0) & (position < self.n_numeric) & (self.scaled and self.rescale is None)
+        return SparseColumns.build(self.name, self.n_numeric, position[has_weight], self.weight[has_weight])
 
     def takes_as_it_is(self, raw: Array) -> bool:
         return False
 
     def transformed(self, raw: Any) -> Any:
-        """`SparseRows` in, and out: the columns that count, imputed and rescaled, without the entries that cannot."""
+        """Return `SparseRows` of the columns that count, imputed and rescaled, less the entries that add nothing."""
         is_bits = self.definition.takes == "bits"
         rows: SparseRows = replace(raw, value=np.ones(raw.entries)) if is_bits else raw.astype(np.float64)
         if self.fill is not None:
-            fill = np.append(self.fill, 0)[position_in(self.known, rows.column)]
+            fill = np.append(self.fill, 0)[position_in(self.known, rows.column)]  # Unknown columns are at -1.
             rows = replace(rows, value=np.where(np.isnan(rows.value), fill, rows.value))
         if self.rescale is not None:
             rows = rows.plus(self.known, -self.rescale[0])
@@ -88,32 +104,139 @@ class SparseMetric(FittedMetric):
     def points_of(self, transformed: Any, group: Array | None) -> Points:
         rows, factor = transformed, np.empty(0)
         if self.definition.unit_rows:
-            factor = inverse_lengths(entries_of(rows))
-            usable = np.where(np.isinf(factor), 0, factor)
-            rows = replace(rows, value=rows.value * np.repeat(usable, rows.lengths))
-            rows, factor = rows.where(rows.value != 0), usable if self.keeps_empty else factor
-        group = np.full(len(rows), -1, np.int32) if group is None else np.require(group, np.int32, ["C", "W"])
-        return SparsePoints(rows, factor, group)
+            factor = sparse_inverse_lengths(as_entries(rows))
+            finite = np.where(np.isinf(factor), 0, factor)
+            rows = replace(rows, value=rows.value * np.repeat(finite, rows.lengths))
+            rows, factor = rows.where(rows.value != 0), finite if self.keeps_empty else factor
+        return SparsePoints(rows, factor, exclusion_groups(group, len(rows)))
+
+    def narrowed(self, columns: Array) -> Self:
+        fraction = len(columns) / self.n_columns
+        chosen = columns if self.columns is None else self.columns[columns]
+        return replace(self, n_columns=len(columns), columns=chosen, mean_entries=self.mean_entries * fraction)
 
     def distances_from(self, queries: Points, reference: Points) -> Callable[[Pairs], Array]:
-        return partial(measure, self.for_kernels, entries_of(rows_of(queries)), entries_of(rows_of(reference)))
+        entries = as_entries(sparse_values(queries)), as_entries(sparse_values(reference))
+        return partial(measure_pairs, self.for_kernels, *entries)
 
-    def opposed(self, queries: Points) -> Array:
-        """(m,) whether a training row may have the other sign in one of a query's columns."""
-        rows = rows_of(queries)
+    def meets_opposite_sign(self, queries: Points) -> Array:
+        """Return, for each query, whether a training row may have the opposite sign in one of its columns."""
+        rows = sparse_values(queries)
         opposed = rows.value < 0
-        if self.signed is not None:
+        if self.signed_columns is not None:
             column = rows.column if self.columns is None else self.columns[rows.column]
-            opposed = np.where(opposed, *(position_in(columns, column) >= 0 for columns in self.signed))
+            has_positive, has_negative = (position_in(columns, column) >= 0 for columns in self.signed_columns)
+            opposed = np.where(rows.value < 0, has_positive, has_negative)
         return np.asarray(rows.where(opposed).lengths > 0)
 
-    def narrowed(self, columns: Array) -> "SparseMetric":
-        share = len(columns) / self.n_columns
-        chosen = columns if self.columns is None else self.columns[columns]
-        return replace(self, n_columns=len(columns), columns=chosen, row_entries=self.row_entries * share)
 
-    @cached_property
-    def for_kernels(self) -> SparseColumns:
-        place = self.known if self.columns is None else position_in(self.columns, self.known)
-        counted = (place >= 0) & (place < self.n_numeric) & (self.scaled and self.rescale is None)
-        return SparseColumns.of(self.name, self.n_numeric, place[counted], self.weight[counted])
+@dataclass(frozen=True)
+class SparseExtent(Extent):
+    """The extent of the `columns` in which some row has an entry. Their zeros count as values."""
+
+    columns: Array
+    zeros: Array
+    """The number of zeros in each of them."""
+
+    @classmethod
+    def over(cls, pieces: SparsePieces) -> "SparseExtent":
+        columns = np.unique(np.concatenate([piece.used for piece in pieces()]))
+        least, greatest, n = np.full(len(columns), np.inf), np.full(len(columns), -np.inf), 0
+        stored, missing = np.zeros((2, len(columns)), np.int64)
+        for piece in pieces():
+            position, value = position_in(columns, piece.column), piece.value.astype(float)
+            np.fmin.at(least, position, value)
+            np.fmax.at(greatest, position, value)
+            stored += np.bincount(position, minlength=len(columns))
+            missing += np.bincount(position[np.isnan(value)], minlength=len(columns))
+            n += len(piece)
+        least, greatest = np.where(stored < n, (least.clip(max=0), greatest.clip(min=0)), (least, greatest))
+        present = n - missing
+        return cls(np.where(present, least, 0), np.where(present, greatest, 0), present, columns, n - stored)
+
+
+class SparseOptions(MetricOptions):
+    """A metric for sparse rows, before it has seen them."""
+
+    def fit(self, pieces: Callable[[], Iterable[Any]], extent: Extent | None = None) -> SparseMetric:
+        empty = np.empty(0)
+        metric = SparseMetric(
+            self.metric,
+            self.n_columns,
+            gaps=False,
+            weight=empty,
+            least=empty,
+            centre=empty,
+            dtype=np.dtype(np.float64),
+            keeps_empty=self.keeps_empty,
+            known=np.empty(0, np.int32),
+            scaled=self.scale != "none",
+            numeric_columns=self.n_numeric,
+        )
+        if self.learns:
+            extent = extent if isinstance(extent, SparseExtent) else SparseExtent.over(pieces)
+            metric = self._with_scaling(metric, pieces, extent)
+        return _with_row_statistics(metric, pieces)
+
+    def _with_scaling(self, metric: SparseMetric, pieces: SparsePieces, extent: SparseExtent) -> SparseMetric:
+        """Learn scaling and imputation, as `learn_transform` does from an array."""
+        numeric, unit, fill = extent.columns < self.n_numeric, extent.greatest - extent.least, None
+        if self.gaps or self.scale == "standard":
+            mean = _sparse_means(pieces, extent, lambda value, _: value, np.maximum(-extent.least, extent.greatest))
+        if self.gaps:
+            fill = np.append(mean[numeric], _sparse_modes(pieces, extent, int(numeric.sum())))
+        if self.scale == "standard":
+            exponent = np.frexp(unit)[1]  # In units of about the range, squares do not underflow.
+            squares = _sparse_means(
+                pieces, extent, lambda value, at: np.ldexp(value - mean[at], -exponent[at]) ** 2, np.ones(len(unit))
+            )
+            unit = np.ldexp(np.sqrt(squares), exponent)
+        weight = np.where(numeric, scaling_weights(self.scale, unit, extent.present), 1)
+        rescale = (extent.least, weight) if metric.scaled and metric.definition.unit_rows else None
+        return replace(metric, known=extent.columns, weight=weight, least=extent.least, fill=fill, rescale=rescale)
+
+
+def _with_row_statistics(metric: SparseMetric, pieces: Callable[[], Iterable[Any]]) -> SparseMetric:
+    """Add the lengths, sizes and signs of the transformed training rows, by which a search bounds its distances."""
+    n, entries, most_entries, largest_size = 0, 0, 0, 0.0
+    negative = []
+    for piece in pieces():
+        rows = sparse_values(metric.points(piece))
+        n, entries = n + len(rows), entries + rows.entries
+        most_entries = max(most_entries, int(rows.lengths.max(initial=0)))
+        largest_size = max(largest_size, float(row_sizes(metric.for_kernels, as_entries(rows)).max(initial=0)))
+        negative.append(rows.column[rows.value < 0])
+    if any(map(len, negative)):
+        transformed = (sparse_values(metric.points(piece)) for piece in pieces())
+        positive = [rows.column[rows.value > 0] for rows in transformed]
+        signed_columns = np.unique(np.concatenate(positive)), np.unique(np.concatenate(negative))
+        metric = replace(metric, signed_columns=signed_columns)
+    return replace(metric, mean_entries=entries / max(n, 1), most_entries=most_entries, largest_size=largest_size)
+
+
+def _sparse_means(
+    pieces: SparsePieces, extent: SparseExtent, term: Callable[[Array, Array], Array], largest: Array
+) -> Array:
+    """Return the `column_means` of `term(values, their columns' positions in the extent)`, with the zeros."""
+    exponent, every_column = np.frexp(largest)[1], np.arange(len(largest))
+    at_zero = np.where(extent.zeros, term(np.zeros(len(largest)), every_column), 0)
+    sums = np.array(list(split_into_limbs(at_zero, exponent))) * extent.zeros
+    for piece in pieces():
+        position = position_in(extent.columns, piece.column)
+        limbs = split_into_limbs(term(piece.value.astype(float), position), exponent[position])
+        for summed, limb in zip(sums, limbs, strict=True):
+            np.add.at(summed, position, limb)
+    return means_from_limbs(sums, extent.present, exponent)
+
+
+def _sparse_modes(pieces: SparsePieces, extent: SparseExtent, first: int) -> Array:
+    """Return the commonest code in each of the extent's columns from `first` on; of equals, the lowest."""
+    columns, zeros = extent.columns[first:], extent.zeros[first:]
+    nominal = SparseRows.joined([piece.in_columns(columns) for piece in pieces()])
+    nominal = nominal.where(~np.isnan(nominal.value))
+    (column, code), count = np.unique([nominal.column, nominal.value.astype(np.int64)], axis=1, return_counts=True)
+    # The code 0 has no entries, so its counts are added.
+    column, code, count = np.append(column, np.arange(len(zeros))), np.append(code, 0 * zeros), np.append(count, zeros)
+    order = np.lexsort((code, -count, column))
+    best = order[np.searchsorted(column[order], np.arange(len(zeros)))]
+    return np.where(count[best], code[best], NO_CATEGORY)

@@ -12,7 +12,7 @@ from everyk.scoring.blocks import Scoring
 from everyk.scoring.of_shares import OfShares
 from everyk.scoring.revoting import shares_again, voters_of
 from everyk.scoring.runs import CELLS, NotApplicable, Run
-from everyk.voting.tied_classes import edge_from_text
+from everyk.voting.counts import ties_from_text
 
 if TYPE_CHECKING:
     from everyk.voting.voters import Voters
@@ -69,7 +69,7 @@ def _voters(run: Run) -> Iterator[tuple[slice, "Voters", Array]]:
     further = [name for name in ("tied_classes", "next_distance") if run.has(name)]
     for rows, (neighbour, distance, support, *rest) in run.blocks("neighbour", "distance", "support", *further):
         label, more = run.train_truth[np.searchsorted(numbers, neighbour)], dict(zip(further, rest, strict=True))
-        edge = edge_from_text(more["tied_classes"], classes) if "tied_classes" in more else None
+        edge = ties_from_text(more["tied_classes"], classes) if "tied_classes" in more else None
         voters = voters_of(
             run, label, distance, more["next_distance"][:, -1] if "next_distance" in more else None, edge
         )

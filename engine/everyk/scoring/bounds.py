@@ -13,7 +13,7 @@ from everyk.scoring.candidates import Candidates
 from everyk.scoring.revoting import vote_again, voters_of
 from everyk.scoring.runs import CELLS, Results, Run, as_runs, gather_table, train_positions
 from everyk.studies.sweep.tables import by_rule, limits
-from everyk.voting.shuffles import shuffle_count
+from everyk.voting.counts import shuffle_count
 
 SAMPLE = 10_000
 """The most examples whose neighbours vote again."""
@@ -134,11 +134,11 @@ def _stored(run: Run, rules: list[str], own: list[str], sample: Array) -> Iterat
 
 def _votes(run: Run, rules: list[str], sample: Array, rng: np.random.Generator) -> Iterator[Array]:
     """(sample, k, rule): whether the vote is right with the real labels, and then in each shuffle."""
-    from everyk.voting.rules import sees_next
+    from everyk.voting.rules import needs_next_neighbour
 
     where = {"example": sample, "nth": slice(run.k[-1])}
     rows, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
-    following = run.read("next_distance", example=sample)[:, -1] if sees_next(rules) else None
+    following = run.read("next_distance", example=sample)[:, -1] if needs_next_neighbour(rules) else None
     example, train_label = run.read("example", example=sample), run.read("train_label")
 
     def is_right(train_label: Array, label: Array) -> Array:

@@ -2,11 +2,11 @@
 
 from everyk.arrays import Array
 from everyk.scoring.runs import Run
-from everyk.voting.pasts import Pasts
+from everyk.voting.counts import TemporalCounts
 
 
 def earlier_rows(run: Run, train_code: Array, code: Array) -> Array:
     """For each example, the rows in its past that have its `code`, such as its class."""
     theirs, own = (run.read(name) if run.has("train_group") else None for name in ("train_group", "group"))
-    pasts = Pasts.of(train_code, run.read("train_time"), theirs, int(max(train_code.max(), code.max())) + 1)
+    pasts = TemporalCounts.of(train_code, run.read("train_time"), theirs, int(max(train_code.max(), code.max())) + 1)
     return pasts.count(code, run.read("time"), own)

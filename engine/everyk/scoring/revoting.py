@@ -15,7 +15,7 @@ from everyk.scoring.runs import Run
 from everyk.studies.sweep import ClassWeighted
 
 if TYPE_CHECKING:
-    from everyk.voting.verdicts import Verdicts
+    from everyk.voting.one_pass import VoteResults
     from everyk.voting.voters import Voters
 
 
@@ -30,7 +30,7 @@ def voters_of(
 
 def vote_again(
     run: Run, k: Sequence[int], rules: Sequence[str], voters: "Voters", label: Array, example: Array, **changed: Any
-) -> "Verdicts":
+) -> "VoteResults":
     """On the examples with these labels and row numbers, under the sweep's settings but for those `changed`."""
     from everyk.voting.votes import ClassCounts, vote
 

@@ -1,6 +1,8 @@
-"""Identical rows are searched once. Without this, n duplicates would cost n^2 exact distances."""
+"""Identical rows are searched once. Without this, n duplicates would cost n^2 exact distances.
 
-from collections.abc import Iterator
+`Duplicates` finds them by hashing. `CollapsedSearcher` searches the distinct rows, and puts their duplicates back.
+"""
+
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -8,83 +10,23 @@ from typing import Any
 import numpy as np
 
 from everyk.arrays import Array, SparseRows
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
-from everyk.metrics.sparse import entries_of
-from everyk.metrics.sparse_sums import Entries
+from everyk.metrics.sparse import as_entries
+from everyk.metrics.sparse_distances import Entries
 from everyk.search.backends.backend import Backend
-from everyk.search.disjoint import index_for
-from everyk.search.many_ties import in_batches
-from everyk.search.neighbours import Neighbours, TieLabels, counted
+from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.search.sparse import searcher_class
 from everyk.simd.compiling import kernel
 from everyk.simd.integers import scramble
 
-COLLAPSED_FROM = 1536
+MIN_ROWS_TO_COLLAPSE = 1536
 """Among fewer rows, duplicates cost too little to look for."""
-
-
-def row_hashes(values: Array | SparseRows) -> Array:
-    """64 bits for each row of float32 or float64, equal for equal rows."""
-    if isinstance(values, SparseRows):
-        return _sparse_hashes(entries_of(values.astype(np.float64)))
-    return _hashes(values, _hash_keys(values.shape[1] * values.itemsize // 4))
-
-
-@lru_cache(8)
-def _hash_keys(words: int) -> Array:
-    return np.random.default_rng(0).integers(1 << 32, size=(2, words), dtype=np.uint32)
-
-
-@kernel
-def _hashes(values: Array, keys: Array) -> Array:
-    """Two sums of the row's 32-bit words times random keys. Different rows share each with a chance of 2^-32."""
-    hashes, row, nan = (
-        np.empty(len(values), np.uint64),
-        np.empty(values.shape[1], values.dtype),
-        values.dtype.type(np.nan),
-    )
-    words, zero, first, second = row.view(np.uint32), values.dtype.type(0), keys[0], keys[1]
-    for i in range(len(values)):
-        own, a, b = values[i], np.uint64(0), np.uint64(0)
-        for c in range(len(row)):
-            row[c] = own[c] + zero if own[c] == own[c] else nan  # One zero, and one NaN.
-        for c in range(len(words)):
-            a, b = a + np.uint64(words[c]) * np.uint64(first[c]), b + np.uint64(words[c]) * np.uint64(second[c])
-        hashes[i] = scramble(scramble(a) + b)
-    return hashes
-
-
-@kernel
-def _sparse_hashes(rows: Entries) -> Array:
-    hashes = np.zeros(len(rows.start) - 1, np.uint64)
-    for i in range(len(hashes)):
-        for at in range(rows.start[i], rows.start[i + 1]):
-            value = np.float64(rows.value[at] if rows.value[at] == rows.value[at] else np.nan)  # One NaN.
-            hashes[i] = scramble(scramble(hashes[i] + np.uint64(rows.column[at] + 1)) + value.view(np.uint64))
-    return hashes
-
-
-def _equal(a: Any, b: Any) -> bool:
-    return a.equals(b) if isinstance(a, SparseRows) else np.array_equal(a, b, equal_nan=True)
-
-
-def first_copies(hashes: Array) -> Array:
-    """For each row, the first row with the same hash."""
-    ordered = np.sort(hashes)
-    if not (ordered[1:] == ordered[:-1]).any():
-        return np.arange(len(hashes))
-    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    return np.asarray(first[inverse])
-
-
-def many_duplicates(first_copy: Array) -> bool:
-    """Whether a row has enough duplicates, on average, for collapsing them to pay."""
-    return len(first_copy) >= COLLAPSED_FROM and bool(np.bincount(first_copy)[first_copy].mean() > 4)
 
 
 @dataclass(frozen=True)
 class Duplicates:
-    """Which rows are identical. Distinct rows are numbered in the order in which they first occur."""
+    """Says which rows are identical. Distinct rows are numbered in the order in which they first occur."""
 
     distinct: Points
     of_row: Array
@@ -92,22 +34,23 @@ class Duplicates:
 
     @classmethod
     def find(cls, points: Points, by_group: bool) -> "Duplicates | None":
-        """None if there are few. With `by_group`, rows of different exclusion groups stay apart."""
+        """Return the duplicates, or None if they are few. With `by_group`, different exclusion groups stay apart."""
         hashes = row_hashes(points.values)
         first_copy = first_copies(hashes + points.group.astype(np.uint64) if by_group else hashes)
-        if not len(hashes) or np.bincount(first_copy)[first_copy].mean() <= 4:
+        if not len(hashes) or not _collapsing_pays(first_copy):
             return None
         same_groups = not by_group or np.array_equal(points.group, points.group[first_copy])
-        if not (same_groups and _equal(points.values, points.values[first_copy])):
+        if not (same_groups and _rows_equal(points.values, points.values[first_copy])):
             return None  # Two hashes collided.
         first, of_row = np.unique(first_copy, return_inverse=True)
         return cls(points.take(first), of_row)
 
 
 class CollapsedSearcher:
-    """Searches as an `Index` does, through an index of the distinct rows alone.
+    """Searches as a `Searcher` does, through a searcher of the distinct rows alone.
 
-    `alone` says that each row is an exclusion group of its own, and that these rise.
+    `group` holds all rows' exclusion groups. `alone` says that each row is a group of its own, as in leave-one-out, and
+    that these rise.
     """
 
     def __init__(
@@ -119,94 +62,131 @@ class CollapsedSearcher:
         backend: type[Backend],
         alone: bool,
     ) -> None:
-        self.labels, self.own_group = labels, group if alone else None
-        self.start = np.append(0, np.cumsum(np.bincount(duplicates.of_row)))
-        self.members = np.argsort(duplicates.of_row, kind="stable")
-        self.index = index_for(metric)(metric, duplicates.distinct, labels.of_sets(duplicates.of_row), backend)
+        self.labels, self._single_row_groups = labels, group if alone else None
+        # Distinct row i stands for the rows `_members[_start[i] : _start[i + 1]]`.
+        self._start = np.append(0, np.cumsum(np.bincount(duplicates.of_row)))
+        self._members = np.argsort(duplicates.of_row, kind="stable")
+        self._searcher = searcher_class(metric)(
+            metric, duplicates.distinct, labels.collapsed(duplicates.of_row), backend
+        )
 
     def search(self, queries: Points, depth: int, within: Array | None = None) -> Neighbours:
-        """`within` is not needed for speed here, so rows beyond it are returned too."""
-        group = self.own_group
-        # Duplicates differ only in which of them is the query itself; so exclude none, and drop that one afterwards.
-        asking = queries if group is None else queries._replace(group=np.full_like(queries.group, -1))
-        repeats = Duplicates.find(asking, by_group=True)
-        found = self.index.search(asking if repeats is None else repeats.distinct, depth + (group is not None))
-        found = self._expanded(found)
-        if repeats is not None:
-            found = found.take(repeats.of_row)
+        """Return the nearest `depth` rows of each query. `within` would save no time here, so it is ignored."""
+        group = self._single_row_groups
         if group is None:
-            return found
-        own = np.searchsorted(group, queries.group).clip(max=len(group) - 1)
-        return self._without(found, np.where(group[own] == queries.group, own, -1))
+            return self._search_distinct(queries, depth)
+        # Duplicates differ only in which of them is the query itself; so exclude none, and drop that one afterwards.
+        neighbours = self._search_distinct(queries._replace(group=np.full_like(queries.group, -1)), depth + 1)
+        own_row = np.searchsorted(group, queries.group).clip(max=len(group) - 1)
+        return self._drop_own_row(neighbours, np.where(group[own_row] == queries.group, own_row, -1))
 
-    def _expanded(self, found: Neighbours) -> Neighbours:
-        """Neighbours among the distinct rows, as neighbours among all rows.
+    def _search_distinct(self, queries: Points, depth: int) -> Neighbours:
+        """Search the distinct queries among the distinct rows, and return the neighbours of all among all.
 
         The nearest k rows are duplicates of the nearest k distinct rows, as each of those puts its first row ahead.
         """
-        row, distance = _expand(found.row, found.distance, self.start, self.members)
+        repeats = Duplicates.find(queries, by_group=True)
+        distinct = self._searcher.search(queries if repeats is None else repeats.distinct, depth)
+        row, distance = _expand_duplicates(distinct.row, distinct.distance, self._start, self._members)
         radius = distance[:, -1:]
-        at_radius = self.index.labels.count_where(found.row, found.distance == radius)
+        at_radius = self._searcher.labels.count_where(distinct.row, distinct.distance == radius)
         listed = self.labels.count_where(row, distance == radius)
-        return Neighbours(row, distance, at_radius + found.ties_at(radius[:, 0]) - listed)
+        neighbours = Neighbours(row, distance, at_radius + distinct.ties_at(radius[:, 0]) - listed, distinct.exact)
+        return neighbours if repeats is None else neighbours.take(repeats.of_row)
 
-    def _without(self, found: Neighbours, own: Array) -> Neighbours:
-        """One neighbour fewer: each query's own row (-1 if it has none) goes, or else the last."""
-        m, depth = found.row.shape
-        goes = (found.row == own[:, None]) & (own >= 0)[:, None]
-        unlisted = ~goes.any(axis=1)
-        goes[unlisted, -1] = True
-        row, distance = found.row[~goes].reshape(m, depth - 1), found.distance[~goes].reshape(m, depth - 1)
+    def _drop_own_row(self, deeper: Neighbours, own_row: Array) -> Neighbours:
+        """Return one neighbour fewer: drop each query's own row (-1 if it has none), or else the last."""
+        m, depth = deeper.row.shape
+        dropped = (deeper.row == own_row[:, None]) & (own_row >= 0)[:, None]
+        unlisted = ~dropped.any(axis=1)
+        dropped[unlisted, -1] = True
+        row, distance = deeper.row[~dropped].reshape(m, depth - 1), deeper.distance[~dropped].reshape(m, depth - 1)
         radius = distance[:, -1]
-        joins = self.labels.count_where(found.row[:, -1:], (unlisted & (found.distance[:, -1] == radius))[:, None])
-        hidden = np.flatnonzero(unlisted & (own >= 0))  # Earlier duplicates fill the list, so it is among the ties.
-        return Neighbours(row, distance, found.ties_at(radius) + joins - self.labels.count(hidden, own[hidden], m))
+        last_ties = unlisted & (deeper.distance[:, -1] == radius)
+        ties = deeper.ties_at(radius) + self.labels.count_where(deeper.row[:, -1:], last_ties[:, None])
+        # Where earlier duplicates fill the list, the query's own row has been counted among the ties.
+        counted = np.flatnonzero(unlisted & (own_row >= 0))
+        return Neighbours(row, distance, ties - self.labels.count(counted, own_row[counted], m), deeper.exact)
 
 
-def with_tied_rows(
-    found: Neighbours, labels: TieLabels, group: Array | None = None, asking: Array | None = None
-) -> Iterator[tuple[slice, Neighbours]]:
-    """Neighbours whose ties are counted by first copies, with the tied rows themselves, a few queries at a time.
+def row_hashes(values: Array | SparseRows) -> Array:
+    """Return 64 bits for each row of float32 or float64, equal for equal rows."""
+    if isinstance(values, SparseRows):
+        return _sparse_hashes(as_entries(values.astype(np.float64)))
+    return _dense_hashes(values, _hash_keys(values.shape[1] * values.itemsize // 4))
 
-    `group` and `asking` are the exclusion groups of the reference rows and of the queries, if there were any.
-    """
-    m, n = len(found.row), len(labels.of_row)
-    if not found.ties.nnz:
-        yield slice(0, m), Neighbours(found.row, found.distance, Neighbours.none(m, 0, n).ties)
-        return
-    members = counted(np.append(labels.of_row, np.full(n, labels.rest)), np.tile(np.arange(n), 2), (labels.size, n))
-    sets = found.ties.sign()
-    if (all_tie := found.all_tie(labels.rest)).any():
-        whole = np.flatnonzero(all_tie)
-        sets = sets.multiply(~all_tie[:, None]).tocsr() + counted(whole, np.full(len(whole), labels.rest), sets.shape)
-    for part in in_batches(sets @ np.diff(members.indptr).astype(np.int64)):
-        some = found.take(part)
-        tied = sets[part] @ members
-        if all_tie[part].any():
-            tied -= TieLabels(np.arange(n), n).count_where(some.row, all_tie[part, None])
-        query, row = tied.nonzero()
-        further = row > some.row[query, -1]  # The listed rows are the first of their tie.
-        if group is not None and asking is not None:
-            further &= group[row] != asking[part][query]
-        yield part, Neighbours(some.row, some.distance, counted(query[further], row[further], (len(some.row), n)))
+
+def first_copies(hashes: Array) -> Array:
+    """Return, for each row, the first row with the same hash."""
+    ordered = np.sort(hashes)
+    if not (ordered[1:] == ordered[:-1]).any():
+        return np.arange(len(hashes))
+    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return np.asarray(first[inverse])
+
+
+def has_many_duplicates(first_copy: Array) -> bool:
+    """Return whether a search of rows with these `first_copies` would collapse them."""
+    return len(first_copy) >= MIN_ROWS_TO_COLLAPSE and _collapsing_pays(first_copy)
+
+
+def _collapsing_pays(first_copy: Array) -> bool:
+    """Return whether the average row is one of more than four identical ones."""
+    return bool(np.bincount(first_copy)[first_copy].mean() > 4)
+
+
+def _rows_equal(a: Any, b: Any) -> bool:
+    return a.equals(b) if isinstance(a, SparseRows) else np.array_equal(a, b, equal_nan=True)
+
+
+@lru_cache(8)
+def _hash_keys(words: int) -> Array:
+    return np.random.default_rng(0).integers(1 << 32, size=(2, words), dtype=np.uint32)
 
 
 @kernel
-def _expand(distinct: Array, apart: Array, start: Array, members: Array) -> tuple[Array, Array]:
+def _dense_hashes(values: Array, keys: Array) -> Array:
+    """Hash by two sums of a row's 32-bit words times random keys. Different rows share each with a chance of 2^-32."""
+    hashes = np.empty(len(values), np.uint64)
+    row, nan = np.empty(values.shape[1], values.dtype), values.dtype.type(np.nan)
+    words, zero, first, second = row.view(np.uint32), values.dtype.type(0), keys[0], keys[1]
+    for i in range(len(values)):
+        raw, a, b = values[i], np.uint64(0), np.uint64(0)
+        for c in range(len(row)):
+            row[c] = raw[c] + zero if raw[c] == raw[c] else nan  # -0.0 becomes 0.0, and all NaN get the same bits.
+        for c in range(len(words)):
+            a, b = a + np.uint64(words[c]) * np.uint64(first[c]), b + np.uint64(words[c]) * np.uint64(second[c])
+        hashes[i] = scramble(scramble(a) + b)
+    return hashes
+
+
+@kernel
+def _sparse_hashes(rows: Entries) -> Array:
+    hashes = np.zeros(len(rows.start) - 1, np.uint64)
+    for i in range(len(hashes)):
+        for at in range(rows.start[i], rows.start[i + 1]):
+            value = np.float64(rows.value[at] if rows.value[at] == rows.value[at] else np.nan)  # All NaN are alike.
+            hashes[i] = scramble(scramble(hashes[i] + np.uint64(rows.column[at] + 1)) + value.view(np.uint64))
+    return hashes
+
+
+@kernel
+def _expand_duplicates(distinct: Array, distinct_distance: Array, start: Array, members: Array) -> tuple[Array, Array]:
+    """Replace each listed distinct row by its members, sorted by distance and number, until the list is full."""
     m, depth = distinct.shape
     rows, distances = np.full((m, depth), -1, np.int32), np.full((m, depth), np.inf)
     for i in range(m):
         n = 0
         for j in range(depth):
-            if distinct[i, j] < 0 or apart[i, j] > distances[i, -1]:
+            if distinct[i, j] < 0 or distinct_distance[i, j] > distances[i, -1]:
                 break
             for row in members[start[distinct[i, j]] : start[distinct[i, j] + 1]]:
                 if n == depth and row > rows[i, -1]:
                     break
                 n = min(n + 1, depth)
                 place = n - 1
-                distances[i, place] = apart[i, j]
-                while place and distances[i, place - 1] == apart[i, j] and rows[i, place - 1] > row:
+                distances[i, place] = distinct_distance[i, j]
+                while place and distances[i, place - 1] == distinct_distance[i, j] and rows[i, place - 1] > row:
                     rows[i, place] = rows[i, place - 1]
                     place -= 1
                 rows[i, place] = row

@@ -13,16 +13,16 @@ import numpy as np
 
 from everyk.arrays import Array, Matrix, SparseRows, pieces, read_rows
 from everyk.errors import EverykError, option
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends import backends_for, choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.budget import Budget
-from everyk.search.disjoint import index_for
-from everyk.search.duplicates import COLLAPSED_FROM, CollapsedSearcher, Duplicates
+from everyk.search.duplicates import MIN_ROWS_TO_COLLAPSE, CollapsedSearcher, Duplicates
 from everyk.search.gpu import resolve_device
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.search.searcher import Searcher
+from everyk.search.sparse import searcher_class
 
 T = TypeVar("T")
 
@@ -151,7 +151,7 @@ class Index:
     def _build(self, queries: int, depth: int, threads: int) -> Searcher | CollapsedSearcher:
         has_groups = self.group is not None
         points = self.source.reference_points(self.rows, self.metric, self.rows if self.group is None else self.group)
-        collapses = self.collapse and len(self.rows) >= COLLAPSED_FROM
+        collapses = self.collapse and len(self.rows) >= MIN_ROWS_TO_COLLAPSE
         duplicates = Duplicates.find(points, by_group=has_groups) if collapses else None
         backend, device = self.backend, resolve_device(self.inputs.budget.device)  # A late worker may have no GPU.
         if backend is None or duplicates is not None or (backend.on_gpu and device == "cpu"):
@@ -160,7 +160,7 @@ class Index:
             size = SearchSize(queries, len(searched.values), self.metric.width, depth)
             backend = choose_backend(self.metric, sample, size, device)
         if duplicates is None:
-            return index_for(self.metric)(self.metric, points, self.labels, backend, threads)
+            return searcher_class(self.metric)(self.metric, points, self.labels, backend, threads)
         return CollapsedSearcher(self.metric, points.group, duplicates, self.labels, backend, not has_groups)
 
 

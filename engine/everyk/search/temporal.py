@@ -10,11 +10,10 @@ import numpy as np
 from scipy.sparse import vstack
 
 from everyk.arrays import Array
-from everyk.metrics.points import Points
+from everyk.metrics.distances import Points
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels
-from everyk.search.ranking import SORTED_HERE, rank
-from everyk.search.shortlist import Shortlist
+from everyk.search.shortlist import MAX_SORTED_DEPTH, Shortlist, rank
 
 MEASURED_VALUES = 1 << 25
 """Measuring about this many values takes as long as halving once more."""
@@ -95,7 +94,7 @@ def _measure_all(rows: TimedIndex, queries: Points, time: Array, nearest: Neighb
     row, distance = out = np.empty((m, depth), np.int32), np.empty((m, depth))
     measure = index.metric.distances_from(queries, points)
     ranked = rank(shortlist, measure, np.zeros_like, nearest.radius, out, np.arange(m))
-    if depth > SORTED_HERE:
+    if depth > MAX_SORTED_DEPTH:
         order = np.lexsort((row, distance))
         row, distance = np.take_along_axis(row, order, axis=1), np.take_along_axis(distance, order, axis=1)
     return Neighbours(row, distance, index.labels.count(ranked.tie_query, ranked.tie_row, m))

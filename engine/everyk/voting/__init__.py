@@ -1,1 +1,5 @@
-"""From neighbours to classes: voting rules, the estimates of bagged replicas, and their fusion."""
+"""From neighbours to predictions.
+
+`voters` turns neighbours into labels and ties, and `rules` weighs their places. From those, `votes` predicts classes
+and `averages` predicts numbers. `uncertainty` adds calibrated probabilities and conformal sets.
+"""

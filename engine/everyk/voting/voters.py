@@ -1,5 +1,6 @@
-"""A block of queries' neighbours as the rules see them, and their ties in a form that no order of the rows changes."""
+"""Neighbours as the voting rules see them: by their labels, with their ties in a form that no order of rows changes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,10 +12,73 @@ from everyk.options.choices import TIES
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.simd.compiling import kernel
 
-SHARE, ORDER, ALL = range(len(TIES))
+TIES_SHARE, TIES_ORDER, TIES_ALL = range(len(TIES))
+"""The values of the option `ties`, as kernels number them."""
+BATCH_PLACES = 1 << 15
+"""The places that are weighed at once, so that their weights stay in the processor's cache."""
 
 
-class Sparse(NamedTuple):
+@dataclass(frozen=True)
+class Voters:
+    """The neighbours of m queries. A place is a position in a query's list, from the nearest."""
+
+    label: Array
+    """(m, depth) each neighbour's class; in regression, the position of its target among the distinct ones."""
+    distance: Array
+    """(m, depth), rising."""
+    edge: csr_array | None = None
+    """(m, labels) counts of the further rows that tie with the last listed one."""
+    next_distance: Array | None = None
+    """(m,) the distance of the first row beyond the list, for the rules that need it."""
+    columns: int = 0
+    """The number of columns that the distance is measured in."""
+
+    @classmethod
+    def of(cls, neighbours: Neighbours, labels: TieLabels, k: int, sees_next: bool, columns: int) -> "Voters":
+        """Return the voters in neighbours that are `k` deep, or with `sees_next` deeper.
+
+        Where a query has no neighbour k + 1, the distance of its k-th stands in.
+        """
+        row, distance, edge, next_distance = neighbours.row, neighbours.distance, neighbours.ties, None
+        if sees_next:
+            radius = distance[:, k - 1]
+            edge = labels.count_where(row[:, k:], distance[:, k:] == radius[:, None]) + neighbours.ties_at(radius)
+            next_distance = np.where(row[:, k] < 0, radius, distance[:, k])
+            row, distance = row[:, :k], distance[:, :k]
+        return cls(labels.of_row.take(row), distance, edge, next_distance, columns)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def __getitem__(self, queries: slice) -> "Voters":
+        edge = self.edge[queries] if self.edge is not None and self.edge.nnz else None
+        next_distance = None if self.next_distance is None else self.next_distance[queries]
+        return Voters(self.label[queries], self.distance[queries], edge, next_distance, self.columns)
+
+    def batches(self) -> Iterator[tuple[slice, "Voters"]]:
+        """Yield runs of queries with about BATCH_PLACES places together, and their voters."""
+        step = max(1, BATCH_PLACES // self.label.shape[1])
+        for start in range(0, len(self), step):
+            yield slice(start, start + step), self[start : start + step]
+
+    def after(self, k: int) -> Array:
+        """Return the distance of each query's neighbour number k + 1."""
+        distance = self.distance[:, k] if k < self.distance.shape[1] else self.next_distance
+        assert distance is not None
+        return distance
+
+    def for_kernels(self) -> tuple[Array, Array, "SparseCounts"]:
+        """Return `label`, `distance` and `edge`, as kernels take them."""
+        label = np.require(self.label, np.int32, ["C", "W"])
+        distance = np.require(self.distance, np.float64, ["C", "W"])
+        return label, distance, SparseCounts.from_csr(self.edge, len(self))
+
+    def tally(self, ties: str) -> "Tally":
+        """Group the voters into ties, under a value of the option `ties`."""
+        return _tally(*self.for_kernels(), ties == "order")
+
+
+class SparseCounts(NamedTuple):
     """A CSR matrix of counts, as kernels take it."""
 
     start: Array
@@ -22,11 +86,12 @@ class Sparse(NamedTuple):
     value: Array
 
     @classmethod
-    def of(cls, matrix: csr_array | None, rows: int) -> "Sparse":
-        if matrix is not None:
-            matrix.sort_indices()
-        parts = (np.zeros(rows + 1), (), ()) if matrix is None else (matrix.indptr, matrix.indices, matrix.data)
-        return cls(*(np.array(part, np.int64) for part in parts))
+    def from_csr(cls, matrix: csr_array | None, rows: int) -> "SparseCounts":
+        """Convert a matrix. None stands for so many `rows` of zeros."""
+        if matrix is None:
+            return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int64), np.empty(0, np.int64))
+        matrix.sort_indices()
+        return cls(*(np.array(part, np.int64) for part in (matrix.indptr, matrix.indices, matrix.data)))
 
 
 class Tally(NamedTuple):
@@ -39,95 +104,47 @@ class Tally(NamedTuple):
     """(m + 1,) query i has the entries from `first[i]` up to `first[i + 1]`."""
     label: Array
     rows: Array
+    """The number of rows that the entry counts."""
     place: Array
     """The first place of the entry's tie, from 0."""
     size: Array
-    """The rows of the whole tie, with those beyond the end of the list."""
-
-
-@dataclass(frozen=True)
-class Voters:
-    label: Array
-    """(m, depth) each neighbour's class; in regression, the position of its target among the distinct ones."""
-    distance: Array
-    """(m, depth), rising."""
-    edge: csr_array | None = None
-    """(m, labels) counts of the further rows that tie with the last."""
-    next_distance: Array | None = None
-    """(m,) the distance of the first row beyond the list, for the rules that see it."""
-    columns: int = 0
-    """The columns that the distance is measured in."""
-
-    @classmethod
-    def of(cls, found: Neighbours, labels: TieLabels, k: int, sees_next: bool, columns: int) -> "Voters":
-        """The voters up to `k`. With `sees_next`, `found` is deeper; where its rows ran out, the k-th stands in."""
-        row, distance, edge, following = found.row, found.distance, found.ties, None
-        if sees_next:
-            radius = distance[:, k - 1]
-            edge = labels.count_where(row[:, k:], distance[:, k:] == radius[:, None]) + found.ties_at(radius)
-            row, distance, following = row[:, :k], distance[:, :k], np.where(row[:, k] < 0, radius, distance[:, k])
-        return cls(labels.of_row.take(row), distance, edge, following, columns)
-
-    def __len__(self) -> int:
-        return len(self.label)
-
-    def __getitem__(self, queries: slice) -> "Voters":
-        edge = self.edge[queries] if self.edge is not None and self.edge.nnz else None
-        following = None if self.next_distance is None else self.next_distance[queries]
-        return Voters(self.label[queries], self.distance[queries], edge, following, self.columns)
-
-    def after(self, k: int) -> Array:
-        """(m,) the distance of each query's neighbour number k + 1."""
-        following = self.distance[:, k] if k < self.distance.shape[1] else self.next_distance
-        assert following is not None
-        return following
-
-    def arrays(self) -> tuple[Array, Array, Sparse]:
-        """`label`, `distance` and `edge`, as kernels take them."""
-        label, distance = (
-            np.require(self.label, np.int32, ["C", "W"]),
-            np.require(self.distance, np.float64, ["C", "W"]),
-        )
-        return label, distance, Sparse.of(self.edge, len(self))
-
-    def tally(self, ties: str) -> Tally:
-        return _tally(*self.arrays(), ties == "order")
+    """The number of rows in the whole tie, with those beyond the end of the list."""
 
 
 @kernel
-def _tally(label: Array, distance: Array, edge: Sparse, in_order: bool) -> Tally:
-    (m, depth), e = label.shape, 0
+def _tally(label: Array, distance: Array, edge: SparseCounts, in_order: bool) -> Tally:
+    (m, depth), e = label.shape, 0  # `e` is the next entry to write.
     room = m * depth + len(edge.column)
-    first, own, rows = np.zeros(m + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.int32)
+    first, labels, rows = np.zeros(m + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.int32)
     place, sizes, tied = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(depth, np.int32)
     for i in range(m):
-        start, far, beyond = 0, distance[i], edge.start[i] if in_order else edge.start[i + 1]
+        start, distances, edge_end = 0, distance[i], edge.start[i] if in_order else edge.start[i + 1]
         while start < depth:
             stop = start + 1
-            while not in_order and stop < depth and far[stop] == far[start]:
+            while not in_order and stop < depth and distances[stop] == distances[start]:
                 stop += 1
-            further = edge.start[i] if stop == depth else beyond
-            if stop == start + 1 and further == beyond:
-                own[e], rows[e], place[e], sizes[e] = label[i, start], 1, start, 1
+            edge_at = edge.start[i] if stop == depth else edge_end  # Only the last tie has rows in the edge.
+            if stop == start + 1 and edge_at == edge_end:
+                labels[e], rows[e], place[e], sizes[e] = label[i, start], 1, start, 1
                 e, start = e + 1, stop
                 continue
-            for n in range(stop - start):
+            for n in range(stop - start):  # Sort the tie's labels by insertion.
                 at = n
                 while at and tied[at - 1] > label[i, start + n]:
                     tied[at], at = tied[at - 1], at - 1
                 tied[at] = label[i, start + n]
-            opening, listed, size = e, 0, 0
-            while listed < stop - start or further < beyond:  # Merge the listed rows with the counts of the edge.
-                if further == beyond or (listed < stop - start and tied[listed] <= edge.column[further]):
+            first_entry, listed, size = e, 0, 0
+            while listed < stop - start or edge_at < edge_end:  # Merge the listed rows with the counts of the edge.
+                if edge_at == edge_end or (listed < stop - start and tied[listed] <= edge.column[edge_at]):
                     voter, count, listed = tied[listed], 1, listed + 1
                 else:
-                    voter, count, further = edge.column[further], edge.value[further], further + 1
-                if e == opening or own[e - 1] != voter:
-                    own[e], rows[e], place[e], e = voter, 0, start, e + 1
+                    voter, count, edge_at = edge.column[edge_at], edge.value[edge_at], edge_at + 1
+                if e == first_entry or labels[e - 1] != voter:
+                    labels[e], rows[e], place[e], e = voter, 0, start, e + 1
                 rows[e - 1] += count
                 size += count
-            for entry in range(opening, e):
+            for entry in range(first_entry, e):
                 sizes[entry] = size
             start = stop
         first[i + 1] = e
-    return Tally(first, own[:e], rows[:e], place[:e], sizes[:e])
+    return Tally(first, labels[:e], rows[:e], place[:e], sizes[:e])

@@ -10,7 +10,7 @@ from scipy.stats import binom, hypergeom
 
 import everyk
 from everyk.options.choices import FUSIONS, TIES
-from everyk.search.duplicates import COLLAPSED_FROM, CollapsedSearcher
+from everyk.search.duplicates import MIN_ROWS_TO_COLLAPSE, CollapsedSearcher
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours
 from everyk.studies.bag.fusion import FUSION_RULES, pick_winners, replica_estimates, vetoed_queries
@@ -117,7 +117,7 @@ def test_a_query_that_a_replica_does_not_fill_is_searched_deeper(monkeypatch, ti
 @pytest.mark.parametrize("ties", TIES)
 def test_replicas_count_collapsed_copies_row_by_row(monkeypatch, ties):
     collapsed = spy(monkeypatch, CollapsedSearcher, "search")
-    X, y = noisy(COLLAPSED_FROM + 1)
+    X, y = noisy(MIN_ROWS_TO_COLLAPSE + 1)
     assert_sum_agrees(X.round(), y, X[:8].round(1), k=30, replicas=3, ties=ties)
     assert collapsed
 

@@ -12,8 +12,8 @@ from scipy import sparse
 
 import everyk
 from everyk import EveryKClassifier, EverykError, NeighboursTransformer
-from everyk.metrics.sparse_sums import SPARSE_METRICS
-from everyk.search import many_ties
+from everyk.metrics.sparse_distances import SPARSE_METRICS
+from everyk.search import neighbours as many_ties
 from everyk.search.backends.inverted_index import InvertedIndex
 from everyk.search.budget import Budget
 from everyk.search.duplicates import CollapsedSearcher

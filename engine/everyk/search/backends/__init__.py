@@ -1,7 +1,7 @@
 """The ways to make shortlists. A back end is a module here, and an entry in `BACKENDS`."""
 
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.metrics.sparse import SparseMetric
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.bits import ListedBits, PackedBits

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.metrics.bits import BitMetric
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
+from everyk.metrics.distances import Points
+from everyk.metrics.fitted import BitMetric, FittedMetric
 from everyk.search.backends.backend import SearchSize, Side
 from everyk.search.backends.differences import Differences
 from everyk.search.backends.float32 import ROUNDOFF, Panel, allocate_tile, load_four_rows, scan_tile, tiles_to_compare

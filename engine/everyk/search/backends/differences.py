@@ -6,9 +6,8 @@ import numpy as np
 from numba.extending import overload
 
 from everyk.arrays import Array
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.minkowski import Minkowski
-from everyk.metrics.points import Points
+from everyk.metrics.distances import Points
+from everyk.metrics.fitted import FittedMetric, Minkowski
 from everyk.search.backends.backend import Exhaustive, SearchSize, Side
 from everyk.search.backends.float32 import (
     ROUNDOFF,

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import centre_row, centred_rows, difference_bound

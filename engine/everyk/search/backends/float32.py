@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.metrics.distances import Points, row_factor
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points, factor_of
 from everyk.search.backends.backend import SearchSize, Side
 from everyk.search.shortlist import offer
 from everyk.simd.compiling import inlined, kernel
@@ -109,7 +109,7 @@ def _pack_panel(
         rows, values = min(WIDTH, stop - first), points.values[first:]
         tile, offset = panel.tiles[first // width], first % width
         for i in range(rows):
-            squares[i], lengths[i], factor[i] = 0.0, 0.0, factor_of(points, first + i)
+            squares[i], lengths[i], factor[i] = 0.0, 0.0, row_factor(points, first + i)
         for c in range(terms.n_numeric):
             column = tile[c, offset:]
             for i in range(rows):
@@ -132,7 +132,7 @@ def centre_row(points: Points, i: int, centre: Array, weight: Array, out: Array,
 
     Returns the squared norm of what is written, and the norm of the row before it was clipped and rounded.
     """
-    d, factor = len(centre), factor_of(points, i)
+    d, factor = len(centre), row_factor(points, i)
     squares = lengths = broadcast(0.0)
     for c in range(0, d - WIDTH + 1, WIDTH):
         values = (widen(load(points.values, i * d + c)) * broadcast(factor) - load(centre, c)) * load(weight, c)

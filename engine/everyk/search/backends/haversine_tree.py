@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from everyk.arrays import Array, frozen
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends.backend import SearchSize
 from everyk.search.backends.float32 import Panel
 from everyk.search.backends.kd_tree import KdTree

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyk.arrays import Array, SparseRows, position_in
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
-from everyk.metrics.sparse import SparseMetric, entries_of, rows_of
-from everyk.metrics.sparse_sums import MANHATTAN, TANIMOTO, sizes, steps, summed_by_row
+from everyk.metrics.sparse import SparseMetric, as_entries, sparse_values
+from everyk.metrics.sparse_distances import MANHATTAN, TANIMOTO, row_sizes, sum_terms_by_row, weighted_entries
 from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.shortlist import Shortlist, estimate_of, offer
+from everyk.search.shortlist import Shortlist, key_estimate, offer
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.integers import quickselect
 from everyk.simd.lanes import (
@@ -97,12 +97,12 @@ class InvertedIndex(Backend):
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
         assert isinstance(metric, SparseMetric)
-        self.metric, columns, rows = metric, metric.for_kernels, rows_of(reference)
-        size = sizes(columns, entries_of(rows))
+        self.metric, columns, rows = metric, metric.for_kernels, sparse_values(reference)
+        size = row_sizes(columns, as_entries(rows))
         order = np.argsort(size_bucket(size), kind="stable").astype(np.int32)
         self.size, self.columns = size[order], rows.used
         """By place, the exact sizes; and by slot, the columns."""
-        greatest = np.abs(steps(columns, entries_of(rows))).max(initial=0)
+        greatest = np.abs(weighted_entries(columns, as_entries(rows))).max(initial=0)
         self.gain = 2.0 ** min(20 - math.frexp(greatest)[1], 1000)
         own = self.prepare(reference)
         by_slot = SparseRows(own.start, own.slot, own.value, len(self.columns))[order].csr().tocsc()
@@ -114,12 +114,12 @@ class InvertedIndex(Backend):
 
     def prepare(self, queries: Points) -> SparseQueries:
         """The values are weighted, and multiplied by `gain`. A size that is out of float32's safe range is infinite."""
-        columns, rows = self.metric.for_kernels, entries_of(rows_of(queries))
+        columns, rows = self.metric.for_kernels, as_entries(sparse_values(queries))
         with np.errstate(over="ignore"):
-            step = steps(columns, rows) * self.gain
+            step = weighted_entries(columns, rows) * self.gain
         value, size = (
             np.copysign(np.abs(step).clip(MIN_MAGNITUDE, MAX_MAGNITUDE), step).astype(np.float32),
-            summed_by_row(columns, rows, step),
+            sum_terms_by_row(columns, rows, step),
         )
         size = np.where(size < MAX_MAGNITUDE ** (1 if columns.metric == MANHATTAN else 2), size, np.inf).astype(
             np.float32
@@ -309,4 +309,4 @@ def _guess_limit(estimate: Array, count: int, keep: int, minima: Array, keys: Ar
     for at in range(len(minima)):
         keys[at] = np.int64(np.float32(minima[at]).view(np.int32)) << 32 | at
     quickselect(keys, len(keys), keep)
-    return estimate_of(keys[keep]) * (1 + 2.0**-12) + MIN_MAGNITUDE
+    return key_estimate(keys[keep]) * (1 + 2.0**-12) + MIN_MAGNITUDE

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.differences import NORM_NAMES, Norm, add_column, kernel_norm, norm_bound
 from everyk.search.backends.float32 import Panel
-from everyk.search.shortlist import Shortlist, offer, row_of
+from everyk.search.shortlist import Shortlist, key_row, offer
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.integers import quickselect
 from everyk.simd.lanes import WIDTH, broadcast, less_mask, load, lowest_bit, maximum, minimum, store
@@ -128,9 +128,9 @@ def _build_nodes(values: Array, row: Array, box: Array, span: Array) -> None:
                 old_values[i, c] = part[i, c]
         quickselect(keys, count, (middle - first) * WIDTH)
         for i in range(count):
-            rows[i] = old_row[row_of(keys[i])]
+            rows[i] = old_row[key_row(keys[i])]
             for c in range(d):
-                part[i, c] = old_values[row_of(keys[i]), c]
+                part[i, c] = old_values[key_row(keys[i]), c]
 
 
 @inlined

@@ -3,8 +3,8 @@
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.float32 import ROUNDOFF
 from everyk.search.shortlist import Shortlist, offer

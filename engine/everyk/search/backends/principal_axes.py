@@ -23,8 +23,8 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends.float32 import ROUNDOFF, centre_row, summation_error
 from everyk.simd.compiling import inlined, kernel
 from everyk.simd.integers import CACHE_LINE, quickselect

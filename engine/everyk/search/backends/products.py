@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, Exhaustive, SearchSize, Side
 from everyk.search.backends.differences import Differences
 from everyk.search.backends.float32 import (

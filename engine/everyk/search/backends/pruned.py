@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import SAMPLED_QUERIES, SampledPairs, centred_rows, difference_bound

@@ -13,8 +13,8 @@ from everyk.arrays import Array
 from everyk.options.choices import TIES
 from everyk.search.neighbours import Neighbours
 from everyk.simd.compiling import inlined, kernel
-from everyk.voting.verdicts import EQUAL, random_draw
-from everyk.voting.voters import ALL, ORDER
+from everyk.voting.one_pass import TIE_TOLERANCE, random_draw
+from everyk.voting.voters import TIES_ALL, TIES_ORDER
 
 FUSION_RULES: dict[str, Callable[[Array, float], Array]] = {
     "sum": lambda estimates, floor: _sum_in_order(estimates),
@@ -59,9 +59,9 @@ def replica_votes(estimates: Array) -> Array:
             for c in range(classes):
                 top = max(top, estimates[r, i, c])
             for c in range(classes):
-                leaders += estimates[r, i, c] >= top * (1 - EQUAL)
+                leaders += estimates[r, i, c] >= top * (1 - TIE_TOLERANCE)
             for c in range(classes):
-                votes[r, i, c] = (estimates[r, i, c] >= top * (1 - EQUAL)) * (1 / leaders)
+                votes[r, i, c] = (estimates[r, i, c] >= top * (1 - TIE_TOLERANCE)) * (1 / leaders)
     return votes
 
 
@@ -97,7 +97,7 @@ def _pick_winners(
         for c in range(classes):
             if known[c] == label[i]:
                 support[i] = scores[i, c] / total if total else 1 / classes
-            if scores[i, c] >= top * (1 - EQUAL):
+            if scores[i, c] >= top * (1 - TIE_TOLERANCE):
                 leaders += 1
                 priority = random_draw(seed, example[i], known[c]) if random else 0.0
                 if priority > best:
@@ -153,9 +153,9 @@ def _kernel_lists(found: Neighbours) -> tuple[Array, Array, Array, Array]:
 def _tie_extent(rows: Array, distance: Array, start: int, ties: int, past_list: Array) -> tuple[int, int]:
     """Return where the tie that begins at `start` stops in the list, and its size with the rows past the list."""
     stop = start + 1
-    while ties != ORDER and stop < len(rows) and distance[stop] == distance[start]:
+    while ties != TIES_ORDER and stop < len(rows) and distance[stop] == distance[start]:
         stop += 1
-    return stop, stop - start + (len(past_list) if stop == len(rows) and ties != ORDER else 0)
+    return stop, stop - start + (len(past_list) if stop == len(rows) and ties != TIES_ORDER else 0)
 
 
 @inlined
@@ -187,7 +187,7 @@ def _fill_places(
             start, unfilled = 0, True
             while unfilled and start < len(rows) and rows[start] >= 0:
                 stop, size = _tie_extent(rows, distance[i], start, ties, past_list)
-                if size == 1 and ties != ALL:  # The common case needs no division.
+                if size == 1 and ties != TIES_ALL:  # The common case needs no division.
                     count, of_class, most_vacant = counts[rows[start]], places[label[rows[start]]], np.int32(0)
                     for r in range(replicas):
                         taken = min(vacant[r], np.int32(count[r]))
@@ -205,7 +205,7 @@ def _fill_places(
                     for r in range(replicas):
                         fraction[r] = (
                             1.0
-                            if vacant[r] > 0 and (ties == ALL or drawn[r] <= vacant[r])
+                            if vacant[r] > 0 and (ties == TIES_ALL or drawn[r] <= vacant[r])
                             else vacant[r] / max(drawn[r], 1)
                         )
                         vacant[r] = max(vacant[r] - drawn[r], 0)

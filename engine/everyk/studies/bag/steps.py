@@ -21,7 +21,7 @@ from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.budget import MINUTE, Budget
 from everyk.search.index import index_row_bytes
-from everyk.search.many_ties import TIED_AT_ONCE, TIED_BYTES
+from everyk.search.neighbours import TIED_AT_ONCE, TIED_BYTES
 from everyk.store.layout import Chunk, Layout
 from everyk.studies.bag import Bag
 from everyk.studies.bag.tasks import (

@@ -15,12 +15,11 @@ import numpy as np
 from everyk.arrays import Array, concatenate_by_name, in_columns, pieces
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.splits import Split, in_block
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.fitting import MetricOptions
-from everyk.metrics.points import Points
-from everyk.search.duplicates import COLLAPSED_FROM, first_copies, row_hashes, with_tied_rows
+from everyk.metrics.distances import Points
+from everyk.metrics.fitted import FittedMetric, MetricOptions
+from everyk.search.duplicates import MIN_ROWS_TO_COLLAPSE, first_copies, row_hashes
 from everyk.search.index import Index
-from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.search.neighbours import Neighbours, TieLabels, expand_tied_rows
 from everyk.studies.bag import Bag
 from everyk.studies.bag.fusion import (
     FUSION_RULES,
@@ -152,7 +151,7 @@ class BagTasks:
             neighbours = neighbours if len(pending) == len(positions) else neighbours.take(pending)
         while True:
             too_short = np.empty(len(pending), bool)
-            for part, listed in with_tied_rows(neighbours, index.labels, index.group, queries.group[pending]):
+            for part, listed in expand_tied_rows(neighbours, index.labels, index.group, queries.group[pending]):
                 at = pending[part]
                 result[:members, at], too_short[part] = replica_estimates(
                     listed, drawn.label, classes, counts, k, settings.ties
@@ -294,7 +293,7 @@ class BagTasks:
 
     def _tie_labels(self, rows: Array, columns: Array | None) -> TieLabels:
         """Count ties by sets of rows that are identical in the searched columns."""
-        if len(rows) < COLLAPSED_FROM:
+        if len(rows) < MIN_ROWS_TO_COLLAPSE:
             return TieLabels.with_rest(np.arange(len(rows)), len(rows))
         if columns is None:
             first_copy = self.inputs.vector("train_first_copy")

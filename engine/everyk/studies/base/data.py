@@ -25,14 +25,13 @@ from everyk.errors import EverykError, option, with_flags
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.process import one_blas_thread
 from everyk.execution.splits import Split, count_earlier, goes_by_time
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.fitting import MetricOptions
-from everyk.metrics.metric import metric_named
-from everyk.metrics.sparse_fitting import SparseOptions
+from everyk.metrics.distances import metric_named
+from everyk.metrics.fitted import FittedMetric, MetricOptions
+from everyk.metrics.sparse import SparseOptions
 from everyk.options.studies import Scored, StudyOptions
 from everyk.registry import study_named
 from everyk.schema import FORMAT_VERSION
-from everyk.search.duplicates import many_duplicates
+from everyk.search.duplicates import has_many_duplicates
 from everyk.store.layout import Layout, LazyAttributes
 from everyk.studies.base.input_form import in_metric_form, sparse_or_dense
 from everyk.studies.base.input_warnings import (
@@ -257,7 +256,7 @@ class StudyData(StudyExamples):
 
     @cached_property
     def many_duplicates(self) -> bool:
-        return many_duplicates(self.profiles[0].first_copy)
+        return has_many_duplicates(self.profiles[0].first_copy)
 
     def overview(self) -> dict[str, Array]:
         """Return the variables `first_copy`, `sample` and `projection` of the evaluated examples."""

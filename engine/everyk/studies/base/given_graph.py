@@ -28,14 +28,13 @@ from everyk.errors import EverykError, option, redact_url
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.splits import Split
 from everyk.execution.steps import Cost, Step
-from everyk.metrics.metric import metric_named
+from everyk.metrics.distances import metric_named
 from everyk.options.reading import Reading
 from everyk.options.studies import StudyOptions
 from everyk.registry import study_named
 from everyk.schema import UNCHECKED_WARNING, is_checked
 from everyk.search.budget import Budget
-from everyk.search.many_ties import in_batches
-from everyk.search.neighbours import Neighbours, TieLabels
+from everyk.search.neighbours import Neighbours, TieLabels, tie_batches
 from everyk.store.layout import Layout
 from everyk.store.legacy import settings_of
 from everyk.studies.base.data import Origin, StudyExamples
@@ -227,7 +226,7 @@ class GivenGraph:
 def _reduce_block(split: Split, reduction: Reduction, exact: bool, block: int) -> dict[str, Array]:
     queries, parts = split.queries_in(block), []
     row, distance, tied = (split.inputs.matrix(name)[int(queries[0]) : int(queries[-1]) + 1] for name in LISTS)
-    for batch in in_batches(estimate_tie_counts(tied, reduction.tie_labels[1])):
+    for batch in tie_batches(estimate_tie_counts(tied, reduction.tie_labels[1])):
         ties = _count_ties(split, reduction, queries[batch], row[batch], distance[batch], tied[batch])
         neighbours = Neighbours(row[batch, : reduction.depth], distance[batch, : reduction.depth], ties, exact)
         parts.append(reduction(split, queries[batch], neighbours))

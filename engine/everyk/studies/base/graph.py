@@ -17,8 +17,7 @@ from everyk.execution.splits import Split, SplitSearch
 from everyk.execution.steps import Cost, Step, barrier
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.budget import Budget
-from everyk.search.many_ties import MANY_LABELS, TIED_BYTES
-from everyk.search.neighbours import Neighbours
+from everyk.search.neighbours import MANY_LABELS, TIED_BYTES, Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.base.data import StudyData
 from everyk.studies.base.planning import backend_for, block_size, fit_step, tie_bytes, workload

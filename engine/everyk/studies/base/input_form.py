@@ -20,8 +20,8 @@ from everyk.data.input_warnings import column_warnings
 from everyk.data.matrices import Streamed, is_sparse_enough
 from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
-from everyk.metrics.metric import metric_named
-from everyk.metrics.sparse_sums import SPARSE_METRICS
+from everyk.metrics.distances import metric_named
+from everyk.metrics.sparse_distances import SPARSE_METRICS
 from everyk.options.studies import StudyOptions
 from everyk.studies.base.profile import LARGEST, empty_rows_error
 from everyk.studies.local_k import LocalK

@@ -14,9 +14,9 @@ from everyk.arrays import Array, position_in, written_columns
 from everyk.data import Examples
 from everyk.data.input_warnings import SAMPLE_COLUMNS
 from everyk.errors import option
+from everyk.metrics.distances import metric_named
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.metric import metric_named
-from everyk.metrics.moments import Extent
+from everyk.metrics.transform import Extent
 from everyk.options.studies import StudyOptions
 from everyk.search.backends import backends_for
 from everyk.search.backends.float16 import too_close_for_float16

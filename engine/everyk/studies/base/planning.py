@@ -13,13 +13,13 @@ from everyk.execution.process import one_blas_thread
 from everyk.execution.splits import Split, SplitSearch
 from everyk.execution.steps import Cost, Step
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.quantiles import KNOTS, SORTED_VALUES
+from everyk.metrics.transform import KNOTS, SORTED_VALUES
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.budget import Budget
-from everyk.search.disjoint import index_for
 from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import TieLabels
+from everyk.search.sparse import searcher_class
 from everyk.studies.base.data import StudyData
 
 TIE_BYTES = 40
@@ -67,7 +67,9 @@ def tie_bytes(data: StudyData, depth: int, rows: int) -> int:
         return 0
     n, metric = len(data.profiles[0].sample), data.metric
     sample, labels = metric.points(data.profiles[0].sampled, np.arange(n)), TieLabels.with_rest(np.arange(n), n)
-    searcher = index_for(metric)(metric, sample, labels, choose_backend(metric, sample, SearchSize(n, n, 1, depth)))
+    searcher = searcher_class(metric)(
+        metric, sample, labels, choose_backend(metric, sample, SearchSize(n, n, 1, depth))
+    )
     neighbours = searcher.search(sample.take(slice(None, None, n // 256 + 1)), min(n, math.ceil(depth * n / rows)))
     return math.ceil(TIE_BYTES * float(neighbours.ties.sum(axis=1).mean()) * rows / n)
 

@@ -20,8 +20,8 @@ from everyk.data.labels import fixed_width_bytes
 from everyk.data.matrices import blank_rows
 from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
-from everyk.metrics.moments import Extent
-from everyk.metrics.sparse_fitting import SparseExtent
+from everyk.metrics.sparse import SparseExtent
+from everyk.metrics.transform import Extent
 from everyk.search.duplicates import first_copies, row_hashes
 
 SAMPLE_SIZE = 2000

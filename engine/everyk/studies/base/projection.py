@@ -9,8 +9,8 @@ from scipy.sparse import csr_array, hstack
 from everyk.arrays import Array, SparseRows
 from everyk.data.limits import COLUMNS
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.sparse import SparseMetric, entries_of, rows_of
-from everyk.metrics.sparse_sums import steps
+from everyk.metrics.sparse import SparseMetric, as_entries, sparse_values
+from everyk.metrics.sparse_distances import weighted_entries
 
 MAX_CATEGORIES = 16
 """So many of a nominal column's commonest categories get an indicator each."""
@@ -50,10 +50,10 @@ def _centred_sparse(metric: SparseMetric, raw: Array) -> tuple[Any, Array]:
     """
     from scipy.sparse.linalg import aslinearoperator
 
-    rows, p = rows_of(metric.points(raw)), metric.n_numeric
+    rows, p = sparse_values(metric.points(raw)), metric.n_numeric
     used = rows.used
     kept = np.union1d(np.arange(min(p, AXES)), used[used < p])
-    weighted = np.nan_to_num(steps(metric.for_kernels, entries_of(rows)), posinf=0, neginf=0)
+    weighted = np.nan_to_num(weighted_entries(metric.for_kernels, as_entries(rows)), posinf=0, neginf=0)
     numeric = replace(rows, value=weighted).in_columns(kept).csr()
     matrix = hstack([numeric, _sparse_indicators(rows.in_columns(np.arange(p, rows.width)))], format="csr")
     operator, ones, mean = map(aslinearoperator, (matrix, np.ones((len(rows), 1)), matrix.mean(axis=0)[None]))

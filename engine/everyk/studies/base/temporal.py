@@ -16,7 +16,7 @@ from everyk.errors import EverykError, option
 from everyk.execution.plans import Workload, neighbours_key, plan_for
 from everyk.execution.splits import SplitSearch, count_earlier
 from everyk.execution.steps import Cost, Step
-from everyk.metrics.points import Points
+from everyk.metrics.distances import Points
 from everyk.search.backends.backend import SearchSize
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours

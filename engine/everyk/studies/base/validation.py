@@ -12,7 +12,7 @@ import numpy as np
 from everyk.data import Examples
 from everyk.data.table import normalise_name
 from everyk.errors import EverykError, option, suggest
-from everyk.metrics.metric import metric_named
+from everyk.metrics.distances import metric_named
 from everyk.options.choices import ERRORS, SCORES, SCORES_OF_ALL_CLASSES, CustomRule
 from everyk.options.studies import OTHER_COLUMNS, Scored, StudyOptions, Voting
 from everyk.registry import study_named

@@ -10,12 +10,12 @@ from scipy.sparse import csr_array
 from everyk.arrays import Array
 from everyk.execution.splits import Split
 from everyk.options.studies import Voting
-from everyk.search.neighbours import Neighbours, TieLabels, counted
+from everyk.search.neighbours import Neighbours, TieLabels, count_pairs
 from everyk.studies.base.data import StudyExamples
 from everyk.voting.averages import estimate
-from everyk.voting.pasts import Pasts
-from everyk.voting.rules import sees_next
-from everyk.voting.verdicts import Verdicts
+from everyk.voting.counts import TemporalCounts
+from everyk.voting.one_pass import VoteResults
+from everyk.voting.rules import needs_next_neighbour
 from everyk.voting.voters import Voters
 from everyk.voting.votes import ClassCounts, vote
 
@@ -39,7 +39,7 @@ class Votes:
     @property
     def sees_next(self) -> bool:
         """Whether any rule needs the distance to neighbour k + 1."""
-        return sees_next(self.rules)
+        return needs_next_neighbour(self.rules)
 
     @property
     def depth(self) -> int:
@@ -62,12 +62,14 @@ class Votes:
         voters = self.voters(neighbours, split.vector("train_label"))
         return estimate(self.settings, self.k, self.rules, voters, split.inputs.vector("distinct_targets"))
 
-    def classify(self, split: Split, queries: Array, neighbours: Neighbours, shares: bool = False) -> Verdicts:
+    def classify(self, split: Split, queries: Array, neighbours: Neighbours, shares: bool = False) -> VoteResults:
         """Return the verdicts on some queries. With `shares`, they include every class's fraction of the vote."""
         voters = self.voters(neighbours, split.vector("train_label"))
         return self.count_votes(split, queries, voters, split.of_queries("label", queries), shares)
 
-    def count_votes(self, split: Split, queries: Array, voters: Voters, label: Array, shares: bool = False) -> Verdicts:
+    def count_votes(
+        self, split: Split, queries: Array, voters: Voters, label: Array, shares: bool = False
+    ) -> VoteResults:
         """Return the verdicts of some voters on queries that have the classes `label`.
 
         A tied vote may go to the larger class, and class weights depend on the classes' sizes. Both count only the
@@ -99,16 +101,16 @@ class Votes:
         if (
             split.apart is None
         ):  # A query that is a training row excludes one row of its class; the others exclude none.
-            return ClassCounts(sizes, counted(np.arange(classes), np.arange(classes), (classes + 1, classes)))
+            return ClassCounts(sizes, count_pairs(np.arange(classes), np.arange(classes), (classes + 1, classes)))
         ours, theirs = (split.inputs.vector(f"{matrix}_{split.apart}") for matrix in ("train", split.source))
-        return ClassCounts(sizes, counted(ours[split.rows], label, (max(ours.max(), theirs.max()) + 1, classes)))
+        return ClassCounts(sizes, count_pairs(ours[split.rows], label, (max(ours.max(), theirs.max()) + 1, classes)))
 
     def _earlier_counts(self, split: Split, queries: Array, voters: Voters, sizes: Array) -> ClassCounts:
         """Exclude for each query the rows that are not earlier. Only the classes among its voters matter."""
         rows = (split.vector("train_label"), split.vector("train_time"), split.training_groups(), self.classes)
-        earlier_rows = split.inputs.keep("earlier rows", partial(Pasts.of, *rows))
+        earlier_rows = split.inputs.keep("earlier rows", partial(TemporalCounts.of, *rows))
         m, depth = voters.label.shape
-        voting = counted(np.arange(m).repeat(depth), voters.label.ravel(), (m, self.classes))
+        voting = count_pairs(np.arange(m).repeat(depth), voters.label.ravel(), (m, self.classes))
         voting = voting if voters.edge is None else voting + voters.edge
         query, label = queries.repeat(np.diff(voting.indptr)), voting.indices
         group = split.of_queries("group", query) if split.apart else None

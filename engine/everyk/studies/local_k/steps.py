@@ -27,7 +27,7 @@ from everyk.studies.base.votes import Votes
 from everyk.studies.local_k import LocalK, predictors
 from everyk.studies.local_k.predictors import DEPTH
 from everyk.studies.local_k.tasks import FoldTasks, bundle_models, join_folds, sample_size
-from everyk.voting.rules import sees_next
+from everyk.voting.rules import needs_next_neighbour
 
 FIT_BYTES = 1 << 24
 """The memory that a predictor takes besides copies of its training rows, as for the terms of a polynomial."""
@@ -48,7 +48,7 @@ class LocalKStudy:
         folds = np.array([folds_of(train, settings.folds, settings.seed, repeat) for repeat in range(settings.repeats)])
         data.note(*describe_folds(train, settings.folds))
         voters = min(_fewest_voters(fold, train.group) for fold in folds)
-        self.k = data.resolve_k(settings.k, range(1, 52, 2), voters - sees_next([settings.rule]))
+        self.k = data.resolve_k(settings.k, range(1, 52, 2), voters - needs_next_neighbour([settings.rule]))
         self.names = tuple(dict.fromkeys(("fixed", "oracle", *settings.predictors)))
         self.data, self.settings = data, settings.model_copy(update={"k": self.k, "predictors": self.names})
         self.arrays = data.arrays() | {f"fold{repeat}": fold for repeat, fold in enumerate(folds)}

@@ -11,8 +11,7 @@ import numpy as np
 
 from everyk.arrays import Array, concatenate_by_name
 from everyk.execution.splits import Split, SplitSearch, in_block
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.fitting import MetricOptions
+from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.search.neighbours import Neighbours
 from everyk.studies.base.votes import Votes
 from everyk.studies.local_k.predictors import SAMPLE, MetaFeatures, Model, Training

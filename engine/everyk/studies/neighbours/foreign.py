@@ -18,7 +18,7 @@ from everyk.execution.inputs import TaskInputs
 from everyk.execution.steps import Step
 from everyk.schema import UNCHECKED_WARNING
 from everyk.search.budget import Budget
-from everyk.search.neighbours import Neighbours, counted
+from everyk.search.neighbours import Neighbours, count_pairs
 from everyk.store.layout import Layout
 from everyk.studies.base.data import Origin, StudyExamples
 from everyk.studies.neighbours import Nearest
@@ -140,7 +140,7 @@ def _cut_to_depth(entries: Entries, lengths: Array, depth: int) -> Neighbours:
     listed = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[example] < depth
     nearest, distances = row[listed].astype(np.int32).reshape(m, depth), distance[listed].reshape(m, depth)
     tied = ~listed & (distance == distances[example, -1])
-    return Neighbours(nearest, distances, counted(example[tied], row[tied], (m, n)), exact=False)
+    return Neighbours(nearest, distances, count_pairs(example[tied], row[tied], (m, n)), exact=False)
 
 
 def _array_entries(indices: Any, distances: Any, train_rows: int | None) -> Entries:

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
-from everyk.search.neighbours import counted
+from everyk.search.neighbours import count_pairs
 
 ALL_TIED = "*"
 
@@ -53,24 +53,24 @@ class TiedSets:
         # Each row counts twice: in its own set, and in the set n of all rows.
         sets, twice = np.append(first_copy, np.full(n, n)), np.tile(label, 2)
         parts, part = np.unique(np.tile(group, 2).astype(np.int64) * (n + 1) + sets, return_inverse=True)
-        in_part = counted(part, twice, (len(parts), classes))
-        return cls(first_copy, label, counted(sets, twice, (n + 1, classes)), parts, in_part)
+        in_part = count_pairs(part, twice, (len(parts), classes))
+        return cls(first_copy, label, count_pairs(sets, twice, (n + 1, classes)), parts, in_part)
 
     def further(self, tied: Array, listed: Array, group: Array | None) -> csr_array:
         """Count by class the `tied` sets' rows that are neither `listed` (m, depth) nor in the example's `group`."""
         m, n = len(tied), len(self.label)
         example, sets = _parse_ties(tied, n)
-        counts = counted(example, sets, (m, n + 1)) @ self.whole
+        counts = count_pairs(example, sets, (m, n + 1)) @ self.whole
         with_ties = np.unique(example)
         in_sets = np.isin(with_ties[:, None] * (n + 1) + self.first_copy[listed[with_ties]], example * (n + 1) + sets)
         at, place = np.nonzero(in_sets | (tied[with_ties, None] == ALL_TIED))
-        counts -= counted(with_ties[at], self.label[listed[with_ties[at], place]], counts.shape)
+        counts -= count_pairs(with_ties[at], self.label[listed[with_ties[at], place]], counts.shape)
         if group is None:
             return counts
         keys = group[example].astype(np.int64) * (n + 1) + sets
         part = np.searchsorted(self.parts, keys).clip(max=len(self.parts) - 1)
         in_group = self.parts[part] == keys
-        return counts - counted(example[in_group], part[in_group], (m, len(self.parts))) @ self.in_part
+        return counts - count_pairs(example[in_group], part[in_group], (m, len(self.parts))) @ self.in_part
 
 
 def _parse_ties(tied: Array, rows: int) -> tuple[Array, Array]:

@@ -17,8 +17,7 @@ from everyk.execution.process import one_blas_thread
 from everyk.execution.splits import count_earlier
 from everyk.studies.predict import Assurance
 from everyk.studies.predict.steps import ClassesWithCloseness, NumbersWithSpread, Predictor
-from everyk.voting.calibration import Calibration
-from everyk.voting.conformal import Coverage, conformity, units_needed
+from everyk.voting.uncertainty import Calibration, Coverage, conformity, units_needed
 
 log = logging.getLogger("everyk")
 

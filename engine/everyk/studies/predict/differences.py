@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from everyk.arrays import Array, SparseRows, pieces, position_in, width_of
 from everyk.data import Examples
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.sparse import SparseMetric, rows_of
+from everyk.metrics.sparse import SparseMetric, sparse_values
 from everyk.studies.base.data import StudyData
 
 MAX_NAMED = 3
@@ -71,7 +71,9 @@ def _dense_differences(metric: FittedMetric, queries: Array, voters: Array) -> c
 
 def _sparse_differences(metric: Any, queries: Any, voters: Any) -> coo_array:
     assert isinstance(metric, SparseMetric)
-    differences = coo_array(abs(rows_of(metric.points(queries)).csr() - rows_of(metric.points(voters)).csr()))
+    differences = coo_array(
+        abs(sparse_values(metric.points(queries)).csr() - sparse_values(metric.points(voters)).csr())
+    )
     size = differences.data
     if metric.scaled and metric.rescale is None:
         size = size * np.append(metric.weight, 0)[position_in(metric.known, differences.col)]

@@ -23,9 +23,8 @@ from everyk.studies.base.validation import validate
 from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import Sweep
 from everyk.studies.sweep.few_shots import FewShots, resolve_shots
-from everyk.voting.rules import sees_next
-from everyk.voting.shuffles import shuffle_count
-from everyk.voting.tied_classes import edge_as_text
+from everyk.voting.counts import shuffle_count, ties_to_text
+from everyk.voting.rules import needs_next_neighbour
 from everyk.voting.voters import Voters
 from everyk.voting.votes import code_dtype
 
@@ -93,7 +92,9 @@ def _resolve_for_graph(data: GraphData, settings: Sweep) -> Sweep:
             f"A graph does not hold the neighbours among a few rows. For {option('shots')}, sweep the rows."
         )
     settings = validate(settings, data.train, data.columns)
-    return settings.model_copy(update={"k": data.resolve_k(settings.k, DEFAULT_K, sees_next(settings.rules))})
+    return settings.model_copy(
+        update={"k": data.resolve_k(settings.k, DEFAULT_K, needs_next_neighbour(settings.rules))}
+    )
 
 
 def _reduction(data: StudyExamples, settings: Sweep) -> "_SweepReduction":
@@ -207,7 +208,7 @@ class _ClassSweep(_SweepReduction):
         if self.sees_next:
             values["next_distance"] = np.stack([voters.after(k) for k in self.k], axis=1)
         if self.keeps_ties:
-            values["tied_classes"] = edge_as_text(voters.edge)
+            values["tied_classes"] = ties_to_text(voters.edge)
         if self.own_rules:
             correct = [self._correct_if_shuffled(split, queries, neighbours, shuffle) for shuffle in self.shuffles]
             values["shuffled"] = np.stack(correct, axis=-1)

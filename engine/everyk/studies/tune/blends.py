@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.voting.verdicts import EQUAL
+from everyk.voting.one_pass import TIE_TOLERANCE
 
 
 def rank_candidates(errors: Array) -> Array:
@@ -40,5 +40,5 @@ def blend_answers(answers: Sequence[Array]) -> Array:
 
 def winning_class(shares: Array, preferred: Array) -> Array:
     """Return the class with the largest of `shares`, (m, classes). Of equals, it is the `preferred` or the first."""
-    top = shares >= shares.max(axis=1, keepdims=True) * (1 - EQUAL)
+    top = shares >= shares.max(axis=1, keepdims=True) * (1 - TIE_TOLERANCE)
     return np.where((preferred >= 0) & top[np.arange(len(top)), preferred], preferred, top.argmax(axis=1))

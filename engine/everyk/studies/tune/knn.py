@@ -15,8 +15,8 @@ from everyk.options.studies import Voting
 from everyk.search.backends import BACKENDS
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.voting.averages import estimate
-from everyk.voting.rules import sees_next
-from everyk.voting.verdicts import Verdicts
+from everyk.voting.one_pass import VoteResults
+from everyk.voting.rules import needs_next_neighbour
 from everyk.voting.voters import Voters
 from everyk.voting.votes import ClassCounts, vote
 
@@ -82,8 +82,8 @@ class Knn:
         return index.search(split.points(metric, queries), depth)
 
     def voters(self, metric: FittedMetric, training: Array, queries: Array, k: int, rules: Sequence[str]) -> Voters:
-        neighbours = self.neighbours(metric, training, queries, k + sees_next(rules))
-        return Voters.of(neighbours, self._tie_labels(training), k, sees_next(rules), metric.n_columns)
+        neighbours = self.neighbours(metric, training, queries, k + needs_next_neighbour(rules))
+        return Voters.of(neighbours, self._tie_labels(training), k, needs_next_neighbour(rules), metric.n_columns)
 
     def classify(
         self,
@@ -93,7 +93,7 @@ class Knn:
         training: Array,
         queries: Array,
         shares: bool = False,
-    ) -> Verdicts:
+    ) -> VoteResults:
         counts, example = ClassCounts(self._class_sizes(training)), self.inputs.vector("train_row")[queries]
         return vote(self.voting, k, rules, counts, voters, label=self.label[queries], example=example, shares=shares)
 

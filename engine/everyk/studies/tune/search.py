@@ -13,8 +13,7 @@ import numpy as np
 
 from everyk.arrays import Array, concatenate_by_name
 from everyk.errors import EverykError
-from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.fitting import MetricOptions
+from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.studies.tune.blends import blend_size, rank_candidates
 from everyk.studies.tune.folds import INNER, UNUSED, InnerFold, fewest_voters, inner_folds
 from everyk.studies.tune.knn import Knn, stack_voters, with_weights

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from everyk.errors import EverykError, option
-from everyk.metrics.metric import metric_named
+from everyk.metrics.distances import metric_named
 from everyk.studies.base.data import StudyData
 from everyk.studies.base.validation import columns_named, validate
 from everyk.studies.tune import Tune

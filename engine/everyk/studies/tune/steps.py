@@ -19,7 +19,7 @@ from everyk.errors import EverykError
 from everyk.execution.folds import with_own_folds
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.steps import Cost, Step
-from everyk.metrics.metric import metric_named
+from everyk.metrics.distances import metric_named
 from everyk.options.studies import Voting
 from everyk.search.budget import Budget
 from everyk.search.index import index_row_bytes

@@ -15,9 +15,9 @@ from everyk.arrays import PIECE, Array
 from everyk.execution.plans import Workload
 from everyk.execution.splits import SplitSearch
 from everyk.execution.steps import Cost
+from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.metrics.points import Points
-from everyk.search import product_ranking
+from everyk.search import full_ranking as product_ranking
 from everyk.search.budget import Budget
 from everyk.search.full_ranking import TILE_PAIRS, Ranking, measure_all, rank_all
 
@@ -106,12 +106,12 @@ class Rankings:
     @property
     def _multiplies(self) -> bool:
         """Whether a matrix product ranks the rows, which needs them all in memory."""
-        row_bytes = self._point_bytes + product_ranking.row_bytes(self.metric)
-        return product_ranking.serves(self.metric) and self.rows * row_bytes <= self._budget.kept
+        row_bytes = self._point_bytes + product_ranking.product_row_bytes(self.metric)
+        return product_ranking.can_rank_by_products(self.metric) and self.rows * row_bytes <= self._budget.kept
 
     @property
     def _row_bytes(self) -> int:
-        return self._point_bytes + self._multiplies * product_ranking.row_bytes(self.metric)
+        return self._point_bytes + self._multiplies * product_ranking.product_row_bytes(self.metric)
 
     @property
     def _point_bytes(self) -> int:
