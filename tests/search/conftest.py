@@ -1,7 +1,7 @@
 import pytest
 
 from everyk.search import searcher as index
-from everyk.search.backends import backend as exhaustive
+from everyk.search.backends import backend
 from everyk.search.backends.backend import Exhaustive
 from everyk.search.backends.kd_tree import KdTree
 from everyk.search.backends.products import Float32Products
@@ -14,7 +14,7 @@ from spying import spy
 def paths(monkeypatch):
     """A function that names the fast paths taken so far."""
     calls = {
-        "sample": spy(monkeypatch, exhaustive, "trim_all"),
+        "sample": spy(monkeypatch, backend, "trim_all"),
         "symmetric": spy(monkeypatch, Exhaustive, "shortlist_both"),
         "tree": spy(monkeypatch, KdTree, "shortlist"),
         "duplicates": spy(monkeypatch, CollapsedSearcher, "search"),

@@ -21,7 +21,7 @@ def with_outliers(rng, X):
 
 
 def with_a_shell(rng, X):
-    """Hundreds of different rows at one distance from the first."""
+    """Put hundreds of different rows at one distance from the first."""
     X[0], angle = 50, rng.random(1470) * 2 * np.pi
     X[1 : 1 + len(angle)] = 50
     X[1 : 1 + len(angle), :2] += np.stack([np.cos(angle), np.sin(angle)], axis=1)
@@ -29,14 +29,14 @@ def with_a_shell(rng, X):
 
 
 def decided_last(rng, X):
-    """Tight bundles that differ only in their last and quietest column."""
+    """Make tight bundles of rows that differ only in their last column, which has the least variance."""
     X = (X * np.geomspace(100, 1, X.shape[1]))[np.arange(len(X)) // 50]
     X[:, -1] = rng.normal(size=len(X)) * 1e-3
     return X
 
 
 def decaying(rng, X):
-    """As real features are: a few directions hold most of the variance, and the rest is not negligible."""
+    """Imitate real features: a few directions hold most of the variance, and the rest is not negligible."""
     return (X / np.arange(1, X.shape[1] + 1) ** 0.8) @ np.linalg.qr(rng.normal(size=(X.shape[1], X.shape[1]))).Q
 
 
@@ -60,13 +60,14 @@ TWISTS = {
     "huge": lambda rng, X: X * 1e120,
     "all magnitudes": lambda rng, X: X * 10.0 ** rng.integers(-40, 40, (len(X), 1)),
 }
+"""Each turns Gaussian rows into a hard case."""
 
 
 def as_bits(X, n):
     return (np.median(X[:n], axis=0) < X).astype(np.float32)
 
 
-SUITED = {
+METRIC_INPUTS = {
     "correlation": lambda X, n: (
         X + (np.ptp(X, axis=1) == 0)[:, None] * np.eye(X.shape[1], dtype=X.dtype)[0] * (1 + X**2)
     ),
@@ -79,5 +80,6 @@ SUITED = {
 
 
 def drawn(n, d, twist="plain"):
+    """Return n seeded rows of d columns under one of the `TWISTS`, and labels of three classes."""
     rng = np.random.default_rng(n)
     return TWISTS[twist](rng, rng.normal(size=(n, d))), rng.integers(0, 3, n)

@@ -28,7 +28,7 @@ SHAPES = {
 }
 
 
-def swept(X, y, **options):
+def sweep(X, y, **options):
     return everyk.sweep(X, y, **{"k": [1, K], "rules": ["majority"], "workers": 1} | options)
 
 
@@ -36,7 +36,7 @@ def swept(X, y, **options):
 @pytest.mark.parametrize("path", ["products", "symmetric"])
 def test_leave_one_out_is_exact(paths, path, twist):
     X, y = drawn(*SHAPES[path], twist)
-    assert_exact(swept(X, y, block=len(X) // 3 + 1), X, y, checked=24 if path == "products" else 64)
+    assert_exact(sweep(X, y, block=len(X) // 3 + 1), X, y, checked=24 if path == "products" else 64)
     # Data that would blur products may go by differences instead.
     assert path in paths() or (path == "products" and twist in ("far clusters", "sorted", "shell", "all magnitudes"))
     assert "again" in paths() or twist not in ("far clusters", "one small far cluster", "shell")
@@ -46,7 +46,7 @@ def test_leave_one_out_is_exact(paths, path, twist):
 @pytest.mark.parametrize("path", SHAPES)
 def test_other_metrics_are_exact(paths, path, metric):
     X, y = drawn(*SHAPES[path])
-    assert_exact(swept(X, y, metric=metric), X, y, metric=metric, checked=24)
+    assert_exact(sweep(X, y, metric=metric), X, y, metric=metric, checked=24)
     assert (path in paths()) == ((path, metric) != ("products", "manhattan"))
 
 
@@ -54,7 +54,7 @@ def test_other_metrics_are_exact(paths, path, metric):
 def test_queries_far_outside_the_range_are_exact(paths, path):
     X, y = drawn(*SHAPES[path])
     queries = X[:256] * 10.0 ** np.array([0, 2, 5, 8, 14, 20, 40, 140] * 32)[:, None]
-    assert_exact(swept(X, y, test=(queries, y[:256])), X, y, queries)
+    assert_exact(sweep(X, y, test=(queries, y[:256])), X, y, queries)
     assert {path, "again"} <= paths()
 
 
@@ -65,20 +65,20 @@ def test_symmetric_tiles_of_products_keep_groups_apart(paths, blas, monkeypatch)
     X, y = drawn(n, MIN_VALUES_FOR_PRODUCTS // n + 1)
     group = np.arange(n) % 1000
     X += drawn(1000, X.shape[1])[0][group] * 3
-    assert_exact(swept(X, y, group=group, block=n // 3 + 1), X, y, group=group, checked=24)
+    assert_exact(sweep(X, y, group=group, block=n // 3 + 1), X, y, group=group, checked=24)
     assert {"symmetric", "products"} <= paths()
 
 
 @pytest.mark.parametrize("path", ["sample", "symmetric"])
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "gower"])
-def test_gaps_and_categories_are_exact(paths, path, metric):
+def test_missing_values_and_categories_are_exact(paths, path, metric):
     rng, n = np.random.default_rng(0), SHAPES[path][0]
     X, y = np.hstack([rng.integers(0, 41, (n, 4)) / 40, rng.integers(0, 2, (n, 3))]), rng.integers(0, 3, n)
     X[rng.random(X.shape) < 0.15] = np.nan
     X[0] = np.nan
     table = pd.DataFrame(X).rename(columns=str)
     table = table.assign(**{name: table[name].map({0: "p", 1: "q"}) for name in "456"})
-    assert_exact(swept(table, y, metric=metric, missing="max"), X, y, metric=metric)
+    assert_exact(sweep(table, y, metric=metric, missing="max"), X, y, metric=metric)
     assert path in paths()
 
 
@@ -91,20 +91,22 @@ def test_collapsed_copies_are_exact(paths, evaluation, levels, memory):
     X[::50] += rng.integers(0, 60, X[::50].shape) / 4  # Some rows have no copy, or few.
     options, checked = {"memory": memory}, {"checked": 12 if memory else 96}
     if "test" in evaluation:
-        queries, asking = X[:300] + rng.integers(0, 2, (300, 3)) / 2, group[300:600]
+        queries, query_group = X[:300] + rng.integers(0, 2, (300, 3)) / 2, group[300:600]
         options["test"], checked["queries"] = (queries, y[:300]), queries
     data = X
     if evaluation == "grouped test":
-        data, asked = (pd.DataFrame(a, columns=list("uvw")).assign(g=b) for a, b in ((X, group), (queries, asking)))
-        options |= {"test": (asked, y[:300]), "group": "g", "scale": "none"}
-        checked |= {"group": group, "asking": asking}
+        data, test_frame = (
+            pd.DataFrame(a, columns=list("uvw")).assign(g=b) for a, b in ((X, group), (queries, query_group))
+        )
+        options |= {"test": (test_frame, y[:300]), "group": "g", "scale": "none"}
+        checked |= {"group": group, "asking": query_group}
     if evaluation == "groups":
         options["group"] = checked["group"] = group
     if "folds" in evaluation:
         options |= {"folds": 3, "class_weight": "balanced" if "refitted" in evaluation else "none"}
         y = np.arange(n) % 2  # Equal classes, up to a row, keep the weights at 1.
         X, y, data = (rows[: n - n % 6] for rows in (X, y, data))
-    result = swept(data, y, **options)
+    result = sweep(data, y, **options)
     assert_exact(result, X, y, **checked, **({"group": result.fold.values} if "folds" in evaluation else {}))
     assert "duplicates" in paths()
 
@@ -112,7 +114,7 @@ def test_collapsed_copies_are_exact(paths, evaluation, levels, memory):
 @pytest.mark.parametrize("twist", ["plain", "grid", "sorted", "outliers"])
 def test_slabs_are_exact(paths, twist):
     X, y = drawn(40_000, 2 * WIDTH, twist)
-    assert_exact(swept(X, y, test=(X[::2500], y[::2500]), memory="16MB"), X, y, X[::2500], checked=4)
+    assert_exact(sweep(X, y, test=(X[::2500], y[::2500]), memory="16MB"), X, y, X[::2500], checked=4)
     assert "slabs" in paths()
 
 
@@ -120,7 +122,7 @@ def test_slabs_are_exact(paths, twist):
 @pytest.mark.parametrize("path", ["sample", "tree"])
 def test_deep_lists_are_sorted(paths, path, depth):
     X, y = drawn(*SHAPES[path], "grid")
-    assert_exact(swept(X, y, test=(X[:256], y[:256]), k=[depth]), X, y, X[:256])
+    assert_exact(sweep(X, y, test=(X[:256], y[:256]), k=[depth]), X, y, X[:256])
     assert path in paths()
 
 
@@ -130,20 +132,20 @@ def test_rows_as_wide_as_a_vector_are_exact(columns, metric):
     X, y = drawn(70, columns)
     X = X * np.arange(1.0, columns + 1)
     scaled = (X - X.min(axis=0)) / np.ptp(X, axis=0)
-    assert_exact(swept(X, y, metric=metric, scale="minmax", k=[69]), scaled, y, metric=metric)
+    assert_exact(sweep(X, y, metric=metric, scale="minmax", k=[69]), scaled, y, metric=metric)
 
 
 @pytest.mark.parametrize(
-    ("twist", "metric", "name"), [("decaying", "cosine", "pruning"), ("plain", "euclidean", "8-bit")]
+    ("twist", "metric", "name"), [("decaying", "cosine", "pruning"), ("plain", "euclidean", "int8")]
 )
 def test_a_sweep_has_the_same_bits_under_every_back_end(twist, metric, name, monkeypatch):
     X, y = drawn(4 * MIN_ROWS_TO_SAMPLE + 13, 170, twist)
-    expected = swept(X, y, metric=metric)
+    expected = sweep(X, y, metric=metric)
     [backend] = [each for each in backends.BACKENDS if each.name.startswith(name)]
     monkeypatch.setattr(backends, "BACKENDS", [backend])
     monkeypatch.setattr(backend, "pays", lambda *given: True)
-    assert name in swept(X, y, metric=metric, dry_run=True).search
-    xr.testing.assert_identical(swept(X, y, metric=metric, workers=2), expected)
+    assert name in sweep(X, y, metric=metric, dry_run=True).search
+    xr.testing.assert_identical(sweep(X, y, metric=metric, workers=2), expected)
     assert_exact(expected, X, y, metric=metric)
 
 
@@ -158,8 +160,8 @@ def test_votes_in_vectors_have_the_bits_of_single_votes(vote_ties, monkeypatch):
     }
     options |= {"class_weight": "balanced" if vote_ties == "first" else "none", "threshold": 0.25}
     monkeypatch.setattr(votes, "VECTORS_FROM", np.inf)
-    expected = swept(X, y, **options)
+    expected = sweep(X, y, **options)
     monkeypatch.setattr(votes, "VECTORS_FROM", 0)
     served = spy(monkeypatch, running, "vote_all", lambda *given: given[-1].mean())
-    xr.testing.assert_identical(swept(X, y, **options), expected)
+    xr.testing.assert_identical(sweep(X, y, **options), expected)
     assert 0 < served[0] < 1

@@ -54,7 +54,7 @@ def nearest(**options):
     return everyk.neighbours(X, X[:200], k=5, **{"device": "cuda"} | options)
 
 
-def built(name, rows):
+def build_backend(name, rows):
     metric = MetricOptions(name, "none", "max", rows.shape[1], rows.shape[1], False, False).fit([rows].copy)
     backend = Float16Products(metric, metric.points(rows, np.arange(len(rows))))
     return backend, backend.prepare(metric.points(rows))
@@ -62,17 +62,17 @@ def built(name, rows):
 
 def test_rows_are_rounded_as_numpy_rounds_them_but_without_subnormals():
     rows = np.random.default_rng(0).normal(size=(99, 40)) * np.geomspace(1e-7, 3, 40)
-    backend, queries = built("euclidean", rows)
+    backend, queries = build_backend("euclidean", rows)
     scaled = (rows - backend.metric.centre).astype(np.float32).astype(float) * backend.scale
     rounded, ours = scaled.astype(np.float16), backend.rows.values[:99, :40]
     tied = np.abs(scaled - rounded) == np.abs(scaled - ours)
     assert ((ours == np.where(np.abs(rounded) < float16.SMALLEST_NORMAL, 0, rounded)) | tied).all()
     assert np.array_equal(queries.bits.view(np.float16)[:, :40], -ours)
-    np.testing.assert_allclose(queries.lost, np.linalg.norm(scaled - ours, axis=1), rtol=1e-9)
+    np.testing.assert_allclose(queries.residual, np.linalg.norm(scaled - ours, axis=1), rtol=1e-9)
 
 
-def raised(values, largest, bits):
-    """Rounded up to whole last bits of a number of so many bits, as large as `largest`."""
+def round_up(values, largest, bits):
+    """Round up to multiples of the last bit of a float that has so many bits and is as large as `largest`."""
     last = np.ldexp(1.0, np.frexp(largest)[1] - bits)
     return np.ceil(values / last) * last
 
@@ -82,15 +82,15 @@ def raised(values, largest, bits):
 def test_the_bound_holds_for_tensor_cores_that_round_every_step_the_wrong_way(name, at_once):
     for metric, d in (("euclidean", 3), ("euclidean", 300), ("cosine", 60)):
         rows = ROUNDING[name](np.random.default_rng(d), 30, d).astype(float)
-        backend, queries = built(metric, rows)
+        backend, queries = build_backend(metric, rows)
         terms = queries.bits.view(np.float16).astype(float)[:, None] * backend.rows.values[:30]
         for ordered in (terms, terms[..., ::-1]):
             total = np.zeros((30, 30, 1))
             for start in range(0, terms.shape[2], at_once):
                 added = np.concatenate([total, ordered[..., start : start + at_once]], axis=2)
-                total = raised(added, np.abs(added).max(axis=2, keepdims=True), 24).sum(axis=2, keepdims=True)
-                total = raised(total, total, 24)
-            estimate = raised(total, np.maximum(np.abs(total), float16.SMALLEST_NORMAL), 11)[..., 0]
+                total = round_up(added, np.abs(added).max(axis=2, keepdims=True), 24).sum(axis=2, keepdims=True)
+                total = round_up(total, total, 24)
+            estimate = round_up(total, np.maximum(np.abs(total), float16.SMALLEST_NORMAL), 11)[..., 0]
             assert estimate.max() < np.finfo(np.float16).max
             bounds = [backend.error_bound(queries, radius.copy()) for radius in distances(rows, rows, metric).T]
             assert (bounds >= estimate.T).all()
@@ -168,14 +168,14 @@ def test_stores_are_cut_into_the_same_chunks(gpu, tmp_path):
     assert chunks(tmp_path / "cpu") == chunks(tmp_path / "cuda") != {}
 
 
-def uploads(monkeypatch, card):
-    """The rows of each upload of a part of the reference."""
-    return spy(monkeypatch, card.Card, "_uploaded", lambda _, array: len(array) * (len(array) % 256 == 0))
+def record_uploads(monkeypatch, card):
+    """Return a list that receives the number of rows in each upload of reference rows, and 0 for other uploads."""
+    return spy(monkeypatch, card.Card, "_upload", lambda _, array: len(array) * (len(array) % 256 == 0))
 
 
 def test_the_reference_goes_up_once_for_all_tasks_and_leaves_with_the_run(card, expected, monkeypatch):
     sent, threads = (
-        uploads(monkeypatch, card),
+        record_uploads(monkeypatch, card),
         spy(monkeypatch, card, "smallest_per_row", lambda *_: threading.get_ident()),
     )
     assert_same(nearest(block=25, workers=3), expected)
@@ -186,7 +186,7 @@ def test_the_reference_goes_up_once_for_all_tasks_and_leaves_with_the_run(card, 
 
 def test_what_does_not_fit_is_streamed(card, monkeypatch):
     monkeypatch.setattr(card.Card, "_free_bytes", lambda _: 200_000)
-    sent = uploads(monkeypatch, card)
+    sent = record_uploads(monkeypatch, card)
     assert_same(everyk.sweep(X, y, k=5, folds=2, block=1500, device="cuda"), everyk.sweep(X, y, k=5, folds=2))
     assert sent[0] == 1536
     assert set(sent[1:]) == {0, 256}
@@ -202,8 +202,8 @@ def test_a_reference_makes_room_for_another(card, monkeypatch):
     assert resident == [[3072], [256, 3072], [3072]]
 
 
-def failing(monkeypatch, card, error, above):
-    """Selections among more than `above` products raise `error`."""
+def fail_selections(monkeypatch, card, error, above):
+    """Make every selection among more than `above` products raise `error`."""
 
     def check(values, count):
         if values.numel() > above:
@@ -215,22 +215,22 @@ def failing(monkeypatch, card, error, above):
 @pytest.mark.parametrize("text", ["", "CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when"])
 def test_blocks_shrink_when_memory_runs_out(text, card, gpu, expected, monkeypatch):
     monkeypatch.setattr(card.Card, "_free_bytes", lambda _: 1 << 24)
-    passed = failing(monkeypatch, card, RuntimeError(text) if text else gpu.OutOfMemoryError(), 200 * 1000)
+    passed = fail_selections(monkeypatch, card, RuntimeError(text) if text else gpu.OutOfMemoryError(), 200 * 1000)
     assert_same(nearest(), expected)
     assert len(passed) > 3
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ("CUDA error: out of memory", "has no memory left"),
         ("CUDA error: ECC.\nMore", r"failed on .* \(CUDA error: ECC\)"),
     ],
 )
-def test_a_failing_gpu_gets_a_message_and_leaves_the_settings(text, said, card, gpu, expected, monkeypatch):
+def test_a_failing_gpu_gets_a_message_and_leaves_the_settings(text, message, card, gpu, expected, monkeypatch):
     with monkeypatch.context() as patch:
-        failing(patch, card, RuntimeError(text), 0)
-        with pytest.raises(EverykError, match=f"{said}.* device='cpu'"):
+        fail_selections(patch, card, RuntimeError(text), 0)
+        with pytest.raises(EverykError, match=f"{message}.* device='cpu'"):
             nearest()
     assert gpu.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
     assert_same(nearest(), expected)
@@ -301,7 +301,7 @@ def test_auto_takes_the_gpu_where_it_pays(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("rows", "options", "said"),
+    ("rows", "options", "message"),
     [
         (X[:600], {"metric": "manhattan"}, "The CPU searches"),
         (table().drop(columns="class"), {}, "The CPU searches"),
@@ -309,22 +309,22 @@ def test_auto_takes_the_gpu_where_it_pays(gpu, monkeypatch):
     ],
     ids=["metric", "categories", "far clusters"],
 )
-def test_it_says_once_when_the_cpu_has_to_search(rows, options, said, gpu, caplog):
+def test_it_says_once_when_the_cpu_has_to_search(rows, options, message, gpu, caplog):
     with caplog.at_level(logging.WARNING, "everyk"):
         found = everyk.bag(rows, y[:600], repeats=2, replicas=3, sizes="30%,50%", **options, device="cuda")
-    assert caplog.text.count(said) == 1
+    assert caplog.text.count(message) == 1
     assert_same(found, everyk.bag(rows, y[:600], repeats=2, replicas=3, sizes="30%,50%", **options))
 
 
-@pytest.mark.parametrize(("kind", "said"), [("value", "measures and sorts"), ("tune", "searches under manhattan")])
-def test_a_study_says_what_it_leaves_to_the_cpu(kind, said, gpu, caplog):
+@pytest.mark.parametrize(("kind", "message"), [("value", "measures and sorts"), ("tune", "searches under manhattan")])
+def test_a_study_says_what_it_leaves_to_the_cpu(kind, message, gpu, caplog):
     FUNCTIONS[kind](X[:99], y[:99], **OPTIONS[kind], device="cuda", dry_run=True)
-    assert caplog.text.count(f"The CPU {said}") == 1
+    assert caplog.text.count(f"The CPU {message}") == 1
 
 
 def test_without_a_gpu_cuda_refuses_and_auto_runs(no_gpu, expected, command, tmp_path):
-    said = command("sweep", "uci:iris", "--device", "cuda", "--out", "s.zarr", code=2).err
-    assert "PyTorch finds no GPU" in said
+    message = command("sweep", "uci:iris", "--device", "cuda", "--out", "s.zarr", code=2).err
+    assert "PyTorch finds no GPU" in message
     assert not list(tmp_path.iterdir())
     assert "no GPU" in command("sweep", "uci:iris", "--device", "auto").err
     assert_same(nearest(device="auto"), expected)
@@ -341,9 +341,9 @@ def test_without_pytorch_the_message_names_the_extra(expected, monkeypatch):
     assert_same(nearest(device="auto"), expected)
 
 
-@pytest.mark.parametrize(("device", "said"), [("gpu", "'gpu' is unknown"), ("cuda:1", "CUDA_VISIBLE_DEVICES")])
-def test_other_devices_are_refused(device, said):
-    with pytest.raises(EverykError, match=f"device: .*{said}"):
+@pytest.mark.parametrize(("device", "message"), [("gpu", "'gpu' is unknown"), ("cuda:1", "CUDA_VISIBLE_DEVICES")])
+def test_other_devices_are_refused(device, message):
+    with pytest.raises(EverykError, match=f"device: .*{message}"):
         nearest(device=device)
 
 

@@ -18,11 +18,13 @@ from search.brute import assert_neighbours, distances
 from sparse_data import TWISTS, texts
 from spying import spy
 
-DEPTH, ROWS, ASKED = 7, 320, 60
-served = pytest.mark.parametrize(("backend", "metric"), [(b, m) for b in SPARSE_BACKENDS for m in SPARSE_METRICS])
+DEPTH, ROWS, QUERIES = 7, 320, 60
+for_each_backend = pytest.mark.parametrize(
+    ("backend", "metric"), [(b, m) for b in SPARSE_BACKENDS for m in SPARSE_METRICS]
+)
 
 
-def fitted(name, X, scale="none", options=SparseOptions, numeric=None):
+def fit_metric(name, X, scale="none", options=SparseOptions, numeric=None):
     rows = SparseRows.of(X, float) if options is SparseOptions else X
     d, gaps = X.shape[1], bool(np.isnan(X).any())
     return options(name, scale, "impute", d if numeric is None else numeric, d, gaps, False, True).fit([rows].copy)
@@ -32,65 +34,65 @@ def points(metric, X, group=None):
     return metric.points(SparseRows.of(X, float), group)
 
 
-def indexed(backend, name, X, label, group):
-    metric = fitted(name, X)
+def build_searcher(backend, name, X, label, group):
+    metric = fit_metric(name, X)
     return SparseSearcher(metric, points(metric, X, group), TieLabels(label, 3), backend)
 
 
 @cache
 def case(metric, twist):
-    X, y = texts(ROWS + ASKED, 70, twist)
+    X, y = texts(ROWS + QUERIES, 70, twist)
     no_angle = ~X.any(axis=1, keepdims=True) & (metric == "cosine")
-    apart = np.where(no_angle | no_angle[:ROWS].T, 1, distances(X + no_angle, (X + no_angle)[:ROWS], metric))
-    return X, y[:ROWS], apart
+    distance = np.where(no_angle | no_angle[:ROWS].T, 1, distances(X + no_angle, (X + no_angle)[:ROWS], metric))
+    return X, y[:ROWS], distance
 
 
 @pytest.mark.parametrize("twist", TWISTS)
-@served
+@for_each_backend
 def test_every_query_is_exact(backend, metric, twist):
-    X, y, apart = case(metric, twist)
-    index = indexed(backend, metric, X[:ROWS], y, np.arange(ROWS))
+    X, y, distance = case(metric, twist)
+    index = build_searcher(backend, metric, X[:ROWS], y, np.arange(ROWS))
     found = index.search(points(index.metric, X, np.arange(len(X))), DEPTH)
-    assert_neighbours(found, apart, y, np.eye(len(X), ROWS, dtype=bool))
+    assert_neighbours(found, distance, y, np.eye(len(X), ROWS, dtype=bool))
 
 
 @pytest.mark.parametrize("twist", ["counts", "weights", "rare words", "signs"])
-@served
+@for_each_backend
 def test_every_query_is_exact_with_groups_and_radii(backend, metric, twist):
-    X, y, apart = case(metric, twist)
-    group, asking = np.arange(ROWS) % 5, np.arange(len(X)) % 7 - 1
-    index, excluded = indexed(backend, metric, X[:ROWS], y, group), asking[:, None] == group
-    queries = points(index.metric, X, asking)
+    X, y, distance = case(metric, twist)
+    group, query_group = np.arange(ROWS) % 5, np.arange(len(X)) % 7 - 1
+    index, excluded = build_searcher(backend, metric, X[:ROWS], y, group), query_group[:, None] == group
+    queries = points(index.metric, X, query_group)
     found = index.search(queries, DEPTH)
-    assert_neighbours(found, apart, y, excluded)
+    assert_neighbours(found, distance, y, excluded)
     within = found.distance[np.arange(len(X)), np.arange(len(X)) % DEPTH]
     assert_neighbours(
-        index.search(queries, DEPTH, within), apart, y, excluded | (apart > within[:, None] * (1 + 1e-12))
+        index.search(queries, DEPTH, within), distance, y, excluded | (distance > within[:, None] * (1 + 1e-12))
     )
-    assert_neighbours(index.search(queries.take(slice(9)), ROWS), apart[:9], y, excluded[:9])
+    assert_neighbours(index.search(queries.take(slice(9)), ROWS), distance[:9], y, excluded[:9])
 
 
-@served
+@for_each_backend
 def test_a_query_whose_nearest_rows_are_all_excluded_is_exact(backend, metric):
     X, y = texts(ROWS, 70, "weights")
     X[:, 0], X[:280, 1:] = 1, X[:280, 1:] * (np.arange(280)[:, None] % 2) / 100
     group = np.maximum(np.arange(ROWS) - 279, 0)
-    index = indexed(backend, metric, X, y, group)
+    index = build_searcher(backend, metric, X, y, group)
     assert_neighbours(index.search(index.points, DEPTH), distances(X, X, metric), y, group[:, None] == group)
 
 
 @pytest.mark.parametrize("twist", TWISTS)
-@served
+@for_each_backend
 def test_no_estimate_passes_the_error_bound_of_its_distance(backend, metric, twist):
-    X, _, apart = case(metric, twist)
-    index = indexed(backend, metric, X[:ROWS], None, np.arange(ROWS))
+    X, _, distance = case(metric, twist)
+    index = build_searcher(backend, metric, X[:ROWS], None, np.arange(ROWS))
     queries = index.backend.prepare(points(index.metric, X))
     lists = index.backend.shortlist(queries, ROWS, ROWS + 1, np.full(len(X), np.inf, np.float32))
     listed, keys = np.arange(ROWS + 1) < lists.filled[:, None], lists.keys
-    estimate = np.full(apart.shape, -1.0)
+    estimate = np.full(distance.shape, -1.0)
     estimate[listed.nonzero()[0], keys[listed] & 0xFFFFFFFF] = (keys[listed] >> 32).astype(np.int32).view(np.float32)
     np.testing.assert_array_equal(estimate >= 0, (X != 0) @ (X[:ROWS] != 0).T)
-    assert ([index.backend.error_bound(queries, radius.copy()) for radius in apart.T] >= estimate.T).all()
+    assert ([index.backend.error_bound(queries, radius.copy()) for radius in distance.T] >= estimate.T).all()
 
 
 @pytest.mark.parametrize(
@@ -109,14 +111,14 @@ def test_distances_have_the_bits_of_dense_ones(metric, scale, nominal):
     )
     X[rng.random(X.shape) < 0.01] = np.nan
     pairs = Pairs(np.arange(121) * 80, np.tile(np.arange(80, dtype=np.int32), 120))
-    sparse, dense = (fitted(metric, X[:80], scale, each, 75 - nominal) for each in (SparseOptions, MetricOptions))
+    sparse, dense = (fit_metric(metric, X[:80], scale, each, 75 - nominal) for each in (SparseOptions, MetricOptions))
     half = np.arange(1, 75, 2)
     for ours, theirs in ((sparse, dense), (sparse.narrowed(half), dense.narrowed(half))):
         found = ours.distances_from(points(ours, X), points(ours, X[:80]))(pairs)
         np.testing.assert_array_equal(found, theirs.distances_from(theirs.points(X), theirs.points(X[:80]))(pairs))
 
 
-@served
+@for_each_backend
 def test_thousands_of_tied_rows_are_counted_without_being_measured(backend, metric, monkeypatch):
     n = 20_000
     rows, label = SparseRows(np.arange(n + 1), np.arange(n, dtype=np.int32) // 2, np.ones(n), n), np.arange(n) % 3

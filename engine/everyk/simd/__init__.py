@@ -1,1 +1,1 @@
-"""What all compiled code stands on: how kernels are compiled and cached, and SIMD vectors."""
+"""What every compiled kernel builds on: compiling and caching, vector instructions, and threads."""

@@ -1,4 +1,7 @@
-"""Sums of products of bytes, in the best instructions that the processor has. Every form gives the exact sum."""
+"""Integer routines for kernels: dot products of bytes, counts of shared bits, selection among keys, and a hash.
+
+The products and counts use the best instructions that the processor has. Every form gives the exact result.
+"""
 
 from typing import Any
 
@@ -12,28 +15,28 @@ from everyk.simd.compiling import cpu_has, helper, inlined
 from everyk.simd.lanes import WIDTH, Lanes, instruction, pointer_to
 
 RUN_COLUMNS = 16
-"""Columns that `byte_products` takes at a time."""
+"""The number of columns, called a run, that `byte_products` takes at a time."""
 SIGNED_ROWS = 8
-"""Signed rows that it takes at a time."""
+"""The number of signed rows that `byte_products` takes at a time."""
 CACHE_LINE = 64
-"""Columns that `byte_product` takes at a time: a cache line of bytes."""
+"""The bytes in a cache line, which is the number of columns that `byte_dot` takes at a time."""
 REGISTER_BITS = 512 if cpu_has("avx512bw") else 256
 HAS_VNNI = cpu_has("avx512vnni") if REGISTER_BITS == 512 else cpu_has("avxvnni")
 """Whether one instruction multiplies bytes and adds them to 32-bit sums (VNNI)."""
 INT16_SUMS = cpu_has("avx2") and not HAS_VNNI
-"""Whether sums pass through 16 bits, which is twice as fast as widening each product.
+"""Whether sums of byte products pass through 16 bits, which is twice as fast as widening each product.
 
-Unsigned bytes must then be below 128. In each run of columns, the sum over the columns 4i and 4i + 1 must fit 16 bits,
-and so must that over the others.
+Unsigned bytes must then be below 128. In each run, the sum over the columns 4i and 4i + 1 must fit 16 bits, and so must
+the sum over the other columns.
 """
 COUNTER_BITS = 32 if cpu_has("avx512vpopcntdq") else 8
-"""The bits that share a counter. Other processors count those of bytes much faster than those of words."""
+"""The width of a counter of bits. Without AVX-512's population count, bytes are counted much faster than words."""
 MAX_COUNTED_WORDS = (2**COUNTER_BITS - 1) // COUNTER_BITS
-"""The words that a lane can take before a counter overflows."""
+"""The number of words that `add_shared_bits` can add to a lane before a counter overflows."""
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _REGISTER_ROWS = REGISTER_BITS // 32
-"""Unsigned rows in a register."""
+"""The number of unsigned rows that have four bytes each in one register."""
 _WORDS = ir.VectorType(ir.IntType(32), WIDTH)
 
 
@@ -42,6 +45,7 @@ def _load(builder: Any, pointer: Any, offset: Any, shape: Any) -> Any:
 
 
 def _splat(builder: Any, value: Any, count: int) -> Any:
+    """Emit a vector that has one value in each of `count` lanes."""
     blank = ir.VectorType(value.type, count)(None)
     return builder.shuffle_vector(
         builder.insert_element(blank, value, _I32(0)), blank, ir.VectorType(_I32, count)(None)
@@ -49,10 +53,12 @@ def _splat(builder: Any, value: Any, count: int) -> Any:
 
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: range) -> Any:
+    """Emit a vector of the given lanes of `a` and `b` laid end to end."""
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(list(lanes)))
 
 
 def _add_adjacent(builder: Any, vector: Any) -> Any:
+    """Emit a vector of half the length, with the sum of each two adjacent lanes."""
     return builder.add(*(_shuffle(builder, vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)))
 
 
@@ -62,7 +68,7 @@ def _call_x86(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _add_run(builder: Any, sums: Any, unsigned: list[Any], signed: list[Any]) -> Any:
-    """Add to each lane the products of its four bytes, in each pair of registers."""
+    """Emit code that adds, to each 32-bit lane of `sums`, the products of its four bytes in each pair of registers."""
     as_bytes, words = ir.VectorType(_I8, REGISTER_BITS // 8), ir.VectorType(_I16, REGISTER_BITS // 16)
     if HAS_VNNI:
         for a, b in zip(unsigned, signed, strict=True):
@@ -88,15 +94,15 @@ def _add_run(builder: Any, sums: Any, unsigned: list[Any], signed: list[Any]) ->
 
 @instruction
 def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, runs: Any, start: Any) -> Any:
-    """For each of HEIGHT signed rows from `first`, a float32 vector: its `start` plus its products with a tile's rows.
+    """Multiply the SIGNED_ROWS signed rows from `first` by one tile of WIDTH unsigned rows.
 
-    `signed` is (rows / HEIGHT, columns / 4, HEIGHT, 4), `unsigned` is (tiles, columns / 4, WIDTH, 4), `start` is int32,
-    and there are `runs` times RUN columns.
+    Return a float32 vector for each signed row: its dot products, plus its entry in the int32 array `start`. `signed`
+    has the shape (rows / SIGNED_ROWS, columns / 4, SIGNED_ROWS, 4), and `unsigned` (tiles, columns / 4, WIDTH, 4).
+    There are `runs` times RUN_COLUMNS columns.
     """
     register, steps = ir.VectorType(_I32, _REGISTER_ROWS), RUN_COLUMNS // 4
-    together = (
-        SIGNED_ROWS if REGISTER_BITS == 512 else SIGNED_ROWS // 2
-    )  # Two sums for each row fill half of the registers.
+    # Two sums for each of these rows fill half of the registers.
+    rows_per_pass = SIGNED_ROWS if REGISTER_BITS == 512 else SIGNED_ROWS // 2
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def offset(base: Any, times: Any, plus: int = 0) -> Any:
@@ -114,7 +120,7 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
             ]
             for i in range(SIGNED_ROWS)
         ]
-        for top in range(0, SIGNED_ROWS, together):
+        for top in range(0, SIGNED_ROWS, rows_per_pass):
             for left in range(0, WIDTH // _REGISTER_ROWS, 2):
                 with cgutils.for_range(builder, args[4]) as run:
                     tile_at, rows_at = (
@@ -128,11 +134,15 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
                         ]
                         for j in (left, left + 1)
                     }
-                    for i in range(top, top + together):
-                        own = [_load(builder, rows_at, _I64(4 * (s * SIGNED_ROWS + i)), _I32) for s in range(steps)]
-                        spread = [_splat(builder, four, _REGISTER_ROWS) for four in own]
+                    for i in range(top, top + rows_per_pass):
+                        signed_words = [
+                            _load(builder, rows_at, _I64(4 * (s * SIGNED_ROWS + i)), _I32) for s in range(steps)
+                        ]
+                        broadcasts = [_splat(builder, four, _REGISTER_ROWS) for four in signed_words]
                         for j, registers in loaded.items():
-                            builder.store(_add_run(builder, builder.load(sums[i][j]), registers, spread), sums[i][j])
+                            builder.store(
+                                _add_run(builder, builder.load(sums[i][j]), registers, broadcasts), sums[i][j]
+                            )
         vectors = []
         for row in sums:
             parts = [builder.load(part) for part in row]
@@ -150,18 +160,21 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
 
 
 @instruction
-def byte_dot(_: Any, words: Any, rows: Any, row: Any, columns: Any) -> Any:
-    """The product of bytes held as int16 and a row of uint8. `columns` is a multiple of LINE, up to 500,000."""
+def byte_dot(_: Any, widened: Any, rows: Any, row: Any, columns: Any) -> Any:
+    """Return the dot product of `widened`, a row of bytes held as int16, and one row of the uint8 array `rows`.
+
+    `columns` is a multiple of CACHE_LINE, and at most 500,000.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        own = pointer_to(context, builder, words, args[0], _I64(0))
-        other = pointer_to(context, builder, rows, args[1], builder.mul(args[2], args[3]))
+        widened_row = pointer_to(context, builder, widened, args[0], _I64(0))
+        byte_row = pointer_to(context, builder, rows, args[1], builder.mul(args[2], args[3]))
         sums, wide = cgutils.alloca_once_value(builder, ir.VectorType(_I32, 16)(None)), ir.VectorType(_I32, 32)
         with cgutils.for_range_slice(builder, _I64(0), args[3], _I64(CACHE_LINE)) as (first, _):
             parts = []
             for column in (first, builder.add(first, _I64(32))):
-                x = builder.sext(_load(builder, own, column, ir.VectorType(_I16, 32)), wide)
-                y = builder.zext(_load(builder, other, column, ir.VectorType(_I8, 32)), wide)
+                x = builder.sext(_load(builder, widened_row, column, ir.VectorType(_I16, 32)), wide)
+                y = builder.zext(_load(builder, byte_row, column, ir.VectorType(_I8, 32)), wide)
                 parts.append(_add_adjacent(builder, builder.mul(x, y)))
             builder.store(builder.add(builder.load(sums), builder.add(*parts)), sums)
         total = builder.zext(builder.load(sums), ir.VectorType(_I64, 16))
@@ -169,12 +182,12 @@ def byte_dot(_: Any, words: Any, rows: Any, row: Any, columns: Any) -> Any:
             total = builder.add(*(_shuffle(builder, total, total, range(first, first + half)) for first in (0, half)))
         return builder.extract_element(total, _I32(0))
 
-    return types.int64(words, rows, types.intp, types.intp), emit
+    return types.int64(widened, rows, types.intp, types.intp), emit
 
 
 @instruction
 def add_shared_bits(_: Any, counters: Any, a: Any, b: Any) -> Any:
-    """Add the bits of a & b to each lane's counters."""
+    """Add the number of set bits of a & b to the counters in each lane. All three are vectors of 32-bit words."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = ir.VectorType(ir.IntType(COUNTER_BITS), WIDTH * 32 // COUNTER_BITS)
@@ -188,7 +201,7 @@ def add_shared_bits(_: Any, counters: Any, a: Any, b: Any) -> Any:
 
 @instruction
 def sum_counters(_: Any, counters: Any) -> Any:
-    """The sum of each lane's counters, as float32."""
+    """Return the sum of the counters in each lane, as float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums = args[0]
@@ -202,13 +215,13 @@ def sum_counters(_: Any, counters: Any) -> Any:
 
 @instruction
 def add_bytes(_: Any, a: Any, b: Any) -> Any:
-    """Add vectors whose words hold four counters each. No sum may pass 255."""
+    """Add two vectors whose lanes hold four byte counters each. No sum may exceed 255."""
     return a(a, b), lambda context, builder, signature, args: builder.add(*args)
 
 
 @instruction
 def extract_byte(_: Any, words: Any, which: Any) -> Any:
-    """One of each word's four counters, from the lowest, as float32."""
+    """Return one of each lane's four byte counters, counted from the lowest, as float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         places = builder.trunc(builder.mul(args[1], args[1].type(8)), _WORDS.element)
@@ -223,7 +236,10 @@ def extract_byte(_: Any, words: Any, which: Any) -> Any:
 
 @helper
 def quickselect(keys: Array, n: int, nth: int) -> None:
-    """Reorder `keys[:n]`, which are distinct, so that `keys[nth]` is in its sorted place. The loop has no branch."""
+    """Partition `keys[:n]`, which must be distinct, so that `keys[nth]` is in its sorted place, after all smaller keys.
+
+    The partitioning loop has no branch.
+    """
     low, high = 0, n - 1
     while low < high:
         middle = (low + high) >> 1
@@ -246,7 +262,7 @@ def quickselect(keys: Array, n: int, nth: int) -> None:
 
 @inlined
 def scramble(bits: np.uint64) -> np.uint64:
-    """The finaliser of SplitMix64."""
+    """Hash 64 bits with the finaliser of SplitMix64."""
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ bits >> np.uint64(31)

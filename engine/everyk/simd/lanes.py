@@ -1,8 +1,11 @@
 """Short vectors of floats for kernels, which LLVM maps to whatever SIMD registers the processor has.
 
-Numba vectorises plain loops, but it cannot keep a tile of sums in registers or turn a comparison into a bit mask.
-`+`, `-`, `*`, `/` and `abs` work lane by lane and round as scalars do. An index counts elements of a C-contiguous
-array from its start, whatever its shape, and is not checked.
+Numba vectorises plain loops, but it cannot keep a tile of sums in registers or turn a comparison into a bit mask. The
+instructions here can. `+`, `-`, `*`, `/` and `abs` work lane by lane, and round as scalars do. An index counts the
+elements of a C-contiguous array from its start, whatever its shape, and is not checked.
+
+Only compiled code can call an `@instruction`. A call leaves out the first parameter, and passes values where the
+definition receives their types.
 """
 
 import math
@@ -19,18 +22,18 @@ from numba.extending import intrinsic, models, overload, register_model
 from everyk.arrays import Array
 
 WIDTH = 32
-"""Lanes in a vector. Sums depend on it, so it is the same on every processor."""
-POWER_SHIFT = 60
-"""Powers come multiplied by 2^SHIFT, which leaves most of float32's range to those below 1."""
-MIN_EXPONENT, MAX_EXPONENT = -120, 100
-"""The exponents between which results are held."""
-NEGLIGIBLE_BASE = 2.0**-100
-
+"""The number of lanes in a vector. The order of sums depends on it, so it is the same on every processor."""
 _I32 = ir.IntType(32)
+POWER_SHIFT = 60
+"""`approximate_power` scales its result by 2^POWER_SHIFT, to leave most of float32's range to powers below 1."""
+MIN_EXPONENT, MAX_EXPONENT = -120, 100
+"""The results of `approximate_power` are clamped between 2 to these powers."""
+NEGLIGIBLE_BASE = 2.0**-100
+"""`approximate_power` gives 0 for a base up to this."""
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
-    """An empty array that starts on a cache line, so that no vector straddles two."""
+    """Return an uninitialised array that starts on a cache line, so that no register's load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
@@ -38,6 +41,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
 
 
 class Lanes(types.Type):  # type: ignore[misc]
+    """The Numba type of a vector of WIDTH numbers."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(name=f"lanes({dtype})")
@@ -50,11 +55,16 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
-    """`typer` takes Numba's typing context and the arguments' types, and returns a signature and an emitter."""
+    """Define a Numba intrinsic.
+
+    `typer` takes Numba's typing context and the arguments' types. It returns a signature, and a function that emits the
+    LLVM code.
+    """
     return cast(Callable[..., Any], intrinsic(typer))
 
 
 def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """Emit a pointer to an element of an array, counted from the array's start."""
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
@@ -72,6 +82,8 @@ def _call_intrinsic(builder: Any, name: str, *vectors: Any) -> Any:
 
 @instruction
 def load(_: Any, array: Any, index: Any) -> Any:
+    """Load the WIDTH elements from `index` on as a vector."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_vector_pointer(context, builder, array, *args), align=4)
 
@@ -80,6 +92,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @instruction
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Store a vector in the WIDTH elements from `index` on."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _vector_pointer(context, builder, array, *args[:2]), align=4)
 
@@ -101,7 +115,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @instruction
 def broadcast(_: Any, value: Any) -> Any:
-    """One value in every lane."""
+    """Return a vector that has one value in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         blank = context.get_value_type(signature.return_type)(None)
@@ -114,7 +128,7 @@ def broadcast(_: Any, value: Any) -> Any:
 
 @instruction
 def widen(_: Any, vector: Any) -> Any:
-    """The same values as float64."""
+    """Convert a float32 vector to float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fpext(args[0], context.get_value_type(signature.return_type))
@@ -124,7 +138,7 @@ def widen(_: Any, vector: Any) -> Any:
 
 @instruction
 def narrow(_: Any, vector: Any) -> Any:
-    """The nearest float32 values."""
+    """Round a float64 vector to the nearest float32 values."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.fptrunc(args[0], context.get_value_type(signature.return_type))
@@ -141,6 +155,8 @@ def _emit_minimum(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _binary_instruction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Make an instruction whose two arguments and result have one type."""
+
     def apply(_: Any, a: Any, b: Any) -> Any:
         return a(a, a), lambda context, builder, signature, args: combine(builder, *args)
 
@@ -148,7 +164,7 @@ def _binary_instruction(combine: Callable[[Any, Any, Any], Any]) -> Callable[...
 
 
 def _reduction_instruction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    """Combines one half of the lanes with the other, until one lane is left."""
+    """Make an instruction that combines one half of a vector's lanes with the other, until one lane is left."""
 
     def reduce(_: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -163,27 +179,31 @@ def _reduction_instruction(combine: Callable[[Any, Any, Any], Any]) -> Callable[
     return instruction(reduce)
 
 
+# `maximum` and `minimum` work lane by lane, and on scalars too. `sum_lanes` and `max_lanes` return one scalar.
 maximum, minimum = _binary_instruction(_emit_maximum), _binary_instruction(_emit_minimum)
-sum_lanes, max_lanes = (
-    _reduction_instruction(lambda builder, a, b: builder.fadd(a, b)),
-    _reduction_instruction(_emit_maximum),
-)
+sum_lanes = _reduction_instruction(lambda builder, a, b: builder.fadd(a, b))
+max_lanes = _reduction_instruction(_emit_maximum)
 
 
 @instruction
 def round_lanes(_: Any, vector: Any) -> Any:
+    """Round each lane to the nearest integer, still as a float."""
     return vector(vector), lambda context, builder, signature, args: _call_intrinsic(builder, "rint", *args)
 
 
 @instruction
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, fused where the processor can: never for a result, unless the product is exact."""
+    """Return a * b + c, fused where the processor can.
+
+    The rounding then depends on the processor. So use this for estimates, and for a result only if the product is
+    exact.
+    """
     return a(a, b, c), lambda context, builder, signature, args: _call_intrinsic(builder, "fmuladd", *args)
 
 
 @instruction
 def less_mask(_: Any, a: Any, b: Any) -> Any:
-    """A bit for each lane in which a < b."""
+    """Return an integer that has a bit set for each lane in which a < b."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(WIDTH)), ir.IntType(64))
@@ -192,6 +212,8 @@ def less_mask(_: Any, a: Any, b: Any) -> Any:
 
 
 def _select_instruction(compare: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Make an instruction that compares two vectors, and picks each lane from a third or a fourth."""
+
     def choose(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
         return a(a, b, yes, no), lambda context, builder, signature, args: builder.select(
             compare(builder, *args[:2]), *args[2:]
@@ -209,11 +231,13 @@ if_unequal = _select_instruction(lambda builder, a, b: builder.fcmp_ordered("!="
 
 @instruction
 def lowest_bit(_: Any, mask: Any) -> Any:
+    """Return the position of the lowest set bit of an integer, which must not be 0."""
     return mask(mask), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
 
 
 @instruction
 def count_bits(_: Any, mask: Any) -> Any:
+    """Return the number of set bits in an integer."""
     return mask(mask), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
@@ -235,24 +259,28 @@ overload(abs)(lambda a: (lambda a: _absolute(a)) if isinstance(a, Lanes) else No
 
 
 def power_error(p: float) -> float:
-    """The relative error of `raised` within its range.
+    """Bound the relative error of `approximate_power` with the exponent p, where its result is not clamped.
 
     The polynomial for log2 errs by under 2e-5, which p multiplies, and that for 2^x by under 5e-6. Five roundings of
-    exponents below 180 add 180 * 2^-24 each. An error e in an exponent is one of 0.7 e in the result.
+    exponents below 180 add 180 * 2^-24 each. An error e in an exponent is a relative error of 0.7 e in the result.
     """
     return 5e-5 + 1.5e-5 * p
 
 
 @instruction
 def approximate_power(_: Any, x: Any, p: Any) -> Any:
-    """About 2^SHIFT x^p, held between 2^LEAST and 2^GREATEST; 0 unless x is above NEGLIGIBLE. Both are of one type."""
+    """Return about 2^POWER_SHIFT x^p, computed as 2^(p log2 x) from two polynomials.
+
+    x and p are both float32 scalars or both float32 vectors. The result is clamped between 2^MIN_EXPONENT and
+    2^MAX_EXPONENT, but it is 0 unless x is above NEGLIGIBLE_BASE.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes, floats = isinstance(x, Lanes), args[0].type
-        integers = ir.VectorType(ir.IntType(32), WIDTH) if lanes else ir.IntType(32)
+        is_vector, floats = isinstance(x, Lanes), args[0].type
+        integers = ir.VectorType(ir.IntType(32), WIDTH) if is_vector else ir.IntType(32)
 
         def constant(shape: Any, value: float) -> Any:
-            return shape([value] * WIDTH if lanes else value)
+            return shape([value] * WIDTH if is_vector else value)
 
         def times_plus(a: Any, b: Any, c: Any) -> Any:
             return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
@@ -264,24 +292,24 @@ def approximate_power(_: Any, x: Any, p: Any) -> Any:
                 value = times_plus(value, at, coefficient)
             return value
 
-        def held(value: Any, comparison: str, edge: float) -> Any:
-            limit = constant(floats, edge)
+        def clamp(value: Any, comparison: str, bound: float) -> Any:
+            limit = constant(floats, bound)
             return builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)
 
         bits, places = builder.bitcast(args[0], integers), constant(integers, 23)
         octave = builder.sitofp(builder.sub(builder.ashr(bits, places), constant(integers, 127)), floats)
         mantissa = builder.or_(builder.and_(bits, constant(integers, 2**23 - 1)), constant(integers, 127 << 23))
         logarithm = builder.fadd(octave, polynomial(np.log2, 5, [1, 2], builder.bitcast(mantissa, floats)))
-        exponent = held(
-            held(times_plus(logarithm, args[1], constant(floats, POWER_SHIFT)), ">", MIN_EXPONENT), "<", MAX_EXPONENT
+        exponent = clamp(
+            clamp(times_plus(logarithm, args[1], constant(floats, POWER_SHIFT)), ">", MIN_EXPONENT), "<", MAX_EXPONENT
         )
-        # Adding this rounds to a whole number, and leaves it in the lowest bits.
+        # Adding this constant rounds the exponent to an integer, and leaves that integer in the lowest bits.
         rounder = constant(floats, 1.5 * 2**23)
         whole = builder.fadd(exponent, rounder)
-        rest = polynomial(np.exp2, 4, [-0.5, 0.5], builder.fsub(exponent, builder.fsub(whole, rounder)))
-        power = builder.add(builder.bitcast(rest, integers), builder.shl(builder.bitcast(whole, integers), places))
-        counts = builder.fcmp_ordered(">", args[0], constant(floats, NEGLIGIBLE_BASE))
-        return builder.select(counts, builder.bitcast(power, floats), constant(floats, 0))
+        fraction = polynomial(np.exp2, 4, [-0.5, 0.5], builder.fsub(exponent, builder.fsub(whole, rounder)))
+        power = builder.add(builder.bitcast(fraction, integers), builder.shl(builder.bitcast(whole, integers), places))
+        significant = builder.fcmp_ordered(">", args[0], constant(floats, NEGLIGIBLE_BASE))
+        return builder.select(significant, builder.bitcast(power, floats), constant(floats, 0))
 
     assert (x.dtype if isinstance(x, Lanes) else x) == types.float32
     return x(x, x), emit

@@ -1,4 +1,4 @@
-"""Sharing one piece of work among threads that would otherwise wait for it."""
+"""Splitting one piece of work, such as building an index, among threads that would otherwise wait for it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,19 +8,20 @@ from typing import TypeVar
 
 T = TypeVar("T")
 VALUES_PER_RANGE = 1 << 19
-"""Values in a part: enough to be worth a call, and few enough for the cache."""
+"""The number of values in a range of rows: enough to be worth a call, and few enough for the cache."""
 ROW_ALIGNMENT = 64
-"""Every part begins at a multiple of this many rows, so that no vector of rows is split."""
+"""Every range begins at a multiple of this many rows, so that no vector of rows is split."""
 
 
 def map_row_ranges(work: Callable[[int, int], T], rows: int, columns: int, threads: int) -> list[T]:
-    """`work(start, stop)` for consecutive ranges of the rows, on up to `threads` threads."""
+    """Return `work(start, stop)` for consecutive ranges of the rows, computed on up to `threads` threads."""
     step = math.ceil(VALUES_PER_RANGE / max(columns, 16) / ROW_ALIGNMENT) * ROW_ALIGNMENT
     parts = [partial(work, start, min(start + step, rows)) for start in range(0, rows, step)]
     return run_on_threads(parts, threads if len(parts) > 2 else 1)
 
 
 def run_on_threads(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:
+    """Make the calls on up to `threads` threads, and return their results in order."""
     if threads == 1 or len(calls) == 1:
         return [call() for call in calls]
     with ThreadPoolExecutor(threads) as pool:

@@ -1,4 +1,8 @@
-"""The ways to make shortlists. A back end is a module here, and an entry in `BACKENDS`."""
+"""The back ends that shortlist candidate neighbours, and the choice among them.
+
+`backend.py` states what a back end must do, and `float32.py` holds what most of them share. To add one, write a module
+here and list its class in `BACKENDS`.
+"""
 
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
@@ -29,17 +33,27 @@ BACKENDS: list[type[Backend]] = [
     HaversineTree,
     PrecomputedLookup,
 ]
-"""In order of preference. The last that serves a metric always pays."""
+"""The back ends for dense rows, in order of preference. The last one that serves a metric always pays."""
 SPARSE_BACKENDS: list[type[Backend]] = [InvertedIndex]
-"""The same for sparse rows. They list only the rows that share a column with the query."""
+"""The back ends for sparse rows. They list only the rows that share a column with the query."""
 
 
 def backends_for(metric: FittedMetric) -> list[type[Backend]]:
+    """Return the back ends for a metric's kind of rows, dense or sparse."""
     return SPARSE_BACKENDS if isinstance(metric, SparseMetric) else BACKENDS
 
 
 def choose_backend(metric: FittedMetric, sample: Points, size: SearchSize, device: str = "cpu") -> type[Backend]:
-    """The first that serves and pays. The `device` cpu rules out a GPU's, and cuda takes one whether it pays or not."""
-    serving = [each for each in backends_for(metric) if each.serves(metric) and not (each.on_gpu and device == "cpu")]
-    demanded = next((each for each in serving if each.on_gpu and device == "cuda"), None)
-    return demanded or next(each for each in serving if each.pays(metric, sample, size))
+    """Return the first back end that serves the metric and pays for this search.
+
+    If `device` is `cpu`, GPU back ends are ruled out. If it is `cuda`, one is chosen whether it pays or not.
+    """
+    supported = [
+        backend
+        for backend in backends_for(metric)
+        if backend.serves(metric) and not (backend.on_gpu and device == "cpu")
+    ]
+    on_gpu = [backend for backend in supported if backend.on_gpu]
+    if on_gpu and device == "cuda":
+        return on_gpu[0]
+    return next(backend for backend in supported if backend.pays(metric, sample, size))

@@ -1,4 +1,11 @@
-"""What a back end must offer."""
+"""The contract that every back end keeps, and the base class of those that compare every pair of rows.
+
+A back end does the cheap half of a search. It gives each pair of a query and a reference row an *estimate*, which is a
+rough stand-in for their distance, and it *shortlists* the rows whose estimate is below the query's *limit*. The
+searcher then measures the best of those rows exactly, which gives the radius of the query's last neighbour. If the back
+end's *error bound* for that radius is below the limit, every row within the radius is on the shortlist, and the result
+is proved exact. Otherwise the query is searched again with a higher limit.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,125 +19,145 @@ from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.shortlist import Shortlist, trim_all
 
+MIN_ROWS_TO_SAMPLE = 1536
+"""With fewer reference rows, guessing limits from a sample costs more than it saves."""
+
 
 @dataclass(frozen=True)
 class SearchSize:
+    """The dimensions of a search, from which its cost is estimated."""
+
     queries: int
     rows: int
     columns: int
     depth: int
+    """The number of neighbours to find for each query."""
     symmetric: bool = False
     """Whether the queries are the reference rows themselves, in their order."""
 
 
 class Backend(ABC):
-    """One way to make shortlists of some reference rows. It decides the speed of a search, and never its result.
+    """One way to shortlist reference rows. It decides the speed of a search, and never its result.
 
-    It gives each pair of rows an estimate, which is any float32 from 0 up, and keeps two promises:
+    An estimate is any non-negative float32. A back end keeps two promises about its estimates:
 
     - `shortlist` lists every row outside the query's exclusion group whose estimate is below the list's limit.
-    - `error_bound` bounds the estimate of every pair within an exact distance.
+    - `error_bound` is at least the estimate of every pair that lies within a given exact distance.
+
+    The class methods let a search be planned before any back end is built.
     """
 
     name: ClassVar[str]
-    """What a dry run calls it."""
+    """The name that a dry run prints."""
     prunes: ClassVar[bool] = False
-    """Whether a query takes less than twice as long among twice the rows, so that shards of them waste work."""
+    """Whether twice the rows take less than twice as long to search, so that sharding them wastes work."""
     on_gpu: ClassVar[bool] = False
-    """Whether a GPU makes its shortlists, so that the CPU can rank others meanwhile."""
+    """Whether a GPU makes the shortlists, so that the CPU can rank the previous batch meanwhile."""
 
     @classmethod
     @abstractmethod
     def serves(cls, metric: FittedMetric) -> bool:
-        """Whether it keeps its promises for this metric, on this processor."""
+        """Return whether the back end keeps its promises for this metric, on this processor."""
 
     @classmethod
     @abstractmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        """Whether it is faster than the back ends listed after it, to judge by a random sample of the rows."""
+        """Return whether it is faster than the back ends listed after it, judging by a random sample of the rows."""
 
     @classmethod
     @abstractmethod
     def row_bytes(cls, columns: int) -> int:
-        """The memory that it keeps for each reference row."""
+        """Return the memory that the back end keeps for each reference row."""
 
     @classmethod
     def building_bytes(cls, rows: int, columns: int) -> int:
-        """The further memory that it takes while it is built."""
+        """Return the further memory that the back end takes while it is being built."""
         return 0
 
     @classmethod
     def operations(cls, size: SearchSize) -> float:
-        """About as many floating-point operations as would take the search's time, for sizing tasks."""
+        """Return the time of a search as a rough number of floating-point operations, for sizing tasks."""
         return float(size.queries) * size.rows * (2 * size.columns + 8)
 
     @classmethod
     def building_operations(cls, rows: int, columns: int) -> float:
-        """The same for reading the reference rows and building it."""
+        """Return the time to read the reference rows and build the back end, in the units of `operations`."""
         return 250.0 * rows * (columns + 8)
 
     @classmethod
     def capacity(cls, depth: int, columns: int) -> int:
-        """Places on a shortlist. A full list keeps its better half, which must hold the neighbours and some ties."""
+        """Return the number of entries that a shortlist needs room for.
+
+        A full list keeps only its better half, which must hold the `depth` neighbours and some ties.
+        """
         return 5 * depth // 2 + 32
 
     @abstractmethod
-    def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None: ...
+    def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
+        """Build the back end on the reference rows, using up to `threads` threads."""
 
     def order(self, queries: Points) -> Array:
-        """The queries' positions, in the order in which they are best searched."""
+        """Return the queries' positions, in the order in which they are searched fastest."""
         return np.arange(len(queries.values))
 
     @abstractmethod
     def prepare(self, queries: Points) -> Any:
-        """A batch of queries, as `shortlist` and `error_bound` take it."""
+        """Convert a batch of queries to the form that `shortlist` and `error_bound` take."""
 
     @abstractmethod
     def shortlist(self, queries: Any, depth: int, capacity: int, limit: Array | None) -> Shortlist:
-        """Lists under `limit`, or under limits of its own choice that are likely to admit the nearest `depth` rows.
+        """List, for each query, the rows whose estimate is below its `limit`.
 
-        It may lower a limit. An infinite limit says that every row is listed.
+        If `limit` is None, the back end chooses limits that are likely to admit the nearest `depth` rows. It may also
+        lower a limit that it is given. A list that ends with an infinite limit holds every row.
         """
 
     @abstractmethod
     def error_bound(self, queries: Any, radius: Array) -> Array:
-        """For each query, the largest estimate that a row at an exact distance of at most `radius` can have."""
+        """Return, for each query, the largest estimate that a row within the exact distance `radius` can have."""
 
     def after(self, attempts: int) -> "Backend":
-        """The back end for the queries that are still unproven after so many attempts."""
+        """Return the back end for the queries that are still unproven after this many attempts."""
         return self
 
 
-MIN_ROWS_TO_SAMPLE = 1536
-"""With fewer rows, guessing limits from a sample costs more than it saves."""
-
-
 class Side(NamedTuple):
-    """Prepared rows, their shortlists, and the number by which the other side's lists know the first of them."""
+    """One of the two sets of rows that an `Exhaustive` back end compares."""
 
     rows: Any
+    """The rows, as `prepare` returns them."""
     lists: Shortlist
+    """Their shortlists."""
     first: int
+    """The number that the first of these rows has on the other side's shortlists."""
 
 
 class Exhaustive(Backend):
-    """Prepared rows serve as queries and as reference, and an estimate's error bound holds for both rows of a pair."""
+    """A back end that estimates every pair of rows. A subclass defines `prepare` and `offer`.
+
+    Prepared rows serve both as queries and as reference, and the error bound holds for either row of a pair. So a
+    symmetric search can estimate each pair once, and offer it to the shortlists of both rows.
+    """
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
-        self.metric, self.n = metric, len(reference.values)
+        self.metric, self.n_rows = metric, len(reference.values)
         self.reference, self.sample = self.prepare(reference, threads), None
-        if self.n >= MIN_ROWS_TO_SAMPLE:
-            self.sampled = max(min(self.n // (12 if self.n < 12_000 else 20), 2080), self.n // 64)
-            chosen = np.random.default_rng(0).choice(self.n, self.sampled, replace=False)
+        if self.n_rows >= MIN_ROWS_TO_SAMPLE:
+            one_in = 12 if self.n_rows < 12_000 else 20
+            self.n_sampled = max(min(self.n_rows // one_in, 2080), self.n_rows // 64)
+            chosen = np.random.default_rng(0).choice(self.n_rows, self.n_sampled, replace=False)
             self.sample = self.prepare(reference.take(chosen))
 
     @abstractmethod
     def prepare(self, queries: Points, threads: int = 1) -> Any:
-        """Anything with a `group` for each row."""
+        """Convert rows to the subclass's own form, which must have a `group` array with an entry for each row."""
 
     @abstractmethod
     def offer(self, a: Side, b: Side, both: bool) -> None:
-        """Offer b's rows to a's lists and, with `both`, a's to b's. If their `first` is equal, they are the same."""
+        """Estimate every pair, and offer b's rows to a's shortlists. With `both`, also offer a's rows to b's.
+
+        With `both`, two sides whose `first` is equal are the same rows.
+        """
 
     def shortlist(self, queries: Any, depth: int, capacity: int, limit: Array | None) -> Shortlist:
         lists = Shortlist.empty(self.limits(queries, depth) if limit is None else limit, capacity)
@@ -140,24 +167,34 @@ class Exhaustive(Backend):
     def shortlist_both(
         self, a: Any, b: Any, first: tuple[int, int], limits: tuple[Array, Array], depth: int
     ) -> tuple[Shortlist, Shortlist]:
-        """Shortlists of b's rows for a's, and of a's for b's, from one estimate of each pair. `a` may be `b`.
+        """Shortlist b's rows for a's, and a's rows for b's, from one estimate of each pair. `a` may be `b`.
 
-        Rows are numbered from `first[0]` in `a` and from `first[1]` in `b`.
+        The lists number a's rows from `first[0]`, and b's rows from `first[1]`.
         """
         capacity = self.capacity(depth, self.metric.n_columns)
-        of_a = Shortlist.empty(limits[0], capacity)
-        of_b = of_a if first[0] == first[1] else Shortlist.empty(limits[1], capacity)
-        self.offer(Side(a, of_a, first[0]), Side(b, of_b, first[1]), both=True)
-        return of_a, of_b
+        a_lists = Shortlist.empty(limits[0], capacity)
+        b_lists = a_lists if first[0] == first[1] else Shortlist.empty(limits[1], capacity)
+        self.offer(Side(a, a_lists, first[0]), Side(b, b_lists, first[1]), both=True)
+        return a_lists, b_lists
 
     def limits(self, queries: Any, depth: int) -> Array:
-        """Limits that admit the nearest `depth` rows of all but a few queries in a thousand, in any order of rows."""
+        """Guess each query's limit from its estimates against a random sample of the reference rows.
+
+        The limits admit the nearest `depth` rows of all but a few queries in a thousand, whatever the order of the
+        rows.
+        """
         unlimited = np.full(len(queries.group), np.inf, np.float32)
         if self.sample is None:
             return unlimited
-        expected = depth * self.sampled / self.n
+        # The sample is expected to hold this many of the neighbours. Keep three standard deviations more.
+        expected = depth * self.n_sampled / self.n_rows
         keep = int(expected + 3 * math.sqrt(expected) + 1.5)
         lists = Shortlist.empty(unlimited, 2 * keep + 16)
         self.offer(Side(queries, lists, 0), Side(self.sample, lists, 0), both=False)
         trim_all(lists, keep)
         return lists.limit[: len(unlimited)]
+
+
+def empty_shortlists(n_queries: int, limit: Array | None, capacity: int) -> Shortlist:
+    """Return an empty shortlist for each query, with an infinite limit unless limits are given."""
+    return Shortlist.empty(np.full(n_queries, np.inf) if limit is None else limit, capacity)

@@ -1,4 +1,8 @@
-"""Shortlists of places, from a k-d tree of their positions in space. A chord grows with its arc."""
+"""A back end for the haversine distance: a k-d tree of points on the unit sphere.
+
+The straight chord between two points grows with the arc between them. So latitudes and longitudes become points in
+three dimensions, a Euclidean k-d tree shortlists those, and its error bound is taken at the chord of the radius.
+"""
 
 from dataclasses import replace
 
@@ -13,7 +17,9 @@ from everyk.search.backends.kd_tree import KdTree
 
 
 class HaversineTree(KdTree):
-    name = "a k-d tree of the globe"
+    """Estimates the squared chord between two points on the globe."""
+
+    name = "a haversine tree"
 
     @classmethod
     def serves(cls, metric: FittedMetric) -> bool:
@@ -36,7 +42,7 @@ class HaversineTree(KdTree):
         return super().operations(replace(size, columns=3))
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
-        self.on_sphere, centre = replace(metric, gain=1.0), _to_cartesian(metric.centre[None])[0]
+        self.sphere_metric, centre = replace(metric, gain=1.0), _to_cartesian(metric.centre[None])[0]
         euclidean = FittedMetric("euclidean", 3, False, np.ones(3), np.zeros(3), centre, np.dtype(np.float64))
         super().__init__(euclidean, reference._replace(values=_to_cartesian(reference.values)), threads)
 
@@ -44,11 +50,13 @@ class HaversineTree(KdTree):
         return super().prepare(queries._replace(values=_to_cartesian(queries.values)))
 
     def error_bound(self, queries: Panel, radius: Array) -> Array:
-        return super().error_bound(queries, self.on_sphere.in_norm(radius))
+        return super().error_bound(queries, self.sphere_metric.in_norm(radius))
 
 
-def _to_cartesian(places: Array) -> Array:
-    """(n, 3) on a globe of radius 1, from (n, 2) latitudes and longitudes."""
-    latitude, longitude = np.radians(places.T, dtype=np.float64)
-    circle = np.cos(latitude)
-    return frozen(np.column_stack([circle * np.cos(longitude), circle * np.sin(longitude), np.sin(latitude)]))
+def _to_cartesian(coordinates: Array) -> Array:
+    """Convert (n, 2) latitudes and longitudes, in degrees, to (n, 3) points on the unit sphere."""
+    latitude, longitude = np.radians(coordinates.T, dtype=np.float64)
+    cos_latitude = np.cos(latitude)
+    return frozen(
+        np.column_stack([cos_latitude * np.cos(longitude), cos_latitude * np.sin(longitude), np.sin(latitude)])
+    )

@@ -1,14 +1,19 @@
-"""Shortlists from 8-bit products, which take half the time of float32's, or a quarter with VNNI.
+"""A back end for Euclidean distances from int8 products, which take half the time of float32's, or a quarter with VNNI.
 
-Each centred row x is rounded to whole multiples of a step of its own, as x', and keeps the length e of what was lost.
-By Cauchy-Schwarz, x.y = x'.y' + (x - x').y + x'.(y - y') <= x'.y' + e_x |y| + (|x| + e_x) e_y. The product x'.y' is
-exact in integers, so
+The estimate is a lower bound on the squared distance of two centred float32 rows x and y.
 
-    |x|^2 + |y|^2 - 2 (x'.y' + e_x |y| + (|x| + e_x) e_y)
+1. Each row x is quantised to x', whose values are whole multiples of a step of the row's own. The row keeps its
+   residual e_x = |x - x'|. The product x'.y' is computed in integers, and so is exact.
+2. Write x.y = x'.y' + (x - x').y + x'.(y - y'). By Cauchy-Schwarz, and as |x'| <= |x| + e_x, this is at most
+   x'.y' + e_x |y| + (|x| + e_x) e_y. So |x - y|^2 is at least the estimate
 
-is at most the squared distance. That is the estimate. It is evaluated in under 16 float32 operations on terms that add
-up to at most 8 (|x|^2 + |y|^2), as e is never more than its row's length; so the squares are stored smaller by 128
-roundoffs. The estimate is then at most the squared distance of the float32 rows, which `difference_bound` bounds.
+       |x|^2 + |y|^2 - 2 (x'.y' + e_x |y| + (|x| + e_x) e_y)
+
+3. Evaluating that takes fewer than 16 float32 operations. A residual is never longer than its row, so the terms'
+   magnitudes add up to at most 8 (|x|^2 + |y|^2). The error is therefore under 16 * 8 = 128 roundoffs of |x|^2 + |y|^2,
+   and the squared norms are stored smaller by that much.
+
+So the computed estimate is at most the squared distance of the float32 rows, which `difference_bound` bounds.
 """
 
 import math
@@ -45,16 +50,19 @@ from everyk.simd.lanes import (
 from everyk.simd.threads import map_row_ranges
 
 OFFSET = 64 if INT16_SUMS else 128
-"""Is added to the unsigned side's numbers."""
+"""The processor multiplies signed by unsigned bytes. This is added to one side's integers to make them unsigned."""
 MAX_RUN_NORM = 96.0
-"""With 16-bit sums: the largest norm of the eight numbers of an unsigned row that share a sum, without OFFSET."""
+"""Under INT16_SUMS, the largest norm of the eight integers of an unsigned row that share a sum, without OFFSET."""
 MAX_COLUMNS = 1 << 15
-"""The sums of more would not fit 32 bits."""
+"""With more columns, the integer sums would not fit 32 bits."""
+# What is stored for each row: its shrunken squared norm, its step, its residual e, and its norm.
 SQUARE, STEP, RESIDUAL, NORM = range(4)
 
 
 class Int8Products(Exhaustive):
-    name = "8-bit products"
+    """Estimates a squared Euclidean distance from below, by the dot product of rows that are quantised to bytes."""
+
+    name = "int8 products"
 
     @classmethod
     def serves(cls, metric: FittedMetric) -> bool:
@@ -62,24 +70,18 @@ class Int8Products(Exhaustive):
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        """If the time that it saves on products is more than that of the further rows that must be measured."""
-        if (
-            not (HAS_VNNI or INT16_SUMS)
-            or size.columns < 32
-            or size.queries < 512
-            or size.rows * size.columns < 1 << 20
-        ):
+        """Return whether the faster products save more time than the further exact distances cost."""
+        too_small = size.columns < 32 or size.queries < 512 or size.rows * size.columns < 1 << 20
+        if too_small or not (HAS_VNNI or INT16_SUMS):
             return False
-        pairs, rows = SampledPairs.of(metric, sample, size), QuantisedRows(metric, sample.take(slice(256)))
-        lost = float(
-            np.mean([np.mean(side.terms[RESIDUAL, :256] / (side.terms[NORM, :256] + 1e-30)) for side in rows.sides])
-        )
-        measured = pairs.share_below(pairs.square - 4 * lost * pairs.norms) * size.rows
-        saved = (0.7 if HAS_VNNI else 0.4) * size.rows * size.columns / (2 if size.symmetric else 1)
-        return (
-            measured < 0.4 * cls.capacity(size.depth, size.columns)
-            and 20 * (measured - size.depth) * (size.columns + 64) < saved
-        )
+        pairs, rows = SampledPairs.measure(metric, sample, size), QuantisedRows(metric, sample.take(slice(256)))
+        both_forms = rows.signed.terms[:, :256], rows.unsigned.terms[:, :256]
+        relative_residual = float(np.mean([np.mean(terms[RESIDUAL] / (terms[NORM] + 1e-30)) for terms in both_forms]))
+        measured = pairs.fraction_within_radius(pairs.square - 4 * relative_residual * pairs.norms) * size.rows
+        fits = measured < 0.4 * cls.capacity(size.depth, size.columns)
+        cost = 20 * (measured - size.depth) * (size.columns + 64)
+        saving = (0.7 if HAS_VNNI else 0.4) * size.rows * size.columns / (2 if size.symmetric else 1)
+        return fits and cost < saving
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
@@ -91,14 +93,14 @@ class Int8Products(Exhaustive):
 
     @classmethod
     def capacity(cls, depth: int, columns: int) -> int:
-        """The error grows against the spread of the distances as the root of the number of columns."""
+        """Allow longer lists for wide rows, where the error outgrows the spread of the distances as sqrt(columns)."""
         return int(depth * (2.5 + 0.45 * math.sqrt(min(columns, 2048)))) + 64
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
         super().__init__(metric, reference, threads)
-        terms = self.reference.unsigned.terms[:, : self.n : max(1, self.n // 1000)]
-        self.usual_norm, self.usual_lost = np.median(terms[NORM]), np.median(terms[RESIDUAL])
-        self.exact = StreamedDifferences(metric, reference)
+        terms = self.reference.unsigned.terms[:, : self.n_rows : max(1, self.n_rows // 1000)]
+        self.median_norm, self.median_residual = np.median(terms[NORM]), np.median(terms[RESIDUAL])
+        self.fallback = StreamedDifferences(metric, reference)
 
     def prepare(self, queries: Points, threads: int = 1) -> "QuantisedRows":
         return QuantisedRows(self.metric, queries, threads)
@@ -107,36 +109,36 @@ class Int8Products(Exhaustive):
         _offer(a.rows.signed, a.lists, a.first, b.rows.unsigned, b.lists, b.first, both)
 
     def limits(self, queries: "QuantisedRows", depth: int) -> Array:
-        """An estimate lies below its distance by about the terms for what was lost."""
+        """Raise the sampled limits by the residual terms, which is about how far an estimate is below its distance."""
         terms = queries.signed.terms[:, : len(queries.group)]
-        return np.asarray(
-            super().limits(queries, depth) + 2 * (terms[RESIDUAL] * self.usual_norm + terms[NORM] * self.usual_lost)
-        )
+        slack = 2 * (terms[RESIDUAL] * self.median_norm + terms[NORM] * self.median_residual)
+        return np.asarray(super().limits(queries, depth) + slack)
 
     def error_bound(self, queries: "QuantisedRows", radius: Array) -> Array:
         return difference_bound(self.metric, queries.length, radius)
 
     def after(self, attempts: int) -> Backend:
-        """A first failure is mostly a limit that was guessed too low. A second means that the bound is too loose."""
-        return self if attempts == 1 else self.exact
+        """Try once more, as the guessed limit was probably too low. After that, the bound is too loose: fall back."""
+        return self if attempts == 1 else self.fallback
 
 
 class QuantisedTiles(NamedTuple):
-    """Rounded rows in one of the two forms that `byte_products` takes."""
+    """Quantised rows, laid out as the signed or the unsigned side of `byte_products`."""
 
-    fours: Array
-    """(tiles, columns / 4, rows in a tile) uint32, each of four bytes."""
+    packed: Array
+    """(tiles, columns / 4, rows in a tile) uint32, each of which holds the bytes of four columns."""
     terms: Array
-    """(4, rows with padding) float32: SQUARE, which is infinite in the padding, STEP, LOST and NORM."""
-    start: Array
-    """For signed rows, what cancels the OFFSET of the other side."""
+    """(4, rows with padding) float32, indexed by SQUARE, STEP, RESIDUAL and NORM. The padding's SQUARE is infinite."""
+    correction: Array
+    """For each signed row, what must be added to its products to cancel the other side's OFFSET."""
     length: Array
+    """(n,) each row's norm before clipping and rounding, for `difference_bound`."""
     group: Array
 
 
 @dataclass
 class QuantisedRows:
-    """Rows, rounded when they are first needed on either side of a product."""
+    """Rows that are quantised on first use: to signed bytes as queries, and to unsigned bytes as reference."""
 
     metric: FittedMetric
     points: Points
@@ -148,30 +150,25 @@ class QuantisedRows:
 
     @property
     def length(self) -> Array:
-        made: QuantisedTiles = vars(self).get("unsigned") or self.signed
-        return made.length
-
-    @property
-    def sides(self) -> tuple[QuantisedTiles, QuantisedTiles]:
-        return self.signed, self.unsigned
+        """Each row's norm, taken from whichever form exists already."""
+        tiles: QuantisedTiles = vars(self).get("unsigned") or self.signed
+        return tiles.length
 
     @cached_property
     def signed(self) -> QuantisedTiles:
-        return self._rounded(SIGNED_ROWS)
+        return self._quantised(SIGNED_ROWS)
 
     @cached_property
     def unsigned(self) -> QuantisedTiles:
-        return self._rounded(WIDTH)
+        return self._quantised(WIDTH)
 
-    def _rounded(self, height: int) -> QuantisedTiles:
+    def _quantised(self, height: int) -> QuantisedTiles:
         (n, d), metric = self.points.values.shape, self.metric
-        tiles, weight = math.ceil(n / height), metric.weight * metric.gain
-        fours, terms = (
-            aligned_empty((tiles, _padded_columns(d) // 4, height), np.uint32),
-            np.zeros((4, tiles * height), np.float32),
-        )
-        fours[-1], terms[SQUARE, n:] = 0, np.inf
-        out = QuantisedTiles(fours, terms, np.zeros(tiles * height, np.int32), np.empty(n), self.group)
+        n_tiles, weight = math.ceil(n / height), metric.weight * metric.gain
+        packed = aligned_empty((n_tiles, _padded_columns(d) // 4, height), np.uint32)
+        terms = np.zeros((4, n_tiles * height), np.float32)
+        packed[-1], terms[SQUARE, n:] = 0, np.inf
+        out = QuantisedTiles(packed, terms, np.zeros(n_tiles * height, np.int32), np.empty(n), self.group)
         map_row_ranges(
             lambda start, stop: _quantise(self.points, metric.centre, weight, out, start, stop), n, d, self.threads
         )
@@ -184,41 +181,44 @@ def _padded_columns(columns: int) -> int:
 
 @kernel
 def _quantise(points: Points, centre: Array, weight: Array, out: QuantisedTiles, start: int, stop: int) -> None:
-    _, fours, height = out.fours.shape
-    signed, room = height == SIGNED_ROWS, (4 * fours + WIDTH - 1) // WIDTH * WIDTH
-    row, whole, small = np.zeros(room, np.float32), np.empty(room, np.float32), np.empty(room, np.uint8)
-    most, packed = np.float32(127 if signed else OFFSET - 1), small.view(np.uint32)
+    """Centre and quantise the rows from `start` to `stop` into `out`, whose tile height says if they are signed."""
+    _, n_words, height = out.packed.shape
+    signed, padded = height == SIGNED_ROWS, (4 * n_words + WIDTH - 1) // WIDTH * WIDTH
+    row, integers, as_bytes = np.zeros(padded, np.float32), np.empty(padded, np.float32), np.empty(padded, np.uint8)
+    largest, packed = np.float32(127 if signed else OFFSET - 1), as_bytes.view(np.uint32)
     for i in range(start, stop):
         square, out.length[i] = centre_row(points, i, centre, weight, row, 0)
-        step = np.float32(max(_smallest_step(row, most, signed) * 1.0001, 1e-18))
-        lost, summed, scale = broadcast(0.0), broadcast(np.float32(0)), broadcast(np.float32(1) / step)
-        for c in range(0, room, WIDTH):
+        step = np.float32(max(_smallest_step(row, largest, signed) * 1.0001, 1e-18))
+        residual, summed, scale = broadcast(0.0), broadcast(np.float32(0)), broadcast(np.float32(1) / step)
+        for c in range(0, padded, WIDTH):
             rounded = round_lanes(load(row, c) * scale)
-            store(whole, c, rounded)
+            store(integers, c, rounded)
             error = widen(load(row, c)) - widen(rounded) * broadcast(np.float64(step))
-            lost, summed = multiply_add(error, error, lost), summed + rounded
+            residual, summed = multiply_add(error, error, residual), summed + rounded
         offset = np.int32(0 if signed else OFFSET)
-        for c in range(room):
-            small[c] = np.int32(whole[c]) + offset
-        tile = out.fours[i // height, :, i % height :]
-        for c in range(fours):
+        for c in range(padded):
+            as_bytes[c] = np.int32(integers[c]) + offset
+        tile = out.packed[i // height, :, i % height :]
+        for c in range(n_words):
             tile[c, 0] = packed[c]
-        out.start[i] = -OFFSET * np.int32(sum_lanes(summed))
+        out.correction[i] = -OFFSET * np.int32(sum_lanes(summed))
         out.terms[SQUARE, i], out.terms[STEP, i] = square * (1 - 128 * ROUNDOFF), step
-        out.terms[RESIDUAL, i], out.terms[NORM, i] = math.sqrt(sum_lanes(lost)), math.sqrt(square)
+        out.terms[RESIDUAL, i], out.terms[NORM, i] = math.sqrt(sum_lanes(residual)), math.sqrt(square)
 
 
 @inlined
-def _smallest_step(row: Array, most: np.float32, signed: bool) -> float:
-    """The step at which the rounded row fits its bytes and, with 16-bit sums, cannot overflow one.
+def _smallest_step(row: Array, largest: np.float32, signed: bool) -> float:
+    """Return the smallest step at which the quantised row fits its bytes and cannot overflow a 16-bit sum.
 
-    Such a sum adds eight products (u + OFFSET) s, so it is at most RUN_NORM |s| + OFFSET |sum of s|. Rounding adds at
-    most sqrt(2) to the norm of eight numbers, and 4 to their sum.
+    Such sums exist only under INT16_SUMS. Each adds eight products (u + OFFSET) s, of an unsigned row's integers u and
+    a signed row's s. By Cauchy-Schwarz, it is at most |u| |s| + OFFSET |sum of s|. So an unsigned row keeps |u| within
+    MAX_RUN_NORM, and a signed row keeps MAX_RUN_NORM |s| + OFFSET |sum of s| within 32767. Both leave room for
+    rounding, which adds at most sqrt(2) to the norm of eight numbers, and 4 to their sum.
     """
     peaks = broadcast(np.float32(0))
     for c in range(0, len(row), WIDTH):
         peaks = maximum(peaks, abs(load(row, c)))
-    step = max_lanes(peaks) / most
+    step = max_lanes(peaks) / largest
     if INT16_SUMS:
         worst = 0.0
         for first in range(0, len(row), RUN_COLUMNS):
@@ -228,30 +228,33 @@ def _smallest_step(row: Array, most: np.float32, signed: bool) -> float:
                     x, y = np.float64(row[half + np.uint64(pair)]), np.float64(row[half + np.uint64(pair + 1)])
                     square, summed = square + (x * x + y * y), summed + (x + y)
                 worst = max(worst, MAX_RUN_NORM * math.sqrt(square) + OFFSET * abs(summed) if signed else square)
-        room = 32767 - 1.42 * MAX_RUN_NORM - 4 * OFFSET
-        return max(step, worst / room if signed else math.sqrt(worst) / (MAX_RUN_NORM - 1.42))
+        headroom = 32767 - 1.42 * MAX_RUN_NORM - 4 * OFFSET
+        return max(step, worst / headroom if signed else math.sqrt(worst) / (MAX_RUN_NORM - 1.42))
     return step  # type: ignore[no-any-return]
 
 
 @inlined
 def _load_terms(b: QuantisedTiles, left: int) -> Any:
+    """Load SQUARE, STEP, RESIDUAL and NORM for the WIDTH rows from `left`."""
     stride = b.terms.shape[1]
     square, step = load(b.terms, SQUARE * stride + left), load(b.terms, STEP * stride + left)
     return square, step, load(b.terms, RESIDUAL * stride + left), load(b.terms, NORM * stride + left)
 
 
 @inlined
-def _estimates(products: Any, a: QuantisedTiles, i: np.uint64, theirs: Any) -> Any:
-    """Of a's row i and a tile of rows, from their products and the tile's `_terms`."""
-    (square, step, lost, norm), twice = theirs, np.float32(-2)
-    line = multiply_add(products * step, broadcast(twice * a.terms[STEP, i]), square)
-    line = multiply_add(norm, broadcast(twice * a.terms[RESIDUAL, i]), line + broadcast(a.terms[SQUARE, i]))
-    return multiply_add(lost, broadcast(twice * (a.terms[NORM, i] + a.terms[RESIDUAL, i])), line)
+def _estimates(products: Any, a: QuantisedTiles, i: np.uint64, b_terms: Any) -> Any:
+    """Return the estimates of a's row i against a tile of rows, from their integer products and the tile's terms."""
+    (square, step, residual, norm), minus_two = b_terms, np.float32(-2)
+    estimates = multiply_add(products * step, broadcast(minus_two * a.terms[STEP, i]), square)
+    estimates = multiply_add(
+        norm, broadcast(minus_two * a.terms[RESIDUAL, i]), estimates + broadcast(a.terms[SQUARE, i])
+    )
+    return multiply_add(residual, broadcast(minus_two * (a.terms[NORM, i] + a.terms[RESIDUAL, i])), estimates)
 
 
 @inlined
 def _slab_rows(runs: int) -> int:
-    """Signed rows that stay in the L2 cache while each tile of the others passes through L1."""
+    """Return how many signed rows stay in the L2 cache while each unsigned tile passes through L1."""
     return max(1, min(1024, (1 << 18) // (RUN_COLUMNS * runs)) // WIDTH) * WIDTH
 
 
@@ -259,43 +262,48 @@ def _slab_rows(runs: int) -> int:
 def _offer(
     a: QuantisedTiles, a_lists: Shortlist, a_first: int, b: QuantisedTiles, b_lists: Shortlist, b_first: int, both: bool
 ) -> None:
-    m, runs, same = len(a.length), 4 * a.fours.shape[1] // RUN_COLUMNS, both and a_first == b_first
-    slab, signed, unsigned = _slab_rows(runs), a.fours.view(np.int8), b.fours.view(np.uint8)
-    estimates, hits, some = (
+    """Carry out `Exhaustive.offer`, for one slab of a's rows against one tile of b's at a time."""
+    m, runs, same_rows = len(a.length), 4 * a.packed.shape[1] // RUN_COLUMNS, both and a_first == b_first
+    slab, signed, unsigned = _slab_rows(runs), a.packed.view(np.int8), b.packed.view(np.uint8)
+    estimates, hits, side_hits = (
         np.empty((slab + 1, WIDTH), np.float32),
         np.empty(slab + 1, np.uint64),
         np.empty((slab + 1, 2), np.int64),
     )
     for top in range(0, m, slab):
-        for t in range(top // WIDTH if same else 0, len(b.fours)):
-            left, found = t * WIDTH, np.uint64(0)
-            theirs, terms = load(b_lists.limit, left) if both else broadcast(np.float32(-np.inf)), _load_terms(b, left)
-            for first in range(top, min(top + slab, m, left + WIDTH if same else m), SIGNED_ROWS):
-                sums = byte_products(signed, first, unsigned, t, runs, a.start)
+        for t in range(top // WIDTH if same_rows else 0, len(b.packed)):
+            left, n_hits = t * WIDTH, np.uint64(0)
+            b_limits, terms = (
+                load(b_lists.limit, left) if both else broadcast(np.float32(-np.inf)),
+                _load_terms(b, left),
+            )
+            for first in range(top, min(top + slab, m, left + WIDTH if same_rows else m), SIGNED_ROWS):
+                # Without a branch, record each vector of estimates in which one is below a limit of either side.
+                sums = byte_products(signed, first, unsigned, t, runs, a.correction)
                 for place in range(SIGNED_ROWS):
                     i = np.uint64(first + place)
-                    line = _estimates(sums[place], a, i, terms)
-                    store(estimates, found * WIDTH, line)
-                    hits[found] = i
-                    found += np.uint64(less_mask(line, maximum(theirs, broadcast(a_lists.limit[i]))) != 0)
-            # Each side's hits are sorted out first, so that no branch has to guess whose a hit is.
-            for mine in (True, False):
+                    vector = _estimates(sums[place], a, i, terms)
+                    store(estimates, n_hits * WIDTH, vector)
+                    hits[n_hits] = i
+                    n_hits += np.uint64(less_mask(vector, maximum(b_limits, broadcast(a_lists.limit[i]))) != 0)
+            # Pick out a's hits and then b's, so that no branch has to predict which side a hit is for.
+            for for_a in (True, False):
                 count = np.uint64(0)
-                for hit in range(found if mine or both else np.uint64(0)):
-                    limit = broadcast(a_lists.limit[hits[hit]]) if mine else theirs
+                for hit in range(n_hits if for_a or both else np.uint64(0)):
+                    limit = broadcast(a_lists.limit[hits[hit]]) if for_a else b_limits
                     lanes = less_mask(load(estimates, hit * WIDTH), limit)
-                    some[count, 0], some[count, 1] = hit, lanes
+                    side_hits[count, 0], side_hits[count, 1] = hit, lanes
                     count += np.uint64(lanes != 0)
                 for at in range(count):
-                    line_at, lanes = np.uint64(some[at, 0]), some[at, 1]
-                    i = hits[line_at]
+                    vector_at, lanes = np.uint64(side_hits[at, 0]), side_hits[at, 1]
+                    i = hits[vector_at]
                     while lanes:
                         lane = np.uint64(lowest_bit(lanes))
                         lanes &= lanes - 1
                         j = np.uint64(left) + lane
-                        if a.group[i] != b.group[j] and not (same and j <= i):
-                            estimate = estimates[line_at, lane]
-                            if mine:
+                        if a.group[i] != b.group[j] and not (same_rows and j <= i):
+                            estimate = estimates[vector_at, lane]
+                            if for_a:
                                 offer(a_lists, i, estimate, b_first + int(np.int64(j)))
                             else:
                                 offer(b_lists, j, estimate, a_first + int(np.int64(i)))  # type: ignore[arg-type]

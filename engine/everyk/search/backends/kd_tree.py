@@ -1,4 +1,9 @@
-"""Shortlists from a k-d tree, for few numeric columns. A leaf is one vector of rows."""
+"""A back end for rows with a few numeric columns: a k-d tree whose leaves each hold one vector of rows.
+
+The estimates are the norms of float32 differences, as in `differences.py`, so `norm_bound` bounds them. The search
+skips a node if the estimate for the nearest point of its bounding box is not below the query's limit. That loses no
+row, because no row is nearer to the query than its box is.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,7 +13,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.backend import Backend, SearchSize, empty_shortlists
 from everyk.search.backends.differences import NORM_NAMES, Norm, add_column, kernel_norm, norm_bound
 from everyk.search.backends.float32 import Panel
 from everyk.search.shortlist import Shortlist, key_row, offer
@@ -18,7 +23,7 @@ from everyk.simd.lanes import WIDTH, broadcast, less_mask, load, lowest_bit, max
 
 
 class KdTree(Backend):
-    """Estimates are float32 norms of differences. A node's box is never farther than its rows, so their bound holds."""
+    """Estimates only the rows in those leaves of a k-d tree that lie near the query."""
 
     name = "a k-d tree"
     prunes = True
@@ -29,7 +34,7 @@ class KdTree(Backend):
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        """The rule is measured on Gaussian data by `benchmarks/tree_rule.py`."""
+        """Apply a rule of thumb, which `benchmarks/tree_rule.py` measures on Gaussian data."""
         return size.queries >= 256 and size.rows >= (2048 if size.columns <= 6 else 64 * 3 ** min(size.columns, 20))
 
     @classmethod
@@ -50,17 +55,17 @@ class KdTree(Backend):
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
         self.metric, self.norm = metric, kernel_norm(metric)
-        self.tree = Nodes.of(Panel.of(metric, reference, threads=threads))
+        self.tree = Nodes.build(Panel.pack(metric, reference, threads=threads))
 
     def order(self, queries: Points) -> Array:
-        """By their nearest leaf: so they find the tree in the cache, and can guess their limits."""
+        """Sort the queries by their nearest leaf, so that each finds its nodes in the cache and can guess its limit."""
         return np.argsort(_nearest_leaves(self.norm, self.tree, _untiled_rows(self.prepare(queries))))
 
     def prepare(self, queries: Points) -> Panel:
-        return Panel.of(self.metric, queries)
+        return Panel.pack(self.metric, queries)
 
     def shortlist(self, queries: Panel, depth: int, capacity: int, limit: Array | None) -> Shortlist:
-        lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
+        lists = empty_shortlists(len(queries.group), limit, capacity)
         _fill_shortlists(self.norm, self.tree, _untiled_rows(queries), queries.group, lists, depth)
         return lists
 
@@ -69,19 +74,21 @@ class KdTree(Backend):
 
 
 class Nodes(NamedTuple):
-    """Node 1 is the root and covers all leaves. Node i halves its leaves between nodes 2i and 2i + 1."""
+    """A k-d tree in arrays. Node 1 is the root, and node i divides its leaves between the nodes 2i and 2i + 1."""
 
     leaves: Array
-    """Leaf, column, row within the leaf. Padding is NaN."""
+    """(leaves, d, WIDTH) the rows' values. The last leaf is padded with NaN."""
     row: Array
+    """(n,) the rows' numbers, in the order of the leaves."""
     group: Array
+    """(n,) the rows' exclusion groups, in the same order."""
     box: Array
-    """Node, column, (least, greatest)."""
+    """(nodes, d, 2) the minimum and the maximum of each column within each node."""
     span: Array
-    """Node, (first leaf, last leaf + 1)."""
+    """(nodes, 2) each node's first leaf, and the one after its last."""
 
     @classmethod
-    def of(cls, panel: Panel) -> "Nodes":
+    def build(cls, panel: Panel) -> "Nodes":
         values = _untiled_rows(panel)
         n, d = values.shape
         leaves = math.ceil(n / WIDTH)
@@ -96,12 +103,13 @@ class Nodes(NamedTuple):
 
 
 def _untiled_rows(panel: Panel) -> Array:
+    """Return a panel's rows as a plain (n, d) array."""
     return panel.tiles.transpose(0, 2, 1).copy().reshape(-1, panel.tiles.shape[1])[: len(panel.length)]
 
 
 @kernel
 def _build_nodes(values: Array, row: Array, box: Array, span: Array) -> None:
-    """Reorder `values` and `row`, halving each node along its widest column."""
+    """Halve each node along its widest column. This fills `box` and `span`, and reorders `values` and `row`."""
     n, d = values.shape
     keys, old_values, old_row = np.empty(n, np.int64), np.empty((n, d), np.float32), np.empty(n, np.int32)
     for node in range(1, len(span)):
@@ -135,7 +143,7 @@ def _build_nodes(values: Array, row: Array, box: Array, span: Array) -> None:
 
 @inlined
 def _box_estimate(norm: Norm, box: Array, node: int, query: Array) -> np.float32:
-    """The estimate of the distance to the nearest point of a node's box."""
+    """Return the estimate from a query to the nearest point of a node's box."""
     summed, at = np.float32(0), np.uint64(node)
     for c in range(len(query)):
         summed = add_column(norm, summed, query[c], minimum(maximum(query[c], box[at, c, 0]), box[at, c, 1]))
@@ -144,32 +152,35 @@ def _box_estimate(norm: Norm, box: Array, node: int, query: Array) -> np.float32
 
 @kernel
 def _nearest_leaves(norm: Norm, tree: Nodes, queries: Array) -> Array:
-    home = np.empty(len(queries), np.int32)
+    """Return the leaf that each query reaches by always descending to the nearer child."""
+    leaf = np.empty(len(queries), np.int32)
     for i in range(len(queries)):
         node, query = 1, queries[i]
         while tree.span[node, 1] - tree.span[node, 0] > 1:
             node = 2 * node + int(
                 _box_estimate(norm, tree.box, 2 * node + 1, query) < _box_estimate(norm, tree.box, 2 * node, query)
             )
-        home[i] = tree.span[node, 0]
-    return home
+        leaf[i] = tree.span[node, 0]
+    return leaf
 
 
 @kernel
 def _fill_shortlists(norm: Norm, tree: Nodes, queries: Array, group: Array, lists: Shortlist, depth: int) -> None:
-    stack, gaps, line = np.empty(64, np.int64), np.empty(64, np.float32), np.empty(WIDTH, np.float32)
+    """Search the tree for each query. A query whose limit is infinite guesses one from the query before it."""
+    stack, to_box, to_rows = (np.empty(64, np.int64), np.empty(64, np.float32), np.empty(WIDTH, np.float32))
     wanted, power = 1.4 * depth + 8, norm.degree / queries.shape[1]
     guess = np.inf
     for i in range(len(queries)):
         if lists.limit[i] < np.inf:
-            _search_tree(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            _search_tree(norm, tree, queries[i], group[i], lists, i, stack, to_box, to_rows)
             continue
-        # The limit that would have admitted `wanted` rows to the last query, were the density even.
+        # Try the guess, then a ball of twice its volume, then no limit.
         for limit in (guess, guess * 2.0**power, np.inf):
             lists.filled[i], lists.limit[i] = 0, limit
-            _search_tree(norm, tree, queries[i], group[i], lists, i, stack, gaps, line)
+            _search_tree(norm, tree, queries[i], group[i], lists, i, stack, to_box, to_rows)
             if lists.filled[i] > depth:
                 break
+        # The next query lies nearby. Guess the limit that would have admitted `wanted` rows here, at an even density.
         guess = lists.limit[i] * (wanted / max(lists.filled[i], 1)) ** power
 
 
@@ -182,16 +193,19 @@ def _search_tree(
     lists: Shortlist,
     i: int,
     stack: Array,
-    gaps: Array,
-    line: Array,
+    to_box: Array,
+    to_rows: Array,
 ) -> None:
-    """Visit the leaves within query i's limit, nearer children first."""
+    """Offer query i the rows of all leaves within its limit, visiting nearer children first.
+
+    `stack` is room for the nodes still to visit, `to_box` for their estimates, and `to_rows` for a leaf's estimates.
+    """
     d = len(query)
-    stack[0], gaps[0], height = 1, 0, 1
+    stack[0], to_box[0], height = 1, 0, 1
     while height:
         height -= 1
         node = stack[height]
-        if gaps[height] >= lists.limit[i]:
+        if to_box[height] >= lists.limit[i]:
             continue
         first, last = tree.span[node, 0], tree.span[node, 1]
         if last - first > 4:  # Scanning a few leaves costs less than testing their boxes.
@@ -199,18 +213,18 @@ def _search_tree(
                 _box_estimate(norm, tree.box, 2 * node, query),
                 _box_estimate(norm, tree.box, 2 * node + 1, query),
             )
-            stack[height], gaps[height] = 2 * node + (left <= right), max(left, right)
-            stack[height + 1], gaps[height + 1] = 2 * node + (left > right), min(left, right)
+            stack[height], to_box[height] = 2 * node + (left <= right), max(left, right)
+            stack[height + 1], to_box[height + 1] = 2 * node + (left > right), min(left, right)
             height += 2
             continue
         for leaf in range(first, last):
             sums = broadcast(np.float32(0))
             for c in range(d):
                 sums = add_column(norm, sums, load(tree.leaves, (leaf * d + c) * WIDTH), broadcast(query[c]))
-            store(line, 0, sums)
+            store(to_rows, 0, sums)
             hits = less_mask(sums, broadcast(lists.limit[i]))
             while hits:
                 lane = lowest_bit(hits)
                 hits &= hits - 1
                 if leaf * WIDTH + lane < len(tree.row) and tree.group[leaf * WIDTH + lane] != group:
-                    offer(lists, i, line[lane], int(tree.row[leaf * WIDTH + lane]))
+                    offer(lists, i, to_rows[lane], int(tree.row[leaf * WIDTH + lane]))

@@ -1,4 +1,8 @@
-"""Shortlists from float32 matrix products: |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, in half the work of differences."""
+"""A back end for Euclidean distances from float32 matrix products: |x - y|^2 = |x|^2 + |y|^2 - 2 x.y.
+
+This takes half the work of summing squared differences. But large terms cancel, so the error grows with the rows'
+distance from the centre, and not with their distance from each other.
+"""
 
 from typing import Any
 
@@ -23,12 +27,14 @@ from everyk.simd.compiling import cpu_has, helper, inlined, kernel
 from everyk.simd.lanes import WIDTH, broadcast, load, multiply_add, store
 
 USE_BLAS = not cpu_has("avx512f")
-"""Whether products come from BLAS. With AVX-512, a loop of our own is as fast and has nothing to pack or call."""
+"""Whether products come from BLAS. With AVX-512, `_dot_products` is as fast and has nothing to pack or call."""
 MIN_VALUES_FOR_PRODUCTS = 1 << 18
-"""With fewer values in the training rows, products save less time than it takes to load their kernel."""
+"""With fewer values in the reference rows, products save less time than it takes to load their kernel."""
 
 
 class Float32Products(Exhaustive):
+    """Estimates a squared Euclidean distance from the rows' squared norms and their dot product."""
+
     name = "float32 products"
 
     @classmethod
@@ -44,33 +50,41 @@ class Float32Products(Exhaustive):
         return Differences.row_bytes(columns)
 
     def prepare(self, queries: Points, threads: int = 1) -> Panel:
-        # A square of estimates stays in the L1 cache, or in L2 to amortise a call of BLAS.
-        return Panel.of(self.metric, queries, 13 if USE_BLAS else 3, threads)
+        # A tile of estimates fits the L1 cache. With BLAS it is larger, to amortise each call, and fits L2.
+        return Panel.pack(self.metric, queries, 13 if USE_BLAS else 3, threads)
 
     def offer(self, a: Side, b: Side, both: bool) -> None:
-        (_offer_by_blas if USE_BLAS else _offer)(a, b, both, *allocate_tile(a, b))
+        offer_pairs = _offer_by_blas if USE_BLAS else _offer
+        offer_pairs(a, b, both, *allocate_tile(a, b))
 
     def error_bound(self, queries: Panel, radius: Array) -> Array:
-        """As for differences, but the magnitudes of the terms add up to the square of both rows' norms."""
+        """Add the error of the cancelling sum to `difference_bound`, which covers the rounding of the rows.
+
+        The magnitudes of the terms of |x|^2 + |y|^2 - 2 x.y add up to at most (|x| + |y|)^2. For a row y within the
+        radius, |y| <= |x| + radius. So the sum errs by at most `summation_error` times (2 |x| + radius)^2.
+        """
         with np.errstate(over="ignore"):
             norms = 2 * queries.length + self.metric.in_norm(radius)
-            summing = summation_error(self.metric.n_columns) * norms * norms
-            return np.asarray(difference_bound(self.metric, queries.length, radius) + summing)
+            summing_error = summation_error(self.metric.n_columns) * norms * norms
+            return np.asarray(difference_bound(self.metric, queries.length, radius) + summing_error)
 
     def after(self, attempts: int) -> Backend:
-        """Products blur rows that are far from the centre. Differences do not, and read the same panels."""
+        """Fall back on differences, which stay precise far from the centre. They reuse this back end's panels."""
         differences = Differences.__new__(Differences)
         vars(differences).update(vars(self))
         return differences
 
 
 def _too_close_for_products(metric: FittedMetric, sample: Points) -> bool:
-    """Whether the error of float32 products rivals the distances of neighbours, as it does in far-apart clusters."""
+    """Return whether the error of products rivals the neighbours' distances, as in tight clusters that lie far apart.
+
+    That is so if, for over a tenth of the rows, it exceeds 2% of the squared distance to the nearest distinct row.
+    """
     with np.errstate(invalid="ignore", over="ignore"):
         rows = metric.centred(sample.take(slice(None, None, max(1, len(sample.values) // 255)))) * metric.gain
         square = (rows**2).sum(axis=1)
-        apart = square[:, None] + square - 2 * rows @ rows.T
-        nearest = np.where(apart > 1e-13 * square[:, None], apart, np.inf).min(axis=1)
+        squared_distance = square[:, None] + square - 2 * rows @ rows.T
+        nearest = np.where(squared_distance > 1e-13 * square[:, None], squared_distance, np.inf).min(axis=1)
         return bool((4 * square * (rows.shape[1] + 8) * ROUNDOFF > 0.02 * nearest).mean() > 0.1)
 
 
@@ -92,7 +106,10 @@ def _offer(a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
 
 @helper
 def _dot_products(a: Array, b: Array, rows: int, tile: Array) -> None:
-    """Dot products of a's first `rows` rows, eight against WIDTH others at a time: sixteen of AVX-512's registers."""
+    """Write into `tile` the dot products of a's first `rows` rows with b's rows.
+
+    It takes eight rows against WIDTH others at a time, which fills sixteen of AVX-512's registers.
+    """
     height, width = tile.shape
     zero = broadcast(np.float32(0))
     for j in range(0, width, WIDTH):
@@ -108,6 +125,7 @@ def _dot_products(a: Array, b: Array, rows: int, tile: Array) -> None:
 
 @inlined
 def _add_products(sums: Any, a: Array, c: int, i: int, others: Any) -> Any:
+    """Add column c to the dot products of a's four rows from i. `others` holds that column of the other rows."""
     x0, x1, x2, x3 = load_four_rows(a, c, i)
     s0, s1, s2, s3 = sums
     return (

@@ -1,9 +1,17 @@
-"""Shortlists that give up on most pairs early, for data whose variance lies along a few directions.
+"""A Euclidean back end that drops most pairs early, for data whose variance lies along a few directions.
 
-Rows are turned onto their principal axes and put in spatial order: leaves of 32 rows, in branches of 32 leaves. A query
-skips the branches and leaves whose boxes lie beyond its limit. The queries that are left for a leaf go through its axes
-in stages, and each drops out once no row of the leaf can be within its limit. The few pairs that pass every stage are
-finished in bytes. An estimate is the largest of these lower bounds; `rotation.py` proves them.
+The reference rows are projected onto their principal axes and put in spatial order, as leaves of 32 rows in branches of
+32 leaves. A search then applies three lower bounds, the cheapest first:
+
+1. A query skips the branches and leaves whose bounding boxes lie beyond its limit.
+2. The queries that remain for a leaf go through its axes in stages. A query drops out once no row of the leaf can be
+   within its limit.
+3. The few pairs that pass every stage are *candidates*. They are *refined* by their distance over all the columns,
+   quantised to bytes.
+
+An estimate is the largest of these lower bounds, which `principal_axes.py` proves. So it is at most the squared
+distance of the float32 rows, which `difference_bound` bounds. Limits are lowered by guesses during the search. A guess
+that is too low only makes the searcher's proof fail, and the query is then searched again.
 """
 
 import math
@@ -14,7 +22,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.backend import Backend, SearchSize, empty_shortlists
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import SAMPLED_QUERIES, SampledPairs, centred_rows, difference_bound
 from everyk.search.backends.principal_axes import (
@@ -49,11 +57,20 @@ from everyk.simd.lanes import (
 from everyk.simd.threads import map_row_ranges
 
 SAMPLE_ROWS = 2000
+"""The number of rows to which the principal axes are fitted."""
 MIN_MULTIPLICATIONS = 1 << 32
-"""With fewer products in the whole search, finding the axes takes longer than it saves."""
+"""With fewer multiplications in the whole search, finding the axes takes longer than it saves."""
+QUERIES_PER_BATCH = 512
+"""The most queries that go through the leaves together. Their coordinates stay in the L2 cache."""
+LEAVES_PER_REFINEMENT = 16
+"""Candidates are refined after this many leaves, whose bytes stay in the L2 cache while each query reads them."""
+QUERIES_PER_PASS = 4 if cpu_has("avx512f") else 3
+"""The number of queries whose sums against a leaf fit the registers."""
 
 
 class PrunedProducts(Backend):
+    """Estimates a squared Euclidean distance from below, with as few of the principal axes as it takes."""
+
     name = "pruning along the principal axes"
     prunes = True
 
@@ -63,35 +80,30 @@ class PrunedProducts(Backend):
 
     @classmethod
     def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        """If the products that sampled pairs would need, with the rotation's, are clearly fewer than all."""
+        """Simulate the stages on sampled pairs. Return whether they and the rotation cost less than int8 products."""
         d, p = size.columns, min(size.columns, STAGES[-1])
-        whole = size.rows * (d + 8) / (2 if size.symmetric else 1) / 2  # As 8-bit products would take.
-        rotating = 2 * (p + 100) * d * (1 + size.rows / size.queries)
-        if (
-            size.queries * size.rows * d < MIN_MULTIPLICATIONS
-            or len(sample.values) < 4 * SAMPLED_QUERIES
-            or rotating > whole
-        ):
+        int8_work = size.rows * (d + 8) / (2 if size.symmetric else 1) / 2  # What int8 products would take.
+        rotation_work = 2 * (p + 100) * d * (1 + size.rows / size.queries)
+        too_small = size.queries * size.rows * d < MIN_MULTIPLICATIONS or len(sample.values) < 4 * SAMPLED_QUERIES
+        if too_small or rotation_work > int8_work:
             return False
-        pairs = SampledPairs.of(metric, sample.take(slice(None, None, max(1, len(sample.values) // 1000))), size)
-        rotation = Rotation.of(metric, pairs.rows[SAMPLED_QUERIES:])
-        placed, squares = pairs.rows @ rotation.axes, np.einsum("ij,ij->i", pairs.rows, pairs.rows, dtype=float)
-        work, share, done = 0.0, 1.0, 0
+        pairs = SampledPairs.measure(metric, sample.take(slice(None, None, max(1, len(sample.values) // 1000))), size)
+        rotation = Rotation.fit(metric, pairs.rows[SAMPLED_QUERIES:])
+        projected, squares = pairs.rows @ rotation.axes, np.einsum("ij,ij->i", pairs.rows, pairs.rows, dtype=float)
+        queries, others = slice(SAMPLED_QUERIES), slice(SAMPLED_QUERIES, None)
+        work, fraction, done = 0.0, 1.0, 0
         for stage in rotation.stages:
-            part, grown = placed[:, :stage], squares * (1 + 2 * rotation.eps)
-            rest = np.sqrt((grown - np.einsum("ij,ij->i", part, part)).clip(0))
-            products = (
-                part[:SAMPLED_QUERIES] @ part[SAMPLED_QUERIES:].T
-                + rest[:SAMPLED_QUERIES, None] * rest[SAMPLED_QUERIES:]
-            )
-            passing = pairs.share_below(
-                (2 * squares - grown)[:SAMPLED_QUERIES, None] + (2 * squares - grown)[SAMPLED_QUERIES:] - 2 * products,
-                scaled=False,
-            )
-            # A leaf stays while any of its rows does, and its box lets about twice as many through.
-            work += min(1.0, 4 * share if done else 8 * passing) * (stage - done + 16)
-            share, done = passing, stage
-        return bool(rotating + size.rows * (work + share * (4 * d + 1500) / pairs.within**0.5) < whole)
+            part, inflated = projected[:, :stage], squares * (1 + 2 * rotation.eps)
+            tail = np.sqrt((inflated - np.einsum("ij,ij->i", part, part)).clip(0))
+            products = part[queries] @ part[others].T + tail[queries, None] * tail[others]
+            shrunken = 2 * squares - inflated
+            lower_bounds = shrunken[queries, None] + shrunken[others] - 2 * products
+            passing = pairs.fraction_within_radius(lower_bounds, scaled=False)
+            # A leaf goes on while any of its rows does, and its box lets about twice as many leaves through.
+            work += min(1.0, 4 * fraction if done else 8 * passing) * (stage - done + 16)
+            fraction, done = passing, stage
+        refining_work = fraction * (4 * d + 1500) / pairs.oversampling**0.5
+        return bool(rotation_work + size.rows * (work + refining_work) < int8_work)
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
@@ -116,15 +128,14 @@ class PrunedProducts(Backend):
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
         n = len(reference.values)
         sample = reference.take(np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLE_ROWS), replace=False)))
-        self.metric, self.rotation = metric, Rotation.of(metric, centred_rows(metric, sample))
+        self.metric, self.rotation = metric, Rotation.fit(metric, centred_rows(metric, sample))
         rotated = self.rotation.rotate(reference, threads)
-        self.leaves = Leaves.of(
-            rotated, spatial_order(rotated.coordinates, BOX_AXES, threads), self.rotation.stages, threads
-        )
-        self.exact = StreamedDifferences(metric, reference)
+        order = spatial_order(rotated.coordinates, BOX_AXES, threads)
+        self.leaves = Leaves.build(rotated, order, self.rotation.stages, threads)
+        self.fallback = StreamedDifferences(metric, reference)
 
     def order(self, queries: Points) -> Array:
-        """Queries that lie close together need the same leaves."""
+        """Put the queries in spatial order, since queries that lie close together need the same leaves."""
         axes, m = np.ascontiguousarray(self.rotation.axes[:, :BOX_AXES]), len(queries.values)
         parts = map_row_ranges(
             lambda start, stop: centred_rows(self.metric, queries.take(slice(start, stop))) @ axes, m, 2 * len(axes), 1
@@ -135,7 +146,7 @@ class PrunedProducts(Backend):
         return self.rotation.rotate(queries)
 
     def shortlist(self, queries: RotatedRows, depth: int, capacity: int, limit: Array | None) -> Shortlist:
-        lists = Shortlist.empty(np.full(len(queries.group), np.inf) if limit is None else limit, capacity)
+        lists = empty_shortlists(len(queries.group), limit, capacity)
         _fill_shortlists(self.leaves, queries, lists, depth, self.rotation, guess=limit is None)
         return lists
 
@@ -143,42 +154,36 @@ class PrunedProducts(Backend):
         return difference_bound(self.metric, queries.length, radius)
 
     def after(self, attempts: int) -> Backend:
-        """A first failure is mostly a limit that was guessed too low. A second means that the bounds are too loose."""
-        return self if attempts == 1 else self.exact
-
-
-QUERIES_PER_BATCH = 512
-"""Queries that go through the leaves together. Their coordinates stay in the L2 cache."""
-LEAVES_PER_REFINEMENT = 16
-"""Leaves whose rows of bytes stay in the L2 cache while each query takes those that it needs."""
-QUERIES_PER_PASS = 4 if cpu_has("avx512f") else 3
-"""Queries whose sums with a leaf fit the registers."""
+        """Try once more, as the guessed limit was probably too low. After that, the bounds are too loose: fall back."""
+        return self if attempts == 1 else self.fallback
 
 
 class _Workspace(NamedTuple):
-    """What the search of one group of queries keeps."""
+    """The working memory for searching one batch of queries. Its symbols are those of `principal_axes.py`."""
 
     waiting: Array
-    """(WIDTH, GROUP + TOGETHER) the queries that each leaf of a branch must see."""
+    """(WIDTH, queries with padding) for each leaf of the current branch, the queries that must search it."""
     waiting_count: Array
     sums: Array
-    """(GROUP + TOGETHER, WIDTH) for each query that is left, its products with the leaf so far, less S' / 2."""
+    """(queries with padding, WIDTH) for each remaining query, z_x.z_y - S_y / 2 over the stages so far."""
     lanes: Array
+    """For each remaining query, a bit for each row of the leaf that may still be within its limit."""
     candidate: Array
-    """(queries, room) int32: the places in the order of the leaves of the rows that passed every stage."""
-    low: Array
-    """Their lower bounds."""
-    held: Array
+    """(queries, BRANCH_ROWS) int32: each query's candidates, as positions in the order of the leaves."""
+    lower_bound: Array
+    """Each candidate's lower bound after the last stage."""
+    n_candidates: Array
     guesses: Array
-    """(queries, depth + 1) a heap of the smallest distances that the axes suggest, with the largest on top."""
-    finished: Array
-    """The same for the rows that were finished in bytes."""
-    words: Array
+    """(queries, depth + 1) a max-heap of each query's smallest squared distances, as guessed from the axes."""
+    refined: Array
+    """A second such heap, of the distances that refining suggests."""
+    query_bytes: Array
+    """The bytes of the query that is being refined, widened to int16."""
     step: np.float32
     box_factor: np.float32
     allowance: np.float32
-    outside: np.float32
-    """A guess is the lower bound plus this times R R'. At 2, the rests are at right angles; at 4 it is never low."""
+    tail_factor: np.float32
+    """A guess is the lower bound plus this times R_x R_y. 2 takes the tails as orthogonal, and 4 is never too low."""
 
 
 def _fill_shortlists(
@@ -188,61 +193,71 @@ def _fill_shortlists(
 
     With `guess`, a limit falls sooner, and now and then too far.
     """
-    m, room = len(queries.group), BRANCH_ROWS
-    size = min(m, max(1, min(QUERIES_PER_BATCH, (1 << 19) // len(leaves.leaf_boxes))))
-    heaps = np.empty((2, size, depth + 1), np.float32)
+    m, max_candidates = len(queries.group), BRANCH_ROWS
+    batch_size = min(m, max(1, min(QUERIES_PER_BATCH, (1 << 19) // len(leaves.leaf_boxes))))
+    heaps = np.empty((2, batch_size, depth + 1), np.float32)
     work = _Workspace(
-        np.zeros((WIDTH, size + 4), np.int32),
-        np.zeros(WIDTH, np.int32),
-        aligned_empty((size + 4, WIDTH)),
-        np.empty(size + 4, np.int64),
-        np.empty((size, room), np.int32),
-        np.empty((size, room), np.float32),
-        np.zeros(size, np.int64),
-        heaps[0],
-        heaps[1],
-        aligned_empty((leaves.rounded.shape[1],), np.int16),
-        np.float32(rotation.step),
-        np.float32(rotation.box_factor * (1 + 1e-6)),
-        np.float32(3 * rotation.allowance),
-        np.float32(2.15 if guess else 4),
+        waiting=np.zeros((WIDTH, batch_size + 4), np.int32),
+        waiting_count=np.zeros(WIDTH, np.int32),
+        sums=aligned_empty((batch_size + 4, WIDTH)),
+        lanes=np.empty(batch_size + 4, np.int64),
+        candidate=np.empty((batch_size, max_candidates), np.int32),
+        lower_bound=np.empty((batch_size, max_candidates), np.float32),
+        n_candidates=np.zeros(batch_size, np.int64),
+        guesses=heaps[0],
+        refined=heaps[1],
+        query_bytes=aligned_empty((leaves.quantised.shape[1],), np.int16),
+        step=np.float32(rotation.step),
+        box_factor=np.float32(rotation.box_factor * (1 + 1e-6)),
+        allowance=np.float32(3 * rotation.allowance),
+        tail_factor=np.float32(2.15 if guess else 4),
     )
-    for some in np.array_split(np.arange(m), math.ceil(m / size)):
-        part, heaps[:], heaps[..., -1] = slice(some[0], some[-1] + 1), np.inf, -np.inf
-        group, work.waiting[:] = RotatedRows(*(each[part] for each in queries)), 0
-        gaps = np.empty((len(some), len(leaves.branch_boxes) * WIDTH), np.float32)
-        _branch_distances(leaves.branch_boxes, group, gaps)
-        real = gaps[:, : len(leaves.leaf_boxes)]
-        home, order = real.argmin(axis=1), np.argsort(real.sum(axis=0))
-        _search_batch(leaves, group, lists.take(part), work, gaps, home, order)
+    for positions in np.array_split(np.arange(m), math.ceil(m / batch_size)):
+        part = slice(positions[0], positions[-1] + 1)
+        batch = RotatedRows(*(field[part] for field in queries))
+        heaps[:], heaps[..., -1], work.waiting[:] = np.inf, -np.inf, 0
+        distances = np.empty((len(positions), len(leaves.branch_boxes) * WIDTH), np.float32)
+        _branch_distances(leaves.branch_boxes, batch, distances)
+        unpadded = distances[:, : len(leaves.leaf_boxes)]
+        nearest, order = unpadded.argmin(axis=1), np.argsort(unpadded.sum(axis=0))
+        _search_batch(leaves, batch, lists.take(part), work, distances, nearest, order)
 
 
 @kernel
 def _branch_distances(boxes: Array, queries: RotatedRows, out: Array) -> None:
+    """Write the squared distance from each query to each branch's box into `out`."""
     for at in range(len(out)):
-        for some in range(len(boxes)):
-            store(out, at * out.shape[1] + some * WIDTH, _box_distances(boxes, some, queries, at))
+        for vector in range(len(boxes)):
+            store(out, at * out.shape[1] + vector * WIDTH, _box_distances(boxes, vector, queries, at))
 
 
 @kernel
 def _search_batch(
-    leaves: Leaves, queries: RotatedRows, lists: Shortlist, work: _Workspace, gaps: Array, home: Array, order: Array
+    leaves: Leaves,
+    queries: RotatedRows,
+    lists: Shortlist,
+    work: _Workspace,
+    distances: Array,
+    nearest: Array,
+    order: Array,
 ) -> None:
-    """Each query sees its nearest branch first, which gives it a limit. The other branches follow, nearest first."""
-    m, asking = len(home), np.empty(len(home) + 1, np.int32)
-    for at_home in (True, False):
+    """Search each query's `nearest` branch, which gives it a limit. Then search the other branches, in `order`."""
+    m, active = len(nearest), np.empty(len(nearest) + 1, np.int32)
+    for is_nearest in (True, False):
         for branch in order:
             count = 0
             for at in range(m):
-                asking[count] = at
-                count += ((home[at] == branch) == at_home) & (gaps[at, branch] <= _box_limit(queries, lists, work, at))
+                active[count] = at
+                count += ((nearest[at] == branch) == is_nearest) & (
+                    distances[at, branch] <= _box_limit(queries, lists, work, at)
+                )
             if count:
-                _search_branch(leaves, branch, queries, asking[:count], at_home, lists, work)
+                _search_branch(leaves, branch, queries, active[:count], is_nearest, lists, work)
 
 
 @inlined
 def _box_distances(boxes: Array, which: int, queries: RotatedRows, i: int) -> Any:
-    """The squared gaps from a query to WIDTH boxes."""
+    """Return the squared distances from query i to a vector of WIDTH boxes."""
     even = odd = broadcast(np.float32(0))
     for c in range(BOX_AXES):
         value, at = broadcast(queries.coordinates[np.uint64(i), c]), (which * BOX_AXES + c) * 2 * WIDTH
@@ -253,36 +268,44 @@ def _box_distances(boxes: Array, which: int, queries: RotatedRows, i: int) -> An
 
 @inlined
 def _box_limit(queries: RotatedRows, lists: Shortlist, work: _Workspace, i: int) -> np.float32:
+    """Return the squared distance beyond which a box holds no row within query i's limit."""
     return lists.limit[np.uint64(i)] * work.box_factor + queries.terms[np.uint64(i), BOX_MARGIN]  # type: ignore[no-any-return]
 
 
 @helper
 def _search_branch(
-    leaves: Leaves, branch: int, queries: RotatedRows, asking: Array, at_home: bool, lists: Shortlist, work: _Workspace
+    leaves: Leaves,
+    branch: int,
+    queries: RotatedRows,
+    active: Array,
+    is_nearest: bool,
+    lists: Shortlist,
+    work: _Workspace,
 ) -> None:
-    present = min(WIDTH, len(leaves.tiles) - branch * WIDTH)
+    """Search a branch for the `active` queries: test the leaves' boxes, run the stages, and refine the candidates."""
+    n_leaves = min(WIDTH, len(leaves.tiles) - branch * WIDTH)
     work.waiting_count[:] = 0
-    for i in asking:
+    for i in active:
         near = ~less_mask(
             broadcast(_box_limit(queries, lists, work, i)), _box_distances(leaves.leaf_boxes, branch, queries, i)
         )
-        near &= (1 << present) - 1
+        near &= (1 << n_leaves) - 1
         while near:
             lane = np.uint64(lowest_bit(near))
             near &= near - 1
             work.waiting[lane, np.uint64(work.waiting_count[lane])] = i
             work.waiting_count[lane] += 1
-    for place in range(present):
-        left, count, leaf = work.waiting[place], int(np.int64(work.waiting_count[place])), branch * WIDTH + place
+    for at_leaf in range(n_leaves):
+        alive, count, leaf = work.waiting[at_leaf], int(np.int64(work.waiting_count[at_leaf])), branch * WIDTH + at_leaf
         for stage in range(len(leaves.stages)):
             if count:
-                count = _run_stage(leaves, leaf, stage, queries, left, count, lists, work)
+                count = _run_stage(leaves, leaf, stage, queries, alive, count, lists, work)
         if count:
-            _record_candidates(leaves, leaf, queries, left[:count], at_home, lists, work)
-        if place == present - 1 or (place % LEAVES_PER_REFINEMENT == LEAVES_PER_REFINEMENT - 1 and not at_home):
-            for i in asking:
-                if work.held[i]:
-                    _refine_candidates(leaves, queries, int(np.int64(i)), at_home, lists, work)
+            _record_candidates(leaves, leaf, queries, alive[:count], is_nearest, lists, work)
+        if at_leaf == n_leaves - 1 or (at_leaf % LEAVES_PER_REFINEMENT == LEAVES_PER_REFINEMENT - 1 and not is_nearest):
+            for i in active:
+                if work.n_candidates[i]:
+                    _refine_candidates(leaves, queries, int(np.int64(i)), is_nearest, lists, work)
 
 
 @inlined
@@ -291,18 +314,26 @@ def _run_stage(
     leaf: int,
     stage: int,
     queries: RotatedRows,
-    left: Array,
+    alive: Array,
     count: int,
     lists: Shortlist,
     work: _Workspace,
 ) -> int:
-    """Add a stage's products to the sums of the queries that are left, and keep those that some row is still near."""
+    """Add one stage's products to the sums of the first `count` of the queries in `alive`.
+
+    The queries that still have a row of the leaf within their limit move to the front. Return their number.
+    """
     first, last = leaves.stages[stage - 1] if stage else 0, leaves.stages[stage]
-    top, z, kept = leaf * leaves.tiles.shape[1] * WIDTH, queries.coordinates, 0
+    top, z, n_kept = leaf * leaves.tiles.shape[1] * WIDTH, queries.coordinates, 0
     lines = top + (1 + stage) * WIDTH
-    rest = load(leaves.tiles, lines + last * WIDTH)
+    tail = load(leaves.tiles, lines + last * WIDTH)
     for at in range(0, count, QUERIES_PER_PASS):
-        q0, q1, q2, q3 = np.uint64(left[at]), np.uint64(left[at + 1]), np.uint64(left[at + 2]), np.uint64(left[at + 3])
+        q0, q1, q2, q3 = (
+            np.uint64(alive[at]),
+            np.uint64(alive[at + 1]),
+            np.uint64(alive[at + 2]),
+            np.uint64(alive[at + 3]),
+        )
         if stage:
             s0, s1 = load(work.sums, at * WIDTH), load(work.sums, (at + 1) * WIDTH)
             s2, s3 = load(work.sums, (at + 2) * WIDTH), load(work.sums, (at + 3) * WIDTH)
@@ -315,56 +346,60 @@ def _run_stage(
                 s2 = multiply_add(broadcast(z[q2, c]), rows, s2)
                 if QUERIES_PER_PASS == 4:
                     s3 = multiply_add(broadcast(z[q3, c]), rows, s3)
-        kept = _keep_if_near(s0, rest, stage, queries, q0, True, left, kept, lists, work)
-        kept = _keep_if_near(s1, rest, stage, queries, q1, at + 1 < count, left, kept, lists, work)
-        kept = _keep_if_near(s2, rest, stage, queries, q2, at + 2 < count, left, kept, lists, work)
+        n_kept = _keep_if_near(s0, tail, stage, queries, q0, True, alive, n_kept, lists, work)
+        n_kept = _keep_if_near(s1, tail, stage, queries, q1, at + 1 < count, alive, n_kept, lists, work)
+        n_kept = _keep_if_near(s2, tail, stage, queries, q2, at + 2 < count, alive, n_kept, lists, work)
         if QUERIES_PER_PASS == 4:
-            kept = _keep_if_near(s3, rest, stage, queries, q3, at + 3 < count, left, kept, lists, work)
-    return kept
+            n_kept = _keep_if_near(s3, tail, stage, queries, q3, at + 3 < count, alive, n_kept, lists, work)
+    return n_kept
 
 
 @inlined
 def _keep_if_near(
     sums: Any,
-    rest: Any,
+    tail: Any,
     stage: int,
     queries: RotatedRows,
     i: np.uint64,
     real: bool,
-    left: Array,
-    kept: int,
+    alive: Array,
+    n_kept: int,
     lists: Shortlist,
     work: _Workspace,
 ) -> int:
-    """Without a branch: the query takes the next place, which is given again unless a row is still near it."""
-    least = np.float32(0.5) * (queries.terms[i, SQUARE] - lists.limit[i])
-    lanes = less_mask(broadcast(least), multiply_add(broadcast(queries.rest[i, np.uint64(stage)]), rest, sums))
-    store(work.sums, kept * WIDTH, sums)
-    left[np.uint64(kept)], work.lanes[np.uint64(kept)] = i, lanes
-    return kept + int(real & (lanes != 0))
+    """Keep query i if some row of the leaf may be within its limit, and return the new number of kept queries.
+
+    To avoid a branch, the query is always written to the next free position, and only the count decides if it stays.
+    `real` is false for the padding that fills the last pass.
+    """
+    threshold = np.float32(0.5) * (queries.terms[i, SQUARE] - lists.limit[i])
+    lanes = less_mask(broadcast(threshold), multiply_add(broadcast(queries.tail[i, np.uint64(stage)]), tail, sums))
+    store(work.sums, n_kept * WIDTH, sums)
+    alive[np.uint64(n_kept)], work.lanes[np.uint64(n_kept)] = i, lanes
+    return n_kept + int(real & (lanes != 0))
 
 
 @inlined
 def _record_candidates(
-    leaves: Leaves, leaf: int, queries: RotatedRows, left: Array, at_home: bool, lists: Shortlist, work: _Workspace
+    leaves: Leaves, leaf: int, queries: RotatedRows, alive: Array, is_nearest: bool, lists: Shortlist, work: _Workspace
 ) -> None:
-    """Note the pairs that passed every stage. In a query's first branch, guesses give it a limit meanwhile."""
-    rest, first = load(leaves.tiles, ((leaf + 1) * leaves.tiles.shape[1] - 1) * WIDTH), np.uint64(leaf * WIDTH)
-    for at in range(len(left)):
-        i, lanes, line = np.uint64(left[at]), work.lanes[at], work.sums[at]
-        outside = broadcast(queries.rest[i, -1]) * rest
-        low = multiply_add(load(line, 0) + outside, broadcast(np.float32(-2)), broadcast(queries.terms[i, SQUARE]))
-        guess = multiply_add(outside, broadcast(work.outside), low)
-        better, held = (
-            lanes & less_mask(guess, broadcast(work.guesses[i, 0])) if at_home else 0,
-            np.uint64(work.held[i]),
+    """Record the pairs that passed every stage. In a query's nearest branch, also lower its limit by guesses."""
+    tail, first = load(leaves.tiles, ((leaf + 1) * leaves.tiles.shape[1] - 1) * WIDTH), np.uint64(leaf * WIDTH)
+    for at in range(len(alive)):
+        i, lanes, line = np.uint64(alive[at]), work.lanes[at], work.sums[at]
+        tails = broadcast(queries.tail[i, -1]) * tail
+        lower = multiply_add(load(line, 0) + tails, broadcast(np.float32(-2)), broadcast(queries.terms[i, SQUARE]))
+        guess = multiply_add(tails, broadcast(work.tail_factor), lower)
+        better, count = (
+            lanes & less_mask(guess, broadcast(work.guesses[i, 0])) if is_nearest else 0,
+            np.uint64(work.n_candidates[i]),
         )
-        store(line, 0, low)
+        store(line, 0, lower)
         while lanes:
             lane = np.uint64(lowest_bit(lanes))
-            work.candidate[i, held], work.low[i, held] = first + lane, line[lane]
-            lanes, held = lanes & (lanes - 1), held + np.uint64(1)
-        work.held[i] = held
+            work.candidate[i, count], work.lower_bound[i, count] = first + lane, line[lane]
+            lanes, count = lanes & (lanes - 1), count + np.uint64(1)
+        work.n_candidates[i] = count
         store(line, 0, guess)
         while better:
             lane = np.uint64(lowest_bit(better))
@@ -375,61 +410,72 @@ def _record_candidates(
 
 @helper
 def _refine_candidates(
-    leaves: Leaves, queries: RotatedRows, i: int, at_home: bool, lists: Shortlist, work: _Workspace
+    leaves: Leaves, queries: RotatedRows, i: int, is_nearest: bool, lists: Shortlist, work: _Workspace
 ) -> None:
-    """Offer the rows that a query holds: first the likeliest, which lower its limit for the others."""
-    candidate, low, own, width = work.candidate[i], work.low[i], queries.terms[i], leaves.rounded.shape[1]
-    rounded, words = queries.rounded[i], work.words
+    """Tighten the bounds of query i's candidates by their bytes, and offer those that stay below its limit.
+
+    In the query's nearest branch, the likeliest candidates go first, because they lower the limit for the others.
+    """
+    candidate, lower, query_terms, width = (
+        work.candidate[i],
+        work.lower_bound[i],
+        queries.terms[i],
+        leaves.quantised.shape[1],
+    )
+    quantised, query_bytes = queries.quantised[i], work.query_bytes
     for c in range(width):
-        words[c] = rounded[c]
-    rest, held, likely = queries.rest[i, -1], work.held[i], 0
-    for at in range(held if at_home else 0):
-        j, bound = candidate[at], low[at]
-        candidate[at], low[at] = candidate[np.uint64(likely)], low[np.uint64(likely)]
-        candidate[np.uint64(likely)], low[np.uint64(likely)] = j, bound
-        likely += int(bound + work.outside * rest * leaves.rest[np.uint64(j)] <= work.guesses[i, 0])
-    work.held[i], start, stop = 0, 0, likely
+        query_bytes[c] = quantised[c]
+    tail, count, n_likely = queries.tail[i, -1], work.n_candidates[i], 0
+    for at in range(count if is_nearest else 0):
+        j, bound = candidate[at], lower[at]
+        candidate[at], lower[at] = candidate[np.uint64(n_likely)], lower[np.uint64(n_likely)]
+        candidate[np.uint64(n_likely)], lower[np.uint64(n_likely)] = j, bound
+        n_likely += int(bound + work.tail_factor * tail * leaves.tail[np.uint64(j)] <= work.guesses[i, 0])
+    work.n_candidates[i], start, stop = 0, 0, n_likely
     for turn in range(2):
         for at in range(start, stop):
-            j, bound = np.uint64(candidate[np.uint64(at)]), low[np.uint64(at)]
-            outside = np.float32(4) * rest * leaves.rest[j]
-            high = bound + outside + _rounding_slack(queries, i, work)
-            if outside > np.float32(0.1) * bound:  # Else bytes would tell little more.
+            j, bound = np.uint64(candidate[np.uint64(at)]), lower[np.uint64(at)]
+            tails = np.float32(4) * tail * leaves.tail[j]
+            upper = bound + tails + _rounding_slack(queries, i, work)
+            if tails > np.float32(0.1) * bound:  # Otherwise the bytes would tell little more.
                 ahead = leaves.row[np.uint64(candidate[np.uint64(min(at + 2, stop - 1))])] * width
                 for c in range(4):  # The processor's own prefetcher takes it from there.
-                    prefetch(leaves.rounded, ahead + c * 64)
-                product = byte_dot(work.words, leaves.rounded, leaves.row[j], width)
-                apart = math.sqrt(np.float32(queries.rounded_square[i] + leaves.rounded_square[j] - 2 * product))
-                lost = own[RESIDUAL] + leaves.terms[j, RESIDUAL]
-                least = max(np.float32(0), apart * np.float32(0.99999) - lost) * work.step
-                # Errors of rounding point every way, so the distance is seldom more than two steps above the bytes'.
-                most = (apart + min(lost, np.float32(2)) + own[CLIPPED] + leaves.terms[j, CLIPPED]) * work.step
-                bound, high = max(bound, least * least), min(high, most * most)
+                    prefetch(leaves.quantised, ahead + c * 64)
+                product = byte_dot(work.query_bytes, leaves.quantised, leaves.row[j], width)
+                distance = math.sqrt(np.float32(queries.quantised_square[i] + leaves.quantised_square[j] - 2 * product))
+                residuals = query_terms[RESIDUAL] + leaves.terms[j, RESIDUAL]
+                at_least = max(np.float32(0), distance * np.float32(0.99999) - residuals) * work.step
+                # Rounding errors point every way, so the distance is seldom over two steps above that of the bytes.
+                at_most = (
+                    distance + min(residuals, np.float32(2)) + query_terms[CLIPPED] + leaves.terms[j, CLIPPED]
+                ) * work.step
+                bound, upper = max(bound, at_least * at_least), min(upper, at_most * at_most)
             if bound < lists.limit[i] and leaves.group[j] != queries.group[i]:
                 offer(lists, i, bound, int(np.int64(leaves.row[j])))
-                _lower_limit(lists, np.uint64(i), work.finished[i], high)
+                _lower_limit(lists, np.uint64(i), work.refined[i], upper)
         if not turn:
-            start, stop = likely, _compact_candidates(candidate, low, likely, held, lists.limit[i])
+            start, stop = n_likely, _compact_candidates(candidate, lower, n_likely, count, lists.limit[i])
 
 
 @inlined
 def _rounding_slack(queries: RotatedRows, i: Any, work: _Workspace) -> np.float32:
-    """About how far below its distance a lower bound lies by its allowance for rounding alone."""
+    """Return roughly how far a lower bound lies below its distance because of its allowance for rounding alone."""
     return work.allowance * queries.terms[i, SQUARE]  # type: ignore[no-any-return]
 
 
 @inlined
-def _compact_candidates(candidate: Array, low: Array, start: int, stop: int, limit: np.float32) -> int:
-    """Close up the candidates from `start` that are still below the limit, and return where they end."""
-    kept = np.uint64(start)
+def _compact_candidates(candidate: Array, lower: Array, start: int, stop: int, limit: np.float32) -> int:
+    """Move the candidates from `start` on that are still below the limit to the front, and return where they end."""
+    n_kept = np.uint64(start)
     for at in range(np.uint64(start), np.uint64(stop)):
-        candidate[kept], low[kept] = candidate[at], low[at]
-        kept += np.uint64(low[at] < limit)
-    return int(np.int64(kept))
+        candidate[n_kept], lower[n_kept] = candidate[at], lower[at]
+        n_kept += np.uint64(lower[at] < limit)
+    return int(np.int64(n_kept))
 
 
 @inlined
 def _lower_limit(lists: Shortlist, i: np.uint64, heap: Array, value: np.float32) -> None:
+    """Add a distance to a heap of query i's smallest ones, and lower its limit to just above the largest of them."""
     if value < heap[0]:
         _replace_top(heap, value)
         lists.limit[i] = min(lists.limit[i], heap[0] * np.float32(1.001))
@@ -437,7 +483,7 @@ def _lower_limit(lists: Shortlist, i: np.uint64, heap: Array, value: np.float32)
 
 @inlined
 def _replace_top(heap: Array, value: np.float32) -> None:
-    """In a heap whose last entry is below all others, and only fills the place of a missing child."""
+    """Replace the top of a max-heap. The heap's last entry is below all others, and stands in for a missing child."""
     at, child = 0, 1
     while child < len(heap) - 1:
         child += int(heap[np.uint64(child + 1)] > heap[np.uint64(child)])

@@ -45,7 +45,7 @@ def test_a_damaged_file_is_compiled_again_and_replaced(folder, damage):
     assert [compiles(), compiles()] == [True, False]
 
 
-def test_a_sound_file_under_another_name_is_not_run(folder):
+def test_an_intact_file_under_another_name_is_not_run(folder):
     assert compiles(3) and compiles(0.25)
     first, second = folder.iterdir()
     contents = first.read_bytes(), second.read_bytes()
@@ -75,10 +75,10 @@ def test_a_file_in_place_of_the_folder(folder):
 def test_another_first_run_in_the_middle_of_a_save(folder, monkeypatch, other):
     replace = Path.replace
 
-    def after_the_other(aside, path):
+    def after_the_other(temporary, path):
         monkeypatch.setattr(Path, "replace", replace)
         assert compiles(other)
-        return replace(aside, path)
+        return replace(temporary, path)
 
     monkeypatch.setattr(Path, "replace", after_the_other)
     assert compiles(3)
