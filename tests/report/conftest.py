@@ -10,11 +10,6 @@ AWKWARD = ["<script>alert(1)</script>", "_$x^$ & $\\oops", "猫\x1b"]
 
 
 @pytest.fixture(scope="session")
-def glass():
-    return everyk.sweep("uci:glass")
-
-
-@pytest.fixture(scope="session")
 def bagged():
     result = everyk.bag("uci:iris", sizes="6,15,75", features="all,2", repeats=4, replicas=5)
     cells = [{"train_size": size, "improvement": 0.02, "significance": 0.01} for size in (6, 15)]

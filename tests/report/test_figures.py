@@ -8,7 +8,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 import everyk
 from everyk import EverykError, report, tables
 from everyk.scoring import runs
-from everyk.studies.sweep import figures_examples as examples
+from everyk.studies.sweep import figures
 
 
 def legend_of(figure):
@@ -55,7 +55,7 @@ def test_the_map_of_many_examples_is_their_mean_whatever_the_blocks(glass, monke
         return report.correctness_map(glass, "majority").axes[0].images[0].get_array()
 
     whole = image()
-    monkeypatch.setattr(examples, "LINES", 10)
+    monkeypatch.setattr(figures, "MAX_MAP_LINES", 10)
     monkeypatch.setattr(runs, "CELLS", 1000)
     line = np.arange(len(whole)) * 10 // len(whole)
     np.testing.assert_allclose(image(), [whole[line == at].mean(axis=0) for at in range(10)])

@@ -11,7 +11,7 @@ import pytest
 import everyk
 from everyk import tables
 from everyk.report import page, render
-from everyk.report.answers import answers
+from everyk.report.page import answers
 from everyk.scoring.runs import as_runs
 
 FLAGS = (
@@ -87,7 +87,7 @@ def test_users_text_is_escaped_and_nothing_is_linked(everything):
 
 
 def test_runs_on_the_same_examples_are_ranked_and_figures_past_the_budget_are_owned_up_to(glass, monkeypatch):
-    monkeypatch.setattr(page, "MOST_BYTES", 1)
+    monkeypatch.setattr(page, "MAX_BYTES", 1)
     other = everyk.sweep("uci:glass", metric="manhattan")
     text = text_of(render([glass, other]))
     best = tables.compare(glass, other).iloc[0]

@@ -1,5 +1,5 @@
 import everyk
-from everyk.report.answers import answers
+from everyk.report.page import answers
 from everyk.scoring.runs import as_runs
 from everyk.scoring.wording import short_list
 

@@ -7,7 +7,7 @@ import pytest
 
 import everyk
 from everyk.registry import KINDS, study_named
-from everyk.report.parts import chapters
+from everyk.report.page import chapters
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, chunk_times, flags, run, table

@@ -214,9 +214,9 @@ def write_tables_and_report(results: Sequence[xr.Dataset], out: str) -> str:
     """Write every table that applies, in every format, and the report. Return the main tables and any ranking."""
     from everyk.render.formats import render_sheets
     from everyk.report import render
-    from everyk.scoring.comparisons import ranking_sheets
     from everyk.scoring.runs import NotApplicable, as_runs
     from everyk.store.paths import StorePath
+    from everyk.tables.ranking import ranking_sheets
     from everyk.tables.registry import all_tables
 
     folder, runs, printed = StorePath.at(out), as_runs(results), []

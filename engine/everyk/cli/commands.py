@@ -64,7 +64,7 @@ def _run_study(
     """Run a study for each combination of the listed options, and print their summary."""
     from everyk.api.jobs import combinations, execute_distinct, require_folder
     from everyk.studies.base.request import Request
-    from everyk.tables.summary import summary_of_all
+    from everyk.tables.registry import summary_of_all
 
     running, studies = Running.parse(options), []
     output.warn_of_file_name(out or "")
@@ -313,7 +313,7 @@ def compare(stores: tuple[str, ...], names: str | None, **options: Any) -> None:
     if names is not None and len(run_names) != len(stores):
         raise EverykError(f"--names needs {len(stores)} different names, one for each store or folder, not {names!r}.")
     from everyk.store.reading import open_stores
-    from everyk.tables.registry import COMPARISON
+    from everyk.tables.ranking import COMPARISON
 
     opened = [open_stores(store) for store in stores]
     results = dict(zip(run_names, opened, strict=True)) if run_names else list(chain(*opened))

@@ -1,1 +1,1 @@
-"""Tables as text, CSV, LaTeX and HTML, and the look of figures."""
+"""Tables as text, CSV, Markdown and LaTeX, the look of figures, and the parts of a report. It knows no study."""

@@ -1,4 +1,7 @@
-"""The look that the figures share, and their way into files. Nothing here touches pyplot or a backend."""
+"""What the figures share: their look, the checks on their argument, and their way into files.
+
+Nothing here touches pyplot or a backend.
+"""
 
 import io
 import os
@@ -23,13 +26,13 @@ from everyk.scoring.runs import Results, Run, as_runs
 from everyk.store.atomic import output_file
 
 SIGNATURE = "everyk report"
-"""Near the start of every page and figure, so that only those are ever overwritten."""
+"""It stands near the start of every page and figure, so that only those are ever overwritten."""
 FORMATS = ("svg", "png")
 WIDTH = 5.0
-"""In inches. Text stays legible when a phone shows the figure at three quarters of that."""
+"""A figure's width in inches. Text stays legible when a phone shows the figure at three quarters of that."""
 INK, GREY, FAINT = "#1f2933", "#66727f", "#e3e7eb"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288")
-"""Okabe and Ito's without the yellow, then two of Tol's: all made for colour-blind readers."""
+"""Okabe and Ito's colours without the yellow, then two of Tol's. All were made for colour-blind readers."""
 BLUE, RED = COLOURS[:2]
 
 _OTHER_SCRIPTS = (
@@ -65,17 +68,34 @@ def _style() -> dict[str, Any]:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Also a decorator. The caller's own Matplotlib settings neither apply nor change."""
+    """Apply everyk's style, as a context or a decorator. The caller's Matplotlib settings neither apply nor change."""
     with matplotlib.style.context(_style(), after_reset=True):
         yield
 
 
+def runs_of_kind(kind: str, results: Results) -> list[Run]:
+    """Return the runs of one study among a figure's argument. There must be some."""
+    runs = as_runs(results)
+    if matching := [run for run in runs if run.kind == kind]:
+        return matching
+    remedy = runs[0].remedy or " Choose another figure."
+    raise EverykError(f"This figure needs the result of {kind}, not of {runs[0].kind}.{remedy}")
+
+
+def single_run(kind: str, results: Results) -> Run:
+    """Return the only run of one study among a figure's argument."""
+    run, *others = runs_of_kind(kind, results)
+    if others:
+        raise EverykError(f"This figure shows one result of {kind}, and there are {len(others) + 1}. Pass one.")
+    return run
+
+
 def safe_label(text: object, most: int = 30) -> str:
-    """A user's text, which Matplotlib is not to read as mathematics. A long one loses its middle."""
-    shown = escape_unprintable(text)
-    if len(shown) > most:
-        shown = f"{shown[: most // 2]}…{shown[-(most // 2) + 1 :]}"
-    return shown.replace("$", r"\$")
+    """Escape a user's text, which Matplotlib must not read as mathematics. A long one loses its middle."""
+    label = escape_unprintable(text)
+    if len(label) > most:
+        label = f"{label[: most // 2]}…{label[-(most // 2) + 1 :]}"
+    return label.replace("$", r"\$")
 
 
 def new_figure(title: str, height: float = 3.7) -> Figure:
@@ -85,20 +105,20 @@ def new_figure(title: str, height: float = 3.7) -> Figure:
 
 
 def percent_axis(axes: Axes, along: str, label: str) -> None:
-    """Label the axis `along`, which holds shares, and rule it."""
+    """Label the axis `x` or `y`, which holds fractions, in percent, and give it grid lines."""
     axis = axes.xaxis if along == "x" else axes.yaxis
-    axis.set(major_formatter=_tick, major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), label_text=label)
+    axis.set(major_formatter=_percent_tick, major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), label_text=label)
     axis.grid(True)
 
 
-def _tick(share: float, _: int) -> str:
+def _percent_tick(fraction: float, _: int) -> str:
     """The margin above a bound near 100% gets no number."""
-    percent = round(100 * share, 6)
+    percent = round(100 * fraction, 6)
     return f"{percent:zg}".replace("-", "\N{MINUS SIGN}") if percent <= 100 else ""
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
-    """Name the rows 0, 1, ... from the top."""
+    """Put `names` on the y axis, at 0, 1, ... from the top."""
     axes.set_yticks(range(len(names)), [safe_label(name, 26) for name in names], color=INK)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
@@ -106,11 +126,12 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def legend_marker(marker: str, colour: str, hollow: bool = False) -> Line2D:
-    """An entry of a legend."""
+    """Return a marker for an entry of a legend."""
     return Line2D([], [], ls="", marker=marker, ms=6, color=colour, mfc="none" if hollow else colour)
 
 
 def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 2) -> None:
+    """Put a legend below the figure."""
     handles = [handle for handle, _ in entries]
     box = figure.legend(handles, ["."] * len(entries), loc="outside lower center", ncols=columns, columnspacing=1.4)
     # Given as a label, a name that starts with an underscore could be left out.
@@ -120,6 +141,7 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: i
 
 @styled()
 def encode_figure(figure: Figure, format: str) -> bytes:
+    """Return the content of a figure's `svg` or `png` file."""
     file = io.BytesIO()
     with warnings.catch_warnings():
         if format == "svg":
@@ -150,22 +172,3 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
         raise EverykError(f"{path} names neither an SVG nor a PNG file. End it with .svg or .png.")
     with output_file(Path(path)) as file:
         file.write(encode_figure(figure, format))
-
-
-def runs_of_kind(kind: str, results: Results, target: str = "classes") -> list[Run]:
-    runs = as_runs(results)
-    own = [run for run in runs if run.kind == kind]
-    if fitting := [run for run in own if run.target_kind in (target, "none")]:
-        return fitting
-    if own:
-        figures = "error_curve or estimate_plot" if target == "classes" else "score_curve"
-        raise EverykError(f"This figure is for {target}, and {own[0].dataset} has {own[0].target_kind}. Use {figures}.")
-    remedy = runs[0].remedy or " Choose another figure."
-    raise EverykError(f"This figure needs the result of {kind}, not of {runs[0].kind}.{remedy}")
-
-
-def single_run(kind: str, results: Results, target: str = "classes") -> Run:
-    run, *others = runs_of_kind(kind, results, target)
-    if others:
-        raise EverykError(f"This figure shows one result of {kind}, and there are {len(others) + 1}. Pass one.")
-    return run

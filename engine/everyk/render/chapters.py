@@ -10,50 +10,78 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from everyk.registry import study_named
 from everyk.render.sheets import Sheet, warning_notes
 from everyk.scoring.runs import Run
 from everyk.scoring.warnings import score_warnings, warning_lines
 from everyk.scoring.wording import counted, short_list
 
 MAX_DETAILED = 4
-"""With more results than this, an answer sums them up and leaves each one's to the tables."""
+"""With more results than this, an answer sums them up and leaves each one's details to the tables."""
 
 
 class Answer(NamedTuple):
+    """A question at the top of the page, with its answer."""
+
     question: str
     headline: str
     details: list[str]
+    """The paragraphs below the headline."""
     section: str
-    """Where the evidence is."""
+    """The `id` of the section that holds the evidence."""
     about: str = ""
-    """The data sets that it concerns, if those are not all."""
+    """The data sets that it concerns, if the page has others too."""
 
 
 class FigureSpec(NamedTuple):
+    """A figure that is drawn only when it is needed, since a page has no room for hundreds."""
+
     name: str
     draw: Callable[[], Figure]
 
 
 class Section(NamedTuple):
+    """The evidence for an answer: figures and tables, and how to read them."""
+
     id: str
     title: str
     reading: str
-    plates: Sequence[FigureSpec] = ()
+    """The paragraph that says how to read it."""
+    figures: Sequence[FigureSpec] = ()
     sheets: Sequence[Sheet] = ()
-    """Shown at once."""
+    """The tables that are shown at once."""
     folded: Sequence[Sheet] = ()
+    """The tables that the reader has to unfold."""
     fold: str = "The tables"
-    """What `folded` is called."""
+    """The label of the folded tables."""
     command: str = ""
-    """What lists in full that which the section shows a part of."""
+    """The command that gives the whole of a list that the section cuts short."""
+
+
+def run_names(runs: list[Run]) -> list[str]:
+    """Name each run by its data set, and by its study too where the data sets do not tell the runs apart."""
+    distinct = len({run.dataset for run in runs}) == len(runs)
+    return [run.dataset if distinct else f"{run.dataset}, {run.study}" for run in runs]
 
 
 def figure_per_run(draw: Callable[..., Figure], runs: list[Run]) -> list[FigureSpec]:
+    """Return a figure for each run, with the run's name for a title."""
     return [FigureSpec(name, partial(draw, run, title=name)) for run, name in zip(runs, run_names(runs), strict=True)]
 
 
+def warning_details(runs: list[Run]) -> list[str]:
+    """Return the warnings for an answer's details. If they are many, only name the data sets that they concern."""
+    if len(runs) == 1:
+        return [f"Warning: {warning.text}" for warning in score_warnings(runs[0])]
+    rows = [{"name": name, "warnings": warning_lines(run)} for name, run in zip(run_names(runs), runs, strict=True)]
+    notes = warning_notes(rows, lambda row: row["name"])
+    if len(notes) <= MAX_DETAILED:
+        return notes
+    concerned = short_list(run.dataset for run in runs if score_warnings(run))
+    return [f"Warning: The scores of {concerned} may mislead. The report on one of those alone says why."]
+
+
 def gains_headline(clear: int, comparisons: int) -> str:
+    """Say in how many of some paired comparisons the gain was clear."""
     if not clear:
         return f"No clear gain in {counted(comparisons, 'comparison')}"
     opening = "Seldom: a" if clear <= comparisons / 20 else "A"
@@ -61,35 +89,6 @@ def gains_headline(clear: int, comparisons: int) -> str:
 
 
 def chance_note(comparisons: int) -> str:
-    caution = "Each verdict rests on a 95% interval, so chance alone makes about one in 40 look like a clear gain."
-    return caution * (comparisons > 1)
-
-
-def group_runs(runs: list[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:
-    groups: dict[str, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(key(run), []).append(run)
-    return groups
-
-
-def run_names(runs: list[Run]) -> list[str]:
-    """Each run's data set, with its study where the data sets alone do not tell the runs apart."""
-    distinct = len({run.dataset for run in runs}) == len(runs)
-    return [run.dataset if distinct else f"{run.dataset}, {run.study}" for run in runs]
-
-
-def warning_details(runs: list[Run]) -> list[str]:
-    """Each of them; or if they are many, the runs that they concern."""
-    if len(runs) == 1:
-        return [f"Warning: {caution.text}" for caution in score_warnings(runs[0])]
-    rows = [{"name": name, "warnings": warning_lines(run)} for name, run in zip(run_names(runs), runs, strict=True)]
-    if len(each := warning_notes(rows, lambda row: row["name"])) <= MAX_DETAILED:
-        return each
-    concerned = short_list(run.dataset for run in runs if score_warnings(run))
-    return [f"Warning: The scores of {concerned} may mislead. The report on one of those alone says why."]
-
-
-def run_noun(run: Run) -> str:
-    """What such a run is called."""
-    entry = study_named(run.kind)
-    return entry.noun if run.chapter == entry.name else run.chapter
+    """Warn that some of several comparisons look like a gain by chance. A single comparison needs no such note."""
+    note = "Each verdict rests on a 95% interval, so chance alone makes about one in 40 look like a clear gain."
+    return note if comparisons > 1 else ""

@@ -1,4 +1,7 @@
-"""A table that is laid out for reading, and how it is cut into panels of aligned columns."""
+"""A `Sheet` is a table laid out for reading. These are the shapes and phrases that the tables' layouts share.
+
+A layout takes the rows of a tidy table, as dicts, and returns sheets. `formats.py` and the report print those.
+"""
 
 import math
 import re
@@ -18,9 +21,9 @@ class Sheet(NamedTuple):
 
     title: str = ""
     rows: list[list[str]] = []  # noqa: RUF012
-    """The header comes first."""
+    """The cells of each line. The header comes first."""
     stub: int = 1
-    """The columns that name a row, which every panel repeats."""
+    """The number of leading columns that name a line. If a wide table is split, each panel repeats them."""
     notes: tuple[str, ...] = ()
     code: str = ""
     """A line to paste, which comes before the notes and is never wrapped."""
@@ -32,37 +35,17 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.replace(",", "")))
 
 
-# JOINED The shapes that the layouts share.
+# The rows of a tidy table.
 
 
 def records(frame: pd.DataFrame) -> list[Row]:
+    """Return a frame's rows as dicts of Python's own values."""
     columns = [column.tolist() for _, column in frame.items()]
     return [dict(zip(frame.columns, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def is_clearly_better(row: Row, level: float) -> bool:
-    """Whether the row's whole interval is better than `level`."""
-    return bool(all(SCORES[row["score"]].scale.sign * (row[end] - level) > 0 for end in ("low", "high")))
-
-
-def is_clearly_behind(row: Row) -> bool:
-    """Whether the row's whole interval, which is that of a difference, lies on the worse side."""
-    return bool(all(SCORES[row["score"]].scale.sign * row[end] < 0 for end in ("low", "high")))
-
-
-def plain_mean_note(rows: list[Row]) -> list[str]:
-    """A note, if any row is of a regression under the rule `majority`."""
-    applies = any(row["rule"] == "majority" and SCORES[row["score"]].target == "numbers" for row in rows)
-    return ["The rule majority takes the plain mean of the neighbours' targets."] * applies
-
-
-def score_title(row: Row) -> str:
-    title = SCORES[row["score"]].title
-    return title[0].upper() + title[1:]
-
-
 def group_rows(rows: Iterable[Row], keys: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:
-    """In order of first appearance."""
+    """Group rows by their values in the columns `keys`, in order of first appearance."""
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
         groups.setdefault(tuple(row[key] for key in keys), []).append(row)
@@ -70,22 +53,66 @@ def group_rows(rows: Iterable[Row], keys: Sequence[str]) -> dict[tuple[Any, ...]
 
 
 def varying_columns(rows: list[Row], *keys: str) -> list[str]:
+    """Return those of the columns `keys` in which the rows differ."""
     return [key for key in keys if len({row[key] for row in rows}) > 1]
 
 
 def study_column(rows: list[Row], *others: str) -> list[str]:
-    """`study`, if data sets and `others` alone do not tell the runs apart."""
-    return ["study"] * (
-        len(group_rows(rows, ["dataset", "study", *others])) > len(group_rows(rows, ["dataset", *others]))
-    )
+    """Return `["study"]` if the data set and the columns `others` do not tell the runs apart, and else `[]`."""
+    is_needed = len(group_rows(rows, ["dataset", "study", *others])) > len(group_rows(rows, ["dataset", *others]))
+    return ["study"] if is_needed else []
 
 
 def run_name(row: Row, rows: list[Row]) -> str:
+    """Name a row's run by its data set, and by its study too if `rows` need that."""
     return ", ".join(row[key] for key in ["dataset", *study_column(rows)])
 
 
+def is_clearly_better(row: Row, level: float) -> bool:
+    """Say whether a row's whole interval is better than `level`."""
+    return bool(all(SCORES[row["score"]].scale.sign * (row[end] - level) > 0 for end in ("low", "high")))
+
+
+def is_clearly_behind(row: Row) -> bool:
+    """Say whether a row's whole interval, which is that of a difference, lies on the worse side of 0."""
+    return bool(all(SCORES[row["score"]].scale.sign * row[end] < 0 for end in ("low", "high")))
+
+
+# Titles and notes.
+
+
+def score_title(row: Row) -> str:
+    """Return the name of a row's score, to begin a title."""
+    title = SCORES[row["score"]].title
+    return title[0].upper() + title[1:]
+
+
+def plain_mean_note(rows: list[Row]) -> list[str]:
+    """Return the note that explains the rule `majority` in a regression, if any row needs it."""
+    applies = any(row["rule"] == "majority" and SCORES[row["score"]].target == "numbers" for row in rows)
+    return ["The rule majority takes the plain mean of the neighbours' targets."] * applies
+
+
+def warning_notes(rows: list[Row], name: Callable[[Row], str]) -> list[str]:
+    """Return each line of the rows' `warnings` once, after the names of the runs that it concerns."""
+    names: dict[str, dict[str, None]] = {}
+    for row in rows:
+        for text in row["warnings"].splitlines():
+            names.setdefault(text, {})[name(row)] = None
+    return [f"Warning: {'; '.join(concerned)}: {text}" for text, concerned in names.items()]
+
+
+def with_notes(sheets: Iterable[Sheet], *notes: str) -> list[Sheet]:
+    """Add `notes` below the last sheet."""
+    *others, last = sheets
+    return [*others, last._replace(notes=(*last.notes, *notes))]
+
+
+# Shapes.
+
+
 def list_sheet(title: str, rows: list[Row], stub: Sequence[str], columns: dict[str, Callable[[Row], Any]]) -> Sheet:
-    """A line for each row."""
+    """Give each row a line: first its columns `stub`, then under each heading of `columns` that function's cell."""
     body = [[*(str(row[key]) for key in stub), *(str(cell(row)) for cell in columns.values())] for row in rows]
     return Sheet(title, [[*(key.replace("_", " ") for key in stub), *columns], *body], len(stub))
 
@@ -101,11 +128,14 @@ def pivot_sheet(
     cell: Callable[[Any], str] = percent,
     average: bool = False,
 ) -> Sheet:
-    """A line for each value of `stub`, and a column for each of `across`. Only a full column has an average."""
+    """Lay out the column `value` with a line for each value of `stub`, and a column for each value of `across`.
+
+    With `average`, a last line has the mean of each column that has no gap.
+    """
     columns = list(dict.fromkeys(row[across] for row in rows))
     if all(isinstance(column, int) for column in columns):
         columns.sort()
-    lines = {key: {row[across]: row[value] for row in own} for key, own in group_rows(rows, stub).items()}
+    lines = {key: {row[across]: row[value] for row in group} for key, group in group_rows(rows, stub).items()}
     if average and len(lines) > 1:
         means = {column: sum(line.get(column, math.nan) for line in lines.values()) / len(lines) for column in columns}
         lines["Average", *[""] * len(stub)] = means  # A longer key, which no data set's name can take.
@@ -119,29 +149,16 @@ def pivot_sheet(
 def sheets_by_dataset(
     title: str, rows: list[Row], split: str, across: str, value: str, average: bool = True, **style: Any
 ) -> Iterator[Sheet]:
-    """A sheet of data sets and their `average` for each value of `split`; for one data set, a line for each value."""
+    """Yield a `pivot_sheet` of the data sets for each value of the column `split`, such as each rule.
+
+    A single data set gets one sheet, with a line for each value of `split`.
+    """
     keys = [*study_column(rows, split), split]
     if not varying_columns(rows, "dataset"):
         yield pivot_sheet(f"{title}: {rows[0]['dataset']}", rows, keys, across, value, **style)
         return
-    for key, own in group_rows(rows, keys).items():
-        yield pivot_sheet(f"{title}: {', '.join(key)}", own, ["dataset"], across, value, average=average, **style)
-
-
-def with_notes(sheets: Iterable[Sheet], *notes: str) -> list[Sheet]:
-    """With `notes` below the last sheet."""
-    *others, last = sheets
-    return [*others, last._replace(notes=(*last.notes, *notes))]
-
-
-def warning_notes(rows: list[Row], name: Callable[[Row], str]) -> list[str]:
-    """Each warning of several runs once, with the names of those that it concerns."""
-    each = [{"text": text, "name": name(row)} for row in rows for text in row["warnings"].splitlines()]
-    names = {text: dict.fromkeys(row["name"] for row in own) for (text,), own in group_rows(each, ["text"]).items()}
-    return [f"Warning: {'; '.join(own)}: {text}" for text, own in names.items()]
-
-
-# JOINED Which cells of a sheet hold the best score. All that are equal as printed win, unless no cell loses.
+    for key, group in group_rows(rows, keys).items():
+        yield pivot_sheet(f"{title}: {', '.join(key)}", group, ["dataset"], across, value, average=average, **style)
 
 
 def with_winners(
@@ -152,16 +169,18 @@ def with_winners(
     only: str | None = None,
     without: Collection[str] = (),
 ) -> Sheet:
-    """`score` is a score's name, or else 1 if more is better and -1 if less is.
+    """Mark the cells with the best score in each row, each column or the whole sheet.
 
-    `only` is the heading of the one column that competes. `without` names rows or columns that are no contenders.
+    All cells that are equal as printed win, unless no cell loses. `score` is a score's name, or else 1 if more is
+    better and -1 if less is. `only` is the heading of the one column that competes. `without` names rows or columns
+    that do not compete.
     """
     sign, header = SCORES[score].scale.sign if isinstance(score, str) else score, sheet.rows[0]
     contests: dict[int, dict[tuple[int, int], float]] = {}
     for row, cells in enumerate(sheet.rows[1:], 1):
         for column in range(sheet.stub, len(cells)):
-            name = header[column] if per == "row" else cells[0]
-            if is_number(cell := cells[column].strip(" *")) and only in (None, header[column]) and name not in without:
+            name, cell = header[column] if per == "row" else cells[0], cells[column].strip(" *")
+            if is_number(cell) and only in (None, header[column]) and name not in without:
                 contest = {"row": row, "column": column, "sheet": 0}[per]
                 contests.setdefault(contest, {})[row, column] = sign * float(cell.replace(",", ""))
     winners = set(sheet.winners)

@@ -63,7 +63,3 @@ class Table:
         if format == "csv":
             return to_csv(frame)
         return render_sheets(self.layout(self.to_rows(frame)), format) + "\n"
-
-    @property
-    def make(self) -> Callable[..., pd.DataFrame]:
-        return self.compute

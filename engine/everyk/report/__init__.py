@@ -1,13 +1,18 @@
 """Results as figures and as one HTML page. See `docs/reference/report.md`."""
 
 from everyk.render.canvas import save
-from everyk.report.figures_papers import published_accuracy, published_improvement
 from everyk.report.page import render
+from everyk.report.published import published_accuracy, published_improvement
 from everyk.studies.bag.report import fusion_curves
 from everyk.studies.local_k.report import predictor_gains
-from everyk.studies.sweep.figures import score_curve, score_overview
-from everyk.studies.sweep.figures_examples import correctness_map, point_map
-from everyk.studies.sweep.figures_regression import error_curve, estimate_plot
+from everyk.studies.sweep.figures import (
+    correctness_map,
+    error_curve,
+    estimate_plot,
+    point_map,
+    score_curve,
+    score_overview,
+)
 from everyk.studies.tune.report import feature_gains, model_scores
 from everyk.studies.value.report import removal_curve
 

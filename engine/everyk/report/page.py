@@ -1,25 +1,33 @@
-"""One HTML page that holds everything it shows."""
+"""The report: one HTML page that holds everything it shows.
+
+First come the answers, then the sections of evidence, then the commands that make the results again. Each study gives
+a chapter of answers and sections. This file adds what spans studies: rankings, faults and the papers' figures.
+"""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from types import ModuleType
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from everyk.errors import without_secrets
+from everyk.registry import all_studies, study_named
 from everyk.render.canvas import SIGNATURE, encode_figure
-from everyk.render.chapters import Section, group_runs, run_names, run_noun
+from everyk.render.chapters import MAX_DETAILED, Answer, Section, run_names
 from everyk.render.formats import escape_unprintable
-from everyk.render.sheets import Sheet
-from everyk.report import recipe
-from everyk.report.answers import answers
-from everyk.report.sections import sections
-from everyk.scoring.runs import Results, Run, as_runs
-from everyk.scoring.wording import counted, short_list
+from everyk.render.sheets import Sheet, group_rows, is_clearly_behind
+from everyk.report import published, recipe
+from everyk.schema import UNCHECKED_WARNING, is_checked
+from everyk.scoring.runs import Results, Run, as_runs, group_runs
+from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import Row, counted, format_score, score_unit, short_list
+from everyk.studies.clean import report as faults
+from everyk.tables.ranking import COMPARISON, ranking_verdict, ranking_warnings, rankings_of
 
-MOST_FIGURES, MOST_BYTES = 60, 2_200_000
+MAX_FIGURES, MAX_BYTES = 60, 2_200_000
 """A section draws no further figure once it has this many, or they take this much of the page."""
 
 _EVALUATIONS = {
@@ -29,7 +37,7 @@ _EVALUATIONS = {
     "test": "on a test set",
     "random": "by random splits",
 }
-_FIGURES = re.compile(r"\s*([-+]?\d+(,\d{3})*(\.\d+)?( to | +[=/] +|[ *]*$))*")
+_NUMERIC_CELL = re.compile(r"\s*([-+]?\d+(,\d{3})*(\.\d+)?( to | +[=/] +|[ *]*$))*")
 
 
 def render(results: Results, title: str | None = None) -> str:
@@ -55,7 +63,7 @@ def render(results: Results, title: str | None = None) -> str:
     True
     """
     runs = as_runs(results)
-    pages = Environment(
+    templates = Environment(
         loader=PackageLoader(__package__, "templates"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -63,29 +71,103 @@ def render(results: Results, title: str | None = None) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if hasattr(value, "__html__") else escape_unprintable(value),
     )
-    pages.filters |= {"counted": counted, "numeric_columns": _numeric_columns}
+    templates.filters |= {"counted": counted, "numeric_columns": _numeric_columns}
     datasets = list(dict.fromkeys(run.dataset for run in runs))
-    return pages.get_template("page.html").render(
+    subject = short_list(datasets) if len(datasets) <= 3 else f"{len(datasets)} data sets"
+    return templates.get_template("page.html").render(
         signature=SIGNATURE,
-        title=title
-        or f"Nearest neighbours on {short_list(datasets) if len(datasets) <= 3 else f'{len(datasets)} data sets'}",
+        title=title or f"Nearest neighbours on {subject}",
         scope=_scope(runs, len(datasets)),
         answers=list(answers(runs)),
         sections=[(section, list(_images(section))) for section in sections(runs)],
-        notes=_notes(runs),
+        notes=_input_notes(runs),
         recipes=[
             (name, recipe.command(run), recipe.settings(run)) for name, run in zip(run_names(runs), runs, strict=True)
         ],
     )
 
 
+def chapters(runs: list[Run]) -> Iterator[tuple[ModuleType, list[Run]]]:
+    """Yield each study's `report.py` with its runs. A variant, such as regression, has a chapter after the others."""
+    for study in all_studies():
+        by_variant = group_runs((run for run in runs if run.kind == study.kind), lambda run: run.variant)
+        for variant in sorted(by_variant):
+            yield study.part("report"), by_variant[variant]
+
+
+def answers(runs: list[Run]) -> Iterator[Answer]:
+    """Yield what the results say, in a headline and a few sentences for each question."""
+    if unchecked := [name for name, run in zip(run_names(runs), runs, strict=True) if not is_checked(run.result)]:
+        which = [f"That concerns {short_list(unchecked)}."] * (len(runs) > 1)
+        yield Answer("Are the neighbours exact?", "Not checked by everyk", [UNCHECKED_WARNING, *which], "data")
+    for _, group in chapters(runs):
+        if rankings := rankings_of(group):
+            yield Answer(f"Which {_noun(group[0])} is best?", *_best_run(rankings), _ranking_id(group[0]))
+    for chapter, group in chapters(runs):
+        datasets = dict.fromkeys(run.dataset for run in group)
+        about = short_list(datasets, MAX_DETAILED) if any(run.dataset not in datasets for run in runs) else ""
+        yield from (answer._replace(about=about) for answer in chapter.answers(group))
+    yield from faults.answers(runs)
+    yield from published.answers(runs)
+
+
+def sections(runs: list[Run]) -> Iterator[Section]:
+    """Yield the evidence for the answers. The figures are yet to be drawn."""
+    for chapter, group in chapters(runs):
+        if rankings := rankings_of(group):
+            yield Section(
+                _ranking_id(group[0]),
+                f"Ranking of the {_noun(group[0])}s",
+                "These runs were tested on the same examples, so their differences are paired. Each enters with its "
+                "own best k and rule.",
+                sheets=[sheet for rows in rankings for sheet in COMPARISON.layout(rows)],
+            )
+        yield from chapter.sections(group)
+    yield from faults.sections(runs)
+    yield from published.sections(runs)
+
+
+def _noun(run: Run) -> str:
+    return run.variant or study_named(run.kind).noun
+
+
+def _ranking_id(run: Run) -> str:
+    return f"ranking-{run.variant or study_named(run.kind).name}"
+
+
+def _best_run(rankings: list[list[Row]]) -> tuple[str, list[str]]:
+    """Return the headline and the details of the answer to which run is best."""
+    details: list[str] = []
+    warnings: list[str] = []
+    for rows in rankings:
+        best, datasets = min(rows, key=lambda row: row["mean_rank"]), len(group_rows(rows, ["examples"]))
+        score = SCORES[best["score"]].title
+        if datasets == 1:
+            headline = f"{best['run']}: {format_score(best, 'value')}{score_unit(best)} {score}"
+            about, verdict = f"{best['examples']}, by {score}. ", ranking_verdict(rows)
+        else:
+            behind = sum(is_clearly_behind(row) for row in rows if row["run"] == best["run"])
+            headline, about = f"{best['run']}, over {datasets} data sets", f"By {score}: {best['run']}. "
+            verdict = f"Its mean rank is {best['mean_rank']:.2f}. It is clearly behind another run on {behind}."
+        details.append(about + verdict if len(rankings) > 1 else verdict)
+        warnings += ranking_warnings(rows)
+    if not all(row["tested_alike"] for rows in rankings for row in rows):
+        headline = "The runs were not tested alike"
+    elif len({rows[0]["score"] for rows in rankings}) > 1:
+        headline = f"{len(rankings)} rankings, as the runs' scores differ"
+    elif len(rankings) > 1:
+        headline = f"{len(rankings)} rankings"
+    return headline, details[:MAX_DETAILED] + list(dict.fromkeys(warnings))[:MAX_DETAILED]
+
+
 def _scope(runs: list[Run], datasets: int) -> str:
+    """Return the line below the title, which says what the page covers."""
     if len(runs) > 1:
-        studies = [counted(number, name) for name, number in Counter(map(run_noun, runs)).items()]
+        studies = [counted(number, noun) for noun, number in Counter(map(_noun, runs)).items()]
         return " · ".join([counted(datasets, "data set"), *studies])
     (run,) = runs
-    examples, distance = counted(run.examples, "example"), f"{run.settings['metric']} distance"
-    distance = f"{' or '.join(run.settings['metrics'])} distance" if "metrics" in run.settings else distance
+    metrics = run.settings.get("metrics", [run.settings["metric"]])
+    examples, distance = counted(run.examples, "example"), f"{' or '.join(metrics)} distance"
     if not run.labelled:
         return f"{examples} · {distance}"
     target = counted(len(run.classes), "class", "classes") if len(run.classes) else "regression"
@@ -93,28 +175,29 @@ def _scope(runs: list[Run], datasets: int) -> str:
 
 
 def _images(section: Section) -> Iterator[tuple[str, str]]:
-    """Each figure's name and address. As an image, an SVG can neither run a script nor clash with another's ids."""
-    room = MOST_BYTES
-    for plate in section.plates[:MOST_FIGURES]:
-        svg = " ".join(encode_figure(plate.draw(), "svg").decode().split())
-        address = "data:image/svg+xml," + quote(svg, safe=" =:/;,.()+-")
-        yield plate.name, address
-        if (room := room - len(address)) < 0:
+    """Yield each figure's name and data URL. As an image, an SVG can neither run a script nor clash with other ids."""
+    room = MAX_BYTES
+    for figure in section.figures[:MAX_FIGURES]:
+        svg = " ".join(encode_figure(figure.draw(), "svg").decode().split())
+        url = "data:image/svg+xml," + quote(svg, safe=" =:/;,.()+-")
+        yield figure.name, url
+        room -= len(url)
+        if room < 0:
             return
 
 
-def _notes(runs: list[Run]) -> dict[str, list[str]]:
-    """What the runs said of each input, each sentence once."""
+def _input_notes(runs: list[Run]) -> dict[str, list[str]]:
+    """Return what the runs noted of each input, with each sentence once."""
     notes = {}
-    for dataset, own in group_runs(runs, lambda run: run.dataset).items():
-        inputs = group_runs(own, lambda run: run.result.attrs["input_hash"]).values()
-        for alike in inputs:
-            name = short_list([dataset, *(run.study for run in alike if len(inputs) > 1)])
-            said = dict.fromkeys(note for run in alike for note in json.loads(run.result.attrs["notes"]))
-            notes[name] = list(map(without_secrets, said))  # A store of everyk 1.0.0 holds URLs whole.
+    for dataset, group in group_runs(runs, lambda run: run.dataset).items():
+        inputs = group_runs(group, lambda run: run.result.attrs["input_hash"]).values()
+        for same_input in inputs:
+            name = short_list([dataset, *(run.study for run in same_input if len(inputs) > 1)])
+            sentences = dict.fromkeys(note for run in same_input for note in json.loads(run.result.attrs["notes"]))
+            notes[name] = list(map(without_secrets, sentences))  # A store of everyk 1.0.0 holds URLs whole.
     return notes
 
 
 def _numeric_columns(sheet: Sheet) -> list[bool]:
     columns = enumerate(zip(*sheet.rows, strict=True))
-    return [at >= sheet.stub and all(map(_FIGURES.fullmatch, cells[1:])) for at, cells in columns]
+    return [at >= sheet.stub and all(map(_NUMERIC_CELL.fullmatch, cells[1:])) for at, cells in columns]

@@ -1,4 +1,4 @@
-"""The command that makes a result again."""
+"""The command that makes a result again, and its settings, for the end of the report."""
 
 import json
 import shlex
@@ -15,30 +15,39 @@ from everyk.scoring.wording import format_k_list
 
 
 def command(run: Run) -> str:
-    """A line for a POSIX shell; or a Python call, where the input was in memory or no flag can carry a value."""
+    """Return a line for a POSIX shell; or a Python call, where the input was in memory or no flag carries a value."""
     if not (run.labelled or is_checked(run.result)):
         return "everyk.from_neighbours(indices, distances)"
-    entry, options = study_named(run.kind), _options(run)
+    study, options = study_named(run.kind), _non_default_options(run)
     data = options.pop("data", None)
-    given, arrays = (_of_graph if _takes_graph(run) else _of_rows)(run, data, options)
-    if own := options.pop("own_rules", None):  # Each function stands by the name of its rule.
-        rules = (f"{{{rule!r}: function}}" if rule in own else repr(rule) for rule in options["rules"])
-        arrays["rules"] = f"[{', '.join(rules)}]"
-    if data and given == repr(data) and not arrays and all(map(_typable, [data, *options.values()])):
-        flags = [word for name, value in options.items() for word in _flag(name, value)]
+    positional, stand_ins = (_graph_arguments if _takes_graph(run) else _row_arguments)(run, data, options)
+    if custom := options.pop("own_rules", None):  # Each function stands by the name of its rule.
+        rules = (f"{{{rule!r}: function}}" if rule in custom else repr(rule) for rule in options["rules"])
+        stand_ins["rules"] = f"[{', '.join(rules)}]"
+    if data and positional == repr(data) and not stand_ins and all(map(_fits_a_flag, [data, *options.values()])):
+        flags = [word for name, value in options.items() for word in _flag_words(name, value)]
         return shlex.join(["everyk", run.kind, f"./{data}" if data.startswith("-") else data, *flags])
-    keywords = {name: repr(value) for name, value in options.items()} | arrays
-    return f"everyk.{entry.name}({', '.join([given, *(f'{n}={v}' for n, v in keywords.items())])})"
+    keywords = {name: repr(value) for name, value in options.items()} | stand_ins
+    return f"everyk.{study.name}({', '.join([positional, *(f'{n}={v}' for n, v in keywords.items())])})"
+
+
+def settings(run: Run) -> dict[str, str]:
+    """Return every setting that has a value, defaults included, with the input's hash and the libraries' versions."""
+    versions = json.loads(run.result.attrs["versions"])
+    return {name: _text(value) for name, value in _given_settings(run).items()} | {
+        "input hash": run.result.attrs["input_hash"],
+        "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
+    }
 
 
 def _takes_graph(run: Run) -> bool:
     return run.labelled and "graph" in run.result.attrs
 
 
-def _of_rows(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
-    """The positional arguments of the Python call, and stand-ins for the other inputs that were in memory."""
+def _row_arguments(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """Return the positional arguments of the Python call, and stand-ins for the other inputs that were in memory."""
     second = study_named(run.kind).second_input or "test"
-    arrays = {
+    stand_ins = {
         name: written
         for name, written, used in (
             (second, "(X_test, y_test)" if run.labelled else second, run.evaluation == "test"),
@@ -49,33 +58,26 @@ def _of_rows(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, 
         )
         if used and name not in options
     }
-    alone = not run.labelled or {"target", "labels"} & options.keys()
-    return repr(data) if data else "X" if alone else "X, y", arrays
+    if data:
+        return repr(data), stand_ins
+    needs_y = run.labelled and not {"target", "labels"} & options.keys()
+    return "X, y" if needs_y else "X", stand_ins
 
 
-def _of_graph(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
-    """The same for the study of a graph, which brings its own groups and identifiers."""
-    given = (repr(data) if data else "graph") + ", y" * ("labels" not in options)
-    return given, {"test": "y_test"} if run.evaluation == "test" and "test_labels" not in options else {}
+def _graph_arguments(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
+    """Do as `_row_arguments` for the study of a graph, which brings its own groups and identifiers."""
+    positional = (repr(data) if data else "graph") + ", y" * ("labels" not in options)
+    return positional, {"test": "y_test"} if run.evaluation == "test" and "test_labels" not in options else {}
 
 
-def settings(run: Run) -> dict[str, str]:
-    """Every setting that has a value, defaults included, with the input's hash and the libraries' versions."""
-    versions = json.loads(run.result.attrs["versions"])
-    return {name: _text(value) for name, value in _settings(run).items()} | {
-        "input hash": run.result.attrs["input_hash"],
-        "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
-    }
-
-
-def _settings(run: Run) -> dict[str, Any]:
+def _given_settings(run: Run) -> dict[str, Any]:
     given = {name: value for name, value in run.settings.items() if value is not None}
     is_k_list = isinstance(k := given.get("k"), list) and all(isinstance(each, int) for each in k)
     return given | {"k": format_k_list(given["k"])} if is_k_list else given
 
 
-def _options(run: Run) -> dict[str, Any]:
-    """The input, and the settings that are not the defaults."""
+def _non_default_options(run: Run) -> dict[str, Any]:
+    """Return the input, and the settings that are not the defaults."""
     source = json.loads(run.result.attrs["source"])
     for name, value in source.items():
         if isinstance(value, str):
@@ -93,7 +95,7 @@ def _options(run: Run) -> dict[str, Any]:
     defaults |= {name: run.settings[name] for name in ("folds", "own_folds") if "own_folds" in run.settings}
     if (scales := run.settings.get("scales")) and run.settings["scale"] not in scales:
         defaults["scale"] = run.settings["scale"]  # The data decided it, and a tuning refuses it beside other scales.
-    return dict(source) | {name: value for name, value in _settings(run).items() if value != defaults.get(name)}
+    return dict(source) | {name: value for name, value in _given_settings(run).items() if value != defaults.get(name)}
 
 
 def _text(value: Any) -> str:
@@ -102,14 +104,14 @@ def _text(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _typable(value: Any) -> bool:
+def _fits_a_flag(value: Any) -> bool:
     if isinstance(value, dict):
         return can_write_weights(value)
     text = _text(value)
     return text.isprintable() and (not isinstance(value, list) or unique_list(text) == [str(item) for item in value])
 
 
-def _flag(name: str, value: Any) -> list[str]:
+def _flag_words(name: str, value: Any) -> list[str]:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]

@@ -1,1 +1,1 @@
-"""Scores and their intervals, derived from results alone."""
+"""Scores, their intervals and the warnings on them, derived from a study's result alone."""

@@ -1,4 +1,8 @@
-"""Scores with their uncertainty: 95% intervals, paired differences, and the bias from picking the best."""
+"""Scores with their uncertainty: 95% intervals, paired differences, and the bias from picking the best.
+
+All of it follows from the examples' influences on a score (see `scores.py`), summed over independent parts of the
+examples, and from how the score varies between repeats.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,10 +12,13 @@ import numpy as np
 from everyk.arrays import Array
 
 Z = 1.959963984540054
-EQUAL = 12
+"""The normal distribution's quantile at 0.975."""
+EQUAL_DECIMALS = 12
 """Scores that agree to this many decimals, in their `unit`, are equal."""
 FOLDS, SPLITS = 10, 20
+"""`honest` cross-validates the choice of the best candidate in so many folds, so many times."""
 _LINEAR = ("estimate", "parts", "noise", "rounds")
+"""The fields whose differences are those of a paired difference."""
 
 
 class Scale(NamedTuple):
@@ -20,11 +27,12 @@ class Scale(NamedTuple):
     sign: int
     """1 if more is better, -1 if less is."""
     perfect: float
+    """The best value that the score can take."""
     is_share: bool = False
     """Whether it lies between 0 and 1, and is shown in percent. Otherwise it can be arbitrarily bad."""
 
 
-SHARE, ERROR, EXPLAINED = Scale(1, 1.0, is_share=True), Scale(-1, 0.0), Scale(1, 1.0)
+FRACTION, ERROR, EXPLAINED = Scale(1, 1.0, is_share=True), Scale(-1, 0.0), Scale(1, 1.0)
 
 
 @dataclass(frozen=True)
@@ -32,46 +40,56 @@ class Intervals:
     """Candidates' scores, with what their intervals are made from. Each array's last axis runs over the candidates."""
 
     estimate: Array
+    """(candidates,) the scores, averaged over the repeats."""
     parts: Array
     """(parts, candidates) the summed influence of each independent part of the examples."""
     noise: Array
     """Its squares sum to the variance in `parts` that comes from having few repeats, which `rounds` also holds."""
     rounds: Array
     """Each repeat's departure from `estimate`, scaled so that the squares sum to the variance of the repeats' mean."""
-    slack: Array
-    """Further variance of a score, which paired candidates share."""
+    extra_variance: Array
+    """Further variance of a score. Paired candidates share it, so it cancels in their differences."""
     weights: Array
-    """Each part's share of the examples."""
+    """Each part's fraction of the examples."""
     freedom: float
     """The degrees of freedom of `parts`."""
-    rows: float
+    sample_size: float
     """The sample size for the interval of a score that shows no variance, such as 100%."""
     scale: Scale
     unit: float
     """The size of the scores, which for an error depends on the target's units."""
 
     @classmethod
-    def of(
-        cls, scores: Array, halves: Array, slack: Array, weights: Array, freedom: float, rows: float, scale: Scale
+    def from_repeats(
+        cls,
+        scores: Array,
+        halves: Array,
+        extra_variance: Array,
+        weights: Array,
+        freedom: float,
+        sample_size: float,
+        scale: Scale,
     ) -> "Intervals":
-        """From each repeat's scores, and the parts' influences summed over the even and over the odd repeats."""
+        """Combine each repeat's scores, and the parts' influences summed over the even and over the odd repeats."""
         repeats, mean = len(scores), scores.mean(axis=0)
         noise = rounds = scores[:0]
         if odd := repeats // 2:
             noise = (halves[0] / (repeats - odd) - halves[1] / odd) * (odd * (repeats - odd)) ** 0.5 / repeats
             rounds = (scores - mean) / (repeats * (repeats - 1)) ** 0.5
         unit = 1.0 if scale.is_share else float(np.abs(mean).max()) or 1.0
-        return cls(mean, halves.sum(axis=0) / repeats, noise, rounds, slack, weights, freedom, rows, scale, unit)
+        parts = halves.sum(axis=0) / repeats
+        return cls(mean, parts, noise, rounds, extra_variance, weights, freedom, sample_size, scale, unit)
 
     def __getitem__(self, at: Any) -> "Intervals":
-        return replace(self, **{name: getattr(self, name)[..., at] for name in (*_LINEAR, "slack")})
+        """Select the candidates at some positions."""
+        return replace(self, **{name: getattr(self, name)[..., at] for name in (*_LINEAR, "extra_variance")})
 
     def __sub__(self, other: "Intervals") -> "Intervals":
-        """Paired differences within one run. `other` may hold one candidate."""
+        """Return paired differences within one run. `other` may hold one candidate."""
         return replace(self, **{name: getattr(self, name) - getattr(other, name) for name in _LINEAR})
 
     def against(self, other: "Intervals") -> "Intervals":
-        """Paired differences from another run on the same examples, whose repeats are its own."""
+        """Return paired differences from another run on the same examples, whose repeats are its own."""
         return replace(
             self,
             estimate=self.estimate - other.estimate,
@@ -82,8 +100,8 @@ class Intervals:
         )
 
     def merit(self, scores: Array) -> Array:
-        """Scores or their differences, such that more is better and rounding errors decide nothing."""
-        return np.asarray((scores * self.scale.sign / self.unit).round(EQUAL))
+        """Rescale scores or their differences, so that more is better and rounding errors decide nothing."""
+        return np.asarray((scores * self.scale.sign / self.unit).round(EQUAL_DECIMALS))
 
     @property
     def best(self) -> int:
@@ -91,18 +109,18 @@ class Intervals:
         return int(self.merit(self.estimate).argmax())
 
     def span(self) -> tuple[Array, Array]:
-        """The interval of a difference."""
-        variance, quantile = self._spread()
+        """Return the ends of the 95% interval of each difference."""
+        variance, quantile = self._variance_and_quantile()
         margin = quantile * np.sqrt(variance)
         return self.estimate - margin, self.estimate + margin
 
     def interval(self, centre: Array | None = None) -> tuple[Array, Array]:
-        """The interval of a score, or of one at `centre` that is as uncertain."""
+        """Return the ends of the 95% interval of each score, or of one at `centre` that is as uncertain."""
         centre = self.estimate if centre is None else centre
         return self._wilson(centre) if self.scale.is_share else self._logarithmic(centre)
 
     def _logarithmic(self, centre: Array) -> tuple[Array, Array]:
-        """Student's, on the logarithm of the distance from a perfect score.
+        """Return Student's interval on the logarithm of the distance from a perfect score.
 
         Where a few large errors make up the variance, it is itself uncertain, so it has few degrees of freedom.
         """
@@ -118,22 +136,28 @@ class Intervals:
         return np.minimum(*ends), np.maximum(*ends)
 
     def _wilson(self, centre: Array) -> tuple[Array, Array]:
-        """For as many examples as would give the score's variance."""
-        variance, quantile = self._spread()
+        """Return Wilson's interval, for as many examples as would give the score's variance."""
+        variance, quantile = self._variance_and_quantile()
         binomial = self.estimate * (1 - self.estimate)
-        shown = (variance > 1e-20) & (binomial > 1e-12)
-        rows = np.where(shown, binomial / (variance.clip(1e-20) + self.slack), self.rows)
+        has_variance = (variance > 1e-20) & (binomial > 1e-12)
+        rows = np.where(has_variance, binomial / (variance.clip(1e-20) + self.extra_variance), self.sample_size)
         p, shift = centre.clip(0, 1), quantile**2 / rows
         margin = np.sqrt(shift * p * (1 - p) + shift**2 / 4)
         low, high = ((p + shift / 2 + side * margin) / (1 + shift) for side in (-1, 1))
         return low.clip(0, p), high.clip(p, 1)
 
+    def expected_interval(self) -> tuple[float, float, float]:
+        """Return `honest`, and the ends of an interval that covers those of `honest` and of the best score."""
+        best, honest = self[[self.best]], self.honest()
+        ends = np.concatenate([*best.interval(np.array([honest])), *best.interval()])
+        return honest, float(ends.min()), float(ends.max())
+
     def as_good_as_best(self) -> Array:
-        """Whether a paired test fails to tell each candidate from the best."""
+        """Say whether a paired test fails to tell each candidate from the best."""
         return np.asarray(self.merit(np.array((self - self[[self.best]]).span())).max(axis=0) >= 0)
 
     def honest(self) -> float:
-        """The score of picking the best on nine tenths of the examples and judging it on the rest."""
+        """Return the score to expect: pick the best on nine tenths of the examples, and judge it on the rest."""
         used = np.flatnonzero(self.weights)
         parts, weights, folds = self.parts[used], self.weights[used], min(FOLDS, len(used))
         if folds < 2:
@@ -141,20 +165,21 @@ class Intervals:
         rng, total = np.random.default_rng(0), 0.0
         for _ in range(SPLITS):
             member = (rng.permutation(len(used)) % folds == np.arange(folds)[:, None]).astype(float)
-            held_out, share = member @ parts, member @ weights
-            picked = self.merit(self.estimate - held_out / (1 - share[:, None])).argmax(axis=1)
-            total += (share * self.estimate[picked] + held_out[np.arange(folds), picked]).sum()
+            held_out, fraction = member @ parts, member @ weights
+            picked = self.merit(self.estimate - held_out / (1 - fraction[:, None])).argmax(axis=1)
+            total += (fraction * self.estimate[picked] + held_out[np.arange(folds), picked]).sum()
+        # The median clips the estimate between the worst possible score and the best candidate's.
         worst = 0 if self.scale.is_share else -self.scale.sign * np.inf
         return float(np.median([worst, total / SPLITS, self.estimate[self.best]]))
 
-    def _spread(self) -> tuple[Array, Array]:
-        """The variance, and Student's quantile at Satterthwaite's degrees of freedom."""
+    def _variance_and_quantile(self) -> tuple[Array, Array]:
+        """Return the variance, and Student's quantile at Satterthwaite's degrees of freedom."""
         parts, noise, between = ((each**2).sum(axis=0) for each in (self.parts, self.noise, self.rounds))
         within = (parts - noise).clip(0) * (1 + 1 / self.freedom)
         if np.isinf(self.freedom) and not len(self.rounds):
             return within, np.array(Z)
         from scipy.special import stdtrit
 
-        share = between / (within + between).clip(1e-300)
-        doubt = (1 - share) ** 2 / self.freedom + share**2 / max(1, len(self.rounds) - 1)
+        fraction = between / (within + between).clip(1e-300)
+        doubt = (1 - fraction) ** 2 / self.freedom + fraction**2 / max(1, len(self.rounds) - 1)
         return within + between, stdtrit(1 / doubt.clip(1e-9), 0.975)

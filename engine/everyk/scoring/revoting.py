@@ -1,86 +1,175 @@
-"""The stored neighbours vote again: with other labels, or without some of them.
+"""The stored neighbours vote again, for what a result has no room to store.
 
+That gives the votes with other labels, the votes without some neighbours, and every class's fraction of the vote.
 The voting kernels are imported late, since most tables need none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array, eye_array, vstack
 
 from everyk.arrays import Array
+from everyk.errors import option
+from everyk.options.choices import RULES
 from everyk.options.studies import Voting
-from everyk.scoring.runs import Run
-from everyk.studies.sweep import ClassWeighted
+from everyk.scoring.runs import CELLS, NotApplicable, Run
+from everyk.scoring.scores import MulticlassScore, Scoring
+from everyk.voting.counts import ties_from_text
 
 if TYPE_CHECKING:
     from everyk.voting.one_pass import VoteResults
     from everyk.voting.voters import Voters
 
+MAX_FRACTIONS = 1 << 25
+"""About this many vote fractions are held in memory at once."""
 
-def voters_of(
-    run: Run, label: Array, distance: Array, following: Array | None, edge: csr_array | None = None
+
+def make_voters(
+    run: Run, label: Array, distance: Array, next_distance: Array | None, tied_classes: csr_array | None = None
 ) -> "Voters":
-    """From (m, depth) labels and distances, and the (m,) distances of the rows that follow."""
+    """Make voters from the neighbours' (m, depth) labels and distances, and the (m,) distances of the next rows."""
     from everyk.voting.voters import Voters
 
-    return Voters(label, distance, edge, following, int(run.result.attrs.get("columns", 0)))
+    return Voters(label, distance, tied_classes, next_distance, int(run.result.attrs.get("columns", 0)))
 
 
 def vote_again(
     run: Run, k: Sequence[int], rules: Sequence[str], voters: "Voters", label: Array, example: Array, **changed: Any
 ) -> "VoteResults":
-    """On the examples with these labels and row numbers, under the sweep's settings but for those `changed`."""
+    """Vote on the examples with these labels and row numbers, under the run's settings but for those `changed`."""
     from everyk.voting.votes import ClassCounts, vote
 
     classes = len(run.classes)
-    own = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
-    counts = ClassCounts(np.bincount(run.train_truth, minlength=classes), own)
-    given = (_settings(run, changed), tuple(k), tuple(rules), counts, voters)
-    return vote(*given, label=label, example=example, group=None if own is None else label)
+    # Under leave-one-out, each example's own class has one training row fewer.
+    left_out = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
+    counts = ClassCounts(np.bincount(run.train_truth, minlength=classes), left_out)
+    settings, group = _voting_settings(run, **changed), None if left_out is None else label
+    return vote(settings, tuple(k), tuple(rules), counts, voters, label=label, example=example, group=group)
 
 
-def shares_again(run: Run, k: int, rule: str, voters: "Voters", sizes: Array) -> Array:
-    """(m, classes) shares of the vote, among training rows with so many of each class."""
-    from everyk.voting.votes import ClassCounts, vote
+def vote_without(run: Run, name: str, at: Array, neighbour: Array, distance: Array, barred: Array) -> Array:
+    """Return the (m, k, rule) values of `predicted`, `support` or `estimate` if the `barred` neighbours cannot vote.
 
-    given, none = (
-        (_settings(run, {"vote_ties": "abstain"}), (k,), (rule,), ClassCounts(sizes), voters),
-        np.full(len(voters), -1),
-    )
-    return vote(*given, label=none, example=none, shares=True).shares
-
-
-def without_voters(run: Run, name: str, at: Array, voter: Array, distance: Array, barred: Array) -> Array:
-    """(m, k, rule) values of `predicted`, `support` or `estimate` for the examples `at`, if the `barred` cannot vote.
-
-    The last three arrays are (m, depth), `voter` with positions along `train_row`. Each example needs a voter. Where
-    fewer than k are left, all of them vote.
+    `at` has the examples' positions. The other arrays are (m, depth), `neighbour` with positions along `train_row`.
+    Each example needs a voter. Where fewer than k are left, all of them vote.
     """
-    order, left = np.argsort(barred, axis=1, kind="stable"), np.count_nonzero(~barred, axis=1)
-    voter, distance = (np.take_along_axis(each, order, axis=1) for each in (voter, distance))
+    order, remaining = np.argsort(barred, axis=1, kind="stable"), np.count_nonzero(~barred, axis=1)
+    neighbour, distance = (np.take_along_axis(each, order, axis=1) for each in (neighbour, distance))
     values = np.empty((len(at), len(run.k), len(run.rules)))
-    for depth in np.unique(left).tolist():
-        some = np.flatnonzero(left == depth)
+    for depth in np.unique(remaining).tolist():
+        rows = np.flatnonzero(remaining == depth)
         k, which = np.unique([*run.k.clip(max=depth), depth], return_inverse=True)
-        answers = _answers(run, name, at[some], k.tolist(), voter[some, :depth], distance[some, :depth])
-        values[some] = answers[:, which[:-1]]
+        answers = _answers(run, name, at[rows], k.tolist(), neighbour[rows, :depth], distance[rows, :depth])
+        values[rows] = answers[:, which[:-1]]
     return values
 
 
-def _answers(run: Run, name: str, at: Array, k: list[int], voter: Array, distance: Array) -> Array:
+def _answers(run: Run, name: str, at: Array, k: list[int], neighbour: Array, distance: Array) -> Array:
     rules = tuple(run.rules.tolist())
     if name == "estimate":
         from everyk.voting.averages import estimate
 
         values, label = run.keep("distinct targets", lambda: np.unique(run.train_truth, return_inverse=True))
-        voters = voters_of(run, label[voter], distance, distance[:, -1])
-        return estimate(_settings(run, {}), tuple(k), rules, voters, values)
-    voters = voters_of(run, run.train_truth[voter], distance, distance[:, -1])
+        voters = make_voters(run, label[neighbour], distance, distance[:, -1])
+        return estimate(_voting_settings(run), tuple(k), rules, voters, values)
+    voters = make_voters(run, run.train_truth[neighbour], distance, distance[:, -1])
     return np.asarray(getattr(vote_again(run, k, rules, voters, run.label[at], run.read("example")[at]), name))
 
 
-def _settings(run: Run, changed: dict[str, Any]) -> Voting:
-    model = ClassWeighted if "by_class" in run.settings else Voting
+def score_all_fractions(run: Run, name: str, score: MulticlassScore, k: Array, rule: Array, at: Array) -> Scoring:
+    """Compute a score that needs every class's fraction of the vote, on the examples at the rising positions `at`.
+
+    `k` and `rule` are the candidates'. The new votes must reproduce the stored `support`, or else the result lacks
+    some of the rows that voted.
+    """
+    _require_neighbours(run, name, k, rule)
+    scores, influence = np.empty(len(k)), np.empty((len(at), len(k)), np.float32)
+    step = max(1, MAX_FRACTIONS // (run.examples * min(len(run.classes), int(k.max()))))
+    for first in range(0, len(k), step):
+        by_candidate: dict[int, list[csr_array]] = {each: [] for each in range(first, min(first + step, len(k)))}
+        for rows, voters, support in _stored_voters(run):
+            for each, parts in by_candidate.items():
+                fractions = _vote_fractions(run, int(k[each]), str(rule[each]), rows, voters)
+                stored = support[:, np.searchsorted(run.k, k[each]), run.rule_at(str(rule[each]))]
+                if not np.allclose(fractions[np.arange(len(stored)), run.label[rows]], stored, rtol=0, atol=1e-8):
+                    raise _ties_not_stored(run, name)
+                parts.append(csr_array(fractions))
+        for each, parts in by_candidate.items():
+            scores[each], influence[:, each] = score(vstack(parts, format="csr")[at], run.label[at])
+    return scores, lambda block: influence[np.searchsorted(at, block.at)].astype(float)
+
+
+def _require_neighbours(run: Run, name: str, k: Array, rule: Array) -> None:
+    needs = f"score={name} needs every class's share of the vote"
+    if run.kind != "sweep":
+        raise NotApplicable(
+            f"{needs}, and a result of {run.kind} keeps only that of the right class. Use balanced or f1."
+        )
+    if custom := [each for each in rule.tolist() if each not in RULES]:
+        raise NotApplicable(
+            f"{needs}, and a result does not keep the function of the rule {custom[0]!r}. Use log-loss."
+        )
+    if not all(map(run.has, ("nth", "neighbour", "distance", "train_label"))) or len(run.read("nth")) < k.max():
+        raise NotApplicable(
+            f"{needs}, and this selection of {run.dataset} lacks the neighbours. Pass the whole Dataset."
+        )
+
+
+def _ties_not_stored(run: Run, name: str) -> NotApplicable:
+    safe_k = min((distance < distance[:, -1:]).sum(axis=1).min() for _, (distance,) in run.blocks("distance"))
+    remedy = f"Give {option('k', f'{run.k[0]}-{safe_k}', bare=True)}, or sweep" if safe_k >= run.k[0] else "Sweep"
+    return NotApplicable(
+        f"score={name} needs the classes of the rows that tie with an example's last neighbour, and this sweep of "
+        f"{run.dataset} did not keep them. {remedy} again with {option('score', name, bare=True)}, and with "
+        f"{option('overwrite', True)} if there is a store."
+    )
+
+
+def _stored_voters(run: Run) -> Iterator[tuple[slice, "Voters", Array]]:
+    """Yield a few examples at a time, with their voters and their stored `support`."""
+    classes, train_row = len(run.classes), run.read("train_row")
+    optional = [name for name in ("tied_classes", "next_distance") if run.has(name)]
+    step = max(1, CELLS // classes)
+    for rows, (neighbour, distance, support, *rest) in run.blocks("neighbour", "distance", "support", *optional):
+        label, extra = run.train_truth[np.searchsorted(train_row, neighbour)], dict(zip(optional, rest, strict=True))
+        tied_classes = ties_from_text(extra["tied_classes"], classes) if "tied_classes" in extra else None
+        next_distance = extra["next_distance"][:, -1] if "next_distance" in extra else None
+        voters = make_voters(run, label, distance, next_distance, tied_classes)
+        for start in range(0, len(label), step):
+            part = slice(start, min(start + step, len(label)))
+            yield slice(rows.start + part.start, rows.start + part.stop), voters[part], support[part]
+
+
+def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") -> Array:
+    """Return (m, classes) fractions. Under folds, balanced class weights come from the rows outside each fold."""
+    from everyk.voting.votes import ClassCounts, vote
+
+    def fractions_among(voters: "Voters", sizes: Array) -> Array:
+        settings, unknown = _voting_settings(run, vote_ties="abstain"), np.full(len(voters), -1)
+        counts = ClassCounts(sizes)
+        return vote(settings, (k,), (rule,), counts, voters, label=unknown, example=unknown, shares=True).shares
+
+    sizes = run.keep("training sizes", lambda: np.bincount(run.train_truth, minlength=len(run.classes)))
+    if run.evaluation != "folds" or run.settings["class_weight"] == "none":
+        return fractions_among(voters, sizes)
+    fold, fractions = run.read("fold"), np.empty((len(voters), len(sizes)))
+    for each in np.unique(fold[rows]):
+        outside, in_fold = sizes - np.bincount(run.label[fold == each], minlength=len(sizes)), fold[rows] == each
+        fractions[in_fold] = fractions_among(voters[np.flatnonzero(in_fold)], outside)  # type: ignore[index]
+    return fractions
+
+
+class _VotingByClass(Voting):
+    """The settings of a result whose user gave each class a weight, as `EveryKClassifier` allows."""
+
+    by_class: tuple[float, ...]
+
+    def class_weights(self, sizes: list[int]) -> list[float]:
+        return [given * usual for given, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]
+
+
+def _voting_settings(run: Run, **changed: Any) -> Voting:
+    model = _VotingByClass if "by_class" in run.settings else Voting
     return model.model_construct(None, **(run.settings | changed))

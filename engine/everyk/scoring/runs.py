@@ -1,4 +1,7 @@
-"""A result as tables see it: checked, named, narrowed to some k, and read a block at a time."""
+"""A study's result as tables read it: checked, named, narrowed to some k, and read a block at a time.
+
+Every public table turns its argument into `Run`s with `as_runs`, and stacks their rows with `gather_table`.
+"""
 
 import math
 from collections import Counter
@@ -11,17 +14,20 @@ import pandas as pd
 import xarray as xr
 
 from everyk.arrays import Array
-from everyk.errors import EverykError, suggest, verbatim
+from everyk.errors import EverykError, suggest
 from everyk.options.studies import Near, Nearness, Scored, k_list
 from everyk.registry import study_named
 from everyk.schema import kind_of, source_of_rows
 from everyk.scoring.scores import SCORES
 from everyk.store.legacy import settings_of
+from everyk.voting.counts import TemporalCounts
 
 CELLS = 1 << 21
-"""Values of one variable that are worked on at once."""
+"""The number of values of one variable that are worked on at once."""
 CACHED_BYTES = 1 << 24
-"""A smaller variable is read from its store only once."""
+"""A variable of up to this size is read from its store only once."""
+TEXT_BYTES = 1 << 23
+"""The bytes of fixed-width text that are read at a time."""
 NO_CLASSES = "A neighbour graph has no classes: sweep it first, with `everyk sweep GRAPH --labels FILE`."
 
 T = TypeVar("T")
@@ -32,18 +38,21 @@ class NotApplicable(EverykError):
 
 
 class Run:
-    """Tables that are given the same Run share what it has read and worked out."""
+    """One result, with the reader's choice of k, score, positive class and distance for near copies.
+
+    Tables that are given the same Run share what it has read and worked out.
+    """
 
     scheduler: str | None = None
-    """The Dask scheduler that reads a store. By default the active one."""
+    """The Dask scheduler that reads a store. By default it is the active one."""
 
     def __init__(
         self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
     ) -> None:
         self.kind, self.settings = kind_of(result), settings_of(result)
-        self.dataset, self.study = verbatim(str(result.attrs["dataset"])), verbatim(str(result.attrs["study"]))
+        self.dataset, self.study = str(result.attrs["dataset"]), str(result.attrs["study"])
         self.result, self.evaluation = result, str(result.attrs["evaluation"])
-        self._kept: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
         try:
             self.only_k = None if k is None else k_list(k)
         except ValueError as error:
@@ -59,20 +68,17 @@ class Run:
         self._positive = self.settings.get("positive") if positive is None else str(positive)
         self.near = None if near is None else Nearness.parse({"near": near}).near
 
-    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._kept:
-            self._kept[key] = make()
-        return self._kept[key]  # type: ignore[no-any-return]
-
-    def near_or(self, default: Near) -> Near:
-        """What counts as a copy: as it was asked for, or else `default`."""
-        return default if self.near is None else self.near
+    def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return what is cached under `key`, and call `compute` for it the first time."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]  # type: ignore[no-any-return]
 
     def has(self, name: str) -> bool:
         return name in self.result.variables
 
     def read(self, name: str, **where: Any) -> Array:
-        """A variable, or its part at the slices or positions `where`, with the schema's dimensions in their order."""
+        """Return a variable, or its part at the slices or positions `where`, with the schema's dimensions in order."""
         variable = self.loaded(self._variable(name).isel(where, missing_dims="ignore"))
         return np.asarray(variable.set_dims(study_named(self.kind).variables[name].dims).values)  # type: ignore[no-untyped-call]
 
@@ -80,10 +86,14 @@ class Run:
         return variable.to_base_variable().compute(scheduler=self.scheduler)
 
     def blocks(self, *names: str, **where: Any) -> Iterator[tuple[slice, list[Array]]]:
-        """Runs of examples, with their parts of the variables `names`. A store's chunks do not move their borders."""
+        """Yield slices of the examples, each with its part of the variables `names`.
+
+        The slices do not depend on how a store is chunked, so sums over them come out the same, bit for bit.
+        """
         first = self._variable(names[0])
         width = math.prod(len(where[dim]) if dim in where else n for dim, n in first.sizes.items() if dim != "example")
         step, n = max(1, CELLS // max(1, width)), self.examples
+        # Each read covers at least a chunk, which would otherwise be decompressed once for each block.
         span = step * math.ceil(max(first.chunksizes.get("example", (1,))) / step)
         axes = [study_named(self.kind).variables[name].dims.index("example") for name in names]
         for start in range(0, n, span):
@@ -94,25 +104,26 @@ class Run:
 
     @property
     def target_kind(self) -> str:
-        """`classes`, `numbers` or `none`."""
+        """What is known of each example: `classes`, `numbers` or `none`."""
         if study_named(self.kind).target == "none":
             return "none"
         return "numbers" if self.settings.get("task") == "regression" else "classes"
 
     @property
     def labelled(self) -> bool:
-        """Whether its examples have classes or numbers."""
+        """Whether the examples have classes or numbers."""
         return self.target_kind != "none"
 
     @property
-    def chapter(self) -> str:
-        """The name of its files in `tables/summaries/` and `report/chapters/`."""
-        return "regression" if self.kind == "sweep" and self.target_kind == "numbers" else study_named(self.kind).name
-
-    @property
     def scored(self) -> bool:
-        """Whether its study has candidates that a score can rank."""
+        """Whether the study has candidates that a score can rank."""
         return issubclass(study_named(self.kind).options, Scored)
+
+    @cached_property
+    def variant(self) -> str:
+        """The name of a sort of run that its study ranks and reports apart, such as `regression`. Usually empty."""
+        tables = study_named(self.kind).part("tables")
+        return str(tables.variant(self)) if hasattr(tables, "variant") else ""
 
     @property
     def remedy(self) -> str:
@@ -121,15 +132,18 @@ class Run:
 
     @cached_property
     def examples(self) -> int:
-        """How many there are."""
+        """The number of examples."""
         if not (count := self.result.sizes.get("example", 1)):
             raise EverykError(f"This selection of {self.dataset} has no examples. Select some.")
         return count
 
     @cached_property
     def label(self) -> Array:
+        """Each example's class, as a position in `classes`."""
+        if not self.labelled:
+            raise NotApplicable(NO_CLASSES)
         if self.target_kind != "classes":
-            raise NotApplicable(NO_CLASSES) if not self.labelled else self.unfit("This")
+            raise _wrong_target(self, "This")
         return self.truth
 
     @property
@@ -143,51 +157,25 @@ class Run:
 
     @cached_property
     def train_truth(self) -> Array:
+        """Each training row's label, or in regression its target."""
         return self.read(f"train_{self.truth_name}")
 
     @cached_property
     def classes(self) -> Array:
-        """Their names. A regression has none."""
+        """The names of the classes. A regression has none."""
         return np.empty(0, str) if self.target_kind == "numbers" else self.read("class_name")
-
-    def unfit(self, what: str) -> NotApplicable:
-        """The refusal of something that is for the other kind of target."""
-        if self.target_kind == "numbers":
-            return NotApplicable(
-                f"{what} is for classes, and {self.dataset} is a regression. Its scores are in the table error."
-            )
-        return NotApplicable(
-            f"{what} is for a regression, and {self.dataset} has classes. Its scores are in the table accuracy."
-        )
-
-    def rule_at(self, rule: str | None) -> int:
-        """The position of one of its rules; by default of the first."""
-        if rule is not None and rule not in (rules := self.rules.tolist()):
-            raise EverykError(f"rule: the sweep of {self.dataset} has no rule {rule!r}. {suggest(str(rule), rules)}")
-        return 0 if rule is None else int(self.rules.tolist().index(rule))
 
     @cached_property
     def sizes(self) -> Array:
-        """The examples of each class."""
+        """The number of examples of each class."""
         return np.bincount(self.label, minlength=len(self.classes))
 
     @cached_property
-    def k(self) -> Array:
-        """A sweep's values of k, rising."""
-        if not len(k := self.read("k")):
-            raise NotApplicable(
-                f"The sweep of {self.dataset} has none of those values of k. Choose among those it ran."
-            )
-        return k
-
-    @cached_property
-    def rules(self) -> Array:
-        return self.read("rule")
-
-    @cached_property
     def positive(self) -> int | None:
-        """The class that was named, or else the rarer of two: among a sweep's training rows, since a test set may be
-        balanced."""
+        """The position of the positive class: the one that was named, or else the rarer of two.
+
+        Rarity is judged among the training rows where the result has them, since a test set may be balanced.
+        """
         names = [str(name) for name in self.classes.tolist()]
         if not names:
             return None
@@ -200,6 +188,32 @@ class Run:
             )
         return names.index(self._positive)
 
+    @cached_property
+    def k(self) -> Array:
+        """A sweep's values of k, in rising order."""
+        if not len(k := self.read("k")):
+            raise NotApplicable(
+                f"The sweep of {self.dataset} has none of those values of k. Choose among those it ran."
+            )
+        return k
+
+    @cached_property
+    def rules(self) -> Array:
+        return self.read("rule")
+
+    def rule_at(self, rule: str | None) -> int:
+        """Return the position of a rule in `rules`. None stands for the first."""
+        if rule is None:
+            return 0
+        rules: list[str] = self.rules.tolist()
+        if rule not in rules:
+            raise EverykError(f"rule: the sweep of {self.dataset} has no rule {rule!r}. {suggest(str(rule), rules)}")
+        return rules.index(rule)
+
+    def near_or(self, default: Near) -> Near:
+        """Return the distance within which rows count as copies: the reader's choice, or else `default`."""
+        return default if self.near is None else self.near
+
     def _variable(self, name: str) -> xr.Variable:
         if not self.has(name):
             raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
@@ -210,24 +224,14 @@ class Run:
 
 
 Named = Mapping[Any, xr.Dataset | Iterable[xr.Dataset]]
-"""For each name, a run: its result, or its results on several data sets."""
+"""Maps each run's name to its result, or to its results on several data sets."""
 Results = xr.Dataset | Run | Iterable[xr.Dataset | Run] | Named
-
-
-def flatten_results(results: Any) -> list[Any]:
-    """The results in a list. The keys of a mapping become the names of their studies."""
-    if isinstance(results, xr.Dataset | xr.DataArray | pd.DataFrame | str) or not isinstance(results, Iterable):
-        return [results]
-    if not isinstance(results, Mapping):
-        return list(results)
-    named = [(str(name), result) for name, own in results.items() for result in flatten_results(own)]
-    return [result.assign_attrs(study=name) if isinstance(result, xr.Dataset) else result for name, result in named]
 
 
 def as_runs(
     results: Results, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
 ) -> list[Run]:
-    """A Run for each result. Those with the same data set and study are told apart by their settings."""
+    """Return a Run for each result. Runs with the same data set and study are renamed by their differing settings."""
     if not (given := flatten_results(results)):
         raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
     runs = [each if isinstance(each, Run) else Run(each, k, score, positive, near) for each in given]
@@ -235,35 +239,13 @@ def as_runs(
     if score is not None and any(run.target_kind == SCORES[score].target for run in runs):
         for run in runs:  # Among classes and numbers together, a score is meant for those that it fits.
             run.score = run.score if run.target_kind == SCORES[score].target else run.settings.get("score", run.score)
-    namesakes: dict[tuple[str, str, str], list[Run]] = {}
-    for run in runs:
-        namesakes.setdefault((run.kind, run.dataset, run.study), []).append(run)
-    for alike in (alike for alike in namesakes.values() if len(alike) > 1):
-        names = [f"{run.study} {own}".strip() for run, own in zip(alike, differing_settings(alike), strict=True)]
-        for run, name in zip(alike, number_repeats(names), strict=True):
-            run.study = name
+    for namesakes in group_runs(runs, lambda run: (run.kind, run.dataset, run.study)).values():
+        if len(namesakes) > 1:
+            settings = differing_settings(namesakes)
+            names = [f"{run.study} {text}".strip() for run, text in zip(namesakes, settings, strict=True)]
+            for run, name in zip(namesakes, number_repeats(names), strict=True):
+                run.study = name
     return runs
-
-
-def number_repeats(names: Sequence[str]) -> list[str]:
-    """`names`, with a number after those that repeat."""
-    count = Counter(names)
-    return [f"{name} #{names[: at + 1].count(name)}" if count[name] > 1 else name for at, name in enumerate(names)]
-
-
-def differing_settings(runs: Sequence[Run]) -> list[str]:
-    """For each run, its values of the settings in which the runs differ, but for the lists that a run tries out."""
-    groups = [source_of_rows(run.result).get("group", "given") if run.has("group") else None for run in runs]
-    described = [
-        {"evaluation": run.evaluation, "group": group} | run.settings for run, group in zip(runs, groups, strict=True)
-    ]
-    names = [
-        name
-        for name in dict.fromkeys(name for own in described for name in own)
-        if name not in ("k", "rules", "own_rules", "predictors", "sizes", "features", *Scored.model_fields)
-        and len({str(own[name]) for own in described if name in own}) > 1
-    ]
-    return [" ".join(f"{name}={own[name]}" for name in names if own.get(name) is not None) for own in described]
 
 
 def gather_table(
@@ -272,14 +254,20 @@ def gather_table(
     rows: Callable[[Run], Iterable[dict[str, Any]]],
     targets: Collection[str] = ("classes", "none"),
 ) -> pd.DataFrame:
-    """One table of the runs that it fits. `rows` gives a run's columns in batches; `kinds` reads `sweep or bag`."""
-    fitting, frames = [run for run in runs if run.kind in kinds.split(" or ")], []
+    """Stack the rows of the runs that a table applies to, or raise `NotApplicable` if there is no such run.
+
+    `kinds` names the studies that it applies to, as in `sweep or bag`, and `targets` the values of `target_kind`.
+    `rows` yields one run's rows in batches, each of which maps the columns' names to their values.
+    """
     remedy = runs[0].remedy or " Choose another table or store."
     refusal = NotApplicable(f"This table needs the result of {kinds}, not of {runs[0].kind}.{remedy}")
-    for run in fitting:
+    frames = []
+    for run in runs:
+        if run.kind not in kinds.split(" or "):
+            continue
         try:
             if run.target_kind not in targets:
-                raise run.unfit("This table")
+                raise _wrong_target(run, "This table")
             frames += [pd.DataFrame({"dataset": run.dataset, **batch, "study": run.study}) for batch in rows(run)]
         except NotApplicable as error:
             refusal = error
@@ -288,36 +276,85 @@ def gather_table(
     return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
 
 
-def moved_to_end(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
-    """Columns that release 1.0.0 lacked go last, so that the others keep their positions."""
-    return frame[sorted(frame.columns, key=names.__contains__)]
+def _wrong_target(run: Run, subject: str) -> NotApplicable:
+    if run.target_kind == "numbers":
+        needed, actual, table = "classes", "is a regression", "error"
+    else:
+        needed, actual, table = "a regression", "has classes", "accuracy"
+    return NotApplicable(f"{subject} is for {needed}, and {run.dataset} {actual}. Its scores are in the table {table}.")
 
 
-def train_positions(run: Run, rows: Array) -> Array:
-    """Where the input's row numbers `rows` lie along `train_row`."""
-    numbers = run.keep("train_row", lambda: run.read("train_row"))
-    return rows if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, rows)
+def flatten_results(results: Any) -> list[Any]:
+    """Return the results in a list. The keys of a mapping become the names of their studies."""
+    if isinstance(results, xr.Dataset | xr.DataArray | pd.DataFrame | str) or not isinstance(results, Iterable):
+        return [results]
+    if not isinstance(results, Mapping):
+        return list(results)
+    named = [(str(name), result) for name, part in results.items() for result in flatten_results(part)]
+    return [result.assign_attrs(study=name) if isinstance(result, xr.Dataset) else result for name, result in named]
 
 
-# JOINED Class names and identifiers as columns of a table, in which no name is padded to the length of the longest.
+def group_runs(runs: Iterable[Run], key: Callable[[Run], T]) -> dict[T, list[Run]]:
+    """Group runs by a key, in order of first appearance."""
+    groups: dict[T, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups
 
 
-PIECE = 1 << 23
-"""Bytes of fixed-width text that are read at a time."""
+def number_repeats(names: Sequence[str]) -> list[str]:
+    """Return `names`, with `#1`, `#2` and so on after those that repeat."""
+    count = Counter(names)
+    return [f"{name} #{names[: at + 1].count(name)}" if count[name] > 1 else name for at, name in enumerate(names)]
+
+
+def differing_settings(runs: Sequence[Run]) -> list[str]:
+    """Return, for each run, its values of the settings in which the runs differ, such as `metric=manhattan`.
+
+    These serve as names, so the score and the lists that a run tries out, such as its k, are left out.
+    """
+    groups = [source_of_rows(run.result).get("group", "given") if run.has("group") else None for run in runs]
+    settings = [
+        {"evaluation": run.evaluation, "group": group} | run.settings for run, group in zip(runs, groups, strict=True)
+    ]
+    names = [
+        name
+        for name in dict.fromkeys(name for each in settings for name in each)
+        if name not in ("k", "rules", "own_rules", "predictors", "sizes", "features", *Scored.model_fields)
+        and len({str(each[name]) for each in settings if name in each}) > 1
+    ]
+    return [" ".join(f"{name}={each[name]}" for name in names if each.get(name) is not None) for each in settings]
 
 
 def read_names(run: Run, variable: str) -> Any:
-    """A vector such as `class_name`, `id` or `train_id`, to be indexed by positions.
+    """Read a vector such as `class_name`, `id` or `train_id`, to be indexed by positions.
 
-    Text comes as a pandas array of strings, whichever way it is stored. Numbers come as a NumPy array.
+    Text comes as a pandas array of strings, in which no name is padded to the length of the longest. Numbers come as
+    a NumPy array.
     """
-    if not run.has(variable) or (stored := run.result.variables[variable]).dtype.kind not in "UOT" or stored.ndim != 1:
+    stored = run.result.variables.get(variable)
+    if stored is None or stored.dtype.kind not in "UOT" or stored.ndim != 1:
         return run.read(variable)
 
     def read() -> Any:
-        step = max(1, PIECE // stored.dtype.itemsize)
+        step = max(1, TEXT_BYTES // stored.dtype.itemsize)
         parts = (stored[start : start + step] for start in range(0, max(1, len(stored)), step))
         pieces = (run.loaded(part).values.astype(object) for part in parts)
         return pd.concat([pd.Series(piece, dtype="str") for piece in pieces]).array
 
     return run.keep(("names", variable), read)
+
+
+def train_positions(run: Run, rows: Array) -> Array:
+    """Return where the input's row numbers `rows` lie along `train_row`."""
+    numbers = run.keep("train_row", lambda: run.read("train_row"))
+    return rows if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, rows)
+
+
+def count_earlier_rows(run: Run, train_code: Array, code: Array) -> Array:
+    """Count the earlier rows that may vote for each example of a temporal run and have its `code`, such as a class."""
+    train_group, group = (run.read(name) if run.has("train_group") else None for name in ("train_group", "group"))
+    earlier = TemporalCounts.of(
+        train_code, run.read("train_time"), train_group, int(max(train_code.max(), code.max())) + 1
+    )
+    return earlier.count(code, run.read("time"), group)

@@ -1,7 +1,7 @@
-"""Each score, with the influence of an example on it: the derivative by that example's weight.
+"""Every score, with the influence of an example on it: the derivative of the score by that example's weight.
 
 Influences sum to zero, their squares sum to the score's variance, and two candidates' influences pair up. So one
-method gives every score its interval and its paired test.
+method, in `intervals.py`, gives every score its interval and its paired test. `SCORES`, at the end, lists the scores.
 """
 
 from collections.abc import Callable, Iterable
@@ -9,48 +9,95 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from everyk.arrays import Array
-from everyk.scoring import of_shares, residuals
-from everyk.scoring.blocks import Block, Scoring
-from everyk.scoring.intervals import ERROR, EXPLAINED, SHARE, Scale
-from everyk.scoring.of_shares import STEPS, OfShares
+from everyk.scoring.intervals import ERROR, EXPLAINED, FRACTION, Scale
 
-LEVELS = 1 << 21
-"""Thresholds that a ranking keeps, over all candidates. It is exact while every positive example has its own."""
-LEAST_SHARE = float(np.finfo(float).eps)
-"""What log loss takes a share of 0 for, as scikit-learn does."""
+MAX_THRESHOLDS = 1 << 21
+"""The thresholds that AUC and average precision keep, over all candidates. Both are exact while every positive example
+has its own."""
+STEPS = 10**12
+"""Vote fractions are ranked to twelve decimals, so that 1/3 and 1 - 2/3 tie."""
+LEAST_FRACTION = float(np.finfo(float).eps)
+"""Log loss takes a vote fraction of 0 for this, as scikit-learn does."""
+TOP_CLASSES = 5
+"""The 5 of top-5 accuracy."""
+BITS = 30
+"""The bits in each of the two whole numbers into which `_exact_mean` cuts a term."""
 
 
-class Tally(NamedTuple):
+class Block(NamedTuple):
+    """Some examples, with every candidate's answer for each."""
+
+    at: Array
+    """The examples' positions."""
+    truth: Array
+    """Their labels, or in regression their targets."""
+    values: Array
+    """(m, candidates) values of the score's variable, such as `predicted`, `support` or `estimate`."""
+
+
+Scoring = tuple[Array, Callable[[Block], Array]]
+"""Each candidate's score, and the function that gives a block's (m, candidates) influences."""
+MulticlassScore = Callable[[csr_array, Array], tuple[float, Array]]
+"""Takes one candidate's (n, classes) vote fractions and the (n,) labels. Returns the score and the influences."""
+
+
+class Score(NamedTuple):
+    """The declaration of one score."""
+
+    title: str
+    variable: str
+    """The variable of a result from which it is computed."""
+    compute: Callable[[Iterable[Block], int, int | None], Scoring]
+    """Takes blocks that can be gone through several times, the number of classes, and the positive class."""
+    target: str = "classes"
+    scale: Scale = FRACTION
+    multiclass: MulticlassScore | None = None
+    """Replaces `compute` with more than two classes, where the right class's vote fraction does not tell enough."""
+
+    def needs_all_fractions(self, classes: int) -> bool:
+        """Say whether the score needs every class's fraction of the vote, which a result does not store."""
+        return self.multiclass is not None and classes > 2
+
+
+# Scores of the predicted class.
+
+
+class ClassTally(NamedTuple):
+    """The counts from which each class's recall and precision follow."""
+
     sizes: Array
+    """(classes,) the examples of the class."""
     hits: Array
     """(classes, candidates) the examples of the class that were classified correctly."""
-    claims: Array
+    predictions: Array
     """(classes + 1, candidates) the examples that were predicted to be of the class; last, the undecided."""
 
 
-def tally(blocks: Iterable[Block], classes: int) -> Tally:
-    sizes, hits, claims = np.zeros(classes, int), np.zeros((), int), np.zeros((), int)
+def count_classes(blocks: Iterable[Block], classes: int) -> ClassTally:
+    sizes, hits, predictions = np.zeros(classes, int), np.zeros((), int), np.zeros((), int)
     for _, label, predicted in blocks:
         sizes += np.bincount(label, minlength=classes)
         code = np.where(predicted < 0, np.intp(classes), predicted)
-        claims = claims + _histogram(code, classes + 1)
+        predictions = predictions + _histogram(code, classes + 1)
         hits = hits + _histogram(np.where(code == label[:, None], code, classes), classes + 1)[:-1]
-    return Tally(sizes, hits, claims)
+    return ClassTally(sizes, hits, predictions)
 
 
 def _histogram(code: Array, bins: int) -> Array:
-    """(bins, candidates): how often each code occurs in each column of `code`, which is (m, candidates)."""
+    """Count how often each code occurs in each column: from (m, candidates) codes to (bins, candidates) counts."""
     width = code.shape[1]
     return np.bincount((code * width + np.arange(width)).ravel(), minlength=bins * width).reshape(bins, width)
 
 
-def _hit(block: Block) -> Array:
+def _is_correct(block: Block) -> Array:
     return np.asarray(block.values == block.truth[:, None])
 
 
 def _mean(terms: Callable[[Block], Array], blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    """Compute a score that is the mean of a term for each example, such as accuracy."""
     n, total = 0, 0
     for block in blocks:
         n, total = n + len(block.truth), total + terms(block).sum(axis=0)
@@ -58,59 +105,69 @@ def _mean(terms: Callable[[Block], Array], blocks: Iterable[Block], classes: int
     return score, lambda block: (terms(block) - score) / n
 
 
-def _surprise(block: Block) -> Array:
-    return np.asarray(-np.log(block.values.astype(float).clip(LEAST_SHARE, 1 - LEAST_SHARE)))
-
-
-def _balanced(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
-    sizes, hits, _ = tally(blocks, classes)
+def _balanced_accuracy(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    sizes, hits, _ = count_classes(blocks, classes)
     recall, present = hits / sizes.clip(1)[:, None], np.count_nonzero(sizes)
-    return recall.sum(axis=0) / present, lambda b: (_hit(b) - recall[b.truth]) / (present * sizes[b.truth, None])
+
+    def influence(block: Block) -> Array:
+        return np.asarray((_is_correct(block) - recall[block.truth]) / (present * sizes[block.truth, None]))
+
+    return recall.sum(axis=0) / present, influence
 
 
 def _f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
-    sizes, hits, claims = tally(blocks, classes)
-    counted = sizes > 0 if positive is None else np.arange(classes) == positive
-    rate = (counted / counted.sum())[:, None] / (sizes[:, None] + claims[:-1]).clip(1)
-    f1 = 2 * hits / (sizes[:, None] + claims[:-1]).clip(1)
+    """Compute the F1 of the positive class, or without one its mean over the classes that have examples."""
+    sizes, hits, predictions = count_classes(blocks, classes)
+    included = sizes > 0 if positive is None else np.arange(classes) == positive
+    denominator = (sizes[:, None] + predictions[:-1]).clip(1)
+    rate, f1 = (included / included.sum())[:, None] / denominator, 2 * hits / denominator
+    # What one more example or prediction of a class costs. An undecided vote, -1, finds the row of zeros.
     cost = np.vstack([rate * f1, np.zeros(f1.shape[1])])
 
     def influence(block: Block) -> Array:
-        claimed = np.take_along_axis(cost, block.values, axis=0)
-        return np.asarray(2 * _hit(block) * rate[block.truth] - cost[block.truth] - claimed)
+        prediction_cost = np.take_along_axis(cost, block.values, axis=0)
+        return np.asarray(2 * _is_correct(block) * rate[block.truth] - cost[block.truth] - prediction_cost)
 
-    return f1[counted].mean(axis=0), influence
+    return f1[included].mean(axis=0), influence
 
 
 def _macro_f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
     return _f1(blocks, classes, None)
 
 
-def _ranking(
+# Scores of the right class's fraction of the vote, `support`.
+
+
+def _log_losses(block: Block) -> Array:
+    return np.asarray(-np.log(block.values.astype(float).clip(LEAST_FRACTION, 1 - LEAST_FRACTION)))
+
+
+def _ranking_score(
     measure: Callable[[Array, Array], tuple[Array, Array, Array]],
     blocks: Iterable[Block],
     classes: int,
     positive: int | None,
 ) -> Scoring:
-    """A score that ranks examples by their share of the vote, such as AUC.
+    """Compute a score that ranks the examples of two classes by the positive class's vote fraction, such as AUC.
 
-    The thresholds are the positive examples' shares, or an even sample of them. `measure` gets the counts of negative
-    and of positive examples on and between those, each of shape (bins, candidates).
+    The thresholds are the positive examples' fractions, or an even sample of them. `measure` takes the counts of
+    negative and of positive examples on and between those, each of shape (bins, candidates). It returns the score,
+    and the influence of a negative and of a positive example in each bin.
     """
 
     def keys(block: Block) -> Array:
-        own = np.rint(block.values * STEPS).astype(np.int64)
-        share = np.where(block.truth[:, None] == positive, own, STEPS - own)
-        return np.asarray(share + 2 * STEPS * np.arange(own.shape[1]))  # Each candidate has a range of its own.
+        support = np.rint(block.values * STEPS).astype(np.int64)
+        fraction = np.where(block.truth[:, None] == positive, support, STEPS - support)
+        return np.asarray(fraction + 2 * STEPS * np.arange(support.shape[1]))  # Each candidate has a range of its own.
 
-    kept, stride, seen = np.empty((0, 0), np.int64), 1, 0
+    thresholds, stride, seen = np.empty((0, 0), np.int64), 1, 0
     for block in blocks:
-        found = keys(block)[block.truth == positive]
-        kept = np.vstack([kept.reshape(-1, found.shape[1]), found[-seen % stride :: stride]])
-        seen += len(found)
-        while kept.size > LEVELS and len(kept) > 1024:
-            kept, stride = kept[::2], 2 * stride
-    (depth, width), edges = kept.shape, np.append(np.sort(kept, axis=None), -1)
+        new = keys(block)[block.truth == positive]
+        thresholds = np.vstack([thresholds.reshape(-1, new.shape[1]), new[-seen % stride :: stride]])
+        seen += len(new)
+        while thresholds.size > MAX_THRESHOLDS and len(thresholds) > 1024:
+            thresholds, stride = thresholds[::2], 2 * stride
+    (depth, width), edges = thresholds.shape, np.append(np.sort(thresholds, axis=None), -1)
 
     def bins(block: Block) -> Array:
         key = keys(block)
@@ -121,46 +178,158 @@ def _ranking(
     negatives, positives = np.split(np.asarray(sum(_histogram(bins(block), 4 * depth + 2) for block in blocks)), 2)
     with np.errstate(invalid="ignore", divide="ignore"):
         score, *by_bin = measure(negatives, positives)
-    table = np.vstack(by_bin)
-    return score, lambda block: np.take_along_axis(table, bins(block), axis=0)
+    influences = np.vstack(by_bin)
+    return score, lambda block: np.take_along_axis(influences, bins(block), axis=0)
 
 
-def _ap(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
-    p, found = positives.sum(axis=0), positives[::-1].cumsum(axis=0)[::-1]
-    claimed = (found + negatives[::-1].cumsum(axis=0)[::-1]).clip(1)
-    precision = found / claimed
+def _auc_of_counts(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
+    """Return the AUC of counts in rising bins, and the influences of a negative and a positive example (DeLong's)."""
+    n, p = negatives.sum(axis=0), positives.sum(axis=0)
+    below, above = (negatives.cumsum(axis=0) - negatives / 2) / n, 1 - (positives.cumsum(axis=0) - positives / 2) / p
+    score = (positives * below).sum(axis=0) / p
+    return score, (above - score) / n, (below - score) / p
+
+
+def _average_precision_of_counts(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
+    p, true_positives = positives.sum(axis=0), positives[::-1].cumsum(axis=0)[::-1]
+    retrieved = (true_positives + negatives[::-1].cumsum(axis=0)[::-1]).clip(1)
+    precision = true_positives / retrieved
     score = (positives * precision).sum(axis=0) / p
-    harm, aid = ((positives * share / claimed).cumsum(axis=0) for share in (precision, 1 - precision))
+    harm, aid = ((positives * part / retrieved).cumsum(axis=0) for part in (precision, 1 - precision))
     return score, -harm / p, (precision - score + aid) / p
 
 
-class Score(NamedTuple):
-    title: str
-    variable: str
-    of: Callable[[Iterable[Block], int, int | None], Scoring]
-    """From blocks that can be gone through several times, the number of classes, and the positive class."""
-    target: str = "classes"
-    scale: Scale = SHARE
-    of_many: OfShares | None = None
-    """What takes the place of `of` with more than two classes, where `support` does not tell enough."""
+# Scores of every class's fraction of the vote. Each is a `MulticlassScore`.
 
-    def needs_shares(self, classes: int) -> bool:
-        return self.of_many is not None and classes > 2
+
+def _multiclass_brier(fractions: csr_array, label: Array) -> tuple[float, Array]:
+    row, support = _rows_and_support(fractions, label)
+    return _mean_with_influence(np.bincount(row, fractions.data**2, len(label)) - 2 * support + 1)
+
+
+def _multiclass_top5(fractions: csr_array, label: Array) -> tuple[float, Array]:
+    """Among classes with equal fractions, even of 0, the later class ranks first, as in scikit-learn."""
+    row, support = _rows_and_support(fractions, label)
+    is_later = fractions.indices > label[row]
+    is_ahead = (fractions.data > support[row]) | ((fractions.data == support[row]) & is_later)
+    ahead = np.bincount(row, is_ahead, len(label))
+    later_without_votes = fractions.shape[1] - 1 - label - np.bincount(row, is_later, len(label))
+    return _mean_with_influence(1.0 * (ahead + (support == 0) * later_without_votes < TOP_CLASSES))
+
+
+def _multiclass_auc(fractions: csr_array, label: Array) -> tuple[float, Array]:
+    """Average the AUC of each class against the rest, over the classes that have examples.
+
+    Fractions of 0 are counted and never listed, so the work does not grow with examples times classes.
+    """
+    n, sizes, by_class = len(label), np.bincount(label, minlength=fractions.shape[1]), fractions.tocsc()
+    present = np.flatnonzero(sizes)
+    if len(present) < 2:
+        return np.nan, np.zeros(n)
+    total, influence, influence_at_zero = 0.0, np.zeros(n), np.zeros((2, len(sizes)))
+    for each in present:
+        entries = slice(*by_class.indptr[each : each + 2])
+        row, keys = by_class.indices[entries], np.append(0, np.rint(by_class.data[entries] * STEPS))
+        level, is_positive = np.unique(keys, return_inverse=True)[1][1:], label[row] == each
+        levels = level.max(initial=0) + 1
+        negatives, positives = np.bincount(level, ~is_positive, levels), np.bincount(level, is_positive, levels)
+        negatives[0] += n - sizes[each] - negatives.sum()
+        positives[0] += sizes[each] - positives.sum()
+        score, *influences = _auc_of_counts(negatives, positives)
+        by_level, side = np.array(influences), is_positive.astype(int)
+        influence[row] += by_level[side, level] - by_level[side, 0]
+        total, influence_at_zero[:, each] = total + float(score), by_level[:, 0]
+    influence += influence_at_zero[0].sum() + (influence_at_zero[1] - influence_at_zero[0])[label]
+    return total / len(present), influence / len(present)
+
+
+def _rows_and_support(fractions: csr_array, label: Array) -> tuple[Array, Array]:
+    """Return the example of each stored entry, and each example's vote fraction for its own class."""
+    row = np.arange(len(label)).repeat(np.diff(fractions.indptr))
+    return row, np.bincount(row, fractions.data * (fractions.indices == label[row]), len(label))
+
+
+def _mean_with_influence(terms: Array) -> tuple[float, Array]:
+    return float(terms.mean()), (terms - terms.mean()) / len(terms)
+
+
+# Scores of a regression's estimates.
+
+
+def absolute_errors(block: Block) -> Array:
+    return np.asarray(np.abs(block.values - block.truth[:, None]))
+
+
+def _squared_errors(block: Block) -> Array:
+    return np.asarray((block.values - block.truth[:, None]) ** 2)
+
+
+def _rmse(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    mse, n = _exact_mean(blocks, _squared_errors)
+    score = np.sqrt(mse)
+    return score, lambda block: (_squared_errors(block) - mse) / (2 * n * np.where(score, score, 1))
+
+
+def _mae(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    score, n = _exact_mean(blocks, absolute_errors)
+    return score, lambda block: (absolute_errors(block) - score) / n
+
+
+def _r2(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
+    """R2 is NaN if all targets are equal."""
+    least = min(block.truth.min() for block in blocks)
+    mean_above_least, n = _exact_mean(blocks, lambda block: block.truth[:, None] - least)
+
+    def spread(block: Block) -> Array:
+        return np.asarray((block.truth[:, None] - least - mean_above_least) ** 2)
+
+    variance = _exact_mean(blocks, spread)[0].item() or np.nan
+    unexplained = _exact_mean(blocks, _squared_errors)[0] / variance
+    return 1 - unexplained, lambda block: (unexplained * spread(block) - _squared_errors(block)) / variance / n
+
+
+def mean_target(targets: Array) -> float:
+    """Return the mean of `targets`, which does not depend on their order."""
+    least = targets.min()
+    mean, _ = _exact_mean([Block(targets, targets, targets[:, None] - least)], lambda block: block.values)
+    return float(least + mean[0])
+
+
+def _exact_mean(blocks: Iterable[Block], terms: Callable[[Block], Array]) -> tuple[Array, int]:
+    """Return each column's mean of terms that are not negative, and the number of examples.
+
+    The terms are summed as whole multiples of 2^-60 of the largest, so the order of the examples changes no bit.
+    """
+    exponent = np.frexp(np.max([terms(block).max(axis=0) for block in blocks], axis=0))[1].clip(-900)
+    scale, n = np.ldexp(1.0, BITS - exponent), 0
+    high, low = np.zeros((2, len(scale)), np.int64)
+    for block in blocks:
+        scaled = terms(block) * scale
+        whole = scaled.astype(np.int64)
+        high += whole.sum(axis=0)
+        low += np.rint((scaled - whole) * 2.0**BITS).astype(np.int64).sum(axis=0)
+        n += len(scaled)
+    return (high + low / 2.0**BITS) / n / scale, n
 
 
 SCORES = {
-    "accuracy": Score("accuracy", "predicted", partial(_mean, _hit)),
-    "balanced": Score("balanced accuracy", "predicted", _balanced),
+    "accuracy": Score("accuracy", "predicted", partial(_mean, _is_correct)),
+    "balanced": Score("balanced accuracy", "predicted", _balanced_accuracy),
     "f1": Score("F1", "predicted", _f1),
     "macro-f1": Score("macro F1", "predicted", _macro_f1),
-    "auc": Score("AUC", "support", partial(_ranking, of_shares.area), of_many=of_shares.auc),
-    "ap": Score("average precision", "support", partial(_ranking, _ap)),
-    "top5": Score("top-5 accuracy", "support", partial(_mean, lambda b: b.values >= 0), of_many=of_shares.top5),
+    "auc": Score("AUC", "support", partial(_ranking_score, _auc_of_counts), multiclass=_multiclass_auc),
+    "ap": Score("average precision", "support", partial(_ranking_score, _average_precision_of_counts)),
+    # Of two classes, the right one is always among the first five.
+    "top5": Score("top-5 accuracy", "support", partial(_mean, lambda b: b.values >= 0), multiclass=_multiclass_top5),
     "brier": Score(
-        "Brier score", "support", partial(_mean, lambda b: (1 - b.values) ** 2), scale=ERROR, of_many=of_shares.brier
+        "Brier score",
+        "support",
+        partial(_mean, lambda block: (1 - block.values) ** 2),
+        scale=ERROR,
+        multiclass=_multiclass_brier,
     ),
-    "log-loss": Score("log loss", "support", partial(_mean, _surprise), scale=ERROR),
-    "rmse": Score("RMSE", "estimate", residuals.rmse, "numbers", ERROR),
-    "mae": Score("MAE", "estimate", residuals.mae, "numbers", ERROR),
-    "r2": Score("R2", "estimate", residuals.r2, "numbers", EXPLAINED),
+    "log-loss": Score("log loss", "support", partial(_mean, _log_losses), scale=ERROR),
+    "rmse": Score("RMSE", "estimate", _rmse, "numbers", ERROR),
+    "mae": Score("MAE", "estimate", _mae, "numbers", ERROR),
+    "r2": Score("R2", "estimate", _r2, "numbers", EXPLAINED),
 }

@@ -1,24 +1,21 @@
-"""Everything that is derived from results: Dataset in, tidy DataFrame out. See `docs/reference/tables.md`.
+"""The tables that are derived from results: Dataset in, tidy DataFrame out. See `docs/reference/tables.md`.
 
-A table takes one result or several, and skips those of a kind that it does not fit.
+A table takes one result or several, and skips those that it does not apply to. Most are defined in their studies.
 """
 
-from everyk.scoring.bounds import bayes, bound
-from everyk.scoring.classes import confusion, recall
 from everyk.scoring.ranking import compare
-from everyk.scoring.recommendation import recommend, recommendation
+from everyk.scoring.recommendation import recommend
 from everyk.studies.bag.tables import best_rule, fusion, improvement
 from everyk.studies.clean.audit import audit
 from everyk.studies.clean.tables import conflicts, duplicates, leakage, neighbour_graph, outliers, retrieval
 from everyk.studies.local_k.tables import local_k
 from everyk.studies.neighbours.tables import distances
-from everyk.studies.sweep.tables import accuracy, average, common_k
-from everyk.studies.sweep.tables_every_score import scorecard
-from everyk.studies.sweep.tables_few_shots import shots
-from everyk.studies.sweep.tables_regression import error
+from everyk.studies.sweep.tables import accuracy, average, error, shots
+from everyk.studies.sweep.tables_bounds import bayes, bound, common_k
+from everyk.studies.sweep.tables_recommendation import confusion, recall, recommendation, scorecard
 from everyk.studies.tune.tables import features, spaces, tuning, winner
 from everyk.studies.value.tables import class_values, keep, removal, values
-from everyk.tables.papers import published
+from everyk.tables.published import published
 
 __all__ = [
     "accuracy",

@@ -17,7 +17,7 @@ from everyk import EverykError
 from everyk.options import choices
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
-from everyk.tables.summary import summary
+from everyk.tables.registry import summary
 from studies.awkward import NUMBER_RULES, assert_same, cases, one_of, seeded
 from studies_in_small import chunk_times, run
 

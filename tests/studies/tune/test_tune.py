@@ -21,8 +21,7 @@ from everyk.studies.tune import search as tune_search
 from everyk.studies.tune.blends import blend_size, rank_candidates, winning_class
 from everyk.studies.tune.folds import UNUSED, assign_inner_folds, inner_folds
 from everyk.studies.tune.weightings import mutual_information
-from everyk.tables.registry import TABLES
-from everyk.tables.summary import summary
+from everyk.tables.registry import TABLES, summary
 from studies_in_small import assert_same, table
 
 SEARCH = {"scale": "rank", "metric": "manhattan", "missing": "category", "k": "1,3,7,14", "workers": 1}

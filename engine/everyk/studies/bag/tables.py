@@ -21,12 +21,12 @@ from everyk.render.sheets import (
 )
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates, candidate_sets, main_candidates
-from everyk.scoring.intervals import EQUAL, Intervals
+from everyk.scoring.intervals import EQUAL_DECIMALS, Intervals
 from everyk.scoring.recommendation import recommend
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 from everyk.scoring.scores import SCORES
 from everyk.scoring.wording import Row, percent, percent_range
-from everyk.studies.sweep.layouts_advice import recommendation_sentences
+from everyk.studies.sweep.tables_recommendation import recommendation_sentences
 
 RULE_INITIALS = {"single": "SE", "sum": "S", "mproduct": "M", "product": "P", "max": "MX", "min": "MN", "vote": "V"}
 RULE_INITIALS |= {"median": "MD", "exact": "E"}
@@ -292,7 +292,7 @@ def best_rule(results: Results, *, k: Any = None, score: str | None = None, posi
 
 def _rank_rules(intervals: Intervals, rules: Array) -> tuple[str, str, float]:
     """Return the rules that are not clearly worse than the best, those that have the top score, and that score."""
-    scores = intervals.estimate.round(EQUAL)
+    scores = intervals.estimate.round(EQUAL_DECIMALS)
     order = np.argsort(-scores, kind="stable")
     not_worse = rules[order[intervals.as_good_as_best()[order]]]
     return " ".join(not_worse), " ".join(rules[scores == scores.max()]), intervals.estimate[intervals.best]

@@ -18,9 +18,8 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.render.sheets import Sheet, group_rows, list_sheet, records
 from everyk.scoring.candidates import main_candidates
-from everyk.scoring.findings import listed
+from everyk.scoring.findings import gather_findings, weak_features_note
 from everyk.scoring.runs import Results, Run, as_runs, read_names, train_positions
-from everyk.scoring.strength import too_weak
 from everyk.scoring.wording import Row, format_k_list, format_number, percent
 from everyk.studies.clean.duplicates import find_conflicts, label_conflicts
 from everyk.studies.clean.noise import SUSPECT_SCORE, audit_depth, label_noise, outvoted, target_noise
@@ -72,7 +71,7 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
     """
     run = single_sweep(result, "An audit")
     frame = rank_suspects(run, rule, top)
-    if weakness := too_weak(run):
+    if weakness := weak_features_note(run):
         log.warning("%s", weakness, extra={"dataset": run.dataset})
     return frame
 
@@ -195,10 +194,10 @@ def _rival_neighbour_texts(run: Run, rival: Array, sorted_at: Array) -> Array:
 
 def full_audit_sheets(run: Run, rule: str | None, top: int) -> Iterator[Sheet]:
     """Yield all that `everyk audit` prints: any warning about weak features, the suspects, and any label conflicts."""
-    if weakness := too_weak(run):
+    if weakness := weak_features_note(run):
         yield Sheet(notes=(f"Warning: {weakness}",))
     yield from audit_sheets(run, rule, top)
-    if len(conflicts := listed(find_conflicts, run)):
+    if len(conflicts := gather_findings(find_conflicts, run)):
         yield from fault_sheets(conflict_sheet, conflicts, top)
 
 

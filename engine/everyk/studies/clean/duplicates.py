@@ -14,8 +14,8 @@ from scipy.sparse import coo_array
 from everyk.arrays import Array
 from everyk.errors import option, with_flags
 from everyk.options.studies import Near
-from everyk.scoring.copies import copies, pairs
-from everyk.scoring.findings import Finding, described, exactly, share_of
+from everyk.scoring.copies import count_copies, neighbour_pairs
+from everyk.scoring.findings import Finding, count_of_examples, describe_rows, exact_and_near
 from everyk.scoring.runs import CELLS, NO_CLASSES, NotApplicable, Run, train_positions
 from everyk.scoring.wording import counted
 
@@ -36,8 +36,8 @@ def find_duplicates(run: Run) -> Finding:
     if has_test_set:
         row_count, meaning, warnings = int(example.max()) + 1, "Only identical rows count.", [TEST_SET_WARNING]
     else:
-        near = copies(run, run.near_or("auto"))
-        batches = chain(batches, ((example[at], row, distance) for at, row, distance in pairs(run, near.all)))
+        near = count_copies(run, run.near_or("auto"))
+        batches = chain(batches, ((example[at], row, distance) for at, row, distance in neighbour_pairs(run, near.all)))
         row_count, meaning = int(run.read("train_row").max()) + 1, near.meaning
         warnings = [near.lacks] if near.lacks else []
         if run.evaluation != "leave-one-out" or run.has("group"):
@@ -48,15 +48,15 @@ def find_duplicates(run: Run) -> Finding:
     size = np.bincount(cluster[at], minlength=row_count)[cluster]
     at = at[np.lexsort((example[at], cluster[at], -size[at]))]
     columns = {"example": example, "neighbour": neighbour, "distance": distance, "cluster": cluster, "size": size}
-    columns = {name: column[at] for name, column in columns.items()} | described(run, at)
+    columns = {name: column[at] for name, column in columns.items()} | describe_rows(run, at)
     if has_test_set:
-        columns |= described(run, pd.Index(example).get_indexer(pd.Index(neighbour[at])), "", "neighbour_")
+        columns |= describe_rows(run, pd.Index(example).get_indexer(pd.Index(neighbour[at])), "", "neighbour_")
     else:
-        columns |= described(run, train_positions(run, neighbour[at]), "train_", "neighbour_")
+        columns |= describe_rows(run, train_positions(run, neighbour[at]), "train_", "neighbour_")
         if np.array_equal(near.all, near.exact):  # Otherwise near copies may have joined clusters of exact ones.
             meaning = near.meaning_under(distance[at])
 
-    headline = f"{share_of(len(at), run, 'has', 'have')} a duplicate{_exact_and_near(distance[at])}"
+    headline = f"{count_of_examples(len(at), run, 'has', 'have')} a duplicate{_exact_and_near(distance[at])}"
     if len(at):
         headline += f", in {counted(len(np.unique(cluster[at])), 'cluster')}"
     return Finding(pd.DataFrame(columns), f"{headline}.", meaning, tuple(warnings))
@@ -64,15 +64,15 @@ def find_duplicates(run: Run) -> Finding:
 
 def find_leakage(run: Run) -> Finding:
     """Find the examples whose nearest training row is a copy of them. The nearest come first."""
-    near = copies(run, run.near_or("auto"))
+    near = count_copies(run, run.near_or("auto"))
     no_pairs = (np.empty(0, int), np.empty(0, np.int32), np.empty(0))
-    at, row, distance = map(np.concatenate, zip(no_pairs, *pairs(run, near.all.clip(max=1)), strict=True))
+    at, row, distance = map(np.concatenate, zip(no_pairs, *neighbour_pairs(run, near.all.clip(max=1)), strict=True))
     order = np.argsort(distance, kind="stable")
     at, row, distance = at[order], row[order], distance[order]
     columns = {"example": run.read("example")[at], "neighbour": row.astype(np.int64), "distance": distance}
-    columns |= described(run, at) | described(run, train_positions(run, row), "train_", "neighbour_")
+    columns |= describe_rows(run, at) | describe_rows(run, train_positions(run, row), "train_", "neighbour_")
     original = "a training row" if run.evaluation == "test" else "a row that may be their neighbour"
-    headline = f"{share_of(len(at), run, 'copies', 'copy')} {original}{_exact_and_near(distance)}."
+    headline = f"{count_of_examples(len(at), run, 'copies', 'copy')} {original}{_exact_and_near(distance)}."
     return Finding(pd.DataFrame(columns), headline, near.meaning_under(distance), (near.lacks,) if near.lacks else ())
 
 
@@ -81,11 +81,11 @@ def find_conflicts(run: Run, default_near: Near = 0) -> Finding:
     if not run.labelled:
         raise NotApplicable(NO_CLASSES)
     limit = run.near_or(default_near)
-    near, conflicts = copies(run, limit), label_conflicts(run, limit)
+    near, conflicts = count_copies(run, limit), label_conflicts(run, limit)
     at, distance = conflicts.index.to_numpy(), conflicts["distance"].to_numpy()
-    examples = pd.DataFrame({"example": run.read("example")[at], **described(run, at)})
+    examples = pd.DataFrame({"example": run.read("example")[at], **describe_rows(run, at)})
     frame = examples.join(conflicts.reset_index(drop=True))
-    count = share_of(len(at), run, "has", "have")
+    count = count_of_examples(len(at), run, "has", "have")
     headline = f"{count} a copy with another {run.truth_name}{_exact_and_near(distance)}."
     if limit:
         meaning = near.meaning_under(distance)
@@ -102,7 +102,7 @@ def label_conflicts(run: Run, near: Near = 0) -> pd.DataFrame:
     """
 
     def describe(at: Array, copy_at: Array, distance: Array, source: str, among: str) -> pd.DataFrame:
-        details, truth = described(run, copy_at, among, "twin_"), f"twin_{run.truth_name}"
+        details, truth = describe_rows(run, copy_at, among, "twin_"), f"twin_{run.truth_name}"
         row = run.read("train_row" if among else "example")[copy_at]
         columns = {"twin": row, truth: details.pop(truth), "twin_in": source, **details, "distance": distance}
         return pd.DataFrame(columns, index=at)
@@ -118,7 +118,7 @@ def label_conflicts(run: Run, near: Near = 0) -> pd.DataFrame:
 
 
 def _exact_and_near(distance: Array) -> str:
-    return exactly(int((distance == 0).sum()), len(distance))
+    return exact_and_near(int((distance == 0).sum()), len(distance))
 
 
 def _identical_pairs(run: Run) -> Pairs:
@@ -169,7 +169,7 @@ def _conflicts_among_examples(run: Run) -> tuple[Array, Array]:
 
 def _conflicts_with_neighbours(run: Run, near: Near) -> Iterator[Pairs]:
     """Yield batches that pair an example's position with that of its nearest conflicting training row."""
-    for at, row, distance in pairs(run, copies(run, near).all):
+    for at, row, distance in neighbour_pairs(run, count_copies(run, near).all):
         train_at = train_positions(run, row)
         conflicting = np.flatnonzero(run.train_truth[train_at] != run.truth[at])
         first = conflicting[np.diff(at[conflicting], prepend=-1) > 0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from everyk.render.chapters import Answer, Section, run_names
 from everyk.render.sheets import Sheet
-from everyk.scoring.findings import Finder, listed
+from everyk.scoring.findings import Finder, gather_findings
 from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.wording import counted, short_list
 from everyk.studies.clean.duplicates import find_conflicts, find_duplicates, find_leakage
@@ -115,7 +115,7 @@ def _summarise_faults(run: Run) -> RunFaults:
         if kind == "leakage" and run.evaluation != "test":
             continue  # Without a test set, the rows that leak are among the duplicates.
         try:
-            frame = listed(find, run)
+            frame = gather_findings(find, run)
         except NotApplicable:
             continue
         (sheet,) = fault_sheets(lay_out, frame, REPORTED_LINES)

@@ -19,10 +19,9 @@ from everyk.options.studies import Near
 from everyk.registry import study_named
 from everyk.render.sheets import Sheet, records, run_name, sheets_by_dataset, varying_columns, with_notes
 from everyk.render.table import Table
-from everyk.scoring.copies import depth_of
-from everyk.scoring.findings import Finder, Finding, described, listed, owned_up, share_of
-from everyk.scoring.pasts import earlier_rows
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table, train_positions
+from everyk.scoring.copies import stored_depth
+from everyk.scoring.findings import Finder, Finding, count_of_examples, describe_rows, gather_findings, log_warnings
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, count_earlier_rows, gather_table, train_positions
 from everyk.scoring.wording import Row
 from everyk.studies.clean.duplicates import find_conflicts, find_duplicates, find_leakage
 
@@ -59,7 +58,7 @@ def _fault_table(name: str, meaning: str, find: Finder, lay_out: FaultLayout) ->
     def layout(frames: list[pd.DataFrame]) -> list[Sheet]:
         return [sheet for frame in frames for sheet in fault_sheets(lay_out, frame)]
 
-    return Table(name, meaning, partial(listed, find), layout, to_rows=lambda frame: [frame])
+    return Table(name, meaning, partial(gather_findings, find), layout, to_rows=lambda frame: [frame])
 
 
 def duplicates(results: Results, *, near: Near = "auto") -> pd.DataFrame:
@@ -87,7 +86,7 @@ def duplicates(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     >>> found[["example", "neighbour", "cluster"]].values.tolist()
     [[63, 165, 63], [165, 63, 63]]
     """
-    return owned_up(listed(find_duplicates, as_runs(results, near=near)))
+    return log_warnings(gather_findings(find_duplicates, as_runs(results, near=near)))
 
 
 def duplicate_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
@@ -129,7 +128,7 @@ def leakage(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     >>> everyk.tables.leakage(graph, near=0.5)[["example", "neighbour"]].values.tolist()
     [[1, 2]]
     """
-    return owned_up(listed(find_leakage, as_runs(results, near=near)))
+    return log_warnings(gather_findings(find_leakage, as_runs(results, near=near)))
 
 
 def leakage_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
@@ -165,7 +164,7 @@ def conflicts(result: Results, *, near: Near = 0) -> pd.DataFrame:
     >>> everyk.tables.conflicts(result)[["example", "twin"]].values.tolist()
     [[0, 1], [1, 0]]
     """
-    return owned_up(listed(find_conflicts, as_runs(result, near=near)))
+    return log_warnings(gather_findings(find_conflicts, as_runs(result, near=near)))
 
 
 def conflict_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
@@ -202,13 +201,13 @@ def outliers(results: Results) -> pd.DataFrame:
     >>> everyk.tables.outliers(graph).query("outlier").example.tolist()
     [4]
     """
-    return owned_up(listed(find_outliers, results))
+    return log_warnings(gather_findings(find_outliers, results))
 
 
 def find_outliers(run: Run) -> Finding:
     """Rank a run's examples by their mean distance to their neighbours, and mark those beyond Tukey's fence."""
     wanted_depth = np.clip(run.result.sizes["train_row"] // ROWS_PER_NEIGHBOUR, MIN_OUTLIER_DEPTH, MAX_OUTLIER_DEPTH)
-    depth = min(depth_of(run), int(wanted_depth))
+    depth = min(stored_depth(run), int(wanted_depth))
     distance = np.concatenate([block.mean(axis=1) for _, (block,) in run.blocks("distance", nth=np.arange(depth))])
     # Where most examples have copies for all their neighbours, the others are judged among themselves.
     judged = distance[distance > 0] if np.median(distance) == 0 and distance.any() else distance
@@ -217,9 +216,11 @@ def find_outliers(run: Run) -> Finding:
     fence = (upper + TUKEY_FENCE * (upper - lower)) * (1 + 1e-9)  # Rounding alone must not make an outlier.
     at = np.argsort(-distance, kind="stable")
     columns = {"example": run.read("example")[at], "score": distance[at] / unit, "distance": distance[at]}
-    frame = pd.DataFrame(columns | {"outlier": distance[at] > fence} | described(run, at))
+    frame = pd.DataFrame(columns | {"outlier": distance[at] > fence} | describe_rows(run, at))
 
-    headline = f"{share_of(int(frame['outlier'].sum()), run, 'lies', 'lie')} unusually far from the nearest rows."
+    headline = (
+        f"{count_of_examples(int(frame['outlier'].sum()), run, 'lies', 'lie')} unusually far from the nearest rows."
+    )
     measure = f"mean distance to the {depth} nearest rows" if depth > 1 else "distance to the nearest row"
     meaning = (
         f"Score: the {measure}, over that of the median example. Unusual: above {fence / unit:.3g}, which is Tukey's "
@@ -280,7 +281,7 @@ def retrieval(results: Results, *, k: Any = None) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        depth, relevant = depth_of(run), _relevant_counts(run)
+        depth, relevant = stored_depth(run), _relevant_counts(run)
         chosen = np.array([each for each in run.only_k or run.k if each <= depth])
         if not len(chosen):
             raise NotApplicable(
@@ -312,7 +313,7 @@ def _retrieval_sums(is_hit: Array, relevant: Array) -> Array:
 def _relevant_counts(run: Run) -> Array:
     """Count each example's training rows of its class, without itself, later rows, and those of its fold or group."""
     if run.has("time"):
-        return earlier_rows(run, run.train_truth, run.label)
+        return count_earlier_rows(run, run.train_truth, run.label)
     class_size = np.bincount(run.train_truth, minlength=len(run.classes))[run.label]
     if run.evaluation == "test":
         return np.asarray(class_size)

@@ -21,18 +21,9 @@ from everyk.render.canvas import (
     runs_of_kind,
     styled,
 )
-from everyk.render.chapters import (
-    Answer,
-    FigureSpec,
-    Section,
-    chance_note,
-    gains_headline,
-    group_runs,
-    run_names,
-    warning_details,
-)
+from everyk.render.chapters import Answer, FigureSpec, Section, chance_note, gains_headline, run_names, warning_details
 from everyk.render.sheets import group_rows, run_name
-from everyk.scoring.runs import Results, Run
+from everyk.scoring.runs import Results, Run, group_runs
 from everyk.scoring.wording import Row, percent, percent_range, short_list
 from everyk.studies.local_k.tables import LOCAL_K, LOOKUP_LEAKS
 

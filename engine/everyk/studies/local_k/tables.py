@@ -18,7 +18,7 @@ from everyk.render.sheets import (
 )
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates, main_candidates
-from everyk.scoring.intervals import EQUAL
+from everyk.scoring.intervals import EQUAL_DECIMALS
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 from everyk.scoring.warnings import score_warnings
 from everyk.scoring.wording import Row, percent, percent_range
@@ -92,7 +92,7 @@ def local_k(results: Results) -> pd.DataFrame:
             "difference": gain.estimate,
             "low": low,
             "high": high,
-            "gap_closed": gain.estimate / (oracle_gain if round(oracle_gain, EQUAL) else np.nan),
+            "gap_closed": gain.estimate / (oracle_gain if round(oracle_gain, EQUAL_DECIMALS) else np.nan),
         }
 
     return gather_table(as_runs(results), "local-k", rows)

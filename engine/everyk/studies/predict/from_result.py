@@ -18,7 +18,7 @@ from everyk.errors import SECRET, EverykError, option, redact_url, without_secre
 from everyk.options import Location
 from everyk.options.reading import ROLES, Reading, is_name
 from everyk.schema import is_checked, kind_of, source_of_rows
-from everyk.scoring.ranking import best_of
+from everyk.scoring.ranking import best_result
 from everyk.scoring.runs import Run
 from everyk.store.legacy import settings_of
 from everyk.studies.predict import Prediction
@@ -46,7 +46,7 @@ def choose_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
     if len(runs) > 1 and any(kind_of(each) == "tune" for each in runs):
         raise EverykError(f"A tuning is not ranked against other runs. Give {option('from_')} one store.")
     score = asked.score if "score" in asked.model_fields_set else None
-    best = best_of(runs, score, asked.positive) if len(runs) > 1 else runs[0]
+    best = best_result(runs, score, asked.positive) if len(runs) > 1 else runs[0]
     log.info("Taking the best run: %s.", best.encoding.get("source") or best.attrs["study"])
     return best
 

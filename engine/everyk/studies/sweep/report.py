@@ -1,45 +1,229 @@
-"""What the report says of sweeps."""
+"""The report's chapters on sweeps: one on those of classes, and one on regressions.
 
-from collections.abc import Iterator
+The page asks for each apart, so all runs that a function here is given have the same kind of target.
+"""
+
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import isnan
 from statistics import fmean
 
+import numpy as np
+
+from everyk.render.canvas import COLOURS
 from everyk.render.chapters import MAX_DETAILED, Answer, FigureSpec, Section, figure_per_run, run_names, warning_details
 from everyk.render.sheets import Sheet, group_rows, is_clearly_better
-from everyk.report import frames
-from everyk.report.caveats import NO_COUNT, audit_answer, check_first
 from everyk.schema import is_checked
-from everyk.scoring.bounds import at_chance
-from everyk.scoring.runs import Run
+from everyk.scoring.findings import weak_features_note
+from everyk.scoring.runs import Run, group_runs
 from everyk.scoring.scores import SCORES
-from everyk.scoring.strength import too_weak
 from everyk.scoring.warnings import score_warnings
-from everyk.scoring.wording import counted, format_score, percent, percent_range, score_unit, short_list
-from everyk.studies.clean.audit import audit_sheets, outvoted_note
-from everyk.studies.sweep.figures import score_curve, score_overview
-from everyk.studies.sweep.figures_examples import correctness_map, point_map
-from everyk.studies.sweep.layouts_advice import MATRIX, at_largest_k, baseline_answer, recommendation_sentences
-from everyk.studies.sweep.report_few_shots import shot_answers, shot_sections
+from everyk.scoring.wording import Row, counted, format_score, percent, percent_range, score_unit, short_list
+from everyk.studies.clean.audit import audit_sheets, outvoted_note, rank_suspects
+from everyk.studies.clean.noise import SUSPECT_SCORE, outvoted, target_noise
+from everyk.studies.clean.tables import RETRIEVAL
+from everyk.studies.sweep.figures import (
+    correctness_map,
+    error_curve,
+    estimate_plot,
+    point_map,
+    recommended,
+    score_curve,
+    score_overview,
+    shot_curves,
+    widest_bound,
+)
+from everyk.studies.sweep.tables import ACCURACY, AVERAGE, ERROR, SHOTS
+from everyk.studies.sweep.tables_bounds import BAYES, BOUND, COMMON_K, is_at_chance
+from everyk.studies.sweep.tables_recommendation import (
+    CONFUSION,
+    MAX_MATRIX_CLASSES,
+    RECALL,
+    RECOMMENDATION,
+    SCORECARD,
+    baseline_answer,
+    is_at_largest_k,
+    recommendation_sentences,
+)
 
-LISTED = 10
-"""The suspects that are named for each sweep."""
-AUDIT = "everyk audit STORE --out FILE"
-BOUND = "The bound is the accuracy if each example were given its own best k."
-CURVES = (
+SUSPECTS_IN_ANSWER, SUSPECTS_IN_SECTION = 5, 10
+"""How many examples from the top of each audit are named."""
+
+_AUDIT_COMMAND = "everyk audit STORE --out FILE"
+_NO_SUSPECTS = "Check the top of the ranking"
+"""The headline in place of a count of 0, which would read as if nothing were wrong."""
+_BOUND_MEANING = "The bound is the accuracy if each example were given its own best k."
+_CURVES_READING = (
     "Each curve is a rule that weighs the k neighbours: under majority all count alike{}, and under inverse the nearer "
     "count more. The band is the best rule's 95% interval at each k."
 )
 
+Verdict = tuple[str, list[str]]
+"""The headline and the details of an answer."""
+
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
-    yield Answer("Which k and rule work best?", *best_choice(runs), "score")
-    yield from shot_answers(runs)
+    if runs[0].target_kind == "numbers":
+        yield Answer("Which k and rule estimate best?", *_best_k(runs), "error")
+        yield Answer("Which targets look wrong?", *_audit(runs, _suspect_targets), "suspect-targets")
+        return
+    yield Answer("Which k and rule work best?", *_best_k(runs), "score")
+    if with_shots := [run for run in runs if run.has("shots")]:
+        yield Answer("How good is it with few labels?", *_few_shots(with_shots), "shots")
     yield Answer("How far could any choice of k get?", *_bound(runs), "map")
-    yield Answer("Which labels look wrong?", *audit_answer(runs, _suspects), "suspects")
+    yield Answer("Which labels look wrong?", *_audit(runs, _suspect_labels), "suspects")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:
+    return _regression_sections(runs) if runs[0].target_kind == "numbers" else _class_sections(runs)
+
+
+# Answers.
+
+
+def _best_k(runs: list[Run]) -> Verdict:
+    rows = [recommended(run) for run in runs]
+    if len(runs) == 1:
+        (row,) = rows
+        headline = f"k={row['k']}, {row['rule']}: expect {_with_unit(row, 'honest')} {SCORES[row['score']].title}"
+        instead = next((f", or {warning.instead}" for warning in score_warnings(runs[0]) if warning.instead), "")
+        return headline + instead, list(recommendation_sentences(row))
+    named = list(zip(run_names(runs), rows, strict=True))
+    if len(runs) <= MAX_DETAILED:
+        details = [f"{name}. {next(recommendation_sentences(row))}" for name, row in named]
+    else:
+        by_rule = sorted(group_rows(rows, ["rule"]).items(), key=lambda item: -len(item[1]))
+        wins = ", ".join(f"{rule} in {len(group)}" for (rule,), group in by_rule)
+        details = [f"The best rule is {wins} of {len(runs)} sweeps."]
+    weak = [
+        {"name": name, "answer": baseline_answer(row)}
+        for name, row in named
+        if not is_clearly_better(row, row["baseline"])
+    ]
+    for (answer,), group in group_rows(weak, ["answer"]).items():
+        details.append(
+            f"Not clearly better than always answering {answer}: {short_list(row['name'] for row in group)}."
+        )
+    if at_largest := [name for name, row in named if is_at_largest_k(row)]:
+        details.append(f"The best k is the largest tried, so a larger one may do better: {short_list(at_largest)}.")
+    if unbalanced := [name for name, row in named if row["score"] == "accuracy" and row["unbalanced"]]:
+        details.append(f"Accuracy hides unbalanced classes in {short_list(unbalanced)}.")
+    low, high = min(row["k"] for row in rows), max(row["k"] for row in rows)
+    headline = f"The best k runs from {low} to {high}" if low < high else f"k={low} in every sweep"
+    return headline, details + warning_details(runs)
+
+
+def _few_shots(runs: list[Run]) -> Verdict:
+    curves, details = [SHOTS.rows([run]) for run in runs], []
+    for name, curve in zip(run_names(runs), curves, strict=True):
+        points = ", ".join(f"{_with_unit(row, 'honest')} from {row['shots']}" for row in curve)
+        text = (
+            f"Expect {points} {'row' if curve[-1]['shots'] == 1 else 'rows'} of each class. "
+            f"The best score is {_with_unit(curve[0], 'all_rows')} with all rows."
+        )
+        details.append(f"{name}. {text}" if len(runs) > 1 else text)
+    if len(runs) > 1:
+        return f"A curve for each of {len(runs)} sweeps", details if len(runs) <= MAX_DETAILED else []
+    fewest = curves[0][0]
+    score = f"{_with_unit(fewest, 'honest')} {SCORES[fewest['score']].title}"
+    return f"Expect {score} from {counted(fewest['shots'], 'row')} of each class", details
+
+
+def _bound(runs: list[Run]) -> Verdict:
+    """The runs whose bound is no better than with shuffled labels are named, and left out of the headline."""
+    named = list(zip(run_names(runs), runs, strict=True))
+    at_chance = [name for name, run in named if is_at_chance(widest_bound(run))]
+    if not at_chance:
+        return _informative_bound(runs)
+    reason = "Trying every k gets about as many examples right with the labels shuffled as with the real ones"
+    if len(at_chance) == len(runs):
+        return "The bound says nothing here", [_BOUND_MEANING, f"{reason}."]
+    headline, details = _informative_bound([run for name, run in named if name not in at_chance])
+    return headline, [*details, f"{reason} in {short_list(at_chance)}. Those are left out here."]
+
+
+def _informative_bound(runs: list[Run]) -> Verdict:
+    rows = [widest_bound(run) for run in runs]
+    bound, chance = (percent(1 - fmean(row[name] for row in rows)) for name in ("unclassifiable", "shuffled"))
+    if len(runs) == 1:
+        (run,), (row,) = runs, rows
+        if count := round(row["unclassifiable"] * len(run.label)):
+            evidence = (
+                f"Of the {len(run.label):,} examples, {counted(count, 'is', 'are')} unclassifiable: no k up to "
+                f"{row['k_max']} gets {'it' if count == 1 else 'them'} right under the rule {row['rule']}."
+            )
+        else:
+            evidence = f"Some k up to {row['k_max']} is right for every example ({row['rule']})."
+    else:
+        fractions = [row["unclassifiable"] for row in rows]
+        lowest = run_names(runs)[fractions.index(max(fractions))]
+        evidence = f"The bound is lowest for {lowest}. Its mean over the {len(runs)} sweeps is {bound}%."
+        bound, chance = percent_range(1 - max(fractions), 1 - min(fractions)), f"a mean of {chance}"
+    flatters = "Those k are picked with the labels in hand, so the bound flatters"
+    if not any(isnan(row["shuffled"]) for row in rows):
+        flatters += f": with the labels shuffled it still reaches {chance}%"
+    return f"At most {bound}% accuracy", [_BOUND_MEANING, f"{flatters}.", evidence]
+
+
+def _audit(runs: list[Run], verdict: Callable[[list[Run]], Verdict]) -> Verdict:
+    """Give the `verdict` on those runs whose features are strong enough to audit, and name the others."""
+    weak = [name for name, run in zip(run_names(runs), runs, strict=True) if weak_features_note(run)]
+    reason = f"The features barely beat the baseline, and are too weak to audit, in {short_list(weak)}."
+    if len(weak) == len(runs):
+        return "The features are too weak to tell", [weak_features_note(runs[0]) if len(runs) == 1 else reason]
+    headline, details = verdict([run for run in runs if not weak_features_note(run)])
+    return headline, details + [f"{reason} Those are left out here."] * bool(weak)
+
+
+def _suspect_labels(runs: list[Run]) -> Verdict:
+    counts = [_count_outvoted(run) for run in runs]
+    fractions = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
+    details = [_where_to_start(runs), outvoted_note(runs)]
+    if not any(counts):
+        details.append("No label is outvoted, but a wrong one can hide among neighbours that share it.")
+        return _NO_SUSPECTS, details
+    details.append("That is no count of wrong labels: where classes overlap or are small, right ones are outvoted too.")
+    if len(runs) == 1:
+        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} outvoted ({percent(fractions[0])}%)", details
+    details.append(f"The share is highest in {run_names(runs)[fractions.index(max(fractions))]}.")
+    return f"{percent_range(min(fractions), max(fractions))}% of the labels outvoted", details
+
+
+def _suspect_targets(runs: list[Run]) -> Verdict:
+    counts = [int(np.count_nonzero(target_noise(run).score > SUSPECT_SCORE)) for run in runs]
+    fractions = [count / run.examples for count, run in zip(counts, runs, strict=True)]
+    start, far = (
+        _where_to_start(runs),
+        f"lies over {SUSPECT_SCORE:g} typical errors from the median of its neighbours' targets",
+    )
+    if not any(counts):
+        return _NO_SUSPECTS, [start, f"No target {far}, but a wrong one can lie nearer."]
+    details = [start, f"A suspect {far}. That is no count of wrong targets: a true extreme is suspect too."]
+    if len(runs) == 1:
+        return f"{counts[0]:,} of {counted(runs[0].examples, 'target')} ({percent(fractions[0])}%)", details
+    return f"{percent_range(min(fractions), max(fractions))}% of the targets", details
+
+
+def _where_to_start(runs: list[Run]) -> str:
+    if len(runs) > 1:
+        return "Each sweep's examples are ranked below, the most suspect first. Check those lists from the top."
+    top = rank_suspects(runs[0], None, SUSPECTS_IN_ANSWER).head(SUSPECTS_IN_ANSWER)
+    names = ", ".join(map(str, top["id" if "id" in top else "example"].tolist()))
+    return f"Check the most suspect examples first: {names}."
+
+
+def _count_outvoted(run: Run) -> int:
+    return int(np.count_nonzero(outvoted(run)))
+
+
+def _with_unit(row: Row, column: str) -> str:
+    return format_score(row, column) + score_unit(row)
+
+
+# Sections.
+
+
+def _class_sections(runs: list[Run]) -> Iterator[Section]:
     if len(runs) > 1:
         yield Section(
             "overview",
@@ -48,28 +232,28 @@ def sections(runs: list[Run]) -> Iterator[Section]:
             "the bound is the most that a k for each example could add. The cross is the bound with the labels "
             "shuffled: the nearer it lies, the less the bound says.",
             [FigureSpec("all sweeps", partial(score_overview, runs))],
-            frames.sheets(runs, "recommendation"),
+            RECOMMENDATION.sheets(runs),
         )
+    tables = [ACCURACY, SCORECARD, AVERAGE, BOUND, BAYES, *[RETRIEVAL] * (len(runs) <= MAX_DETAILED)]
     yield Section(
         "score",
         "Score against k",
-        f"{CURVES.format('')} The bound is the share of the examples that some k gets right under that rule; the "
-        "others are unclassifiable. The dotted line is that bound with the labels shuffled: what trying every k "
+        f"{_CURVES_READING.format('')} The bound is the share of the examples that some k gets right under that rule; "
+        "the others are unclassifiable. The dotted line is that bound with the labels shuffled: what trying every k "
         "reaches by luck alone.",
         figure_per_run(score_curve, runs),
-        folded=frames.sheets(
-            runs, "accuracy", "scorecard", "average", "bound", "bayes", *["retrieval"] * (len(runs) <= MAX_DETAILED)
-        ),
+        folded=[sheet for table in tables for sheet in table.sheets(runs)],
         fold="The score at each k, the bound and other measures",
     )
-    yield from shot_sections(runs)
+    if with_shots := [run for run in runs if run.has("shots")]:
+        yield _few_shots_section(with_shots)
     yield Section(
         "map",
         "Which k gets which example right",
         "Each line is an example, or the mean of several. From the bottom: the unclassifiable ones, which no k gets "
         "right; those that need a small k; those that need a large one; and those that every k gets right.",
         figure_per_run(correctness_map, runs),
-        folded=frames.sheets(runs, "common-k"),
+        folded=COMMON_K.sheets(runs),
         fold="Good values of k that neighbours share",
     )
     if projected := [run for run in runs if is_checked(run.result)]:  # Another program's graph has no features.
@@ -80,121 +264,107 @@ def sections(runs: list[Run]) -> Iterator[Section]:
             "view keeps only the two directions of greatest spread, so points that touch may lie far apart.",
             figure_per_run(point_map, projected),
         )
-    yield _suspect_lists(runs)
-    yield _classes(runs)
+    yield _suspect_labels_section(runs)
+    yield _classes_section(runs)
 
 
-def _suspect_lists(runs: list[Run]) -> Section:
+def _regression_sections(runs: list[Run]) -> Iterator[Section]:
+    yield Section(
+        "error",
+        "Error against k",
+        f"{_CURVES_READING.format(', which gives the plain mean of their targets')} RMSE and MAE are in the target's "
+        "units, and lower is better. R2 is 1 without error, and 0 for always answering the mean.",
+        figure_per_run(error_curve, runs),
+        RECOMMENDATION.sheets(runs) if len(runs) > 1 else (),
+        folded=ERROR.sheets(runs),
+        fold="The score at each k",
+    )
+    yield Section(
+        "estimates",
+        "Estimate against truth",
+        "Each point is an example, estimated without its own target. An average of neighbours cannot leave their "
+        "range, so the lowest targets come out too high and the highest too low.",
+        figure_per_run(estimate_plot, runs),
+    )
+    yield _suspect_targets_section(runs)
+
+
+def _few_shots_section(runs: list[Run]) -> Section:
+    """Runs with the same data set and score share a figure, as far as the colours go."""
+    names, figures = dict(zip(runs, run_names(runs), strict=True)), []
+    for (dataset, _), group in group_runs(runs, lambda run: (run.dataset, run.score)).items():
+        for first in range(0, len(group), len(COLOURS)):
+            drawn = group[first : first + len(COLOURS)]
+            figures.append(FigureSpec(dataset, partial(shot_curves, drawn, [names[run] for run in drawn])))
+    return Section(
+        "shots",
+        "Few-shot curves",
+        "Each point is the mean over random draws of so many training rows of each class, at its best k and rule. The "
+        "band is a 95% interval, which covers the luck of the draws and that of the examples.",
+        figures,
+        SHOTS.sheets(runs),
+    )
+
+
+def _suspect_labels_section(runs: list[Run]) -> Section:
     reading = (
         "The most suspect come first, each with the class that its neighbours suggest. A good k gets "
         "the example right, and the neighbours against it are the nearest training rows of the likeliest other class. "
         "Rows are named by their identifier, or else by their number in the input, from 0."
     )
-    section = Section("suspects", "Suspect examples", reading, command=AUDIT)
-    audits = [list(audit_sheets(run, frames.advice(run)["rule"], LISTED)) for run in runs]
-    if len(runs) == 1:
-        if weakness := too_weak(runs[0]):
-            return Section("suspects", "Suspect examples", weakness, (), (), audits[0], "The lists, which say little")
-        return section._replace(sheets=audits[0][:1], folded=audits[0][1:], fold="Suspects by class")
-    counts, lists = [], []
-    for name, run, own in zip(run_names(runs), runs, audits, strict=True):
-        n, count = len(run.label), frames.outvoted_count(run)
-        found = ["", "", "too weak to audit"] if too_weak(run) else [f"{count:,}", percent(count / n), ""]
-        counts.append([name, f"{n:,}", *found])
-        lists += [sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") for sheet in own]
-    header = ["dataset", "examples", "outvoted", "outvoted (%)", "features"]
-    rows = [row if any(map(too_weak, runs)) else row[:-1] for row in (header, *counts)]
-    summary = Sheet("Outvoted labels", rows, notes=(outvoted_note(runs),))
-    return section._replace(sheets=[summary], folded=lists, fold="Each sweep's suspects")
+    section, lists = Section("suspects", "Suspect examples", reading, command=_AUDIT_COMMAND), _suspect_lists(runs)
+    if len(runs) > 1:
+        return section._replace(sheets=[_outvoted_sheet(runs)], folded=lists, fold="Each sweep's suspects")
+    if weakness := weak_features_note(runs[0]):
+        return section._replace(reading=weakness, command="", folded=lists, fold="The lists, which say little")
+    return section._replace(sheets=lists[:1], folded=lists[1:], fold="Suspects by class")
 
 
-def _classes(runs: list[Run]) -> Section:
-    recall, confusion = frames.sheets(runs, "recall"), frames.sheets(runs, "confusion")
-    shown = recall if len(runs) == 1 and len(runs[0].classes) <= MATRIX else []
-    return Section(
+def _suspect_targets_section(runs: list[Run]) -> Section:
+    reading = (
+        "These targets lie farthest from those of their neighbours. Rows are named by their identifier, or else by "
+        "their number in the input, from 0."
+    )
+    section, lists = (
+        Section("suspect-targets", "Suspect targets", reading, command=_AUDIT_COMMAND),
+        _suspect_lists(runs),
+    )
+    if len(runs) > 1:
+        return section._replace(folded=lists, fold="Each regression's suspects")
+    if weakness := weak_features_note(runs[0]):
+        return section._replace(reading=weakness, command="", folded=lists, fold="The list, which says little")
+    return section._replace(sheets=lists)
+
+
+def _suspect_lists(runs: list[Run]) -> list[Sheet]:
+    """Return the sheets of each run's audit. Among several runs, each title begins with its run's name."""
+    return [
+        sheet._replace(title=f"{name}. {sheet.title.replace(f': {run.dataset}', '')}") if len(runs) > 1 else sheet
+        for name, run in zip(run_names(runs), runs, strict=True)
+        for sheet in audit_sheets(run, recommended(run)["rule"], SUSPECTS_IN_SECTION)
+    ]
+
+
+def _outvoted_sheet(runs: list[Run]) -> Sheet:
+    lines = [["dataset", "examples", "outvoted", "outvoted (%)", "features"]]
+    for name, run in zip(run_names(runs), runs, strict=True):
+        n, count = len(run.label), _count_outvoted(run)
+        cells = ["", "", "too weak to audit"] if weak_features_note(run) else [f"{count:,}", percent(count / n), ""]
+        lines.append([name, f"{n:,}", *cells])
+    if not any(map(weak_features_note, runs)):
+        lines = [line[:-1] for line in lines]
+    return Sheet("Outvoted labels", lines, notes=(outvoted_note(runs),))
+
+
+def _classes_section(runs: list[Run]) -> Section:
+    section = Section(
         "classes",
         "Classes",
         "At the best k and rule. Recall is the share of a class that is found; precision is the share of the answers "
         "naming that class that are right.",
-        sheets=shown,
-        folded=confusion if shown else [sheet for pair in zip(recall, confusion, strict=True) for sheet in pair],
-        fold="Which class is taken for which" if shown else "Recall, precision and confusion",
     )
-
-
-def _suspects(runs: list[Run]) -> tuple[str, list[str]]:
-    counts = [frames.outvoted_count(run) for run in runs]
-    shares = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
-    details = [check_first(runs), outvoted_note(runs)]
-    if not any(counts):
-        return NO_COUNT, [*details, "No label is outvoted, but a wrong one can hide among neighbours that share it."]
-    details.append("That is no count of wrong labels: where classes overlap or are small, right ones are outvoted too.")
-    if len(runs) == 1:
-        return f"{counts[0]:,} of {counted(len(runs[0].label), 'label')} outvoted ({percent(shares[0])}%)", details
-    details.append(f"The share is highest in {run_names(runs)[shares.index(max(shares))]}.")
-    return f"{percent_range(min(shares), max(shares))}% of the labels outvoted", details
-
-
-def best_choice(runs: list[Run]) -> tuple[str, list[str]]:
-    """The headline and the details of the best k and rule, for classes or for numbers."""
-    advice = [frames.advice(run) for run in runs]
-    if len(runs) == 1:
-        (row,) = advice
-        headline = f"k={row['k']}, {row['rule']}: expect {format_score(row, 'honest')}{score_unit(row)} {SCORES[row['score']].title}"
-        instead = next((f", or {caution.instead}" for caution in score_warnings(runs[0]) if caution.instead), "")
-        return headline + instead, list(recommendation_sentences(row))
-    low, high = min(row["k"] for row in advice), max(row["k"] for row in advice)
-    wins = sorted(group_rows(advice, ["rule"]).items(), key=lambda win: -len(win[1]))
-    details = [f"The best rule is {', '.join(f'{rule} in {len(own)}' for (rule,), own in wins)} of {len(runs)} sweeps."]
-    named = list(zip(run_names(runs), advice, strict=True))
-    if len(runs) <= MAX_DETAILED:
-        details = [f"{name}. {next(recommendation_sentences(row))}" for name, row in named]
-    weak = [
-        {"name": name, "always": baseline_answer(row)}
-        for name, row in named
-        if not is_clearly_better(row, row["baseline"])
-    ]
-    for (answer,), own in group_rows(weak, ["always"]).items():
-        details.append(f"Not clearly better than always answering {answer}: {short_list(row['name'] for row in own)}.")
-    if cut := [name for name, row in named if at_largest_k(row)]:
-        details.append(f"The best k is the largest tried, so a larger one may do better: {short_list(cut)}.")
-    if skewed := [name for name, row in named if row["score"] == "accuracy" and row["unbalanced"]]:
-        details.append(f"Accuracy hides unbalanced classes in {short_list(skewed)}.")
-    return (
-        f"The best k runs from {low} to {high}" if low < high else f"k={low} in every sweep",
-        details + warning_details(runs),
-    )
-
-
-def _bound(runs: list[Run]) -> tuple[str, list[str]]:
-    named = list(zip(run_names(runs), runs, strict=True))
-    if not (lucky := [name for name, run in named if at_chance(frames.bound(run))]):
-        return _telling_bound(runs)
-    luck = "Trying every k gets about as many examples right with the labels shuffled as with the real ones"
-    if len(lucky) == len(runs):
-        return "The bound says nothing here", [BOUND, f"{luck}."]
-    headline, details = _telling_bound([run for name, run in named if name not in lucky])
-    return headline, [*details, f"{luck} in {short_list(lucky)}. Those are left out here."]
-
-
-def _telling_bound(runs: list[Run]) -> tuple[str, list[str]]:
-    bounds = [frames.bound(run) for run in runs]
-    most, luck = (percent(1 - fmean(row[name] for row in bounds)) for name in ("unclassifiable", "shuffled"))
-    if len(runs) == 1:
-        (run,), (row,) = runs, bounds
-        never = round(row["unclassifiable"] * len(run.label))
-        first = (
-            f"Of the {len(run.label):,} examples, {counted(never, 'is', 'are')} unclassifiable: no k up to "
-            f"{row['k_max']} gets {'it' if never == 1 else 'them'} right under the rule {row['rule']}."
-        )
-        first = first if never else f"Some k up to {row['k_max']} is right for every example ({row['rule']})."
-    else:
-        name, row = max(zip(run_names(runs), bounds, strict=True), key=lambda pair: pair[1]["unclassifiable"])
-        highest = 1 - min(row["unclassifiable"] for row in bounds)
-        first = f"The bound is lowest for {name}. Its mean over the {len(runs)} sweeps is {most}%."
-        most, luck = percent_range(1 - row["unclassifiable"], highest), f"a mean of {luck}"
-    by_luck = f": with the labels shuffled it still reaches {luck}%" * (
-        not any(isnan(row["shuffled"]) for row in bounds)
-    )
-    flatters = f"Those k are picked with the labels in hand, so the bound flatters{by_luck}."
-    return f"At most {most}% accuracy", [BOUND, flatters, first]
+    recall, confusion = RECALL.sheets(runs), CONFUSION.sheets(runs)
+    if recall and len(runs) == 1 and len(runs[0].classes) <= MAX_MATRIX_CLASSES:
+        return section._replace(sheets=recall, folded=confusion, fold="Which class is taken for which")
+    by_run = [sheet for pair in zip(recall, confusion, strict=True) for sheet in pair]
+    return section._replace(folded=by_run, fold="Recall, precision and confusion")

@@ -1,18 +1,61 @@
-"""How well each k does: Tables 1, 2 and 4 of the 2003 paper."""
+"""A sweep's tables and its summary. This file has the score at each k, and the few-shot curve.
+
+`accuracy` and `average` are Tables 1 and 2 of the 2003 paper. The other tables are in `tables_bounds.py` and
+`tables_recommendation.py`. A sweep whose target is a number is a regression, and has `error` in place of `accuracy`.
+"""
 
 from collections.abc import Iterator
+from math import isnan
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.errors import EverykError
-from everyk.scoring.candidates import main_candidates
+from everyk.errors import option
+from everyk.options.choices import ERRORS
+from everyk.render.sheets import (
+    Sheet,
+    group_rows,
+    list_sheet,
+    plain_mean_note,
+    score_title,
+    sheets_by_dataset,
+    study_column,
+    varying_columns,
+    with_notes,
+    with_winners,
+)
+from everyk.render.table import Table
+from everyk.scoring.candidates import Candidates, main_candidates
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.scores import SCORES
+from everyk.scoring.wording import (
+    Row,
+    flag,
+    format_score,
+    percent,
+    score_formatter,
+    score_unit,
+)
+from everyk.studies.sweep.tables_bounds import BAYES, BOUND, COMMON_K, by_rule, k_limits
+from everyk.studies.sweep.tables_recommendation import CONFUSION, RECALL, RECOMMENDATION, SCORECARD
 
-LIMITS = (11, 31, 51)
-COMMON = (1, 3, 5, 7, 9, 11, 31, 51)
+
+def summary(run: Run) -> list[Sheet]:
+    """Return what `everyk sweep` prints."""
+    tables = [ERROR] if run.target_kind == "numbers" else [ACCURACY, BOUND, *[SHOTS] * run.has("shots")]
+    return [sheet for table in [*tables, RECOMMENDATION] for sheet in table.layout(table.to_rows(table.frame(run)))]
+
+
+def candidates(run: Run) -> list[Candidates]:
+    """Return the sweep's one set of candidates: every k under every rule."""
+    return [Candidates(run, [{}], np.repeat(run.k, len(run.rules)), np.tile(run.rules, len(run.k)), {})]
+
+
+def variant(run: Run) -> str:
+    """Set regressions apart, since they cannot be ranked or reported together with sweeps of classes."""
+    return "regression" if run.target_kind == "numbers" else ""
 
 
 def accuracy(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -42,21 +85,69 @@ def accuracy(results: Results, *, k: Any = None, score: str | None = None, posit
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        candidates = main_candidates(run)
-        plain, scored = candidates.intervals("accuracy"), candidates.intervals()
-        columns = {
-            "rule": candidates.rule,
-            "k": candidates.k,
-            "accuracy": plain.estimate,
-            **dict(zip(("low", "high"), plain.interval(), strict=True)),
-            "undecided": candidates.undecided(),
-            "score": np.full(len(candidates.k), run.score),
-            "value": scored.estimate,
-            **dict(zip(("value_low", "value_high"), scored.interval(), strict=True)),
-        }
-        yield {name: column.reshape(len(run.k), -1).T.ravel() for name, column in columns.items()}
+        tried = main_candidates(run)
+        accuracies, scores = tried.intervals("accuracy"), tried.intervals()
+        (low, high), (value_low, value_high) = accuracies.interval(), scores.interval()
+        columns = {"accuracy": accuracies.estimate, "low": low, "high": high, "undecided": tried.undecided()}
+        columns |= {"score": np.full(len(tried.k), run.score), "value": scores.estimate}
+        yield _sorted_by_rule(tried, columns | {"value_low": value_low, "value_high": value_high})
 
     return gather_table(as_runs(results, k, score, positive), "sweep", rows)
+
+
+def _accuracy_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    for (score,), group in group_rows(rows, ["score"]).items():
+        sheets = _score_sheets(_title_with_unit(group[0]), group, "k", "k={}")
+        most = max(group, key=lambda row: row["undecided"])
+        note = (
+            f"Undecided votes count as wrong. They reach {percent(most['undecided'])}% "
+            f"({most['dataset']}, {most['rule']}, k={most['k']})."
+        )
+        yield from with_notes(sheets, note) if most["undecided"] and SCORES[score].variable == "predicted" else sheets
+
+
+def error(results: Results, *, k: Any = None, score: str | None = None) -> pd.DataFrame:
+    """A regression's scores at each k under each rule. `value` holds the chosen one, with its 95% interval.
+
+    Parameters
+    ----------
+    results : xarray.Dataset, or an iterable of them
+        Results of `sweep` with numbers for targets. Others are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
+    score : str, optional
+        `rmse`, `mae` or `r2`. By default the result's own.
+
+    Returns
+    -------
+    DataFrame
+        A row for each rule and k: `rmse`, `mae`, `r2`, and `value` with `low` and `high`. `r2` is missing if all
+        targets are equal.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep([[0], [1], [3]], [1.5, 2.5, 6.5], k=1, rules="majority")
+    >>> everyk.tables.error(result).mae.tolist()
+    [2.0]
+    """
+
+    def rows(run: Run) -> Iterator[dict[str, Any]]:
+        tried = main_candidates(run)
+        scores = tried.intervals()
+        low, high = scores.interval()
+        columns = {name: tried.scores(name) for name in ERRORS}
+        columns |= {"score": np.full(len(tried.k), run.score), "value": scores.estimate, "low": low, "high": high}
+        yield _sorted_by_rule(tried, columns)
+
+    return gather_table(as_runs(results, k, score), "sweep", rows, targets=("numbers",))
+
+
+def _error_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    """There is no average, since each data set has its own units."""
+    for group in group_rows(rows, ["score"]).values():
+        sheets = _score_sheets(score_title(group[0]), group, "k", "k={}", average=False)
+        yield from with_notes(sheets, *plain_mean_note(group))
 
 
 def average(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -85,88 +176,177 @@ def average(results: Results, *, k: Any = None, score: str | None = None, positi
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
-        if not (odd := run.k % 2 == 1).any():
+        is_odd = run.k % 2 == 1
+        if not is_odd.any():
             raise NotApplicable(
                 f"The average is over odd k, and the sweep of {run.dataset} has none. Sweep some odd k."
             )
-        k_max = limits(run.k, run.k[odd][0])
-        taken = odd & (run.k <= k_max[:, None])
+        k_max = k_limits(run.k, run.k[is_odd][0])
+        included = is_odd & (run.k <= k_max[:, None])
 
         def mean(score: str) -> Array:
             by_k = main_candidates(run).intervals(score).estimate.reshape(len(run.k), -1)
-            return np.asarray((taken @ by_k).T / taken.sum(axis=1)).ravel()
+            return np.asarray((included @ by_k).T / included.sum(axis=1)).ravel()
 
         yield by_rule(run, "k_max", k_max) | {
             "accuracy": mean("accuracy"),
             "score": run.score,
             "value": mean(run.score),
-            "k_count": np.tile(taken.sum(axis=1), len(run.rules)),
+            "k_count": np.tile(included.sum(axis=1), len(run.rules)),
         }
 
     return gather_table(as_runs(results, k, score, positive), "sweep", rows)
 
 
-def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
-    """The share of examples for which `at_least` values of k are right for them and for their nearest neighbour.
+def _average_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    def all_odd_k(row: Row) -> int:
+        return int(row["k_max"] + 1) // 2
+
+    for group in group_rows(rows, ["score"]).values():
+        sheets = _score_sheets(f"{_title_with_unit(group[0])}, mean over the odd k", group, "k_max", "k<={}")
+        sparsest = min(group, key=lambda row: row["k_count"] / all_odd_k(row))
+        note = (
+            f"Only the odd k that were tried count: {sparsest['k_count']} of the {all_odd_k(sparsest)} up to "
+            f"{sparsest['k_max']} ({sparsest['dataset']})."
+        )
+        yield from with_notes(sheets, note) if sparsest["k_count"] < all_odd_k(sparsest) else sheets
+
+
+def shots(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+    """The few-shot curve: the best k and rule for each number of training rows of a class, averaged over the draws.
+
+    The 95% interval covers both the luck of the draws and that of the examples.
 
     Parameters
     ----------
     results : xarray.Dataset, or an iterable of them
-        Results of `sweep` by leave-one-out. Those of other studies are skipped.
+        Results of `sweep` with `shots`. Others are skipped.
     k : int, iterable of int or str, optional
         Use only these of the stored values of k.
+    score, positive : optional
+        The score and its positive class, as for `everyk.sweep`. By default the result's own. Accuracy stands in for
+        `brier` and `log-loss`, and beyond two classes for `auc` and `top5`.
 
     Returns
     -------
     DataFrame
-        A row for each rule and value of `at_least`, with that `share`.
+        A row for each number of `shots`, with the `train_size` that it comes to. `k`, `rule`, `value`, `low`, `high`
+        and `honest` are as in `recommend`. `spread` is the standard deviation over the `repeats`, and `all_rows` the
+        best score with all training rows.
 
     Examples
     --------
     >>> import everyk
-    >>> result = everyk.sweep("uci:iris", k=[1, 3, 5])
-    >>> everyk.tables.common_k(result).at_least.tolist()[:3]
-    [1, 3, 5]
+    >>> result = everyk.sweep("uci:iris", k=[1, 3], shots=[1, 5], repeats=4)
+    >>> everyk.tables.shots(result).train_size.tolist()
+    [3, 15]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        if run.evaluation != "leave-one-out":
-            raise NotApplicable(
-                f"common-k needs leave-one-out. Sweep {run.dataset} without --folds, --time and --test."
-            )
-        nearest, shares = _nearest(run), []
-        for rule in range(len(run.rules)):
-            common = np.zeros(len(nearest), np.uint16)
-            for first in range(0, len(run.k), 64):
-                right = _bits(run, rule, np.arange(first, min(first + 64, len(run.k))))
-                common += np.bitwise_count(right & right[nearest])
-            shares += [np.mean(common >= count) for count in COMMON]
-        yield by_rule(run, "at_least", np.array(COMMON)) | {"share": shares}
-
-    return gather_table(as_runs(results, k), "sweep", rows)
+    return gather_table(as_runs(results, k, score, positive), "sweep", _shot_rows)
 
 
-def limits(k: Array, least: int) -> Array:
-    """The paper's values of `k_max` as far as `k` reaches, and the largest k."""
-    return np.array([*(limit for limit in LIMITS if least <= limit < k[-1]), k[-1]])
+def _shot_rows(run: Run) -> Iterator[dict[str, Any]]:
+    if not run.has("shots"):
+        raise NotApplicable(
+            f"The sweep of {run.dataset} drew no shots. Run it with {option('shots')}, as in "
+            f"{option('shots', '1,5,10', bare=True)}."
+        )
+    wanted = SCORES[run.score]
+    score = run.score if wanted.scale.is_share and not wanted.needs_all_fractions(len(run.classes)) else "accuracy"
+    with_all_rows, trials, counts = (
+        main_candidates(run).intervals(score),
+        _draws_as_trials(run, score),
+        run.read("shots"),
+    )
+    for count in np.unique(counts).tolist():
+        draws = np.flatnonzero(counts == count)
+        size = int(run.read("shot_drawn", draw=draws[:1]).sum())
+        k, choices = np.unique(run.k.clip(max=size), return_index=True)
+        rounds = [{"trial": [draw], "k_choice": choices} for draw in draws]
+        tried = Candidates(trials, rounds, k.repeat(len(run.rules)), np.tile(run.rules, len(k)), {"train_size": size})
+        scores = tried.intervals()
+        best, (honest, low, high) = scores[[scores.best]], scores.expected_interval()
+        repeats = len(best.rounds)
+        yield {
+            "shots": [count],
+            "train_size": size,
+            "repeats": len(draws),
+            "k": tried.k[scores.best],
+            "rule": tried.rule[scores.best],
+            "score": score,
+            "value": best.estimate,
+            "low": low,
+            "high": high,
+            "honest": honest,
+            "spread": np.sqrt(repeats * (best.rounds**2).sum()) if repeats else np.nan,
+            "all_rows": with_all_rows.estimate[with_all_rows.best],
+        }
 
 
-def by_rule(run: Run, name: str, values: Array) -> dict[str, Any]:
-    """The columns that name a row for each rule and each of `values`."""
-    return {"rule": np.repeat(run.rules, len(values)), name: np.tile(values, len(run.rules))}
+def _draws_as_trials(run: Run, score: str) -> Run:
+    """Present the draws as a result of bagging, whose trials also train on random rows, so as to score them alike."""
+    renamed = {"shot_predicted": "predicted", "shot_support": "support", "shot_tested": "tested"}
+    names = [name for name in (*renamed, "label", "group", "class_name") if run.has(name)]
+    result = run.result[names].rename(renamed | {"draw": "trial", "k": "k_choice"})
+    evaluation = "test" if run.evaluation == "test" else "random"
+    positive = None if run.positive is None else run.classes.tolist()[run.positive]
+    return Run(result.assign_attrs(kind="bag", evaluation=evaluation), None, score, positive)
 
 
-def _nearest(run: Run) -> Array:
-    """The position of each example's first neighbour."""
-    at = pd.Index(run.read("example")).get_indexer(pd.Index(run.read("neighbour", nth=[0])[:, 0]))
-    if (at < 0).any():
-        raise EverykError(f"This selection of {run.dataset} lacks some examples' neighbours. Pass all examples.")
-    return at
+def _shot_sheets(rows: list[Row]) -> Iterator[Sheet]:
+    stub = [*varying_columns(rows, "dataset"), *study_column(rows), "shots"]
+    columns = {
+        "k": lambda row: row["k"],
+        "rule": lambda row: row["rule"],
+        "mean": lambda row: format_score(row, "value"),
+        "expect": lambda row: format_score(row, "honest"),
+        "95% interval": lambda row: format_score(row, "low", "high"),
+        "spread": lambda row: format_score(row, "spread"),
+        "all rows": lambda row: format_score(row, "all_rows"),
+    }
+    for group in group_rows(rows, ["score"]).values():
+        dataset = "" if "dataset" in stub else f": {group[0]['dataset']}"
+        title = f"{_title_with_unit(group[0])} from a few rows of each class{dataset}"
+        draws = " or ".join(map(str, sorted({row["repeats"] for row in group})))
+        notes = [f"Random draws for each line: {draws}. The spread is their standard deviation."]
+        if any(isnan(row["spread"]) for row in group):
+            notes.append(f"With one draw, the interval leaves out the luck of the draw. Give {flag('repeats')}.")
+        yield list_sheet(title, group, stub, columns)._replace(notes=tuple(notes))
 
 
-def _bits(run: Run, rule: int, k: Array) -> Array:
-    """For each example, a bit for each of at most 64 positions in k: whether it is right."""
-    packed = np.zeros((len(run.label), 8), np.uint8)
-    for rows, (correct,) in run.blocks("correct", rule=[rule], k=k):
-        packed[rows, : (len(k) + 7) // 8] = np.packbits(correct[..., 0], axis=1)
-    return packed.view(np.uint64)[:, 0]
+def _sorted_by_rule(tried: Candidates, columns: dict[str, Array]) -> dict[str, Array]:
+    """Put each candidate's rule and k before `columns`, and order the rows by rule and then by k."""
+    columns = {"rule": tried.rule, "k": tried.k, **columns}
+    return {name: column.reshape(len(tried.run.k), -1).T.ravel() for name, column in columns.items()}
+
+
+def _score_sheets(title: str, rows: list[Row], across: str, heading: str, average: bool = True) -> Iterator[Sheet]:
+    """Lay out rows that share one score, and mark each data set's best."""
+    score = rows[0]["score"]
+    cell = score_formatter(score)
+    for sheet in sheets_by_dataset(title, rows, "rule", across, "value", average, heading=heading, cell=cell):
+        yield with_winners(sheet, score, "row" if varying_columns(rows, "dataset") else "sheet")
+
+
+def _title_with_unit(row: Row) -> str:
+    return score_title(row) + score_unit(row, " ({})")
+
+
+def _one_screen_wide(frame: pd.DataFrame) -> pd.DataFrame:
+    """Of more values of k than a screen has room for, keep the odd ones up to 11."""
+    return frame[frame.k.isin(range(1, 12, 2))] if frame.k.nunique() > 13 else frame
+
+
+ACCURACY = Table(
+    "accuracy",
+    "the accuracy, or the chosen score, at each k",
+    accuracy,
+    _accuracy_sheets,
+    main=True,
+    excerpt=_one_screen_wide,
+)
+AVERAGE = Table("average", "its mean over the odd k up to 11, 31 and 51", average, _average_sheets, main=True)
+ERROR = Table(
+    "error", "a regression's RMSE, MAE and R2 at each k", error, _error_sheets, main=True, excerpt=_one_screen_wide
+)
+SHOTS = Table("shots", "the score from a few training rows of each class", shots, _shot_sheets, main=True)
+TABLES = (ACCURACY, AVERAGE, BOUND, COMMON_K, BAYES, ERROR, RECOMMENDATION, RECALL, CONFUSION, SCORECARD, SHOTS)

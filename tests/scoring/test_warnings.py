@@ -13,13 +13,13 @@ import everyk
 from everyk import tables
 from everyk.registry import study_named
 from everyk.render.formats import render_sheets
-from everyk.report.answers import answers
+from everyk.report.page import answers
 from everyk.scoring import candidates, runs
 from everyk.scoring.runs import Run, as_runs
 from everyk.studies.clean.audit import full_audit_sheets
-from everyk.studies.sweep.layouts_advice import recommendation_sentences
-from everyk.tables.registry import COMPARISON
-from everyk.tables.summary import summary
+from everyk.studies.sweep.tables_recommendation import recommendation_sentences
+from everyk.tables.ranking import COMPARISON
+from everyk.tables.registry import summary
 
 
 def sample(rows, seed=0, signal=1.0):

@@ -11,10 +11,9 @@ import everyk
 from everyk import EverykError, tables
 from everyk.options.studies import k_list
 from everyk.scoring import scores
-from everyk.scoring.blocks import Block
-from everyk.scoring.scores import SCORES
+from everyk.scoring.scores import SCORES, Block
 from everyk.scoring.wording import format_k_list
-from everyk.tables.registry import TABLES
+from everyk.tables.registry import all_tables
 
 PEERS = {
     "accuracy": lambda y, predicted, share, **how: metrics.accuracy_score(y, predicted, **how),
@@ -64,7 +63,7 @@ def test_scores_agree_with_scikit_learn(swept, score):
 def test_an_influence_is_the_derivative_by_the_examples_weight(swept, score):
     y, predicted, share = verdicts(swept, 6, "majority")
     block = Block(np.arange(len(y)), y, swept[SCORES[score].variable].sel(k=[6], rule="majority").values)
-    value, influence = SCORES[score].of([block], 2, 0)
+    value, influence = SCORES[score].compute([block], 2, 0)
     for at in range(0, len(y), 23):
         nudged = PEERS[score](y, predicted, share, sample_weight=1 + 1e-5 * (np.arange(len(y)) == at))
         assert influence(block)[at, 0] == pytest.approx((nudged - value[0]) / 1e-5, abs=1e-7)
@@ -86,8 +85,8 @@ def test_a_ranking_with_few_thresholds_stays_close(monkeypatch, score):
     y, support = rng.integers(0, 2, 40_000), rng.beta(3, 2, (40_000, 1))
     blocks = [Block(at, y[at], support[at]) for at in np.array_split(np.arange(len(y)), 7)]
     exact = PEERS[score](y, None, np.where(y == 0, support[:, 0], 1 - support[:, 0]))
-    monkeypatch.setattr(scores, "LEVELS", 1)
-    assert 0 < abs(SCORES[score].of(blocks, 2, 0)[0].item() - exact) < 1e-3
+    monkeypatch.setattr(scores, "MAX_THRESHOLDS", 1)
+    assert 0 < abs(SCORES[score].compute(blocks, 2, 0)[0].item() - exact) < 1e-3
 
 
 def test_average_and_bound(glass):
@@ -150,7 +149,7 @@ def test_recall_and_confusion_are_those_of_the_recommended_k(glass):
 def test_confusion_counts_the_undecided(swept):
     table = tables.confusion(swept.sel(k=2, rule="majority"))
     assert table["count"][table["predicted"].isna()].sum() == (swept["predicted"].sel(k=2, rule="majority") < 0).sum()
-    assert "(undecided)" in TABLES["confusion"].text(table)
+    assert "(undecided)" in all_tables()["confusion"].text(table)
 
 
 def test_the_recommendation_against_direct_paired_tests(glass):
@@ -195,7 +194,7 @@ def test_published_cells_are_cut_off_not_rounded():
     table = tables.published(result.assign_attrs(published=json.dumps(cells)))
     assert table["agrees"].tolist() == [True, False]
     assert table["difference"].tolist() == pytest.approx([137 / 214 - 0.6401, 126 / 214 - 0.5888])
-    assert "1 of 2 cells equal to the printed digit, 2 within 1 point" in TABLES["published"].text(table)
+    assert "1 of 2 cells equal to the printed digit, 2 within 1 point" in all_tables()["published"].text(table)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from everyk.render.formats import render_sheets
 from everyk.scoring.runs import Run
 from everyk.studies.clean.audit import audit_sheets
 from everyk.tables import audit, compare
-from everyk.tables.summary import summary
-from tables.simulation import gaussians, of_sweeps
+from everyk.tables.registry import summary
+from scoring.simulation import gaussians, of_sweeps
 
 
 def test_the_intervals_cover():

@@ -6,10 +6,9 @@ from sklearn import metrics
 
 import everyk
 from everyk import EverykError, tables
-from everyk.scoring.blocks import Block
-from everyk.scoring.scores import SCORES
+from everyk.scoring.scores import SCORES, Block
 from everyk.scoring.wording import format_number
-from tables.simulation import ERRORS, of_regressions, waves
+from scoring.simulation import ERRORS, of_regressions, waves
 
 X, Y = waves(np.random.default_rng(0), 300)
 
@@ -26,7 +25,7 @@ def test_scores_and_influences_agree_with_scikit_learn(swept, score):
         assert row.value == getattr(row, score) == pytest.approx(ERRORS[score](Y, estimate), rel=1e-12)
         assert row.low < row.value < row.high
     block = Block(np.arange(300), Y, estimate[:, None])
-    value, influence = SCORES[score].of([block], 0, None)
+    value, influence = SCORES[score].compute([block], 0, None)
     for at in range(0, 300, 37):
         nudged = ERRORS[score](Y, estimate, sample_weight=1 + 1e-5 * (np.arange(300) == at))
         assert influence(block)[at, 0] == pytest.approx((nudged - value[0]) / 1e-5, abs=1e-7)

@@ -1,4 +1,7 @@
-"""The papers' figures against ours."""
+"""The report's chapter on the two papers: their published results against ours."""
+
+from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -17,9 +20,32 @@ from everyk.render.canvas import (
     single_run,
     styled,
 )
-from everyk.report import frames
-from everyk.scoring.runs import Results, as_runs
+from everyk.render.chapters import Answer, FigureSpec, Section, figure_per_run
+from everyk.scoring.runs import Results, Run, as_runs
 from everyk.studies.bag.report import size_axis
+from everyk.tables.published import PUBLISHED
+
+
+def answers(runs: list[Run]) -> Iterator[Answer]:
+    if rows := PUBLISHED.rows(runs):
+        notes = [sheet.notes[-1] for sheet in PUBLISHED.sheets(runs)]
+        yield Answer("Do the published figures come out again?", PUBLISHED.headline(rows), notes, "published")
+
+
+def sections(runs: list[Run]) -> Iterator[Section]:
+    def runs_with(measure: str) -> list[Run]:
+        return [run for run in runs if any(row["measure"] == measure for row in PUBLISHED.rows([run]))]
+
+    figures, readings = [], []
+    if sweeps := runs_with("accuracy"):
+        figures.append(FigureSpec("accuracy", partial(published_accuracy, sweeps)))
+        readings.append("Each mark is one published accuracy. On the line, ours is the same; above it, ours is higher.")
+    if bags := runs_with("improvement"):
+        figures += figure_per_run(published_improvement, bags)
+        readings.append("An improvement counts as significant where it lies outside the band of its own colour.")
+    if sheets := PUBLISHED.sheets(runs):
+        reading = " ".join([*readings, "The tables give each published cell beside ours."])
+        yield Section("published", "Published and reproduced", reading, figures, folded=sheets)
 
 
 @styled()
@@ -51,13 +77,16 @@ def published_accuracy(results: Results, *, title: str | None = None) -> Figure:
     axes, agrees = figure.subplots(), cells["agrees"].astype(bool)
     axes.axhline(0, color=INK, lw=1)
     entries = []
-    for own, name, marker, colour in ((agrees, "equal as printed", "o", BLUE), (~agrees, "different", "D", RED)):
-        axes.plot(cells["published"][own], cells["difference"][own], marker, color=colour, alpha=0.6, mew=0, ms=5)
-        entries.append((legend_marker(marker, colour), f"{name}: {own.sum()}"))
-    far = cells.iloc[int(cells["difference"].abs().argmax())]
-    if not far["agrees"]:
-        side = 1 if far["published"] < (cells["published"].min() + cells["published"].max()) / 2 else -1
-        place, name = (far["published"], far["difference"]), f"{safe_label(far['dataset'])}, k={far['k']}"
+    for chosen, name, marker, colour in ((agrees, "equal as printed", "o", BLUE), (~agrees, "different", "D", RED)):
+        axes.plot(cells["published"][chosen], cells["difference"][chosen], marker, color=colour, alpha=0.6, mew=0, ms=5)
+        entries.append((legend_marker(marker, colour), f"{name}: {chosen.sum()}"))
+    farthest = cells.iloc[int(cells["difference"].abs().argmax())]
+    if not farthest["agrees"]:
+        side = 1 if farthest["published"] < (cells["published"].min() + cells["published"].max()) / 2 else -1
+        place, name = (
+            (farthest["published"], farthest["difference"]),
+            f"{safe_label(farthest['dataset'])}, k={farthest['k']}",
+        )
         ha = "left" if side > 0 else "right"
         axes.annotate(name, place, (6 * side, 0), textcoords="offset points", ha=ha, va="center", color=GREY)
     percent_axis(axes, "x", "published accuracy (%)")
@@ -105,6 +134,6 @@ def published_improvement(result: Results, *, title: str | None = None) -> Figur
 
 
 def _cells(results: Results, measure: str) -> pd.DataFrame:
-    if cells := [row for row in frames.rows("published", as_runs(results)) if row["measure"] == measure]:
+    if cells := [row for row in PUBLISHED.rows(as_runs(results)) if row["measure"] == measure]:
         return pd.DataFrame(cells)
     raise EverykError(f"These results hold no published {measure}. Run the paper's job file, and pass its results.")

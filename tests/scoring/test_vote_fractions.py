@@ -8,7 +8,7 @@ from sklearn import metrics
 import everyk
 from everyk import EverykError, tables
 from everyk.options.choices import SCORE_SYNONYMS, SCORES_OF_ALL_CLASSES
-from everyk.scoring import all_shares
+from everyk.scoring import revoting
 from everyk.scoring.scores import SCORES
 
 
@@ -32,14 +32,14 @@ TRAIN, TEST = (X[:240], Y[:240]), (X[240:], Y[240:])
 
 
 def test_the_registries_agree():
-    assert {name for name, score in SCORES.items() if score.of_many} == set(SCORES_OF_ALL_CLASSES)
+    assert {name for name, score in SCORES.items() if score.multiclass} == set(SCORES_OF_ALL_CLASSES)
     assert {name for name in SCORE_SYNONYMS if not hasattr(metrics, name)} <= set(metrics.get_scorer_names())
 
 
 @pytest.mark.parametrize("how", [{}, {"ties": "all", "class_weight": "balanced"}])
 def test_scores_of_many_classes_agree_with_scikit_learn(how, monkeypatch):
-    monkeypatch.setattr(all_shares, "CELLS", 400)
-    monkeypatch.setattr(all_shares, "HELD", 3000)
+    monkeypatch.setattr(revoting, "CELLS", 400)
+    monkeypatch.setattr(revoting, "MAX_FRACTIONS", 3000)
     result = everyk.sweep(*TRAIN, test=TEST, k=[1, 12], rules=["majority", "triangular"], score="brier", **how)
     values = {score: tables.accuracy(result, score=score).set_index(["rule", "k"]) for score in PEERS}
     for rule, k in values["auc"].index:
@@ -53,7 +53,7 @@ def test_scores_of_many_classes_agree_with_scikit_learn(how, monkeypatch):
 @pytest.mark.parametrize("score", SCORES_OF_ALL_CLASSES)
 def test_an_influence_is_the_derivative_by_the_examples_weight(score):
     shares = np.random.default_rng(1).multinomial(6, np.full(8, 1 / 8), len(Y)) / 6
-    value, influence = SCORES[score].of_many(csr_array(shares), Y)
+    value, influence = SCORES[score].multiclass(csr_array(shares), Y)
     for at in range(0, len(Y), 90):
         nudged = PEERS[score](Y, shares, sample_weight=1 + 1e-5 * (np.arange(len(Y)) == at))
         assert influence[at] == pytest.approx((nudged - value) / 1e-5, abs=1e-7)

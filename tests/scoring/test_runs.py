@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -11,12 +12,19 @@ import everyk
 from everyk import tables
 from everyk.options.choices import FORMATS
 from everyk.scoring import candidates, runs
-from everyk.tables import registry
-from everyk.tables.registry import TABLES, job_tables
+from everyk.tables.registry import all_tables
+
+
+def applicable_tables(results):
+    frames, as_runs = {}, runs.as_runs(results)
+    for name, table in all_tables().items():
+        with suppress(runs.NotApplicable):
+            frames[name] = table.compute(as_runs)
+    return frames
 
 
 def everything(results):
-    frames = {name: frame for name, frame, _ in job_tables(results)}
+    frames = applicable_tables(results)
     ranked = [tables.accuracy(results, score="ap", k="3,4"), tables.fusion(results, score="f1", k=1)]
     return [*frames.values(), *ranked, tables.audit(results[0]), tables.conflicts(results[0])]
 
@@ -54,15 +62,14 @@ def test_selecting_k_first_is_the_same(glass, table):
 
 
 def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicted_k):
-    assert list(registry.TABLES) == list(TABLES)
     folded = glass.assign_attrs(evaluation="folds")
-    made = {name: (frame, text) for name, frame, text in job_tables([swept, folded, bagged, predicted_k])}
+    made = applicable_tables([swept, folded, bagged, predicted_k])
     others = {"published", "distances", "error"}
     others |= {"shots", "tuning", "spaces", "features", "values", "class-values", "removal"}
-    assert set(made) == set(TABLES) - others
-    assert set(made["common-k"][0]["dataset"]) == {"patients"}
-    for name, (frame, text) in made.items():  # A list of faults has no row for a result without any.
-        named = {format for format in FORMATS if "patients" in text(format)}
+    assert set(made) == set(all_tables()) - others
+    assert set(made["common-k"]["dataset"]) == {"patients"}
+    for name, frame in made.items():  # A list of faults has no row for a result without any.
+        named = {format for format in FORMATS if "patients" in all_tables()[name].text(frame, format)}
         assert named == set(FORMATS) - (set() if "patients" in set(frame["dataset"]) else {"csv"}), name
 
 
@@ -73,5 +80,5 @@ def test_two_runs_on_one_data_set_are_told_apart(glass):
 
 def test_tables_import_nothing_heavy():
     heavy = ("scipy.stats", "sklearn", "jinja2", "matplotlib", "dask.array", "numba", "everyk.execution")
-    code = f"import sys, everyk.tables.summary; print([name for name in {heavy} if name in sys.modules])"
+    code = f"import sys, everyk.tables.registry as r; r.all_tables(); print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -9,8 +9,7 @@ import everyk
 from everyk import tables
 from everyk.render.formats import WIDTH, render_sheets, to_csv
 from everyk.render.sheets import Sheet
-from everyk.tables.registry import TABLES
-from everyk.tables.summary import summary
+from everyk.tables.registry import all_tables, summary
 
 
 @pytest.mark.parametrize("dtype", [object, "str", "category"])
@@ -38,7 +37,7 @@ def test_text_stays_text_in_titles_cells_and_notes(format, text, shown):
 def test_the_papers_layout_is_in_percent_with_an_average(glass, swept):
     frame = tables.accuracy([glass.sel(rule=["majority"]), swept.sel(rule=["majority"])], k="1,3,21")
     ours, theirs = (100 * each["correct"].sel(rule="majority").mean("example").values for each in (glass, swept))
-    assert [line.split() for line in TABLES["accuracy"].text(frame).splitlines()[1:5]] == [
+    assert [line.split() for line in all_tables()["accuracy"].text(frame).splitlines()[1:5]] == [
         ["dataset", "k=1", "k=3", "k=21"],
         ["glass", *(f"{share:.2f}" for share in ours[[0, 2, 20]])],
         ["patients", *(f"{share:.2f}" for share in theirs[[0, 2]])],
@@ -53,11 +52,11 @@ def test_many_k_and_many_classes_stay_readable(glass):
     y = np.arange(4000) // 4
     result = everyk.sweep((y + np.random.default_rng(0).normal(size=4000))[:, None], y, k="1,3")
     for name in ("recall", "confusion"):
-        frame = TABLES[name].make(result)
+        frame = all_tables()[name].compute(result)
         assert frame["label"].nunique() == 1000
-        assert len(TABLES[name].text(frame).splitlines()) < 50
+        assert len(all_tables()[name].text(frame).splitlines()) < 50
 
 
 def test_an_average_that_skips_odd_k_says_so(glass):
-    assert "Only the odd k" not in TABLES["average"].text(tables.average(glass))
-    assert "2 of the 25 up to 50" in TABLES["average"].text(tables.average(glass, k="1,3,20,50"))
+    assert "Only the odd k" not in all_tables()["average"].text(tables.average(glass))
+    assert "2 of the 25 up to 50" in all_tables()["average"].text(tables.average(glass, k="1,3,20,50"))

@@ -8,8 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import everyk
 from everyk import tables
-from everyk.tables.registry import TABLES
-from everyk.tables.summary import summary
+from everyk.tables.registry import all_tables, summary
 
 
 def trials_of(bagged, row):
@@ -85,7 +84,7 @@ def test_the_published_bagging_figures(bagged):
     assert table["measure"].tolist() == ["best_rules", "best_rules", "improvement", "significance"]
     assert table["agrees"][:3].tolist() == [True, False, True]
     assert table["difference"][2:].tolist() == pytest.approx([-1e-4, 0])
-    assert "in 1 of 2 cells" in TABLES["published"].text(table)
+    assert "in 1 of 2 cells" in all_tables()["published"].text(table)
 
 
 def test_local_k(predicted_k):

@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold the truth, on made-up data. Run `python tests/tables/simulation.py [DRAWS]`.
+"""How often the 95% intervals hold the truth, on made-up data. Run `python tests/scoring/simulation.py [DRAWS]`.
 
 A sweep's truth is the score, on fresh rows, of the model trained on the drawn rows. Bagging's truth is the mean
 over all training sets of that size. Both are scored by scikit-learn.
