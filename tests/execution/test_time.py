@@ -19,7 +19,7 @@ import reference
 from everyk import EverykError
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
-from everyk.search import temporal as earlier
+from everyk.search import temporal
 from studies.awkward import CLASS_RULES, cases, seeded, votings
 from studies.sweep.test_sweep_reference import assert_agrees
 from studies_in_small import assert_same, chunk_times, run, table
@@ -46,7 +46,7 @@ def test_it_agrees_with_the_reference(tested, grouped, data, voting, block, meas
     problem = replace(problem, times=time[: case.n].tolist(), test=test)
     assume(any(sum(problem.may_vote(row, at) for row in problem.labelled) >= k for at in problem.queries.labelled))
     timed, rules = replace(case, X=pd.DataFrame(case.X).rename(columns=str).assign(when=time)), CLASS_RULES[:3]
-    with mock.patch.object(earlier, "MEASURED_VALUES", measured):
+    with mock.patch.object(temporal, "MEASURED_VALUES", measured):
         result = timed.run(everyk.sweep, time="when", k=f"1-{k}", rules=[*rules, "cos"], block=block, **voting)
     assert_agrees(result, problem, case.settings(voting), None, least=k)
 

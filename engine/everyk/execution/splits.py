@@ -158,8 +158,9 @@ class Split:
         return self.inputs.rows(self.source).points(queries, metric, self.query_groups(queries))
 
     def _keep(self, what: str, make: Callable[[], Array]) -> Array:
-        size = 0 if self.training is None else 4 * len(self.inputs.vector("train_row"))
-        return self.inputs.keep((what, self.training), make, size)
+        if not isinstance(self.training, Where):
+            return self.inputs.keep(what, make)
+        return self.inputs.keep((what, self.training), make, 4 * len(self.inputs.vector("train_row")))
 
 
 @dataclass(frozen=True)

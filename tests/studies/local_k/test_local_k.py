@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import everyk
 import reference
 from everyk.options.choices import PREDICTORS, PROTOCOLS
-from everyk.studies import local_k
-from everyk.studies.local_k import predictors
+from everyk.studies.local_k import predictors, steps, tasks
 from search.brute import distances
 from spying import spy
 from studies.awkward import CLASS_RULES, assert_same, cases, one_of, seeded, votings
@@ -29,7 +28,7 @@ def noisy(n=90):
 
 @pytest.fixture
 def fixed_folds(monkeypatch):
-    monkeypatch.setattr(local_k, "folds_of", lambda rows, folds, *_: np.arange(len(rows), dtype=np.int32) % folds)
+    monkeypatch.setattr(steps, "folds_of", lambda rows, folds, *_: np.arange(len(rows), dtype=np.int32) % folds)
 
 
 def test_local_finds_the_effect_in_patchwork():
@@ -111,7 +110,7 @@ def test_every_row_or_no_row_may_have_a_good_k(good):
 @pytest.mark.parametrize("sample", [None, 25])
 def test_blocks_and_workers_change_nothing(monkeypatch, protocol, sample):
     if sample:
-        monkeypatch.setattr(local_k, "SAMPLE", sample)
+        monkeypatch.setattr(tasks, "SAMPLE", sample)
     options = {"folds": 2, "k": "1-9:2", "protocol": protocol}
     assert_same(
         everyk.local_k(*noisy(), **options, workers=1), everyk.local_k(*noisy(), **options, block=23, workers=2)

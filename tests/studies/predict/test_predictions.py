@@ -12,8 +12,7 @@ from scipy.special import softmax
 
 import everyk
 from everyk import EverykError
-from everyk.studies.predict import answers as record
-from everyk.studies.predict import explanations
+from everyk.studies.predict import answers, explanations
 
 
 def blobs(rng, n, classes=4):
@@ -51,7 +50,7 @@ def test_the_voters_weights_add_up_to_the_prediction(ties, rule, weight):
 
 
 def test_a_vast_tie_is_cut_short_aloud(monkeypatch, caplog):
-    monkeypatch.setattr(explanations, "FURTHER", 40)
+    monkeypatch.setattr(explanations, "MOST_TIED", 40)
     lines = everyk.explain((np.zeros((100, 1)), np.arange(100) % 2), [[1.0]], k=2)
     assert lines.weight.tolist() == pytest.approx([0.01] * 42)
     assert "sum to less than 1" in caplog.text
@@ -110,7 +109,7 @@ def test_probabilities_are_calibrated_and_sets_cover(k, weight):
 
 
 def test_intervals_cover_and_widen_with_the_noise(monkeypatch):
-    monkeypatch.setattr(record, "MOST", 1500)
+    monkeypatch.setattr(answers, "CALIBRATION_ROWS", 1500)
     rng = np.random.default_rng(2)
     X = rng.random((6000, 2))
     y = 3 * X[:, 1] + rng.normal(size=6000) * (0.1 + X[:, 0])

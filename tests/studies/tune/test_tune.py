@@ -15,13 +15,13 @@ from sklearn.preprocessing import StandardScaler
 
 import everyk
 from everyk import EveryKClassifier, EverykError, EveryKRegressor, tables
-from everyk.studies import tune
 from everyk.studies.base.request import Request
 from everyk.studies.tune import search as tune_search
+from everyk.studies.tune import steps as tune
 from everyk.studies.tune.blends import blend_size, rank_candidates, winning_class
 from everyk.studies.tune.folds import UNUSED, assign_inner_folds, inner_folds
 from everyk.studies.tune.weightings import mutual_information
-from everyk.tables.registry import TABLES, summary
+from everyk.tables.registry import all_tables, summary
 from studies_in_small import assert_same, table
 
 SEARCH = {"scale": "rank", "metric": "manhattan", "missing": "category", "k": "1,3,7,14", "workers": 1}
@@ -156,7 +156,7 @@ def test_by_time_the_search_looks_only_back():
 
 def test_on_more_rows_weak_spaces_are_dropped_on_a_sample(monkeypatch):
     for module in (tune, tune_search):
-        monkeypatch.setattr(module, "ASKED", 80)
+        monkeypatch.setattr(module, "FIRST_QUERIES", 80)
     monkeypatch.setattr(tune_search, "SAMPLE", 160)
     monkeypatch.setattr(tune, "SURVIVORS", 3)
     result = everyk.tune(X, TARGETS["classes"], **QUICK, blend=2)
@@ -216,7 +216,7 @@ def test_the_figure_shows_each_columns_gain(tuned):
     marks = sorted((y, x) for line in axes.lines[1:] for x, y in line.get_xydata())
     assert [label.get_text() for label in axes.get_yticklabels()] == gains.column.tolist()
     np.testing.assert_allclose([x for _, x in marks], gains.difference)
-    assert "RMSE saved" in TABLES["features"].text(gains)
+    assert "RMSE saved" in all_tables()["features"].text(gains)
 
 
 def test_information_is_mutual_information_less_that_of_chance():

@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 
 import everyk
 from everyk import EverykError, tables
-from everyk.studies import value as study
 from everyk.studies.value import rankings
+from everyk.studies.value import steps as study
 from studies.value import reference as reference_value
 from studies_in_small import assert_same, table
 
