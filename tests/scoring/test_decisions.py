@@ -10,6 +10,7 @@ import everyk
 from everyk import EverykError, tables
 from everyk.render.formats import render_sheets
 from everyk.scoring.runs import Run
+from everyk.scoring.wording import format_k_list
 from everyk.studies.clean.audit import audit_sheets
 from everyk.tables import audit, compare
 from everyk.tables.registry import summary
@@ -105,7 +106,7 @@ def test_the_audit_explains_each_example_under_its_identifier(swept):
         against = voters[names[swept["train_label"].sel(train_row=voters)] != row.label][:3]
         assert (row.id, row.label) == (f"p{row.example}", names[one["label"]])
         assert row.kind == {0: "unclassifiable", 15: "central"}.get(len(good), "border")
-        assert row.good_k == tables.advice.k_text(good.tolist())
+        assert row.good_k == format_k_list(good.tolist())
         assert row.neighbours == ", ".join(f"p{voter}" for voter in against)
     leading = table.groupby("label").head(2).reset_index(drop=True)
     pd.testing.assert_frame_equal(audit(swept, rule="inverse", top=2), leading)

@@ -80,5 +80,6 @@ def test_two_runs_on_one_data_set_are_told_apart(glass):
 
 def test_tables_import_nothing_heavy():
     heavy = ("scipy.stats", "sklearn", "jinja2", "matplotlib", "dask.array", "numba", "everyk.execution")
-    code = f"import sys, everyk.tables.registry as r; r.all_tables(); print([name for name in {heavy} if name in sys.modules])"
+    load = "import sys; from everyk.tables.registry import all_tables; all_tables()"
+    code = f"{load}; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

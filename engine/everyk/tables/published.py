@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from everyk.render.sheets import Sheet, group_rows, list_sheet, pivot_sheet, study_column, with_notes
+from everyk.render.sheets import Sheet, group_rows, list_sheet, pivot_sheet, study_column
 from everyk.render.table import Table
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 from everyk.scoring.wording import Row, counted, percent
@@ -134,27 +134,23 @@ def _published_sheets(rows: list[Row]) -> Iterator[Sheet]:
 
 
 def _accuracy_sheet(rows: list[Row]) -> Sheet:
-    cells = [
-        row
-        | {"cell": f"{_truncate(row['ours']) / 100:6.2f} {'=' if row['agrees'] else '/'} {percent(row['published'])}"}
-        for row in rows
-    ]
+    def side_by_side(row: Row) -> str:
+        return f"{_truncate(row['ours']) / 100:6.2f} {'=' if row['agrees'] else '/'} {percent(row['published'])}"
+
+    cells = [row | {"cell": side_by_side(row)} for row in rows]
     lines = group_rows(rows, ["dataset"])
     for (k,), group in group_rows(rows, ["k"]).items():
         if len(group) == len(lines) > 1:
             ours, theirs = (percent(fmean(row[name] for row in group)) for name in ("ours", "published"))
             cells.append({"dataset": "Average", "k": k, "cell": f"{ours:>6} / {theirs}"})
     differences = [abs(row["difference"]) for row in rows]
-    return with_notes(
-        [
-            pivot_sheet(
-                "Accuracy (%), ours / Table 1 of 2003", cells, ["dataset"], "k", "cell", heading=" k={}", cell=str
-            )
-        ],
+    note = (
         f"Mean absolute difference {percent(fmean(differences))} points; "
         f"{sum(row['agrees'] for row in rows)} of {len(rows)} cells equal to the printed digit, "
-        f"{sum(each <= 0.01 for each in differences)} within 1 point.",
-    )[0]
+        f"{sum(each <= 0.01 for each in differences)} within 1 point."
+    )
+    title = "Accuracy (%), ours / Table 1 of 2003"
+    return pivot_sheet(title, cells, ["dataset"], "k", "cell", heading=" k={}", cell=str)._replace(notes=(note,))
 
 
 def _improvement_sheet(rows: list[Row]) -> Sheet:

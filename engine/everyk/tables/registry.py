@@ -36,7 +36,7 @@ _ORDER = (
     *("local-k", "fusion", "improvement", "best-rule", "published"),
     *("distances", "retrieval", "duplicates", "leakage", "conflicts", "outliers", "scorecard", "shots"),
 )
-"""These tables come first, so that a paper's job prints its own figures before it sets them beside the paper's."""
+"""The order of the first tables, which does not follow the studies. All others come after, study by study."""
 
 
 def all_tables() -> dict[str, Table]:
