@@ -1,6 +1,6 @@
 import pytest
 
-from everyk.search import searcher as index
+from everyk.search import searcher
 from everyk.search.backends import backend
 from everyk.search.backends.backend import Exhaustive
 from everyk.search.backends.kd_tree import KdTree
@@ -20,6 +20,6 @@ def paths(monkeypatch):
         "duplicates": spy(monkeypatch, CollapsedSearcher, "search"),
         "slabs": spy(monkeypatch, Neighbours, "merged"),
         "products": spy(monkeypatch, Float32Products, "offer"),
-        "again": spy(monkeypatch, index, "limit_above"),
+        "again": spy(monkeypatch, searcher, "limit_above"),
     }
     return lambda: {name for name, seen in calls.items() if seen}

@@ -8,7 +8,7 @@ import pytest
 from everyk.execution.process import one_blas_thread
 from everyk.metrics.fitted import MetricOptions
 from everyk.options.choices import METRICS
-from everyk.search import shortlist as ranking
+from everyk.search import shortlist
 from everyk.search.backends import BACKENDS, choose_backend
 from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE, Exhaustive, SearchSize
 from everyk.search.backends.int8 import Int8Products
@@ -111,7 +111,7 @@ def test_a_loose_bound_costs_few_exact_distances(backend, metric, twist, monkeyp
     if twist == "far clusters":  # Far enough to blur products, and not to blur float32 itself.
         X = np.sign(X.round(-9)) * 1e3 + drawn(4 * ROWS, 170)[0]
     index = build_searcher(backend, fit_metric(metric, X), X, y, np.arange(len(X)))
-    measured = spy(monkeypatch, ranking, "_finish", lambda _, best, __, others, *rest: len(best) + len(others))
+    measured = spy(monkeypatch, shortlist, "_finish", lambda _, best, __, others, *rest: len(best) + len(others))
     index.search(index.points.take(slice(100)), DEPTH)
     assert 0 < sum(measured) / 100 < len(X) / 4
 

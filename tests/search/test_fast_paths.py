@@ -12,8 +12,7 @@ from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE
 from everyk.search.backends.products import MIN_VALUES_FOR_PRODUCTS
 from everyk.search.shortlist import MAX_SORTED_DEPTH
 from everyk.simd.lanes import WIDTH
-from everyk.voting import one_pass as running
-from everyk.voting import votes
+from everyk.voting import one_pass, votes
 from everyk.voting.rules import RULES
 from search.brute import assert_exact
 from search.hard_data import TWISTS, drawn
@@ -155,13 +154,13 @@ def test_votes_in_vectors_have_the_bits_of_single_votes(vote_ties, monkeypatch):
     X[:40], y = X[40:80], np.arange(900) % 13 % 9
     options = {
         "k": "1-40",
-        "rules": [name for name, rule in RULES.items() if rule.case not in (None, running.DUDANI)],
+        "rules": [name for name, rule in RULES.items() if rule.case not in (None, one_pass.DUDANI)],
         "vote_ties": vote_ties,
     }
     options |= {"class_weight": "balanced" if vote_ties == "first" else "none", "threshold": 0.25}
     monkeypatch.setattr(votes, "VECTORS_FROM", np.inf)
     expected = sweep(X, y, **options)
     monkeypatch.setattr(votes, "VECTORS_FROM", 0)
-    served = spy(monkeypatch, running, "vote_all", lambda *given: given[-1].mean())
+    served = spy(monkeypatch, one_pass, "vote_all", lambda *given: given[-1].mean())
     xr.testing.assert_identical(sweep(X, y, **options), expected)
     assert 0 < served[0] < 1

@@ -13,7 +13,7 @@ import everyk
 from everyk import EverykError
 from everyk.metrics.fitted import MetricOptions
 from everyk.search import gpu as gpu_module
-from everyk.search import searcher as index
+from everyk.search import searcher
 from everyk.search.backends import float16
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float16 import Float16Products
@@ -120,7 +120,7 @@ def test_every_study_gives_the_same_bits_and_searches_only_there(study, options,
     monkeypatch.setattr(rankings, "SEARCHED_FROM", 0)
     monkeypatch.setattr(rankings, "SEARCHED_SHARE", 0.5)
     data = table(300).drop(columns="colour")
-    on_cpu, built = study(data, **options), spy(monkeypatch, index.Searcher, "__init__", lambda *given: given)
+    on_cpu, built = study(data, **options), spy(monkeypatch, searcher.Searcher, "__init__", lambda *given: given)
     assert_same(study(data, **options, device="cuda"), on_cpu)
     assert searches
     assert {backend for _, metric, _, _, backend, *_ in built if Float16Products.serves(metric)} == {Float16Products}
@@ -261,10 +261,10 @@ def test_free_memory_includes_what_pytorch_has_cached(card, gpu, monkeypatch):
 
 
 def test_one_thread_ranks_a_batch_while_the_next_is_searched(gpu, expected, monkeypatch):
-    monkeypatch.setattr(index, "BATCH_KEYS", 4000)
+    monkeypatch.setattr(searcher, "BATCH_KEYS", 4000)
     second = threading.Event()
     begun = spy(monkeypatch, Float16Products, "shortlist", lambda *_: begun and second.set())
-    overlapped = spy(monkeypatch, index, "rank", lambda *_: second.wait(20))
+    overlapped = spy(monkeypatch, searcher, "rank", lambda *_: second.wait(20))
     assert_same(nearest(workers=1), expected)
     assert len(overlapped) > 1
     assert all(overlapped)

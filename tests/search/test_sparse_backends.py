@@ -10,7 +10,7 @@ from everyk.metrics.distances import Pairs
 from everyk.metrics.fitted import MetricOptions
 from everyk.metrics.sparse import SparseOptions
 from everyk.metrics.sparse_distances import SPARSE_METRICS
-from everyk.search import shortlist as ranking
+from everyk.search import shortlist
 from everyk.search.backends import SPARSE_BACKENDS
 from everyk.search.neighbours import TieLabels
 from everyk.search.sparse import SparseSearcher
@@ -124,7 +124,7 @@ def test_thousands_of_tied_rows_are_counted_without_being_measured(backend, metr
     rows, label = SparseRows(np.arange(n + 1), np.arange(n, dtype=np.int32) // 2, np.ones(n), n), np.arange(n) % 3
     fit = SparseOptions(metric, "none", "impute", n, n, False, False).fit([rows].copy)
     index = SparseSearcher(fit, fit.points(rows, np.arange(n)), TieLabels(label, 3), backend)
-    measured = spy(monkeypatch, ranking, "_finish", lambda best, _, others, *rest: len(best.row) + len(others.row))
+    measured = spy(monkeypatch, shortlist, "_finish", lambda best, _, others, *rest: len(best.row) + len(others.row))
     found = index.search(index.points, DEPTH)
     assert sum(measured) == n
     np.testing.assert_array_equal(found.row[:, 0], np.arange(n) ^ 1)
