@@ -21,7 +21,7 @@ LIMIT = 2.0
 
 
 def write_table(path: Path, megabytes: int) -> None:
-    """Twenty measurements, some with gaps, six counts, three nominal columns and a class."""
+    """Write twenty measurements, some with missing values, six counts, three nominal columns and a class."""
     random, rows = np.random.default_rng(0), 20_000
     frame = pd.DataFrame(random.normal(0, 100, (rows, 20)).round(5)).add_prefix("measure")
     frame.iloc[:, :4] = frame.iloc[:, :4].mask(random.random((rows, 4)) < 0.02)

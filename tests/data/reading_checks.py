@@ -1,15 +1,20 @@
 """Short ways to read an input and to compare what comes of it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from everyk.data import prepare
-from everyk.errors import EverykError, as_flags
+from everyk.errors import EverykError, as_flags, with_flags
 from everyk.options.reading import Reading
 
 
 def read_both(data, y=None, *, test=None, unlabelled_test=False, **options):
-    return prepare(data, y, test=test, unlabelled_test=unlabelled_test, reading=Reading.parse(options))
+    """Return the training and the test set, with the notes and warnings as the command line words them."""
+    train, test = prepare(data, y, test=test, unlabelled_test=unlabelled_test, reading=Reading.parse(options))
+    notes, warnings = (tuple(map(with_flags, texts)) for texts in (train.notes, train.warnings))
+    return replace(train, notes=notes, warnings=warnings), test
 
 
 def read(data, y=None, **options):
@@ -17,7 +22,7 @@ def read(data, y=None, **options):
 
 
 def refusal(data, y=None, **options):
-    """The message, as the command line words it."""
+    """Return the message with which an input is refused, as the command line words it."""
     with pytest.raises(EverykError) as caught:
         read(data, y, **options).values[:]
     with as_flags():

@@ -1,4 +1,4 @@
-"""Classes, roles, test sets, warnings and limits."""
+"""Classes, test sets and limits, and what `load`, `inspect` and the estimators make of an input."""
 
 import re
 
@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from data.reading_checks import assert_same, read, read_both, refusal
-from everyk.data import dataset_name, encode_features, inspect, limits, load, prepare
+from everyk.data import encode_features, inspect, limits, load, prepare
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -141,39 +141,6 @@ def test_text_past_the_limits_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("column", "values", "warning"),
-    [
-        ("Unnamed: 0", random.permutation(100), "identifier"),
-        ("n", np.arange(100) + 1, "identifier"),
-        ("person", [f"p{at}" for at in range(100)], "identifier"),
-        ("outcome", NOISE["class"].str.upper(), "gives the class away"),
-        ("score", (NOISE["class"] == "x") + NOISE["a"] / 2, "gives the class away"),
-        ("patient_id", np.arange(100) // 4, "--group 'patient_id'"),
-        ("patient", NOISE["class"] + (NOISE.groupby("class").cumcount() // 2).astype(str), "--group 'patient'"),
-        ("region", ["EU", "NA", "APAC", "EU"] * 25, "--keep-values NA"),
-        ("area", ["3M", "NA", "EU", "US"] * 25, "--keep-values NA"),
-        ("weight", [f"{at % 40} kg" for at in range(100)], "plain numbers"),
-        ("colour", random.choice(["Red", "red"], 100), "look alike"),
-        ("class", random.choice(["Cat", "cat ", "dog"], 100), "differ only in case"),
-    ],
-)
-def test_a_misleading_column_gets_one_warning(column, values, warning):
-    (found,) = read(NOISE.assign(**{column: values})).warnings
-    assert warning in found
-    assert column in found
-
-
-def test_ordinary_columns_get_no_warning():
-    assert read(NOISE.assign(paid=random.integers(0, 10**6, 100))).warnings == read("uci:iris").warnings == ()
-
-
-def test_na_among_codes_is_no_warning_once_it_is_settled():
-    frame = NOISE.assign(region=["EU", "NA"] * 50)
-    assert read(frame, keep_values="NA").warnings == read(frame, na_values="NA").warnings == ()
-    assert read(NOISE.assign(sex=["F", "M", "NA", "F"] * 25)).warnings == ()
-
-
-@pytest.mark.parametrize(
     ("cells", "categories"),
     [([{"a": 1}, {"a": 2}] * 3, ("{'a': 1}", "{'a': 2}")), ([1, True, *"wxyz"], ("1", "True", *"wxyz"))],
 )
@@ -211,22 +178,6 @@ def test_later_batches_are_encoded_like_the_first():
         later, extended = encode_features(batch, columns)
         assert later.tolist() == [[3, 2], [4, 1]]
         assert extended.nominal == {"colour": ("blue", "red", "amber")}
-
-
-@pytest.mark.parametrize(
-    ("data", "name"),
-    [
-        ("uci:glass", "glass"),
-        ("absent/v1.2.csv.gz", "v1.2"),
-        ("s3://bucket/x.zarr/", "x"),
-        ("https://example.invalid/x.csv?token=secret", "x"),
-        ("uci:../../up", "_.._up"),
-        ("...csv", "data"),
-        (np.eye(2), "data"),
-    ],
-)
-def test_a_name_is_one_safe_part_of_a_path(data, name):
-    assert dataset_name(data) == name
 
 
 def test_inspect_reports_how_a_file_is_read(people):

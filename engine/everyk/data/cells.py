@@ -1,4 +1,7 @@
-"""One column's cells as numbers, dates, vectors or categories."""
+"""Deciding what one column holds (numbers, dates, vectors or categories), and converting its cells to that.
+
+A cell that could be misread is refused, with its place and the option that settles it.
+"""
 
 import re
 from collections.abc import Hashable, Iterable
@@ -13,209 +16,178 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from everyk.arrays import Array
-from everyk.data import notation as dates
 from everyk.data.examples import Kind
-from everyk.data.matrices import float_type, is_raw
-from everyk.data.notation import CODE, NUMBER_LIKE, Notation, as_lists, is_vector_text, is_vectors, missing_words
-from everyk.data.table import RawTable, is_categorical, normalise_name, quote_few
-from everyk.errors import EverykError
+from everyk.data.matrices import float_type, is_raw_bytes
+from everyk.data.notation import (
+    CODE,
+    DATE_LIKE,
+    NUMBER_LIKE,
+    Notation,
+    is_vector_text,
+    is_vectors,
+    missing_words,
+    parse_dates,
+    to_arrow_lists,
+    to_days,
+)
+from everyk.data.table import RawTable, is_categorical, normalise_name, quote_few, shorten
+from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 SAMPLE_CELLS, SAMPLE_ROWS, FIRST_CELLS = 50_000, 1000, 100
 SHORT_ROWS = 2000
-"""With fewer rows, the calls for each column take longer than its cells."""
-_PLAIN = r"^-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?$"
+"""In a table with fewer rows, the calls for each column take longer than its cells."""
+_PLAIN_NUMBER = r"^-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?$"
 _TEXT = pd.api.types.pandas_dtype("str")
-_NO_WORD = re.compile(f"{NUMBER_LIKE}|{dates.DATE_LIKE}", re.ASCII)
+_NUMBER_OR_DATE = re.compile(f"{NUMBER_LIKE}|{DATE_LIKE}", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedColumn:
+    """One column, converted to numbers or to the codes of its categories."""
+
     kind: Kind
     values: Array
     """Floats, in two dimensions for vectors; or positions in `categories`, with -1 for a missing one."""
     categories: tuple[str, ...] = ()
-    code: str | None = None
+    code_like_cell: str | None = None
     """A cell such as `01067`, if one was read as a number."""
     lost_na: bool = False
     """Whether a category `NA` was taken for missing, with no option to say so."""
-    stored: Array | None = None
-    """Of a sparse column, the rising rows that have a value of their own. One last value is that of all other rows."""
+    stored_rows: Array | None = None
+    """The rising rows that a sparse column stores. `values` then ends in one more: the value of all other rows."""
 
-    def rows(self, start: int, stop: int) -> "Parsed":
-        """With a value for each row of a range."""
-        if self.stored is None:
+    def rows(self, start: int, stop: int) -> "ParsedColumn":
+        """Return a range of rows as a dense column."""
+        if self.stored_rows is None:
             return replace(self, values=self.values[start:stop])
-        values, own = np.full(stop - start, self.values[-1]), slice(*np.searchsorted(self.stored, [start, stop]))
-        values[self.stored[own] - start] = self.values[own]
-        return replace(self, values=values, stored=None)
+        values = np.full(stop - start, self.values[-1])
+        stored = slice(*np.searchsorted(self.stored_rows, [start, stop]))
+        values[self.stored_rows[stored] - start] = self.values[stored]
+        return replace(self, values=values, stored_rows=None)
 
 
 @dataclass(frozen=True)
-class Habits:
-    """The number and date formats that were detected in a file."""
+class DetectedFormats:
+    """The formats of numbers and dates that were detected in a training set, for its test set to fall back on."""
 
     notation: Notation | None = None
     date_formats: dict[str, str] = field(default_factory=dict)
-    """By the column's folded name."""
-
-
-def as_text(value: Any) -> str:
-    """A value as text, such that 1 and 1.0 are one category."""
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
-
-
-def _written(cells: pd.Series) -> pd.Series:
-    if not isinstance(cells.dtype, pd.StringDtype):
-        cells = cells.astype(object).map(as_text, na_action="ignore")
-    return cells if cells.dtype == _TEXT else cells.astype(_TEXT)
+    """The format of each column of dates, by its normalised name."""
 
 
 class Parser:
-    """Reads the columns of one table, which share a way to write numbers. `usual` settles what they leave open."""
+    """Parses the columns of one table, which share a way to write numbers. `fallback` settles what they leave open."""
 
-    def __init__(self, table: RawTable, reading: Reading, usual: Habits | None = None) -> None:
-        self.table, self.reading, self.usual = table, reading, usual or Habits()
+    def __init__(self, table: RawTable, reading: Reading, fallback: DetectedFormats | None = None) -> None:
+        self.table, self.reading, self.fallback = table, reading, fallback or DetectedFormats()
         self._date_formats: dict[str, str] = {}
-        self.missing = missing_words(reading)
-        self._missing = pa.array(self.missing, pa.large_string())
+        self._missing = missing_words(reading)
+        self._missing_in_arrow = pa.array(self._missing, pa.large_string())
         self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
 
     @cached_property
     def notation(self) -> Notation:
+        """The way in which the table writes numbers, to judge by a sample of its text."""
         if self.table.notation:
             return self.table.notation
         frame = self.table.frame
         sample = frame.iloc[:: frame.size // SAMPLE_CELLS + 1]
-        texts = [cells for name, cells in sample.items() if cells.dtype.kind in "OU" and name not in self.nominal]
-        cells = (cell for column in texts if not self.holds_vectors(column) for cell in column.tolist())
-        written = (cell for cell in cells if isinstance(cell, str))
-        return Notation.shown_by(written, self.reading, self.table.sep, self.usual.notation)
+        columns = [cells for name, cells in sample.items() if cells.dtype.kind in "OU" and name not in self.nominal]
+        cells = (cell for column in columns if not self.holds_vectors(column) for cell in column.tolist())
+        texts = (cell for cell in cells if isinstance(cell, str))
+        return Notation.detect(texts, self.reading, self.table.sep, self.fallback.notation)
 
-    def habits_for(self, other: RawTable) -> Habits:
-        """What the columns read so far say of another file. One with another separator has another origin."""
+    def formats_for(self, other: RawTable) -> DetectedFormats:
+        """Return the formats seen so far, if they bear on `other`. A file with another separator has another origin."""
         if self.table.sep != other.sep:
-            return Habits()
-        return Habits(self.notation if other.sep else None, self._date_formats)
-
-    @cached_property
-    def missing_numbers(self) -> Array:
-        return self.notation.numbers(pd.Series(self.reading.na_values, dtype="str"))
+            return DetectedFormats()
+        return DetectedFormats(self.notation if other.sep else None, self._date_formats)
 
     def holds_vectors(self, cells: pd.Series, kind: Kind | None = None) -> bool:
+        """Tell whether a column is to be read as vectors, given the `kind` that it must have, if any."""
         if kind == "vector" and cells.dtype == _TEXT:
             return True
         return is_vectors(cells) or (kind != "nominal" and cells.name not in self.nominal and is_vector_text(cells))
 
-    def parse(self, cells: pd.Series, kind: Kind | None = None) -> Parsed:
-        """Read `cells`, which are indexed by row number, as `kind` or else as what they show."""
+    def parse(self, cells: pd.Series, kind: Kind | None = None) -> ParsedColumn:
+        """Parse `cells`, which are indexed by row number, as `kind` or else as what they appear to be."""
         if cells.name in self.nominal:
             kind = "nominal"
         elif cells.name in self.numeric:
             kind = kind or "numeric"
         if isinstance(cells.dtype, pd.SparseDtype):
-            return self._sparse(cells, kind)
+            return self._parse_sparse(cells, kind)
         if self.holds_vectors(cells, kind):
-            return Parsed("vector", self._vectors(cells))
+            return ParsedColumn("vector", self._parse_vectors(cells))
         if cells.dtype == object:
             cells = cells.infer_objects()
         if cells.dtype.kind == "c":
             self._refuse(cells, "is a complex number. Split the column in two")
-        if isinstance(cells.dtype, np.dtype) and is_raw(cells.dtype):
+        if isinstance(cells.dtype, np.dtype) and is_raw_bytes(cells.dtype):
             self._refuse(cells, "is no number in NumPy. If it is bfloat16, convert the column to float32 or float16")
         if kind == "nominal" or (kind is None and (cells.dtype.kind == "b" or cells.dtype.name == "category")):
-            return self._categories(cells)
+            return self._nominal_column(cells)
         if cells.dtype.kind in "Mm":
-            return Parsed("date", dates.days(cells))
+            return ParsedColumn("date", to_days(cells))
         if cells.dtype.kind in "biuf":
             dtype = float_type(np.dtype(f"{cells.dtype.kind}{getattr(cells.dtype, 'itemsize', 8)}"))
-            return self._numbers(cells.to_numpy(dtype, na_value=np.nan))
-        written = _written(cells)
-        if kind is None and (words := self._words(written)):
+            return self._numeric_column(cells.to_numpy(dtype, na_value=np.nan))
+        text = _column_as_text(cells)
+        if kind is None and (words := self._parse_if_only_words(text)):
             return words
-        parsed = self._from_text(written, kind)
+        parsed = self._parse_text(text, kind)
         if kind is None and parsed.kind == "numeric":
-            first = self._stripped(pa.array(written.array[:SAMPLE_ROWS]))
+            first = self._clean_arrow(pa.array(text.array[:SAMPLE_ROWS]))
             codes = first.filter(pc.match_substring_regex(first, f"^(?:{CODE})$"))
-            return replace(parsed, code=codes[0].as_py() if len(codes) else None)
+            return replace(parsed, code_like_cell=codes[0].as_py() if len(codes) else None)
         return parsed
 
-    def plain_numbers(self, columns: Iterable[pd.Series]) -> dict[Hashable, Parsed]:
-        """Those of a short table's text columns that hold plain numbers, by name. They are read as one long column."""
+    def parse_together(self, columns: Iterable[pd.Series]) -> dict[Hashable, ParsedColumn]:
+        """Parse those text columns of a short table that hold plain numbers, as one long column for speed."""
         texts = [cells for cells in columns if cells.dtype == _TEXT and cells.name not in self.nominal]
         if not texts or len(self.table) > SHORT_ROWS or self.table.stream is not None or self.reading.date_format:
             return {}
-        held = pa.table({str(at): cells.array for at, cells in enumerate(texts)})
-        text = self._stripped(pa.concat_arrays([chunk for column in held.columns for chunk in column.chunks]))
-        fits = pc.match_substring_regex(text, _PLAIN).fill_null(True)
-        plain = np.asarray(np.asarray(fits).reshape(len(texts), -1).all(axis=1))
-        numbers = self.notation.plain(text.filter(plain.repeat(len(self.table)))) if plain.any() else None
+        arrow = pa.table({str(at): cells.array for at, cells in enumerate(texts)})
+        text = self._clean_arrow(pa.concat_arrays([chunk for column in arrow.columns for chunk in column.chunks]))
+        fits = pc.match_substring_regex(text, _PLAIN_NUMBER).fill_null(True)
+        is_plain = np.asarray(np.asarray(fits).reshape(len(texts), -1).all(axis=1))
+        numbers = self.notation.parse_plain(text.filter(is_plain.repeat(len(self.table)))) if is_plain.any() else None
         if numbers is None:
             return {}
-        rows = numbers.reshape(-1, len(self.table))
-        return {cells.name: self._numbers(own) for cells, own in zip(compress(texts, plain), rows, strict=True)}
+        by_column = zip(compress(texts, is_plain), numbers.reshape(-1, len(self.table)), strict=True)
+        return {cells.name: self._numeric_column(values) for cells, values in by_column}
 
-    def _sparse(self, cells: pd.Series, kind: Kind | None) -> Parsed:
-        """Numbers and categories are read in the rows that store them, and once for all the others."""
+    def _parse_sparse(self, cells: pd.Series, kind: Kind | None) -> ParsedColumn:
+        """Parse numbers and categories in the rows that store them, and once for all the other rows."""
         array: Any = cells.array
-        declared, letter, stored = is_categorical(cells), array.dtype.kind, array.sp_index.to_int_index().indices
-        if len(stored) < len(cells) and (declared or letter in "biuf"):
+        declared, dtype_kind, stored = is_categorical(cells), array.dtype.kind, array.sp_index.to_int_index().indices
+        if len(stored) < len(cells) and (declared or dtype_kind in "biuf"):
             omitted = np.nan if pd.isna(array.fill_value) else np.array(array.fill_value, array.sp_values.dtype)
             values = np.append(array.sp_values, omitted)
-            if kind == "nominal" or (kind is None and (declared or letter == "b")):
-                return replace(self._categories(values, declared), stored=stored)
+            if kind == "nominal" or (kind is None and (declared or dtype_kind == "b")):
+                return replace(self._nominal_column(values, declared), stored_rows=stored)
             if not declared:
-                return replace(self._numbers(values.astype(float)), stored=stored)
+                return replace(self._numeric_column(values.astype(float)), stored_rows=stored)
         dense = self.table.column(str(cells.name))
-        return self.parse(dense.astype(float) if letter in "iuf" and kind != "nominal" else dense, kind)
+        return self.parse(dense.astype(float) if dtype_kind in "iuf" and kind != "nominal" else dense, kind)
 
-    def _words(self, cells: pd.Series) -> Parsed | None:
-        """The categories of a column that has only words, which one pass over it can tell."""
+    def _parse_if_only_words(self, cells: pd.Series) -> ParsedColumn | None:
+        """Return the categories of a column without any number or date, which one pass over it can tell; else None."""
         texts = (str(cell).strip() for cell in islice(cells.array, FIRST_CELLS))
-        first = next((text for text in texts if text not in self.missing), "")
-        if not first or _NO_WORD.fullmatch(first) or self.reading.date_format:
+        first = next((text for text in texts if text not in self._missing), "")
+        if not first or _NUMBER_OR_DATE.fullmatch(first) or self.reading.date_format:
             return None
-        parsed = self._categories(cells)
-        return parsed if parsed.categories and not any(map(_NO_WORD.fullmatch, parsed.categories)) else None
+        parsed = self._nominal_column(cells)
+        return parsed if parsed.categories and not any(map(_NUMBER_OR_DATE.fullmatch, parsed.categories)) else None
 
-    def _text(self, written: pd.Series) -> pd.Series:
-        """The cells as text, stripped of spaces, and missing where a word means missing."""
-        cells = pa.array(written.array)
-        if (text := self._stripped(cells)) is cells:
-            return written
-        return pd.Series(pd.array(text, _TEXT), written.index, name=written.name)
-
-    def _stripped(self, cells: Any) -> Any:
-        """The same in Arrow, whose calls take a small part of the time of pandas' on the columns of a wide table."""
-        text = cells if self.table.trimmed else pc.utf8_trim_whitespace(cells)
-        missing = pc.is_in(text, self._missing)
-        return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
-
-    def _numbers(self, values: Array) -> Parsed:
-        if self.reading.na_values:
-            values = np.where(np.isin(values, self.missing_numbers.astype(values.dtype)), np.nan, values)
-        return Parsed("numeric", values)
-
-    def _categories(self, cells: pd.Series | Array, declared: bool = False) -> Parsed:
-        codes, distinct = pd.factorize(cells)
-        names = list(map(as_text, distinct))
-        # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
-        declared = declared or isinstance(cells.dtype, pd.CategoricalDtype)
-        missing = {*(self.reading.na_values if declared else self.missing)}
-        names = names if declared or self.table.trimmed else [name.strip() for name in names]
-        place = {name: at for at, name in enumerate(sorted({*names} - missing))}
-        lookup = np.array([*(place.get(name, -1) for name in names), -1], np.int32)
-        lost_na = "NA" in missing and "NA" in names and "NA" not in self.reading.na_values
-        return Parsed("nominal", lookup[codes], tuple(place), lost_na=lost_na)
-
-    def _from_text(self, written: pd.Series, kind: Kind | None) -> Parsed:
-        text = self._text(written)
+    def _parse_text(self, cells: pd.Series, kind: Kind | None) -> ParsedColumn:
+        """Parse a column of text as `kind`, or else as what most of its cells look like."""
+        text = self._clean(cells)
         if kind is None and self._fits_date_format(text):
             kind = "date"
-        if kind != "date" and (numbers := self.notation.plain(text)) is not None:
-            return self._numbers(numbers)
+        if kind != "date" and (numbers := self.notation.parse_plain(text)) is not None:
+            return self._numeric_column(numbers)
         filled = text.dropna()
         distinct = filled.drop_duplicates()
 
@@ -223,67 +195,119 @@ class Parser:
             fits = distinct.str.fullmatch(pattern)
             return bool(fits.any() and (fits.mean() > 0.5 or filled.isin(distinct[fits]).mean() > 0.5))
 
-        if kind == "date" or (kind is None and mostly(dates.DATE_LIKE)):
-            return Parsed("date", self._dates(text))
+        if kind == "date" or (kind is None and mostly(DATE_LIKE)):
+            return ParsedColumn("date", self._parse_dates(text))
         if kind is None and not mostly(NUMBER_LIKE):
-            return self._categories(written)
+            return self._nominal_column(cells)
+        return self._numeric_column(self._parse_numbers(text))
 
-        numbers = self.notation.numbers(text)
-        unread = text[np.isnan(numbers)].dropna()
+    def _parse_numbers(self, text: pd.Series) -> Array:
+        numbers = self.notation.parse(text)
+        unread, as_nominal = text[np.isnan(numbers)].dropna(), option("nominal", text.name)
         if len(unclear := unread[unread.str.fullmatch(NUMBER_LIKE)]):
             self._refuse(
                 unclear,
-                "is not clearly one number. Say what its marks mean with --decimal or --thousands, "
-                f"or give --nominal {text.name!r} if the column holds categories",
+                f"is not clearly one number. Say what its marks mean with {option('decimal')} or "
+                f"{option('thousands')}, or give {as_nominal} if the column holds categories",
             )
         if len(unread) and text.name not in self.numeric:
-            is_header = self.table.trimmed and int(unread.index[0]) < 5
-            self._refuse(
-                unread,
-                f"is a word among numbers. If it means missing, give --na-values {quote_few(unread[:1])}; if the column "
-                f"holds categories, --nominal {text.name!r}" + "; if the header is lower down, --skip-rows" * is_header,
+            remedy = (
+                f"If it means missing, give {option('na_values', shorten(unread.iloc[0]))}; if the column holds "
+                f"categories, {as_nominal}"
             )
-        return self._numbers(numbers)
+            if self.table.is_text and int(unread.index[0]) < 5:
+                remedy += f"; if the header is lower down, {option('skip_rows')}"
+            self._refuse(unread, f"is a word among numbers. {remedy}")
+        return numbers
 
     def _fits_date_format(self, text: pd.Series) -> bool:
         pattern = self.reading.date_format
-        return pattern is not None and dates.readings(text.dropna().head(100), pattern)[pattern].notna().mean() > 0.5
+        return pattern is not None and parse_dates(text.dropna().head(100), pattern)[pattern].notna().mean() > 0.5
 
-    def _dates(self, text: pd.Series) -> Array:
-        name, readings = normalise_name(str(text.name)), dates.readings(text, self.reading.date_format)
-        if (usual := self.usual.date_formats.get(name)) in readings:
-            readings = {usual: readings[usual]}
-        (pattern, moments), *others = readings.items()
-        if not others:
+    def _parse_dates(self, text: pd.Series) -> Array:
+        name, by_format = normalise_name(str(text.name)), parse_dates(text, self.reading.date_format)
+        if (fallback := self.fallback.date_formats.get(name)) in by_format:
+            by_format = {fallback: by_format[fallback]}
+        (pattern, dates), *rivals = by_format.items()
+        if not rivals:
             self._date_formats[name] = pattern
-        if len(unread := text[moments.isna()].dropna()):
+        if len(unread := text[dates.isna()].dropna()):
             self._refuse(
                 unread,
-                "is not a date like the others. Give --date-format, --na-values if it means missing, "
-                f"or --nominal {text.name!r}",
+                f"is not a date like the others. Give {option('date_format')}, {option('na_values')} if it means "
+                f"missing, or {option('nominal', text.name)}",
             )
-        for other, rival in others:
-            if len(differing := text[moments != rival].dropna()):
-                self._refuse(differing, f"can be read two ways. Give --date-format {pattern!r} or {other!r}")
-        return dates.days(moments)
+        for other, other_dates in rivals:
+            if len(differing := text[dates != other_dates].dropna()):
+                self._refuse(differing, f"can be read two ways. Give {option('date_format', pattern)} or {other!r}")
+        return to_days(dates)
 
-    def _vectors(self, cells: pd.Series) -> Array:
+    def _parse_vectors(self, cells: pd.Series) -> Array:
         try:
-            lists = as_lists(cells)
+            lists = to_arrow_lists(cells)
             flat = np.asarray(pc.list_flatten(lists))
         except pa.ArrowException:
             flat = np.array([None])
         if flat.dtype.kind not in "biuf":
-            self._refuse(cells, f"is not a list of numbers. Leave the column out with --drop {cells.name!r}")
+            self._refuse(cells, f"is not a list of numbers. Leave the column out with {option('drop', cells.name)}")
         lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
-        width = len(next(iter(as_lists(self.table.frame[cells.name].dropna().head(1)).to_pylist()), None) or ())
+        # The table's first vector sets the width, since `cells` may be a later slice of a stream.
+        first_vectors = to_arrow_lists(self.table.frame[cells.name].dropna().head(1)).to_pylist()
+        width = len(first_vectors[0] or ()) if first_vectors else 0
         if len(wrong := cells[(lengths != width) | (lengths == 0)]):
             if isinstance(first := wrong.iloc[0], str) and "..." in first:
                 self._refuse(wrong, "was shortened with `...` when it was saved. Save the vectors as Parquet or .npy")
             self._refuse(wrong, "is empty, or no list of as many numbers as the first. Mend that row")
         return flat.astype(float_type(flat.dtype), copy=False).reshape(len(cells), width)
 
+    def _numeric_column(self, values: Array) -> ParsedColumn:
+        if self.reading.na_values:
+            values = np.where(np.isin(values, self._missing_numbers.astype(values.dtype)), np.nan, values)
+        return ParsedColumn("numeric", values)
+
+    @cached_property
+    def _missing_numbers(self) -> Array:
+        return self.notation.parse(pd.Series(self.reading.na_values, dtype="str"))
+
+    def _nominal_column(self, cells: pd.Series | Array, declared: bool = False) -> ParsedColumn:
+        codes, distinct = pd.factorize(cells)
+        names = list(map(as_text, distinct))
+        # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
+        declared = declared or isinstance(cells.dtype, pd.CategoricalDtype)
+        missing = {*(self.reading.na_values if declared else self._missing)}
+        names = names if declared or self.table.is_text else [name.strip() for name in names]
+        position = {name: at for at, name in enumerate(sorted({*names} - missing))}
+        lookup = np.array([*(position.get(name, -1) for name in names), -1], np.int32)
+        lost_na = "NA" in missing and "NA" in names and "NA" not in self.reading.na_values
+        return ParsedColumn("nominal", lookup[codes], tuple(position), lost_na=lost_na)
+
+    def _clean(self, cells: pd.Series) -> pd.Series:
+        """Strip the spaces around each cell, and make those missing whose word means that."""
+        arrow = pa.array(cells.array)
+        if (text := self._clean_arrow(arrow)) is arrow:
+            return cells
+        return pd.Series(pd.array(text, _TEXT), cells.index, name=cells.name)
+
+    def _clean_arrow(self, cells: Any) -> Any:
+        """Do the work of `_clean` in Arrow, whose calls cost far less than pandas' on the columns of a wide table."""
+        text = cells if self.table.is_text else pc.utf8_trim_whitespace(cells)
+        missing = pc.is_in(text, self._missing_in_arrow)
+        return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
+
     def _refuse(self, cells: pd.Series, complaint: str) -> NoReturn:
-        """Raise for the first of `cells`."""
-        place = f"{self.table.source}, column {cells.name!r}, {self.table.where(cells.index[0])}"
+        """Raise an error that names the first of `cells` and its place."""
+        place = f"{self.table.source}, column {cells.name!r}, {self.table.describe_row(cells.index[0])}"
         raise EverykError(f"{place}: {quote_few([as_text(cells.iloc[0])])} {complaint}.")
+
+
+def as_text(value: Any) -> str:
+    """Return a value as text, such that 1 and 1.0 are one category."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
+
+
+def _column_as_text(cells: pd.Series) -> pd.Series:
+    if not isinstance(cells.dtype, pd.StringDtype):
+        cells = cells.astype(object).map(as_text, na_action="ignore")
+    return cells if cells.dtype == _TEXT else cells.astype(_TEXT)

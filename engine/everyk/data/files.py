@@ -1,4 +1,4 @@
-"""The bytes and the text at a path or an fsspec URL."""
+"""Opening the bytes or the text at a path or an fsspec URL, with errors that a user can act on."""
 
 import os
 import unicodedata
@@ -9,30 +9,31 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, Self
 
 from everyk.data import limits
-from everyk.errors import EverykError, redact_url, verbatim, without_query, without_secrets
+from everyk.errors import EverykError, option, redact_url, without_query, without_secrets
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
 
 
 class Url(str):
-    """As text, a URL without its secrets, so that it is safe in any message or note. Only `whole` opens it."""
+    """A URL whose text hides its secrets, so that it is safe in any message. `with_secrets` gives the one to open."""
 
-    whole: str
+    original: str
 
-    def __new__(cls, whole: str) -> Self:
-        url = super().__new__(cls, redact_url(whole))
-        url.whole = whole
+    def __new__(cls, original: str) -> Self:
+        url = super().__new__(cls, redact_url(original))
+        url.original = original
         return url
 
 
 def as_location(given: str | os.PathLike[str]) -> str:
-    """A location as readers take it: a `Url`, or a path with its `~` written out."""
+    """Return a location as readers take it: a `Url`, or a path with its `~` written out."""
     location = os.fspath(given)
-    return Url(with_secrets(location)) if is_url(location) else verbatim(os.path.expanduser(location))  # noqa: PTH111
+    return Url(with_secrets(location)) if is_url(location) else os.path.expanduser(location)  # noqa: PTH111
 
 
 def with_secrets(location: str) -> str:
-    return location.whole if isinstance(location, Url) else location
+    """Return a location as the user gave it, to open it and never to show it."""
+    return location.original if isinstance(location, Url) else location
 
 
 def is_url(location: str) -> bool:
@@ -40,13 +41,14 @@ def is_url(location: str) -> bool:
 
 
 def file_name(location: str) -> PurePosixPath:
-    """The last part of `location`, without a URL's query."""
+    """Return the last part of `location`, without a URL's query."""
     if is_url(location):
         location = without_query(redact_url(location))
     return PurePosixPath(PurePosixPath(location.replace("\\", "/")).name)
 
 
 def filesystem(location: str) -> tuple[Any, str]:
+    """Return the fsspec file system of a location, and its path there."""
     import fsspec
 
     if not is_url(location):  # fsspec would split a path at `::`.
@@ -76,7 +78,7 @@ def reading_errors(location: str) -> Iterator[None]:
 
 @contextmanager
 def open_file(location: str) -> Iterator[IO[bytes]]:
-    """The file, unpacked as it is read if its name says that it is compressed."""
+    """Open a file for reading bytes. It is unpacked as it is read, if its name says that it is compressed."""
     compression = COMPRESSIONS.get(file_name(location).suffix.lower())
     with reading_errors(location), ExitStack() as stack:
         if is_url(location) or compression:
@@ -98,9 +100,9 @@ def open_file(location: str) -> Iterator[IO[bytes]]:
 
 
 def read_text(location: str, encoding: str, head: int | None = None) -> str:
-    """The file's text without a byte-order mark, and with each line ending in a line feed.
+    """Return a file's text without a byte-order mark, and with each line ending in a line feed.
 
-    With `head`, only the whole lines within about that many bytes.
+    With `head`, return only the whole lines within about that many bytes.
     """
     raw = bytearray()
     with open_file(location) as file:
@@ -113,23 +115,26 @@ def read_text(location: str, encoding: str, head: int | None = None) -> str:
                 del raw[max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1 :]
                 break
     remedy = (
-        "Give its encoding, such as --encoding cp1252 or --encoding utf-16, or save it as UTF-8. "
-        "--test-encoding is for a test set or new rows alone."
+        f"Give its encoding, such as {option('encoding', 'cp1252', bare=True)} or "
+        f"{option('encoding', 'utf-16', bare=True)}, or save it as UTF-8. "
+        f"{option('test_encoding')} is for a test set or new rows alone."
     )
     try:
         text = raw.decode(encoding).removeprefix("\ufeff")
     except LookupError:
-        raise EverykError(f"--encoding: {encoding!r} is no text encoding. Try utf-8, cp1252 or utf-16.") from None
+        raise EverykError(
+            f"{option('encoding')}: {encoding!r} is no text encoding. Try utf-8, cp1252 or utf-16."
+        ) from None
     except UnicodeError as error:
         line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise EverykError(f"{location}, line {line}: this is not {encoding} text. {remedy}") from None
     if "\0" in text:
         raise EverykError(f"{location} holds zero bytes, so it is not {encoding} text. {remedy}")
-    return plain_text(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+    return normalise_text(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
 
 
-def plain_text(text: str) -> str:
-    """Words that look the same made the same, however their accents and spaces were typed."""
+def normalise_text(text: str) -> str:
+    """Make words equal that look the same, however their accents and spaces were typed."""
     return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 

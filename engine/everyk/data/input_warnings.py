@@ -1,8 +1,12 @@
-"""Signs in the features that a result will mislead, though the input could be read."""
+"""Warnings that an input will give a misleading result, although it could be read.
+
+A feature may be an identifier or give the target away, the wrong column may have become the target, and categories may
+be misspelled. Each warning names the option that settles it. The checks look at a sample of the rows, to stay cheap.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,18 +15,19 @@ from everyk.arrays import Array, in_memory, written_columns
 from everyk.data.cells import as_text
 from everyk.data.examples import Examples
 from everyk.data.features import Features
-from everyk.data.labels import FEW_CLASSES, likeness
+from everyk.data.inputs import encoding_hint
+from everyk.data.labels import FEW_CLASSES
 from everyk.data.notation import MISSING, NUMBER
-from everyk.data.roles import TARGET_NAMES, encoding_hint
-from everyk.data.table import RawTable, normalise_name, quote_few
+from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, quote_few
+from everyk.errors import option
 from everyk.options.reading import Reading, relabel_text
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20
 """Below this many rows, any pattern may be chance."""
-QUANTITY = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+|\d+(:\d\d)+")
+NUMBER_WITH_UNIT = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+|\d+(:\d\d)+")
 CODE_LIKE_NA = re.compile("[A-Z]{2}")
-IDENTIFIER = re.compile(
+IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number)"
     r"|(sample|serial|case|patient|record|subject)(.?code)?.?(no\.?|nr|number|code))|.*[a-z]I[dD]"
 )
@@ -30,83 +35,73 @@ SERIAL_FROM = 10_000
 """Whole numbers of this size that hardly repeat, in a first column without a name, are taken for sample numbers."""
 
 
+# Warnings about the features
+
+
 def column_warnings(examples: Examples) -> Iterator[str]:
+    """Warn of each feature that looks like an identifier, gives the class away, or has doubtful categories."""
     columns = examples.columns
     if not columns.tabular:
         return
-    rows = sampled(examples)
+    rows = _sample_rows(examples)
     sample, label, row = examples.values[rows], examples.label[rows], examples.row[rows]
     names = list(enumerate(columns.names))
     if len(names) > SAMPLE_COLUMNS:
         names = names[: SAMPLE_COLUMNS // 2] + names[-SAMPLE_COLUMNS // 2 :]
     sample = written_columns(sample, np.array([at for at, _ in names], int))
+    first_unnamed = 1 if examples.target == "0" else 0
     for at, (_, name) in enumerate(names):
         present = np.isfinite(sample[:, at])
         values, categories = sample[present, at].astype(float), columns.nominal.get(name)
-        if name == ("1" if examples.target == "0" else "0") and categories is None and _is_serial(values):
+        if name == str(first_unnamed) and categories is None and _is_serial_number(values):
             yield (
-                f"Column {name} has no name and looks like a sample number, yet counts as a feature. Give --id {name} "
-                f"or --drop {name}, or --group {name} if rows with one number belong together."
+                f"Column {name} has no name and looks like a sample number, yet counts as a feature. Give "
+                f"{option('id', first_unnamed)} or {option('drop', first_unnamed)}, or "
+                f"{option('group', first_unnamed)} if rows with one number belong together."
             )
         elif _is_identifier(name, values, row[present], is_nominal=categories is not None):
-            yield f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. " + (
-                f"Its values repeat: give --group {name!r} if rows with one value belong together, or --drop {name!r}."
-                if len(np.unique(values)) < len(values)
-                else f"Give --id {name!r} or --drop {name!r}, or --group {name!r} if several rows have one value."
-            )
-        elif examples.numbers is None and _tells_class(values, label[present], is_nominal=categories is not None):
-            grouping = f"If it names a patient or the like, whose rows vote for each other, give --group {name!r}. "
+            as_id, as_group, drop = option("id", name), option("group", name), option("drop", name)
+            if len(np.unique(values)) < len(values):
+                remedy = f"Its values repeat: give {as_group} if rows with one value belong together, or {drop}."
+            else:
+                remedy = f"Give {as_id} or {drop}, or {as_group} if several rows have one value."
+            yield f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. {remedy}"
+        elif examples.numbers is None and _reveals_class(values, label[present], is_nominal=categories is not None):
+            remedy = f"If it is not known before the class is, give {option('drop', name)}."
+            if len(categories or ()) > len(examples.class_names):
+                as_group = option("group", name)
+                remedy = f"If it names a patient or the like, whose rows vote for each other, give {as_group}. {remedy}"
+            yield f"Column {name!r} gives the class away: it alone tells the class of every row checked. {remedy}"
+        elif categories and len(categories) > FEW_ROWS and all(map(NUMBER_WITH_UNIT.fullmatch, categories[:100])):
             yield (
-                f"Column {name!r} gives the class away: it alone tells the class of every row checked. "
-                + grouping * (len(categories or ()) > len(examples.class_names))
-                + f"If it is not known before the class is, give --drop {name!r}."
+                f"Column {name!r} is read as {len(categories):,} unrelated categories, such as "
+                f"{quote_few(categories[:2])}. If they are quantities, write them as plain numbers."
             )
-        elif categories and len(categories) > FEW_ROWS and all(QUANTITY.fullmatch(text) for text in categories[:100]):
-            yield (
-                f"Column {name!r} is read as {len(categories):,} unrelated categories, such as {quote_few(categories[:2])}. "
-                "If they are quantities, write them as plain numbers."
-            )
-        elif categories and (alike := look_alikes(categories[:SAMPLE_ROWS])):
+        elif categories and (alike := _quote_look_alikes(categories[:SAMPLE_ROWS])):
             yield f"Column {name!r} has categories that look alike: {alike}. If they are the same, spell them alike."
 
 
-def sampled(examples: Examples) -> slice:
-    return slice(None, None, len(examples) // SAMPLE_ROWS + 1) if in_memory(examples.values) else slice(SAMPLE_ROWS)
-
-
-def repeated_id_warning(examples: Examples) -> str:
-    """A warning if identifiers repeat and there are no groups; else empty."""
-    if examples.id is None or examples.group is not None:
-        return ""
-    ids = pd.Series(examples.id, dtype=None if examples.id.dtype.kind in "iu" else object)
-    if not len(repeats := ids[ids.duplicated() & (ids != "")]):
-        return ""
-    return (
-        f"Identifiers repeat, such as {quote_few(repeats.unique()[:3].tolist())}. An id only names its row, so rows with "
-        "one id are each other's neighbours. If they belong together, give that column as --group."
-    )
+def _is_serial_number(values: Array) -> bool:
+    """Tell whether nearly all values are different whole numbers, which are large or in order."""
+    if len(values) < FEW_ROWS or values.min() < 0 or (values != np.round(values)).any():
+        return False
+    is_large_or_ordered = np.median(values) >= SERIAL_FROM or (np.diff(values) >= 0).all()
+    return bool(is_large_or_ordered and len(np.unique(values)) > 0.9 * len(values))
 
 
 def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:
+    """Tell whether a column names the rows: by its own name, by categories that hardly repeat, or by counting rows."""
     if len(values) < 3 or (values != np.round(values)).any():
         return False
     distinct = len(np.unique(values))
     is_unique = distinct > 0.9 * len(values)
-    if IDENTIFIER.fullmatch(name):
+    if IDENTIFIER_NAME.fullmatch(name):
         return is_unique or name.lower() == "id" or (name.lower().endswith("id") and distinct >= FEW_ROWS)
     return len(values) >= FEW_ROWS and (is_unique if is_nominal else np.ptp(values - row) == 0)
 
 
-def _is_serial(values: Array) -> bool:
-    """Whether nearly all are different whole numbers, which are large or in order."""
-    if len(values) < FEW_ROWS or values.min() < 0 or (values != np.round(values)).any():
-        return False
-    is_ordered = np.median(values) >= SERIAL_FROM or (np.diff(values) >= 0).all()
-    return bool(is_ordered and len(np.unique(values)) > 0.9 * len(values))
-
-
-def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
-    """Whether each category has one class, or each class a range of numbers to itself."""
+def _reveals_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
+    """Tell whether each category has one class, or each class a range of numbers to itself."""
     if len(values) < FEW_ROWS:
         return False
     order = np.argsort(values)
@@ -120,30 +115,54 @@ def _tells_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
     return bool(new_class.sum() + 1 == len(np.unique(label)) < len(values) / 5)
 
 
-def kind_warnings(features: Features) -> Iterator[str]:
+def target_leak_warnings(examples: Examples) -> Iterator[str]:
+    """Warn of the features that rise or fall with a numeric target without one exception."""
+    rows = _sample_rows(examples)
+    label = examples.label[rows]
+    if not examples.columns.tabular or len(np.unique(label)) <= FEW_ROWS:
+        return
+    order, names = np.argsort(label), examples.columns.numeric[:SAMPLE_COLUMNS]
+    sample = written_columns(examples.values[rows], np.arange(len(names)))
+    steps = np.diff(sample[order], axis=0)[np.diff(label[order]) > 0]
+    for column in np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0)).tolist():
+        yield (
+            f"Column {names[column]!r} gives the target away: the two put all rows checked in the same order, or the "
+            f"reverse. If it is not known before the target is, give {option('drop', names[column])}."
+        )
+
+
+def parsing_warnings(features: Features) -> Iterator[str]:
+    """Warn where cells may have been read as something that they are not, and of columns beside an embedding."""
+    omitting_nan = []
     for name, parsed in features.parsed.items():
-        if parsed.code:
+        if parsed.code_like_cell:
             yield (
-                f"Column {name!r} is read as numbers, though {parsed.code!r} looks like a code. "
-                f"Give --nominal {name!r} or --numeric {name!r}."
+                f"Column {name!r} is read as numbers, though {parsed.code_like_cell!r} looks like a code. "
+                f"Give {option('nominal', name)} or {option('numeric', name)}."
             )
-        if parsed.lost_na and any(CODE_LIKE_NA.fullmatch(text) for text in parsed.categories[:SAMPLE_ROWS]):
+        if parsed.lost_na and any(map(CODE_LIKE_NA.fullmatch, parsed.categories[:SAMPLE_ROWS])):
             yield (
-                f"In column {name!r}, 'NA' is read as missing, beside codes such as {quote_few(parsed.categories[:3])}. "
-                "Give --keep-values NA if it is one of them, or --na-values NA if not."
+                f"In column {name!r}, 'NA' is read as missing, beside codes such as "
+                f"{quote_few(parsed.categories[:3])}. Give {option('keep_values', 'NA', bare=True)} if it is one of "
+                f"them, or {option('na_values', 'NA', bare=True)} if not."
             )
-    sparse = {
-        name: each for name, each in features.parsed.items() if each.stored is not None and each.kind == "numeric"
-    }
-    if gaps := [name for name, parsed in sparse.items() if np.isnan(parsed.values[-1])]:
-        yield f"What the sparse columns {quote_few(gaps)} leave out is NaN, so it is missing. If it is 0, use .fillna(0)."
-    plain = [name for name, kind in features.kinds.items() if kind != "vector"]
-    if 0 < len(plain) < len(features.kinds):
-        yield f"The distance counts {quote_few(plain)} beside the embedding. If it should not, give --id, --group or --drop."
+        if parsed.stored_rows is not None and parsed.kind == "numeric" and np.isnan(parsed.values[-1]):
+            omitting_nan.append(name)
+    if omitting_nan:
+        yield (
+            f"What the sparse columns {quote_few(omitting_nan)} leave out is NaN, so it is missing. "
+            "If it is 0, use .fillna(0)."
+        )
+    scalars = [name for name, kind in features.kinds.items() if kind != "vector"]
+    if 0 < len(scalars) < len(features.kinds):
+        yield (
+            f"The distance counts {quote_few(scalars)} beside the embedding. "
+            f"If it should not, give {option('id')}, {option('group')} or {option('drop')}."
+        )
 
 
 def date_columns(features: Features) -> list[str]:
-    """The features that hold dates, or did before `load` made numbers of them. Durations are none."""
+    """Return the features that hold dates, or did before `load` made numbers of them. Durations do not count."""
     frame = features.table.frame
     return [
         name
@@ -152,16 +171,17 @@ def date_columns(features: Features) -> list[str]:
     ]
 
 
-def date_warning(features: Features) -> Iterator[str]:
-    """For rows that are tested on each other, without `time`."""
+def date_warnings(features: Features) -> Iterator[str]:
+    """Warn of dates among the features of rows that are tested on each other, whatever their order in time."""
     if names := date_columns(features):
         yield (
             f"The features include dates, in {quote_few(names)}, and later rows vote for earlier ones. If the rows to "
-            f"predict will come after these, sweep with --time {names[0]!r}."
+            f"predict will come after these, sweep with {option('time', names[0])}."
         )
 
 
-def unseen_categories(train: Features, test: Features) -> Iterator[str]:
+def unseen_category_warnings(train: Features, test: Features) -> Iterator[str]:
+    """Warn of a test set's categories that no training row has."""
     unseen = [
         f"{quote_few(sorted(new), 3)} in {name!r}"
         for name, parsed in test.parsed.items()
@@ -174,70 +194,63 @@ def unseen_categories(train: Features, test: Features) -> Iterator[str]:
         )
 
 
-def look_alikes(names: Iterable[str]) -> str:
-    groups = defaultdict(list)
-    for name in names:
-        groups[likeness(name)].append(name)
-    return "; ".join([quote_few(group) for group in groups.values() if len(group) > 1][:5])
+def repeated_id_warning(examples: Examples) -> str:
+    """Return a warning if identifiers repeat and there are no groups, and else an empty string."""
+    if examples.id is None or examples.group is not None:
+        return ""
+    ids = pd.Series(examples.id, dtype=None if examples.id.dtype.kind in "iu" else object)
+    if not len(repeats := ids[ids.duplicated() & (ids != "")]):
+        return ""
+    return (
+        f"Identifiers repeat, such as {quote_few(repeats.unique()[:3].tolist())}. An id only names its row, so rows "
+        f"with one id are each other's neighbours. If they belong together, give that column as {option('group')}."
+    )
 
 
-# JOINED Warnings about the target: that the wrong column was taken for it, or that its classes are misspelled.
+# Warnings that the wrong column may be the target
 
 
-def target_in_column(examples: Examples) -> Iterator[str]:
-    """For a regression: the columns that rise or fall with the target without one exception."""
-    if not examples.columns.tabular or len(np.unique(label := examples.label[sampled(examples)])) <= FEW_ROWS:
-        return
-    order, names = np.argsort(label), examples.columns.numeric[:SAMPLE_COLUMNS]
-    sample = written_columns(examples.values[sampled(examples)], np.arange(len(names)))
-    steps = np.diff(sample[order], axis=0)[np.diff(label[order]) > 0]
-    for column in np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0)).tolist():
-        yield (
-            f"Column {names[column]!r} gives the target away: the two put all rows checked in the same order, or the "
-            f"reverse. If it is not known before the target is, give --drop {names[column]!r}."
-        )
-
-
-def class_comes_first(examples: Examples, table: RawTable, reading: Reading) -> Iterator[str]:
-    """For columns without names whose last, of numbers, became the target, while an early one looks like classes."""
+def class_first_warnings(examples: Examples, table: RawTable, reading: Reading) -> Iterator[str]:
+    """Warn if the last of some unnamed columns, of numbers, became the target while an early one looks like classes."""
     target, columns = examples.target, examples.columns
     if reading.target or reading.task == "regression" or reading.labels or not target.isdigit():
         return
-    if target not in table.names or not all(re.fullmatch(NUMBER, as_text(n)) for n in examples.class_names):
+    if target not in table.names or not all(re.fullmatch(NUMBER, as_text(name)) for name in examples.class_names):
         return
     words = [name for name in columns.nominal if name not in reading.nominal]
     if len(words) == 1 and words[0] in ("0", "1"):
         name, count, reason = words[0], len(columns.nominal[words[0]]), "is the only one of words"
     elif not words and "0" in columns.numeric[:1] and examples.label_count > FEW_CLASSES:
         if examples.numbers is None and np.ptp(examples.class_names.astype(float)) == examples.label_count - 1:
-            return  # Classes are numbered without gaps.
-        values = np.unique(written_columns(examples.values[sampled(examples)], np.array([0])))
-        name, count, reason = "0", len(values) * (values == np.round(values)).all(), "holds whole numbers"
-        count *= count <= FEW_CLASSES
+            return  # Consecutive numbers are likely to be classes.
+        values = np.unique(written_columns(examples.values[_sample_rows(examples)], np.array([0])))
+        if len(values) > FEW_CLASSES or (values != np.round(values)).any():
+            return
+        name, count, reason = "0", len(values), "holds whole numbers"
     else:
         return
     if 2 <= count <= len(examples) / 5:
         yield (
             f"The last column, {target}, is taken for the target, but column {name} {reason}, with {count:,} values. "
-            f"Give --target {name} if those are the classes, or --target {target} if not."
+            f"Give {option('target', name, bare=True)} if those are the classes, or "
+            f"{option('target', target, bare=True)} if not."
         )
 
 
-def mostly_unlabelled(examples: Examples, table: RawTable, reading: Reading) -> Iterator[str]:
-    """For a last column that became the target, though it may hold remarks."""
+def mostly_unlabelled_warnings(examples: Examples, table: RawTable, reading: Reading) -> Iterator[str]:
+    """Warn if the last column became the target by default and is mostly empty, as one of remarks would be."""
     target = examples.target
-    is_chosen = (
-        reading.target or target in table.targets or normalise_name(target) in TARGET_NAMES or target not in table.names
-    )
-    if examples.unlabelled > len(examples) and not is_chosen:
+    is_marked = target in table.target_columns or normalise_name(target) in TARGET_NAMES
+    if examples.unlabelled > len(examples) and target in table.names and not (reading.target or is_marked):
         yield (
             f"The last column, {target!r}, is taken for the target, but it is empty in {examples.unlabelled:,} of "
-            f"{len(table):,} rows. If it holds remarks, give --drop {target!r}; if not, --target {target!r}."
+            f"{len(table):,} rows. If it holds remarks, give {option('drop', target)}; if not, "
+            f"{option('target', target)}."
         )
 
 
-def last_column_warning(features: Features, reading: Reading) -> Iterator[str]:
-    """For rows without classes, whose last column a sweep would take for the class, if it could hold classes."""
+def last_column_warnings(features: Features, reading: Reading) -> Iterator[str]:
+    """Warn if the last feature of rows without a target could hold classes, since a sweep would take it for those."""
     names = [name for name, parsed in features.parsed.items() if parsed.kind != "nominal" or parsed.categories]
     if not names or names[-1] in features.table.find_all([*reading.nominal, *reading.numeric]):
         return
@@ -250,39 +263,79 @@ def last_column_warning(features: Features, reading: Reading) -> Iterator[str]:
     if parsed.kind in ("numeric", "nominal"):
         yield (
             f"The last column, {name!r}, counts as a feature, though a sweep would take it for the class. "
-            f"Give --target {name!r} to leave it out, or --{parsed.kind} {name!r} if it is a feature."
+            f"Give {option('target', name)} to leave it out, or {option(parsed.kind, name)} if it is a feature."
         )
 
 
+# Warnings about the classes
+
+
 def class_warnings(examples: Examples) -> Iterator[str]:
+    """Warn of class names that look alike, and of more classes than the rows can teach."""
     names = examples.class_names
-    if names.dtype.kind in "UO" and (alike := look_alikes(names.tolist())):
-        yield f"Some class names differ only in case, spaces or a full stop: {alike}. --relabel can join them."
+    if names.dtype.kind in "UO" and (alike := _quote_look_alikes(names.tolist())):
+        yield (
+            f"Some class names differ only in case, spaces or a full stop: {alike}. {option('relabel')} can join them."
+        )
     if len(names) > max(FEW_ROWS, len(examples) / 4):
         yield (
-            f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. "
-            "If it is a quantity, sweep with --task regression; if a name, give the class with --target."
+            f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. If it is a "
+            f"quantity, sweep with {option('task', 'regression', bare=True)}; if a name, give the class with "
+            f"{option('target')}."
         )
 
 
 def class_notes(examples: Examples) -> Iterator[str]:
+    """Note the class names that mean a missing value elsewhere, such as `NA`."""
     if words := [name for name in examples.class_names.tolist() if name in (*MISSING, "None")]:
-        yield f"In the target, {quote_few(words)} is a class name. If it means no label, give --na-values {words[0]!r}."
+        as_missing = option("na_values", words[0])
+        yield f"In the target, {quote_few(words)} is a class name. If it means no label, give {as_missing}."
 
 
-def unseen_classes(train: Examples, test: Examples, reading: Reading) -> Iterator[str]:
-    seen, asked = (np.bincount(part.label, minlength=len(train.class_names)) for part in (train, test))
-    if not (unseen := (asked > 0) & (seen == 0)).any():
+def unseen_class_warnings(train: Examples, test: Examples, reading: Reading) -> Iterator[str]:
+    """Warn of a test set's classes that no training row has, and suggest the `relabel` that would join them."""
+    in_train, in_test = (np.bincount(part.label, minlength=len(train.class_names)) for part in (train, test))
+    if not (unseen := (in_test > 0) & (in_train == 0)).any():
         return
-    names, known = ([as_text(name) for name in train.class_names[mask].tolist()] for mask in (unseen, seen > 0))
-    alike = {likeness(name): name for name in known}
-    if new := {name.strip(): alike[likeness(name)] for name in names[:SAMPLE_COLUMNS] if likeness(name) in alike}:
+    names = [as_text(name) for name in train.class_names[unseen].tolist()]
+    known = {_loose_name(name): name for name in map(as_text, train.class_names[in_train > 0].tolist())}
+    if new := {name.strip(): known[_loose_name(name)] for name in names[:SAMPLE_COLUMNS] if _loose_name(name) in known}:
         given = {old: new.get(name, name) for old, name in (reading.relabel or {}).items()}
-        remedy = f"If they are only spelled differently, give --relabel {relabel_text(new | given)!r}."
+        remedy = f"If they are only spelled differently, give {option('relabel', relabel_text(new | given))}."
     else:
         example = relabel_text({**(reading.relabel or {}), names[0].strip(): "NAME"})
-        remedy = f"If the training set has another NAME for it, give --relabel {example!r}."
+        remedy = f"If the training set has another NAME for it, give {option('relabel', example)}."
     yield (
-        f"No training row has the class {quote_few(train.class_names[unseen].tolist())}, so {asked[unseen].sum():,} "
-        f"of the test rows count as wrong. {remedy}"
+        f"No training row has the class {quote_few(train.class_names[unseen].tolist())}, so "
+        f"{in_test[unseen].sum():,} of the test rows count as wrong. {remedy}"
     )
+
+
+def relabel_warnings(targets: Sequence[pd.Series], reading: Reading) -> Iterator[str]:
+    """Warn of old names under `relabel` that no row has. A mere respelling is let pass, as a test set may need it."""
+    if relabel := reading.relabel:
+        classes = {as_text(name).strip() for column in targets for name in column.dropna().unique()}
+        absent = [old for old in relabel if old not in classes]
+        if unused := [old for old in absent if _loose_name(old) != _loose_name(as_text(relabel[old]))]:
+            yield (
+                f"{option('relabel')}: no row has the class {quote_few(unused)}. "
+                f"The classes as read are {quote_few(sorted(classes))}."
+            )
+
+
+def _sample_rows(examples: Examples) -> slice:
+    """Return evenly spaced rows, or the first ones of a stream."""
+    return slice(None, None, len(examples) // SAMPLE_ROWS + 1) if in_memory(examples.values) else slice(SAMPLE_ROWS)
+
+
+def _loose_name(name: str) -> str:
+    """Return what names share that differ only in case, spaces or a full stop."""
+    return normalise_name(name).removesuffix(".")
+
+
+def _quote_look_alikes(names: Iterable[str]) -> str:
+    """Quote the first few sets of names that look alike, or return an empty string if there are none."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[_loose_name(name)].append(name)
+    return "; ".join([quote_few(group) for group in groups.values() if len(group) > 1][:5])

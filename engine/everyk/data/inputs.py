@@ -1,135 +1,210 @@
-"""One input with its columns in their roles, and a test set read in the same way."""
+"""Opening an input and deciding what each of its columns is: the target, a feature, or one of the `ROLES`.
 
-from __future__ import annotations
+The target and the roles may also come from outside the table, as arrays or as files of their own. A test set is opened
+after its training set, and its columns are matched to that set's.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from everyk.arrays import Array, SparseRows
+from everyk.arrays import SparseRows
 from everyk.data import files, limits
 from everyk.data.features import Features
-from everyk.data.labels import per_row, shared_codes
 from everyk.data.matrices import sparse_frame
 from everyk.data.notation import is_vector_text, is_vectors
 from everyk.data.readers.arrays import open_npy, open_zarr, read_npy, read_zarr
 from everyk.data.readers.delimited import read_delimited
-from everyk.data.roles import (
-    ARRAY_TARGET_NAMES,
-    assign_roles,
-    default_target,
-    free_columns,
-    match_features,
-    named_roles,
-    named_target,
-)
+from everyk.data.readers.memory import as_column
+from everyk.data.roles import ROLES, RoleColumn, named_roles
 from everyk.data.sources import is_built_in, is_location, open_table, reader_for
-from everyk.data.table import RawTable, normalise_name, positions, quote_few
-from everyk.errors import EverykError
-from everyk.options.reading import ROLES, Reading
+from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, numbered_names, quote_few
+from everyk.errors import EverykError, option
+from everyk.options.reading import Reading
+
+ARRAY_TARGET_NAMES = (*TARGET_NAMES, "labels", "targets", "y")
+"""Beside an array of features these names mark the target too. In a table, `y` may well be a feature."""
+VECTOR_OPENERS = {read_npy: open_npy, read_zarr: open_zarr}
+"""For the reader of each format that can hold a bare vector, such as the labels: the function that opens that."""
+
+RoleCells = dict[str, pd.Series]
+"""The column of the `target` and of each of the `ROLES` that an input has."""
 
 
 @dataclass(frozen=True)
 class Input:
+    """One input, with its columns sorted into features and roles but not yet encoded."""
+
     table: RawTable
     features: Features
-    described: dict[str, pd.Series]
-    """Those of `target` and the `ROLES` that it has."""
+    roles: RoleCells
     notes: tuple[str, ...] = ()
 
+    def role_column(self, role: str) -> RoleColumn:
+        return RoleColumn(self.roles[role], self.features.parser)
 
-def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True, needs_id: bool = True) -> Input:
-    """Without `needs_id`, the column `id` may be one that only a batch to predict has."""
+
+def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True, has_batch: bool = False) -> Input:
+    """Open a training set. With `has_batch`, the options may name a column that only the batch to predict has."""
     table = open_table(data, reading)
-    filed, reading = _from_files(table, reading)
-    columns, notes = given_columns(table, y, reading.labels, reading)
-    return _in_roles(table, Described(columns | filed, notes * ("group" not in filed)), reading, labelled, needs_id)
+    from_files, remaining = _read_role_files(table, reading)
+    given, note = outside_columns(table, y, reading.labels, remaining)
+    notes = (note,) if note and not reading.group else ()
+    return _sort_columns(table, given | from_files, remaining, labelled=labelled, has_batch=has_batch, notes=notes)
 
 
-def open_unlabelled(data: Any, reading: Reading, needs_id: bool) -> Input:
-    """Rows that need no class. The column `target` is one that is known to hold classes, and so is no feature."""
+def open_unlabelled(data: Any, reading: Reading, has_batch: bool) -> Input:
+    """Open rows that need no class. A column that is known to hold classes becomes the `target`, and so no feature."""
     table = open_table(data, reading)
-    filed, reading = _from_files(table, reading)
-    given = Described((read_names(reading.labels, table, reading) if reading.labels else {}) | filed)
+    from_files, reading = _read_role_files(table, reading)
+    given = _read_roles_only(reading.labels, table, reading) if reading.labels else {}
     if reading.target is None and table.array is None:
-        others = table.find_all([*named_roles(reading).values(), *reading.drop])
-        free = free_columns(table, others)
-        found = default_target(table, table.names) if is_built_in(data) else named_target(table, free)
-        if found in free and found not in table.find_all([*reading.nominal, *reading.numeric]):
-            reading = reading.model_copy(update={"target": found})
-    in_table = reading.target is not None and not (reading.labels and table.find(reading.target) is None)
-    return _in_roles(table, given, reading, in_table, needs_id)
+        free = free_columns(table, table.find_all([*named_roles(reading).values(), *reading.drop]))
+        target = _default_target(table, table.names) if is_built_in(data) else _marked_target(table, free)
+        if target in free and target not in table.find_all([*reading.nominal, *reading.numeric]):
+            reading = reading.model_copy(update={"target": target})
+    has_target = reading.target is not None and not (reading.labels and table.find(reading.target) is None)
+    return _sort_columns(table, given | from_files, reading, labelled=has_target, has_batch=has_batch)
 
 
-def _from_files(table: RawTable, reading: Reading) -> tuple[dict[str, pd.Series], Reading]:
-    """The `ROLES` that files of their own give, and the options without those."""
-    named = {role: name for role, name in reading.role_files.items() if table.find(name) is None}
-    columns = {role: read_role(name, role, table, reading) for role, name in named.items()}
-    return columns, reading.model_copy(update=dict.fromkeys(columns))
-
-
-def _in_roles(table: RawTable, given: Described, reading: Reading, labelled: bool, needs_id: bool) -> Input:
-    described, remarks = given
-    if not needs_id and reading.id and table.find(reading.id) is None:
-        reading = reading.model_copy(update={"id": None})
-    own = reading.model_copy(update={role: None for role in ROLES if role in described})
-    if "target" in described:
-        own = own.model_copy(update={"nominal": tuple(set(own.nominal) - {str(described["target"].name)})})
-    if table.array is not None and any(name.isdigit() for name in _columns_named(reading, described)):
-        table = unpacked(table)
-    roles = assign_roles(table, own, has_target=labelled and "target" not in described)
-    for role, name in roles.columns.items():
-        if role not in described:
-            described[role] = table.column(name)
-    if not (roles.features if table.array is None else table.array.shape[1]):
-        hint = " If its cells are split by spaces or another mark, give --sep." if table.trimmed else ""
+def _sort_columns(
+    table: RawTable, given: RoleCells, reading: Reading, *, labelled: bool, has_batch: bool, notes: tuple[str, ...] = ()
+) -> Input:
+    """Take from a training set's table its features, and the target and roles that are not `given` from outside."""
+    if has_batch:
+        absent = [role for role, name in named_roles(reading).items() if table.find(name) is None]
+        reading = reading.model_copy(update={role: None for role in absent if ROLES[role].batch_only_allowed})
+    for_table = reading.model_copy(update={role: None for role in ROLES if role in given})
+    if "target" in given:
+        for_table = for_table.model_copy(update={"nominal": tuple({*reading.nominal} - {str(given["target"].name)})})
+    if table.array is not None and _options_address_columns(reading, given):
+        table = unpack_array(table)
+    columns, features = _assign_columns(table, for_table, has_target=labelled and "target" not in given)
+    roles = given | {role: table.column(name) for role, name in columns.items() if role not in given}
+    if not (features if table.array is None else table.array.shape[1]):
+        hint = f" If its cells are split by spaces or another mark, give {option('sep')}." if table.is_text else ""
         raise EverykError(f"{table.source} has no feature columns. Found: {quote_few(table.names) or 'none'}.{hint}")
-    features = Features(table, {name: name for name in roles.features}, reading)
-    return Input(table, features, described, (*table.notes, *remarks))
+    return Input(table, Features(table, {name: name for name in features}, reading), roles, (*table.notes, *notes))
+
+
+def _assign_columns(table: RawTable, reading: Reading, *, has_target: bool) -> tuple[dict[str, str], list[str]]:
+    """Return the names of the columns with a role, and of the features. Without `has_target` none need be the class."""
+    for listing in ("drop", "nominal", "numeric"):
+        for name in getattr(reading, listing):
+            if name != reading.target:
+                table.require(name, listing)
+    columns = {role: table.require(name, role) for role, name in named_roles(reading).items()}
+    taken = {*columns.values(), *table.find_all(reading.drop)}
+    free = free_columns(table, taken)
+    if reading.target is not None:
+        target = table.require(reading.target, "target") if has_target else table.find(reading.target)
+    else:
+        target = _default_target(table, free) if has_target else None
+    wanted = {*free, *table.find_all([*reading.nominal, *reading.numeric])} - {*taken, target}
+    features = [name for name in table.names if name in wanted] if table.array is None else []
+    return {"target": target, **columns} if target else columns, features
+
+
+def free_columns(table: RawTable, taken: Collection[str | None] = ()) -> list[str]:
+    """Return the columns that may be the class or features, though no option names them. An index is neither."""
+    taken = {*taken, *table.index_columns}
+    return [name for name in table.names if name not in taken]
+
+
+def _marked_target(table: RawTable, free: Sequence[str]) -> str | None:
+    """Return the one of the `free` columns that the format marks as the target, or else whose name says so."""
+    customary = TARGET_NAMES if table.array is None else ARRAY_TARGET_NAMES
+    marked = [name for name in free if name in table.target_columns]
+    marked = marked or [name for name in free if normalise_name(name) in customary]
+    if len(marked) > 1:
+        raise EverykError(
+            f"{table.source} has the columns {quote_few(marked)}. Say which is the class with {option('target')}."
+        )
+    return marked[0] if marked else None
+
+
+def _default_target(table: RawTable, free: Sequence[str]) -> str:
+    """Return the marked target, or else the last of the `free` columns that is not empty."""
+    if marked := _marked_target(table, free):
+        return marked
+    if table.array is not None and len(free) > 1:
+        raise EverykError(f"{table.source} holds {quote_few(free)}. Say which is the class with {option('target')}.")
+    if table.array is not None and not free:
+        labels = option("labels", "FILE", bare=True)
+        raise EverykError(f"{table.source} holds no classes. Give them with {labels}, or as y in Python.")
+    for name in reversed(free):
+        if not table.is_text or not table.frame[name].isin([""]).all():
+            return name
+    raise EverykError(
+        f"{table.source} has no column left for the class. "
+        f"Check {option('drop')}, {option('group')} and {option('id')}."
+    )
+
+
+def _options_address_columns(reading: Reading, given: RoleCells) -> bool:
+    """Tell whether the options name a column of an array by its number. `na_values` concerns every column."""
+    roles = [getattr(reading, role) for role in ("target", *ROLES) if role not in given]
+    names = [*filter(None, roles), *reading.drop, *reading.nominal]
+    return bool(reading.na_values) or any(name.isdigit() for name in names)
+
+
+def unpack_array(table: RawTable) -> RawTable:
+    """Turn a table's array into columns in memory, so that they can have roles and kinds of their own."""
+    assert table.array is not None
+    width, first = table.array.shape[1], table.numbered_from or 0
+    if width > limits.COLUMNS:
+        raise EverykError(
+            f"{table.source} has {width:,} columns, and options can name those of at most {limits.COLUMNS:,}. "
+            "Take the classes and unwanted columns out of it first, and write missing values as NaN."
+        )
+    cells: Any = table.array[:]
+    frame = sparse_frame(cells.csr()) if isinstance(cells, SparseRows) else pd.DataFrame(np.asarray(cells), copy=False)
+    frame = frame.set_axis(numbered_names(first + width)[first:], axis=1)
+    return replace(table, frame=frame.join(table.frame), array=None)
+
+
+# A test set, a batch to predict, or queries
 
 
 def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set") -> Input:
+    """Open a second set of rows, which may be a pair `(X, y)`, with the features and the roles of `train`."""
     data, y = test if _is_pair(test) else (test, None)
     reading = reading.of_second_set()
     table = open_table(data, reading, source)
-    # A file of groups or the like is the training set's. Here that role has the column of its name.
+    # A file of groups or the like belongs to the training set. Here that role's column is named after the role.
     filed = {role: role for role, name in reading.role_files.items() if train.table.find(name) is None}
     reading = reading.model_copy(update=filed)
     if labelled:
-        described = given_columns(table, y, reading.test_labels, reading).columns
+        roles, _ = outside_columns(table, y, reading.test_labels, reading)
     else:
-        described = read_names(reading.test_labels, table, reading) if reading.test_labels else {}
+        roles = _read_roles_only(reading.test_labels, table, reading) if reading.test_labels else {}
     kinds = train.features.kinds
     if table.array is not None and set(kinds.values()) - {"vector"}:
-        table = unpacked(table)
+        table = unpack_array(table)
 
     # Where columns have only positions, those of a batch without its class are the features and nothing else.
-    is_bare = not table.named and len(table.names) == len(kinds)
+    only_features = not table.named and len(table.names) == len(kinds)
     columns = {
-        role: None if is_bare or column.name in kinds else table.find(str(column.name))
-        for role, column in train.described.items()
+        role: None if only_features or cells.name in kinds else table.find(str(cells.name))
+        for role, cells in train.roles.items()
     }
-    if reading.id and "id" not in columns and "id" not in described:
-        columns["id"] = table.require(reading.id, "--id")
-    if "target" not in described and labelled and columns["target"] is None:
-        target = str(train.described["target"].name)
-        if table.named and target in train.table.names and target not in kinds and train.table.array is None:
-            table.require(target, "--test")
-        taken = {*columns.values(), *table.find_all([*kinds, *reading.drop])}
-        if is_bare or not (free := free_columns(table, taken)):
-            raise EverykError(f"{table.source} holds no classes. Give --test-labels FILE, or test=(X, y) in Python.")
-        columns["target"] = default_target(table, free)
-    for role, name in columns.items():
-        if name is not None and role not in described and (labelled or role != "target"):
-            described[role] = table.column(name)
+    for role, name in named_roles(reading).items():
+        if ROLES[role].batch_only_allowed and role not in columns and role not in roles:
+            columns[role] = table.require(name, role)
+    if labelled and "target" not in roles and columns["target"] is None:
+        free = free_columns(table, {*columns.values(), *table.find_all([*kinds, *reading.drop])})
+        columns["target"] = _test_target(table, train, [] if only_features else free)
+    for role, column in columns.items():
+        if column is not None and role not in roles and (labelled or role != "target"):
+            roles[role] = table.column(column)
 
-    others = [] if is_bare else [*filter(None, columns.values()), *table.find_all(reading.drop)]
     if table.array is not None:
-        return Input(table, Features(table, {}, reading), described, table.notes)
+        return Input(table, Features(table, {}, reading), roles, table.notes)
+    others = [] if only_features else [*filter(None, columns.values()), *table.find_all(reading.drop)]
     if train.table.array is not None:
         free = free_columns(table, others)
         vectors = [name for name in free if is_vectors(table.frame[name]) or is_vector_text(table.frame[name])]
@@ -141,139 +216,141 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, sour
     if extra and not table.named:
         raise EverykError(f"{table.source} has {len(extra)} more columns than the training set, and no names to match.")
     notes = (f"Left out, as the training set lacks them: the columns {quote_few(extra)}.",) if extra else ()
-    features = Features(table, names, reading, kinds, train.features.parser.habits_for(table))
-    return Input(table, features, described, (*table.notes, *notes))
-
-
-def role_codes(inputs: Sequence[Input], role: str, reading: Reading) -> tuple[dict[int, Array], Array]:
-    """The codes of `role` by the position of each input that has it, and the values that they stand for."""
-    columns = {at: part.described[role] for at, part in enumerate(inputs) if role in part.described}
-    codes, names = shared_codes(list(columns.values()), reading, role) if columns else ([], np.empty(0))
-    return dict(zip(columns, codes, strict=True)), names
+    features = Features(table, names, reading, kinds, train.features.parser.formats_for(table))
+    return Input(table, features, roles, (*table.notes, *notes))
 
 
 def _is_pair(test: Any) -> bool:
-    """Whether this is `(X, y)`, and not two rows."""
+    """Tell whether `test` is `(X, y)`, and not two rows."""
     if not isinstance(test, tuple | list) or len(test) != 2:
         return False
     return isinstance(test, tuple) or hasattr(test[0], "columns") or getattr(test[0], "ndim", 1) > 1
 
 
-def unpacked(table: RawTable) -> RawTable:
-    """An array as a table in memory, so that its columns can have roles and kinds of their own."""
-    assert table.array is not None
-    width, first = table.array.shape[1], table.numbered_from or 0
-    if width > limits.COLUMNS:
-        raise EverykError(
-            f"{table.source} has {width:,} columns, and options can name those of at most {limits.COLUMNS:,}. "
-            "Take the classes and unwanted columns out of it first, and write missing values as NaN."
-        )
-    cells: Any = table.array[:]
-    frame = sparse_frame(cells.csr()) if isinstance(cells, SparseRows) else pd.DataFrame(np.asarray(cells), copy=False)
-    return replace(table, frame=frame.set_axis(positions(first + width)[first:], axis=1).join(table.frame), array=None)
+def _test_target(table: RawTable, train: Input, free: Sequence[str]) -> str:
+    """Return the target among the `free` columns of a test set that has none named like the training set's."""
+    name = str(train.roles["target"].name)
+    if table.named and name in train.table.names and name not in train.features.parsed and train.table.array is None:
+        table.require(name, "test")  # Two tables with names must agree on it.
+    if not free:
+        labels = option("test_labels", "FILE", bare=True)
+        raise EverykError(f"{table.source} holds no classes. Give {labels}, or test=(X, y) in Python.")
+    return _default_target(table, free)
 
 
-def _columns_named(reading: Reading, described: dict[str, pd.Series]) -> list[str]:
-    """What the options call columns of the features. Missing numbers concern the first as much as any."""
-    roles = [getattr(reading, role) for role in ("target", *ROLES) if role not in described]
-    return [*filter(None, roles), *reading.drop, *reading.nominal, *(["0"] if reading.na_values else [])]
+def match_features(table: RawTable, features: Sequence[str], others: Sequence[str], reading: Reading) -> dict[str, str]:
+    """Return a test set's column for each of the training set's `features`: by name, or else by position.
+
+    `others` are its columns that have another role.
+    """
+    by_name = {name: column for name in features if (column := table.find(name)) is not None}
+    if len(by_name) == len(features):
+        return by_name
+    free = free_columns(table, others)
+    if len(free) == len(features) and (not table.named or all(name.isdigit() for name in features)):
+        return dict(zip(features, free, strict=True))
+    absent = [name for name in features if name not in by_name]
+    raise EverykError(
+        f"{table.source} lacks the training set's columns {quote_few(absent)}; it has {quote_few(table.names)}. "
+        f"Add them, or leave them out of both with {option('drop')}.{encoding_hint(reading)}"
+    )
 
 
-def given_columns(table: RawTable, y: Any, labels: str | None, reading: Reading) -> Described:
-    """The columns that come from outside the table."""
+def encoding_hint(reading: Reading) -> str:
+    """Return a sentence for a message that two files' names do not match, if their encoding may be the cause."""
+    if reading.encoding == "utf-8" or reading.test_encoding:
+        return ""
+    return f" Both are read as {reading.encoding}. If the second has another encoding, give {option('test_encoding')}."
+
+
+# Targets and roles from outside the table, such as the labels of an `.npy` array
+
+
+def outside_columns(table: RawTable, y: Any, labels: str | None, reading: Reading) -> tuple[RoleCells, str]:
+    """Return the target that `y` or the file `labels` gives, with that file's roles; and a note on unused columns."""
     if y is not None and labels is not None:
         raise EverykError("The classes are given twice, as y and as a file of labels. Keep one.")
     if y is not None and not is_location(y):
-        return Described({"target": per_row(y, "y", table)})
+        return {"target": as_column(y, "y", table)}, ""
     if isinstance(y, str) and (column := table.find(y)):
         raise EverykError(f"y must hold the classes themselves. To name their column, give target={column!r}.")
-    return Described({}) if (location := y or labels) is None else read_labels(str(location), table, reading)
+    if (location := y or labels) is None:
+        return {}, ""
+    return _read_labels(files.as_location(str(location)), table, reading)
 
 
-# JOINED Classes, groups and the like that come in a file of their own, as those of an `.npy` array do.
-
-
-SEPARATORS = ",;\t"
-VECTORS = {read_npy: open_npy, read_zarr: open_zarr}
-
-
-class Described(NamedTuple):
-    columns: dict[str, pd.Series]
-    """Those of `target` and the `ROLES` that were found."""
-    notes: tuple[str, ...] = ()
-
-
-def read_labels(location: str, table: RawTable, reading: Reading) -> Described:
-    """The `target` of each row of `table`, and those of its `ROLES` that the file has."""
-    location = files.as_location(location)
-    if (listed := _listed(location, table, reading)) is not None:
-        return Described({"target": listed})
-
-    labels, names = _with_roles(location, reading)
+def _read_labels(location: str, table: RawTable, reading: Reading) -> tuple[RoleCells, str]:
+    if (target := _read_list(location, table, reading)) is not None:
+        return {"target": target}, ""
+    labels, names = _open_label_table(location, reading)
     if reading.target is None:
-        names["target"] = default_target(labels, free_columns(labels, names.values()))
+        names["target"] = _default_target(labels, free_columns(labels, names.values()))
     else:
-        names["target"] = labels.require(reading.target, "--target")
-    unused = free_columns(labels, names.values())
-    note = (
-        f"Unused columns of {location}: {quote_few(unused)}. If rows that share a value belong together, give --group."
-    )
-    return Described(_columns(labels, names, location, table), (note,) * bool(unused and not reading.group))
+        names["target"] = labels.require(reading.target, "target")
+    roles = {role: as_column(labels.column(name), location, table) for role, name in names.items()}
+    if not (unused := free_columns(labels, names.values())):
+        return roles, ""
+    advice = f"If rows that share a value belong together, give {option('group')}."
+    return roles, f"Unused columns of {location}: {quote_few(unused)}. {advice}"
 
 
-def read_role(location: str, role: str, table: RawTable, reading: Reading) -> pd.Series:
-    """One of the `ROLES` for each row of `table`: from a list, or from a table's only column or that of its name."""
-    location, reading = files.as_location(location), reading.model_copy(update={"target": role})
-    if (column := _listed(location, table, reading)) is None:
-        held = _with_roles(location, reading)[0]
-        names = [found] if (found := held.find(role)) else free_columns(held)
-        if len(names) != 1:
-            raise EverykError(
-                f"--{role.replace('_', '-')}: {location} has the columns {quote_few(names)}. Keep one, or call it {role!r}."
-            )
-        column = per_row(held.column(names[0]), location, table)
-    return column.rename(str(location) if table.find(role) else role)
-
-
-def _listed(location: str, table: RawTable, reading: Reading) -> pd.Series | None:
-    """The values of a file that is a vector, or that has one on each line."""
-    reader = None if is_built_in(location) else reader_for(location)
-    if reader in VECTORS:
-        with files.reading_errors(location):
-            values = VECTORS[reader](location)[:]
-        return per_row(values, location, table).rename("label")
-    listed = _one_per_line(location, table, reading) if reader is read_delimited else None
-    return None if listed is None else per_row(listed, location, table)
-
-
-def read_names(location: str, table: RawTable, reading: Reading) -> dict[str, pd.Series]:
-    """The `ROLES` of each row of a table that needs no classes, such as its `id`."""
+def _read_roles_only(location: str, table: RawTable, reading: Reading) -> RoleCells:
+    """Read a file of labels for rows that need no classes. It can give them only roles, such as their `id`."""
     location = files.as_location(location)
-    if not (named_roles(reading) or is_built_in(location)) and reader_for(location) in VECTORS:
+    if not (named_roles(reading) or is_built_in(location)) and reader_for(location) in VECTOR_OPENERS:
         raise EverykError(f"These rows need no classes, so {location} has no use here. Leave it out.")
-    labels, names = _with_roles(location, reading)
+    labels, names = _open_label_table(location, reading)
     if not names:
         raise EverykError(
-            f"{location} has the columns {quote_few(labels.names)}. These rows need no classes, so it can give them only "
-            "identifiers or groups. Name those with --id or --group."
+            f"{location} has the columns {quote_few(labels.names)}. These rows need no classes, so it can give them "
+            f"only identifiers or groups. Name those with {option('id')} or {option('group')}."
         )
-    return _columns(labels, names, location, table)
+    return {role: as_column(labels.column(name), location, table) for role, name in names.items()}
 
 
-def _columns(labels: RawTable, names: dict[str, str], location: str, table: RawTable) -> dict[str, pd.Series]:
-    return {role: per_row(labels.column(name), location, table) for role, name in names.items()}
+def _read_role_files(table: RawTable, reading: Reading) -> tuple[RoleCells, Reading]:
+    """Return the roles that files of their own give, and the options without those."""
+    locations = {role: name for role, name in reading.role_files.items() if table.find(name) is None}
+    roles = {role: read_role_file(location, role, table, reading) for role, location in locations.items()}
+    return roles, reading.model_copy(update=dict.fromkeys(roles))
 
 
-def _with_roles(location: str, reading: Reading) -> tuple[RawTable, dict[str, str]]:
-    """A table, and the columns of those `ROLES` that it has."""
+def read_role_file(location: str, role: str, table: RawTable, reading: Reading) -> pd.Series:
+    """Read one role for each row of `table`: from a list, or from a table's only column or that of the role's name."""
+    location, reading = files.as_location(location), reading.model_copy(update={"target": role})
+    if (cells := _read_list(location, table, reading)) is None:
+        file, _ = _open_label_table(location, reading)
+        names = [name] if (name := file.find(role)) else free_columns(file)
+        if len(names) != 1:
+            raise EverykError(
+                f"{option(role)}: {location} has the columns {quote_few(names)}. Keep one, or call it {role!r}."
+            )
+        cells = as_column(file.column(names[0]), location, table)
+    return cells.rename(str(location) if table.find(role) else role)
+
+
+def _open_label_table(location: str, reading: Reading) -> tuple[RawTable, dict[str, str]]:
+    """Open a table of labels, and find the columns of those roles that it has."""
     table = open_table(location, reading.model_copy(update={"skip_rows": None}))
-    return table, {role: found for role, name in named_roles(reading).items() if (found := table.find(name))}
+    return table, {role: column for role, name in named_roles(reading).items() if (column := table.find(name))}
 
 
-def _one_per_line(location: str, table: RawTable, reading: Reading) -> pd.Series | None:
-    """A list of labels, if that is what the file is. Its length tells whether its first line is a header."""
+def _read_list(location: str, table: RawTable, reading: Reading) -> pd.Series | None:
+    """Return the values of a file that is a vector or has one value on each line, and None for any other file."""
+    reader = None if is_built_in(location) else reader_for(location)
+    if reader in VECTOR_OPENERS:
+        with files.reading_errors(location):
+            values = VECTOR_OPENERS[reader](location)[:]
+        return as_column(values, location, table).rename("label")
+    lines = _read_one_per_line(location, table, reading) if reader is read_delimited else None
+    return None if lines is None else as_column(lines, location, table)
+
+
+def _read_one_per_line(location: str, table: RawTable, reading: Reading) -> pd.Series | None:
+    """Read a text file as a list, unless it has separators. Its length tells whether its first line is a header."""
     lines = files.read_text(location, reading.encoding).removesuffix("\n").split("\n")
-    if re.search(f"[{re.escape(reading.sep or SEPARATORS)}]", re.sub('"[^"]*"', "", lines[0])):
+    first_unquoted = re.sub('"[^"]*"', "", lines[0])
+    if any(sep in first_unquoted for sep in reading.sep or ",;\t"):
         return None
     cells = [line.strip().removeprefix('"').removesuffix('"') for line in lines]
     is_named = normalise_name(cells[0]) in (*ARRAY_TARGET_NAMES, normalise_name(reading.target or "class"))
@@ -284,7 +361,7 @@ def _one_per_line(location: str, table: RawTable, reading: Reading) -> pd.Series
         if reading.header == "no" or cells.count(cells[0]) > 1:
             raise EverykError(
                 f"{location} has {len(cells):,} lines, but {table.source} has {len(table):,} rows. "
-                "If its first line is a header, give --header yes."
+                f"If its first line is a header, give {option('header', 'yes', bare=True)}."
             )
         has_header = True
     return pd.Series(cells[has_header:], dtype="str", name=cells[0] if has_header else "label")

@@ -1,7 +1,7 @@
-"""Any input, with or without a test set, as Examples."""
+"""Turning any input, with or without a test set, into `Examples`: the way in for studies and estimators."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +10,17 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from everyk.arrays import Array
-from everyk.data import input_warnings as cautions
-from everyk.data import input_warnings as target_cautions
+from everyk.data import input_warnings
 from everyk.data.examples import Columns, Examples
 from everyk.data.features import Features
-from everyk.data.inputs import Input, given_columns, read_role, role_codes
-from everyk.data.labels import identifiers, per_row, unused_names
+from everyk.data.inputs import Input, outside_columns, read_role_file
 from everyk.data.matrices import select_rows
-from everyk.data.readers.memory import to_pandas
-from everyk.data.roles import remembered_roles
+from everyk.data.readers.memory import as_column, to_pandas
+from everyk.data.roles import ROLES, remembered_roles
 from everyk.data.sources import dataset_name, is_location, safe_name
 from everyk.data.table import RawTable
 from everyk.data.targets import TARGETS, Target
-from everyk.data.times import LATEST, time_ranks
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 
@@ -38,152 +35,224 @@ def prepare(
     name: str | None = None,
     **arrays: Any,
 ) -> tuple[Examples, Examples | None]:
-    """The training set and the test set, which share their columns, class names and group codes.
+    """Return the training set and any test set, which share their columns, class names and group codes.
 
     `data` is a path, a URL, `uci:NAME`, `synthetic:NAME`, a DataFrame or an array; `test` is one of those or a pair
     `(X, y)`. With `unlabelled_test` it is a batch to predict, and keeps every row. The `arrays` are `ROLES`, with a
-    value for each row of `data`. `target` is a key of `TARGETS`. The notes and warnings of both sets are the training
-    set's.
+    value for each row of `data`. `target` is a key of `TARGETS`. The training set carries the notes and warnings of
+    both sets.
     """
-    data, y, test = to_pandas(data), to_pandas(y), tuple(map(to_pandas, test)) if isinstance(test, tuple) else test
-    unset = {role: name for role, name in remembered_roles(data).items() if getattr(reading, role) is None}
-    dropped = [role for role in ("time", "fold_column") if unset.get(role) in reading.drop]
-    reading = reading.model_copy(update=unset | dict.fromkeys(dropped))
-    for features, classes in ((data, y), test if isinstance(test, tuple) and len(test) == 2 else (None, None)):
-        if isinstance(features, pd.DataFrame) and isinstance(classes, pd.Series) and _reordered(classes, features):
-            raise EverykError("X and y have the same index in different orders. Pass y.loc[X.index], or y.to_numpy().")
-    needed = TARGETS[target]
-    train = needed.open(data, y, reading, needs_id=not unlabelled_test)
-    given = {role: per_row(values, role, train.table) for role, values in arrays.items() if values is not None}
-    inputs = [replace(train, described=train.described | given)]
+    data, y = to_pandas(data), to_pandas(y)
+    _check_row_order(data, y)
+    if isinstance(test, tuple):
+        test = tuple(map(to_pandas, test))
+        if len(test) == 2:
+            _check_row_order(*test)
+    reading = _with_remembered_roles(reading, data)
+    kind = TARGETS[target]
+    train = kind.open(data, y, reading, has_batch=unlabelled_test)
+    given = {role: as_column(values, role, train.table) for role, values in arrays.items() if values is not None}
+    inputs = [replace(train, roles=train.roles | given)]
     if test is not None:
-        inputs.append(needed.open_second(test, train, reading, labelled=not unlabelled_test))
+        inputs.append(kind.open_second(test, train, reading, labelled=not unlabelled_test))
     # An array has nowhere to keep its name, so `load` leaves it with the classes.
     named = y if isinstance(data, np.ndarray) or issparse(data) else data
-    first, *rest = encode(inputs, safe_name(name) if name else dataset_name(named), reading, needed)
+    first, *rest = encode(inputs, safe_name(name) if name else dataset_name(named), reading, kind)
     return first, rest[0] if rest else None
 
 
-def _reordered(y: pd.Series, X: pd.DataFrame) -> bool:
-    """Whether y names X's rows in another order. A fresh range names none: it is what a plain list gets."""
+def _check_row_order(X: Any, y: Any) -> None:
+    """Refuse a y whose index names X's rows in another order. A fresh range names none: a plain list gets that."""
+    if not (isinstance(X, pd.DataFrame) and isinstance(y, pd.Series)):
+        return
     if len(y) != len(X) or y.index.equals(X.index) or y.index.equals(pd.RangeIndex(len(y))):
-        return False
-    return y.index.is_unique and bool(y.index.isin(X.index).all())
+        return
+    if y.index.is_unique and y.index.isin(X.index).all():
+        raise EverykError("X and y have the same index in different orders. Pass y.loc[X.index], or y.to_numpy().")
+
+
+def _with_remembered_roles(reading: Reading, data: Any) -> Reading:
+    """Add to the options the roles that a DataFrame from `load` remembers, where the options do not decide them."""
+    remembered = {
+        role: name
+        for role, name in remembered_roles(data).items()
+        if getattr(reading, role) is None and not (ROLES[role].makes_splits and name in reading.drop)
+    }
+    return reading.model_copy(update=remembered)
 
 
 def encode(
-    inputs: list[Input], name: str, reading: Reading, needed: Target = TARGETS["classes or numbers"]
+    inputs: Sequence[Input], name: str, reading: Reading, target: Target = TARGETS["classes or numbers"]
 ) -> list[Examples]:
-    """The Examples of a training set and of any test set that follows it."""
+    """Return the `Examples` of a training set, which is the first input, and of any test set that follows it."""
     train, *tests = inputs
-    needed = needed.settled(train, reading)
-    target, labels, class_names, numbers = needed.labels(inputs, reading)
-    groups, times = role_codes(inputs, "group", reading)[0], time_ranks(inputs)
-    folds, undated = role_codes(inputs[:1], "fold_column", reading)[0], []
+    target = target.resolve(train, reading)
+    labels, roles = target.encode(inputs, reading), _encode_roles(inputs)
     columns = train.features.columns(*(test.features for test in tests))
 
-    parts = []
-    for at, part in enumerate(inputs):
-        label = labels.get(at, np.broadcast_to(np.int32(-1), len(part.table)))
-        is_whole = at not in labels or label.min() >= 0
-        row = np.arange(len(label)) if is_whole else np.flatnonzero(label >= 0)
+    parts, warnings = [], []
+    for at, source in enumerate(inputs):
+        is_labelled = at < len(labels.codes)
+        label = labels.codes[at] if is_labelled else _no_labels(len(source.table))
+        row = np.flatnonzero(label >= 0) if is_labelled and label.min() < 0 else np.arange(len(label))
         if not len(row):
             raise EverykError(
-                f"{part.table.source} has no labelled rows. To predict their {needed.noun}s, use `everyk predict`."
+                f"{source.table.source} has no labelled rows. To predict their {target.noun}s, use `everyk predict`."
             )
-        left_out = len(part.table) - len(row)
-        if at in labels and at in times and (count := np.count_nonzero(times[at][row] < 0)):
-            lacking = f"without a time in column {part.described['time'].name!r} of {part.table.source}"
-            if count == len(row):
-                raise EverykError(f"All labelled rows are {lacking}. Check --time.")
-            row = row[times[at][row] >= 0]
-            undated.append(f"Left out {count:,} row{'s' * int(count > 1)} {lacking}.")
-        kept = slice(None) if len(row) == len(label) else row
-        rows = "labelled row" if at in labels else "row"
-        group = _complete(groups[at], row, part, "group", rows) if at in groups else None
-        fold = _complete(folds[at], row, part, "fold_column", rows) if at in folds else None
-        described: dict[str, Any] = {
-            "numbers": numbers,
-            "undated": len(part.table) - left_out - len(row),
-            "role_columns": {role: str(column.name) for role, column in part.described.items()},
-        }
-        time = np.where(times[at] < 0, LATEST, times[at])[kept] if at in times else None
-        fold = None if fold is None else np.unique(fold, return_inverse=True)[1].astype(np.int32)
-        id = identifiers(part.described["id"])[kept] if "id" in part.described else None
-        values = select_rows(part.features.matrix(columns), row)
-        label = np.ascontiguousarray(label[kept])
-        parts.append(
-            Examples(
-                name, values, columns, row, label, class_names, target, unlabelled=left_out, **described
-            ).with_roles(group=group, id=id, time=time, fold=fold)
+        unlabelled = len(label) - len(row)
+        if is_labelled:
+            row, left_out = _leave_out_incomplete_rows(source, roles[at], row)
+            warnings += left_out
+        role_values = _select_role_values(source, roles[at], row, "labelled row" if is_labelled else "row")
+        examples = Examples(
+            name,
+            select_rows(source.features.matrix(columns), row),
+            columns,
+            row,
+            np.ascontiguousarray(label if len(row) == len(label) else label[row]),
+            labels.class_names,
+            labels.name,
+            role_values,
+            unlabelled=unlabelled,
+            undated=len(label) - unlabelled - len(row),
+            numbers=labels.numbers,
+            role_columns={role: str(cells.name) for role, cells in source.roles.items()},
         )
+        parts.append(examples)
 
-    warnings = [*undated, *cautions.column_warnings(parts[0]), *cautions.kind_warnings(train.features)]
-    warnings += cautions.date_warning(train.features) if labels and not (tests or times or folds) else ()
-    for test in tests:
-        warnings += cautions.unseen_categories(train.features, test.features)
-    warnings += target_cautions.mostly_unlabelled(parts[0], train.table, reading)
-    warnings += needed.warnings(train, parts[: max(1, len(labels))], reading)
-    warnings += unused_names([inputs[at].described["target"] for at in labels], reading) if labels else ()
-    if 1 in labels:
-        if 0 in groups and 1 not in groups:
-            warnings.append("The test set has no groups, so any training row may vote for it. Add its group column.")
-        if 0 in times and 1 not in times:
-            warnings.append("The test set has no times, so any training row may vote for it. Add its time column.")
-    elif tests and not labels and 0 in groups and 1 not in groups:
-        warnings.append("The queries have no groups, so any row may be their neighbour. Add their group column.")
-    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, needed, reading)), warnings=tuple(warnings))
+    warnings += _warnings(inputs, parts, len(labels.codes), target, reading)
+    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, target, reading)), warnings=tuple(warnings))
     return parts
 
 
-def _complete(codes: Array, row: Array, part: Input, role: str, rows: str) -> Array:
-    """The codes of the rows that count, none of which may be missing."""
-    if (own := codes[row]).min() < 0:
-        place = f"column {part.described[role].name!r}, {part.table.where(row[own.argmin()])}"
-        noun = role.removesuffix("_column")
-        raise EverykError(f"{part.table.source}, {place}: the {noun} is missing. Give every {rows} one.")
-    return np.asarray(own)
+def _no_labels(rows: int) -> Array:
+    return np.broadcast_to(np.int32(-1), rows)
 
 
-def _notes(inputs: list[Input], parts: list[Examples], needed: Target, reading: Reading) -> Iterator[str]:
+def _encode_roles(inputs: Sequence[Input]) -> list[dict[str, Array]]:
+    """Return the encoded values of each input's roles, for all its rows, by the role's option."""
+    encoded: list[dict[str, Array]] = [{} for _ in inputs]
+    for key, role in ROLES.items():
+        having = [at for at, source in enumerate(inputs) if key in source.roles and (at == 0 or role.in_test_set)]
+        if having:
+            for at, values in zip(having, role.encode([inputs[at].role_column(key) for at in having]), strict=True):
+                encoded[at][key] = values
+    return encoded
+
+
+def _leave_out_incomplete_rows(source: Input, roles: Mapping[str, Array], row: Array) -> tuple[Array, list[str]]:
+    """Return the rows without those that a role leaves out for a missing value, and a warning for each such role."""
+    warnings = []
+    for key, values in roles.items():
+        role = ROLES[key]
+        if role.if_missing != "leave out":
+            continue
+        is_missing = role.is_missing(values[row])
+        lacking = f"without a {role.name} in column {source.roles[key].name!r} of {source.table.source}"
+        if is_missing.all():
+            raise EverykError(f"All labelled rows are {lacking}. Check {option(key)}.")
+        if count := int(is_missing.sum()):
+            row = row[~is_missing]
+            warnings.append(f"Left out {count:,} row{'s' * (count > 1)} {lacking}.")
+    return row, warnings
+
+
+def _select_role_values(source: Input, roles: Mapping[str, Array], row: Array, noun: str) -> dict[str, Array]:
+    """Return `Examples.roles` for the rows that stay, which a message calls `noun`. Refuse or fill missing values."""
+    selected = {}
+    for key, values in roles.items():
+        role = ROLES[key]
+        values = values if len(row) == len(values) else values[row]
+        if role.if_missing == "refuse" and (is_missing := role.is_missing(values)).any():
+            place = f"column {source.roles[key].name!r}, {source.table.describe_row(row[is_missing.argmax()])}"
+            raise EverykError(f"{source.table.source}, {place}: the {role.name} is missing. Give every {noun} one.")
+        if role.fill is not None:
+            values = np.where(role.is_missing(values), role.fill, values)
+        if role.renumber:
+            values = np.unique(values, return_inverse=True)[1].astype(np.int32)
+        selected[role.name] = values
+    return selected
+
+
+def _warnings(
+    inputs: Sequence[Input], parts: Sequence[Examples], labelled: int, target: Target, reading: Reading
+) -> Iterator[str]:
+    """Yield the warnings about all inputs, of which the first `labelled` have targets."""
+    train, *tests = inputs
+    roles = {key: role for key, role in ROLES.items() if key in train.roles}
+    yield from input_warnings.column_warnings(parts[0])
+    yield from input_warnings.parsing_warnings(train.features)
+    if labelled and not tests and not any(role.makes_splits for role in roles.values()):
+        yield from input_warnings.date_warnings(train.features)
+    for test in tests:
+        yield from input_warnings.unseen_category_warnings(train.features, test.features)
+    yield from input_warnings.mostly_unlabelled_warnings(parts[0], train.table, reading)
+    yield from target.warnings(train, parts[: max(1, labelled)], reading)
+    if labelled:
+        yield from input_warnings.relabel_warnings([source.roles["target"] for source in inputs[:labelled]], reading)
+    is_batch = labelled == 1
+    if tests and not is_batch:
+        lacking = (role for key, role in roles.items() if key not in tests[0].roles)
+        yield from filter(None, (role.test_set_warning if labelled else role.queries_warning for role in lacking))
+
+
+def _notes(inputs: Sequence[Input], parts: Sequence[Examples], target: Target, reading: Reading) -> Iterator[str]:
+    """Yield a summary of the training set, and then the notes on how each input was read."""
     train = parts[0]
     kinds = Counter(inputs[0].features.kinds.values())
-    found = {"numeric": len(train.columns.numeric) - kinds["date"], "date": kinds["date"], "nominal": kinds["nominal"]}
-    features = ", ".join(f"{count:,} {kind}" for kind, count in found.items() if count)
-    target = needed.described(train, inputs[0], reading)
-    yield f"{len(train):,} rows; {target}{f'; features: {features}' if features else ''}."
-    yield from target_cautions.class_notes(train)
-    for prefix, part, examples in zip(("", f"{needed.second_name}: "), inputs, parts, strict=False):
+    counts = {"numeric": len(train.columns.numeric) - kinds["date"], "date": kinds["date"], "nominal": kinds["nominal"]}
+    features = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    summary = f"{len(train):,} rows; {target.describe(train, inputs[0], reading)}"
+    yield f"{summary}; features: {features}." if features else f"{summary}."
+    yield from input_warnings.class_notes(train)
+    for prefix, source, examples in zip(("", f"{target.second_name}: "), inputs, parts, strict=False):
         if prefix:
             yield f"{prefix}{len(examples):,} rows."
-        yield from (prefix + note for note in part.notes)
+        yield from (prefix + note for note in source.notes)
         if unlabelled := examples.unlabelled:
-            yield f"{prefix}Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a {needed.noun}."
+            yield f"{prefix}Left out {unlabelled:,} row{'s' * (unlabelled > 1)} without a {target.noun}."
 
 
-# JOINED Examples whose features are not at hand, as the rows of a neighbour graph.
+# Rows whose features are elsewhere: in an estimator, or behind a neighbour graph
+
+
+def encode_remembered_roles(X: Any, rows: int, groups: Any) -> dict[str, Array]:
+    """Return `Examples.roles` for an estimator's rows, from the roles that `X` remembers. `groups` replace its own."""
+    source = _featureless_input("X", rows, Reading())
+    source.roles.update({role: as_column(X[name], role, source.table) for role, name in remembered_roles(X).items()})
+    if groups is not None:
+        source.roles["group"] = as_column(groups, "groups", source.table)
+    (encoded,) = _encode_roles([source])
+    for key, values in encoded.items():
+        role = ROLES[key]
+        # An estimator cannot leave rows out.
+        if role.if_missing != "allow" and (is_missing := role.is_missing(values)).any():
+            row = is_missing.argmax()
+            raise EverykError(f"Row {row} of X has no {role.name}. Give every row one, or leave such rows out.")
+    return {ROLES[key].name: values for key, values in encoded.items()}
 
 
 def unlabelled_graph_rows(name: str, rows: int) -> Examples:
-    label = np.broadcast_to(np.int32(-1), rows)
-    return Examples(name, np.empty((rows, 0)), Columns((), {}, False), np.arange(rows), label, np.empty(0, str), "")
+    """Return as many examples as a graph has `rows`, with neither features nor labels."""
+    no_columns, no_classes = Columns((), {}, False), np.empty(0, str)
+    return Examples(name, np.empty((rows, 0)), no_columns, np.arange(rows), _no_labels(rows), no_classes, "")
 
 
 def labelled_graph_rows(
     name: str, rows: int, y: Any, queries: int | None, y_test: Any, reading: Reading, id: Any = None
 ) -> tuple[Examples, Examples | None]:
-    """So many training rows, and any queries, with the classes in `y` and `y_test` or in `reading`'s files.
+    """Return a graph's `rows` and any `queries`, with the classes in `y` and `y_test` or in the files of `reading`.
 
-    Every row must have a class. A file may also give identifiers; other roles are not read.
+    Every row must have a class. Of the roles only identifiers are read, since the others would change the neighbours.
     """
-    inputs = [_input("the graph", rows, y, reading.labels, reading)]
+    train = _graph_input("the graph", rows, y, reading.labels, reading)
     if id is not None:
-        table = inputs[0].table
-        inputs[0].described["id"] = read_role(id, "id", table, reading) if is_location(id) else per_row(id, "id", table)
+        table = train.table
+        train.roles["id"] = read_role_file(id, "id", table, reading) if is_location(id) else as_column(id, "id", table)
+    inputs = [train]
     if queries is not None:
-        inputs.append(
-            _input("the graph's set of queries", queries, y_test, reading.test_labels, reading.of_second_set())
-        )
+        second = reading.of_second_set()
+        inputs.append(_graph_input("the graph's set of queries", queries, y_test, reading.test_labels, second))
     parts = encode(inputs, name, reading)
     for source, part in zip(inputs, parts, strict=True):
         if len(absent := np.setdiff1d(np.arange(len(source.table)), part.row, assume_unique=True)):
@@ -194,30 +263,12 @@ def labelled_graph_rows(
     return parts[0], parts[1] if queries is not None else None
 
 
-def _input(source: str, rows: int, y: Any, file: str | None, reading: Reading) -> Input:
-    table = RawTable(source, array=np.empty((rows, 0)), named=False, tabular=False)
-    columns = given_columns(table, y, file, reading).columns
-    return Input(
-        table, Features(table, {}, reading), {role: columns[role] for role in columns.keys() & {"target", "id"}}
-    )
+def _graph_input(name: str, rows: int, y: Any, labels: str | None, reading: Reading) -> Input:
+    source = _featureless_input(name, rows, reading)
+    columns, _ = outside_columns(source.table, y, labels, reading)
+    return replace(source, roles={role: cells for role, cells in columns.items() if role in ("target", "id")})
 
 
-# JOINED The groups, times, folds and identifiers of an estimator's rows.
-
-
-def encode_remembered_roles(X: Any, rows: int, groups: Any) -> dict[str, Array]:
-    """Fields of `Examples`, from the columns whose roles `X` remembers. Any `groups` take the place of its own."""
-    table, reading = RawTable("X", array=np.empty((rows, 0)), named=False, tabular=False), Reading()
-    given = {role: per_row(X[name], role, table) for role, name in remembered_roles(X).items()}
-    given |= {} if groups is None else {"group": per_row(groups, "groups", table)}
-    inputs = [Input(table, Features(table, {}, reading), given)]
-    coded = {
-        "group": role_codes(inputs, "group", reading)[0],
-        "fold": role_codes(inputs, "fold_column", reading)[0],
-        "time": time_ranks(inputs),
-    }
-    fields = {name: codes[0] for name, codes in coded.items() if codes}
-    for name, codes in fields.items():
-        if codes.min() < 0:
-            raise EverykError(f"Row {codes.argmin()} of X has no {name}. Give every row one, or leave such rows out.")
-    return fields | ({"id": identifiers(given["id"])} if "id" in given else {})
+def _featureless_input(name: str, rows: int, reading: Reading) -> Input:
+    table = RawTable(name, array=np.empty((rows, 0)), named=False, tabular=False)
+    return Input(table, Features(table, {}, reading), {})

@@ -1,103 +1,153 @@
-"""Which columns are the class, the features, and those with another role, such as the group."""
+"""The roles that a column can have besides the target and the features: group, identifier, time and fold.
 
-from collections.abc import Collection, Mapping, Sequence
+Each role is one entry in `ROLES`, from which the rest of this package learns how to treat it. A new role needs that
+entry and an option of `Reading`. Its values then reach `Examples.roles` from a column, an array or a file.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from everyk.data.table import RawTable, normalise_name, quote_few
-from everyk.errors import EverykError
-from everyk.options.reading import ROLES, Reading
+from everyk.arrays import Array
+from everyk.data.cells import Parser, as_text
+from everyk.data.labels import identifiers, shared_codes
+from everyk.data.table import quote_few
+from everyk.errors import EverykError, option
+from everyk.options.reading import Reading
 
-TARGET_NAMES = ("class", "label", "target")
-ARRAY_TARGET_NAMES = (*TARGET_NAMES, "labels", "targets", "y")
+LATEST = np.int32(np.iinfo(np.int32).max)
+"""A rank after those of all times."""
+
+
+class RoleColumn(NamedTuple):
+    """The cells that have a role in one input, and that input's parser, which knows its options and formats."""
+
+    cells: pd.Series
+    parser: Parser
 
 
 @dataclass(frozen=True)
-class Roles:
-    columns: Mapping[str, str]
-    """By role: those of `target` and the `ROLES` that the table has."""
-    features: list[str]
+class Role:
+    """How the column of one role is encoded, and what it means for the rows."""
+
+    name: str
+    """Its key in `Examples.roles`, and what messages call one of its values."""
+    encode: Callable[[Sequence[RoleColumn]], list[Array]]
+    """Encodes the role's columns, of a training set and any test set, alike. A missing value becomes -1 or NaN."""
+    if_missing: Literal["refuse", "leave out", "allow"]
+    """What becomes of a row that lacks a value."""
+    fill: np.generic | None = None
+    """With `leave out`: the value for a row that must stay because it has no label, as in a batch to predict."""
+    in_test_set: bool = True
+    """Whether a test set has the role too. If not, its column there is ignored."""
+    batch_only_allowed: bool = False
+    """Whether a batch to predict may have the column although the training set lacks it."""
+    renumber: bool = False
+    """Whether its codes must stay consecutive when rows are left out."""
+    makes_splits: bool = False
+    """Whether it decides which rows are held out. Not every study supports that, so `drop` can undo the role."""
+    for_load: Callable[[RoleColumn], pd.Series] = lambda column: column.cells
+    """Returns the column as `load` leaves it in a DataFrame, where it must need no options to be read again."""
+    test_set_warning: str = ""
+    """The warning for a test set that lacks the role, though its training set has it."""
+    queries_warning: str = ""
+    """The same for the queries of a study without a target."""
+
+    def is_missing(self, values: Array) -> Array:
+        """Tell which of the encoded `values` are missing."""
+        return np.isnan(values) if values.dtype.kind == "f" else values < 0
 
 
-def assign_roles(table: RawTable, reading: Reading, *, has_target: bool) -> Roles:
-    """The roles in a training set. Without `has_target` its classes come from elsewhere."""
-    for option in ("drop", "nominal", "numeric"):
-        for name in getattr(reading, option):
-            if name != reading.target:
-                table.require(name, f"--{option}")
-    columns = {role: table.require(name, f"--{role.replace('_', '-')}") for role, name in named_roles(reading).items()}
-    taken = {*columns.values(), *table.find_all(reading.drop)}
-    free = free_columns(table, taken)
-    if reading.target is not None:
-        target = table.require(reading.target, "--target") if has_target else table.find(reading.target)
-    else:
-        target = default_target(table, free) if has_target else None
-    wanted = {*free, *table.find_all([*reading.nominal, *reading.numeric])} - {*taken, target}
-    features = [name for name in table.names if name in wanted] if table.array is None else []
-    return Roles({"target": target, **columns} if target else columns, features)
+def _encode_categories(columns: Sequence[RoleColumn]) -> list[Array]:
+    return shared_codes([column.cells for column in columns], columns[0].parser.reading)[0]
 
 
-def free_columns(table: RawTable, taken: Collection[str | None] = ()) -> list[str]:
-    """The columns that may be the class or features, though no option names them. An index is neither."""
-    taken = {*taken, *table.index}
-    return [name for name in table.names if name not in taken]
+def _encode_identifiers(columns: Sequence[RoleColumn]) -> list[Array]:
+    return [identifiers(column.cells) for column in columns]
+
+
+def _encode_times(columns: Sequence[RoleColumn]) -> list[Array]:
+    """Return the int32 rank of each time among those of all the columns."""
+    times = [_orderable(column.cells) for column in columns]
+    dtypes = {cells.dtype for cells in times}
+    if len(dtypes) > 1 or dtypes.pop().kind not in "iuMm":  # Floats would round whole numbers and nanoseconds.
+        parsed = [_parse_times(cells, column.parser) for cells, column in zip(times, columns, strict=True)]
+        if len({kind for kind, _ in parsed} - {None}) > 1:
+            raise EverykError(
+                f"The times in column {times[0].name!r} are dates in one set of rows and numbers in the other. "
+                "Write them alike."
+            )
+        times = [pd.Series(values) for _, values in parsed]
+    ranks = pd.factorize(pd.concat(times, ignore_index=True), sort=True)[0].astype(np.int32)
+    return np.split(ranks, np.cumsum([len(cells) for cells in times])[:-1])
+
+
+def _times_for_load(column: RoleColumn) -> pd.Series:
+    """Return a column of times as datetimes or numbers."""
+    cells = _orderable(column.cells)
+    if cells.dtype.kind in "iuMm":
+        return cells
+    kind, values = _parse_times(cells, column.parser)
+    return pd.Series(pd.to_datetime(values, unit="D").round("us") if kind == "date" else values, name=cells.name)
+
+
+def _orderable(cells: pd.Series) -> pd.Series:
+    """Return categorical, sparse or period cells in a plain type, which sorts by value."""
+    if isinstance(cells.dtype, pd.CategoricalDtype | pd.SparseDtype):
+        cells = cells.astype(object)
+    cells = cells.infer_objects()
+    return cells.dt.to_timestamp() if isinstance(cells.dtype, pd.PeriodDtype) else cells
+
+
+def _parse_times(cells: pd.Series, parser: Parser) -> tuple[str | None, Array]:
+    """Return the kind of the times, `date` or `numeric` or None if all are missing, and their days or numbers."""
+    parsed = parser.parse(cells)
+    if parsed.kind == "nominal" and pd.Series(parsed.categories, dtype="str").str.match(r"\d{4}-\d\d").all():
+        parsed = parser.parse(cells, "date")  # As a feature, months such as 2024-01 would be categories.
+    if parsed.kind not in ("date", "numeric"):
+        raise EverykError(
+            f"{option('time')}: column {cells.name!r} of {parser.table.source} holds values such as "
+            f"{quote_few(map(as_text, cells.dropna().iloc[:1]))}, which are not read as dates or numbers. "
+            f"Give {option('date_format')} if they are dates, or number the periods."
+        )
+    return None if np.isnan(parsed.values).all() else parsed.kind, parsed.values.astype(np.float64)
+
+
+ROLES = {
+    "group": Role(
+        "group",
+        _encode_categories,
+        if_missing="refuse",
+        test_set_warning="The test set has no groups, so any training row may vote for it. Add its group column.",
+        queries_warning="The queries have no groups, so any row may be their neighbour. Add their group column.",
+    ),
+    "id": Role("id", _encode_identifiers, if_missing="allow", batch_only_allowed=True),
+    "time": Role(
+        "time",
+        _encode_times,
+        if_missing="leave out",
+        fill=LATEST,
+        makes_splits=True,
+        for_load=_times_for_load,
+        test_set_warning="The test set has no times, so any training row may vote for it. Add its time column.",
+    ),
+    "fold_column": Role(
+        "fold", _encode_categories, if_missing="refuse", in_test_set=False, renumber=True, makes_splits=True
+    ),
+}
+"""Every role, by the option that names its column."""
 
 
 def named_roles(reading: Reading) -> dict[str, str]:
-    """The column that the options give each of the `ROLES`, if any."""
+    """Return the column that the options name for each role that they give, by the role's option."""
     return {role: name for role in ROLES if (name := getattr(reading, role))}
 
 
 def remembered_roles(data: object) -> dict[str, str]:
-    """The roles that `load` left with a DataFrame, as far as it still has their columns."""
+    """Return the roles that `load` recorded in a DataFrame's `attrs`, as far as it still has their columns."""
     if not isinstance(data, pd.DataFrame):
         return {}
     return {role: name for role, name in data.attrs.get("roles", {}).items() if name in data}
-
-
-def named_target(table: RawTable, free: Sequence[str]) -> str | None:
-    """The one of the columns `free` that the format marks as holding the classes, or else whose name says so."""
-    customary = TARGET_NAMES if table.array is None else ARRAY_TARGET_NAMES
-    named = [name for name in free if name in table.targets] or [
-        name for name in free if normalise_name(name) in customary
-    ]
-    if len(named) > 1:
-        raise EverykError(f"{table.source} has the columns {quote_few(named)}. Say which is the class with --target.")
-    return named[0] if named else None
-
-
-def default_target(table: RawTable, free: Sequence[str]) -> str:
-    if named := named_target(table, free):
-        return named
-    if table.array is not None and len(free) != 1:
-        if free:
-            raise EverykError(f"{table.source} holds {quote_few(free)}. Say which is the class with --target.")
-        raise EverykError(f"{table.source} holds no classes. Give them with --labels FILE, or as y in Python.")
-    for name in reversed(free):
-        if not table.trimmed or not table.frame[name].isin([""]).all():
-            return name
-    raise EverykError(f"{table.source} has no column left for the class. Check --drop, --group and --id.")
-
-
-def match_features(table: RawTable, features: Sequence[str], others: Sequence[str], reading: Reading) -> dict[str, str]:
-    """The column of a test set for each of the training set's `features`: by name, or by position if it has no names.
-
-    `others` are its columns that have another role.
-    """
-    found = {name: column for name in features if (column := table.find(name)) is not None}
-    if len(found) == len(features):
-        return found
-    free = free_columns(table, others)
-    if len(free) == len(features) and (not table.named or all(name.isdigit() for name in features)):
-        return dict(zip(features, free, strict=True))
-    raise EverykError(
-        f"{table.source} lacks the training set's columns {quote_few(name for name in features if name not in found)}; "
-        f"it has {quote_few(table.names)}. Add them, or leave them out of both with --drop.{encoding_hint(reading)}"
-    )
-
-
-def encoding_hint(reading: Reading) -> str:
-    """A sentence on encodings, for a message that two files' names or categories do not match; often empty."""
-    hint = f" Both are read as {reading.encoding}. If the second has another encoding, give --test-encoding."
-    return hint * (reading.encoding != "utf-8" and not reading.test_encoding)

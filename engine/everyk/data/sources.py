@@ -1,9 +1,9 @@
-"""Which reader an input needs, and what the data set is called."""
+"""Choosing the reader for an input, naming its data set, and the built-in data sets such as `uci:iris`."""
 
 import csv
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import distribution
@@ -21,7 +21,7 @@ from everyk.data.readers.delimited import read_delimited, read_headerless, read_
 from everyk.data.readers.memory import from_memory
 from everyk.data.readers.parquet import looks_like_parquet, read_parquet
 from everyk.data.table import RawTable
-from everyk.errors import EverykError, suggest, verbatim
+from everyk.errors import EverykError, suggest
 from everyk.options.reading import Reading
 
 Reader = Callable[[str, Reading], RawTable]
@@ -37,39 +37,28 @@ FORMATS: dict[str, Reader] = {
     ".npz": read_npz,
     ".zarr": read_zarr,
 }
-ANY_TEXT = (".txt", ".dat", ".data", ".test")
-"""Files of these suffixes, and of those that no format has, are known by their first lines."""
-FIRST_LINES: dict[Callable[[str], bool], Reader] = {looks_like_libsvm: read_libsvm, looks_like_arff: read_arff}
+VAGUE_SUFFIXES = (".txt", ".dat", ".data", ".test")
+"""Files with these suffixes, or with one that no format has, are recognised by their first lines."""
+RECOGNISERS: dict[Callable[[str], bool], Reader] = {looks_like_libsvm: read_libsvm, looks_like_arff: read_arff}
 HEAD_BYTES = 1 << 16
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 
 
-def is_location(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
-
-
-def is_built_in(data: Any) -> bool:
-    """Whether `data` names a data set that comes with everyk, such as `uci:glass`. Each has a class column."""
-    collection, _, name = os.fspath(data).partition(":") if is_location(data) else ("", "", "")
-    return collection in COLLECTIONS and bool(name)
-
-
 def open_table(data: Any, reading: Reading, source: str = "X") -> RawTable:
-    """Any input as a table with rows. `source` is what messages call one that is not a file."""
-    # pip lets a later install lower pandas, and before version 3 its text columns turn a gap into the word "nan".
+    """Open any input as a table that has rows. `source` is what messages call one that is not a file."""
+    # pip lets a later install lower pandas, whose text columns before version 3 turn a missing value into "nan".
     if int(pd.__version__.partition(".")[0]) < 3:
         raise EverykError(
             f"everyk needs pandas 3 or later, and {pd.__version__} is installed. Run `pip install --upgrade pandas`; "
             "if another package needs the older one, give everyk an environment of its own."
         )
-    if is_location(data):
-        location = os.fspath(data)
-        collection, _, name = location.partition(":")
-        if collection in COLLECTIONS and name:
-            table = COLLECTIONS[collection](name, reading)
-        else:
-            location = files.as_location(location)
-            table = (_by_first_lines(location, reading) or reader_for(location))(location, reading)
+    if is_built_in(data):
+        collection, _, name = os.fspath(data).partition(":")
+        table = COLLECTIONS[collection](name, reading)
+    elif is_location(data):
+        location = files.as_location(data)
+        reader = _reader_by_first_lines(location, reading) or reader_for(location)
+        table = reader(location, reading)
     else:
         table = from_memory(data, source)
     if not len(table):
@@ -77,20 +66,22 @@ def open_table(data: Any, reading: Reading, source: str = "X") -> RawTable:
     return table
 
 
-def _by_first_lines(location: str, reading: Reading) -> Reader | None:
-    suffix = _uncompressed(location).suffix.lower()
-    if reading.sep or reading.skip_rows or (suffix not in ANY_TEXT and suffix in (*FORMATS, *PICKLES)):
-        return None
-    try:
-        with files.open_file(location) as file:
-            head = file.read(HEAD_BYTES).decode(reading.encoding, "replace").removeprefix("\ufeff")
-    except (EverykError, LookupError):  # The reader that its name suggests says what is wrong.
-        return None
-    return next((reader for looks_so, reader in FIRST_LINES.items() if looks_so(head)), None)
+def is_location(data: Any) -> bool:
+    """Tell whether `data` is a path, a URL or a built-in name, and not the rows themselves."""
+    return isinstance(data, str | os.PathLike)
+
+
+def is_built_in(data: Any) -> bool:
+    """Tell whether `data` names a data set that comes with everyk, such as `uci:glass`. Each has a target column."""
+    if not is_location(data):
+        return False
+    collection, _, name = os.fspath(data).partition(":")
+    return collection in COLLECTIONS and bool(name)
 
 
 def reader_for(location: str) -> Reader:
-    suffix = _uncompressed(location).suffix.lower()
+    """Return the reader for a file or a folder: by its suffix, or else by a look inside."""
+    suffix = _uncompressed_name(location).suffix.lower()
     if suffix in FORMATS:
         return FORMATS[suffix]
     if suffix in PICKLES:
@@ -107,72 +98,72 @@ def reader_for(location: str) -> Reader:
     return read_delimited
 
 
+def _reader_by_first_lines(location: str, reading: Reading) -> Reader | None:
+    suffix = _uncompressed_name(location).suffix.lower()
+    if reading.sep or reading.skip_rows or (suffix not in VAGUE_SUFFIXES and suffix in (*FORMATS, *PICKLES)):
+        return None
+    try:
+        with files.open_file(location) as file:
+            head = file.read(HEAD_BYTES).decode(reading.encoding, "replace").removeprefix("\ufeff")
+    except (EverykError, LookupError):  # The reader that its name suggests will say what is wrong.
+        return None
+    return next((reader for recognises, reader in RECOGNISERS.items() if recognises(head)), None)
+
+
 def dataset_name(data: Any) -> str:
-    """What results call `data`. It is safe as one part of a path, and found without opening anything."""
+    """Return what results call `data`. The name is safe as one part of a path, and found without opening anything."""
     if not is_location(data):
         return safe_name(str(getattr(data, "attrs", {}).get("dataset", "data")))
     location = os.fspath(data)
-    collection, _, name = location.partition(":")
-    if collection in COLLECTIONS and name:
-        return safe_name(name)
-    file = _uncompressed(location if files.is_url(location) else str(Path(location).absolute()))
+    if is_built_in(data):
+        return safe_name(location.partition(":")[2])
+    file = _uncompressed_name(location if files.is_url(location) else str(Path(location).absolute()))
     return safe_name(file.stem if file.suffix.lower() in FORMATS else file.name)
 
 
 def safe_name(name: str) -> str:
-    return verbatim(re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]', "_", name)[:100].strip(". ") or "data")
+    """Return `name` in a form that every system accepts as one part of a path."""
+    return re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]', "_", name)[:100].strip(". ") or "data"
 
 
-def _uncompressed(location: str) -> PurePosixPath:
+def _uncompressed_name(location: str) -> PurePosixPath:
     name = files.file_name(location)
     return name.with_suffix("") if name.suffix.lower() in files.COMPRESSIONS else name
 
 
-# JOINED The `uci:` data sets, which are shipped, kept in EVERYK_DATA or downloaded; and the shipped `example:` tables.
+# The `uci:` data sets, which are shipped, kept in the folder EVERYK_DATA, or downloaded
 
-
-NOTES = {
+UCI_NOTES = {
     "liver-disorders": (
         "Its class, `selector`, is a train/test flag and no diagnosis. It is used because the literature uses it.",
     ),
 }
-EXAMPLES = {"penguins": "body_mass_g"}
-"""The tables in `shipped/`, each with the number that it is for."""
 
 
 @cache
 def shipped_folder() -> Path:
+    """Return the folder of the UCI data sets that are installed with everyk."""
     return Path(str(distribution("everyk").locate_file("everyk_data/uci")))
 
 
 def uci_catalogue() -> dict[str, dict[str, str]]:
+    """Return the URL, the checksum and the shape of each UCI data set, by its name."""
     with (shipped_folder() / "catalogue.csv").open(encoding="utf-8", newline="") as file:
         return {entry["name"]: entry for entry in csv.DictReader(file)}
 
 
-def read_uci(name: str, reading: Reading) -> RawTable:
+def _read_uci(name: str, reading: Reading) -> RawTable:
     entries = uci_catalogue()
-    if name not in entries:
-        raise EverykError(f"There is no data set uci:{name}. {suggest(name, entries)}")
+    _check_name("uci", name, entries)
     folders = [shipped_folder(), Path(os.environ.get("EVERYK_DATA") or shipped_folder()).expanduser()]
-    held = (path for folder in folders if (path := folder / f"{name}.arff").is_file())
-    path = next(held, None) or download(entries[name])
+    paths = (folder / f"{name}.arff" for folder in folders)
+    path = next(filter(Path.is_file, paths), None) or _download(entries[name])
     table = read_arff(str(path), reading.model_copy(update={"encoding": "utf-8"}))
-    return replace(table, source=f"uci:{name}", notes=NOTES.get(name, ()))
+    return replace(table, source=f"uci:{name}", notes=UCI_NOTES.get(name, ()))
 
 
-def read_example(name: str, reading: Reading) -> RawTable:
-    if name not in EXAMPLES:
-        raise EverykError(f"There is no data set example:{name}. {suggest(name, EXAMPLES)}")
-    target, path = EXAMPLES[name], Path(__file__).with_name("shipped") / f"{name}.csv"
-    table = read_delimited(str(path), Reading())
-    frame = table.frame[[*(column for column in table.names if column != target), target]]
-    frame.attrs = {"quantity": target}
-    return replace(table, source=f"example:{name}", frame=frame, as_written=None)
-
-
-def download(entry: dict[str, str]) -> Path:
-    """The file in the user's cache, fetched unless it is there with the right checksum."""
+def _download(entry: dict[str, str]) -> Path:
+    """Return the file in the user's cache, and fetch it first unless it is there with the right checksum."""
     import pooch
 
     name, url = entry["name"], entry["url"]
@@ -186,14 +177,23 @@ def download(entry: dict[str, str]) -> Path:
         raise EverykError(f"The download of uci:{name} has the wrong checksum and was deleted. {by_hand}") from error
 
 
-# JOINED The `synthetic:` data sets, whose best possible classifier is known.
+# The `example:` tables, and the `synthetic:` data sets, whose best possible classifier is known
+
+EXAMPLE_TARGETS = {"penguins": "body_mass_g"}
+"""The numeric target of each table in `shipped/`."""
 
 
-Sample = tuple[Array, Array, str]
+def _read_example(name: str, reading: Reading) -> RawTable:
+    _check_name("example", name, EXAMPLE_TARGETS)
+    target, path = EXAMPLE_TARGETS[name], Path(__file__).with_name("shipped") / f"{name}.csv"
+    table = read_delimited(str(path), Reading())
+    frame = table.frame[[*(column for column in table.names if column != target), target]]
+    frame.attrs = {"quantity": target}
+    return replace(table, source=f"example:{name}", frame=frame, reread_as_text=None)
 
 
-def overlap(random: np.random.Generator) -> Sample:
-    """Two unit squares that share a strip 2/15 wide, where any rule is wrong half the time."""
+def _overlap(random: np.random.Generator) -> tuple[Array, Array, str]:
+    """Draw from two unit squares that share a strip 2/15 wide, where any rule is wrong half the time."""
     shift = 13 / 15
     label = np.arange(1231) % 2
     points = random.random((len(label), 2))
@@ -202,8 +202,8 @@ def overlap(random: np.random.Generator) -> Sample:
     return points, label, f"The Bayes error is {1 / 15:.2%}; this sample's own is {shared / 2:.2%}."
 
 
-def patchwork(random: np.random.Generator) -> Sample:
-    """A fine clean checkerboard, which needs a small k, beside a coarse noisy half, which needs a large one."""
+def _patchwork(random: np.random.Generator) -> tuple[Array, Array, str]:
+    """Draw a fine clean checkerboard, which needs a small k, beside a coarse noisy half, which needs a large one."""
     points = random.random((3000, 2))
     checkerboard = (points * 16).astype(int).sum(axis=1) % 2
     noisy = (points[:, 1] > 0.5) ^ (random.random(len(points)) < 0.3)
@@ -211,15 +211,21 @@ def patchwork(random: np.random.Generator) -> Sample:
     return points, label, "The left half is a clean checkerboard; in the right half 30% of the labels are flipped."
 
 
-SETS = {"overlap": overlap, "patchwork": patchwork}
+SYNTHETIC = {"overlap": _overlap, "patchwork": _patchwork}
+"""The function that draws each data set's points and labels, and gives a note on them."""
 
 
-def read_synthetic(name: str, reading: Reading) -> RawTable:
-    if name not in SETS:
-        raise EverykError(f"There is no data set synthetic:{name}. {suggest(name, SETS)}")
-    points, label, note = SETS[name](np.random.default_rng(0))
+def _read_synthetic(name: str, reading: Reading) -> RawTable:
+    _check_name("synthetic", name, SYNTHETIC)
+    points, label, note = SYNTHETIC[name](np.random.default_rng(0))
     frame = pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "class": label})
-    return RawTable(f"synthetic:{name}", frame, layout=("Format: generated from a fixed seed",), notes=(note,))
+    return RawTable(f"synthetic:{name}", frame, format_lines=("Format: generated from a fixed seed",), notes=(note,))
 
 
-COLLECTIONS: dict[str, Reader] = {"uci": read_uci, "synthetic": read_synthetic, "example": read_example}
+def _check_name(collection: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise EverykError(f"There is no data set {collection}:{name}. {suggest(name, known)}")
+
+
+COLLECTIONS: dict[str, Reader] = {"uci": _read_uci, "synthetic": _read_synthetic, "example": _read_example}
+"""The reader of each collection of built-in data sets, by the prefix of their names."""

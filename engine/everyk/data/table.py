@@ -1,4 +1,4 @@
-"""What every reader returns: the input's cells, before any column has a role or a kind."""
+"""`RawTable`, which every reader returns: an input's cells, before any column has a role or a kind."""
 
 import unicodedata
 from collections import Counter
@@ -12,7 +12,10 @@ import pandas as pd
 from everyk.arrays import Array, Matrix, SparseRows
 from everyk.data import limits
 from everyk.data.notation import Notation
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError, option, suggest
+
+TARGET_NAMES = ("class", "label", "target")
+"""A column with one of these names is the target, unless an option names another."""
 
 
 class Stream(Protocol):
@@ -27,6 +30,8 @@ class Stream(Protocol):
 
 @dataclass(frozen=True)
 class RawTable:
+    """The cells of one input, and what its format says about them."""
+
     source: str
     """What messages call the input."""
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -37,29 +42,29 @@ class RawTable:
     named: bool = True
     """False if the columns have only their positions for names."""
     tabular: bool = True
+    """Whether the columns have units of their own, unlike those of an embedding."""
     lines: Array | None = None
     """The line of the file that holds each row."""
-    trimmed: bool = False
-    """Whether the cells came from text, and have lost the spaces around them."""
+    is_text: bool = False
+    """Whether the cells came from delimited text, and so have lost the spaces around them."""
     sep: str | None = None
     """The separator of a text file."""
     notation: Notation | None = None
-    as_written: Callable[[str], pd.Series] | None = None
-    """A column as text again. A reader that has converted numbers gives this, and the `notation` that it went by."""
-    layout: tuple[str, ...] = ()
-    """The format, and what was detected of it."""
+    reread_as_text: Callable[[str], pd.Series] | None = None
+    """Returns a column as the file spells it. A reader that has converted numbers gives this, and its `notation`."""
+    format_lines: tuple[str, ...] = ()
+    """The lines in which `inspect` reports the format, and what was detected of it."""
     notes: tuple[str, ...] = ()
     numbered_from: int | None = None
     """For a format that does not say how many columns there are: the number that it gives the first of `array`."""
-    index: tuple[str, ...] = ()
+    index_columns: tuple[str, ...] = ()
     """The columns that the format marks as labelling the rows. They have no role, unless an option names them."""
-    targets: tuple[str, ...] = ()
+    target_columns: tuple[str, ...] = ()
     """The columns that the format marks as the ones to predict."""
 
     def __post_init__(self) -> None:
-        limits.check_columns(
-            self.frame.shape[1] if self.array is None else self.array.shape[1], self.source, self.sparse
-        )
+        width = self.frame.shape[1] if self.array is None else self.array.shape[1]
+        limits.check_columns(width, self.source, self.is_sparse)
         if not self.frame.columns.is_unique:
             name = Counter(self.names).most_common(1)[0][0]
             raise EverykError(f"{self.source} has several columns named {name!r}. Rename all but one.")
@@ -74,65 +79,71 @@ class RawTable:
         return list(self.frame.columns)
 
     @cached_property
-    def sparse(self) -> bool:
-        """Whether the array or any column is."""
+    def is_sparse(self) -> bool:
+        """Whether the array or any column is sparse."""
         return isinstance(self.array, SparseRows) or any(isinstance(each, pd.SparseDtype) for each in self.frame.dtypes)
 
     def column(self, name: str) -> pd.Series:
-        """All of a column, with the spelling that a class, a category or an identifier needs."""
+        """Return all of a column, with the spelling that a class, a category or an identifier needs."""
         if self.stream is not None:
             return pd.Series(pd.concat(self.stream.pieces(name)))
         cells = self.frame[name]
         if isinstance(cells.dtype, pd.SparseDtype):
             return pd.Series(cells.to_numpy(), name=name, dtype="category" if is_categorical(cells) else None)
-        return self.as_written(name) if self.as_written and cells.dtype.kind == "f" else cells
+        return self.reread_as_text(name) if self.reread_as_text and cells.dtype.kind == "f" else cells
 
     def find(self, name: str) -> str | None:
-        """The column of that name, in whatever letter case."""
+        """Return the name of the one column that is called `name`, in whatever letter case, or None."""
         if name in self.frame.columns:
             return name
-        alike = [known for known in self.names if normalise_name(known) == normalise_name(name)]
+        alike = [column for column in self.names if normalise_name(column) == normalise_name(name)]
         return alike[0] if len(alike) == 1 else None
 
-    def require(self, name: str, option: str) -> str:
-        if (found := self.find(name)) is None:
-            hint = suggest(name, self.names) if self.names else "Give that column in a table under --labels."
-            raise EverykError(f"{option}: {self.source} has no column {name!r}. {hint}")
-        return found
-
     def find_all(self, names: Iterable[str]) -> set[str]:
-        return {found for name in names if (found := self.find(name)) is not None}
+        """Return the columns that `find` finds for any of `names`."""
+        return {column for name in names if (column := self.find(name)) is not None}
 
-    def where(self, row: int) -> str:
+    def require(self, name: str, option_name: str) -> str:
+        """Find the column that an option names, and refuse the option if there is none."""
+        if (column := self.find(name)) is None:
+            hint = f"Give that column in a table under {option('labels')}."
+            hint = suggest(name, self.names) if self.names else hint
+            raise EverykError(f"{option(option_name)}: {self.source} has no column {name!r}. {hint}")
+        return column
+
+    def describe_row(self, row: int) -> str:
+        """Return what a message calls a row: its number, and its line if the input is a text file."""
         return f"row {row}" if self.lines is None else f"row {row} (line {self.lines[row]})"
 
 
 def is_categorical(cells: pd.Series) -> bool:
-    """pandas has no sparse categoricals, so a sparse column that omits a word stands for one."""
-    return (
-        isinstance(cells.dtype.fill_value, str)
-        if isinstance(cells.dtype, pd.SparseDtype)
-        else cells.dtype == "category"
-    )
+    """Tell whether a column is declared categorical. pandas has no sparse form of that, so one that omits a word is."""
+    if isinstance(cells.dtype, pd.SparseDtype):
+        return isinstance(cells.dtype.fill_value, str)
+    return cells.dtype == "category"
 
 
-@lru_cache(4)
-def categorical(categories: tuple[str, ...]) -> pd.CategoricalDtype:
-    """Thousands of columns may have the same categories."""
+@lru_cache(4)  # Thousands of columns may have the same categories.
+def categorical_dtype(categories: tuple[str, ...]) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(pd.Index(categories, dtype="str"))
 
 
 def normalise_name(name: str) -> str:
-    """A name without its letter case and spaces."""
+    """Return a name without its letter case and spaces, so that its spellings compare equal."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def positions(count: int) -> list[str]:
-    """The names of columns that have none."""
+def numbered_names(count: int) -> list[str]:
+    """Return names for columns that have none: their positions."""
     return [str(at) for at in range(count)]
 
 
-def quote_few(names: Iterable[object], most: int = 5) -> str:
-    """The first few of `names`, for a message."""
-    shown = [repr(name if not isinstance(name, str) or len(name) <= 60 else f"{name[:57]}...") for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+def quote_few(values: Iterable[object], most: int = 5) -> str:
+    """Quote the first few of `values` for a message, and count the rest."""
+    quoted = [repr(shorten(value) if isinstance(value, str) else value) for value in values]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def shorten(text: str) -> str:
+    """Cut a user's text to a length that fits in a message."""
+    return text if len(text) <= 60 else f"{text[:57]}..."

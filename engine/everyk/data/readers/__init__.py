@@ -1,1 +1,1 @@
-"""One reader for each format. Each returns a Table, and imports its library only when it is called."""
+"""The readers of the formats. Each returns a `RawTable`, and imports its library only when it is called."""

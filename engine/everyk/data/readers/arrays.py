@@ -1,4 +1,7 @@
-"""Arrays on disk: `.npy`, `.npz` and Zarr."""
+"""Files that hold their features as one matrix of numbers: `.npy`, `.npz`, Zarr, and LIBSVM text.
+
+Opening a pickle can run any code, so whatever would unpickle is refused.
+"""
 
 import io
 import math
@@ -11,33 +14,31 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy.sparse import load_npz
-from xarray.backends.zarr import FillValueCoder
 
 from everyk.arrays import Array
 from everyk.data import files
 from everyk.data.matrices import Streamed
-from everyk.data.readers.memory import NUMBER_KINDS, from_array, from_named, from_sparse
+from everyk.data.readers.memory import NUMBER_KINDS, from_array, from_named_arrays, from_sparse
 from everyk.data.table import RawTable, quote_few
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
-PICKLING_CODECS = ("pickle", "numcodecs.pickle")
+# NumPy's files
 
 
 def read_npy(location: str, reading: Reading) -> RawTable:
-    return replace(from_array(open_npy(location), location), layout=("Format: NumPy array",))
+    return replace(from_array(open_npy(location), location), format_lines=("Format: NumPy array",))
 
 
 def open_npy(location: str) -> Any:
-    """A matrix of numbers as a stream; anything else in memory."""
+    """Return an uncompressed matrix of numbers as a stream, and any other array in memory."""
     with files.open_file(location) as file:
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, by_column, dtype = read_header(file)
         if dtype.hasobject:
-            raise _pickled(location)
+            raise _pickle_error(location)
         offset = file.tell()
         if file.seek(0, 2) < offset + math.prod(shape) * dtype.itemsize:
             raise EverykError(f"{location} is cut short of its shape {shape}. Copy or save it again.")
@@ -50,7 +51,7 @@ def open_npy(location: str) -> Any:
         # Unlike a memory map, reading leaves no pages in the process; and each call has its own file position.
         with files.open_file(location) as file:
 
-            def run(first: int, count: int) -> Array:
+            def read_values(first: int, count: int) -> Array:
                 values = np.empty(count, dtype)
                 file.seek(offset + first * dtype.itemsize)
                 if file.readinto(values.view(np.uint8)) != values.nbytes:  # type: ignore[attr-defined]
@@ -58,48 +59,81 @@ def open_npy(location: str) -> Any:
                 return values
 
             if by_column:
-                return np.column_stack([run(at * length + start, stop - start) for at in range(width)])
-            return run(start * width, (stop - start) * width).reshape(-1, width)
+                return np.column_stack([read_values(at * length + start, stop - start) for at in range(width)])
+            return read_values(start * width, (stop - start) * width).reshape(-1, width)
 
     return Streamed(shape, dtype, read)
 
 
 def read_npz(location: str, reading: Reading) -> RawTable:
+    """Read an archive of NumPy's named arrays, or a sparse matrix that SciPy saved."""
     with files.open_file(location) as file:
         files.check_archive(file, location)
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if {"format", "shape", "data"} <= {*archive.files}:
-                return _read_sparse(file, location)
+                return _read_sparse_npz(file, location)
             try:
                 arrays = {name: np.asarray(archive[name]) for name in archive.files}
             except ValueError as error:
                 if "allow_pickle" in str(error):
-                    raise _pickled(location) from None
+                    raise _pickle_error(location) from None
                 raise
-    return replace(from_named(arrays, location, reading.array, {}), layout=("Format: NumPy archive",))
+    return replace(from_named_arrays(arrays, location, reading.array, {}), format_lines=("Format: NumPy archive",))
 
 
-def _read_sparse(file: IO[bytes], location: str) -> RawTable:
+def _read_sparse_npz(file: IO[bytes], location: str) -> RawTable:
     file.seek(0)
     matrix = load_npz(file)
     if matrix.format in ("csr", "csc", "bsr"):  # SciPy trusts their positions, unless it is asked to check them.
         matrix.check_format(full_check=True)
-    return replace(from_sparse(matrix, location), layout=("Format: SciPy sparse matrix",))
+    return replace(from_sparse(matrix, location), format_lines=("Format: SciPy sparse matrix",))
+
+
+def _pickle_error(location: str) -> EverykError:
+    return EverykError(
+        f"{location} holds pickled Python objects, and opening those can run any code. "
+        "Save numbers as numbers, and text with .astype(str)."
+    )
+
+
+# Zarr. `xarray.open_zarr` opens only groups whose arrays all name their dimensions, so the arrays are opened with Zarr
+# itself. xarray then decodes those that follow the CF conventions for fill values, scales, offsets and times.
+
+PICKLING_CODECS = ("pickle", "numcodecs.pickle")
+PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+
+
+def read_zarr(location: str, reading: Reading) -> RawTable:
+    """Read a lone Zarr array, or a group with a matrix of features and vectors that describe its rows."""
+    with files.reading_errors(location):
+        stored = dict(sorted(_open_zarr_arrays(location, allow_results=bool(reading.array)).items()))
+        arrays = {name: _decode(array) for name, array in stored.items()}
+        if "" in arrays:
+            table = from_array(arrays[""], location)
+        else:
+            dims = {name: _dimensions(array) for name, array in stored.items()}
+            table = from_named_arrays(arrays, location, reading.array, dims)
+        notes = []
+        for name, array in stored.items():
+            if packing := ", ".join(f"{key} {value}" for key, value in _packing(array).items()):
+                notes.append(f"Decoded {repr(name) if name else 'the array'} as xarray does, by {packing}.")
+    if (matrix := table.array) is not None:
+        guarded = files.reading_errors(location)(lambda start, stop: matrix[start:stop])
+        table = replace(table, array=Streamed(matrix.shape, matrix.dtype, guarded))
+    return replace(table, format_lines=("Format: Zarr",), notes=tuple(notes))
 
 
 def open_zarr(location: str) -> Any:
-    """The one array of a store, such as the labels."""
-    pass
-
-    arrays = _zarr_arrays(location)
-    names = [name for name, array in arrays.items() if dimensions(array) != (name,)]
+    """Return the one array of a store, such as the labels. Coordinates beside it do not count."""
+    arrays = _open_zarr_arrays(location)
+    names = [name for name, array in arrays.items() if _dimensions(array) != (name,)]
     if len(names) != 1:
         raise EverykError(f"{location} is a group of {len(arrays)} arrays. Add the name of one to its path.")
-    return decoded(arrays[names[0]])
+    return _decode(arrays[names[0]])
 
 
-def _zarr_arrays(location: str, allow_results: bool = False) -> dict[str, Any]:
-    """The arrays of a group by name; or a lone array, with an empty name."""
+def _open_zarr_arrays(location: str, allow_results: bool = False) -> dict[str, Any]:
+    """Return the arrays of a group by name, or a lone array under an empty name."""
     import zarr
 
     store: Any = Path(location)
@@ -110,119 +144,73 @@ def _zarr_arrays(location: str, allow_results: bool = False) -> dict[str, Any]:
     if {"kind", "input_hash"} <= {*node.attrs} and not allow_results:
         raise EverykError(
             f"{location} is a result of everyk, which holds no features. Give the data itself; `predict` takes a "
-            "sweep's store under --from."
+            f"sweep's store under {option('from_')}."
         )
     arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     _refuse_pickles([array.metadata.to_dict() for array in arrays.values()], location)
     return arrays
 
 
-def read_zarr(location: str, reading: Reading) -> RawTable:
-    pass
-
-    with files.reading_errors(location):
-        stored = dict(sorted(_zarr_arrays(location, allow_results=bool(reading.array)).items()))
-        arrays = {name: decoded(array) for name, array in stored.items()}
-        dims = {name: dimensions(array) for name, array in stored.items()}
-        table = from_array(arrays[""], location) if "" in arrays else from_named(arrays, location, reading.array, dims)
-        notes = tuple(
-            f"Decoded {repr(name) if name else 'the array'} as xarray does, by {_listed(attrs)}."
-            for name, array in stored.items()
-            if (attrs := packing(array))
-        )
-    if (matrix := table.array) is not None:
-        guarded = files.reading_errors(location)(lambda start, stop: matrix[start:stop])
-        table = replace(table, array=Streamed(matrix.shape, matrix.dtype, guarded))
-    return replace(table, layout=("Format: Zarr",), notes=notes)
-
-
-def _listed(attrs: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in attrs.items())
-
-
 def _refuse_pickles(metadata: Any, location: str) -> None:
-    """Zarr runs whichever codec a store names, at any depth of its metadata, and one of them unpickles."""
+    """Refuse a codec that unpickles, at any depth of the metadata. Zarr runs whichever codec a store names."""
     if isinstance(metadata, Mapping):
         if metadata.get("id") in PICKLING_CODECS or metadata.get("name") in PICKLING_CODECS:
-            raise _pickled(location)
+            raise _pickle_error(location)
         metadata = [value for key, value in metadata.items() if key != "attributes"]
     if isinstance(metadata, list | tuple):
         for part in metadata:
             _refuse_pickles(part, location)
 
 
-def _pickled(location: str) -> EverykError:
-    return EverykError(
-        f"{location} holds pickled Python objects, and opening those can run any code. "
-        "Save numbers as numbers, and text with .astype(str)."
-    )
-
-
-# JOINED Zarr arrays that follow the CF conventions, as xarray's do: fill values, scales, offsets and times.
-
-
-PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
-
-
-def dimensions(array: Any) -> tuple[str, ...]:
-    """The names of a Zarr array's dimensions, if it has any."""
+def _dimensions(array: Any) -> tuple[str, ...]:
+    """Return the names of a Zarr array's dimensions, if it has any."""
     return tuple(getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ()))
 
 
-def packing(array: Any) -> dict[str, Any]:
-    """The attributes that say what a Zarr array's numbers stand for. A fill value of NaN changes nothing."""
+def _packing(array: Any) -> dict[str, Any]:
+    """Return the attributes that say what a Zarr array's numbers stand for. A fill value of NaN changes nothing."""
+    from xarray.backends.zarr import FillValueCoder
+
     if array.dtype.kind not in "iuf":
         return {}
-    found = {name: array.attrs[name] for name in PACKING if name in array.attrs}
-    if isinstance(found.get("_FillValue"), str):
-        found["_FillValue"] = FillValueCoder.decode(found["_FillValue"], array.dtype)
-    if array.metadata.zarr_format == 2 and dimensions(array):  # There xarray keeps it as Zarr's own.
-        found.setdefault("_FillValue", array.fill_value)
-    return {name: value for name, value in found.items() if not np.all(pd.isna(value))}
+    attrs = {name: array.attrs[name] for name in PACKING_ATTRIBUTES if name in array.attrs}
+    if isinstance(attrs.get("_FillValue"), str):
+        attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
+    if array.metadata.zarr_format == 2 and _dimensions(array):  # There xarray keeps it as Zarr's own fill value.
+        attrs.setdefault("_FillValue", array.fill_value)
+    return {name: value for name, value in attrs.items() if not np.all(pd.isna(value))}
 
 
-def decoded(array: Any) -> Any:
-    """A Zarr array with the values that xarray reads from it. A matrix stays on disk."""
-    attrs = packing(array)
+def _decode(array: Any) -> Any:
+    """Return a Zarr array with the values that xarray would read from it. A matrix stays on disk."""
+    attrs = _packing(array)
     if array.ndim == 1 and " since " in str(array.attrs.get("units")):
         times = {name: array.attrs[name] for name in ("units", "calendar") if name in array.attrs}
         # Times in a calendar that NumPy lacks stay numbers, which have the same order.
         with suppress(ValueError):
-            return _decode(array[:], attrs | times)
+            return _decode_values(array[:], attrs | times)
     if array.ndim == 1 and attrs:
-        values = _decode(stored := array[:], attrs)
+        stored = array[:]
+        values = _decode_values(stored, attrs)
         return stored if np.array_equal(values, stored) else values  # Whole classes and identifiers stay whole.
     if array.ndim != 2 or not attrs:
         return array
-    dtype = _decode(np.zeros((1, 1), array.dtype), attrs).dtype
-    return Streamed(array.shape, dtype, lambda start, stop: _decode(array[start:stop], attrs))
+    dtype = _decode_values(np.zeros((1, 1), array.dtype), attrs).dtype
+    return Streamed(array.shape, dtype, lambda start, stop: _decode_values(array[start:stop], attrs))
 
 
-def _decode(stored: Array, attrs: dict[str, Any]) -> Array:
+def _decode_values(stored: Array, attrs: dict[str, Any]) -> Array:
+    import xarray as xr
+
     variable = xr.Variable(("row", "column")[: stored.ndim], stored, attrs)
     times = xr.coders.CFDatetimeCoder(use_cftime=False)
     return xr.decode_cf(xr.Dataset({"value": variable}), decode_times=times, decode_timedelta=False)["value"].values
 
 
-# JOINED LIBSVM and SVMlight text, as scikit-learn reads it: on each line a label, and then `COLUMN:VALUE` for each entry.
+# LIBSVM and SVMlight text, as scikit-learn reads it: on each line a label, and then `COLUMN:VALUE` for each entry
 
-
-NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
-ROW = re.compile(rf"{NUMBER}(?:\s+qid:\d+)?(?:\s+\d{{1,10}}:{NUMBER})*+")
-
-
-def looks_like_libsvm(head: str) -> bool:
-    """By its first line that has an entry. Such files go by many names, and often by none."""
-    rows = (words for line in head.splitlines() if len(words := _content(line).split()) > 1)
-    label, entry, *_ = next(rows, ["", ""])
-    return bool(re.fullmatch(rf"{NUMBER}(,{NUMBER})*", label) and re.fullmatch(rf"(qid|\d+):{NUMBER}", entry))
-
-
-def refuse_as_cells(text: str, source: str) -> None:
-    """Split at spaces, each entry would be a category. One alone in a row may be a time of day."""
-    rows = [row for line in text.split("\n", 20)[:20] if (row := _content(line))]
-    if all(map(ROW.fullmatch, rows)) and any(row.count(":") > 1 for row in rows):
-        raise EverykError(f"{source} is LIBSVM text, which is read without options. Leave out --sep and --target.")
+LIBSVM_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
+LIBSVM_ROW = re.compile(rf"{LIBSVM_NUMBER}(?:\s+qid:\d+)?(?:\s+\d{{1,10}}:{LIBSVM_NUMBER})*+")
 
 
 def read_libsvm(location: str, reading: Reading) -> RawTable:
@@ -232,26 +220,43 @@ def read_libsvm(location: str, reading: Reading) -> RawTable:
     try:
         matrix, label, query = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True, query_id=True)
     except (ValueError, OverflowError) as error:
-        raise EverykError(_damage(text, location) or f"Cannot read {location}: {error}") from None
+        raise EverykError(_describe_bad_line(text, location) or f"Cannot read {location}: {error}") from None
     is_whole = (np.abs(label) < 2**53).all() and (label == label.round()).all()
-    columns = {"label": label.astype(np.int64) if is_whole else label} | (
-        {"qid": query} if len(query) == len(label) else {}
-    )
+    columns = {"label": label.astype(np.int64) if is_whole else label}
+    if len(query) == len(label):
+        columns["qid"] = query
     first = int(matrix.nnz > 0 and matrix.indices.min() > 0)
     table = from_sparse(matrix[:, 1:] if first else matrix, location)
-    layout = ("Format: LIBSVM", f"Columns: numbered from {first}")
-    return replace(table, frame=pd.DataFrame(columns), numbered_from=first, layout=layout)
+    format_lines = ("Format: LIBSVM", f"Columns: numbered from {first}")
+    return replace(table, frame=pd.DataFrame(columns), numbered_from=first, format_lines=format_lines)
 
 
-def _content(line: str) -> str:
+def looks_like_libsvm(head: str) -> bool:
+    """Tell a LIBSVM file by its first line that has an entry. Such files go by many suffixes, and often by none."""
+    rows = (words for line in head.splitlines() if len(words := _without_comment(line).split()) > 1)
+    label, entry, *_ = next(rows, ["", ""])
+    is_label = re.fullmatch(rf"{LIBSVM_NUMBER}(,{LIBSVM_NUMBER})*", label)
+    return bool(is_label and re.fullmatch(rf"(qid|\d+):{LIBSVM_NUMBER}", entry))
+
+
+def refuse_splitting_libsvm(text: str, source: str) -> None:
+    """Refuse to split LIBSVM text at spaces, which would make each entry a category. One alone may be a time of day."""
+    rows = [row for line in text.split("\n", 20)[:20] if (row := _without_comment(line))]
+    if all(map(LIBSVM_ROW.fullmatch, rows)) and any(row.count(":") > 1 for row in rows):
+        raise EverykError(
+            f"{source} is LIBSVM text, which is read without options. Leave out {option('sep')} and {option('target')}."
+        )
+
+
+def _without_comment(line: str) -> str:
     return line.partition("#")[0].strip()
 
 
-def _damage(text: str, location: str) -> str | None:
-    """scikit-learn's errors name no line."""
-    for number, line in enumerate(map(_content, text.split("\n")), 1):
+def _describe_bad_line(text: str, location: str) -> str | None:
+    """Return a message on the first line that is no row of LIBSVM, since scikit-learn's errors name no line."""
+    for number, line in enumerate(map(_without_comment, text.split("\n")), 1):
         columns = [int(column) for column in re.findall(r"\s(\d{1,10}):", line)]
-        if line and (not ROW.fullmatch(line) or (np.diff([-1, *columns, 2**31 - 1]) <= 0).any()):
+        if line and (not LIBSVM_ROW.fullmatch(line) or (np.diff([-1, *columns, 2**31 - 1]) <= 0).any()):
             return (
                 f"{location}, line {number}: {quote_few([line])} is not a row of LIBSVM. "
                 "Write one number for the label, and then COLUMN:VALUE by rising columns."

@@ -1,4 +1,4 @@
-"""DataFrames and arrays of any library."""
+"""Inputs that are already in Python: DataFrames and arrays of pandas, NumPy, SciPy, xarray, Dask, Polars or Arrow."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,18 +11,19 @@ from scipy.sparse import issparse
 
 from everyk.arrays import Matrix, SparseRows
 from everyk.data import limits
-from everyk.data.matrices import Streamed, float_type, is_raw
+from everyk.data.matrices import Streamed, float_type, is_raw_bytes
 from everyk.data.notation import is_vector_text, is_vectors
-from everyk.data.table import RawTable, positions, quote_few
-from everyk.errors import EverykError, suggest
+from everyk.data.table import RawTable, numbered_names, quote_few
+from everyk.errors import EverykError, option, suggest
 
 NUMBER_KINDS = "biuf"
+"""The kinds of NumPy dtype that hold real numbers."""
 _WIDE_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-"""With a null among them they would become floats, and large identifiers would be rounded."""
+"""With a null among them, these integers would become floats, and large identifiers would be rounded."""
 
 
 def to_pandas(data: Any) -> Any:
-    """A table or column of Dask, Polars or Arrow, or a Dataset of vectors, in pandas. Anything else as it is."""
+    """Convert a table or column of Dask, Polars or Arrow, or a Dataset of vectors, to pandas. Leave anything else."""
     module = type(data).__module__
     if module.startswith("dask.dataframe"):
         return data.compute()
@@ -38,7 +39,25 @@ def to_pandas(data: Any) -> Any:
     return data
 
 
+def as_column(values: Any, what: str, table: RawTable) -> pd.Series:
+    """Return a user's sequence, which messages call `what`, as a column with one value for each row of `table`."""
+    values = to_pandas(values)
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        array = np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
+        if array.ndim != 1 and array.shape[1:] != (1,):
+            raise EverykError(f"{what} must have one value for each row, but its shape is {array.shape}.")
+        values = array.ravel().astype(object if array.dtype.kind == "T" else array.dtype.newbyteorder("="), copy=False)
+    column = pd.Series(values, copy=False).reset_index(drop=True)
+    column.attrs = getattr(values, "attrs", {})
+    if len(column) != len(table):
+        raise EverykError(f"{what} has {len(column):,} values, but {table.source} has {len(table):,} rows.")
+    return column.rename(what) if column.name is None else column
+
+
 def from_memory(data: Any, source: str) -> RawTable:
+    """Return any DataFrame or array as a table. An array of Dask, Zarr or HDF5 is streamed."""
     data = to_pandas(data)
     library = type(data).__module__.partition(".")[0]
     if isinstance(data, pd.Series) and (is_vectors(data) or is_vector_text(data)):
@@ -59,6 +78,7 @@ def from_memory(data: Any, source: str) -> RawTable:
 
 
 def _from_frame(data: pd.DataFrame, source: str) -> RawTable:
+    """Return a DataFrame as a table. The named levels of its index become columns that an option can name."""
     frame = data.reset_index(drop=True).set_axis([str(name) for name in data.columns], axis=1)
     levels = {name: at for at, name in enumerate(data.index.names) if isinstance(name, str) and name not in frame}
     if levels:
@@ -66,53 +86,54 @@ def _from_frame(data: pd.DataFrame, source: str) -> RawTable:
         frame = pd.concat([frame, index], axis=1)
         frame.attrs = data.attrs
     notes = tuple(data.attrs.get("dataset_notes", ()))
-    return RawTable(source, frame, tabular=data.attrs.get("tabular", True), notes=notes, index=tuple(levels))
+    return RawTable(source, frame, tabular=data.attrs.get("tabular", True), notes=notes, index_columns=tuple(levels))
 
 
 def _from_dataset(data: Any, source: str) -> RawTable:
     matrices = [str(name) for name, each in data.data_vars.items() if each.ndim > 1]
     if len(matrices) != 1:
         raise EverykError(
-            f"{source} holds the variables {quote_few(data.data_vars, 10)}. Select one matrix of features and the classes, "
-            'as in ds[["features", "label"]]; or, if each variable is a feature, give ds.to_dataframe().'
+            f"{source} holds the variables {quote_few(data.data_vars, 10)}. Select one matrix of features and the "
+            'classes, as in ds[["features", "label"]]; or, if each variable is a feature, give ds.to_dataframe().'
         )
     variables = {str(name): each for name, each in data.variables.items()}
     arrays = {name: each.data for name, each in variables.items()}
-    return from_named(arrays, source, matrices[0], {name: each.dims for name, each in variables.items()})
+    return from_named_arrays(arrays, source, matrices[0], {name: each.dims for name, each in variables.items()})
 
 
-def from_named(
+def from_named_arrays(
     arrays: Mapping[str, Any], source: str, chosen: str | None, dims: Mapping[str, tuple[str, ...]]
 ) -> RawTable:
-    """The one matrix as the features, and each vector along its rows as a column that may describe them.
+    """Take the only or the `chosen` matrix for the features, and each vector along its rows for another column.
 
     `dims` has the names of each array's dimensions, where those are known.
     """
     matrices = [name for name, array in arrays.items() if len(array.shape) > 1]
     if chosen is not None:
         if chosen not in arrays:
-            raise EverykError(f"--array: {source} has no array {chosen!r}. {suggest(chosen, arrays)}")
+            raise EverykError(f"{option('array')}: {source} has no array {chosen!r}. {suggest(chosen, arrays)}")
         matrices = [chosen]
     matrices = [name for name in matrices if arrays[name].shape[1:] != (1,)] or matrices
     if len(matrices) != 1:
-        remedy = "Name the features with --array." if matrices else "None is a matrix. Save a table as Parquet."
+        remedy = f"Name the features with {option('array')}."
+        remedy = remedy if matrices else "None is a matrix. Save a table as Parquet."
         raise EverykError(f"{source} holds the arrays {quote_few(arrays, 10)}. {remedy}")
-    table, along = from_array(arrays[matrices[0]], source), dims.get(matrices[0], ())[:1]
+    table, row_dim = from_array(arrays[matrices[0]], source), dims.get(matrices[0], ())[:1]
     if table.array is None:
         raise EverykError(f"The array {matrices[0]!r} in {source} must hold numbers. Save a mixed table as Parquet.")
-    beside = {
+    vectors = {
         name: pd.Series(np.ravel(array[:]).tolist() if array.dtype.kind in "TV" else np.ravel(np.asarray(array[:])))
         for name, array in arrays.items()
         if array.shape in ((len(table),), (len(table), 1))
         and name != matrices[0]
-        and (not along or dims.get(name, ())[:1] in (along, ()))
+        and (not row_dim or dims.get(name, ())[:1] in (row_dim, ()))
     }
-    index = tuple(name for name in along if name in beside and beside[name].is_unique)
-    return replace(table, frame=pd.DataFrame(beside), index=index)
+    index = tuple(name for name in row_dim if name in vectors and vectors[name].is_unique)
+    return replace(table, frame=pd.DataFrame(vectors), index_columns=index)
 
 
 def from_sparse(matrix: Any, source: str) -> RawTable:
-    """A SciPy matrix or array, in any format."""
+    """Return a SciPy matrix or array, in any format, as a table."""
     _check_shape(matrix, source)
     if matrix.dtype.kind not in NUMBER_KINDS:
         raise EverykError(f"{source} must hold real numbers, not {matrix.dtype}.")
@@ -121,7 +142,7 @@ def from_sparse(matrix: Any, source: str) -> RawTable:
 
 
 def from_array(array: Any, source: str) -> RawTable:
-    """An array of numbers as it is; any other as a table whose columns are numbered."""
+    """Return an array as a table. One of numbers stays an array, and any other is split into numbered columns."""
     refuse_raw_bytes(array.dtype, source)
     if array.dtype.names and len(array.shape) == 1:
         return RawTable(source, pd.DataFrame(array[:]))
@@ -129,12 +150,13 @@ def from_array(array: Any, source: str) -> RawTable:
     if array.dtype.kind in NUMBER_KINDS:
         return RawTable(source, array=_as_floats(array), named=False, tabular=False)
     limits.check_columns(array.shape[1], source)
-    frame = pd.DataFrame(array[:], columns=positions(array.shape[1])).infer_objects()
+    frame = pd.DataFrame(array[:], columns=numbered_names(array.shape[1])).infer_objects()
     return RawTable(source, frame, named=False, tabular=not all(dtype.kind in NUMBER_KINDS for dtype in frame.dtypes))
 
 
 def refuse_raw_bytes(dtype: np.dtype[Any], source: str) -> None:
-    if is_raw(dtype):
+    """Refuse bfloat16 and the other types that NumPy holds only as bytes."""
+    if is_raw_bytes(dtype):
         raise EverykError(
             f"{source} holds {dtype.name}, which NumPy cannot read as numbers. "
             "If they are bfloat16 or the like, convert them to float32 or float16, and save or pass those."

@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of them, read in batches."""
+"""A Parquet file, or a folder of them as Dask, Spark and Hive write it, streamed in batches of rows."""
 
 import re
 import threading
@@ -15,40 +15,49 @@ import pyarrow as pa
 
 from everyk.data import files
 from everyk.data.table import RawTable, quote_few
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 BATCH_ROWS = 4096
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-LOGS = {"Delta Lake": "_delta_log/*.json", "Iceberg": "metadata/snap-*.avro", "Hudi": ".hoodie/hoodie.properties"}
-"""Formats whose folders keep the files of old versions too, and whose logs say which rows count."""
+TABLE_LOGS = {"Delta Lake": "_delta_log/*.json", "Iceberg": "metadata/snap-*.avro", "Hudi": ".hoodie/hoodie.properties"}
+"""The logs of the formats whose folders keep the files of old versions too. Only the log says which rows count."""
 
 
 def read_parquet(location: str, reading: Reading) -> RawTable:
+    """Read the first batch of rows, and leave any others on disk as a stream."""
     with files.reading_errors(location):
         stream = ParquetStream(location)
     head = stream.rows(stream.names, 0, min(len(stream), BATCH_ROWS)) if len(stream) else pd.DataFrame()
-    count = len(stream.lengths)
-    layout = (f"Format: Parquet, {count} file{'s' * (count != 1)}",)
+    count = len(stream.group_lengths)
     named = [name for name in stream.index if not UNNAMED_INDEX.fullmatch(name)]
-    note = f"The saved index, {quote_few(named)}, has no role unless an option names it, such as --id or --target."
-    rest = stream if len(head) < len(stream) else None
-    return RawTable(location, head, stream=rest, layout=layout, notes=(note,) * bool(named), index=stream.index)
+    note = (
+        f"The saved index, {quote_few(named)}, has no role unless an option names it, such as {option('id')} or "
+        f"{option('target')}."
+    )
+    return RawTable(
+        location,
+        head,
+        stream=stream if len(head) < len(stream) else None,
+        format_lines=(f"Format: Parquet, {count} file{'s' * (count != 1)}",),
+        notes=(note,) if named else (),
+        index_columns=stream.index,
+    )
 
 
 def looks_like_parquet(system: Any, path: str) -> bool:
-    """Whether a file begins as Parquet does. Hive gives its files no suffix."""
+    """Tell whether a file begins as Parquet does. Hive gives its files no suffix."""
     with system.open(path, cache_type="none") as file:
         return bool(file.read(4) == b"PAR1")
 
 
-def _parts(system: Any, root: str, location: str) -> list[str]:
-    """The Parquet files of a folder, in the order of their numbers."""
-    found = system.find(root)
+def _list_files(system: Any, root: str, location: str) -> list[str]:
+    """Return the Parquet files of a folder, in the order of their numbers."""
+    paths = system.find(root)
     top = re.sub("(/data)?(/[^/=]+=[^/]*)*$", "", root)  # The folder may be one partition of a table.
-    for name, log in LOGS.items():
-        logs = [path for path in found if fnmatch(path[len(root) :], f"*/{log}")]
+    for name, log in TABLE_LOGS.items():
+        logs = [path for path in paths if fnmatch(path[len(root) :], f"*/{log}")]
         with suppress(OSError):  # The user may have no access to the folders above.
             logs += system.glob(f"{escape(top)}/{log}") if top != root else []
         if logs:
@@ -56,18 +65,18 @@ def _parts(system: Any, root: str, location: str) -> list[str]:
                 f"{location} holds files of a {name} table, among which may be deleted rows and old versions. "
                 f"Read it with a library for {name}, and pass the DataFrame or save that as Parquet."
             )
-    inside = [path for path in found if not re.search("/[._][^/=]*(/|$)", path[len(root) :])]
-    named = {path for path in inside if path.lower().endswith((".parquet", ".pq", ".parq"))}
+    visible = [path for path in paths if not re.search("/[._][^/=]*(/|$)", path[len(root) :])]
+    named = {path for path in visible if path.lower().endswith((".parquet", ".pq", ".parq"))}
     # Beside files that are named as Parquet, one with another suffix may be a backup.
-    others = [path for path in inside if not (named and "." in path.rpartition("/")[2])]
+    others = [path for path in visible if not (named and "." in path.rpartition("/")[2])]
     paths = [*named, *(path for path in others if looks_like_parquet(system, path))]
     if not paths:
         raise EverykError(f"{location} is a folder with no Parquet files and no Zarr array. Name a file in it.")
     return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), path), path))
 
 
-def _index(part: Any) -> tuple[list[str], dict[str, range]]:
-    """The columns of a file that are an index; and by name, one that pandas saved as just a range."""
+def _index_columns(part: Any) -> tuple[list[str], dict[str, range]]:
+    """Return the columns of a file that are an index; and, by its name, an index that pandas saved as just a range."""
     schema = part.schema_arrow
     levels = (schema.pandas_metadata or {}).get("index_columns", [])
     ranges = {
@@ -80,26 +89,30 @@ def _index(part: Any) -> tuple[list[str], dict[str, range]]:
 
 
 class ParquetStream:
-    """A row group can outgrow the memory, so a cursor rests where the last slice ended and the next goes on from it."""
+    """The rows of some Parquet files, as a `Stream`.
+
+    A row group can outgrow the memory, so a cursor rests where the last slice ended and the next goes on from it.
+    """
 
     def __init__(self, location: str) -> None:
         import pyarrow.parquet as pq
 
         self.location = location
         self.system, root = files.filesystem(location)
-        paths = _parts(self.system, root, location) if self.system.isdir(root) else [root]
+        paths = _list_files(self.system, root, location) if self.system.isdir(root) else [root]
         self.partitions = {path: dict(re.findall("/([^/=]+)=([^/]*)(?=/)", path[len(root) :])) for path in paths}
-        self.lengths: dict[str, list[int]] = {}
-        self.ranges: dict[str, dict[str, range]] = {}
+        self.group_lengths: dict[str, list[int]] = {}
+        """The number of rows in each row group of each file."""
+        self.range_indexes: dict[str, dict[str, range]] = {}
         names: dict[str, list[str]] = {}
         index: set[str] = set()
         for path in paths:
             with self.system.open(path) as file:
                 part = pq.ParquetFile(file)
-            self.lengths[path] = [part.metadata.row_group(at).num_rows for at in range(part.num_row_groups)]
-            levels, self.ranges[path] = _index(part)
-            index |= {*levels, *self.ranges[path]}
-            stored = [*part.schema_arrow.names, *self.ranges[path]]
+            self.group_lengths[path] = [part.metadata.row_group(at).num_rows for at in range(part.num_row_groups)]
+            levels, self.range_indexes[path] = _index_columns(part)
+            index |= {*levels, *self.range_indexes[path]}
+            stored = [*part.schema_arrow.names, *self.range_indexes[path]]
             names[path] = [*stored, *(name for name in self.partitions[path] if name not in stored)]
         shared = set(names[paths[0]]).intersection(*names.values())
         for path in paths:
@@ -110,45 +123,52 @@ class ParquetStream:
 
         self._lock = threading.Lock()
         self._cursor: Iterator[tuple[int, Any]] = iter(())
-        self._held: tuple[int, Any] | None = None
+        self._current: tuple[int, Any] | None = None
+        """The batch that the cursor gave last, after the number of its first row."""
 
     def __len__(self) -> int:
-        return sum(map(sum, self.lengths.values()))
+        return sum(map(sum, self.group_lengths.values()))
 
     def pieces(self, name: str) -> Iterator[pd.Series]:
+        """Yield all of one column, in large pieces."""
         with files.reading_errors(self.location):
             for first, batch in self._batches([name], 0, 64 * BATCH_ROWS):
-                yield _frame(batch, first)[name]
+                yield _to_frame(batch, first)[name]
 
     def rows(self, names: Sequence[str], start: int, stop: int) -> pd.DataFrame:
+        """Return some columns in a range of rows."""
         with self._lock, files.reading_errors(self.location):
-            held, self._held = self._held, None
-            if held is None or held[1].column_names != list(names) or not 0 <= start - held[0] <= 16 * BATCH_ROWS:
+            current, self._current = self._current, None
+            if (
+                current is None
+                or current[1].column_names != list(names)
+                or not 0 <= start - current[0] <= 16 * BATCH_ROWS
+            ):
                 self._cursor = self._batches(names, start, BATCH_ROWS)
-                held = next(self._cursor)
+                current = next(self._cursor)
             parts = []
             while True:
-                first, batch = held
+                first, batch = current
                 if first + len(batch) > start:
                     parts.append(batch[max(start - first, 0) : stop - first])
                 if first + len(batch) >= stop:
                     break
-                held = next(self._cursor)
-            self._held = held
-            return _frame(pa.concat_tables(parts, promote_options="permissive"), start)
+                current = next(self._cursor)
+            self._current = current
+            return _to_frame(pa.concat_tables(parts, promote_options="permissive"), start)
 
     def _batches(self, names: Sequence[str], start: int, size: int) -> Iterator[tuple[int, Any]]:
-        """Each batch with the number of its first row, from the row group that holds `start`."""
+        """Yield each batch with the number of its first row, from the row group that holds `start`."""
         import pyarrow.parquet as pq
 
         first = 0
-        for path, lengths in self.lengths.items():
+        for path, lengths in self.group_lengths.items():
             if first + sum(lengths) <= start:
                 first += sum(lengths)
                 continue
             with self.system.open(path, cache_type="none") as file:
                 part = pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
-                stored, top = sorted(set(names) & set(part.schema_arrow.names)), first
+                stored, file_start = sorted(set(names) & set(part.schema_arrow.names)), first
                 for group, length in enumerate(lengths):
                     if first + length <= start:
                         first += length
@@ -158,15 +178,15 @@ class ParquetStream:
                         for name, value in self.partitions[path].items():
                             text = pa.scalar(None if value == NULL_PARTITION else unquote(value), pa.string())
                             columns.setdefault(name, pa.repeat(text, len(batch)))
-                        for name, numbers in self.ranges[path].items():
-                            own = numbers[first - top : first - top + len(batch)]
-                            columns[name] = pa.array(np.arange(own.start, own.stop, own.step))
+                        for name, numbers in self.range_indexes[path].items():
+                            piece = numbers[first - file_start : first - file_start + len(batch)]
+                            columns[name] = pa.array(np.arange(piece.start, piece.stop, piece.step))
                         yield first, pa.table({name: columns[name] for name in names})
                         first += len(batch)
 
 
-def _frame(table: Any, first: int) -> pd.DataFrame:
-    """As a DataFrame, in which lists keep their Arrow type, and integers stay integers even with nulls."""
+def _to_frame(table: Any, first: int) -> pd.DataFrame:
+    """Return an Arrow table as a DataFrame. Lists keep their Arrow type, and integers stay whole even with nulls."""
     frame: pd.DataFrame = table.to_pandas(
         types_mapper=lambda kind: (
             pd.ArrowDtype(kind) if pa.types.is_nested(kind) or pa.types.is_integer(kind) else None

@@ -13,7 +13,7 @@ import pytest
 
 import everyk
 from data.reading_checks import assert_same, read, read_both, refusal
-from everyk.data.readers import delimited as bulk
+from everyk.data.readers import delimited
 
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -96,7 +96,7 @@ def clean(tmp_path_factory):
 @pytest.fixture(params=["small", "large"])
 def write(tmp_path, request, monkeypatch):
     """Saves a file, which is then read once as a small one would be, and once as a large one."""
-    monkeypatch.setattr(bulk, "LARGE_BYTES", 2**30 if request.param == "small" else 0)
+    monkeypatch.setattr(delimited, "LARGE_BYTES", 2**30 if request.param == "small" else 0)
 
     def write(text, name="table.csv"):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -289,3 +289,26 @@ def test_what_could_be_misread_is_refused(text, message, write):
 def test_the_value_of_a_cell(cells, options, values, write):
     first, second = cells.split("|")
     np.testing.assert_array_equal(read(write(f"a;class\n{first};x\n{second};y\n"), **options).values[:, 0], values)
+
+
+ORANGE = "kind\tname\tsize\tgrade\tlabel\nd\ts\tc\t1 2\td\nclass\t\t\t\tmeta\n" + "".join(
+    f"{'ab'[at % 2]}\tn{at}\t{at}.5\t{at % 2 + 1}\tx\n" for at in range(4)
+)
+
+
+def test_oranges_roles_and_types(write):
+    train, test = read_both(path := write(ORANGE, "t.tab"), test=path, id="name")
+    assert (train.target, train.columns.numeric, train.columns.nominal) == ("kind", ("size",), {"grade": ("1", "2")})
+    assert (test.id.tolist(), test.label.tolist()) == (["n0", "n1", "n2", "n3"], [0, 1, 0, 1])
+
+
+def test_several_declared_targets_need_a_choice(write):
+    path = write(ORANGE.replace("class\t\t\t", "class\t\t\tclass"), "t.tab")
+    assert "'kind', 'grade'. Say which is the class with --target" in refusal(path)
+    assert read(path, target="grade").target == "grade"
+
+
+def test_a_last_column_of_remarks_is_no_target_in_silence(write):
+    path = write("size,grade,remark\n1,a,late\n2,b,ill\n" + "3,a,\n4,b,\n" * 3, "t.csv")
+    assert "empty in 6 of 8 rows. If it holds remarks, give --drop 'remark'" in read(path).warnings[-1]
+    assert read(path, target="remark").warnings == ()

@@ -1,16 +1,18 @@
-"""Classes that two files spell differently, `relabel`, and groups and the like in files of their own."""
+"""Classes that two files spell differently, `relabel`, and long names, which must not cost their length in each row."""
 
 import re
 import shlex
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import everyk
 from data.reading_checks import read, read_both, refusal
-from everyk import EverykError
 from everyk.api.jobs import read_job
+from everyk.data import labels
 from everyk.options.reading import parse_relabel, relabel_text
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
@@ -107,24 +109,67 @@ def test_a_job_takes_relabel_and_a_file_of_groups_and_predict_inherits_them(comm
     assert everyk.predict("job/X.npy", X, from_="s", k=1).predicted.tolist() == list("abcc")
 
 
-@pytest.mark.parametrize("suffix", ["npy", "txt", "parquet"])
-@pytest.mark.parametrize(("role", "field"), [("group",) * 2, ("id",) * 2, ("time",) * 2, ("fold_column", "fold")])
-def test_a_role_comes_from_a_file_as_from_an_array(role, field, suffix, tmp_path):
-    values, path = np.array([30, 4, 30, 5]), tmp_path / f"values.{suffix}"
-    save = {"npy": np.save, "txt": np.savetxt, "parquet": lambda to, cells: pd.DataFrame({"v": cells}).to_parquet(to)}
-    save[suffix](path, values)
-    found = getattr(read(X, list("aabb"), **{role: path}), field)
-    assert found.astype(float).tolist() == (values.tolist() if role == "id" else [2, 0, 2, 1])
-    assert "has 4 values, but" in refusal(X[:2], list("ab"), **{role: path})
+ROWS = 3000
+HASH_OF_RELEASE_1 = "758607e6209f1c834db5431953b00af395339bab05d166c469f2119d923fbd6f"
 
 
-def test_files_of_roles_beside_a_test_set_a_graph_and_a_column_of_their_name(tmp_path):
-    np.save(groups := tmp_path / "g.npy", [5, 5, 6, 7])
-    pd.DataFrame({"label": list("ab"), "group": [7, 5]}).to_csv(labels := tmp_path / "test.csv", index=False)
-    assert read_both(X, list("aabb"), group=groups, test=X[:2], test_labels=labels)[1].group.tolist() == [2, 0]
-    graph = everyk.neighbours(X, k=1, group=groups)
-    assert graph.neighbour.values.ravel().tolist() == [2, 2, 3, 2]
-    assert everyk.sweep(graph, list("aabb"), id=groups).id.values.tolist() == [5, 5, 6, 7]
-    assert read(pd.DataFrame({"u": X[:, 0], "g.npy": list("pqpq")}), list("aabb"), group="g.npy").group[1] == 1
-    with pytest.raises(EverykError, match=r"There is no file absent\.npy"):
-        everyk.sweep(X, list("aabb"), group="absent.npy")
+def examples(rows=ROWS):
+    X = (np.arange(3 * rows).reshape(rows, 3) * 7919 % 10007).astype(float)
+    y, ids = [f"c{row % 400}" for row in range(rows)], [f"é{row}" for row in range(rows)]
+    y[5], ids[3], ids[9], ids[11] = "L" * 900, "x" * 500, None, "z\0"
+    y[7], ids[7] = None, "y" * 1000  # The widest is in a row that is left out.
+    X[5] = X[3]
+    return X, y, ids
+
+
+def swept(**options):
+    X, y, ids = examples()
+    return everyk.sweep(X, y, id=ids, k=3, **options)
+
+
+def test_long_names_have_variable_length_and_change_no_hash_or_table(tmp_path, monkeypatch):
+    held, stored = swept(), swept(out=tmp_path / "long.zarr")
+    monkeypatch.setattr(labels, "is_wasteful", lambda width, lengths: False)
+    padded = swept(out=tmp_path / "padded.zarr")
+    assert padded.id.dtype == "U1000"
+    assert everyk.verify(tmp_path / "long.zarr") == []
+    for result in (held, stored, xr.open_zarr(tmp_path / "long.zarr")):
+        assert result.attrs["input_hash"] == HASH_OF_RELEASE_1
+        for name in ("id", "train_id", "class_name"):
+            assert result[name].dtype.kind in "OT"
+            assert result[name].values.tolist() == padded[name].values.tolist()
+    for table in (everyk.audit, everyk.tables.conflicts, everyk.tables.recall, everyk.tables.confusion):
+        pd.testing.assert_frame_equal(table(stored), table(padded))
+        pd.testing.assert_frame_equal(table(held), table(padded))
+    assert everyk.compare(held, stored, padded).difference.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["a", "x" * 1000],
+        [f"{row:036}" for row in range(20_000)],
+        [f"images/{'d/' * (row % 40)}{row}.png" for row in range(20_000)],
+        [*map(str, range(1000)), "\udc80" * 1000],
+    ],
+    ids=["few", "uuids", "paths", "no utf-8"],
+)
+def test_other_text_keeps_its_fixed_width(names):
+    assert labels.text_array(names).dtype == np.array(names).dtype
+
+
+def test_a_sweep_an_audit_and_a_prediction_pad_nothing():
+    def run(rows):
+        X, y, ids = examples(rows)
+        sweep = everyk.sweep(X, y, id=ids, k=3)
+        answers = everyk.predict((X, y), X[:9], from_=sweep)
+        return everyk.audit(sweep), everyk.compare(sweep, sweep), answers
+
+    run(ROWS)
+    tracemalloc.start()
+    try:
+        run(8000)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8000 * 4 * 900

@@ -6,7 +6,7 @@ import pytest
 
 import everyk
 from data.reading_checks import read, read_both, refusal
-from everyk.data.readers import delimited as bulk
+from everyk.data.readers import delimited
 from everyk.errors import EverykError
 
 
@@ -42,7 +42,7 @@ def test_a_point_that_may_group_thousands_is_refused(pair, sep, known):
 
 @pytest.mark.parametrize("large", [False, True])
 def test_doubts_do_not_depend_on_the_size_of_the_file(tmp_path, monkeypatch, large):
-    monkeypatch.setattr(bulk, "LARGE_BYTES", 0 if large else 2**30)
+    monkeypatch.setattr(delimited, "LARGE_BYTES", 0 if large else 2**30)
     (path := tmp_path / "t.csv").write_text("cost;zip;class\n2.043;01067;x\n300;80331;y\n")
     assert "--thousands" in refusal(path)
     assert read(path, thousands=".").values[:, 0].tolist() == [2043, 300]

@@ -1,4 +1,4 @@
-"""Warnings for columns without names that have a role, and for rows without any value."""
+"""Warnings about misleading columns, about columns without names, and about rows without any value."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ from data.reading_checks import read
 from everyk.data import inspect
 from everyk.options.reading import Reading
 
+random = np.random.default_rng(0)
+NOISE = pd.DataFrame({"a": random.random(100), "class": random.choice(["x", "y"], 100)})
 AT = np.arange(200)
 SMALL, WORDS, SERIAL = AT * 7 % 10, np.where(AT % 3, "P", "Q"), 1_000_000 + AT * 1377 % 9973
 X = np.array([[1, 0.1], [1, 0.2], [np.nan, 0.3], [1, 0.4], [0.1, 1], [0.2, 1]])
@@ -81,3 +83,36 @@ def test_blank_training_rows_go_by_their_numbers_in_the_input(tmp_path, caplog):
     assert "1 of the 8 rows: row 8." in inspect(table, Reading())
     everyk.NeighboursTransformer(1).fit(rows)
     assert "2 of the 9 rows: rows 6, 8." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "warning"),
+    [
+        ("Unnamed: 0", random.permutation(100), "identifier"),
+        ("n", np.arange(100) + 1, "identifier"),
+        ("person", [f"p{at}" for at in range(100)], "identifier"),
+        ("outcome", NOISE["class"].str.upper(), "gives the class away"),
+        ("score", (NOISE["class"] == "x") + NOISE["a"] / 2, "gives the class away"),
+        ("patient_id", np.arange(100) // 4, "--group 'patient_id'"),
+        ("patient", NOISE["class"] + (NOISE.groupby("class").cumcount() // 2).astype(str), "--group 'patient'"),
+        ("region", ["EU", "NA", "APAC", "EU"] * 25, "--keep-values NA"),
+        ("area", ["3M", "NA", "EU", "US"] * 25, "--keep-values NA"),
+        ("weight", [f"{at % 40} kg" for at in range(100)], "plain numbers"),
+        ("colour", random.choice(["Red", "red"], 100), "look alike"),
+        ("class", random.choice(["Cat", "cat ", "dog"], 100), "differ only in case"),
+    ],
+)
+def test_a_misleading_column_gets_one_warning(column, values, warning):
+    (found,) = read(NOISE.assign(**{column: values})).warnings
+    assert warning in found
+    assert column in found
+
+
+def test_ordinary_columns_get_no_warning():
+    assert read(NOISE.assign(paid=random.integers(0, 10**6, 100))).warnings == read("uci:iris").warnings == ()
+
+
+def test_na_among_codes_is_no_warning_once_it_is_settled():
+    frame = NOISE.assign(region=["EU", "NA"] * 50)
+    assert read(frame, keep_values="NA").warnings == read(frame, na_values="NA").warnings == ()
+    assert read(NOISE.assign(sex=["F", "M", "NA", "F"] * 25)).warnings == ()

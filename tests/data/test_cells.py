@@ -1,10 +1,11 @@
-"""A column of embeddings that was saved as text."""
+"""Embeddings that were saved as text, and the columns of a short table, which are parsed together."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from data.reading_checks import read, read_both, refusal
+from data.reading_checks import assert_same, read, read_both, refusal
+from everyk.data import cells
 
 X = np.random.default_rng(0).integers(-64, 64, (12, 400)) / 8
 Y = ["a", "b"] * 6
@@ -53,3 +54,26 @@ def test_ranges_and_short_lists_of_codes_stay_categories(cells):
 
 def test_an_option_keeps_any_text_as_categories():
     assert "embedding" in read(table(WRITTEN["list"]), nominal="embedding").columns.nominal
+
+
+COLUMNS = {
+    "plain": ["1.5", " -2 ", "3e2", "?"],
+    "whole": ["7", "-999", "0", None],
+    "empty": ["", "NA", "?", ""],
+    "code": ["01067", "10115", "20095", "80331"],
+    "money": ["$1", "$2", "$3", "$4"],
+    "words": ["?", "red", " red", "blue"],
+    "class": list("aabb"),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"na_values": "-999.0"}, {"nominal": "whole"}, {"numeric": "words"}])
+@pytest.mark.parametrize("mark", ".,")
+def test_together_as_one_by_one(mark, options, monkeypatch):
+    frame = pd.DataFrame(COLUMNS).replace("1.5", f"1{mark}5")
+    together = read_both(frame, test=frame.assign(words="3"), **options)
+    assert together[0].values[:3, 0].tolist() == [1.5, -2, 300]
+    monkeypatch.setattr(cells, "SHORT_ROWS", 0)
+    for found, expected in zip(together, read_both(frame, test=frame.assign(words="3"), **options), strict=True):
+        assert_same(found, expected)
+        assert found.warnings == expected.warnings

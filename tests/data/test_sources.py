@@ -1,3 +1,5 @@
+"""The built-in data sets, the names of data sets, and the version of pandas."""
+
 import hashlib
 import subprocess
 import sys
@@ -6,19 +8,19 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from data.reading_checks import assert_same, read, refusal
-from everyk.data import load
-from everyk.data import sources as catalogue
+from everyk.data import dataset_name, load, sources
 
-ENTRIES = catalogue.uci_catalogue()
+ENTRIES = sources.uci_catalogue()
 TOY = b"@relation toy\n@attribute a real\n@attribute class {x,y}\n@data\n1,x\n2,y\n"
 
 
 @pytest.mark.parametrize("name", ENTRIES)
 def test_a_data_set_has_the_shape_in_the_catalogue(name, request):
-    if not (catalogue.shipped_folder() / f"{name}.arff").exists():
+    if not (sources.shipped_folder() / f"{name}.arff").exists():
         assert (request.getfixturevalue("uci_folder") / f"{name}.arff").exists()
     examples = read(f"uci:{name}")
     found = {
@@ -33,7 +35,7 @@ def test_a_data_set_has_the_shape_in_the_catalogue(name, request):
 
 
 def test_nine_sets_are_shipped():
-    assert len(list(catalogue.shipped_folder().glob("*.arff"))) == 9
+    assert len(list(sources.shipped_folder().glob("*.arff"))) == 9
 
 
 def test_the_class_of_liver_disorders_is_explained(uci_folder):
@@ -46,7 +48,7 @@ def test_an_unknown_name_gets_a_suggestion():
 
 
 def test_a_shipped_set_needs_none_of_the_heavy_libraries():
-    script = "import sys; from everyk.datasets import load; load('uci:glass'); print(*sys.modules)"
+    script = "import sys; from everyk import load; load('uci:glass'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"clevercsv", "pyarrow.parquet", "pooch", "zarr", "fsspec", "dask", "sklearn"} & set(loaded)
 
@@ -59,7 +61,7 @@ def server(tmp_path, monkeypatch):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}/toy.arff"
     entry = {"name": "toy", "url": url, "sha256": hashlib.sha256(TOY).hexdigest()}
-    monkeypatch.setattr(catalogue, "catalogue", lambda: {"toy": entry})
+    monkeypatch.setattr(sources, "uci_catalogue", lambda: {"toy": entry})
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield server
@@ -105,3 +107,25 @@ def test_patchwork_is_clean_on_the_left_and_noisy_on_the_right():
     assert len(examples) == 3000
     assert (label == (x // (1 / 16) + y // (1 / 16)) % 2)[x < 0.5].all()
     assert (label != (y > 0.5))[x >= 0.5].mean() == pytest.approx(0.3, abs=0.03)
+
+
+def test_pandas_2_is_named_before_anything_is_read(command, monkeypatch):
+    """pip lets another package lower pandas after everyk is installed."""
+    monkeypatch.setattr(pd, "__version__", "2.3.3")
+    assert "needs pandas 3 or later, and 2.3.3 is installed" in command("inspect", "none.csv", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        ("uci:glass", "glass"),
+        ("absent/v1.2.csv.gz", "v1.2"),
+        ("s3://bucket/x.zarr/", "x"),
+        ("https://example.invalid/x.csv?token=secret", "x"),
+        ("uci:../../up", "_.._up"),
+        ("...csv", "data"),
+        (np.eye(2), "data"),
+    ],
+)
+def test_a_name_is_one_safe_part_of_a_path(data, name):
+    assert dataset_name(data) == name

@@ -1,3 +1,5 @@
+"""Weka's and KEEL's files."""
+
 import re
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data.reading_checks import read
 from everyk.data.readers.arff import read_arff
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -122,3 +125,24 @@ def test_a_pattern_that_cannot_be_read_is_blamed_and_not_the_value(parse):
 def test_a_damaged_row_is_named(parse, row, message):
     with pytest.raises(EverykError, match=f"line 11: .*{message}"):
         parse(SAMPLE + row)
+
+
+KEEL = """@relation toy
+@attribute Kind{lo, hi}
+@attribute u real[0.0, 9.0]
+@attribute label integer [0, 9]
+@attribute unused real
+@inputs u, label
+@outputs Kind
+@data
+lo, 1.5, 1, 0
+hi, <null>, 9, 0
+"""
+
+
+@pytest.mark.parametrize("name", ["t.dat", "t.arff", "t"])
+def test_keels_inputs_and_outputs(tmp_path, name):
+    (tmp_path / name).write_text(KEEL)
+    examples = read(tmp_path / name)
+    assert (examples.target, examples.columns.numeric) == ("Kind", ("u", "label"))
+    assert str(examples.values.tolist()) == "[[1.5, 1.0], [nan, 9.0]]"

@@ -96,3 +96,8 @@ def test_a_folder_with_a_log_is_refused_from_above_and_within(name, log, files, 
     (tmp_path / "t" / log).touch()
     for place in (tmp_path, tmp_path / "t", folder):
         assert f"library for {name}" in refusal(place)
+
+
+def test_one_of_hives_files_is_known_by_its_first_bytes(tmp_path):
+    pd.DataFrame({"u": [1.5, 2], "kind": ["a", "b"]}).to_parquet(tmp_path / "000000_0")
+    assert read(tmp_path / "000000_0").values[:].tolist() == [[1.5], [2]]

@@ -1,4 +1,4 @@
-"""Arrays and Parquet: the same values from every container, read a slice at a time."""
+"""Every container of arrays gives the same values, and is read a slice at a time."""
 
 import json
 import pickle

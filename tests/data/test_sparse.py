@@ -1,4 +1,4 @@
-"""Every source of sparse rows gives the examples that its rows give written out."""
+"""Every source of sparse rows gives the examples that the same rows give when they are dense."""
 
 import bz2
 import tracemalloc
@@ -38,9 +38,8 @@ def test_scipy_matrices_in_memory_and_saved(form, tmp_path):
     sparse.save_npz(tmp_path / "X.npz", matrix)
     for data in (matrix, tmp_path / "X.npz"):
         assert_sparse(read(data, Y)[0], X)
-    assert (
-        everyk.load(tmp_path / "X.npz", labels=np.save(tmp_path / "y.npy", Y) or tmp_path / "y.npy")[0] != matrix
-    ).nnz == 0
+    np.save(tmp_path / "y.npy", Y)
+    assert (everyk.load(tmp_path / "X.npz", labels=tmp_path / "y.npy")[0] != matrix).nnz == 0
 
 
 def test_repeated_unsorted_and_stored_zeros_leave_the_users_matrix_alone():
@@ -103,7 +102,7 @@ def test_a_damaged_line_of_libsvm_is_named(line, tmp_path):
 
 
 def mixed_frame():
-    """Counts, flags, an ordinary column, a column that omits 2, and gaps."""
+    """Counts, flags, an ordinary column, a column that omits 2, and missing values."""
     frame = pd.DataFrame(X).add_prefix("w").astype({f"w{at}": bool for at in range(20, 60)})
     frame.loc[[3, 9], "w70"], frame["w71"], frame["w21"] = np.nan, frame.w71 + 2, ~frame.w21
     fill = {name: frame[name].mode()[0].item() for name in frame if name != "w0"}
@@ -124,7 +123,7 @@ def test_a_sparse_frame_gives_what_its_dense_one_gives(options):
     assert "inverted index" in everyk.sweep(frame, Y, dry_run=True, **options).search
 
 
-def test_a_frame_that_omits_nan_has_gaps_and_a_warning():
+def test_a_frame_that_omits_nan_has_missing_values_and_a_warning():
     frame = pd.DataFrame(np.where(X == 0, np.nan, X)).astype("Sparse[float]")
     examples, _ = read(frame, Y)
     assert np.isnan(examples.values).sum() == (X == 0).sum() and any("fillna(0)" in each for each in examples.warnings)
@@ -161,7 +160,7 @@ def test_sparse_arff_gives_what_dense_arff_gives(tmp_path, monkeypatch, command)
     xr.testing.assert_equal(everyk.sweep(path, k="1-5"), expected)
     assert command("inspect", path).out.replace("True", "False") == command("inspect", dense).out
     pd.testing.assert_frame_equal(everyk.load(path)[0], everyk.load(dense)[0])
-    monkeypatch.setattr(loading, "WRITTEN_OUT_CELLS", 0)
+    monkeypatch.setattr(loading, "DENSE_CELLS", 0)
     frame, y = everyk.load(path)
     assert isinstance(frame.w3.dtype, pd.SparseDtype)
     xr.testing.assert_equal(everyk.sweep(frame, y, k="1-5"), expected)
