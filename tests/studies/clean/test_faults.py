@@ -30,18 +30,6 @@ def planted():
     return np.vstack([X, X[source] + noise, 6 + rng.normal(size=(2, 12))]), y
 
 
-@pytest.fixture
-def patients():
-    """Two classes on a coarse grid, so that distances tie. Some rows have no label, so row numbers are skipped."""
-    rng = np.random.default_rng(0)
-    sick = rng.random(300) < 0.25
-    frame = pd.DataFrame((rng.normal(size=(300, 3)) + sick[:, None]).round(1), columns=["a", "b", "c"])
-    frame["name"] = [f"p{row}" for row in range(300)]
-    frame["class"] = np.where(sick, "sick", "well")
-    frame.loc[[0, 17, 150], "class"] = None
-    return frame
-
-
 def clusters(frame):
     return sorted(rows.tolist() for _, rows in frame.groupby("cluster")["example"])
 
@@ -84,15 +72,14 @@ def test_small_tight_classes_are_no_copies_but_copies_of_every_row_are():
     assert tables.duplicates(everyk.sweep(X, source % 2))["size"].tolist() == [4] * 400
 
 
-def test_clusters_are_those_of_all_distances_whatever_the_blocks(patients, monkeypatch):
-    result = everyk.sweep(patients, id="name", k="1-15", ties="order")
+def test_clusters_are_those_of_all_distances_whatever_the_blocks(patients, swept, monkeypatch):
     rows = patients.dropna()
     X = rows[["a", "b", "c"]]
     far = cdist(*[(X - X.min()) / (X.max() - X.min())] * 2) + np.diag(np.full(len(X), np.inf))
     component, has_copy = connected_components(far <= 0.055)[1], far.min(axis=1) <= 0.055
     for module in (runs, duplicates):
         monkeypatch.setattr(module, "CELLS", 40)
-    found = tables.duplicates(result, near=0.055)
+    found = tables.duplicates(swept, near=0.055)
     assert clusters(found) == clusters(pd.DataFrame({"example": rows.index, "cluster": component})[has_copy])
     assert found["cluster"].equals(found.groupby("cluster")["example"].transform("min"))
     np.testing.assert_allclose(found.sort_values("example")["distance"], far.min(axis=1)[has_copy])

@@ -119,9 +119,9 @@ def _fusion_sheets(rows: list[Row]) -> list[Sheet]:
     sheets = []
     diagnostics = {"vetoed": "vetoed", "one class": "one_class"}  # These columns follow the rules' own.
     for (score,), score_rows in group_rows(rows, ["score"]).items():
-        title, value, better = (
-            ("Error", "error", -1) if score == "accuracy" else (score_title(score_rows[0]), "value", score)
-        )
+        title, value, better = score_title(score_rows[0]), "value", score
+        if score == "accuracy":  # The paper gives errors, of which less is better.
+            title, value, better = "Error", "error", -1
         for run_rows in group_rows(score_rows, ["dataset", "study"]).values():
             cells = [row for block in group_rows(run_rows, ["features"]).values() for row in block]
             cells += [row | {"rule": name, value: row[column]} for name, column in diagnostics.items() for row in cells]
@@ -185,7 +185,7 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
             raise NotApplicable(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
         for setting in candidate_sets(run):
             fused = np.flatnonzero(setting.rule != "single")
-            single = np.flatnonzero(setting.rule == "single")[fused // len(run.rules)]  # Each has its partner's k.
+            single = np.flatnonzero(setting.rule == "single")[fused // len(run.rules)]  # These have the same k.
             accuracy, scores = setting.intervals("accuracy"), setting.intervals()
             single_error = 1 - accuracy.estimate[single]
             saved, gain = accuracy[fused] - accuracy[single], scores[fused] - scores[single]
@@ -282,7 +282,7 @@ def best_rule(results: Results, *, k: Any = None, score: str | None = None, posi
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         for setting in candidate_sets(run):
-            starts = np.arange(0, len(setting.k), len(run.rules))  # Each k has a stretch of candidates, one a rule.
+            starts = np.arange(0, len(setting.k), len(run.rules))  # The rules of one k lie together.
             ranked = [_rank_rules(setting.intervals()[at : at + len(run.rules)], run.rules) for at in starts]
             not_worse, best, value = zip(*ranked, strict=True)
             yield _with_setting(setting, starts, rules=not_worse, best=best, score=run.score, value=value)

@@ -100,7 +100,7 @@ def example_kinds(run: Run, rule_at: int) -> Array:
 
     def blocks() -> Iterator[Array]:
         for _, (correct,) in run.blocks("correct", rule=[rule_at]):
-            yield np.int8(2) - correct[..., 0].any(axis=1) - correct[..., 0].all(axis=1)
+            yield np.asarray(np.int8(2) - correct[..., 0].any(axis=1) - correct[..., 0].all(axis=1))
 
     return run.keep(("kinds", rule_at), lambda: np.concatenate(list(blocks())))
 

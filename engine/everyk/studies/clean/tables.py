@@ -36,7 +36,7 @@ RETRIEVAL_TITLES = {"recall": "Recall@k", "precision": "Precision@k", "mrr": "MR
 RETRIEVAL_MEASURES = (*RETRIEVAL_TITLES, "retrieved")
 
 FaultLayout = Callable[[pd.DataFrame, int], tuple[Sheet, int]]
-"""It takes one run's faults and a limit. It returns a sheet of at most that many lines, and their number uncut."""
+"""It takes one run's faults and a limit. It returns a sheet with that many lines, and the full count."""
 
 
 def fault_sheets(lay_out: FaultLayout, frame: pd.DataFrame, top: int = PRINTED_LINES) -> Iterator[Sheet]:
@@ -218,9 +218,7 @@ def find_outliers(run: Run) -> Finding:
     columns = {"example": run.read("example")[at], "score": distance[at] / unit, "distance": distance[at]}
     frame = pd.DataFrame(columns | {"outlier": distance[at] > fence} | describe_rows(run, at))
 
-    headline = (
-        f"{count_of_examples(int(frame['outlier'].sum()), run, 'lies', 'lie')} unusually far from the nearest rows."
-    )
+    count = count_of_examples(int(frame["outlier"].sum()), run, "lies", "lie")
     measure = f"mean distance to the {depth} nearest rows" if depth > 1 else "distance to the nearest row"
     meaning = (
         f"Score: the {measure}, over that of the median example. Unusual: above {fence / unit:.3g}, which is Tukey's "
@@ -230,22 +228,18 @@ def find_outliers(run: Run) -> Finding:
         f"Too few neighbours. With only {depth} stored, outliers that resemble each other hide. Run again with a "
         "larger k."
     )
-    return Finding(frame, headline, meaning, (warning,) if depth < MIN_OUTLIER_DEPTH else ())
+    warnings = (warning,) if depth < MIN_OUTLIER_DEPTH else ()
+    return Finding(frame, f"{count} unusually far from the nearest rows.", meaning, warnings)
 
 
 def outlier_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     """Lay out the first `top` examples beyond the fence, and count all of those."""
-    unusual, names = frame[frame["outlier"]], [_name_column(frame), *_truth_columns(frame)]
-    lines = [
-        [
-            str(row[names[0]]),
-            *(_format_cell(row[name]) for name in names[1:]),
-            f"{row['score']:,.2f}",
-            f"{row['distance']:.4g}",
-        ]
-        for row in records(unusual.head(top))
-    ]
-    return Sheet("Outliers", [[*names, "score", "distance"], *lines]), len(unusual)
+    unusual, truth_columns = frame[frame["outlier"]], _truth_columns(frame)
+    lines = [[_name_column(frame), *truth_columns, "score", "distance"]]
+    for row in records(unusual.head(top)):
+        truths = [_format_cell(row[name]) for name in truth_columns]
+        lines.append([str(row[_name_column(frame)]), *truths, f"{row['score']:,.2f}", f"{row['distance']:.4g}"])
+    return Sheet("Outliers", lines), len(unusual)
 
 
 OUTLIERS = _fault_table(

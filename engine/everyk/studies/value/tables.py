@@ -73,7 +73,7 @@ def _lowest_rows(frame: pd.DataFrame) -> list[Row]:
 def _value_sheets(rows: list[Row]) -> Iterator[Sheet]:
     columns = {"value": lambda row: f"{row['value']:.3e}"}
     for name, run_rows in _rows_by_run(rows):
-        has_ids = all(pd.notna(row.get("id")) for row in run_rows)  # Beside runs that have them, it gets NaN.
+        has_ids = all(pd.notna(row.get("id")) for row in run_rows)  # A run without ids gets NaN beside others.
         stub = ["train_row", "id", "label"] if has_ids else ["train_row", "label"]
         yield list_sheet(f"The rows of lowest value: {name}", run_rows, stub, columns)
 
