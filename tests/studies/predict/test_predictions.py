@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 import everyk
 from everyk import EverykError
-from everyk.studies.predict import answers, explanations
+from everyk.studies.predict import explanations
 
 
 def blobs(rng, n, classes=4):
@@ -109,7 +109,7 @@ def test_probabilities_are_calibrated_and_sets_cover(k, weight):
 
 
 def test_intervals_cover_and_widen_with_the_noise(monkeypatch):
-    monkeypatch.setattr(answers, "CALIBRATION_ROWS", 1500)
+    monkeypatch.setattr("everyk.studies.predict.answers.CALIBRATION_ROWS", 1500)
     rng = np.random.default_rng(2)
     X = rng.random((6000, 2))
     y = 3 * X[:, 1] + rng.normal(size=6000) * (0.1 + X[:, 0])
