@@ -12,10 +12,7 @@ from everyk.api.classifier import EveryKClassifier as EveryKClassifier
 from everyk.api.regressor import EveryKRegressor as EveryKRegressor
 from everyk.api.transformer import NeighboursTransformer as NeighboursTransformer
 from everyk.errors import EverykError as EverykError
-from everyk.options import ByClass
-from everyk.options import Column
 from everyk.options import Location
-from everyk.options import Several
 from everyk.store.reading import open_store as open_store
 from everyk.store.reading import open_stores as open_stores
 from everyk.store.reading import verify as verify
@@ -112,12 +109,14 @@ def explain(
     """The training rows that vote for each new row when `predict` gets the same arguments."""
 
 def load(
-    data: Any, *, target: Column | None = None, task: str | None = 'auto', labels: Location | None = None,
-    test_labels: Location | None = None, relabel: ByClass | None = None, group: Column | None = None,
-    id: Column | None = None, time: Column | None = None, fold_column: Column | None = None, drop: Several | None = (),
-    nominal: Several | None = (), numeric: Several | None = (), na_values: Several | None = (),
-    keep_values: Several | None = (), encoding: str | None = 'utf-8', test_encoding: str | None = None,
-    sep: str | None = None, decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
+    data: Any, *, target: str | int | None = None, task: str | None = 'auto',
+    labels: str | PathLike[str] | None = None, test_labels: str | PathLike[str] | None = None,
+    relabel: Mapping[Any, Any] | str | None = None, group: Any = None, id: Any = None, time: Any = None,
+    fold_column: Any = None, drop: str | int | Iterable[Any] | None = (),
+    nominal: str | int | Iterable[Any] | None = (), numeric: str | int | Iterable[Any] | None = (),
+    na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
+    encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
+    decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
     skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
     array: str | None = None,
 ) -> tuple[Any, pd.Series]:

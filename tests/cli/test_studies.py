@@ -151,8 +151,8 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
         blocked.write_text("")
     env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     env |= {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home")}
-    code = "import numpy, everyk.metrics.moments as m; print(m.__file__, m.Extent.of([numpy.eye(2) * 7], 2).greatest)"
+    code = "import numpy, everyk.metrics.transform as m; print(m.__file__, m.Extent.of([numpy.eye(2)], 2).greatest)"
     run = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True, check=True
     )
-    assert run.stdout.split(maxsplit=1) == [str(package / "metrics" / "moments.py"), "[7. 7.]\n"]
+    assert run.stdout.split(maxsplit=1) == [str(package / "metrics" / "transform.py"), "[1. 1.]\n"]

@@ -160,9 +160,9 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
 @flags(Reading, without=_SECOND_INPUT_OPTIONS)
 def inspect(data: str, **options: Any) -> None:
     """Show how a file would be read, without running anything."""
-    from everyk import data as datasets
+    from everyk.data import inspect as inspect_data
 
-    output.show(datasets.inspect(data, Reading.parse(options)))
+    output.show(inspect_data(data, Reading.parse(options)))
 
 
 def _dry_run_text(projection: "xr.Dataset") -> str:

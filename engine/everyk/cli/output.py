@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""The control characters other than the newline, and the marks that change the direction of text."""
 
 
 def show(text: str) -> None:

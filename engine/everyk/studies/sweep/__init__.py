@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = ["sweep"]
 
+Rules = Annotated[tuple[RuleName, ...], BeforeValidator(parse_rules), Accepts(Several | Callable[[Any], Any])]
+
 
 def _parse_shots(value: Any) -> tuple[int, ...]:
     try:
@@ -40,11 +42,9 @@ class Sweep(Scored, Voting):
     k: KList | None = Field(
         None, description="Values of k, as in 1,3,5 or 1-51 or 1-51:2. By default 1-51, as far as the rows allow."
     )
-    rules: Annotated[tuple[RuleName, ...], BeforeValidator(parse_rules), Accepts(Several | Callable[[Any], Any])] = (
-        Field(
-            ("majority", "inverse"),
-            description=f"Voting rules: {quoted(choices.RULES)}. In Python also functions from distances to weights.",
-        )
+    rules: Rules = Field(
+        ("majority", "inverse"),
+        description=f"Voting rules: {quoted(choices.RULES)}. In Python also functions from distances to weights.",
     )
     folds: int | None = Field(None, ge=2, description="Use this many stratified folds in place of leave-one-out.")
     shots: Annotated[tuple[int, ...], BeforeValidator(_parse_shots)] | None = Field(
@@ -56,7 +56,7 @@ class Sweep(Scored, Voting):
     def _check_repeats(self) -> Self:
         if self.repeats and not self.shots:
             raise ValueError(
-                f"A sweep repeats only its draws of a few rows. "
+                "A sweep repeats only its draws of a few rows. "
                 f"Give {option('shots')}, or leave {option('repeats')} out."
             )
         return self
