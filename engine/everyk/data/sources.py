@@ -49,7 +49,7 @@ def open_table(data: Any, reading: Reading, source: str = "X") -> RawTable:
     # pip lets a later install lower pandas, whose text columns before version 3 turn a missing value into "nan".
     if int(pd.__version__.partition(".")[0]) < 3:
         raise EverykError(
-            f"everyk needs pandas 3 or later, and {pd.__version__} is installed. Run `pip install --upgrade pandas`; "
+            f"everyk needs pandas 3 or later, and {pd.__version__} is installed. Run `pip install -U pandas`; "
             "if another package needs the older one, give everyk an environment of its own."
         )
     if is_built_in(data):
