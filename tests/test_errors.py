@@ -71,10 +71,10 @@ def test_users_own_text_stays(tmp_path):
 
 
 def test_no_message_outside_the_commands_spells_a_flag():
-    """Docstrings, a study's help, and whole commands in backticks may."""
+    """Docstrings, a study's help and whole commands may, and so may the part of the report that writes commands."""
     package, spelled_out = Path(everyk.__file__).parent, []
     for path in package.rglob("*.py"):
-        if path.parent.name == "cli":
+        if path.parent.name == "cli" or path.name == "recipe.py":
             continue
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
         exempt = {node.value for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)}
@@ -82,7 +82,7 @@ def test_no_message_outside_the_commands_spells_a_flag():
         exempt |= {part for node in nodes if isinstance(node, ast.JoinedStr) for part in node.values}
         for node in nodes:
             if isinstance(node, ast.Constant | ast.JoinedStr) and node not in exempt:
-                text = re.sub(r"`everyk [^`]*`", "", ast.unparse(node))
+                text = re.sub(r"`everyk [^`]*`|^f?'everyk [a-z-]+ [A-Z].*", "", ast.unparse(node))
                 if re.search(r"""(?<![^\s('"])--[a-z]""", text):
                     spelled_out.append(f"{path.relative_to(package)}:{node.lineno}")
     assert spelled_out == []

@@ -13,9 +13,9 @@ import click
 from pydantic import Field
 
 from everyk.cli import output
-from everyk.cli.flags import flags, local_path
+from everyk.cli.flags import flags, given, local_path
 from everyk.errors import EverykError, redact_url, suggest
-from everyk.options import Options, given, one_of, unique_list
+from everyk.options import Options, one_of, unique_list
 from everyk.options.choices import FORMATS
 from everyk.options.reading import Reading
 from everyk.options.running import Running

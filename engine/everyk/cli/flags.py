@@ -44,6 +44,11 @@ def _single_value(context: click.Context, flag: click.Parameter, values: tuple[s
     return values[-1] if values else None
 
 
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a command's options whose flags were given."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def help_text(field: FieldInfo) -> str:
     """Return an option's description, with its default unless the description already gives one."""
     text, default = field.description or "", field.default

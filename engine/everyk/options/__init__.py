@@ -83,11 +83,6 @@ def option_fields(*groups: type[Options]) -> dict[str, FieldInfo]:
     }
 
 
-def given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
-    """Return the `arguments` that a user gave, which are those that are not None, without the `others`."""
-    return {name: value for name, value in arguments.items() if name not in others and value is not None}
-
-
 def refuse_unknown(
     names: Iterable[str], *groups: type[Options], also: Iterable[str] = (), arguments: Iterable[str] = ()
 ) -> None:
@@ -132,7 +127,6 @@ def takes_options(
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(function)
         arguments = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        arguments = [each for each in arguments if each.name not in fields]
         signature = signature.replace(parameters=[*arguments, *keywords])
 
         @functools.wraps(function)
