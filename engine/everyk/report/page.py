@@ -13,7 +13,6 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from everyk.errors import without_secrets
 from everyk.registry import all_studies, study_named
 from everyk.render.canvas import SIGNATURE, encode_figure
 from everyk.render.chapters import MAX_DETAILED, Answer, Section, run_names
@@ -194,7 +193,7 @@ def _input_notes(runs: list[Run]) -> dict[str, list[str]]:
         for same_input in inputs:
             name = short_list([dataset, *(run.study for run in same_input if len(inputs) > 1)])
             sentences = dict.fromkeys(note for run in same_input for note in json.loads(run.result.attrs["notes"]))
-            notes[name] = list(map(without_secrets, sentences))  # A store of everyk 1.0.0 holds URLs whole.
+            notes[name] = list(sentences)
     return notes
 
 

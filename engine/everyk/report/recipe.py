@@ -4,7 +4,6 @@ import json
 import shlex
 from typing import Any
 
-from everyk.errors import redact_url
 from everyk.options import unique_list
 from everyk.options.reading import relabel_text
 from everyk.options.studies import StudyOptions, can_write_weights, weights_text
@@ -79,9 +78,6 @@ def _given_settings(run: Run) -> dict[str, Any]:
 def _non_default_options(run: Run) -> dict[str, Any]:
     """Return the input, and the settings that are not the defaults."""
     source = json.loads(run.result.attrs["source"])
-    for name, value in source.items():
-        if isinstance(value, str):
-            source[name] = redact_url(value)  # A store of everyk 1.0.0 holds URLs whole.
     if source.get("data") not in [f"{collection}:{run.dataset}" for collection in ("uci", "synthetic", "example")]:
         source["name"] = run.dataset
     if "relabel" in source:

@@ -12,7 +12,6 @@ from everyk.arrays import Array
 from everyk.errors import EverykError, option, without_secrets
 from everyk.options.reading import Reading
 from everyk.options.studies import Scored
-from everyk.registry import study_named
 from everyk.schema import source_of_rows
 from everyk.scoring.candidates import Candidates, independent_parts, main_candidates
 from everyk.scoring.runs import Named, Run, differing_settings, flatten_results, number_repeats, read_names
@@ -251,15 +250,14 @@ def _all_differences(runs: Sequence[Run]) -> list[str]:
 def _describe(run: Run) -> dict[str, str]:
     """Return a run's input and settings as text.
 
-    The names come from the store and the declared options, so a new option shows by itself. A store that is older
-    than an option had its default.
+    The names come from the store and the declared options, so a new option shows by itself.
     """
     values: dict[str, Any] = {"evaluation": run.evaluation, "data": IN_MEMORY}
     values["test"] = IN_MEMORY if run.evaluation == "test" else None
     values |= Reading.model_construct().model_dump(mode="json")
     values |= {name: IN_MEMORY for name in ("group", "id", "time") if run.has(name)}
     values |= source_of_rows(run.result)
-    values |= study_named(run.kind).options.model_construct().model_dump(mode="json") | run.settings
+    values |= run.settings
     values["target"] = run.result.attrs["target"] or None
     if run.has("train_row"):
         values["train_rows"] = run.result.sizes["train_row"]

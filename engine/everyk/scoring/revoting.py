@@ -32,7 +32,7 @@ def make_voters(
     """Make voters from the neighbours' (m, depth) labels and distances, and the (m,) distances of the next rows."""
     from everyk.voting.voters import Voters
 
-    return Voters(label, distance, tied_classes, next_distance, int(run.result.attrs.get("columns", 0)))
+    return Voters(label, distance, tied_classes, next_distance, int(run.result.attrs["columns"]))
 
 
 def vote_again(

@@ -19,7 +19,7 @@ from everyk.options.studies import Near, Nearness, Scored, k_list
 from everyk.registry import study_named
 from everyk.schema import kind_of, source_of_rows
 from everyk.scoring.scores import SCORES
-from everyk.store.legacy import settings_of
+from everyk.store.legacy import settings_of, upgrade_result
 from everyk.voting.counts import TemporalCounts
 
 CELLS = 1 << 21
@@ -49,7 +49,8 @@ class Run:
     def __init__(
         self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
     ) -> None:
-        self.kind, self.settings = kind_of(result), settings_of(result)
+        self.kind, result = kind_of(result), upgrade_result(result)
+        self.settings = settings_of(result)
         self.dataset, self.study = str(result.attrs["dataset"]), str(result.attrs["study"])
         self.result, self.evaluation = result, str(result.attrs["evaluation"])
         self._cache: dict[Hashable, Any] = {}

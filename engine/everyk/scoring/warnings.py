@@ -42,7 +42,7 @@ class ScoreWarning(NamedTuple):
 def score_warnings(run: Run) -> list[ScoreWarning]:
     """Return the warnings for a table or a report: those of leaks, and those that the run gave of its input."""
     leaks = [warning._replace(text=with_flags(warning.text)) for warning in leak_warnings(run)]
-    return [*leaks, *map(ScoreWarning, json.loads(run.result.attrs.get("warnings", "[]")))]
+    return [*leaks, *map(ScoreWarning, json.loads(run.result.attrs["warnings"]))]
 
 
 def warning_lines(run: Run) -> str:

@@ -36,7 +36,7 @@ from everyk.schema import UNCHECKED_WARNING, is_checked
 from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours, TieLabels, tie_batches
 from everyk.store.layout import Layout
-from everyk.store.legacy import settings_of
+from everyk.store.legacy import settings_of, upgrade_result
 from everyk.studies.base.data import Origin, StudyExamples
 from everyk.studies.base.graph import Reduction
 from everyk.studies.neighbours.ties import TiedSets, estimate_tie_counts
@@ -67,20 +67,20 @@ class GraphData(StudyExamples):
     def __init__(
         self, graph: xr.Dataset, labelling: Labelling, settings: StudyOptions, origin: Origin, name: str | None
     ) -> None:
-        _require_whole(graph)
+        _require_whole(graph := upgrade_result(graph))
         self.graph, self.depth, self.exact = graph, graph.sizes["nth"], is_checked(graph)
         self.source = json.loads(graph.attrs["source"])
         made_with = settings_of(graph)
-        self.resolved = {name: made_with.get(name, field.default) for name, field in StudyOptions.model_fields.items()}
+        self.resolved = {name: made_with[name] for name in StudyOptions.model_fields}
         self._refuse_other_distances(settings)
         self._refuse_other_rows(labelling)
         train, test = self._label(labelling, safe_name(name or graph.attrs["dataset"]))
         super().__init__(train, test, settings, replace(origin, graph={"checked": self.exact, "source": self.source}))
-        self.columns = int(graph.attrs.get("columns", 0))
+        self.columns = int(graph.attrs["columns"])
         if self.exact:
             self.note(f"No search: the graph holds each example's {self.depth:,} exact neighbours.")
             self.notes += [f"The graph: {note}" for note in json.loads(graph.attrs["notes"])]
-            self.warnings += [f"The graph: {text}" for text in json.loads(graph.attrs.get("warnings", "[]"))]
+            self.warnings += [f"The graph: {text}" for text in json.loads(graph.attrs["warnings"])]
         else:
             self.warn(UNCHECKED_WARNING, beside_scores=False)
         self.lists = {name: _as_matrix(graph[name], np.dtype(dtype)) for name, dtype in LISTS.items()}

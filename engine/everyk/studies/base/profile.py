@@ -23,6 +23,7 @@ from everyk.errors import EverykError, option
 from everyk.metrics.sparse import SparseExtent
 from everyk.metrics.transform import Extent
 from everyk.search.duplicates import first_copies, row_hashes
+from everyk.store.legacy import class_names_to_hash
 
 SAMPLE_SIZE = 2000
 LARGEST = 1e150
@@ -164,10 +165,8 @@ def empty_rows_error(fault: str, rows: Array, total: int) -> EverykError:
 
 def _start_checksum(examples: Examples) -> Any:
     """Return a SHA-256 of the columns and classes, to which the caller adds the bytes of the features."""
-    columns, classes = examples.columns, examples.class_names
-    if classes.dtype == np.uint64 and classes[0] < 2**63 <= classes[-1]:  # Stores of 1.0.0 hashed these as text.
-        classes = classes.astype(str)
-    described = [list(columns.names), columns.nominal, str(examples.values.dtype), classes.tolist()]
+    columns, classes = examples.columns, class_names_to_hash(examples.class_names)
+    described = [list(columns.names), columns.nominal, str(examples.values.dtype), classes]
     return hashlib.sha256(json.dumps(described).encode())
 
 

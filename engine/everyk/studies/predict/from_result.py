@@ -20,7 +20,7 @@ from everyk.options.reading import ROLES, Reading, is_name
 from everyk.schema import is_checked, kind_of, source_of_rows
 from everyk.scoring.ranking import best_result
 from everyk.scoring.runs import Run
-from everyk.store.legacy import settings_of
+from everyk.store.legacy import settings_of, upgrade_result
 from everyk.studies.predict import Prediction
 from everyk.studies.tune.tables import blend_members
 
@@ -72,8 +72,8 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
 
 
 def _column_names(run: xr.Dataset) -> tuple[dict[str, str], dict[str, str]]:
-    """Return each feature's kind, and each role's column. Both are empty for an array and for a store of 1.0.0."""
-    names = json.loads(run.attrs.get("column_names", "{}"))
+    """Return each feature's kind, and each role's column. Both are empty if the result does not know them."""
+    names = json.loads(upgrade_result(run).attrs["column_names"])
     return names.get("features", {}), names.get("roles", {})
 
 
