@@ -12,7 +12,7 @@ COLUMNS = (2, 4, 6, 8, 10, 12)
 
 def seconds(rows: int, columns: int, tree: bool) -> float:
     X, y = gaussians(rows, columns)
-    with patch.object(KdTree, "pays", return_value=tree):
+    with patch.object(KdTree, "is_worthwhile", return_value=tree):
         return min(timed(lambda: everyk.sweep(X, y, k="1-51:2"))[0] for _ in range(2))
 
 

@@ -4,10 +4,8 @@ A message names an option through `option`, so that it reads as a flag on the co
 It never shows the secrets in a URL.
 """
 
-import keyword
 import logging
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -72,7 +70,7 @@ def spelled(message: str) -> str:
         is_subject = match.start() == 0 and message.startswith(":", match.end())
         return match["name" if is_subject else "keyword"]
 
-    return with_flags(message) if _commands_running else _guessed(_OPTION.sub(as_keyword, message))
+    return with_flags(message) if _commands_running else _OPTION.sub(as_keyword, message)
 
 
 @contextmanager
@@ -135,48 +133,3 @@ def without_query(url: str) -> str:
 
 def _redact(url: str) -> str:
     return _QUERY.sub(rf"\1\2?{SECRET}", _USER.sub(rf"\1{SECRET}@", url))
-
-
-# Flags that a message spells out
-
-_QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
-_WORDS = (
-    "yes|no|auto|tab|cp1252|utf-16|NA|first|balanced|keep|nested|regression|classification|standard|minkowski|"
-    "precomputed|none|order"
-)
-"""The values that messages put after a flag without quotes."""
-_SWITCHES = ("overwrite", "processes", "dry_run", "stratify")
-_FLAG = (
-    r"(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?=[.,;:?)]*(?:\s|$))"
-    rf"(?: (?:(?P<value>{_QUOTED}|(?:\d+|FILE|STORE)\b)|(?P<word>{_WORDS})\b))?"
-)
-_KEPT = rf"(?<!\w){_QUOTED}|`[^`\n]*`"
-"""Users' cells and column names are quoted, and whole commands stand in backticks."""
-
-_verbatim: deque[str] = deque(maxlen=64)
-
-
-def _guessed(message: str) -> str:
-    if _commands_running or "--" not in message:
-        return message
-    own = sorted((text for text in list(_verbatim) if text in message), key=len, reverse=True)
-    return re.sub("|".join([*map(re.escape, own), _KEPT, _FLAG]), _keyword, message)
-
-
-def verbatim(text: str) -> str:
-    """Return a user's `text`, such as a path, that messages will hold without quotes. `spelled` will leave it alone."""
-    if "--" in text and text not in _verbatim and re.search(_FLAG, text):
-        _verbatim.append(text)
-    return text
-
-
-def _keyword(match: re.Match[str]) -> str:
-    if match["flag"] is None:
-        return match[0]
-    name = match["flag"].replace("-", "_")
-    name += "_" * keyword.iskeyword(name)
-    if match["value"] or match["word"]:
-        return f"{name}={match['value'] or repr(match['word'])}"
-    if match.start() == 0 and match.string.startswith(":", match.end()):
-        return name
-    return f"{name}=True" if name in _SWITCHES else f"`{name}`"

@@ -36,7 +36,7 @@ class StudySpec:
     second_input: Literal["test", "queries"] | None = None
     """The option that gives it a second set of rows."""
     takes_graph: bool = False
-    """Whether a neighbour graph can stand in for the rows."""
+    """Whether a neighbour graph can stand in for the rows. That class then takes a `GraphData` too."""
     supports: tuple[Literal["time", "fold_column"], ...] = ()
     """The roles by which it can split the rows, besides `group`. It refuses the others."""
 

@@ -17,7 +17,7 @@ TABLE = pd.DataFrame({"u": X[:, 0], "extra": [30, 4, 30, 5], "class": list("aabb
 
 
 def test_every_role_has_an_option_and_an_entry():
-    assert tuple(ROLES) == reading.ROLES
+    assert tuple(ROLES) == reading.ROLE_OPTIONS
 
 
 @pytest.mark.parametrize("option", ROLES)

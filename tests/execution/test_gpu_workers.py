@@ -9,7 +9,7 @@ from distributed import Client
 import everyk
 from everyk import EverykError
 from everyk.execution.cluster import Cluster
-from everyk.search.backends import float16 as halves
+from everyk.search.backends import float16
 from everyk.search.gpu import DEVICE_VARIABLE
 from search.hard_data import drawn
 from studies_in_small import assert_same
@@ -18,11 +18,11 @@ NO_GPU = "cuda:99"
 
 
 def test_each_worker_uses_its_own_gpu(gpu, start_cluster, monkeypatch):
-    (X, y), cluster, name = drawn(900, 24), start_cluster(), halves.Float16Products.name
+    (X, y), cluster, name = drawn(900, 24), start_cluster(), float16.Float16Products.name
     cluster.add_worker("--nthreads", "2")
     cluster.await_workers()
     monkeypatch.setenv(DEVICE_VARIABLE, NO_GPU)
-    monkeypatch.setattr(halves, "PAYS_FROM", 1000)
+    monkeypatch.setattr(float16, "PAYS_FROM", 1000)
     expected, on_cpu = everyk.sweep(X, y, k=5), everyk.EveryKClassifier(k=5).fit(X, y).predict(X[:3])
     with Client(cluster.address) as client:
 

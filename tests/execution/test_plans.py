@@ -64,7 +64,7 @@ def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatc
     expected, options = everyk.sweep(X, y, k=5), {"k": 5, "block": 1600, "workers": 1, "out": tmp_path / "s.zarr"}
     monkeypatch.setattr(plans, "PLANS", [plan])
     small_shards(2e8 if plan is plans.ShardedSymmetric else 1e8)
-    build, built = Index.index, []
+    build, built = Index.searcher, []
 
     def interrupted(*given):
         built.append(True)
@@ -72,7 +72,7 @@ def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatc
             raise KeyboardInterrupt
         return build(*given)
 
-    monkeypatch.setattr(Index, "index", interrupted)
+    monkeypatch.setattr(Index, "searcher", interrupted)
     with pytest.raises(KeyboardInterrupt):
         everyk.sweep(X, y, **options)
     small_shards(2e8)
@@ -81,7 +81,7 @@ def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatc
 
 def test_a_tree_that_does_not_fit_is_built_once_a_shard(monkeypatch):
     X, y = drawn(360_000, 3)
-    built, options = spy(monkeypatch, Index, "_built"), {"test": (X[:12_000], y[:12_000]), "k": 9, "workers": 1}
+    built, options = spy(monkeypatch, Index, "_build"), {"test": (X[:12_000], y[:12_000]), "k": 9, "workers": 1}
     tight = everyk.sweep(X, y, memory="16MB", block=1000, **options)
     assert len(built) == 2
     assert_same(tight, everyk.sweep(X, y, **options))

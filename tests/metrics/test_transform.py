@@ -30,4 +30,4 @@ def test_new_rows_get_the_training_rows_means_modes_and_ranges():
     assert transform.weight.tolist() == [2 / 4, 1 / 20]
     new = np.array([[np.nan, 99, np.nan], [7, np.nan, 0]])
     assert transform.points(new).values.tolist() == [[2, 99, 1], [7, 20, 0]]
-    assert transform.narrowed(np.array([1, 2])).points(new).values.tolist() == [[99, 1], [20, 0]]
+    assert transform.with_columns(np.array([1, 2])).points(new).values.tolist() == [[99, 1], [20, 0]]

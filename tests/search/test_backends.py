@@ -53,7 +53,7 @@ def as_metric_input(name, X, n=None):
 def for_each_backend(*names, among=BACKENDS):
     """Parametrize a test by each of these metrics, with each back end that serves it."""
     metrics = {name: fit_metric(name, as_metric_input(name, drawn(5, 3)[0])) for name in names}
-    cases = [(each, name) for each in among for name in names if each.serves(metrics[name])]
+    cases = [(each, name) for each in among for name in names if each.supports(metrics[name])]
     assert {name for _, name in cases} == set(names)
     return pytest.mark.parametrize(("backend", "metric"), cases, ids=lambda each: getattr(each, "__name__", each))
 

@@ -142,7 +142,7 @@ def test_a_sweep_has_the_same_bits_under_every_back_end(twist, metric, name, mon
     expected = sweep(X, y, metric=metric)
     [backend] = [each for each in backends.BACKENDS if each.name.startswith(name)]
     monkeypatch.setattr(backends, "BACKENDS", [backend])
-    monkeypatch.setattr(backend, "pays", lambda *given: True)
+    monkeypatch.setattr(backend, "is_worthwhile", lambda *given: True)
     assert name in sweep(X, y, metric=metric, dry_run=True).search
     xr.testing.assert_identical(sweep(X, y, metric=metric, workers=2), expected)
     assert_exact(expected, X, y, metric=metric)

@@ -113,7 +113,7 @@ def test_distances_have_the_bits_of_dense_ones(metric, scale, nominal):
     pairs = Pairs(np.arange(121) * 80, np.tile(np.arange(80, dtype=np.int32), 120))
     sparse, dense = (fit_metric(metric, X[:80], scale, each, 75 - nominal) for each in (SparseOptions, MetricOptions))
     half = np.arange(1, 75, 2)
-    for ours, theirs in ((sparse, dense), (sparse.narrowed(half), dense.narrowed(half))):
+    for ours, theirs in ((sparse, dense), (sparse.with_columns(half), dense.with_columns(half))):
         found = ours.distances_from(points(ours, X), points(ours, X[:80]))(pairs)
         np.testing.assert_array_equal(found, theirs.distances_from(theirs.points(X), theirs.points(X[:80]))(pairs))
 

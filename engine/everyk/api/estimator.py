@@ -237,14 +237,14 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         being float64 where they are float32.
         """
         data, train, usual = self._data(member), self._train, self._data(member).metric_options
-        gaps, compact = (
-            _check_batch(batch, data.refuses_empty) or usual.gaps,
+        has_missing, compact = (
+            _check_batch(batch, data.refuses_empty) or usual.has_missing,
             usual.compact and batch.values.dtype.itemsize <= 4,
         )
         metric = data.metric
-        if (gaps, compact) != (usual.gaps, usual.compact):
-            options = replace(usual, gaps=gaps, compact=compact)
-            metric = self._derived.get(("metric", member, gaps, compact), lambda: data.fit(options))
+        if (has_missing, compact) != (usual.has_missing, usual.compact):
+            options = replace(usual, has_missing=has_missing, compact=compact)
+            metric = self._derived.get(("metric", member, has_missing, compact), lambda: data.fit(options))
 
         def build() -> Index:
             data.note_device(budget.device)
@@ -256,9 +256,9 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
                 return index.prebuilt(USUAL_BATCH, depth)
 
         # Metrics that differ only in what they would impute share a searcher, as then no training row lacks a value.
-        index = self._derived.get(("index", member, metric.gaps, metric.dtype.name, budget.device), build)
-        if index.searcher is None:  # It is too large to keep, and is searched a slab at a time within today's budget.
-            index = replace(index, inputs=TaskInputs(budget, {}))
+        index = self._derived.get(("index", member, metric.has_missing, metric.dtype.name, budget.device), build)
+        if index.built is None:  # It is too large to keep, and is searched a slab at a time within today's budget.
+            index = replace(index, cache=TaskInputs(budget, {}))
         return index if index.metric is metric else replace(index, metric=metric)
 
 
@@ -354,4 +354,4 @@ def _check_batch(batch: Examples, refuses_empty: bool) -> bool:
         is_bounded = -LARGEST <= float(rows.min()) <= float(rows.max()) <= LARGEST
         return is_bounded and not (refuses_empty and not rows.any(axis=1).all())
 
-    return not all(map(is_plain, pieces(batch.values))) and Profile.of(batch, refuses_empty).gaps
+    return not all(map(is_plain, pieces(batch.values))) and Profile.of(batch, refuses_empty).has_missing

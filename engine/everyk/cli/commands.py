@@ -342,7 +342,8 @@ def report(
     """
     if format and not figures:
         raise EverykError("--format is that of the saved figures. Add --figures FOLDER.")
-    from everyk.report import files, render
+    from everyk.report import page as files
+    from everyk.report import render
     from everyk.scoring.runs import as_runs
     from everyk.store.atomic import output_file
     from everyk.store.reading import open_stores

@@ -73,7 +73,7 @@ class Examples:
     """What may make the result misleading, each with its remedy."""
     unlabelled: int = 0
     """How many rows of the input were left out for having no target."""
-    undated: int = 0
+    incomplete: int = 0
     """How many more were left out for lacking the value of a role, such as their time."""
     numbers: Array | None = None
     """In regression, the distinct targets as rising float64. `class_names` is then empty."""

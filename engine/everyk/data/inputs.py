@@ -173,7 +173,7 @@ def unpack_array(table: RawTable) -> RawTable:
 def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set") -> Input:
     """Open a second set of rows, which may be a pair `(X, y)`, with the features and the roles of `train`."""
     data, y = test if _is_pair(test) else (test, None)
-    reading = reading.of_second_set()
+    reading = reading.for_second_input()
     table = open_table(data, reading, source)
     # A file of groups or the like belongs to the training set. Here that role's column is named after the role.
     filed = {role: role for role, name in reading.role_files.items() if train.table.find(name) is None}

@@ -114,7 +114,7 @@ def encode(
             labels.name,
             role_values,
             unlabelled=unlabelled,
-            undated=len(label) - unlabelled - len(row),
+            incomplete=len(label) - unlabelled - len(row),
             numbers=labels.numbers,
             role_columns={role: str(cells.name) for role, cells in source.roles.items()},
         )
@@ -251,7 +251,7 @@ def labelled_graph_rows(
         train.roles["id"] = read_role_file(id, "id", table, reading) if is_location(id) else as_column(id, "id", table)
     inputs = [train]
     if queries is not None:
-        second = reading.of_second_set()
+        second = reading.for_second_input()
         inputs.append(_graph_input("the graph's set of queries", queries, y_test, reading.test_labels, second))
     parts = encode(inputs, name, reading)
     for source, part in zip(inputs, parts, strict=True):

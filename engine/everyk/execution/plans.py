@@ -34,7 +34,7 @@ MERGED_AT_ONCE = 8
 class Search(Protocol):
     """How a task finds a search's rows. It is small and picklable. `needed` are the results of the plan's `needs`."""
 
-    def reference(self, *needed: Any) -> Index: ...
+    def index(self, *needed: Any) -> Index: ...
 
     def queries(self, block: int, *needed: Any) -> Points: ...
 
@@ -78,22 +78,22 @@ class Workload:
         """Return how many of `rows` reference rows a task can index at a time."""
         return self.budget.slab_rows(rows, self.row_bytes, shared=self.searches == 1 and rows == self.size.rows)
 
-    def found_bytes(self, queries: int) -> int:
+    def neighbour_bytes(self, queries: int) -> int:
         """Return the bytes that the neighbours and ties of so many queries take."""
         return queries * (12 * self.size.depth + 48 + self.tie_bytes)
 
-    def searching(self, queries: int, rows: int, kept: Any = None) -> Cost:
+    def search_cost(self, queries: int, rows: int, kept: Any = None) -> Cost:
         """Return the cost of searching `rows` rows: in an index cached under the key `kept`, or in the task's own."""
         columns, indexed = self.size.columns, rows if kept else self.slab(rows)
         index = indexed * self.row_bytes
         finding_duplicates = self.duplicates * indexed * (4 * columns + 64)
         reading = 3 * min(PIECE, 8 * indexed * columns)
         building = max(self.backend.building_bytes(indexed, columns), finding_duplicates, reading)
-        neighbours = self.found_bytes(queries) * (4 if self.duplicates or indexed < rows else 1)
+        neighbours = self.neighbour_bytes(queries) * (4 if self.duplicates or indexed < rows else 1)
         searching = neighbours + batch_bytes(queries, self.capacity, columns)
         return Cost(
             memory=(0 if kept else index) + queries * (8 * columns + 32) + max(building, searching),
-            result=self.found_bytes(queries),
+            result=self.neighbour_bytes(queries),
             keeps=((kept, index),) if kept else (),
             operations=self.operations(queries, rows),
         )
@@ -151,7 +151,7 @@ class Direct(Plan):
 
     def _steps(self, name: str, search: Search, needs: tuple[str, ...], index: str) -> dict[str, Step]:
         work = self.work
-        cost = work.searching(work.block, work.size.rows, kept=index if work.fits else None)
+        cost = work.search_cost(work.block, work.size.rows, kept=index if work.fits else None)
         return {
             neighbours_key(name, block): Step(partial(_search_block, search, block, work.size.depth), cost, needs)
             for block in range(work.blocks)
@@ -159,8 +159,8 @@ class Direct(Plan):
 
 
 def _search_block(search: Search, block: int, depth: int, *needed: Any) -> Neighbours:
-    reference, queries = search.reference(*needed), search.queries(block, *needed)
-    return reference.search(queries, depth) if len(queries.values) else Neighbours.none(0, depth, reference.labels.size)
+    index, queries = search.index(*needed), search.queries(block, *needed)
+    return index.search(queries, depth) if len(queries.values) else Neighbours.none(0, depth, index.labels.size)
 
 
 class Symmetric(Plan):
@@ -184,7 +184,7 @@ class Symmetric(Plan):
         work, blocks = self.work, range(self.work.blocks)
         packed_bytes = work.block * work.backend.row_bytes(work.size.columns)
         tasks = _SymmetricTasks(search, work.size.rows, work.block, work.size.depth, packed_bytes)
-        searching = work.searching(work.block, work.size.rows, index)
+        searching = work.search_cost(work.block, work.size.rows, index)
         keeps = (*searching.keeps, ((index, "blocks"), packed_bytes * work.blocks))
 
         def pair_key(a: int, b: int) -> str:
@@ -253,7 +253,7 @@ class _SymmetricTasks:
         return slice(a * self.block, (a + 1) * self.block)
 
     def _searcher(self, needed: tuple[Any, ...]) -> Searcher:
-        searcher = self.search.reference(*needed).index(self.rows, self.depth)
+        searcher = self.search.index(*needed).searcher(self.rows, self.depth)
         assert isinstance(searcher, Searcher)
         return searcher
 
@@ -263,9 +263,9 @@ class _SymmetricTasks:
         return backend
 
     def _packed_block(self, a: int, needed: tuple[Any, ...]) -> Any:
-        reference, searcher = self.search.reference(*needed), self._searcher(needed)
+        index, searcher = self.search.index(*needed), self._searcher(needed)
         pack = partial(searcher.backend.prepare, searcher.points.take(self._rows(a)))
-        return reference.inputs.keep(("block", reference.key, a), pack, self.packed_bytes)
+        return index.cache.keep(("block", index.key, a), pack, self.packed_bytes)
 
 
 class Sharded(Plan):
@@ -329,7 +329,7 @@ class Sharded(Plan):
 
 def _shard_cost(work: Workload, count: int, searched_before: int, index_key: Any) -> Cost:
     """Return the cost of searching one of `count` shards. The more were searched before, the fewer rows it returns."""
-    cost = work.searching(work.block, math.ceil(work.size.rows / count), index_key)
+    cost = work.search_cost(work.block, math.ceil(work.size.rows / count), index_key)
     return replace(cost, memory=cost.memory + cost.result, result=cost.result // max(1, searched_before))
 
 
@@ -338,13 +338,13 @@ def _search_shard(
 ) -> dict[str, Array]:
     """Return a block's packed neighbours in one shard. `results` are the plan's `needs`, and then any radius."""
     needed, radius = results[:n_needs], results[n_needs:]
-    reference, queries = search.reference(*needed), search.queries(block, *needed)
+    index, queries = search.index(*needed), search.queries(block, *needed)
     # The task works out the shard's edges, since a plan knows only roughly how many rows a fold has.
-    start, stop = (edge * len(reference.rows) // count for edge in (number, number + 1))
-    shard = reference.shard(start, stop, cached)
+    start, stop = (edge * len(index.rows) // count for edge in (number, number + 1))
+    shard = index.shard(start, stop, cached)
     if start == stop or not len(queries.values):
         return Neighbours.none(0, depth, shard.labels.size).packed()
-    searcher = shard.index(len(queries.values), depth) if cached else shard
+    searcher = shard.searcher(len(queries.values), depth) if cached else shard
     return searcher.search(queries, depth, *radius).shifted(start).packed()
 
 
@@ -392,12 +392,12 @@ class ShardedSymmetric(Plan):
 
 def _shard_pair_row_bytes(work: Workload) -> int:
     """Return the bytes of one row in a pair of shards: its index, its shortlist, and two copies of its neighbours."""
-    return work.row_bytes + 8 * work.capacity + 2 * work.found_bytes(1)
+    return work.row_bytes + 8 * work.capacity + 2 * work.neighbour_bytes(1)
 
 
 def _shard_pair_cost(work: Workload, size: int, sides: int, searched_before: int) -> Cost:
     memory = 2 * size * _shard_pair_row_bytes(work) + batch_bytes(size, work.capacity, work.size.columns)
-    result = sides * (work.found_bytes(size) // max(1, searched_before))
+    result = sides * (work.neighbour_bytes(size) // max(1, searched_before))
     return Cost(memory, result, operations=sides / 2 * work.operations(size, size))
 
 
@@ -405,10 +405,10 @@ def _search_shard_pair(
     search: Search, depth: int, size: int, a: int, b: int, n_needs: int, *results: Any
 ) -> dict[str, Array]:
     """Return each shard's packed neighbours in the other. `results` are the plan's `needs`, and then any radii."""
-    reference, radii = search.reference(*results[:n_needs]), results[n_needs:]
+    index, radii = search.index(*results[:n_needs]), results[n_needs:]
 
     def searcher(shard: int) -> Searcher:
-        built = reference.shard(shard * size, (shard + 1) * size, False).index(size, depth)
+        built = index.shard(shard * size, (shard + 1) * size, False).searcher(size, depth)
         assert isinstance(built, Searcher)
         return built
 
@@ -468,7 +468,7 @@ class _MergeTree:
         return _PartialResult(key, "", (searches[0], searches[-1]))
 
     def _merge_step(self, parts: list[_PartialResult], queries: slice | None) -> Step:
-        keys, full_bytes = tuple(part.step for part in parts), self.work.found_bytes(self.queries)
+        keys, full_bytes = tuple(part.step for part in parts), self.work.neighbour_bytes(self.queries)
         given_bytes = sum(self.steps[key].cost.result for key in keys)
         cost = Cost(4 * full_bytes + given_bytes, min(full_bytes, given_bytes) if queries is None else full_bytes)
         task = partial(self._merge, self.search, tuple(part.prefix for part in parts), queries)
@@ -479,7 +479,7 @@ class _MergeTree:
         search: Search, prefixes: tuple[str, ...], queries: slice | None, *results: Any
     ) -> Neighbours | dict[str, Array]:
         """Return the merged neighbours of a slice of the queries; or those of all, packed for a later merge."""
-        labels = search.reference(*results[len(prefixes) :]).labels
+        labels = search.index(*results[len(prefixes) :]).labels
         merged = Neighbours.unpacked(results[0], prefixes[0])
         for part, prefix in zip(results[1:], prefixes[1:], strict=False):
             merged = merged.merged(Neighbours.unpacked(part, prefix), labels)
@@ -490,7 +490,7 @@ class _MergeTree:
         self.reduce_to(1)
         (part,) = self.parts
         key = f"radius-{part.prefix}{part.step}"
-        cost = Cost(3 * self.work.found_bytes(self.queries), 8 * self.queries)
+        cost = Cost(3 * self.work.neighbour_bytes(self.queries), 8 * self.queries)
         self.steps[key] = Step(partial(self._radius, part.prefix), cost, (part.step,))
         return key
 

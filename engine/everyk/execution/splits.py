@@ -12,25 +12,30 @@ Every kind of evaluation is a split:
 | a few shots, or a bagging trial | the rows that are tested | the rows that were drawn | |
 
 A split is the one place where a study fits a metric to training rows, and where it gets an `Index` of them.
+The end of this file deals rows into folds that keep groups whole: stratified folds, or the user's own.
 """
 
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from everyk.arrays import Array, pieces
 from everyk.data.examples import Examples
+from everyk.errors import EverykError, option
 from everyk.execution.inputs import TaskInputs
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric, MetricOptions
+from everyk.options.studies import StudyOptions
 from everyk.search.backends.backend import Backend
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels, expand_rest_label
 from everyk.voting.counts import TemporalCounts
+
+S = TypeVar("S", bound=StudyOptions)
 
 
 class Where(NamedTuple):
@@ -149,7 +154,7 @@ class Split:
     ) -> Index:
         """Return an index of the training rows."""
         # A fold may give the metric another form, as when a column's third value lies in the rows held out.
-        backend = backend if backend and backend.serves(metric) else None
+        backend = backend if backend and backend.supports(metric) else None
         source, group = self.inputs.rows("train"), self.training_groups()
         return Index(self.inputs, source, metric, self.rows, labels, group, backend, collapse, self.key)
 
@@ -184,7 +189,7 @@ class SplitSearch:
         name, size = self.tie_labels
         return (TieLabels.with_rest if self.with_rest else TieLabels)(self.split.vector(name), size)
 
-    def reference(self, *needed: FittedMetric) -> Index:
+    def index(self, *needed: FittedMetric) -> Index:
         return self.split.index(self.metric or needed[0], self.labels(), self.backend, self.collapse)
 
     def queries(self, block: int, *needed: FittedMetric) -> Points:
@@ -218,3 +223,69 @@ def count_earlier(train: Examples, examples: Examples) -> Array:
     assert examples.time is not None
     earlier = TemporalCounts.of(np.zeros(len(train), np.int32), train.time, train.group, 1)
     return earlier.count(np.zeros(len(examples), np.int32), examples.time, examples.group)
+
+
+def with_own_folds(settings: S, train: Examples) -> S:
+    """Check the user's own folds, if there are any, and return the settings with their number as `folds`."""
+    if train.fold is None:
+        return settings
+    column, count = option("fold_column"), int(train.fold.max()) + 1
+    if count < 2:
+        raise EverykError(f"{column}: all rows of {train.name} are in one fold. It takes two folds or more.")
+    if "folds" in settings.model_fields_set and (wanted := dict(settings)["folds"]) != count:
+        raise EverykError(
+            f"{column} gives {count} folds, and {option('folds')} asks for {wanted}. Leave {option('folds')} out."
+        )
+    if train.group is not None:
+        is_split = np.bincount(np.unique(train.group.astype(np.int64) * count + train.fold) // count) > 1
+        if is_split.any():
+            raise EverykError(
+                f"{column} splits {is_split.sum():,} of the groups, such as that of row "
+                f"{train.row[is_split[train.group].argmax()]}. Give all rows of a group one fold, or use "
+                f"{option('folds')}."
+            )
+    return settings.model_copy(update={"folds": count})
+
+
+def folds_of(examples: Examples, folds: int, seed: int, repeat: int = 0) -> Array:
+    """Return each row's fold: the user's own, or else a stratified one."""
+    return stratified_folds(examples, folds, seed, repeat) if examples.fold is None else examples.fold
+
+
+def stratified_folds(examples: Examples, folds: int, seed: int, repeat: int = 0) -> Array:
+    """Return each row's fold. The folds do not depend on the names of the classes.
+
+    A group counts for the class of its first row, and each class's groups are dealt out in turn, the largest first.
+    Numeric targets count as up to ten classes of equal size.
+    """
+    group = np.arange(len(examples)) if examples.group is None else examples.group
+    _, first_row, group, size = np.unique(group, return_index=True, return_inverse=True, return_counts=True)
+    if folds > len(first_row):
+        units = f"{len(first_row)} {'rows' if examples.group is None else 'groups'}"
+        raise EverykError(f"{examples.name} has {units}, too few for {folds} folds. Ask for fewer folds.")
+    _, first_of_class, class_of = np.unique(_strata(examples, folds), return_index=True, return_inverse=True)
+    shuffle = np.random.default_rng([seed, repeat]).permutation(len(examples))[first_row]
+    fold = np.empty(len(first_row), np.int32)
+    fold[np.lexsort((shuffle, -size, first_of_class[class_of[first_row]]))] = np.arange(len(first_row)) % folds
+    return fold[group]
+
+
+def describe_folds(examples: Examples, folds: int) -> Iterator[str]:
+    """Yield notes on the user's own folds, and on classes that are too small to be in every fold."""
+    has_classes, sizes = examples.numbers is None, np.bincount(examples.label)
+    if examples.fold is not None:
+        rows = np.bincount(examples.fold)
+        yield f"Your own {folds:,} folds, of {rows.min():,} to {rows.max():,} rows."
+        if has_classes:
+            folds_of_class = np.bincount(np.unique(examples.label.astype(np.int64) * folds + examples.fold) // folds)
+            if alone := np.count_nonzero(folds_of_class == 1):
+                yield f"Classes whose rows all lie in one fold, and so count as wrong: {alone}."
+    elif has_classes and (small := np.count_nonzero((sizes > 0) & (sizes < folds))):
+        yield f"Classes with fewer rows than the {folds} folds: {small}. Some folds hold none of their rows."
+
+
+def _strata(examples: Examples, folds: int) -> Array:
+    if examples.numbers is None:
+        return examples.label
+    sizes, n = np.bincount(examples.label), len(examples)
+    return np.asarray(((sizes.cumsum() - sizes) * min(10, max(1, n // folds // 2)) // n)[examples.label])

@@ -59,7 +59,7 @@ class FittedMetric(Transform):
         """Return a function that gives the exact distance of each pair, in the order of `pairs.row`."""
         weight_suffices = self.plain and not self.definition.skips_missing
         importance = np.empty(0) if self.importance is None or weight_suffices else self.importance
-        columns = ColumnWeights(self.weight, bool((self.weight != 1).any()), self.gaps, importance)
+        columns = ColumnWeights(self.weight, bool((self.weight != 1).any()), self.has_missing, importance)
         query_values, measure = frozen(self._query_values(queries)), self.definition.measure
 
         def distances(pairs: Pairs) -> Array:
@@ -76,7 +76,7 @@ class FittedMetric(Transform):
         """
         definition = self.definition
         columns = self.importance.sum() if self.importance is not None and definition.skips_missing else self.n_columns
-        apart = definition.in_norm(distance, columns, self.gaps)
+        apart = definition.in_norm(distance, columns, self.has_missing)
         return np.asarray((apart * (1 + 1e-9) + 1e-150) * self.gain)
 
     def _query_values(self, points: Points) -> Array:
@@ -113,7 +113,7 @@ class Correlation(FittedMetric):
     A constant row becomes a row of zeros, and is refused or kept as one.
     """
 
-    def takes_as_it_is(self, raw: Array) -> bool:
+    def needs_no_copy(self, raw: Array) -> bool:
         return False
 
     def transformed(self, raw: Array) -> Array:
@@ -157,7 +157,7 @@ class BitMetric(FittedMetric):
     def width(self) -> int:
         return self.words
 
-    def takes_as_it_is(self, raw: Array) -> bool:
+    def needs_no_copy(self, raw: Array) -> bool:
         return False
 
     def transformed(self, raw: Array) -> Array:
@@ -212,14 +212,14 @@ _HAMMING_ON_BITS = replace(METRICS["hamming"], measure=hamming_on_bits, norm="bi
 def _fit_hamming(options: MetricOptions, pieces: Pieces, extent: Extent | None) -> FittedMetric:
     """Pack the rows into bits if they allow it. Every value is a category, so a missing one becomes the commonest."""
     d, dtype = options.n_columns, np.dtype(np.float32 if options.compact else np.float64)
-    imputes, extent = options.gaps and options.missing != "max", extent or Extent.of(pieces(), d)
+    imputes, extent = options.has_missing and options.missing != "max", extent or Extent.of(pieces(), d)
     fill = _commonest_values(pieces() if options.missing == "impute" else (), d).astype(dtype) if imputes else None
     packed = TwoValuedHamming.unscaled(options, fill=fill, values=np.array([extent.least, extent.greatest], dtype))
     has_third_values = any(packed.transformed(piece)[:, packed.words :].any() for piece in pieces())
     if not has_third_values:
         return packed
     empty = np.empty(0)  # No column is numeric.
-    return FittedMetric(options.metric, d, options.gaps and not imputes, empty, empty, empty, dtype, fill=fill)
+    return FittedMetric(options.metric, d, options.has_missing and not imputes, empty, empty, empty, dtype, fill=fill)
 
 
 def _commonest_values(pieces: Iterable[Array], columns: int) -> Array:

@@ -82,7 +82,7 @@ class SparseMetric(FittedMetric):
         has_weight = (position >= 0) & (position < self.n_numeric) & (self.scaled and self.rescale is None)
         return SparseColumns.build(self.name, self.n_numeric, position[has_weight], self.weight[has_weight])
 
-    def takes_as_it_is(self, raw: Array) -> bool:
+    def needs_no_copy(self, raw: Array) -> bool:
         return False
 
     def transformed(self, raw: Any) -> Any:
@@ -110,7 +110,7 @@ class SparseMetric(FittedMetric):
             rows, factor = rows.where(rows.value != 0), finite if self.keeps_empty else factor
         return SparsePoints(rows, factor, exclusion_groups(group, len(rows)))
 
-    def narrowed(self, columns: Array) -> Self:
+    def with_columns(self, columns: Array) -> Self:
         fraction = len(columns) / self.n_columns
         chosen = columns if self.columns is None else self.columns[columns]
         return replace(self, n_columns=len(columns), columns=chosen, mean_entries=self.mean_entries * fraction)
@@ -163,7 +163,7 @@ class SparseOptions(MetricOptions):
         metric = SparseMetric(
             self.metric,
             self.n_columns,
-            gaps=False,
+            has_missing=False,
             weight=empty,
             least=empty,
             centre=empty,
@@ -181,9 +181,9 @@ class SparseOptions(MetricOptions):
     def _with_scaling(self, metric: SparseMetric, pieces: SparsePieces, extent: SparseExtent) -> SparseMetric:
         """Learn scaling and imputation, as `learn_transform` does from an array."""
         numeric, unit, fill = extent.columns < self.n_numeric, extent.greatest - extent.least, None
-        if self.gaps or self.scale == "standard":
+        if self.has_missing or self.scale == "standard":
             mean = _sparse_means(pieces, extent, lambda value, _: value, np.maximum(-extent.least, extent.greatest))
-        if self.gaps:
+        if self.has_missing:
             fill = np.append(mean[numeric], _sparse_modes(pieces, extent, int(numeric.sum())))
         if self.scale == "standard":
             exponent = np.frexp(unit)[1]  # In units of about the range, squares do not underflow.

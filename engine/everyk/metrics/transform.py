@@ -34,7 +34,7 @@ class TransformOptions:
     missing: str
     n_numeric: int
     n_columns: int
-    gaps: bool
+    has_missing: bool
     """Whether any training or test value is missing."""
     compact: bool
     """Whether float32 holds every value."""
@@ -44,7 +44,7 @@ class TransformOptions:
     @property
     def learns(self) -> bool:
         """Whether different training rows can give different distances."""
-        return self.gaps or (self.n_numeric > 0 and (METRICS[self.metric].scale or self.scale) != "none")
+        return self.has_missing or (self.n_numeric > 0 and (METRICS[self.metric].scale or self.scale) != "none")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Transform:
     name: str
     """The metric that the rows are prepared for. It decides whether they become unit rows, and how weights apply."""
     n_columns: int
-    gaps: bool
+    has_missing: bool
     """Whether missing values remain, as NaN."""
     weight: Array
     """(p,) multiplies each column's difference. Scaling differences, not values, keeps equal differences equal."""
@@ -94,13 +94,13 @@ class Transform:
     @property
     def plain(self) -> bool:
         """Whether rows are vectors of numbers, with no category and no missing value."""
-        return self.n_numeric == self.n_columns and not self.gaps
+        return self.n_numeric == self.n_columns and not self.has_missing
 
     def points(self, raw: Array, group: Array | None = None) -> Points:
         """Turn rows of the input into `Points`. Without exclusion groups, no row is excluded."""
         return self.points_of(self.transformed(raw), group)
 
-    def takes_as_it_is(self, raw: Array) -> bool:
+    def needs_no_copy(self, raw: Array) -> bool:
         """Return whether `points` needs no copy of these rows."""
         unchanged = self.fill is None and self.rescale is None and self.columns is None and not self.ranks
         return unchanged and raw.dtype == self.dtype and raw.flags.c_contiguous
@@ -137,7 +137,7 @@ class Transform:
             values: Array = (self.numeric(points) - self.centre) * self.weight
         return np.nan_to_num(values, copy=False, posinf=0, neginf=0)
 
-    def weighted(self, importance: Array) -> Self:
+    def with_weights(self, importance: Array) -> Self:
         """Return a copy that multiplies each of the d columns' differences by its `importance`."""
         if self.definition.skips_missing:  # A weighted mean, in which only the weights' ratios count.
             importance = importance / importance.max()
@@ -147,7 +147,7 @@ class Transform:
         origin, factor = self.rescale or (np.zeros(len(numeric)), 1.0)
         return replace(self, importance=importance, rescale=(origin, factor * numeric), dtype=np.dtype(np.float64))
 
-    def narrowed(self, columns: Array) -> Self:
+    def with_columns(self, columns: Array) -> Self:
         """Return a copy that uses only some of its columns, given by rising positions."""
         numeric = columns[columns < self.n_numeric]
         return replace(
@@ -191,7 +191,7 @@ def learn_transform(
     """
     p, metric = options.n_numeric, METRICS[options.metric]
     scale = metric.scale or options.scale
-    imputes = options.gaps and options.missing != "max" and not metric.skips_missing
+    imputes = options.has_missing and options.missing != "max" and not metric.skips_missing
     extent = extent or Extent.of(pieces(), options.n_columns)
     least, greatest, present = extent.least[:p], extent.greatest[:p], extent.present[:p]
     if imputes or scale == "standard":
@@ -223,7 +223,7 @@ def learn_transform(
     transform = Transform(
         options.metric,
         options.n_columns,
-        gaps=options.gaps and not imputes,
+        has_missing=options.has_missing and not imputes,
         weight=np.ones(p) if metric.unit_rows else weight,
         least=least,
         centre=np.zeros(p),
@@ -233,7 +233,7 @@ def learn_transform(
         keeps_empty=options.keeps_empty,
         ranks=ranks,
     )
-    return transform if weights is None else transform.weighted(np.array(weights))
+    return transform if weights is None else transform.with_weights(np.array(weights))
 
 
 def scaling_weights(scale: str, unit: Array, present: Array) -> Array:

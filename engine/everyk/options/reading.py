@@ -15,14 +15,14 @@ from everyk.errors import option
 from everyk.options import Accepts, ByClass, Column, Location, Options, one_of, plain_values, unique_list
 from everyk.options.choices import TASKS
 
-ROLES = ("group", "id", "time", "fold_column")
+ROLE_OPTIONS = ("group", "id", "time", "fold_column")
 """The options that name a column which is neither the target nor a feature. In Python they may be arrays."""
 LIST_OPTIONS = ("drop", "nominal", "numeric", "na_values", "keep_values")
 """The options that list columns or values. Their flags add up if they are repeated."""
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _FILE_NAME = re.compile(r"\w\w+://.*|.*\.(npy|zarr/?|zarr/.+|parquet|txt|csv|tsv)(\.(gz|bz2|xz|zip))?", re.IGNORECASE)
-"""One of the `ROLES` that is named like this comes from that file, unless the table has such a column."""
+"""One of the `ROLE_OPTIONS` that is named like this comes from that file, unless the table has such a column."""
 
 _as_name = BeforeValidator(lambda name: str(name) if isinstance(name, int | os.PathLike) else name)
 NameOrPosition = Annotated[str, _as_name, Accepts(Column)]
@@ -128,11 +128,11 @@ class Reading(Options):
 
     @property
     def role_files(self) -> dict[str, str]:
-        """The file of each of the `ROLES` whose value looks like a file's name."""
-        names = {role: getattr(self, role) or "" for role in ROLES}
+        """The file of each of the `ROLE_OPTIONS` whose value looks like a file's name."""
+        names = {role: getattr(self, role) or "" for role in ROLE_OPTIONS}
         return {role: name for role, name in names.items() if _FILE_NAME.fullmatch(name)}
 
-    def of_second_set(self) -> Self:
+    def for_second_input(self) -> Self:
         """Return the options with which the test set, the new rows or the queries are read."""
         return self.model_copy(update={"encoding": self.test_encoding or self.encoding})
 
@@ -165,7 +165,7 @@ class Reading(Options):
 
 
 def is_name(role: Any) -> bool:
-    """Return whether one of the `ROLES` is left out or names a column or a file, and so is not an array."""
+    """Return whether one of the `ROLE_OPTIONS` is left out or names a column or a file, and so is not an array."""
     return isinstance(role, str | int | os.PathLike | None)
 
 

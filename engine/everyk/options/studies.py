@@ -32,6 +32,8 @@ class StudyOptions(Options):
 
     kind: ClassVar[str]
     """The study's name in `registry.KINDS`."""
+    dense_because: ClassVar[str] = ""
+    """Why the study must write sparse rows out, if it must."""
 
     metric: MetricName = Field("euclidean", description=f"The distance: {quoted(choices.METRICS)}.")
     p: float = Field(2.0, gt=0, description="The power of `minkowski`.")
@@ -82,6 +84,9 @@ class Voting(Classifying):
 
 class Scored(Options):
     """The options by which tables judge a result."""
+
+    scored_fractions: ClassVar[Literal["none", "own class", "all classes"]] = "own class"
+    """The vote fractions that the study's results can be scored by, as probabilities."""
 
     score: Score = Field(
         "accuracy",
@@ -195,3 +200,12 @@ def _parse_weight(name: str, value: Any) -> float:
         if (weight := float(value)) == 0 or _MIN_WEIGHT <= weight <= _MAX_WEIGHT:
             return abs(weight)
     raise ValueError(f"{name!r} has the weight {value!r}. Give 0, or a number from {_MIN_WEIGHT:g} to {_MAX_WEIGHT:g}.")
+
+
+class VotingByClass(Voting):
+    """The options of a vote in which the user gave each class a weight, as `EveryKClassifier` allows."""
+
+    by_class: tuple[float, ...]
+
+    def class_weights(self, sizes: list[int]) -> list[float]:
+        return [given * usual for given, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]

@@ -43,7 +43,7 @@ class Table:
 
     def frame(self, run: Run) -> pd.DataFrame:
         """Return one run's tidy frame. It is computed once, however many sentences and figures draw on it."""
-        return run.keep(("table", self.name), lambda: self.compute(run))
+        return run.cached(("table", self.name), lambda: self.compute(run))
 
     def rows(self, runs: Iterable[Run]) -> list[Any]:
         """Return the rows of those runs that the table applies to."""

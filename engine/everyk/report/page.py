@@ -2,20 +2,24 @@
 
 First come the answers, then the sections of evidence, then the commands that make the results again. Each study gives
 a chapter of answers and sections. This file adds what spans studies: rankings, faults and the papers' figures.
+It also saves the figures as files. Only a page or a figure that everyk wrote is ever overwritten.
 """
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from everyk.errors import EverykError, option
 from everyk.registry import all_studies, study_named
-from everyk.render.canvas import SIGNATURE, encode_figure
-from everyk.render.chapters import MAX_DETAILED, Answer, Section, run_names
+from everyk.render.canvas import SIGNATURE, encode_figure, save
+from everyk.render.chapters import MAX_DETAILED, Answer, FigureSpec, Section, run_names
 from everyk.render.formats import escape_unprintable
 from everyk.render.sheets import Sheet, group_rows, is_clearly_behind
 from everyk.report import published, recipe
@@ -37,6 +41,8 @@ _EVALUATIONS = {
     "random": "by random splits",
 }
 _NUMERIC_CELL = re.compile(r"\s*([-+]?\d+(,\d{3})*(\.\d+)?( to | +[=/] +|[ *]*$))*")
+
+_SIGNED = re.compile(b'(?:name="generator" content="|<dc:title>|tEXtSoftware\0)' + SIGNATURE.encode())
 
 
 def render(results: Results, title: str | None = None) -> str:
@@ -200,3 +206,44 @@ def _input_notes(runs: list[Run]) -> dict[str, list[str]]:
 def _numeric_columns(sheet: Sheet) -> list[bool]:
     columns = enumerate(zip(*sheet.rows, strict=True))
     return [at >= sheet.stub and all(map(_NUMERIC_CELL.fullmatch, cells[1:])) for at, cells in columns]
+
+
+def require_free(path: Path, flag: str) -> None:
+    """Refuse a path that holds anything but an everyk page or figure. `flag` is the option that gave the path."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(2048)
+        if not start or _SIGNED.search(start):
+            return
+    if path.exists():
+        raise EverykError(f"{path} exists and is no everyk report, so it is left alone. Choose another {flag}.")
+
+
+def save_figures(runs: list[Run], folder: Path, format: str) -> int:
+    """Write every figure of the report, and return how many there are."""
+    if folder.exists() and not folder.is_dir():
+        raise EverykError(f"{folder} is a file. Give {option('figures')} a folder.")
+    figures = {folder / f"{stem}.{format}": figure for stem, figure in _file_stems(runs)}
+    for path in figures:
+        require_free(path, option("figures"))
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, figure in figures.items():
+        save(figure.draw(), path)
+    return len(figures)
+
+
+def _file_stems(runs: list[Run]) -> Iterator[tuple[str, FigureSpec]]:
+    """Give each figure a name that any file system takes, and that differs from the others whatever the case."""
+    taken: set[str] = set()
+    for section in sections(runs):
+        for figure in section.figures:
+            stem = "-".join([section.id, *_words(figure.name.casefold())])[:60]
+            while stem in taken:
+                stem += f"-{len(taken)}"
+            taken.add(stem)
+            yield stem, figure
+
+
+def _words(text: str) -> list[str]:
+    """Split text into runs of letters and digits, with the combining marks that many scripts write their vowels in."""
+    return "".join(sign if unicodedata.category(sign)[0] in "LMN" else " " for sign in text).split()

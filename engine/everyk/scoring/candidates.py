@@ -52,7 +52,7 @@ class Candidates:
     def intervals(self, score: str | None = None) -> Intervals:
         """Return the candidates' scores with their uncertainty: by the run's own score, unless another is named."""
         name = score or self.run.score
-        return self.run.keep((self, name), lambda: self._compute_intervals(name))
+        return self.run.cached((self, name), lambda: self._compute_intervals(name))
 
     def scores(self, name: str) -> Array:
         """Return the scores alone, without their uncertainty. A score that is not defined is NaN."""
@@ -74,7 +74,7 @@ class Candidates:
             raise EverykError(
                 f"score={name} needs two classes, and {run.dataset} has {len(run.classes)}. Use balanced or f1."
             )
-        if _has_trials(run) and not score.scale.is_share:
+        if _has_trials(run) and not score.scale.is_fraction:
             raise EverykError(
                 f"score={name} is for a sweep or a tuning, not for bagging. Use accuracy, balanced or f1."
             )
@@ -92,7 +92,7 @@ class Candidates:
 
     def _compute_intervals(self, name: str) -> Intervals:
         run, score = self.run, self._validate_score(name)
-        part = run.keep("parts", lambda: independent_parts(run))
+        part = run.cached("parts", lambda: independent_parts(run))
         count = int(part.max()) + 1
         # Each part's summed influence, over the even and over the odd repeats; and how many tests each part had.
         halves, tests = np.zeros((min(2, len(self.rounds)), count, len(self.k))), np.zeros(count)
@@ -114,7 +114,7 @@ class Candidates:
 
         freedom = max(1, int(np.count_nonzero(tests)) - 1) if run.has("group") else np.inf
         sample_size, one_example = tests.sum(), 0.0
-        if score.scale.is_share:
+        if score.scale.is_fraction:
             sizes = run.sizes[run.sizes > 0] * min(1, tests.sum() / len(run.label))
             if name in ("accuracy", "top5"):
                 sample_size = sizes.sum()
@@ -135,7 +135,7 @@ class Candidates:
 
 def candidate_sets(run: Run) -> list[Candidates]:
     """Return a run's sets of candidates. Most have one; bagging has one for each choice of features and size."""
-    return run.keep("candidate_sets", lambda: list(study_named(run.kind).part("tables").candidates(run)))
+    return run.cached("candidate_sets", lambda: list(study_named(run.kind).part("tables").candidates(run)))
 
 
 def main_candidates(run: Run) -> Candidates:

@@ -35,17 +35,17 @@ class Copies(NamedTuple):
     """(examples,) the number of exact and near copies."""
     meaning: str
     """A sentence that says what counted as near."""
-    lacks: str = ""
+    warning: str = ""
     """A warning, if the result has too few neighbours to judge what is near. It names an `option`."""
 
-    def meaning_under(self, distance: Array) -> str:
+    def meaning_for(self, distance: Array) -> str:
         """Return the sentence for a list of copies at these distances. If all are exact, nearness needs no words."""
         return ALL_EXACT if len(distance) and not distance.any() else self.meaning
 
 
 def count_copies(run: Run, near: Near) -> Copies:
     """Count each example's copies: the neighbours within the distance `near`, or with `auto` those that stand out."""
-    return run.keep(("copies", near), lambda: _count_copies(run, near))
+    return run.cached(("copies", near), lambda: _count_copies(run, near))
 
 
 def stored_depth(run: Run) -> int:
@@ -70,7 +70,7 @@ def _count_copies(run: Run, near: Near) -> Copies:
         meaning = f"Near: within a distance of {near:g}." if near else "Only rows at distance 0 count as copies."
     elif depth < MIN_DEPTH:
         return count_copies(run, 0)._replace(
-            lacks=f"It takes {MIN_DEPTH} stored neighbours to judge what is near, and this result has {depth}. "
+            warning=f"It takes {MIN_DEPTH} stored neighbours to judge what is near, and this result has {depth}. "
             f"Give {option('near')} a distance, or run again with a larger k."
         )
     else:

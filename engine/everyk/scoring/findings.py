@@ -29,7 +29,7 @@ class Finding(NamedTuple):
     """How much was found."""
     meaning: str
     """What counted as a fault."""
-    lacks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """Warnings that the result has too little data for some of the search. They may name an `option`."""
 
 
@@ -53,10 +53,10 @@ def gather_findings(find: Finder, results: Results) -> pd.DataFrame:
         except NotApplicable as error:
             refusal = error
             continue
-        names, lacks = {"dataset": run.dataset, "study": run.study}, list(map(with_flags, finding.lacks))
+        names, lacks = {"dataset": run.dataset, "study": run.study}, list(map(with_flags, finding.warnings))
         frames.append(finding.frame.assign(**names))
         notes.append(names | {"headline": finding.headline, "meaning": finding.meaning, "lacks": lacks})
-        warnings += [(run.dataset, text) for text in finding.lacks]
+        warnings += [(run.dataset, text) for text in finding.warnings]
     if not frames:
         raise refusal
     # A column that some runs lack gets missing values, which would turn whole numbers, such as ids, into floats.

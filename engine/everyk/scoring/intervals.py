@@ -28,11 +28,11 @@ class Scale(NamedTuple):
     """1 if more is better, -1 if less is."""
     perfect: float
     """The best value that the score can take."""
-    is_share: bool = False
+    is_fraction: bool = False
     """Whether it lies between 0 and 1, and is shown in percent. Otherwise it can be arbitrarily bad."""
 
 
-FRACTION, ERROR, EXPLAINED = Scale(1, 1.0, is_share=True), Scale(-1, 0.0), Scale(1, 1.0)
+FRACTION, ERROR, EXPLAINED = Scale(1, 1.0, is_fraction=True), Scale(-1, 0.0), Scale(1, 1.0)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Intervals:
         if odd := repeats // 2:
             noise = (halves[0] / (repeats - odd) - halves[1] / odd) * (odd * (repeats - odd)) ** 0.5 / repeats
             rounds = (scores - mean) / (repeats * (repeats - 1)) ** 0.5
-        unit = 1.0 if scale.is_share else float(np.abs(mean).max()) or 1.0
+        unit = 1.0 if scale.is_fraction else float(np.abs(mean).max()) or 1.0
         parts = halves.sum(axis=0) / repeats
         return cls(mean, parts, noise, rounds, extra_variance, weights, freedom, sample_size, scale, unit)
 
@@ -117,7 +117,7 @@ class Intervals:
     def interval(self, centre: Array | None = None) -> tuple[Array, Array]:
         """Return the ends of the 95% interval of each score, or of one at `centre` that is as uncertain."""
         centre = self.estimate if centre is None else centre
-        return self._wilson(centre) if self.scale.is_share else self._logarithmic(centre)
+        return self._wilson(centre) if self.scale.is_fraction else self._logarithmic(centre)
 
     def _logarithmic(self, centre: Array) -> tuple[Array, Array]:
         """Return Student's interval on the logarithm of the distance from a perfect score.
@@ -169,7 +169,7 @@ class Intervals:
             picked = self.merit(self.estimate - held_out / (1 - fraction[:, None])).argmax(axis=1)
             total += (fraction * self.estimate[picked] + held_out[np.arange(folds), picked]).sum()
         # The median clips the estimate between the worst possible score and the best candidate's.
-        worst = 0 if self.scale.is_share else -self.scale.sign * np.inf
+        worst = 0 if self.scale.is_fraction else -self.scale.sign * np.inf
         return float(np.median([worst, total / SPLITS, self.estimate[self.best]]))
 
     def _variance_and_quantile(self) -> tuple[Array, Array]:

@@ -161,7 +161,7 @@ def _ranking_rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]
     # Influences pair up only if all runs divide the examples into the same parts.
     parts = independent_parts(next((run for run in runs if run.has("group")), runs[0]))
     for run in runs:
-        run.keep("parts", lambda: parts)
+        run.cached("parts", lambda: parts)
     candidate_sets = [main_candidates(run) for run in runs]
     # Only bagging's fused rules take part; its single classifier would repeat a plain sweep.
     entrants = [np.flatnonzero((each.rule != "single") | (each.rule == "single").all()) for each in candidate_sets]

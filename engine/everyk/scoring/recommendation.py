@@ -178,4 +178,4 @@ def baseline_score(run: Run, score: str, sizes: Array) -> float:
 def class_counts(candidates: Candidates, candidate: int) -> ClassTally:
     """Count each class's examples, hits and predictions under the candidate at one position."""
     blocks = (Block(at, label, values[:, [candidate]]) for at, label, values in candidates.blocks())
-    return candidates.run.keep((candidates, candidate), lambda: count_classes(blocks, len(candidates.run.classes)))
+    return candidates.run.cached((candidates, candidate), lambda: count_classes(blocks, len(candidates.run.classes)))

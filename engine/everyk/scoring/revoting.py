@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, eye_array, vstack
 from everyk.arrays import Array
 from everyk.errors import option
 from everyk.options.choices import RULES
-from everyk.options.studies import Voting
+from everyk.options.studies import Voting, VotingByClass
 from everyk.scoring.runs import CELLS, NotApplicable, Run
 from everyk.scoring.scores import MulticlassScore, Scoring
 from everyk.voting.counts import ties_from_text
@@ -71,7 +71,7 @@ def _answers(run: Run, name: str, at: Array, k: list[int], neighbour: Array, dis
     if name == "estimate":
         from everyk.voting.averages import estimate
 
-        values, label = run.keep("distinct targets", lambda: np.unique(run.train_truth, return_inverse=True))
+        values, label = run.cached("distinct targets", lambda: np.unique(run.train_truth, return_inverse=True))
         voters = make_voters(run, label[neighbour], distance, distance[:, -1])
         return estimate(_voting_settings(run), tuple(k), rules, voters, values)
     voters = make_voters(run, run.train_truth[neighbour], distance, distance[:, -1])
@@ -151,7 +151,7 @@ def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") 
         counts = ClassCounts(sizes)
         return vote(settings, (k,), (rule,), counts, voters, label=unknown, example=unknown, shares=True).shares
 
-    sizes = run.keep("training sizes", lambda: np.bincount(run.train_truth, minlength=len(run.classes)))
+    sizes = run.cached("training sizes", lambda: np.bincount(run.train_truth, minlength=len(run.classes)))
     if run.evaluation != "folds" or run.settings["class_weight"] == "none":
         return fractions_among(voters, sizes)
     fold, fractions = run.read("fold"), np.empty((len(voters), len(sizes)))
@@ -161,15 +161,6 @@ def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") 
     return fractions
 
 
-class _VotingByClass(Voting):
-    """The settings of a result whose user gave each class a weight, as `EveryKClassifier` allows."""
-
-    by_class: tuple[float, ...]
-
-    def class_weights(self, sizes: list[int]) -> list[float]:
-        return [given * usual for given, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]
-
-
 def _voting_settings(run: Run, **changed: Any) -> Voting:
-    model = _VotingByClass if "by_class" in run.settings else Voting
+    model = VotingByClass if "by_class" in run.settings else Voting
     return model.model_construct(None, **(run.settings | changed))

@@ -69,7 +69,7 @@ class Run:
         self._positive = self.settings.get("positive") if positive is None else str(positive)
         self.near = None if near is None else Nearness.parse({"near": near}).near
 
-    def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return what is cached under `key`, and call `compute` for it the first time."""
         if key not in self._cache:
             self._cache[key] = compute()
@@ -221,7 +221,7 @@ class Run:
         variable = self.result.variables[name]
         if variable.nbytes > CACHED_BYTES:
             return variable
-        return self.keep(("variable", name), lambda: self.loaded(variable))
+        return self.cached(("variable", name), lambda: self.loaded(variable))
 
 
 Named = Mapping[Any, xr.Dataset | Iterable[xr.Dataset]]
@@ -343,12 +343,12 @@ def read_names(run: Run, variable: str) -> Any:
         pieces = (run.loaded(part).values.astype(object) for part in parts)
         return pd.concat([pd.Series(piece, dtype="str") for piece in pieces]).array
 
-    return run.keep(("names", variable), read)
+    return run.cached(("names", variable), read)
 
 
 def train_positions(run: Run, rows: Array) -> Array:
     """Return where the input's row numbers `rows` lie along `train_row`."""
-    numbers = run.keep("train_row", lambda: run.read("train_row"))
+    numbers = run.cached("train_row", lambda: run.read("train_row"))
     return rows if numbers[-1] == len(numbers) - 1 else np.searchsorted(numbers, rows)
 
 

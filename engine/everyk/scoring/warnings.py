@@ -66,7 +66,7 @@ def leak_warnings(run: Run) -> list[ScoreWarning]:
                 warnings += _copies_among_voters(run, with_near=not warnings)
         return warnings
 
-    return run.keep(("leaks", run.score), find) if run.labelled else []
+    return run.cached(("leaks", run.score), find) if run.labelled else []
 
 
 def _copied_test_rows(run: Run) -> Iterator[ScoreWarning]:
@@ -190,7 +190,7 @@ def _without_voters(run: Run, affected: Array, voterless: Array, barred: Barred)
         values = block.values.copy()
         compute = partial(answers, name, block.at[rows], values.dtype)
         is_small = np.count_nonzero(affected) * values[0].nbytes <= CACHED_BYTES  # A score takes several passes.
-        values[rows] = run.keep((barred, name, block.at[0]), compute) if is_small else compute()
+        values[rows] = run.cached((barred, name, block.at[0]), compute) if is_small else compute()
         return block._replace(values=values)
 
     return _without_examples(run, voterless, with_new_votes)
@@ -205,7 +205,9 @@ def _top_score(candidates: Candidates) -> float:
     """Return the best candidate's score. It costs far less than an interval, and wavers less than `honest`."""
     run = candidates.run
     sign = SCORES[run.score].scale.sign
-    return run.keep(("best", candidates, run.score), lambda: sign * float((sign * candidates.scores(run.score)).max()))
+    return run.cached(
+        ("best", candidates, run.score), lambda: sign * float((sign * candidates.scores(run.score)).max())
+    )
 
 
 def _score_changes(before: Candidates | None, after: Candidates | None) -> bool:
@@ -246,7 +248,7 @@ def _expected_without(cleaned: Candidates | None, cause: str) -> str:
 
 def _expected(cleaned: Candidates) -> str:
     run = cleaned.run
-    return _with_unit(run, run.keep(("honest", cleaned, run.score), cleaned.intervals().honest))
+    return _with_unit(run, run.cached(("honest", cleaned, run.score), cleaned.intervals().honest))
 
 
 def _with_unit(run: Run, value: float) -> str:

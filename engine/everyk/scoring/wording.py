@@ -32,7 +32,7 @@ def format_number(value: float, sign: str = "") -> str:
 def score_formatter(score: str) -> Callable[..., str]:
     """Return the function that prints a score's values. It takes a value and an optional `sign`."""
     scale = SCORES[score].scale
-    if scale.is_share:
+    if scale.is_fraction:
         return percent
     return format_number if scale is ERROR else lambda value, sign="": f"{value:{sign}z.4f}"
 
@@ -44,7 +44,7 @@ def format_score(row: Row, *columns: str, sign: str = "") -> str:
 
 def score_unit(row: Row, form: str = "{}") -> str:
     """Return the percent sign inside `form` if the row's score is printed in percent, and else nothing."""
-    return form.format("%") if SCORES[row["score"]].scale.is_share else ""
+    return form.format("%") if SCORES[row["score"]].scale.is_fraction else ""
 
 
 def counted(number: int, one: str, several: str = "") -> str:

@@ -50,7 +50,7 @@ class NumberedRows:
     def points(self, rows: Array, metric: FittedMetric, group: Array | None) -> Points:
         """Read and transform the rows at some rising positions. `group` holds their exclusion groups."""
         matrix, n = self.matrix, len(rows)
-        if isinstance(matrix, np.ndarray) and n > 0 and _is_consecutive(rows) and metric.takes_as_it_is(matrix):
+        if isinstance(matrix, np.ndarray) and n > 0 and _is_consecutive(rows) and metric.needs_no_copy(matrix):
             values: Any = matrix[rows[0] : rows[-1] + 1]
         elif isinstance(matrix, SparseRows):
             parts: list[Any] = [metric.transformed(piece) for piece in (pieces(matrix, rows) if n else [matrix[:0]])]
@@ -81,7 +81,7 @@ class NumberedRows:
 class Index:
     """Some rows of a matrix under a fitted metric. The neighbours that it finds are positions in `rows`."""
 
-    inputs: Cache
+    cache: Cache
     source: NumberedRows
     metric: FittedMetric
     rows: Array
@@ -95,21 +95,21 @@ class Index:
     """Whether the rows may have many duplicates, which are then searched only once."""
     key: Hashable | None = None
     """The name under which the searcher is kept in the cache, if several tasks search these rows."""
-    searcher: Searcher | CollapsedSearcher | None = None
+    built: Searcher | CollapsedSearcher | None = None
     """The searcher, if `prebuilt` has built it."""
 
     def search(self, queries: Points, depth: int, within: Array | None = None) -> Neighbours:
         """Find each query's `depth` nearest rows in the calling thread; with `within`, only those that are so near."""
-        if self.searcher:
-            return self.searcher.search(queries, depth, within)
+        if self.built:
+            return self.built.search(queries, depth, within)
         n, m = len(self.rows), len(queries.values)
         is_shared = self.key is not None and n == self.source.matrix.shape[0]
-        slab = self.inputs.budget.slab_rows(n, self.row_bytes, shared=is_shared)
+        slab = self.cache.budget.slab_rows(n, self.row_bytes, shared=is_shared)
         if slab == n:
-            return self.index(m, depth).search(queries, depth, within)
+            return self.searcher(m, depth).search(queries, depth, within)
         nearest = None
         for start in range(0, n, slab):
-            in_slab = self.shard(start, start + slab, kept=False).index(m, depth).search(queries, depth, within)
+            in_slab = self.shard(start, start + slab, kept=False).searcher(m, depth).search(queries, depth, within)
             nearest = in_slab.shifted(start) if nearest is None else nearest.merged(in_slab.shifted(start), self.labels)
             within = nearest.radius if within is None else np.minimum(within, nearest.radius)
         assert nearest is not None
@@ -119,7 +119,7 @@ class Index:
         """Return an index of some of these rows, given by rising positions or a mask. Its searcher is not kept."""
         group = None if self.group is None else self.group[positions]
         labels = self.labels.take(positions)
-        return replace(self, rows=self.rows[positions], labels=labels, group=group, key=None, searcher=None)
+        return replace(self, rows=self.rows[positions], labels=labels, group=group, key=None, built=None)
 
     def shard(self, start: int, stop: int, kept: bool) -> "Index":
         """Return an index of consecutive rows. If it is `kept`, tasks in one process share its searcher."""
@@ -133,16 +133,16 @@ class Index:
 
     def prebuilt(self, queries: int, depth: int) -> "Index":
         """Return an index that holds its own searcher, built for batches of that size, if the budget has room."""
-        if len(self.rows) * self.row_bytes > self.inputs.budget.kept:
+        if len(self.rows) * self.row_bytes > self.cache.budget.kept:
             return self
-        return replace(self, searcher=self._build(queries, depth, threads=1))
+        return replace(self, built=self._build(queries, depth, threads=1))
 
-    def index(self, queries: int, depth: int) -> Searcher | CollapsedSearcher:
+    def searcher(self, queries: int, depth: int) -> Searcher | CollapsedSearcher:
         """Return a searcher of all the rows. The threads that wait for a kept one help to build it."""
         if self.key is None:
             return self._build(queries, depth, threads=1)
-        build = partial(self._build, queries, depth, self.inputs.budget.sharing)
-        return self.inputs.keep(("index", self.key), build, len(self.rows) * self.row_bytes)
+        build = partial(self._build, queries, depth, self.cache.budget.sharing)
+        return self.cache.keep(("index", self.key), build, len(self.rows) * self.row_bytes)
 
     @property
     def row_bytes(self) -> int:
@@ -153,7 +153,7 @@ class Index:
         points = self.source.reference_points(self.rows, self.metric, self.rows if self.group is None else self.group)
         collapses = self.collapse and len(self.rows) >= MIN_ROWS_TO_COLLAPSE
         duplicates = Duplicates.find(points, by_group=has_groups) if collapses else None
-        backend, device = self.backend, resolve_device(self.inputs.budget.device)  # A late worker may have no GPU.
+        backend, device = self.backend, resolve_device(self.cache.budget.device)  # A late worker may have no GPU.
         if backend is None or duplicates is not None or (backend.on_gpu and device == "cpu"):
             searched = points if duplicates is None else duplicates.distinct
             sample = searched.take(slice(None, None, max(1, len(searched.values) // BACKEND_SAMPLE)))
@@ -172,9 +172,9 @@ def index_row_bytes(
     Consecutive rows of an array in memory are not copied if the metric can use them as they are. `matrix` is None if
     the rows will be read from a store.
     """
-    in_place = metric.by_number or (consecutive and isinstance(matrix, np.ndarray) and metric.takes_as_it_is(matrix))
+    in_place = metric.by_number or (consecutive and isinstance(matrix, np.ndarray) and metric.needs_no_copy(matrix))
     candidates = [backend] if backend else backends_for(metric)
-    packed = max(each.row_bytes(metric.width) for each in candidates if each.serves(metric))
+    packed = max(each.row_bytes(metric.width) for each in candidates if each.supports(metric))
     return packed + (not in_place) * metric.width * metric.dtype.itemsize + 8 * metric.definition.unit_rows
 
 

@@ -43,7 +43,7 @@ def rankings_of(runs: list[Run]) -> list[list[Row]]:
         by_dataset = group_runs(runs, lambda run: run.dataset).values()
         return _rank_by_each_score(runs) or [rows for group in by_dataset for rows in _rank_by_each_score(group)]
 
-    return runs[0].keep(("rankings", *runs), compute) if runs[0].scored else []
+    return runs[0].cached(("rankings", *runs), compute) if runs[0].scored else []
 
 
 def _rank_by_each_score(runs: list[Run]) -> list[list[Row]]:
@@ -107,7 +107,7 @@ def _on_one_dataset(title: str, rows: list[Row]) -> Iterator[Sheet]:
 def _on_several_datasets(title: str, rows: list[Row]) -> Iterator[Sheet]:
     score = rows[0]["score"]
     rows = [row | {"dataset": row["examples"]} for row in sorted(rows, key=lambda row: row["mean_rank"])]
-    average = SCORES[score].scale.is_share  # Errors in different units have no mean.
+    average = SCORES[score].scale.is_fraction  # Errors in different units have no mean.
     scores = pivot_sheet(title, rows, ["dataset"], "run", "value", cell=score_formatter(score), average=average)
     yield with_winners(scores, score, "row")
 

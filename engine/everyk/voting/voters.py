@@ -26,7 +26,7 @@ class Voters:
     """(m, depth) each neighbour's class; in regression, the position of its target among the distinct ones."""
     distance: Array
     """(m, depth), rising."""
-    edge: csr_array | None = None
+    further_ties: csr_array | None = None
     """(m, labels) counts of the further rows that tie with the last listed one."""
     next_distance: Array | None = None
     """(m,) the distance of the first row beyond the list, for the rules that need it."""
@@ -51,7 +51,7 @@ class Voters:
         return len(self.label)
 
     def __getitem__(self, queries: slice) -> "Voters":
-        edge = self.edge[queries] if self.edge is not None and self.edge.nnz else None
+        edge = self.further_ties[queries] if self.further_ties is not None and self.further_ties.nnz else None
         next_distance = None if self.next_distance is None else self.next_distance[queries]
         return Voters(self.label[queries], self.distance[queries], edge, next_distance, self.columns)
 
@@ -68,10 +68,10 @@ class Voters:
         return distance
 
     def for_kernels(self) -> tuple[Array, Array, "SparseCounts"]:
-        """Return `label`, `distance` and `edge`, as kernels take them."""
+        """Return `label`, `distance` and `further_ties`, as kernels take them."""
         label = np.require(self.label, np.int32, ["C", "W"])
         distance = np.require(self.distance, np.float64, ["C", "W"])
-        return label, distance, SparseCounts.from_csr(self.edge, len(self))
+        return label, distance, SparseCounts.from_csr(self.further_ties, len(self))
 
     def tally(self, ties: str) -> "Tally":
         """Group the voters into ties, under a value of the option `ties`."""

@@ -54,15 +54,15 @@ class Classifier:
     def __init__(self, problem, settings, train, members, columns):
         self.problem, self.settings, self.members, self.columns = problem, settings, list(members), list(columns)
         self.classes = sorted({problem.labels[row] for row in train})
-        self.rows = {row: self.narrowed(problem.rows[row]) for row in train}
+        self.rows = {row: self.with_columns(problem.rows[row]) for row in train}
         self.space = Space(list(self.rows.values()), settings)
 
-    def narrowed(self, row):
+    def with_columns(self, row):
         return [row[column] for column in self.columns]
 
     def ranked(self, problem, example):
         voters = [row for row in self.members if problem.may_vote(row, example)]
-        return self.space.ranked(self.narrowed(problem.queries.rows[example]), self.rows, voters)
+        return self.space.ranked(self.with_columns(problem.queries.rows[example]), self.rows, voters)
 
     def estimate(self, ranked, k):
         return estimate(ranked, self.problem.labels, self.classes, k, self.settings.ties)

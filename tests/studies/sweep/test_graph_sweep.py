@@ -51,7 +51,7 @@ def test_many_duplicates_and_no_search(group, monkeypatch):
     rng = np.random.default_rng(0)
     X, y = rng.integers(2, size=(3000, 8)), rng.integers(3, size=3000)
     graph, of_rows = everyk.neighbours(X, k=15, group=group), everyk.sweep(X, y, k="1-15", group=group)
-    monkeypatch.delattr(Index, "index")
+    monkeypatch.delattr(Index, "searcher")
     assert_same_bits(everyk.sweep(graph, y, group=group, block=700), of_rows)
 
 

@@ -20,7 +20,7 @@ from everyk.studies.tune import search as tune_search
 from everyk.studies.tune import steps as tune
 from everyk.studies.tune.blends import blend_size, rank_candidates, winning_class
 from everyk.studies.tune.folds import UNUSED, assign_inner_folds, inner_folds
-from everyk.studies.tune.weightings import mutual_information
+from everyk.studies.tune.spaces import mutual_information
 from everyk.tables.registry import all_tables, summary
 from studies_in_small import assert_same, table
 

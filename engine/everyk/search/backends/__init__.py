@@ -51,9 +51,9 @@ def choose_backend(metric: FittedMetric, sample: Points, size: SearchSize, devic
     supported = [
         backend
         for backend in backends_for(metric)
-        if backend.serves(metric) and not (backend.on_gpu and device == "cpu")
+        if backend.supports(metric) and not (backend.on_gpu and device == "cpu")
     ]
     on_gpu = [backend for backend in supported if backend.on_gpu]
     if on_gpu and device == "cuda":
         return on_gpu[0]
-    return next(backend for backend in supported if backend.pays(metric, sample, size))
+    return next(backend for backend in supported if backend.is_worthwhile(metric, sample, size))

@@ -56,12 +56,12 @@ class Backend(ABC):
 
     @classmethod
     @abstractmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         """Return whether the back end keeps its promises for this metric, on this processor."""
 
     @classmethod
     @abstractmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """Return whether it is faster than the back ends listed after it, judging by a random sample of the rows."""
 
     @classmethod

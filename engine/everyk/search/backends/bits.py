@@ -37,7 +37,7 @@ class PackedBits(Differences):
     metric: BitMetric
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return isinstance(metric, BitMetric)
 
     @classmethod
@@ -87,11 +87,11 @@ class ListedBits(PackedBits):
     name = "lists of bits"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
-        return super().serves(metric) and metric.n_columns <= MAX_LISTED_COLUMNS
+    def supports(cls, metric: FittedMetric) -> bool:
+        return super().supports(metric) and metric.n_columns <= MAX_LISTED_COLUMNS
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         assert isinstance(metric, BitMetric)
         few = np.bitwise_count(sample.values[:, : metric.words]).mean() <= MAX_BITS_PER_WORD
         return bool(few and metric.words >= 8 and size.queries >= 256)

@@ -65,11 +65,11 @@ class Differences(Exhaustive):
     name = "float32 differences"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.definition.norm in ("l1", "l2")
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         return True
 
     @classmethod
@@ -114,7 +114,7 @@ class ChebyshevDifferences(Differences):
     name = "largest float32 differences"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.definition.norm == "max"
 
     def offer(self, a: Side, b: Side, both: bool) -> None:
@@ -130,7 +130,7 @@ class MinkowskiDifferences(ChebyshevDifferences):
     name = "powers of float32 differences"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.definition.norm == "power"
 
     @classmethod

@@ -78,11 +78,11 @@ class Float16Products(Backend):
     on_gpu = True
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.plain and metric.definition.norm == "l2" and metric.n_columns <= MAX_COLUMNS
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         return size.queries * size.rows * size.columns >= PAYS_FROM and not too_close_for_float16(metric, sample)
 
     @classmethod

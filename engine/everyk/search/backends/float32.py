@@ -90,7 +90,7 @@ class ColumnTerms(NamedTuple):
         squared, skips_missing = metric.definition.norm == "l2", metric.definition.skips_missing
         importance = np.ones(metric.n_columns) if metric.importance is None else metric.importance
         penalty = (importance * min(metric.gain, CLIP)).clip(max=CLIP) ** (2 if squared else 1)
-        return cls(metric.n_numeric, squared, skips_missing, metric.gaps, penalty.astype(np.float32))
+        return cls(metric.n_numeric, squared, skips_missing, metric.has_missing, penalty.astype(np.float32))
 
 
 class Panel(NamedTuple):

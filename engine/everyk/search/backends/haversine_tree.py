@@ -22,11 +22,11 @@ class HaversineTree(KdTree):
     name = "a haversine tree"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.definition.norm == "sphere"
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         return True
 
     @classmethod

@@ -65,11 +65,11 @@ class Int8Products(Exhaustive):
     name = "int8 products"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.plain and metric.definition.norm == "l2" and metric.n_columns <= MAX_COLUMNS
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """Return whether the faster products save more time than the further exact distances cost."""
         too_small = size.columns < 32 or size.queries < 512 or size.rows * size.columns < 1 << 20
         if too_small or not (HAS_VNNI or INT16_SUMS):

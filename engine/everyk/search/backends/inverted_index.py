@@ -94,11 +94,11 @@ class InvertedIndex(Backend):
     name = "inverted index"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return isinstance(metric, SparseMetric)
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         return True
 
     @classmethod

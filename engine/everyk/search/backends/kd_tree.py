@@ -29,11 +29,11 @@ class KdTree(Backend):
     prunes = True
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.plain and metric.definition.norm in NORM_NAMES
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """Apply a rule of thumb, which `benchmarks/tree_rule.py` measures on Gaussian data."""
         return size.queries >= 256 and size.rows >= (2048 if size.columns <= 6 else 64 * 3 ** min(size.columns, 20))
 

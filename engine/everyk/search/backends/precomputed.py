@@ -23,11 +23,11 @@ class PrecomputedLookup(Backend):
     name = "precomputed distances"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.definition.norm == "given"
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         return True
 
     @classmethod

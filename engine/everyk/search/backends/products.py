@@ -38,11 +38,11 @@ class Float32Products(Exhaustive):
     name = "float32 products"
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.plain and metric.definition.norm == "l2"
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         return size.rows * size.columns >= MIN_VALUES_FOR_PRODUCTS and not _too_close_for_products(metric, sample)
 
     @classmethod

@@ -75,11 +75,11 @@ class PrunedProducts(Backend):
     prunes = True
 
     @classmethod
-    def serves(cls, metric: FittedMetric) -> bool:
+    def supports(cls, metric: FittedMetric) -> bool:
         return metric.plain and metric.definition.norm == "l2"
 
     @classmethod
-    def pays(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
+    def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """Simulate the stages on sampled pairs. Return whether they and the rotation cost less than int8 products."""
         d, p = size.columns, min(size.columns, STAGES[-1])
         int8_work = size.rows * (d + 8) / (2 if size.symmetric else 1) / 2  # What int8 products would take.

@@ -54,6 +54,7 @@ class Bag(Scored, Classifying):
     """The options of bagging."""
 
     kind = "bag"
+    scored_fractions = "none"
 
     sizes: Annotated[tuple[Size, ...], BeforeValidator(word_list)] | None = Field(
         None,

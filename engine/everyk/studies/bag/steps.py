@@ -13,9 +13,9 @@ from functools import partial
 import numpy as np
 
 from everyk.errors import EverykError, option
-from everyk.execution.folds import describe_folds, folds_of, with_own_folds
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.plans import Workload, neighbours_key, plan_for
+from everyk.execution.splits import describe_folds, folds_of, with_own_folds
 from everyk.execution.steps import Cost, Step
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import Backend, SearchSize
@@ -106,7 +106,7 @@ class BagStudy:
     def _batch_step(self, tasks: BagTasks, numbers: range, writes: tuple[Chunk, ...]) -> Step:
         trials, settings = tuple(self.trials[number] for number in numbers), self.settings
         work = self._workload(tasks, TrialSearch(max(trials, key=lambda trial: trial.train_size)))
-        search, chunk_bytes = work.searching(work.block, work.size.rows), 24 * len(settings.k) * len(settings.rules)
+        search, chunk_bytes = work.search_cost(work.block, work.size.rows), 24 * len(settings.k) * len(settings.rules)
         results = tasks.examples * (self._fusing_bytes + len(trials) * chunk_bytes)
         cost = Cost(
             search.memory + self._counting_bytes(work) + results,
@@ -165,7 +165,7 @@ class BagStudy:
 
     def _counting_bytes(self, work: Workload) -> int:
         """Return the memory that it takes to count a block's neighbours in every replica."""
-        queries = 2 * work.found_bytes(work.block) + 8 * work.block * work.size.columns
+        queries = 2 * work.neighbour_bytes(work.block) + 8 * work.block * work.size.columns
         ties = TIED_BYTES if self.data.sparse else 48 * min(TIED_AT_ONCE, work.block * work.size.rows) * work.duplicates
         return queries + ties + 2 * work.size.rows * (self.settings.replicas + 16)
 
@@ -207,7 +207,7 @@ class BagStudy:
     def _planning_metric(self, columns: int) -> FittedMetric:
         """Return a metric like a trial's. The first columns stand in for those that it will draw."""
         metric = self.data.metric
-        return metric if columns == metric.n_columns else metric.narrowed(np.arange(columns))
+        return metric if columns == metric.n_columns else metric.with_columns(np.arange(columns))
 
     def _backend(self, size: SearchSize, device: str = "cpu") -> type[Backend]:
         """Return the likely back end. Each search will choose for its own rows and columns."""

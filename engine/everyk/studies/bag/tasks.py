@@ -224,7 +224,7 @@ class BagTasks:
         """Narrow the trial's metric to the columns of one search."""
         draw = self._drawn(search.trial).draw
         columns = draw.columns if search.replica is None else draw.subspaces[search.replica]
-        return metric if len(columns) == metric.n_columns else metric.narrowed(columns)
+        return metric if len(columns) == metric.n_columns else metric.with_columns(columns)
 
     def index(self, search: TrialSearch, metric: FittedMetric) -> Index:
         split, metric = self.split(search), self.narrow(search, metric)
@@ -309,7 +309,7 @@ class PlannedSearch:
     tasks: BagTasks
     search: TrialSearch
 
-    def reference(self, *needed: FittedMetric) -> Index:
+    def index(self, *needed: FittedMetric) -> Index:
         return self.tasks.index(self.search, needed[0])
 
     def queries(self, block: int, *needed: FittedMetric) -> Points:

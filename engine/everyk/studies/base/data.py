@@ -218,7 +218,7 @@ class StudyData(StudyExamples):
             settings.missing,
             n_numeric=len(train.columns.numeric),
             n_columns=self.d,
-            gaps=any(profile.gaps for profile in self.profiles),
+            has_missing=any(profile.has_missing for profile in self.profiles),
             compact=all(examples.values.dtype.itemsize <= 4 for examples in (train, self.evaluated)),
             keeps_empty=keeps_empty,
             p=settings.p,
@@ -261,7 +261,7 @@ class StudyData(StudyExamples):
     def overview(self) -> dict[str, Array]:
         """Return the variables `first_copy`, `sample` and `projection` of the evaluated examples."""
         row, profile = self.evaluated.row, self.profiles[-1]
-        profile = profile if self.positions is None else profile.of_rows(self.positions)
+        profile = profile if self.positions is None else profile.take(self.positions)
         if not len(profile.sample):
             return {"first_copy": row[profile.first_copy]}
         with one_blas_thread():
@@ -309,7 +309,7 @@ class StudyData(StudyExamples):
         scale = "" if definition.scale else f", scale {self.scale}"
         weighted = ", with weights of the columns" * bool(settings.weights)
         filling = "left out" if definition.skips_missing else _FILLING[settings.missing]
-        missing = f"; missing values are {filling}" * self.metric_options.gaps
+        missing = f"; missing values are {filling}" * self.metric_options.has_missing
         self.note(f"Metric {settings.metric}{power}{scale}{weighted}{missing}.")
         for profile, noun in zip(self.profiles, ("training rows" if self.test else "rows", "new rows"), strict=False):
             if len(profile.blank):
@@ -324,7 +324,7 @@ class StudyData(StudyExamples):
             if (copied := np.count_nonzero(np.bincount(first_copy)[first_copy] > 1)) > len(first_copy) / 100:
                 self.note(f"{copied:,} rows have an exact copy. `everyk sweep` tells whether that moves the score.")
         compares_sets = bool(self.test) and self.train.columns.tabular and definition.takes != "distances"
-        if compares_sets or self.scale == "minmax" or self.metric_options.gaps:
+        if compares_sets or self.scale == "minmax" or self.metric_options.has_missing:
             self._describe_columns(compares_sets)
 
     def _describe_columns(self, compares_sets: bool) -> None:

@@ -246,7 +246,7 @@ def _count_ties(
     group = split.vector("train_group") if split.apart else split.rows
     make_sets = partial(TiedSets.of, split.vector("train_first_copy"), split.vector(name), size, group)
     sets = split.inputs.keep("tied sets", make_sets, SET_BYTES * len(split.rows))
-    return ties + sets.further(tied, row, split.query_groups(queries))
+    return ties + sets.count_unlisted(tied, row, split.query_groups(queries))
 
 
 def _require_whole(graph: xr.Dataset) -> None:

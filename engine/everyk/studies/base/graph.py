@@ -88,7 +88,7 @@ class NeighbourGraph:
         counts_rest = self._with_rest and not self.reads_rest
         reduce = partial(_reduce_block, self.reduction, tuple(searches.values()), counts_rest)
         copies = 2 if len(searches) > 1 or counts_rest else 1  # Joining the parts copies them.
-        memory = layout.chunks["example"] * (work.found_bytes(1) + copies * self.reduction.query_bytes)
+        memory = layout.chunks["example"] * (work.neighbour_bytes(1) + copies * self.reduction.query_bytes)
         tied_text = self.reads_rest * len(self.data.evaluated) * self._tie_bytes // 4  # The layout's size omits it.
         cost = Cost(memory + counts_rest * TIED_BYTES, keeps=(("tied", tied_text),))
         return {

@@ -24,8 +24,6 @@ from everyk.metrics.distances import metric_named
 from everyk.metrics.sparse_distances import SPARSE_METRICS
 from everyk.options.studies import StudyOptions
 from everyk.studies.base.profile import LARGEST, empty_rows_error
-from everyk.studies.local_k import LocalK
-from everyk.studies.tune import Tune
 
 LATITUDE = re.compile(r"(.*[\W_])?(y|lat)([\W_].*)?|.*latitude.*", re.IGNORECASE)
 LONGITUDE = re.compile(r"(.*[\W_])?(x|lon|lng|long)([\W_].*)?|.*longitude.*", re.IGNORECASE)
@@ -83,7 +81,7 @@ def _as_places(examples: Examples, settings: StudyOptions, training: bool) -> Ex
 
 def _as_distances(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
     """Check the rows for `precomputed`, and drop the warnings that took their columns for features."""
-    names, n = examples.columns.names, len(examples) + examples.unlabelled + examples.undated
+    names, n = examples.columns.names, len(examples) + examples.unlabelled + examples.incomplete
     if nominal := examples.columns.nominal:
         raise EverykError(
             f"precomputed takes distances only, and {examples.name} has the nominal column {quote_few(nominal, 1)}. "
@@ -184,10 +182,8 @@ def _why_not_sparse(rows: SparseRows, numeric: int, settings: StudyOptions, scal
     """Return why the rows cannot stay sparse and what the user can do, or None if they can."""
     if settings.metric not in SPARSE_METRICS:
         return f"{settings.metric} has no sparse form", f"These metrics have one: {', '.join(SPARSE_METRICS)}."
-    if isinstance(settings, LocalK):
-        return "the predictors of k learn from every column", "Reduce the columns first, as with a truncated SVD."
-    if isinstance(settings, Tune):
-        return "tuning learns a weight for every column", "Reduce the columns first, as with a truncated SVD."
+    if settings.dense_because:
+        return settings.dense_because, "Reduce the columns first, as with a truncated SVD."
     if settings.missing != "impute":
         return f"missing={settings.missing} has no sparse form", f"Leave {option('missing')} out."
     if scale in ("rank", "robust"):

@@ -62,7 +62,7 @@ def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> 
 
 def _square_corner(train: Examples) -> Array:
     """Return the first rows in their own columns, if each row has a numeric column, after perhaps an index."""
-    index_columns = len(train.columns.numeric) - len(train) - train.unlabelled - train.undated
+    index_columns = len(train.columns.numeric) - len(train) - train.unlabelled - train.incomplete
     if index_columns not in (0, 1):
         return np.empty((0, 0))
     return written_columns(train.values[:MAX_CORNER], index_columns + train.row[:MAX_CORNER]).astype(float)
@@ -160,7 +160,7 @@ def in_fullest_columns(profiles: Sequence[Profile]) -> tuple[Array, list[Profile
 
 def device_note(metric: FittedMetric, sampled: Array, device: str) -> str:
     """Tell a user who asked for a GPU why the CPU will do all or much of the search; or return an empty string."""
-    if not any(each.on_gpu and each.serves(metric) for each in backends_for(metric)):
+    if not any(each.on_gpu and each.supports(metric) for each in backends_for(metric)):
         return (
             "The CPU searches. A GPU serves the metrics euclidean, cosine and correlation, on dense rows of numbers "
             "without gaps."

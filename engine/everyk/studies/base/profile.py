@@ -91,7 +91,7 @@ class Profile:
         finally:
             hashing.shutdown(wait=False)
 
-    def of_rows(self, kept: Array) -> "Profile":
+    def take(self, kept: Array) -> "Profile":
         """Return the profile with its copies and its sample restricted to the rows at some rising positions."""
         _, first, copies = np.unique(self.first_copy[kept], return_index=True, return_inverse=True)
         chosen = np.flatnonzero(np.isin(self.sample, kept))
@@ -99,7 +99,7 @@ class Profile:
         return replace(self, first_copy=first[copies], sample=sample, sampled=self.sampled[chosen])
 
     @property
-    def gaps(self) -> bool:
+    def has_missing(self) -> bool:
         """Whether any value is missing."""
         return bool((self.extent.present < len(self.first_copy)).any())
 

@@ -24,7 +24,7 @@ from everyk.execution.schedulers import Progress
 from everyk.execution.splits import goes_by_time
 from everyk.execution.steps import Study
 from everyk.options import Location, refuse_unknown
-from everyk.options.reading import ROLES, Reading, is_name
+from everyk.options.reading import ROLE_OPTIONS, Reading, is_name
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.registry import StudySpec, all_studies, study_named
@@ -50,7 +50,7 @@ class Request:
     data: Any
     """The rows, or a neighbour graph, or the location of either."""
     options: Mapping[str, Any]
-    """The options of the study, of reading and of running, unparsed. From Python, the `ROLES` may be arrays."""
+    """The options of the study, of reading and of running, unparsed. From Python, the `ROLE_OPTIONS` may be arrays."""
     y: Any = None
     test: Any = None
     """The second input: a test set or queries; or the classes of a graph's queries."""
@@ -75,11 +75,11 @@ class Request:
 
     def ready(self) -> Study:
         """Read and check the input, and return the study that `execute` takes."""
-        steps = self._spec.part("steps")
+        make_study = getattr(self._spec.part("steps"), self._spec.steps)
         if self._spec.takes_graph and self._graph is not None:
-            return cast(Study, getattr(steps, f"Graph{self._spec.steps}")(*self._graph_data(self._graph)))
+            return cast(Study, make_study(*self._graph_data(self._graph)))
         data, settings = self.study_data()
-        study = cast(Study, getattr(steps, self._spec.steps)(data, settings))
+        study = cast(Study, make_study(data, settings))
         if self.warn_of_auto_scale and type(self.data) in (np.ndarray, pd.DataFrame):
             for warning in auto_scale_warnings(data, settings):
                 log.warning("%s", warning)
@@ -126,7 +126,7 @@ class Request:
         """Return the study's options, the options for reading, and the roles that were given as arrays."""
         options = self.options
         refuse_unknown(options, self._spec.options, Reading, Running, arguments=(self._second_input, "out", "name"))
-        arrays = {role: options[role] for role in ROLES if not is_name(options.get(role))}
+        arrays = {role: options[role] for role in ROLE_OPTIONS if not is_name(options.get(role))}
         settings = self._spec.options.parse(options)
         return settings, Reading.parse({name: value for name, value in options.items() if name not in arrays}), arrays
 

@@ -74,7 +74,7 @@ def temporal_steps(data: StudyData, search: SplitSearch, depth: int) -> dict[str
         for period in periods:
             within_era = earlier_rows[period * block : (period + 1) * block] - before_era
             steps[f"period-{period}"] = era.complete_step(period, work, within_era)
-    return steps | _Periods(search, count).deal_steps(order, work.found_bytes(1))
+    return steps | _Periods(search, count).deal_steps(order, work.neighbour_bytes(1))
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class _Periods:
         return points if np.array_equal(queries, rising) else points.take(np.searchsorted(rising, queries))
 
     def training_rows(self) -> TimedIndex:
-        index = self.search.reference()
+        index = self.search.index()
         return TimedIndex(index, self.search.split.vector("train_time"), index.rows)
 
     def deal(self, period: int, block: int, neighbours: Neighbours) -> dict[str, Array]:
@@ -153,7 +153,7 @@ class _Era:
     shared: bool
     """Whether it has several periods, so that its index is worth keeping."""
 
-    def reference(self, *needed: object) -> Index:
+    def index(self, *needed: object) -> Index:
         index = self.periods.training_rows().between(0, self.start).index
         return replace(index, key=("era", self.first)) if self.shared else index
 
@@ -176,7 +176,7 @@ class _Era:
     def complete_step(self, period: int, work: Workload, within_era: Array) -> Step:
         """`within_era` counts the rows between the start of the era and each of the period's queries."""
         queries, most = len(within_era), int(within_era[-1])
-        cost = work.searching(queries, max(1, most))
+        cost = work.search_cost(queries, max(1, most))
         memory = cost.memory + 16 * min(most, work.block) * work.size.columns + 4 * cost.result
         cost = replace(cost, memory=memory, operations=work.operations(queries, max(1, int(within_era.mean()))))
         needs = (neighbours_key(f"era{self.first}", period - self.first),)

@@ -16,8 +16,6 @@ from everyk.metrics.distances import metric_named
 from everyk.options.choices import ERRORS, SCORES, SCORES_OF_ALL_CLASSES, CustomRule
 from everyk.options.studies import OTHER_COLUMNS, Scored, StudyOptions, Voting
 from everyk.registry import study_named
-from everyk.studies.bag import Bag
-from everyk.studies.sweep import Sweep
 from everyk.voting.rules import rule_named
 
 S = TypeVar("S", bound=Voting)
@@ -80,12 +78,12 @@ def _check_probability_score(settings: Scored, train: Examples) -> None:
     score, classes = settings.score, len(train.class_names)
     if score == "top5" and classes <= 5:
         raise EverykError(f"score=top5 needs more than five classes, and {train.name} has {classes}. Use accuracy.")
-    if isinstance(settings, Bag) and score in ("brier", "log-loss"):
+    if settings.scored_fractions == "none" and score in ("brier", "log-loss"):
         raise EverykError(f"score={score} is for a sweep or a tuning, not for bagging. Use accuracy, balanced or f1.")
     if score in SCORES_OF_ALL_CLASSES and classes > 2:
-        if not isinstance(settings, Sweep):
+        if settings.scored_fractions != "all classes":
             raise EverykError(f"Beyond two classes, only a sweep has score={score}. Use balanced or f1.")
-        if any(isinstance(rule, CustomRule) for rule in settings.rules):
+        if any(isinstance(rule, CustomRule) for rule in dict(settings)["rules"]):
             raise EverykError(
                 f"Beyond two classes, score={score} cannot judge a rule that is a function. Use log-loss."
             )

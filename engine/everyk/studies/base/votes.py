@@ -111,7 +111,7 @@ class Votes:
         earlier_rows = split.inputs.keep("earlier rows", partial(TemporalCounts.of, *rows))
         m, depth = voters.label.shape
         voting = count_pairs(np.arange(m).repeat(depth), voters.label.ravel(), (m, self.classes))
-        voting = voting if voters.edge is None else voting + voters.edge
+        voting = voting if voters.further_ties is None else voting + voters.further_ties
         query, label = queries.repeat(np.diff(voting.indptr)), voting.indices
         group = split.of_queries("group", query) if split.apart else None
         earlier = earlier_rows.count(label, split.of_queries("time", query), group)

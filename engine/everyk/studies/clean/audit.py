@@ -102,7 +102,7 @@ def example_kinds(run: Run, rule_at: int) -> Array:
         for _, (correct,) in run.blocks("correct", rule=[rule_at]):
             yield np.asarray(np.int8(2) - correct[..., 0].any(axis=1) - correct[..., 0].all(axis=1))
 
-    return run.keep(("kinds", rule_at), lambda: np.concatenate(list(blocks())))
+    return run.cached(("kinds", rule_at), lambda: np.concatenate(list(blocks())))
 
 
 def best_estimates(run: Run, rule_at: int) -> tuple[int, Array]:

@@ -39,7 +39,7 @@ def find_duplicates(run: Run) -> Finding:
         near = count_copies(run, run.near_or("auto"))
         batches = chain(batches, ((example[at], row, distance) for at, row, distance in neighbour_pairs(run, near.all)))
         row_count, meaning = int(run.read("train_row").max()) + 1, near.meaning
-        warnings = [near.lacks] if near.lacks else []
+        warnings = [near.warning] if near.warning else []
         if run.evaluation != "leave-one-out" or run.has("group"):
             warnings.append(EXCLUSION_WARNING)
 
@@ -54,7 +54,7 @@ def find_duplicates(run: Run) -> Finding:
     else:
         columns |= describe_rows(run, train_positions(run, neighbour[at]), "train_", "neighbour_")
         if np.array_equal(near.all, near.exact):  # Otherwise near copies may have joined clusters of exact ones.
-            meaning = near.meaning_under(distance[at])
+            meaning = near.meaning_for(distance[at])
 
     headline = f"{count_of_examples(len(at), run, 'has', 'have')} a duplicate{_exact_and_near(distance[at])}"
     if len(at):
@@ -73,7 +73,7 @@ def find_leakage(run: Run) -> Finding:
     columns |= describe_rows(run, at) | describe_rows(run, train_positions(run, row), "train_", "neighbour_")
     original = "a training row" if run.evaluation == "test" else "a row that may be their neighbour"
     headline = f"{count_of_examples(len(at), run, 'copies', 'copy')} {original}{_exact_and_near(distance)}."
-    return Finding(pd.DataFrame(columns), headline, near.meaning_under(distance), (near.lacks,) if near.lacks else ())
+    return Finding(pd.DataFrame(columns), headline, near.meaning_for(distance), (near.warning,) if near.warning else ())
 
 
 def find_conflicts(run: Run, default_near: Near = 0) -> Finding:
@@ -88,10 +88,10 @@ def find_conflicts(run: Run, default_near: Near = 0) -> Finding:
     count = count_of_examples(len(at), run, "has", "have")
     headline = f"{count} a copy with another {run.truth_name}{_exact_and_near(distance)}."
     if limit:
-        meaning = near.meaning_under(distance)
+        meaning = near.meaning_for(distance)
     else:
         meaning = with_flags(f"{near.meaning} {option('near', 'auto', bare=True)} adds near ones.")
-    return Finding(frame, headline, meaning, (near.lacks,) if near.lacks else ())
+    return Finding(frame, headline, meaning, (near.warning,) if near.warning else ())
 
 
 def label_conflicts(run: Run, near: Near = 0) -> pd.DataFrame:
@@ -114,7 +114,7 @@ def label_conflicts(run: Run, near: Near = 0) -> pd.DataFrame:
         nearest_first = pd.concat(frames).sort_values("distance", kind="stable")
         return nearest_first[~nearest_first.index.duplicated()].sort_index()
 
-    return run.keep(("label_conflicts", near), find)
+    return run.cached(("label_conflicts", near), find)
 
 
 def _exact_and_near(distance: Array) -> str:

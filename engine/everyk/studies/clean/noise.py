@@ -59,12 +59,12 @@ class TargetNoise(NamedTuple):
 
 def label_noise(run: Run) -> LabelNoise:
     """Return the estimate of a sweep's label noise, which is computed once for each run."""
-    return run.keep("label_noise", lambda: _estimate_label_noise(run))
+    return run.cached("label_noise", lambda: _estimate_label_noise(run))
 
 
 def target_noise(run: Run) -> TargetNoise:
     """Return the estimate of a regression's target noise, which is computed once for each run."""
-    return run.keep("target_noise", lambda: _estimate_target_noise(run))
+    return run.cached("target_noise", lambda: _estimate_target_noise(run))
 
 
 def audit_depth(run: Run) -> int:
@@ -82,7 +82,7 @@ def outvoted(run: Run) -> Array:
             middle = votes[:, depth // 2]  # A class that has over half of the sorted votes has the middle one.
             yield (middle != run.label[rows]) & (2 * np.count_nonzero(votes == middle[:, None], axis=1) > depth)
 
-    return run.keep("outvoted", lambda: np.concatenate(list(blocks())))
+    return run.cached("outvoted", lambda: np.concatenate(list(blocks())))
 
 
 def _estimate_label_noise(run: Run) -> LabelNoise:

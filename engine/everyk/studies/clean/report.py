@@ -105,7 +105,7 @@ def _without_repeated_notes(sheets: list[Sheet]) -> Iterator[Sheet]:
 
 def _faults_by_run(runs: list[Run]) -> list[tuple[str, RunFaults]]:
     """Return the name and the faults of each run that can show any."""
-    by_run = {run: faults for run in runs if (faults := run.keep("faults", partial(_summarise_faults, run)))}
+    by_run = {run: faults for run in runs if (faults := run.cached("faults", partial(_summarise_faults, run)))}
     return list(zip(run_names(list(by_run)), by_run.values(), strict=True))
 
 

@@ -25,6 +25,7 @@ class LocalK(Voting):
     """The options of a test of predictors of k."""
 
     kind = "local-k"
+    dense_because = "the predictors of k learn from every column"
 
     k: KList | None = Field(
         None, description="Values of k to choose from. By default 1-51:2, as far as the rows allow."

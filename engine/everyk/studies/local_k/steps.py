@@ -12,10 +12,9 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.errors import EverykError, option
-from everyk.execution.folds import describe_folds, folds_of, with_own_folds
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.plans import neighbours_key, plan_for
-from everyk.execution.splits import SplitSearch
+from everyk.execution.splits import SplitSearch, describe_folds, folds_of, with_own_folds
 from everyk.execution.steps import Cost, Step
 from everyk.search.backends.backend import SearchSize
 from everyk.search.budget import Budget
@@ -114,7 +113,7 @@ class LocalKStudy:
 
         good_bytes, tested = rows * len(self.k), math.ceil(held_out / len(blocks))
         learned_bytes = sampled * (12 * self.depth + 8 * data.d) + good_bytes
-        enemy_search = plan.work.searching(1, rows).memory
+        enemy_search = plan.work.search_cost(1, rows).memory
         learning = Cost(tasks.split.block * self.query_bytes + enemy_search, learned_bytes // len(blocks))
         testing = Cost(2 * tested * self.query_bytes + good_bytes + enemy_search, 17 * tested * len(self.names))
         for block in blocks:

@@ -129,7 +129,7 @@ class FoldTasks:
         label = self.split.vector("train_label")
         classes = label[neighbours.row]
         distance = np.where(classes != classes[:, :1], neighbours.distance, np.inf).min(axis=1)
-        unlisted, index = np.isinf(distance), replace(self.search.reference(metric), backend=None)
+        unlisted, index = np.isinf(distance), replace(self.search.index(metric), backend=None)
         for friend in np.unique(classes[unlisted, 0]):
             enemies, lacking = label != friend, unlisted & (classes[:, 0] == friend)
             if enemies.any():

@@ -56,7 +56,7 @@ class TiedSets:
         in_part = count_pairs(part, twice, (len(parts), classes))
         return cls(first_copy, label, count_pairs(sets, twice, (n + 1, classes)), parts, in_part)
 
-    def further(self, tied: Array, listed: Array, group: Array | None) -> csr_array:
+    def count_unlisted(self, tied: Array, listed: Array, group: Array | None) -> csr_array:
         """Count by class the `tied` sets' rows that are neither `listed` (m, depth) nor in the example's `group`."""
         m, n = len(tied), len(self.label)
         example, sets = _parse_ties(tied, n)

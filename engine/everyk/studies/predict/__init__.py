@@ -49,7 +49,7 @@ class Assurance(Options):
     top: int | None = Field(None, ge=1, description="List only so many classes for each row: its likeliest.")
 
     @property
-    def needs_record(self) -> bool:
+    def needs_calibration_set(self) -> bool:
         """Whether the training rows must be predicted too, as a calibration set."""
         return self.calibrate or self.novelty or self.coverage is not None
 

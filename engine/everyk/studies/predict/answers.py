@@ -40,7 +40,7 @@ def answer_frame(predictor: Predictor, wanted: Assurance) -> pd.DataFrame:
     train, calibration, coverage = predictor.data.train, None, None
     with_features = NumbersWithSpread if train.target_kind == "numbers" else ClassesWithCloseness
     reduction = with_features.of if wanted.calibrate or wanted.coverage else None
-    if wanted.needs_record:
+    if wanted.needs_calibration_set:
         settings = [member for _, member in predictor.members]
         voters, held_out, units = _calibration_set(
             train, max(each.k[0] for each in settings if each.k), settings[0].seed

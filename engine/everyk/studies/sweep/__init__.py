@@ -15,7 +15,7 @@ from everyk.options import Accepts, Location, Several, choices, quoted, takes_op
 from everyk.options.choices import parse_rules
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import KList, RuleName, Scored, Voting, k_list
+from everyk.options.studies import KList, RuleName, Scored, Voting, VotingByClass, k_list
 from everyk.registry import StudySpec
 from everyk.schema import CLASS_VARIABLES, GRAPH_VARIABLES, SUPPORT_MEANING, Variable, axis, prediction_variables
 
@@ -38,6 +38,7 @@ class Sweep(Scored, Voting):
     """The options of a sweep."""
 
     kind = "sweep"
+    scored_fractions = "all classes"
 
     k: KList | None = Field(
         None, description="Values of k, as in 1,3,5 or 1-51 or 1-51:2. By default 1-51, as far as the rows allow."
@@ -62,13 +63,8 @@ class Sweep(Scored, Voting):
         return self
 
 
-class ClassWeighted(Sweep):
+class ClassWeighted(VotingByClass, Sweep):
     """The options of a sweep by `EveryKClassifier`, whose users may give each class a weight."""
-
-    by_class: tuple[float, ...]
-
-    def class_weights(self, sizes: list[int]) -> list[float]:
-        return [given * usual for given, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]
 
 
 @takes_options(Sweep, Reading, Running)

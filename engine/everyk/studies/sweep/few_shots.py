@@ -92,7 +92,9 @@ class FewShots:
         backend = backend_for(data, size, whole.inputs.budget.device)
         search = SplitSearch(whole, votes.tie_labels, backend, data.many_duplicates)
         plan = plan_for(workload(data, search, size, searches=len(self.sizes)))
-        cost = Cost(whole.block * (plan.work.found_bytes(1) + votes.query_bytes + 16 * len(k) * len(settings.rules)))
+        cost = Cost(
+            whole.block * (plan.work.neighbour_bytes(1) + votes.query_bytes + 16 * len(k) * len(settings.rules))
+        )
         for draw in (draw for draw, drawn in enumerate(self.sizes) if drawn == rows):
             name = f"draw{draw}"
             split = replace(whole, training=Where(f"drawn{draw}", 1), queries=Where(f"tested{draw}", 1), apart=None)

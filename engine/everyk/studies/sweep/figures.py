@@ -83,7 +83,7 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
     panels = figure.subplots(1 if is_accuracy else 2, sharex=True, squeeze=False)[:, 0]
     top, bottom = panels[0], panels[-1]
     entries = _draw_curves(top, run, ACCURACY, "value", "value_low", "value_high")
-    if (score := SCORES[run.score]).scale.is_share:
+    if (score := SCORES[run.score]).scale.is_fraction:
         percent_axis(top, "y", f"{score.title} (%)")
     else:
         top.set_ylabel(f"{score.title}; less is better")
@@ -92,7 +92,7 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
         _draw_curves(bottom, run, ACCURACY, "accuracy", "low", "high")
         percent_axis(bottom, "y", "accuracy (%)")
     (dot,) = top.plot(best["k"], best["value"], "o", ms=7, color=INK, mec="white", zorder=5, clip_on=False)
-    value = f"{best['value']:.1%}" if score.scale.is_share else format_score(best, "value")
+    value = f"{best['value']:.1%}" if score.scale.is_fraction else format_score(best, "value")
     entries.append((dot, f"best: k={best['k']}, {value}"))
     _draw_bounds(bottom, 1 - bound["unclassifiable"], 1 - bound["shuffled"])
     _k_axis(bottom, run)
@@ -211,7 +211,7 @@ def shot_curves(runs: list[Run], names: list[str]) -> Figure:
     axes.set(xscale="log", xlabel="training rows of each class", ylabel=score.title)
     axes.set_xticks(ticks, map(str, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
-    if score.scale.is_share:
+    if score.scale.is_fraction:
         percent_axis(axes, "y", f"{score.title} (%)")
     add_legend(figure, [*entries, (Line2D([], [], color=GREY, lw=1, ls=(0, (4, 2))), "with all rows")])
     return figure

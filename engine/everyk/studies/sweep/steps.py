@@ -7,9 +7,8 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.errors import EverykError, option
-from everyk.execution.folds import describe_folds, folds_of, with_own_folds
 from everyk.execution.inputs import TaskInputs
-from everyk.execution.splits import Split
+from everyk.execution.splits import Split, describe_folds, folds_of, with_own_folds
 from everyk.execution.steps import Step
 from everyk.options.choices import SCORES_OF_ALL_CLASSES, CustomRule, rule_checksums
 from everyk.search.budget import Budget
@@ -61,9 +60,6 @@ class SweepStudy:
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         steps = self.graph.steps(inputs, replace(layout, computed=self._from_graph))
         return steps | (self.shots.steps(inputs, layout) if self.shots else {})
-
-
-GraphSweepStudy = SweepStudy
 
 
 def _resolve_for_rows(data: StudyData, settings: Sweep) -> tuple[Sweep, Array | None]:
@@ -208,7 +204,7 @@ class _ClassSweep(_SweepReduction):
         if self.sees_next:
             values["next_distance"] = np.stack([voters.after(k) for k in self.k], axis=1)
         if self.keeps_ties:
-            values["tied_classes"] = ties_to_text(voters.edge)
+            values["tied_classes"] = ties_to_text(voters.further_ties)
         if self.own_rules:
             correct = [self._correct_if_shuffled(split, queries, neighbours, shuffle) for shuffle in self.shuffles]
             values["shuffled"] = np.stack(correct, axis=-1)

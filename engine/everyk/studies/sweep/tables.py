@@ -251,7 +251,7 @@ def _shot_rows(run: Run) -> Iterator[dict[str, Any]]:
             f"{option('shots', '1,5,10', bare=True)}."
         )
     wanted = SCORES[run.score]
-    score = run.score if wanted.scale.is_share and not wanted.needs_all_fractions(len(run.classes)) else "accuracy"
+    score = run.score if wanted.scale.is_fraction and not wanted.needs_all_fractions(len(run.classes)) else "accuracy"
     with_all_rows, trials, counts = (
         main_candidates(run).intervals(score),
         _draws_as_trials(run, score),

@@ -28,6 +28,7 @@ class Tune(Scored, Voting):
     """The options of a tuning."""
 
     kind = "tune"
+    dense_because = "tuning learns a weight for every column"
 
     scales: Annotated[tuple[str, ...], several_of([scale for scale in choices.SCALES if scale != "auto"])] | None = (
         Field(None, description="Scales to try. By default minmax, rank and standard, and for plain arrays also none.")

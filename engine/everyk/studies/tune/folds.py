@@ -8,7 +8,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.data.examples import Examples
 from everyk.errors import EverykError, option
-from everyk.execution.folds import describe_folds, folds_of, stratified_folds
+from everyk.execution.splits import describe_folds, folds_of, stratified_folds
 from everyk.studies.base.data import StudyData
 from everyk.studies.tune import Tune
 

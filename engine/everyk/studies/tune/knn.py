@@ -77,7 +77,7 @@ class Knn:
             len(training) * len(queries) * (metric.n_columns + 16) < SMALL_SEARCH
             and self.inputs.budget.device != "cuda"
         ):
-            backend = [each for each in BACKENDS if each.serves(metric)][-1]
+            backend = [each for each in BACKENDS if each.supports(metric)][-1]
         index = split.index(metric, self._tie_labels(training), backend, self.collapse)
         return index.search(split.points(metric, queries), depth)
 
@@ -112,8 +112,8 @@ def with_weights(metric: FittedMetric, weights: Array) -> FittedMetric:
     if (weights == 1).all():
         return metric
     if weights.all() or metric.definition.takes == "varied numbers":  # A column of zeros moves a row's mean.
-        return metric.weighted(weights)
-    return metric.weighted(weights).narrowed(np.flatnonzero(weights))
+        return metric.with_weights(weights)
+    return metric.with_weights(weights).with_columns(np.flatnonzero(weights))
 
 
 def stack_voters(parts: Sequence[Voters]) -> Voters:
@@ -122,7 +122,7 @@ def stack_voters(parts: Sequence[Voters]) -> Voters:
     return Voters(
         np.concatenate([part.label for part in parts]),
         np.concatenate([part.distance for part in parts]),
-        vstack([part.edge for part in parts], "csr"),
+        vstack([part.further_ties for part in parts], "csr"),
         np.concatenate(next_distance) if next_distance else None,
         parts[0].columns,
     )

@@ -198,7 +198,7 @@ def _single_tuning(result: Results) -> Run:
 
 def _score_axis(axes: Axes, run: Run, label: str, unit: str) -> None:
     """Label and rule the x axis for the run's score. `unit` follows the label if the score is printed in percent."""
-    if SCORES[run.score].scale.is_share:
+    if SCORES[run.score].scale.is_fraction:
         percent_axis(axes, "x", f"{label} ({unit})")
     else:
         axes.set_xlabel(label)

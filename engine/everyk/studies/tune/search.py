@@ -17,8 +17,7 @@ from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.studies.tune.blends import blend_size, rank_candidates
 from everyk.studies.tune.folds import INNER, UNUSED, InnerFold, fewest_voters, inner_folds
 from everyk.studies.tune.knn import Knn, stack_voters, with_weights
-from everyk.studies.tune.spaces import Space
-from everyk.studies.tune.weightings import candidate_weights, fit_diagonal_nca, mutual_information, weighting_names
+from everyk.studies.tune.spaces import Space, candidate_weights, fit_diagonal_nca, mutual_information, weighting_names
 from everyk.voting.voters import Voters
 
 SAMPLE, SAMPLE_VALUES = 8000, 1 << 22
@@ -223,14 +222,14 @@ def _learn_weights(knn: Knn, metric: FittedMetric, rows: Array, start: Array, ro
     if not (depth := min(NCA_DEPTH, fewest_voters(rows, queries, knn.unit))):
         return [start] * len(rounds)
     nearest = rows[knn.neighbours(with_weights(metric, start), rows, queries, depth).row]
-    narrow = metric.narrowed(columns)
+    narrow = metric.with_columns(columns)
     values, p = narrow.transformed(knn.inputs.matrix("train")[:]).astype(np.float64), narrow.n_numeric
     values[:, :p] = (values[:, :p] - narrow.centre) * narrow.weight
     largest = float(np.nanmax(np.abs(values[:, :p]), initial=0))
     values = (values / max(1.0, largest / 1e15)).astype(np.float32)  # Their squares must fit in float32.
     differences = np.abs(values[nearest] - values[queries, None])
     differences[..., p:] = differences[..., p:] != 0
-    differences = np.nan_to_num(differences, copy=False, nan=1) if narrow.gaps else differences
+    differences = np.nan_to_num(differences, copy=False, nan=1) if narrow.has_missing else differences
     learnt = np.zeros((len(rounds), len(start)))
     learnt[:, columns] = fit_diagonal_nca(
         differences, knn.targets(queries), knn.targets(nearest), start[columns], rounds

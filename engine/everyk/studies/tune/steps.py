@@ -16,8 +16,8 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.data.labels import text_array
 from everyk.errors import EverykError
-from everyk.execution.folds import with_own_folds
 from everyk.execution.inputs import TaskInputs
+from everyk.execution.splits import with_own_folds
 from everyk.execution.steps import Cost, Step
 from everyk.metrics.distances import metric_named
 from everyk.options.studies import Voting
@@ -27,8 +27,7 @@ from everyk.store.layout import Layout
 from everyk.studies.base.data import StudyData, target_variable
 from everyk.studies.base.planning import fit_cost
 from everyk.studies.tune import Tune
-from everyk.studies.tune.baselines import MAX_CATEGORIES
-from everyk.studies.tune.evaluation import FoldTests, baseline_rows, join_tests
+from everyk.studies.tune.evaluation import MAX_CATEGORIES, FoldTests, baseline_rows, join_tests
 from everyk.studies.tune.folds import INNER, assign_inner_folds, inner_folds, outer_folds
 from everyk.studies.tune.knn import Knn
 from everyk.studies.tune.search import (
@@ -41,8 +40,7 @@ from everyk.studies.tune.search import (
     SpaceSearch,
     sample_size,
 )
-from everyk.studies.tune.spaces import K, Space, features_to_leave_out, list_spaces, resolve_tuning
-from everyk.studies.tune.weightings import MAX_LEARNT_COLUMNS
+from everyk.studies.tune.spaces import MAX_LEARNT_COLUMNS, K, Space, features_to_leave_out, list_spaces, resolve_tuning
 from everyk.voting.votes import code_dtype
 
 LEFT_OUT_IN_A_STEP = 8

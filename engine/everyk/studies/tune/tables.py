@@ -113,7 +113,7 @@ def _tuning_sheets(rows: list[Row]) -> Iterator[Sheet]:
     if len(group_rows(rows, ["dataset", "study"])) > 1:
         for (score,), group in group_rows(titled, ["score"]).items():
             stub, cell = ["dataset", *study_column(group)], score_formatter(score)
-            average = SCORES[score].scale.is_share and not study_column(group)
+            average = SCORES[score].scale.is_fraction and not study_column(group)
             sheet = pivot_sheet(_tuning_title(group[0]), group, stub, "model", "value", cell=cell, average=average)
             yield with_winners(sheet, score, "row")
         return

@@ -70,7 +70,7 @@ class Rankings:
         if work is None or not is_searched(depth, self.rows):
             return replace(sorting, operations=queries * sorting_operations(self.rows, width))
         work, batch = replace(work, size=replace(work.size, depth=depth)), min(queries, self._batch_size(depth))
-        searching = work.searching(batch, self.rows, "index" if work.fits else None)
+        searching = work.search_cost(batch, self.rows, "index" if work.fits else None)
         return Cost(
             max(sorting.memory, searching.memory + batch * self._query_bytes(depth)),
             keeps=sorting.keeps + searching.keeps,
@@ -81,7 +81,7 @@ class Rankings:
         split = self.search.split
         queries = split.points(self.metric, batch)
         if is_searched(depth, self.rows):
-            return Ranking.of(self.search.reference(self.metric).search(queries, depth))
+            return Ranking.of(self.search.index(self.metric).search(queries, depth))
         group = np.require(split.training_groups() if split.apart else split.rows, np.int32, ["C", "W"])
         source, slab = split.inputs.rows("train"), self._slab
 

@@ -12,9 +12,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from everyk.errors import EverykError, option
-from everyk.execution.folds import stratified_folds
 from everyk.execution.inputs import TaskInputs
-from everyk.execution.splits import SplitSearch
+from everyk.execution.splits import SplitSearch, stratified_folds
 from everyk.execution.steps import Cost, Step
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.budget import MINUTE, Budget
