@@ -24,7 +24,7 @@ def planned(queries: int | None) -> str:
     layout = replace(study.layout, known=study.layout.known | {"example": asked}, chunks=study.chunks(BUDGET))
     steps = study.steps(TaskInputs(BUDGET, {}), layout).values()
     operations = [step.cost.operations for step in steps]
-    waiting = sum(step.cost.result for step in steps if step.saved)
+    waiting = sum(step.cost.result for step in steps if step.checkpoint)
     method = next(step.method for step in steps if step.method)
     return f"{method} | {len(steps):,} | {sum(operations):.2g} | {max(operations):.2g} | {waiting / 1e9:,.0f}"
 

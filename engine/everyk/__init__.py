@@ -10,7 +10,7 @@ from typing import Any
 
 from everyk.errors import EverykError as EverykError
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 _MODULES = {
     "EveryKClassifier": "everyk.api.classifier",

@@ -162,7 +162,7 @@ def in_columns(rows: Any, columns: Array) -> Any:
     return rows.in_columns(columns) if isinstance(rows, SparseRows) else np.ascontiguousarray(rows[:, columns])
 
 
-def written_columns(rows: Any, columns: Array) -> Array:
+def dense_columns(rows: Any, columns: Array) -> Array:
     """Return the columns at some rising positions as a dense array."""
     return rows.in_columns(columns).dense() if isinstance(rows, SparseRows) else np.asarray(rows[:, columns])
 

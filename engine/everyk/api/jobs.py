@@ -228,7 +228,7 @@ def write_tables_and_report(results: Sequence[xr.Dataset], out: str) -> str:
             continue
         for format, suffix in FORMATS.items():
             (folder / "tables" / f"{table.name}.{suffix}").write(table.text(frame, format).encode())
-        if table.main and len(excerpt := table.excerpt(frame)):
+        if table.printed_by_jobs and len(excerpt := table.excerpt(frame)):
             printed.append(table.text(excerpt))
     (folder / "report.html").write(render(results, title=str(folder).rpartition("/")[2]).encode())
     return "\n".join([*printed, render_sheets(ranking_sheets(as_runs(results)))]).rstrip("\n")

@@ -104,6 +104,10 @@ class Examples:
         return self.roles.get("fold")
 
     @property
+    def is_regression(self) -> bool:
+        return self.numbers is not None
+
+    @property
     def target_kind(self) -> Literal["classes", "numbers", "none"]:
         if self.numbers is not None:
             return "numbers"

@@ -71,9 +71,8 @@ def reading_errors(location: str) -> Iterator[None]:
         if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
             raise EverykError(f"There is no file {location}. Check the path.") from None
         reason = without_secrets(str(cause), about=with_secrets(location)) or type(cause).__name__
-        raise EverykError(f"Cannot read {location}: {reason}") from (
-            error if with_secrets(location) == location else None
-        )
+        has_secrets = with_secrets(location) != location  # The cause's traceback would show them.
+        raise EverykError(f"Cannot read {location}: {reason}") from (None if has_secrets else error)
 
 
 @contextmanager
@@ -129,7 +128,7 @@ def read_text(location: str, encoding: str, head: int | None = None) -> str:
         line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise EverykError(f"{location}, line {line}: this is not {encoding} text. {remedy}") from None
     if "\0" in text:
-        raise EverykError(f"{location} holds zero bytes, so it is not {encoding} text. {remedy}")
+        raise EverykError(f"{location} holds NUL bytes, so it is not {encoding} text. {remedy}")
     return normalise_text(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
 
 

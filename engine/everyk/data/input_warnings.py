@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from everyk.arrays import Array, in_memory, written_columns
+from everyk.arrays import Array, dense_columns, in_memory
 from everyk.data.cells import as_text
 from everyk.data.examples import Examples
 from everyk.data.features import Features
@@ -48,7 +48,7 @@ def column_warnings(examples: Examples) -> Iterator[str]:
     names = list(enumerate(columns.names))
     if len(names) > SAMPLE_COLUMNS:
         names = names[: SAMPLE_COLUMNS // 2] + names[-SAMPLE_COLUMNS // 2 :]
-    sample = written_columns(sample, np.array([at for at, _ in names], int))
+    sample = dense_columns(sample, np.array([at for at, _ in names], int))
     first_unnamed = 1 if examples.target == "0" else 0
     for at, (_, name) in enumerate(names):
         present = np.isfinite(sample[:, at])
@@ -122,7 +122,7 @@ def target_leak_warnings(examples: Examples) -> Iterator[str]:
     if not examples.columns.tabular or len(np.unique(label)) <= FEW_ROWS:
         return
     order, names = np.argsort(label), examples.columns.numeric[:SAMPLE_COLUMNS]
-    sample = written_columns(examples.values[rows], np.arange(len(names)))
+    sample = dense_columns(examples.values[rows], np.arange(len(names)))
     steps = np.diff(sample[order], axis=0)[np.diff(label[order]) > 0]
     for column in np.flatnonzero((steps > 0).all(axis=0) | (steps < 0).all(axis=0)).tolist():
         yield (
@@ -223,7 +223,7 @@ def class_first_warnings(examples: Examples, table: RawTable, reading: Reading) 
     elif not words and "0" in columns.numeric[:1] and examples.label_count > FEW_CLASSES:
         if examples.numbers is None and np.ptp(examples.class_names.astype(float)) == examples.label_count - 1:
             return  # Consecutive numbers are likely to be classes.
-        values = np.unique(written_columns(examples.values[_sample_rows(examples)], np.array([0])))
+        values = np.unique(dense_columns(examples.values[_sample_rows(examples)], np.array([0])))
         if len(values) > FEW_CLASSES or (values != np.round(values)).any():
             return
         name, count, reason = "0", len(values), "holds whole numbers"

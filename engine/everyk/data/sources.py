@@ -188,7 +188,7 @@ def _read_example(name: str, reading: Reading) -> RawTable:
     target, path = EXAMPLE_TARGETS[name], Path(__file__).with_name("shipped") / f"{name}.csv"
     table = read_delimited(str(path), Reading())
     frame = table.frame[[*(column for column in table.names if column != target), target]]
-    frame.attrs = {"quantity": target}
+    frame.attrs = {"quantity": target}  # This declares the target a number, though its values are whole.
     return replace(table, source=f"example:{name}", frame=frame, reread_as_text=None)
 
 

@@ -29,11 +29,15 @@ class TaskInputs:
     """The arrays that are in this process."""
     store: "Writer | None" = None
     """The store in which all other arrays are staged."""
-    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """The name under which a process caches things for this run, and drops them when it ends."""
 
     def keep(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
-        """Call `make` once for all of the run's tasks in this process. What has no `size` stays until the run ends."""
-        return cached_for_run(self.run, key, size, self.budget.kept, make)
+        """Return the result of `make`, which is called once for all of the run's tasks in this process.
+
+        A result with a `size` in bytes may be dropped to make room for others. One without stays until the run ends.
+        """
+        return cached_for_run(self.run_id, key, size, self.budget.cache_bytes, make)
 
     def matrix(self, name: str) -> Matrix:
         if self.store is None or name in self.held:

@@ -94,7 +94,7 @@ class Workload:
         return Cost(
             memory=(0 if kept else index) + queries * (8 * columns + 32) + max(building, searching),
             result=self.neighbour_bytes(queries),
-            keeps=((kept, index),) if kept else (),
+            cached=((kept, index),) if kept else (),
             operations=self.operations(queries, rows),
         )
 
@@ -176,7 +176,7 @@ class Symmetric(Plan):
         work = self.work
         # A process holds the index, each row packed as a query, and the shortlists that wait to be ranked.
         held = work.size.rows * (work.row_bytes + work.backend.row_bytes(work.size.columns) + 16 * work.capacity)
-        fits = held <= work.budget.kept and 24 * work.block * work.capacity <= work.budget.memory // 2
+        fits = held <= work.budget.cache_bytes and 24 * work.block * work.capacity <= work.budget.memory // 2
         short_tasks = work.blocks <= MAX_SYMMETRIC_BLOCKS and work.operations(work.block, work.block) <= MINUTE
         return _symmetry_pays(work) and short_tasks and fits
 
@@ -185,18 +185,18 @@ class Symmetric(Plan):
         packed_bytes = work.block * work.backend.row_bytes(work.size.columns)
         tasks = _SymmetricTasks(search, work.size.rows, work.block, work.size.depth, packed_bytes)
         searching = work.search_cost(work.block, work.size.rows, index)
-        keeps = (*searching.keeps, ((index, "blocks"), packed_bytes * work.blocks))
+        cached = (*searching.cached, ((index, "blocks"), packed_bytes * work.blocks))
 
         def pair_key(a: int, b: int) -> str:
             # A saved shortlist means nothing to another back end, which a resumed run may have chosen.
             return f"pair-{name}-{work.backend.__name__}-{min(a, b)}-{max(a, b)}"
 
-        cost = tasks.limits_cost(searching, keeps)
+        cost = tasks.limits_cost(searching, cached)
         steps = {f"limits-{name}-{a}": Step(partial(tasks.limits, a), cost, needs) for a in blocks}
         for b in blocks:
             for a in range(b + 1):
-                cost, limits = tasks.shortlist_cost(work, a, b, keeps), (f"limits-{name}-{a}", f"limits-{name}-{b}")
-                steps[pair_key(a, b)] = Step(partial(tasks.shortlist, a, b), cost, (*limits, *needs), saved=True)
+                cost, limits = tasks.shortlist_cost(work, a, b, cached), (f"limits-{name}-{a}", f"limits-{name}-{b}")
+                steps[pair_key(a, b)] = Step(partial(tasks.shortlist, a, b), cost, (*limits, *needs), checkpoint=True)
         cost = tasks.rank_cost(work, searching)
         for a in blocks:
             pairs = tuple(pair_key(a, b) for b in blocks)
@@ -220,16 +220,16 @@ class _SymmetricTasks:
     packed_bytes: int
     """The size of one block, packed for the back end."""
 
-    def limits_cost(self, searching: Cost, keeps: tuple[Any, ...]) -> Cost:
-        return Cost(searching.memory, 4 * self.block, keeps)
+    def limits_cost(self, searching: Cost, cached: tuple[Any, ...]) -> Cost:
+        return Cost(searching.memory, 4 * self.block, cached)
 
     def limits(self, a: int, *needed: Any) -> Array:
         return self._backend(needed).limits(self._packed_block(a, needed), self.depth)
 
-    def shortlist_cost(self, work: Workload, a: int, b: int, keeps: tuple[Any, ...]) -> Cost:
+    def shortlist_cost(self, work: Workload, a: int, b: int, cached: tuple[Any, ...]) -> Cost:
         sides, shortlists = 1 if a == b else 2, 8 * self.block * work.capacity
         result = sides * (shortlists // work.blocks + 8 * self.block)
-        return Cost(sides * shortlists + result, result, keeps, sides / 2 * work.operations(self.block, self.block))
+        return Cost(sides * shortlists + result, result, cached, sides / 2 * work.operations(self.block, self.block))
 
     def shortlist(self, a: int, b: int, a_limits: Array, b_limits: Array, *needed: Any) -> dict[str, Array]:
         """Return each block's shortlists among the other's rows. An array's name ends in its block's number."""
@@ -300,7 +300,7 @@ class Sharded(Plan):
         operations = work.operations(work.block, rows) + (0 if work.fits and work.blocks > 1 else building)
         for_time = round(max(operations, building) / MINUTE)
         for_threads = min(self._shards_at_once, rows // MIN_SHARD_ROWS, int(operations / MIN_SHARD_OPERATIONS))
-        for_memory = math.ceil(rows * work.row_bytes / work.budget.kept) if self._shard_by_shard else 1
+        for_memory = math.ceil(rows * work.row_bytes / work.budget.cache_bytes) if self._shard_by_shard else 1
         return min(rows, max(for_time, for_threads, for_memory))
 
     def _steps(self, name: str, search: Search, needs: tuple[str, ...], index: str) -> dict[str, Step]:
@@ -317,7 +317,7 @@ class Sharded(Plan):
                 keys = [f"shard-{name}-{block}-{shard}-of-{count}" for block in range(work.blocks)]
                 for block, merge in enumerate(merges):
                     task = partial(_search_shard, search, block, work.size.depth, shard, count, cached, len(needs))
-                    steps[keys[block]] = Step(task, cost, (*needs, *radii[block]), saved=True, after=after)
+                    steps[keys[block]] = Step(task, cost, (*needs, *radii[block]), checkpoint=True, after=after)
                     merge.parts.append(_PartialResult(keys[block], ""))
                 if shard_by_shard:
                     after = (f"turn-{name}-{shard}",)
@@ -380,7 +380,7 @@ class ShardedSymmetric(Plan):
                     b = (a + offset) % count
                     key, pair_radii = f"pair-{name}-{size}-{a}-{b}", (radii[a], radii[b]) if offset else ()
                     task = partial(_search_shard_pair, search, work.size.depth, size, a, b, len(needs))
-                    steps[key] = Step(task, cost, (*needs, *pair_radii), saved=True)
+                    steps[key] = Step(task, cost, (*needs, *pair_radii), checkpoint=True)
                     for side in {a, b}:
                         merges[side].parts.append(_PartialResult(key, f"{side}-"))
         for block in range(work.blocks):
@@ -472,7 +472,7 @@ class _MergeTree:
         given_bytes = sum(self.steps[key].cost.result for key in keys)
         cost = Cost(4 * full_bytes + given_bytes, min(full_bytes, given_bytes) if queries is None else full_bytes)
         task = partial(self._merge, self.search, tuple(part.prefix for part in parts), queries)
-        return Step(task, cost, (*keys, *self.needs), saved=queries is None)
+        return Step(task, cost, (*keys, *self.needs), checkpoint=queries is None)
 
     @staticmethod
     def _merge(

@@ -50,7 +50,7 @@ def execute(
         scheduler = stack.enter_context(scheduler_for(running))
         if scheduler.budget.device != running.device:
             cuda = option("device", "cuda")
-            log.info("The CPU searches: no GPU was found, or not on every worker. %s would say why.", cuda)
+            log.info("The search runs on the CPU, as no GPU was found, or not on every worker. %s would say why.", cuda)
         if running.dry_run:
             return [_dry_run(study, scheduler) for study, _ in studies]
         stack.enter_context(one_blas_thread())
@@ -60,7 +60,7 @@ def execute(
             for at, (study, out) in enumerate(studies)
             if stored[at] is None
         }
-        names = [run.inputs.run for run in runs.values()]
+        names = [run.inputs.run_id for run in runs.values()]
         stack.callback(clear_run_caches, names)
         scheduler.compute(graph, names, progress or (lambda done, total: None))
         return [runs[at].finish() if result is None else result for at, result in enumerate(stored)]
@@ -76,12 +76,12 @@ def _stored_result(study: Study, out: Location | None, running: Running) -> xr.D
 
     store, layout, overwrite = StorePath.at(out), study.layout, running.overwrite
     if running.dry_run:
-        holds_result(store, layout, overwrite)
+        holds_result(store, layout, overwrite)  # A dry run too is refused a store of another run.
         return None
     if not (recover_replacement(store, layout, overwrite) or holds_result(store, layout, overwrite)):
         return None
     log.info("%s is finished already.", redact_url(os.fspath(out)))
-    # The names and the score may differ from the stored run's.
+    # The same run may be asked for under other names, or with another score in its settings.
     return open_store(out).assign_attrs({name: layout.attrs[name] for name in ("dataset", "study", "settings")})
 
 
@@ -102,9 +102,9 @@ class _StudyRun:
         if out is None and not staged:
             self.inputs = TaskInputs(budget, held)
             steps = study.steps(self.inputs, self.layout)
-            if _saved_bytes(steps.values()) <= budget.kept:  # Otherwise the saved steps must wait on a disk.
+            if _saved_bytes(steps.values()) <= budget.cache_bytes:  # Otherwise the saved steps must wait on a disk.
                 self.sink = MemorySink(self.layout)
-                graph.add(self.inputs.run, steps, self.sink)
+                graph.add(self.inputs.run_id, steps, self.sink)
                 return
         self.sink = writer = self._open_store(sum(map(matrix_bytes, staged.values())), running, stack)
         scheduler.check(writer.probe)
@@ -119,7 +119,7 @@ class _StudyRun:
             log.info(
                 "Resuming %s: %d of %d blocks and %d other steps are done.", redact_url(os.fspath(out or "")), *counts
             )
-        graph.add(self.inputs.run, steps, writer, written, saved)
+        graph.add(self.inputs.run_id, steps, writer, written, saved)
 
     def _open_store(self, staged_bytes: int, running: Running, stack: ExitStack) -> "Writer":
         """Lock the store at `out`, or else a temporary one, and take on the chunks of any run that it resumes."""
@@ -154,12 +154,12 @@ def arrays_to_stage(study: Study, scheduler: Scheduler) -> dict[str, Matrix]:
     """Return the inputs that tasks must read from the store: all on a cluster; on threads, files too large to load."""
     if scheduler.remote:
         return dict(study.arrays)
-    limit = scheduler.budget.kept // 4
+    limit = scheduler.budget.cache_bytes // 4  # Most of the cache must stay free for the index.
     return {name: array for name, array in study.arrays.items() if not in_memory(array) and matrix_bytes(array) > limit}
 
 
 def _saved_bytes(steps: Collection[Step]) -> int:
-    return sum(step.cost.result for step in steps if step.saved)
+    return sum(step.cost.result for step in steps if step.checkpoint)
 
 
 def _load_in_place(result: xr.Dataset) -> xr.Dataset:
@@ -187,12 +187,12 @@ def _dry_run(study: Study, scheduler: Scheduler) -> xr.Dataset:
     held = {name: array for name, array in study.arrays.items() if name not in staged}
     steps = study.steps(TaskInputs(budget, held), layout).values()
     saved = _saved_bytes(steps)
-    saves_to_disk = bool(staged) or saved > budget.kept
+    saves_to_disk = bool(staged) or saved > budget.cache_bytes
     loaded = sum(matrix_bytes(array) for array in held.values() if not in_memory(array))
     memory = loaded + _peak_memory(steps, budget) + (0 if saves_to_disk else saved)
     # Every process reads the vectors, and makes about as many of its own.
     vectors = 2 * sum(matrix_bytes(array) for array in study.arrays.values() if len(array.shape) == 1)
-    if memory > (allowed := budget.memory * budget.sharing):
+    if memory > (allowed := budget.memory * budget.threads_per_process):
         log.warning(
             f"The budget of {format_bytes(allowed)} for each process cannot be kept: the run needs "
             f"{format_bytes(memory)}. Raise {option('memory')}, or lower {option('block')}."
@@ -214,11 +214,11 @@ def _dry_run(study: Study, scheduler: Scheduler) -> xr.Dataset:
 
 def _peak_memory(steps: Collection[Step], budget: Budget) -> int:
     """Add up one process's cache, the largest steps that it can run at once, and a waiting result for each thread."""
-    entries = dict(entry for step in steps for entry in step.cost.keeps)
+    entries = dict(entry for step in steps for entry in step.cost.cached)
     # The cache drops old entries to stay within its budget, but it always holds the newest, however large.
-    cached = min(sum(entries.values()), max([budget.kept, *entries.values()]))
-    running = sorted(step.cost.memory for step in steps)[-budget.sharing :]
-    waiting = sorted(step.cost.result for step in steps if not step.saved)[-budget.sharing :]
+    cached = min(sum(entries.values()), max([budget.cache_bytes, *entries.values()]))
+    running = sorted(step.cost.memory for step in steps)[-budget.threads_per_process :]
+    waiting = sorted(step.cost.result for step in steps if not step.checkpoint)[-budget.threads_per_process :]
     return cached + sum(running) + sum(waiting)
 
 

@@ -44,7 +44,7 @@ class Scheduler(Protocol):
         """Raise, naming the workers on which `probe` fails. A worker that joins later runs it before its first task."""
 
     def compute(self, graph: Graph, runs: list[str], progress: Progress) -> None:
-        """Run the graph of the named `runs` to its end."""
+        """Run the graph to its end. `runs` holds the ids under which workers cache things, to be dropped then."""
 
 
 @contextmanager
@@ -99,12 +99,14 @@ class _ThreadPool(ThreadPoolExecutor):
 def local_budget(running: Running) -> Budget:
     """Return the threads and memory that work in this process may take."""
     if worker := _current("get_worker"):
-        # By default, a run inside a Dask task takes only that task's share of the worker: one thread, and its memory.
+        # By default, a run inside a Dask task takes only that task's share of the worker: one thread and its memory.
         threads, limit = running.workers or 1, worker.memory_manager.memory_limit
         share = worker_memory(limit) // worker.state.nthreads // threads if limit else None
         running = running.model_copy(update={"workers": threads, "memory": running.memory or share})
     threads, memory = local_workers(running)
-    return Budget(threads, memory, threads, running.block, resolve_device(running.device))
+    return Budget(
+        threads, memory, threads_per_process=threads, block=running.block, device=resolve_device(running.device)
+    )
 
 
 def local_workers(running: Running) -> tuple[int, int]:

@@ -23,7 +23,7 @@ class Cost:
     """Bytes at its peak, including its arguments and its result."""
     result: int = 0
     """Bytes that it returns, which wait for the steps that need them."""
-    keeps: tuple[tuple[Hashable, int], ...] = ()
+    cached: tuple[tuple[Hashable, int], ...] = ()
     """The key and bytes of each thing that it caches in its process for other steps, such as an index."""
     operations: float = 0
 
@@ -38,7 +38,7 @@ class Step:
     """The steps whose results are the function's arguments."""
     writes: tuple[Chunk, ...] = ()
     """The chunks of the result that the function returns, in a dictionary by variable."""
-    saved: bool = False
+    checkpoint: bool = False
     """Whether the function returns named arrays that are costly enough for a store to save them for a resumed run."""
     after: tuple[str, ...] = ()
     """Steps that must be done first, though it does not take their results."""
@@ -95,14 +95,14 @@ class Graph:
             dependencies = (*step.needs, *step.after)
             arguments = (None if other in saved else TaskRef(key(other)) for other in dependencies)
             self.tasks[key(name)] = Task(key(name), partial(_run_step, name, step, sink), *arguments)
-            if step.writes or (step.saved and not isinstance(sink, MemorySink)):
+            if step.writes or (step.checkpoint and not isinstance(sink, MemorySink)):
                 self.outputs.append(key(name))
             pending += [other for other in dependencies if other not in saved]
 
 
 def _run_step(name: str, step: Step, sink: Sink, *results: Any) -> Any:
     """Run one step, given the results of its dependencies. None stands for a result that is saved in the sink."""
-    if step.saved and sink.has(name):  # Dask repeats the finished tasks of a worker that is lost.
+    if step.checkpoint and sink.has(name):  # Dask repeats the finished tasks of a worker that is lost.
         return None
     result = step.function(
         *(sink.load(need) if given is None else given for need, given in zip(step.needs, results, strict=False))
@@ -110,4 +110,4 @@ def _run_step(name: str, step: Step, sink: Sink, *results: Any) -> Any:
     if step.writes:
         sink.write({chunk: result[chunk[0]] for chunk in step.writes})
         return None
-    return sink.save(name, result) if step.saved else result
+    return sink.save(name, result) if step.checkpoint else result

@@ -26,7 +26,7 @@ from everyk.scoring.runs import Results, Run, as_runs
 from everyk.store.atomic import output_file
 
 SIGNATURE = "everyk report"
-"""It stands near the start of every page and figure, so that only those are ever overwritten."""
+"""These words open every page and figure. The command `everyk report` overwrites no file that lacks them."""
 FORMATS = ("svg", "png")
 WIDTH = 5.0
 """A figure's width in inches. Text stays legible when a phone shows the figure at three quarters of that."""
@@ -112,7 +112,7 @@ def percent_axis(axes: Axes, along: str, label: str) -> None:
 
 
 def _percent_tick(fraction: float, _: int) -> str:
-    """The margin above a bound near 100% gets no number."""
+    """Write a tick in percent. A tick above 100% is left blank."""
     percent = round(100 * fraction, 6)
     return f"{percent:zg}".replace("-", "\N{MINUS SIGN}") if percent <= 100 else ""
 

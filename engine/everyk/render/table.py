@@ -31,13 +31,13 @@ class Table:
     compute: Callable[..., pd.DataFrame]
     """Takes one result or several, and returns the tidy frame. It raises `NotApplicable` if it fits none of them."""
     layout: Callable[[list[Any]], Iterable[Sheet]]
-    """Takes the rows of one run or several, and returns their sheets."""
-    main: bool = False
+    """Takes what `to_rows` made of one run's frame or of several, and returns the sheets."""
+    printed_by_jobs: bool = False
     """Whether a job prints it, besides writing its files."""
     headline: Callable[[list[Row]], str] = lambda rows: ""
     """Takes the rows, and returns their verdict in a line. Most tables have none."""
     to_rows: Callable[[pd.DataFrame], list[Any]] = records
-    """Turns a frame into what `layout` takes. A table that may have a row for every example keeps only some."""
+    """Turns a frame into its rows, as dictionaries. A long list of examples passes on only those that are shown."""
     excerpt: Callable[[pd.DataFrame], pd.DataFrame] = lambda frame: frame
     """Returns the part of a frame that a job prints. The job's files hold all of it."""
 

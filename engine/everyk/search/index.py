@@ -133,7 +133,7 @@ class Index:
 
     def prebuilt(self, queries: int, depth: int) -> "Index":
         """Return an index that holds its own searcher, built for batches of that size, if the budget has room."""
-        if len(self.rows) * self.row_bytes > self.cache.budget.kept:
+        if len(self.rows) * self.row_bytes > self.cache.budget.cache_bytes:
             return self
         return replace(self, built=self._build(queries, depth, threads=1))
 
@@ -141,7 +141,7 @@ class Index:
         """Return a searcher of all the rows. The threads that wait for a kept one help to build it."""
         if self.key is None:
             return self._build(queries, depth, threads=1)
-        build = partial(self._build, queries, depth, self.cache.budget.sharing)
+        build = partial(self._build, queries, depth, self.cache.budget.threads_per_process)
         return self.cache.keep(("index", self.key), build, len(self.rows) * self.row_bytes)
 
     @property

@@ -3,6 +3,9 @@
 A table takes one result or several, and skips those that it does not apply to. Most are defined in their studies.
 """
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
 from everyk.scoring.ranking import compare
 from everyk.scoring.recommendation import recommend
 from everyk.studies.bag.tables import best_rule, fusion, improvement
@@ -16,6 +19,7 @@ from everyk.studies.sweep.tables_recommendation import confusion, recall, recomm
 from everyk.studies.tune.tables import features, spaces, tuning, winner
 from everyk.studies.value.tables import class_values, keep, removal, values
 from everyk.tables.published import published
+from everyk.tables.registry import all_tables
 
 __all__ = [
     "accuracy",
@@ -53,3 +57,11 @@ __all__ = [
     "values",
     "winner",
 ]
+
+if not TYPE_CHECKING:  # Type checkers should flag a misspelled name.
+
+    def __getattr__(name: str) -> Callable[..., Any]:
+        """Offer a study's tables under their own names, even if they are not listed above."""
+        if not name.startswith("_") and (table := all_tables().get(name.replace("_", "-"))):
+            return table.compute
+        raise AttributeError(f"module 'everyk.tables' has no attribute {name!r}")

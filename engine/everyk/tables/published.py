@@ -192,5 +192,10 @@ def _agreement(rows: list[Row]) -> str:
 
 
 PUBLISHED = Table(
-    "published", "a paper's figures beside ours", published, _published_sheets, main=True, headline=_agreement
+    "published",
+    "a paper's figures beside ours",
+    published,
+    _published_sheets,
+    printed_by_jobs=True,
+    headline=_agreement,
 )

@@ -19,6 +19,8 @@ from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 BATCH_ROWS = 4096
+MAX_SKIPPED_ROWS = 16 * BATCH_ROWS
+"""To get further ahead than this, opening the file again is quicker than reading on."""
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 TABLE_LOGS = {"Delta Lake": "_delta_log/*.json", "Iceberg": "metadata/snap-*.avro", "Hudi": ".hoodie/hoodie.properties"}
@@ -53,9 +55,10 @@ def looks_like_parquet(system: Any, path: str) -> bool:
 
 
 def _list_files(system: Any, root: str, location: str) -> list[str]:
-    """Return the Parquet files of a folder, in the order of their numbers."""
+    """Return the Parquet files of a folder, sorted by the numbers in their paths, so that part-2 precedes part-10."""
     paths = system.find(root)
-    top = re.sub("(/data)?(/[^/=]+=[^/]*)*$", "", root)  # The folder may be one partition of a table.
+    # The folder may be one partition of a table, which lies above the key=value folders and Iceberg's data/.
+    top = re.sub("(/data)?(/[^/=]+=[^/]*)*$", "", root)
     for name, log in TABLE_LOGS.items():
         logs = [path for path in paths if fnmatch(path[len(root) :], f"*/{log}")]
         with suppress(OSError):  # The user may have no access to the folders above.
@@ -66,10 +69,10 @@ def _list_files(system: Any, root: str, location: str) -> list[str]:
                 f"Read it with a library for {name}, and pass the DataFrame or save that as Parquet."
             )
     visible = [path for path in paths if not re.search("/[._][^/=]*(/|$)", path[len(root) :])]
-    named = {path for path in visible if path.lower().endswith((".parquet", ".pq", ".parq"))}
+    with_suffix = {path for path in visible if path.lower().endswith((".parquet", ".pq", ".parq"))}
     # Beside files that are named as Parquet, one with another suffix may be a backup.
-    others = [path for path in visible if not (named and "." in path.rpartition("/")[2])]
-    paths = [*named, *(path for path in others if looks_like_parquet(system, path))]
+    others = [path for path in visible if not with_suffix or "." not in path.rpartition("/")[2]]
+    paths = [*with_suffix, *(path for path in others if looks_like_parquet(system, path))]
     if not paths:
         raise EverykError(f"{location} is a folder with no Parquet files and no Zarr array. Name a file in it.")
     return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), path), path))
@@ -124,7 +127,7 @@ class ParquetStream:
         self._lock = threading.Lock()
         self._cursor: Iterator[tuple[int, Any]] = iter(())
         self._current: tuple[int, Any] | None = None
-        """The batch that the cursor gave last, after the number of its first row."""
+        """The number of the first row of the batch that the cursor gave last, and that batch."""
 
     def __len__(self) -> int:
         return sum(map(sum, self.group_lengths.values()))
@@ -142,7 +145,7 @@ class ParquetStream:
             if (
                 current is None
                 or current[1].column_names != list(names)
-                or not 0 <= start - current[0] <= 16 * BATCH_ROWS
+                or not 0 <= start - current[0] <= MAX_SKIPPED_ROWS
             ):
                 self._cursor = self._batches(names, start, BATCH_ROWS)
                 current = next(self._cursor)

@@ -110,7 +110,7 @@ class BagStudy:
         results = tasks.examples * (self._fusing_bytes + len(trials) * chunk_bytes)
         cost = Cost(
             search.memory + self._counting_bytes(work) + results,
-            keeps=tuple(self._kept_draw(tasks, number) for number in numbers),
+            cached=tuple(self._kept_draw(tasks, number) for number in numbers),
             operations=search.operations * len(trials) * len(searched_replicas(settings)),
         )
         return Step(partial(tasks.run_whole, trials), cost, (), writes, method=f"{work.backend.name}, direct")
@@ -118,7 +118,7 @@ class BagStudy:
     def _trial_steps(self, tasks: BagTasks, number: int, writes: list[tuple[Chunk, ...]]) -> dict[str, Step]:
         trial, settings, metric = self.trials[number], self.settings, f"metric-{number}"
         fitting, draw = fit_cost(self.data), self._kept_draw(tasks, number)
-        fitting = replace(fitting, memory=fitting.memory + draw[1] + 32 * len(self.data.train), keeps=(draw,))
+        fitting = replace(fitting, memory=fitting.memory + draw[1] + 32 * len(self.data.train), cached=(draw,))
         steps, fusing = {metric: Step(partial(tasks.fit, trial), fitting)}, Cost(tasks.block * self._fusing_bytes)
         best: tuple[str, ...] = ()
         if settings.keep:

@@ -149,7 +149,7 @@ def _mean_sheets(title: str, rows: list[Row], value: str) -> Iterator[Sheet]:
             yield pivot_sheet(f"{title}: {about}", means, ["dataset"], "rule", value, average=True)
 
 
-FUSION = Table("fusion", "the error of each fusion rule", fusion, _fusion_sheets, main=True)
+FUSION = Table("fusion", "the error of each fusion rule", fusion, _fusion_sheets, printed_by_jobs=True)
 
 
 def improvement(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -328,7 +328,11 @@ def initials_legend(rule_lists: Iterable[str]) -> str:
 
 
 BEST_RULE = Table(
-    "best-rule", "the fusion rules that cannot be told from the best", best_rule, _best_rule_sheets, main=True
+    "best-rule",
+    "the fusion rules that cannot be told from the best",
+    best_rule,
+    _best_rule_sheets,
+    printed_by_jobs=True,
 )
 
 TABLES = (FUSION, IMPROVEMENT, BEST_RULE)

@@ -275,7 +275,7 @@ class BagTasks:
             draw = self.draw(trial)
             return _Drawn(draw, *np.unique(self.inputs.vector("train_label")[draw.train], return_inverse=True))
 
-        size = max(self.inputs.budget.kept // MOST_DRAWS, self.draw_bytes(trial))  # Tiny draws must not pile up.
+        size = max(self.inputs.budget.cache_bytes // MOST_DRAWS, self.draw_bytes(trial))  # Tiny draws must not pile up.
         return self.inputs.keep(("draw", trial), make, size)
 
     def _judged(self, trial: Trial) -> Array:

@@ -206,8 +206,8 @@ class GivenGraph:
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, size = self.data, layout.chunks["example"]
         reduce = partial(_reduce_block, data.split(inputs, size), self.reduction, data.exact)
-        keeps = (("tied sets", SET_BYTES * len(data.train)),)
-        cost = Cost(size * self._query_bytes, keeps=keeps, operations=OPERATIONS * self.reduction.depth * size)
+        cached = (("tied sets", SET_BYTES * len(data.train)),)
+        cost = Cost(size * self._query_bytes, cached=cached, operations=OPERATIONS * self.reduction.depth * size)
         return {
             f"block-{block}": Step(
                 partial(reduce, block),

@@ -90,7 +90,7 @@ class NeighbourGraph:
         copies = 2 if len(searches) > 1 or counts_rest else 1  # Joining the parts copies them.
         memory = layout.chunks["example"] * (work.neighbour_bytes(1) + copies * self.reduction.query_bytes)
         tied_text = self.reads_rest * len(self.data.evaluated) * self._tie_bytes // 4  # The layout's size omits it.
-        cost = Cost(memory + counts_rest * TIED_BYTES, keeps=(("tied", tied_text),))
+        cost = Cost(memory + counts_rest * TIED_BYTES, cached=(("tied", tied_text),))
         return {
             f"block-{block}": Step(
                 partial(reduce, block),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from everyk.arrays import Array, position_in, written_columns
+from everyk.arrays import Array, dense_columns, position_in
 from everyk.data import Examples
 from everyk.data.input_warnings import SAMPLE_COLUMNS
 from everyk.errors import option
@@ -65,7 +65,7 @@ def _square_corner(train: Examples) -> Array:
     index_columns = len(train.columns.numeric) - len(train) - train.unlabelled - train.incomplete
     if index_columns not in (0, 1):
         return np.empty((0, 0))
-    return written_columns(train.values[:MAX_CORNER], index_columns + train.row[:MAX_CORNER]).astype(float)
+    return dense_columns(train.values[:MAX_CORNER], index_columns + train.row[:MAX_CORNER]).astype(float)
 
 
 def _matrix_kind(square: Array) -> str | None:
@@ -154,7 +154,7 @@ def in_fullest_columns(profiles: Sequence[Profile]) -> tuple[Array, list[Profile
         at, n = position_in(extent.columns, columns), len(profile.first_copy)
         least, greatest = np.append(extent.least, 0)[at], np.append(extent.greatest, 0)[at]
         dense = Extent(least, greatest, np.append(extent.present, n)[at])
-        narrowed.append(replace(profile, extent=dense, sampled=written_columns(profile.sampled, columns)))
+        narrowed.append(replace(profile, extent=dense, sampled=dense_columns(profile.sampled, columns)))
     return columns, narrowed
 
 

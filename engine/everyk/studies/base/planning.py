@@ -81,12 +81,14 @@ def fit_step(data: StudyData, split: Split) -> Step:
 
 def fit_cost(data: StudyData, key: Hashable = None) -> Cost:
     """Return the cost of fitting the metric a piece at a time. The rows' positions and labels stay under `key`."""
-    matrix, n, keeps = data.train.values, len(data.train), ((("rows", key), 12 * len(data.train)),)
+    matrix, n, cached = data.train.values, len(data.train), ((("rows", key), 12 * len(data.train)),)
     if isinstance(matrix, SparseRows):
         columns = len(data.profiles[0].extent.present) * data.metric_options.learns
-        return Cost(96 * min(SPARSE_PIECE, matrix.entries) + 32 * n + 256 * columns, 48 * columns, keeps)
+        return Cost(96 * min(SPARSE_PIECE, matrix.entries) + 32 * n + 256 * columns, 48 * columns, cached)
     piece = min(PIECE // matrix.dtype.itemsize, n * data.d)
     takes_means = data.metric.fill is not None or data.scale == "standard"
     sorted_values = min(n * data.metric_options.n_numeric, max(n, SORTED_VALUES))
     sorting = 16 * sorted_values + 24 * n if data.scale in ("rank", "robust") else 0
-    return Cost(piece * (48 if takes_means else 16) + sorting, 48 * data.d + 16 * KNOTS * len(data.metric.ranks), keeps)
+    return Cost(
+        piece * (48 if takes_means else 16) + sorting, 48 * data.d + 16 * KNOTS * len(data.metric.ranks), cached
+    )

@@ -129,7 +129,9 @@ class _Periods:
             parts = tuple(f"part-{length}-{period}-{block}" for period in periods)
             for name, period, size in zip(parts, periods.tolist(), sizes.tolist(), strict=True):
                 cost = Cost((length + 2 * size) * query_bytes, size * query_bytes)
-                steps[name] = Step(partial(self.deal, period, block), cost, (f"period-{period}",), saved=len(parts) > 2)
+                steps[name] = Step(
+                    partial(self.deal, period, block), cost, (f"period-{period}",), checkpoint=len(parts) > 2
+                )
             steps[neighbours_key("all", block)] = Step(
                 _join_parts, Cost(4 * length * query_bytes, length * query_bytes), parts
             )

@@ -39,7 +39,9 @@ class LocalK(Voting):
         "By default all but `genetic`; `fixed` and `oracle` are always included.",
     )
     protocol: Annotated[str, one_of(choices.PROTOCOLS)] = Field(
-        "nested", description="`nested` is fair; `lookup` is the 2003 paper's, and leaks held-out labels."
+        "nested",
+        description="`nested` finds the good values of k among each fold's training rows, which is fair. "
+        "`lookup` takes them from one sweep of all rows, as Ferrer and others did in 2003, and leaks held-out labels.",
     )
     folds: int = Field(10, ge=2, description="Stratified folds.")
     repeats: int = Field(1, ge=1, le=1000, description="Times to repeat the study, each on new folds.")

@@ -88,7 +88,9 @@ class LocalKStudy:
         plan = plan_for(workload(data, search, SearchSize(n, n, data.d, self.votes.depth, symmetric=True)))
         cost = Cost(size * self.query_bytes, 4 * size * len(self.k))
         return plan.steps("all", search) | {
-            f"lookup-{block}": Step(partial(tasks.look_up, block), cost, (neighbours_key("all", block),), saved=True)
+            f"lookup-{block}": Step(
+                partial(tasks.look_up, block), cost, (neighbours_key("all", block),), checkpoint=True
+            )
             for block in blocks
         }
 
@@ -120,9 +122,9 @@ class LocalKStudy:
             rest = (neighbours_key(f"rest-{tag}", block),) if "rest" in searches else ()
             lookups = (f"lookup-{block}",) if looks_up else ()
             needs = (metric, plain, neighbours_key(f"sample-{tag}", block), *lookups, *rest)
-            steps[f"learn-{tag}-{block}"] = Step(partial(tasks.learn, block), learning, needs, saved=True)
+            steps[f"learn-{tag}-{block}"] = Step(partial(tasks.learn, block), learning, needs, checkpoint=True)
             needs = (metric, plain, neighbours_key(f"test-{tag}", block), models, *lookups)
-            steps[f"test-{tag}-{block}"] = Step(partial(tasks.test, block), testing, needs, saved=True)
+            steps[f"test-{tag}-{block}"] = Step(partial(tasks.test, block), testing, needs, checkpoint=True)
 
         learned = tuple(f"learn-{tag}-{block}" for block in blocks)
         steps[training] = Step(tasks.training_set, Cost(2 * learned_bytes, learned_bytes), learned)

@@ -130,6 +130,6 @@ def _several_datasets_sheet(about: str, rows: list[Row]) -> Sheet:
     return with_winners(sheet, 1, only="mean difference", without=("oracle",))
 
 
-LOCAL_K = Table("local-k", "each predictor of k against one fixed k", local_k, _local_k_sheets, main=True)
+LOCAL_K = Table("local-k", "each predictor of k against one fixed k", local_k, _local_k_sheets, printed_by_jobs=True)
 
 TABLES = (LOCAL_K,)

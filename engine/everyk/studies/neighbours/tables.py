@@ -130,7 +130,7 @@ DISTANCES = Table(
     "how far the k-th neighbour in a graph is, with its ties and hubs",
     distances,
     _distance_sheets,
-    main=True,
+    printed_by_jobs=True,
 )
 
 TABLES = (DISTANCES,)

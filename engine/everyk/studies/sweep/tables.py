@@ -341,12 +341,19 @@ ACCURACY = Table(
     "the accuracy, or the chosen score, at each k",
     accuracy,
     _accuracy_sheets,
-    main=True,
+    printed_by_jobs=True,
     excerpt=_one_screen_wide,
 )
-AVERAGE = Table("average", "its mean over the odd k up to 11, 31 and 51", average, _average_sheets, main=True)
-ERROR = Table(
-    "error", "a regression's RMSE, MAE and R2 at each k", error, _error_sheets, main=True, excerpt=_one_screen_wide
+AVERAGE = Table(
+    "average", "its mean over the odd k up to 11, 31 and 51", average, _average_sheets, printed_by_jobs=True
 )
-SHOTS = Table("shots", "the score from a few training rows of each class", shots, _shot_sheets, main=True)
+ERROR = Table(
+    "error",
+    "a regression's RMSE, MAE and R2 at each k",
+    error,
+    _error_sheets,
+    printed_by_jobs=True,
+    excerpt=_one_screen_wide,
+)
+SHOTS = Table("shots", "the score from a few training rows of each class", shots, _shot_sheets, printed_by_jobs=True)
 TABLES = (ACCURACY, AVERAGE, BOUND, COMMON_K, BAYES, ERROR, RECOMMENDATION, RECALL, CONFUSION, SCORECARD, SHOTS)

@@ -287,13 +287,17 @@ def by_rule(run: Run, name: str, values: Array) -> dict[str, Any]:
 
 
 BOUND = Table(
-    "bound", "the share that no k gets right, beside that share with shuffled labels", bound, _bound_sheets, main=True
+    "bound",
+    "the share that no k gets right, beside that share with shuffled labels",
+    bound,
+    _bound_sheets,
+    printed_by_jobs=True,
 )
 COMMON_K = Table(
     "common-k",
     "the share that has values of k in common with its nearest neighbour",
     common_k,
     _common_k_sheets,
-    main=True,
+    printed_by_jobs=True,
 )
 BAYES = Table("bayes", "the Cover-Hart bracket on the Bayes error", bayes, _bayes_sheets)

@@ -391,9 +391,11 @@ RECOMMENDATION = Table(
     "the best k and rule, and how far to trust the choice",
     recommendation,
     _recommendation_sheets,
-    main=True,
+    printed_by_jobs=True,
 )
-SCORECARD = Table("scorecard", "every score at the recommended k and rule", scorecard, _scorecard_sheets, main=True)
+SCORECARD = Table(
+    "scorecard", "every score at the recommended k and rule", scorecard, _scorecard_sheets, printed_by_jobs=True
+)
 RECALL = Table("recall", "each class's recall and precision at the recommended k and rule", recall, _recall_sheets)
 CONFUSION = Table(
     "confusion", "which class is taken for which, at the recommended k and rule", confusion, _confusion_sheets

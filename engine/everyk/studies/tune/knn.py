@@ -68,7 +68,7 @@ class Knn:
         names = ("train_row", "train_label", *["train_unit"] * self.grouped)
         held = {"train": self.features(rows), **{name: self.inputs.vector(name)[rows] for name in names}}
         held |= {"distinct_targets": self.inputs.vector("distinct_targets")} if self.is_regression else {}
-        return replace(self, inputs=TaskInputs(self.inputs.budget, held, run=self.inputs.run))
+        return replace(self, inputs=TaskInputs(self.inputs.budget, held, run_id=self.inputs.run_id))
 
     def neighbours(self, metric: FittedMetric, training: Array, queries: Array, depth: int) -> Neighbours:
         """Find the queries' neighbours, as positions in `training`."""

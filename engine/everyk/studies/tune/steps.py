@@ -88,7 +88,7 @@ class TuneStudy:
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, train, settings, steps = self.data, self.data.train, self.settings, dict[str, Step]()
         self._note_device(inputs.budget.device)
-        is_regression, grouped = train.numbers is not None, "train_unit" in self.arrays
+        is_regression, grouped = train.is_regression, "train_unit" in self.arrays
         knn = Knn(inputs, self.voting, train.label_count, is_regression, grouped, data.many_duplicates)
         size, n, folds = layout.chunks["example"], len(data.evaluated), len(self.training)
         blocks = range(math.ceil(n / size) if folds else 0)
@@ -120,40 +120,46 @@ class TuneStudy:
         for (scale, missing), count in Counter(space[:2] for space in self.spaces).items():
             measured = f"inform-{tag}-{missing}"
             task = partial(search.measure_information, missing)
-            steps[measured] = Step(task, Cost(sample_bytes, trial_bytes), saved=True)
+            steps[measured] = Step(task, Cost(sample_bytes, trial_bytes), checkpoint=True)
             cost = self._searching_cost(search, queries, sampled, count, count * trial_bytes)
             cost = replace(cost, memory=cost.memory + sample_bytes + learning_bytes)
             first_round.append(f"try-{tag}-{scale}-{missing}")
             task = partial(search.first_round, scale, missing)
-            steps[first_round[-1]] = Step(task, cost, (measured,), saved=True, method=method)
+            steps[first_round[-1]] = Step(task, cost, (measured,), checkpoint=True, method=method)
 
         ranked, ranked_bytes = f"rank-{tag}", len(self.spaces) * trial_bytes
         steps[ranked] = Step(search.rank, Cost(4 * ranked_bytes, ranked_bytes), tuple(first_round))
         survivors = min(len(self.spaces), max(SURVIVORS, self.settings.blend)) if has_second_round else 0
         cost = self._searching_cost(search, min(n, SECOND_QUERIES), n, 1, trial_bytes + 8 * SECOND_QUERIES)
         second_round = {
-            f"again-{tag}-{place}": Step(partial(search.second_round, place), cost, (ranked,), saved=True)
+            f"again-{tag}-{place}": Step(partial(search.second_round, place), cost, (ranked,), checkpoint=True)
             for place in range(survivors)
         }
         cost = Cost(4 * (ranked_bytes + survivors * cost.result), 8 * len(self.spaces) * (d + 6))
-        return steps | second_round | {f"choose-{tag}": Step(search.choose, cost, (ranked, *second_round), saved=True)}
+        return (
+            steps
+            | second_round
+            | {f"choose-{tag}": Step(search.choose, cost, (ranked, *second_round), checkpoint=True)}
+        )
 
     def _test_steps(self, tests: FoldTests, blocks: range) -> dict[str, Step]:
         search, tag = tests.search, str(tests.fold)
         n, queries = len(self.searched[tag]), math.ceil(tests.block / len(self.training))
         cost = self._searching_cost(search, min(n, SECOND_QUERIES), n, 1, 16)
-        steps = {f"default-{tag}": Step(search.choose_default, cost, saved=True)}
+        steps = {f"default-{tag}": Step(search.choose_default, cost, checkpoint=True)}
         for block in blocks:
             cost = self._searching_cost(search, queries, n, self.settings.blend, 48 * queries)
-            steps[f"tuned-{tag}-{block}"] = Step(partial(tests.test_tuned, block), cost, (f"choose-{tag}",), saved=True)
+            steps[f"tuned-{tag}-{block}"] = Step(
+                partial(tests.test_tuned, block), cost, (f"choose-{tag}",), checkpoint=True
+            )
             defaults: dict[str, list[list[int]]] = {f"plain-{tag}-{block}": [[]]}
             defaults |= {f"without-{tag}-{block}-{part}": sets for part, sets in enumerate(self._left_out_parts)}
             for name, sets in defaults.items():
                 cost = self._searching_cost(search, queries, n, len(sets), 24 * queries * len(sets))
-                steps[name] = Step(partial(tests.test_default, block, sets), cost, (f"default-{tag}",), saved=True)
+                steps[name] = Step(partial(tests.test_default, block, sets), cost, (f"default-{tag}",), checkpoint=True)
         for name in self.baselines:
             steps[f"peer-{tag}-{name}"] = Step(
-                partial(tests.test_baseline, name), self._baseline_cost(name, n), saved=True
+                partial(tests.test_baseline, name), self._baseline_cost(name, n), checkpoint=True
             )
         return steps
 
@@ -164,8 +170,8 @@ class TuneStudy:
         index = inputs.budget.slab_rows(rows, row_bytes, shared=False) * row_bytes
         memory = max(index, fit_cost(data).memory) + queries * self._query_bytes + 40 * len(data.train)
         metrics = {space[:3]: space for space in self.spaces}  # Spaces that differ only in weights share a metric.
-        keeps = tuple(((search.folds, key), search.metric_bytes(space)) for key, space in metrics.items())
-        return Cost(memory, result, keeps, 4.0 * searches * queries * rows * (data.d + 4))
+        cached = tuple(((search.folds, key), search.metric_bytes(space)) for key, space in metrics.items())
+        return Cost(memory, result, cached, 4.0 * searches * queries * rows * (data.d + 4))
 
     def _baseline_cost(self, name: str, training_rows: int) -> Cost:
         data, columns = self.data, self.data.train.columns

@@ -174,7 +174,7 @@ TUNING = Table(
     "the tuned kNN beside the default, a linear model and a forest",
     tuning,
     _tuning_sheets,
-    main=True,
+    printed_by_jobs=True,
     headline=_tuning_headline,
 )
 
@@ -285,7 +285,7 @@ FEATURES = Table(
     "what each column adds or costs against using all of them",
     features,
     _feature_sheets,
-    main=True,
+    printed_by_jobs=True,
     headline=_features_headline,
 )
 

@@ -73,7 +73,7 @@ class Rankings:
         searching = work.search_cost(batch, self.rows, "index" if work.fits else None)
         return Cost(
             max(sorting.memory, searching.memory + batch * self._query_bytes(depth)),
-            keeps=sorting.keeps + searching.keeps,
+            cached=sorting.cached + searching.cached,
             operations=work.operations(queries, self.rows) + queries * depth * SORTING,
         )
 
@@ -92,7 +92,9 @@ class Rankings:
             return split.inputs.keep("points", make, slab * self._row_bytes)
 
         if self._multiplies:
-            return keep(lambda: product_ranking.ProductRanking(self.metric, read(), self._budget.sharing)).rank(queries)
+            return keep(
+                lambda: product_ranking.ProductRanking(self.metric, read(), self._budget.threads_per_process)
+            ).rank(queries)
         distance = np.empty((len(batch), self.rows))
         for start in range(0, self.rows, slab):
             part = slice(start, start + slab)
@@ -107,7 +109,7 @@ class Rankings:
     def _multiplies(self) -> bool:
         """Whether a matrix product ranks the rows, which needs them all in memory."""
         row_bytes = self._point_bytes + product_ranking.product_row_bytes(self.metric)
-        return product_ranking.can_rank_by_products(self.metric) and self.rows * row_bytes <= self._budget.kept
+        return product_ranking.can_rank_by_products(self.metric) and self.rows * row_bytes <= self._budget.cache_bytes
 
     @property
     def _row_bytes(self) -> int:

@@ -72,7 +72,9 @@ class ValueStudy:
 
         method = f"{backend.name}, direct" if backend and searches else "every pair, measured and sorted"
         cost = tasks.sums_cost(work)
-        steps = {f"sums-{block}": Step(partial(tasks.sums, block), cost, saved=True, method=method) for block in blocks}
+        steps = {
+            f"sums-{block}": Step(partial(tasks.sums, block), cost, checkpoint=True, method=method) for block in blocks
+        }
         total = _add_total(steps, cost.result)
         rows = layout.chunk_shape("value")[0]
         for chunk, start in enumerate(range(0, n, rows)):

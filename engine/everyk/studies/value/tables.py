@@ -155,7 +155,9 @@ def total_value_notes(classes: list[Row]) -> Iterator[str]:
         )
 
 
-CLASS_VALUES = Table("class-values", "the Shapley values of each class", class_values, _class_value_sheets, main=True)
+CLASS_VALUES = Table(
+    "class-values", "the Shapley values of each class", class_values, _class_value_sheets, printed_by_jobs=True
+)
 
 
 def removal(results: Results) -> pd.DataFrame:
@@ -278,7 +280,7 @@ REMOVAL = Table(
     "held-out accuracy as the rows of lowest value are removed",
     removal,
     _removal_sheets,
-    main=True,
+    printed_by_jobs=True,
     headline=removal_headline,
 )
 
