@@ -10,7 +10,7 @@ from everyk.search.budget import Budget
 from everyk.studies.base.request import Request
 from everyk.studies.sweep.steps import SweepStudy
 
-ROWS, COLUMNS, BUDGET = 100_000_000, 128, Budget(threads=100, memory=2_000_000_000, sharing=1)
+ROWS, COLUMNS, BUDGET = 100_000_000, 128, Budget(threads=100, memory=2_000_000_000, threads_per_process=1)
 
 
 def planned(queries: int | None) -> str:

@@ -72,7 +72,7 @@ def test_the_graph_of_ten_million_rows_is_small_and_holds_no_data(kind):
     rows = np.broadcast_to(np.int64(0), 10_000_000)
     data = study.graph.data if kind == "sweep" else study.data
     data.train = data.evaluated = replace(data.train, row=rows)
-    budget = Budget(threads=100, memory=2_000_000_000, sharing=1)
+    budget = Budget(threads=100, memory=2_000_000_000, threads_per_process=1)
     layout = replace(study.layout, known=study.layout.known | {"example": rows}, chunks=study.chunks(budget))
     steps = study.steps(TaskInputs(budget, {}), layout)
     assert 1000 < len(steps) < 150_000

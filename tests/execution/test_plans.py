@@ -94,7 +94,7 @@ def planned(kind, rows, queries=None, columns=128, threads=100, memory=2e9):
     data, numbers = study.graph.data, np.broadcast_to(np.int64(0), queries or rows)
     data.train = replace(data.train, row=np.broadcast_to(np.int64(0), rows))
     data.evaluated = replace(data.evaluated, row=numbers)
-    limits = Budget(threads, int(memory), sharing=1)
+    limits = Budget(threads, int(memory), threads_per_process=1)
     layout = replace(study.layout, known=study.layout.known | {"example": numbers}, chunks=study.chunks(limits))
     return study.steps(TaskInputs(limits, {}), layout), limits
 

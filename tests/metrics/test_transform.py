@@ -25,7 +25,9 @@ def test_means_are_those_of_exact_sums_in_any_order(values, random, cancelling):
 
 def test_new_rows_get_the_training_rows_means_modes_and_ranges():
     train = np.array([[0, 10, 1], [4, np.nan, 1], [2, 30, 0]])
-    options = TransformOptions("euclidean", "minmax", "impute", n_numeric=2, n_columns=3, gaps=True, compact=False)
+    options = TransformOptions(
+        "euclidean", "minmax", "impute", n_numeric=2, n_columns=3, has_missing=True, compact=False
+    )
     transform = learn_transform(options, lambda: np.split(train, [1]), weights=(2.0, 1.0, 1.0))
     assert transform.weight.tolist() == [2 / 4, 1 / 20]
     new = np.array([[np.nan, 99, np.nan], [7, np.nan, 0]])

@@ -6,16 +6,15 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import create_model
 from sklearn.datasets import load_breast_cancer
 
 import everyk
 from everyk import tables
-from everyk.registry import study_named
 from everyk.render.formats import render_sheets
 from everyk.report.page import answers
 from everyk.scoring import candidates, runs
 from everyk.scoring.runs import Run, as_runs
+from everyk.store.legacy import FORMER_VALUES
 from everyk.studies.clean.audit import full_audit_sheets
 from everyk.studies.sweep.tables_recommendation import recommendation_sentences
 from everyk.tables.ranking import COMPARISON
@@ -137,11 +136,7 @@ def test_a_warning_of_the_input_stands_beside_the_score_and_offers_no_id_that_re
 
 
 def test_a_comparison_shows_an_option_that_an_older_store_does_not_know(glass, monkeypatch):
-    monkeypatch.setitem(
-        vars(study_named("sweep")),
-        "options",
-        create_model("Sweep", __base__=study_named("sweep").options, shade=(int, 1)),
-    )
+    monkeypatch.setitem(FORMER_VALUES["sweep"], "shade", 1)
     newer = glass.assign_attrs(settings=json.dumps(json.loads(glass.attrs["settings"]) | {"shade": 2}))
     assert tables.compare(glass, newer)["settings"].tolist() == ["shade=1", "shade=2"]
     dropped = tables.compare(glass, everyk.sweep("uci:glass", drop="Fe", folds=5, k="1-9"))

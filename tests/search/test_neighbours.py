@@ -13,7 +13,7 @@ from everyk.search.neighbours import Neighbours, TieLabels, expand_rest_label, e
 from everyk.search.searcher import Searcher
 
 ROWS, GROUP = np.repeat([[0.0], [1], [3]], 6, axis=0), np.arange(18, dtype=np.int32)
-METRIC = MetricOptions("euclidean", "none", "impute", 1, 1, gaps=False, compact=False).fit(lambda: [ROWS])
+METRIC = MetricOptions("euclidean", "none", "impute", 1, 1, has_missing=False, compact=False).fit(lambda: [ROWS])
 LABELS = TieLabels.with_rest(GROUP // 6 * 6, len(ROWS))
 """Each row is labelled by its first duplicate."""
 

@@ -31,15 +31,14 @@ _FORMER_ATTRIBUTES: dict[str, Any] = {"columns": 0, "column_names": "{}", "warni
 
 def upgrade_result(result: "xr.Dataset") -> "xr.Dataset":
     """Return a result with the attributes that this release would have written. Neither it nor its store changes."""
-    attrs, changes = result.attrs, {}
-    if (settings := settings_of(result)) != json.loads(attrs["settings"]):
-        changes["settings"] = json.dumps(settings)
-    if missing := {name: value for name, value in _FORMER_ATTRIBUTES.items() if name not in attrs}:
-        # Release 1.0.0 also kept the passwords and tokens in URLs.
-        source = json.loads(attrs["source"])
-        source |= {name: redact_url(value) for name, value in source.items() if isinstance(value, str)}
-        notes = [without_secrets(note) for note in json.loads(attrs["notes"])]
-        changes |= {**missing, "source": json.dumps(source), "notes": json.dumps(notes)}
+    attrs = result.attrs
+    # Release 1.0.0 kept the passwords and tokens in URLs.
+    source = json.loads(attrs["source"])
+    source |= {name: redact_url(value) for name, value in source.items() if isinstance(value, str)}
+    notes = [without_secrets(note) for note in json.loads(attrs["notes"])]
+    upgraded = {"settings": settings_of(result), "source": source, "notes": notes}
+    changes = {name: json.dumps(value) for name, value in upgraded.items() if value != json.loads(attrs[name])}
+    changes |= {name: value for name, value in _FORMER_ATTRIBUTES.items() if name not in attrs}
     return result.assign_attrs(changes) if changes else result
 
 

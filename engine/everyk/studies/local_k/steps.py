@@ -55,9 +55,7 @@ class LocalKStudy:
         self.layout = data.layout(self.settings, "folds", known, {"chosen_k": np.int32})
         self.votes = Votes.of(data, self.settings, self.k, (settings.rule,))
         self.depth = max(self.votes.depth, min(DEPTH, voters))
-        self.training_rows = len(train) - math.ceil(len(train) / settings.folds)
         self.query_bytes = self.votes.query_bytes + 24 * data.d + 28 * self.depth + 24 * len(self.names)
-        self._size = SearchSize(len(train), self.training_rows, data.d, self.depth)
         self._backend_on = cache(partial(backend_for, data, self._size))
 
     def chunks(self, budget: Budget) -> dict[str, int]:
@@ -81,6 +79,12 @@ class LocalKStudy:
                 steps[f"block-{repeat}-{block}"] = Step(join_folds, Cost(64 * size * len(self.names)), tests, writes)
         return steps
 
+    @property
+    def _size(self) -> SearchSize:
+        """The size of a search of one fold's training rows for all rows."""
+        n = len(self.data.train)
+        return SearchSize(n, n - math.ceil(n / self.settings.folds), self.data.d, self.depth)
+
     def _lookup_steps(self, tasks: FoldTasks, blocks: range) -> dict[str, Step]:
         """Return the one leave-one-out sweep of all rows from which the protocol `lookup` takes every answer."""
         data, n, size = self.data, len(self.data.train), tasks.split.block
@@ -95,7 +99,7 @@ class LocalKStudy:
         }
 
     def _fold_steps(self, tasks: FoldTasks, tag: str, blocks: range) -> dict[str, Step]:
-        data, settings, rows = self.data, self.settings, self.training_rows
+        data, settings, rows = self.data, self.settings, self._size.rows
         n, looks_up = len(data.train), settings.protocol == "lookup"
         sampled, held_out = min(rows, sample_size(data.d)), n - rows
         metric, plain, training, models = (f"{name}-{tag}" for name in ("metric", "plain", "training", "models"))

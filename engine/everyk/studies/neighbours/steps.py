@@ -19,7 +19,7 @@ DEFAULT_K = 51
 
 class NeighboursStudy:
     def __init__(self, data: StudyData, settings: Nearest) -> None:
-        train, depth = data.train, _resolve_depth(data, settings.k)
+        self.data, train, depth = data, data.train, _resolve_depth(data, settings.k)
         first_copy = data.profiles[0].first_copy.astype(np.int32)
         self.arrays = {name: array for name, array in data.arrays().items() if not name.endswith("_label")}
         self.arrays["train_first_copy"] = first_copy
