@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from everyk.options import Accepts, ByColumn, Options, choices, not_empty, one_of, plain_values, quoted
 
@@ -36,7 +36,7 @@ class StudyOptions(Options):
     """Why the study must write sparse rows out, if it must."""
 
     metric: MetricName = Field("euclidean", description=f"The distance: {quoted(choices.METRICS)}.")
-    p: float = Field(2.0, gt=0, description="The power of `minkowski`.")
+    p: float = Field(2.0, gt=0, description="The power of `minkowski`. Without a `metric`, it chooses that one.")
     scale: Annotated[str, one_of(choices.SCALES)] = Field(
         "auto", description=f"Scaling of numeric columns: {quoted(choices.SCALES)}."
     )
@@ -53,6 +53,15 @@ class StudyOptions(Options):
         description="Rows of zeros under `cosine`, and constant rows under `correlation`: `refuse` them, or `keep` "
         "them 1 away from all.",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_minkowski(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A power without a metric means `minkowski`, as in scikit-learn."""
+        with suppress(TypeError, ValueError):  # The field's own check has the better message.
+            if float(given.get("p", 2)) != 2 and not given.keys() & {"metric", "metrics"}:
+                return given | {"metric": "minkowski"}
+        return given
 
 
 class Classifying(StudyOptions):
