@@ -55,6 +55,10 @@ class FittedMetric(Transform):
         transform = learn_transform(options, pieces, extent, options.weights)
         return cls(**vars(transform), **fields).with_centre(pieces)
 
+    def covering(self, pieces: Pieces) -> "FittedMetric":
+        """Return the same distances, in a form that can also search rows to which the metric was not fitted."""
+        return self
+
     def distances_from(self, queries: Points, reference: Points) -> Callable[[Pairs], Array]:
         """Return a function that gives the exact distance of each pair, in the order of `pairs.row`."""
         weight_suffices = self.plain and not self.definition.skips_missing
@@ -188,6 +192,11 @@ class TwoValuedHamming(BitMetric):
 
     values: Array
     """(2, columns of the input) each column's lesser and greater value."""
+    unpacked: FittedMetric
+    """The same distance without bits, for rows that have third values."""
+
+    def covering(self, pieces: Pieces) -> FittedMetric:
+        return self.unpacked if any(self.transformed(piece)[:, self.words :].any() for piece in pieces()) else self
 
     @property
     def definition(self) -> Metric:
@@ -214,12 +223,9 @@ def _fit_hamming(options: MetricOptions, pieces: Pieces, extent: Extent | None) 
     d, dtype = options.n_columns, np.dtype(np.float32 if options.compact else np.float64)
     imputes, extent = options.has_missing and options.missing != "max", extent or Extent.of(pieces(), d)
     fill = _commonest_values(pieces() if options.missing == "impute" else (), d).astype(dtype) if imputes else None
-    packed = TwoValuedHamming.unscaled(options, fill=fill, values=np.array([extent.least, extent.greatest], dtype))
-    has_third_values = any(packed.transformed(piece)[:, packed.words :].any() for piece in pieces())
-    if not has_third_values:
-        return packed
-    empty = np.empty(0)  # No column is numeric.
-    return FittedMetric(options.metric, d, options.has_missing and not imputes, empty, empty, empty, dtype, fill=fill)
+    empty, values = np.empty(0), np.array([extent.least, extent.greatest], dtype)  # No column is numeric.
+    plain = FittedMetric(options.metric, d, options.has_missing and not imputes, empty, empty, empty, dtype, fill=fill)
+    return TwoValuedHamming.unscaled(options, fill=fill, values=values, unpacked=plain).covering(pieces)
 
 
 def _commonest_values(pieces: Iterable[Array], columns: int) -> Array:

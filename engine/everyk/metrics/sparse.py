@@ -110,6 +110,9 @@ class SparseMetric(FittedMetric):
             rows, factor = rows.where(rows.value != 0), finite if self.keeps_empty else factor
         return SparsePoints(rows, factor, exclusion_groups(group, len(rows)))
 
+    def covering(self, pieces: Callable[[], Iterable[Any]]) -> "SparseMetric":
+        return _with_row_statistics(self, pieces)
+
     def with_columns(self, columns: Array) -> Self:
         fraction = len(columns) / self.n_columns
         chosen = columns if self.columns is None else self.columns[columns]

@@ -55,6 +55,8 @@ class VoteSettings(NamedTuple):
     class_weight: Array
     sizes: Array
     excluded: SparseCounts
+    own_weight: Array
+    """If each query weighs the classes anew, a weight for each entry of `excluded`. Otherwise it is empty."""
 
 
 class VoteResults(NamedTuple):
@@ -82,8 +84,17 @@ def vote_all(
     classes = len(config.sizes)
     slot_of, class_of, table = np.full(classes, -1, np.int64), np.empty(classes, np.int64), np.empty((6, classes))
     for i in range(len(labels)):
+        set_class_weights(config, queries[i, 2])
         for r in range(0 if done[i] else len(config.rules)):
             _vote_one(config, i, r, labels[i], distances[i], edge, queries[i], slot_of, class_of, table, out)
+
+
+@inlined
+def set_class_weights(config: VoteSettings, group: int) -> None:
+    """Write the weights of a query's exclusion group into `class_weight`, if the groups have weights of their own."""
+    if len(config.own_weight):
+        for j in range(config.excluded.start[group], config.excluded.start[group + 1]):
+            config.class_weight[config.excluded.column[j]] = config.own_weight[j]
 
 
 @helper
@@ -237,6 +248,7 @@ def vote_untied(
         if tied:
             continue
         slots, done[i] = 0, True
+        set_class_weights(config, queries[i, 2])
         for j in range(max_k):
             voter = np.uint64(label[j])
             is_new = slot_of[voter] < 0

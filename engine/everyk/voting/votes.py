@@ -5,6 +5,7 @@ at a time from its weights, by the kernels at the end of this file.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,9 +13,11 @@ from scipy.sparse import csr_array
 from everyk.arrays import Array
 from everyk.options.choices import TIES, VOTE_TIES
 from everyk.options.studies import Voting
+from everyk.search.neighbours import count_pairs
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.lanes import WIDTH
 from everyk.voting import one_pass
+from everyk.voting.counts import TemporalCounts
 from everyk.voting.one_pass import (
     PLACES,
     SCORE,
@@ -23,6 +26,7 @@ from everyk.voting.one_pass import (
     VoteResults,
     VoteSettings,
     break_tie,
+    set_class_weights,
 )
 from everyk.voting.rules import Places, Rule, rule_named
 from everyk.voting.voters import TIES_ALL, SparseCounts, Tally, Voters
@@ -39,6 +43,18 @@ class ClassCounts:
     """(classes,) the number of rows."""
     excluded: csr_array | None = None
     """(exclusion groups, classes) the number of rows that may not vote for a query of that group."""
+    timed: bool = False
+    """Whether each query is a group of its own, whose balanced class weights count only the rows that may vote."""
+
+    @classmethod
+    def earlier(cls, sizes: Array, rows: TemporalCounts, voters: Voters, time: Array, group: Array | None) -> Self:
+        """Exclude for each query the rows that are not earlier. Only the classes among its voters matter."""
+        m, depth = voters.label.shape
+        voting = count_pairs(np.arange(m).repeat(depth), voters.label.ravel(), (m, len(sizes)))
+        voting = voting if voters.further_ties is None else voting + voters.further_ties
+        query, label = np.arange(m).repeat(np.diff(voting.indptr)), voting.indices
+        earlier = rows.count(label, time[query], None if group is None else group[query])
+        return cls(sizes, csr_array((sizes[label] - earlier, label, voting.indptr), voting.shape), timed=True)
 
 
 def code_dtype(classes: int) -> np.dtype[np.signedinteger]:
@@ -65,6 +81,7 @@ def vote(
     """
     m, sizes, definitions = len(voters), counts.sizes.astype(np.int64), list(map(rule_named, rules))
     fast = [r for r, rule in enumerate(definitions) if rule.case is not None]
+    excluded, weighs_anew = SparseCounts.from_csr(counts.excluded, 1), counts.timed and settings.class_weight != "none"
     config = VoteSettings(
         np.array(k, np.int64),
         np.array([definitions[r].case for r in fast], np.int64),
@@ -75,7 +92,8 @@ def vote(
         settings.seed,
         np.array(settings.class_weights(sizes.tolist())),
         sizes,
-        SparseCounts.from_csr(counts.excluded, 1),
+        excluded,
+        1 / (sizes[excluded.column] - excluded.value).clip(1) if weighs_anew else np.empty(0),
     )
     queries = np.stack([label, example, np.zeros(m, int) if group is None else group], axis=1).astype(np.int64)
     if len(fast) == len(rules):
@@ -169,6 +187,7 @@ def _vote_by_weights(
 ) -> None:
     k, score = weights.shape[2], table[SCORE]
     for i in range(len(distance)):
+        set_class_weights(config, queries[i, 2])
         slots, stop = _add_weights(config, weights, i, tally, slot, sums)
         class_of, true_slot, has_distances = classes[tally.first[i] :], -1, False
         for s in range(slots):
