@@ -46,7 +46,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str, function or iterable of them, default ("majority", "inverse")
         The voting rules to choose from: any but `threshold` and `median`.
-    metric, p, scale, weights, missing, empty_rows, ties, temperature
+    metric, p, scale, weights, missing, empty_rows, ties, copies, temperature
         As for `everyk.sweep`.
     class_weight : "balanced" or mapping, optional
         A mapping gives classes positive weights, for the votes and for accuracy alike.
@@ -96,6 +96,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         missing: str = "impute",
         empty_rows: str = "refuse",
         ties: str = "share",
+        copies: str = "auto",
         class_weight: str | Mapping[Any, float] | None = None,
         temperature: float = 0.07,
         scoring: str = "accuracy",
@@ -113,6 +114,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.missing = missing
         self.empty_rows = empty_rows
         self.ties = ties
+        self.copies = copies
         self.class_weight = class_weight
         self.temperature = temperature
         self.scoring = scoring

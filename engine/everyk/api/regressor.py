@@ -32,7 +32,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str, function or iterable of them, default ("majority", "inverse")
         The rules to choose from: any but `threshold`. `majority` is the plain mean.
-    metric, p, scale, weights, missing, empty_rows, ties, temperature
+    metric, p, scale, weights, missing, empty_rows, ties, copies, temperature
         As for `everyk.sweep`.
     scoring : str, default "rmse"
         What k and the rule are chosen by: `rmse`, `mae` or `r2`.
@@ -77,6 +77,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         missing: str = "impute",
         empty_rows: str = "refuse",
         ties: str = "share",
+        copies: str = "auto",
         temperature: float = 0.07,
         scoring: str = "rmse",
         device: str = "cpu",
@@ -93,6 +94,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.missing = missing
         self.empty_rows = empty_rows
         self.ties = ties
+        self.copies = copies
         self.temperature = temperature
         self.scoring = scoring
         self.device = device

@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from everyk.arrays import Array
 
 _DISTANCE_OPTIONS = {"p": 2.0, "weights": None, "empty_rows": "refuse"}
+_COPIES = {"copies": "vote"}
 FORMER_VALUES: dict[str, dict[str, Any]] = {
-    "sweep": _DISTANCE_OPTIONS | {"shots": None, "repeats": None},
-    "bag": _DISTANCE_OPTIONS,
-    "local-k": _DISTANCE_OPTIONS,
+    "sweep": _DISTANCE_OPTIONS | _COPIES | {"shots": None, "repeats": None},
+    "bag": _DISTANCE_OPTIONS | _COPIES,
+    "local-k": _DISTANCE_OPTIONS | _COPIES,
+    "tune": _COPIES,
+    "value": _COPIES,
 }
 """For each study, the options that it gained after its first release, with the value that does what it did before.
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from everyk.options import Accepts, Location, choices, one_of, quoted, several_of, takes_options, word_list
+from everyk.options.copies import CopyOptions
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import Classifying, Scored, k_list
@@ -50,7 +51,7 @@ FeatureCount = Annotated[str, _count_or("all|half", "all, half or a count of col
 KChoice = Annotated[str, _count_or("sqrt", "sqrt or a whole number")]
 
 
-class Bag(Scored, Classifying):
+class Bag(Scored, CopyOptions, Classifying):
     """The options of bagging."""
 
     kind = "bag"

@@ -164,6 +164,7 @@ class StudyExamples:
     def _attributes(self, settings: StudyOptions, evaluation: str) -> dict[str, Any]:
         train, origin = self.train, self.origin
         resolved = settings.model_dump(mode="json") | self.resolved
+        resolved |= {"copies": "vote"} if "copies" in resolved else {}
         resolved |= {} if train.numbers is None else {"task": "regression"}
         resolved |= {} if train.fold is None else {"own_folds": True}
         features = dict(train.columns.kinds)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from everyk.options import Location, choices, one_of, quoted, several_of, takes_options
+from everyk.options.copies import CopyOptions
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, Voting
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["local_k"]
 
 
-class LocalK(Voting):
+class LocalK(CopyOptions, Voting):
     """The options of a test of predictors of k."""
 
     kind = "local-k"

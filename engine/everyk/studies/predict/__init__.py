@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from everyk.options import Accepts, Location, Options, takes_options
 from everyk.options.choices import parse_rule
+from everyk.options.copies import CopyOptions
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import RuleName, Scored, Voting
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Prediction(Scored, Voting):
+class Prediction(Scored, CopyOptions, Voting):
     """The options of a prediction, which uses one k and one rule."""
 
     k: int | None = Field(None, ge=1, description="The number of neighbours. By default the sweep's recommendation.")

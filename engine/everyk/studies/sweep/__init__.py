@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from everyk.errors import option
 from everyk.options import Accepts, Location, Several, choices, quoted, takes_options
 from everyk.options.choices import parse_rules
+from everyk.options.copies import CopyOptions
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, RuleName, Scored, Voting, VotingByClass, k_list
@@ -34,7 +35,7 @@ def _parse_shots(value: Any) -> tuple[int, ...]:
         raise ValueError(f"{value!r} is not understood. Write whole numbers from 1, as in 1,5,10.") from None
 
 
-class Sweep(Scored, Voting):
+class Sweep(Scored, CopyOptions, Voting):
     """The options of a sweep."""
 
     kind = "sweep"

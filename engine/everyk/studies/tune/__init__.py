@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from everyk.options import Location, choices, one_of, quoted, several_of, takes_options, word_list
+from everyk.options.copies import CopyOptions
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, Scored, Voting
@@ -24,7 +25,7 @@ __all__ = ["tune"]
 _WEIGHTED_METRICS = ("euclidean", "manhattan", "cosine", "gower", "chebyshev", "minkowski", "correlation")
 
 
-class Tune(Scored, Voting):
+class Tune(Scored, CopyOptions, Voting):
     """The options of a tuning."""
 
     kind = "tune"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from everyk.options import Location, Options, takes_options
+from everyk.options.copies import CopyOptions
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, StudyOptions
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["value"]
 
 
-class Value(StudyOptions):
+class Value(CopyOptions, StudyOptions):
     """The options of a valuation."""
 
     kind = "value"
