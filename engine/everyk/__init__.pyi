@@ -51,11 +51,11 @@ def bag(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
-    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
-    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
-    dry_run: bool | None = False,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
+    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
+    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
+    overwrite: bool | None = False, dry_run: bool | None = False,
 ) -> xr.Dataset:
     """Test the single classifier against its bagged replicas, under each fusion rule."""
 
@@ -78,11 +78,11 @@ def bag_draws(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
-    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
-    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
-    dry_run: bool | None = False,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
+    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
+    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
+    overwrite: bool | None = False, dry_run: bool | None = False,
 ) -> Iterator[Draw]:
     """The random draws that `bag` makes with the same arguments, without running it."""
 
@@ -99,9 +99,9 @@ def explain(
     nominal: str | int | Iterable[Any] | None = None, numeric: str | int | Iterable[Any] | None = None,
     na_values: str | int | Iterable[Any] | None = None, keep_values: str | int | Iterable[Any] | None = None,
     encoding: str | None = None, test_encoding: str | None = None, sep: str | None = None, decimal: str | None = None,
-    thousands: str | None = None, date_format: str | None = None, skip_rows: int | None = None,
-    header: str | bool | None = None, sheet: str | int | None = None, array: str | None = None,
-    device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
+    thousands: str | None = None, date_format: str | None = None, latest_year: int | None = None,
+    skip_rows: int | None = None, header: str | bool | None = None, sheet: str | int | None = None,
+    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
     scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
     block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
     dry_run: bool | None = False,
@@ -117,8 +117,8 @@ def load(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None,
 ) -> tuple[Any, pd.Series]:
     """Read a data set into memory, as features and targets.
 
@@ -140,11 +140,11 @@ def local_k(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
-    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
-    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
-    dry_run: bool | None = False,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
+    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
+    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
+    overwrite: bool | None = False, dry_run: bool | None = False,
 ) -> xr.Dataset:
     """Test, on stratified folds, predictors that choose a k for each example."""
 
@@ -160,11 +160,11 @@ def neighbours(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
-    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
-    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
-    dry_run: bool | None = False,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
+    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
+    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
+    overwrite: bool | None = False, dry_run: bool | None = False,
 ) -> xr.Dataset:
     """Find the exact `k` nearest rows of `X`, for each of its rows or for each query. No labels are needed.
 
@@ -184,9 +184,9 @@ def predict(
     nominal: str | int | Iterable[Any] | None = None, numeric: str | int | Iterable[Any] | None = None,
     na_values: str | int | Iterable[Any] | None = None, keep_values: str | int | Iterable[Any] | None = None,
     encoding: str | None = None, test_encoding: str | None = None, sep: str | None = None, decimal: str | None = None,
-    thousands: str | None = None, date_format: str | None = None, skip_rows: int | None = None,
-    header: str | bool | None = None, sheet: str | int | None = None, array: str | None = None,
-    device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
+    thousands: str | None = None, date_format: str | None = None, latest_year: int | None = None,
+    skip_rows: int | None = None, header: str | bool | None = None, sheet: str | int | None = None,
+    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
     scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
     block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
     dry_run: bool | None = False,
@@ -210,11 +210,11 @@ def sweep(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
-    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
-    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
-    dry_run: bool | None = False,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
+    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
+    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
+    overwrite: bool | None = False, dry_run: bool | None = False,
 ) -> xr.Dataset:
     """Predict each example's class or number at each k under each rule: by leave-one-out, folds, `time` or `test`."""
 
@@ -237,11 +237,11 @@ def tune(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
-    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
-    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
-    dry_run: bool | None = False,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
+    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
+    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
+    overwrite: bool | None = False, dry_run: bool | None = False,
 ) -> xr.Dataset:
     """Search scales, metrics, weights of the columns, k and rules, and estimate by outer folds how good the result is.
 
@@ -261,11 +261,11 @@ def value(
     na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
     encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
     decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    skip_rows: int | None = None, header: str | bool | None = 'auto', sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
-    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
-    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
-    dry_run: bool | None = False,
+    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
+    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
+    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
+    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
+    overwrite: bool | None = False, dry_run: bool | None = False,
 ) -> xr.Dataset:
     """Give each training row its exact Shapley value, against `test` or by leave-one-out.
 

@@ -19,16 +19,22 @@ from everyk.arrays import Array
 from everyk.data.examples import Kind
 from everyk.data.matrices import float_type, is_raw_bytes
 from everyk.data.notation import (
+    CLOCK,
     CODE,
     DATE_LIKE,
     NUMBER_LIKE,
     Notation,
+    are_clock_times,
+    are_codes,
     is_vector_text,
     is_vectors,
+    latest_year,
     missing_words,
     parse_dates,
     to_arrow_lists,
     to_days,
+    to_hours,
+    up_to_year,
 )
 from everyk.data.table import RawTable, is_categorical, normalise_name, quote_few, shorten
 from everyk.errors import EverykError, option
@@ -39,7 +45,7 @@ SHORT_ROWS = 2000
 """In a table with fewer rows, the calls for each column take longer than its cells."""
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d*)([.,]\d+)?([eE][+-]?\d+)?$"
 _TEXT = pd.api.types.pandas_dtype("str")
-_NUMBER_OR_DATE = re.compile(f"{NUMBER_LIKE}|{DATE_LIKE}", re.ASCII)
+_NUMBER_OR_DATE = re.compile(f"{NUMBER_LIKE}|{DATE_LIKE}|{CLOCK}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,8 @@ class ParsedColumn:
     """Whether a category `NA` was taken for missing, with no option to say so."""
     stored_rows: Array | None = None
     """The rising rows that a sparse column stores. `values` then ends in one more: the value of all other rows."""
+    decisions: tuple[str, ...] = ()
+    """A note on each choice that was made in reading it, with the option that undoes it. `{}` stands for its name."""
 
     def rows(self, start: int, stop: int) -> "ParsedColumn":
         """Return a range of rows as a dense column."""
@@ -74,6 +82,8 @@ class DetectedFormats:
     notation: Notation | None = None
     date_formats: dict[str, str] = field(default_factory=dict)
     """The format of each column of dates, by its normalised name."""
+    latest_years: dict[str, int] = field(default_factory=dict)
+    """The latest year that two digits stand for in each such column, likewise."""
 
 
 class Parser:
@@ -82,6 +92,7 @@ class Parser:
     def __init__(self, table: RawTable, reading: Reading, fallback: DetectedFormats | None = None) -> None:
         self.table, self.reading, self.fallback = table, reading, fallback or DetectedFormats()
         self._date_formats: dict[str, str] = {}
+        self.latest_years: dict[str, int] = {}
         self._missing = missing_words(reading)
         self._missing_in_arrow = pa.array(self._missing, pa.large_string())
         self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
@@ -101,8 +112,8 @@ class Parser:
     def formats_for(self, other: RawTable) -> DetectedFormats:
         """Return the formats seen so far, if they bear on `other`. A file with another separator has another origin."""
         if self.table.sep != other.sep:
-            return DetectedFormats()
-        return DetectedFormats(self.notation if other.sep else None, self._date_formats)
+            return DetectedFormats(latest_years=self.latest_years)
+        return DetectedFormats(self.notation if other.sep else None, self._date_formats, self.latest_years)
 
     def holds_vectors(self, cells: pd.Series, kind: Kind | None = None) -> bool:
         """Tell whether a column is to be read as vectors, given the `kind` that it must have, if any."""
@@ -195,14 +206,32 @@ class Parser:
             fits = distinct.str.fullmatch(pattern)
             return bool(fits.any() and (fits.mean() > 0.5 or filled.isin(distinct[fits]).mean() > 0.5))
 
+        if (kind is None and are_clock_times(distinct)) or (kind == "numeric" and mostly(CLOCK)):
+            note = f"Read the times in {{}} as hours. To keep them as categories, give {option('nominal')}."
+            return replace(self._parse_numbers(text, to_hours(text)), decisions=(note,))
         if kind == "date" or (kind is None and mostly(DATE_LIKE)):
-            return ParsedColumn("date", self._parse_dates(text))
+            return self._parse_dates(text)
         if kind is None and not mostly(NUMBER_LIKE):
             return self._nominal_column(cells)
-        return self._numeric_column(self._parse_numbers(text))
-
-    def _parse_numbers(self, text: pd.Series) -> Array:
+        if kind is None and are_codes(distinct):
+            note = (
+                f"Read {{}} as categories, since some codes have letters. If they are slips, give {option('numeric')}."
+            )
+            return replace(self._nominal_column(cells), decisions=(note,))
         numbers = self.notation.parse(text)
+        unread = text[np.isnan(numbers)].dropna()
+        if len(unread) and not np.isnan(bounds := self.notation.parse_bounds(unread)).all():
+            numbers = np.array(numbers)
+            numbers[np.isnan(numbers) & text.notna().to_numpy()] = bounds
+            note = (
+                "In {}, a bound such as 3+ counts as its limit, and a range as its middle. For categories, give "
+                f"{option('nominal')}."
+            )
+            return replace(self._parse_numbers(text, numbers), decisions=(note,))
+        return self._parse_numbers(text, numbers)
+
+    def _parse_numbers(self, text: pd.Series, numbers: Array) -> ParsedColumn:
+        """Return the `numbers` that were read from `text`, and refuse a cell that gave none."""
         unread, as_nominal = text[np.isnan(numbers)].dropna(), option("nominal", text.name)
         if len(unclear := unread[unread.str.fullmatch(NUMBER_LIKE)]):
             self._refuse(
@@ -218,13 +247,13 @@ class Parser:
             if self.table.is_text and int(unread.index[0]) < 5:
                 remedy += f"; if the header is lower down, {option('skip_rows')}"
             self._refuse(unread, f"is a word among numbers. {remedy}")
-        return numbers
+        return self._numeric_column(numbers)
 
     def _fits_date_format(self, text: pd.Series) -> bool:
         pattern = self.reading.date_format
         return pattern is not None and parse_dates(text.dropna().head(100), pattern)[pattern].notna().mean() > 0.5
 
-    def _parse_dates(self, text: pd.Series) -> Array:
+    def _parse_dates(self, text: pd.Series) -> ParsedColumn:
         name, by_format = normalise_name(str(text.name)), parse_dates(text, self.reading.date_format)
         if (fallback := self.fallback.date_formats.get(name)) in by_format:
             by_format = {fallback: by_format[fallback]}
@@ -240,13 +269,21 @@ class Parser:
         for other, other_dates in rivals:
             if len(differing := text[dates != other_dates].dropna()):
                 self._refuse(differing, f"can be read two ways. Give {option('date_format', pattern)} or {other!r}")
-        return to_days(dates)
+        if "%y" not in pattern or dates.isna().all():
+            return ParsedColumn("date", to_days(dates))
+        latest = self.reading.latest_year or self.fallback.latest_years.get(name) or latest_year(dates, str(text.name))
+        self.latest_years[name], dates = latest, up_to_year(dates, latest)
+        span = f"{dates.min().year} to {dates.max().year}"
+        note = f"Read the two-digit years in {{}} as {span}. For another century, give {option('latest_year')}."
+        return ParsedColumn("date", to_days(dates), decisions=() if self.reading.latest_year else (note,))
 
     def _parse_vectors(self, cells: pd.Series) -> Array:
         try:
             lists = to_arrow_lists(cells)
             flat = np.asarray(pc.list_flatten(lists))
-        except pa.ArrowException:
+        except EverykError:
+            raise
+        except (pa.ArrowException, ValueError):
             flat = np.array([None])
         if flat.dtype.kind not in "biuf":
             self._refuse(cells, f"is not a list of numbers. Leave the column out with {option('drop', cells.name)}")

@@ -44,6 +44,8 @@ class Columns:
     """The input's own columns in their order, by which a later batch is read. It is empty for an array of numbers."""
     omitted: tuple[int, ...] = field(default=(), compare=False)
     """The category that sparse rows omit in each nominal column. They store a code minus this one, which makes it 0."""
+    latest_years: dict[str, int] = field(default_factory=dict, compare=False)
+    """The latest year that two digits stand for in each column of such dates, which a later batch follows."""
 
     @property
     def names(self) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """Putting a table's feature columns together as one matrix, which may be dense, sparse or streamed."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from everyk.data import limits
 from everyk.data.cells import DetectedFormats, ParsedColumn, Parser
 from everyk.data.examples import Columns, Kind, NumberedColumns
 from everyk.data.matrices import Streamed, is_sparse_enough
-from everyk.data.table import RawTable, Stream, numbered_names
+from everyk.data.table import RawTable, Stream, numbered_names, quote_few
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -65,6 +66,15 @@ class Features:
     def kinds(self) -> dict[str, Kind]:
         return {name: parsed.kind for name, parsed in self.parsed.items()}
 
+    @property
+    def notes(self) -> list[str]:
+        """A line for each choice that was made in reading the cells, which names all the columns that it concerns."""
+        names = defaultdict(list)
+        for name, parsed in self.parsed.items():
+            for decision in parsed.decisions:
+                names[decision].append(name)
+        return [decision.replace("{}", quote_few(columns), 1) for decision, columns in names.items()]
+
     def columns(self, *others: "Features") -> Columns:
         """Return the matrix's columns. The nominal ones list the categories of `others`, such as a test set, too."""
         if isinstance(self.table.array, SparseRows):
@@ -82,7 +92,7 @@ class Features:
         limits.check_columns(len(numeric) + len(nominal), self.table.source, self.table.is_sparse)
         tabular = self.table.tabular and {*self.kinds.values()} != {"vector"}
         omitted = tuple(_omitted_code(self.parsed[name], known) for name, known in nominal.items())
-        return Columns(tuple(numeric), nominal, tabular, self.kinds, omitted)
+        return Columns(tuple(numeric), nominal, tabular, self.kinds, omitted, self.parser.latest_years)
 
     def matrix(self, columns: Columns) -> Matrix:
         """Return all the rows, laid out as `columns`."""

@@ -88,7 +88,8 @@ def _sort_columns(
     if not (features if table.array is None else table.array.shape[1]):
         hint = f" If its cells are split by spaces or another mark, give {option('sep')}." if table.is_text else ""
         raise EverykError(f"{table.source} has no feature columns. Found: {quote_few(table.names) or 'none'}.{hint}")
-    return Input(table, Features(table, {name: name for name in features}, reading), roles, (*table.notes, *notes))
+    parsed = Features(table, {name: name for name in features}, reading)
+    return Input(table, parsed, roles, (*table.notes, *notes, *parsed.notes))
 
 
 def _assign_columns(table: RawTable, reading: Reading, *, has_target: bool) -> tuple[dict[str, str], list[str]]:

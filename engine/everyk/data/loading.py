@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array, SparseRows, in_memory
-from everyk.data.cells import ParsedColumn, as_text
+from everyk.data.cells import DetectedFormats, ParsedColumn, as_text
 from everyk.data.examples import Columns, Examples
 from everyk.data.features import Features, matrix_names
 from everyk.data.input_warnings import date_columns, relabel_warnings
@@ -132,7 +132,8 @@ def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns
     if table.array is not None and like.kinds:
         table = unpack_array(table)
     kinds = like.kinds or dict.fromkeys(free_columns(table), "numeric")
-    features = Features(table, match_features(table, list(kinds), (), reading), reading, kinds)
+    formats = DetectedFormats(latest_years=like.latest_years)
+    features = Features(table, match_features(table, list(kinds), (), reading), reading, kinds, formats)
     nominal = {
         name: tuple(dict.fromkeys(known + features.parsed[name].categories)) for name, known in like.nominal.items()
     }

@@ -1,4 +1,4 @@
-"""Numbers, dates and vectors as people and programs write them in text.
+"""Numbers, codes, times, dates and vectors as people and programs write them in text.
 
 These functions recognise and convert such text. `cells.py` decides which of them a column needs.
 """
@@ -6,7 +6,7 @@ These functions recognise and convert such text. `cells.py` decides which of the
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
@@ -14,8 +14,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 
 from everyk.arrays import Array
+from everyk.data import limits
 from everyk.options.reading import Reading
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT")
@@ -30,12 +32,21 @@ def missing_words(reading: Reading) -> list[str]:
 
 SPACES = " '\u00a0\u202f\u2019"
 MINUS = "\u2212"
-SIGNS = "$€£¥%"
+SIGNS = "$€£¥₹%"
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)"
 NUMBER_LIKE = rf"[(+\-{MINUS}{SIGNS} ]*[.,]?\d[\d.,{SPACES}]*([eE][+-]?\d+)?[{SIGNS})\-]*"
 """What a person would take for a number, whether or not its value is clear."""
 CODE = r"0\d\d+"
 """Digits that are more likely a code, such as a postcode, than a quantity."""
+PROOF_OF_THOUSANDS = {
+    ",": r"[1-9]\d{0,2}(,\d{3}){2,}|([$£¥₹][1-9]\d{0,2}|€[1-9]\d\d?),\d{3}",
+    ".": r"[1-9]\d{0,2}(\.\d{3}){2}|€[1-9]\d\d?\.\d{3}|[1-9]\d\d?\.\d{3}€",
+}
+"""Whole numbers in which a mark can only group thousands: it comes twice, or they are money. `€1,459` buys petrol."""
+BOUND = r"(?P<sign>[<>]=?|[≤≥])? ?(?P<low>[^<>≤≥+]+?)(?P<plus> ?\+)?"
+RANGE = r"(?P<low>.*?[\d%€]) ?(?:[-\u2013]|to) ?(?P<high>[$€£¥₹]?\d.*)"
+CODE_WITH_LETTERS = r"([A-Z][A-Z./ -]*|[a-z])\d[\w./ -]*|\d+[-/]?([A-Z]+|[a-z])\d*"
+FEW_CODES = 20
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,8 @@ class Notation:
         be a comma, so that such a cell is refused as unclear.
         """
         other = {".": ",", ",": "."}
-        text = pd.Series(list(cells), dtype="str").str.replace(f"[{SPACES}{SIGNS}{MINUS}()+-]", "", regex=True)
+        written = pd.Series(list(cells), dtype="str")
+        text = written.str.replace(f"[{SPACES}{SIGNS}{MINUS}()+<>=≤≥-]", "", regex=True)
 
         def marks_thousands(mark: str) -> bool:
             return bool(text.str.fullmatch(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+[{other[mark]}]\d+").any())
@@ -71,10 +83,19 @@ class Notation:
         if decimal := next(filter(marks_decimals, ".,"), None):
             if fallback and fallback.decimal == decimal and fallback.thousands:
                 return fallback
-            return cls(decimal, other[decimal] if marks_thousands(other[decimal]) else "", True)
+            return cls(decimal, other[decimal] if marks_thousands(other[decimal]) else "", True).proved_by(written)
         if fallback and fallback.is_known:
             return fallback
-        return cls("," if sep == ";" and text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}").any() else ".")
+        has_comma = sep == ";" and text.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}").any()
+        has_comma = has_comma or text.str.fullmatch(r"[1-9]\d{0,2}(\.\d{3}){2}").any()
+        return cls("," if has_comma else ".").proved_by(written)
+
+    def proved_by(self, text: pd.Series) -> Self:
+        """Return these marks, with the one between thousands if some cell proves it."""
+        mark = "," if self.decimal == "." else "."
+        bare = text[text.str.contains(mark, regex=False)].str.replace(f"[{SPACES}{MINUS}()+-]", "", regex=True)
+        is_proved = bare.str.fullmatch(PROOF_OF_THOUSANDS[mark]).any()
+        return replace(self, thousands=mark, is_known=True) if is_proved else self
 
     def parse_plain(self, text: pd.Series) -> Array | None:
         """Return the cells as numbers if all are written plainly, or else None. This is much faster than `parse`."""
@@ -90,12 +111,12 @@ class Notation:
 
     def parse(self, text: pd.Series) -> Array:
         """Return the value of each cell, and NaN where it is not clearly a number."""
+        marks = f"[{SPACES}{self.proved_by(text).thousands}]"
         text = text.str.replace(MINUS, "-").str.replace(r"^\((.+)\)$|^([^-]+)-$", r"-\1\2", regex=True)
         signs = [sign for sign in SIGNS if text.str.contains(sign, regex=False).any()]
         percent = text.str.endswith("%").to_numpy()
         if len(signs) == 1:
             text = text.str.replace(f"^([+-]?)[{signs[0]}][{SPACES}]?|[{SPACES}]?[{signs[0]}]$", r"\1", regex=True)
-        marks = f"[{SPACES}{self.thousands}]"
         grouped = text.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{self.decimal}]\d*)?")
         text = text.mask(grouped, text.str.replace(marks, "", regex=True))
         if self.decimal == ",":
@@ -103,13 +124,73 @@ class Notation:
         text = text.mask(percent, text + "e-2")
         return np.asarray(pc.cast(pa.array(text.where(text.str.fullmatch(NUMBER))), pa.float64()))
 
+    def parse_bounds(self, text: pd.Series) -> Array:
+        """Return the middle of each range and the limit of each bound, such as `3+`; and NaN for any other cell.
+
+        A bound that excludes its limit lies half a last digit beyond it, so that `<1` and `1` stay apart.
+        """
+        bound, span = (text.str.extract(f"^{pattern}$") for pattern in (BOUND, RANGE))
+        decimals = bound["low"].str.extract(rf"[{self.decimal}](\d+)")[0].str.len().fillna(0)
+        digit = 10.0 ** -(decimals + 2 * bound["low"].str.endswith("%"))
+        limit = self.parse(bound["low"]) + bound["sign"].map({"<": -0.5, ">": 0.5}).fillna(0) * digit
+        low, high = self.parse(span["low"]), self.parse(span["high"])
+        is_range = (low < high) & ~span["low"].str.match(r"0\d")
+        is_bound = bound["sign"].notna() ^ bound["plus"].notna()
+        return np.select([is_bound, is_range], [limit, (low + high) / 2], np.nan)
+
+
+def are_codes(distinct: pd.Series) -> bool:
+    """Tell whether the distinct cells of a column, most of them digits, are codes such as `1`, `2` and `1A`.
+
+    The alternative is a quantity with a few slips, units or multiples, such as `12O`, `12KG` or `12K`.
+    """
+    is_number = distinct.str.fullmatch(NUMBER_LIKE)
+    words = distinct[~is_number]
+    codes = words[words.str.fullmatch(CODE_WITH_LETTERS) & ~words.str.fullmatch(r"\d+[kKmM]")]
+    if 2 * len(codes) <= len(words):
+        return False
+    has_many = len(codes) >= max(2, len(distinct) / 100)
+    if has_many and not codes.str.match(r"\d").all():
+        return True
+    letters = codes.str.replace(r"\d", "", regex=True)
+    are_whole = distinct[is_number].str.isdigit().all()
+    return bool(are_whole and (len(distinct) <= FEW_CODES or (has_many and letters.nunique() > 1)))
+
+
+# Times of day, which count as hours since midnight
+
+CLOCK = (
+    r"(?:\d{1,3}[:h][0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?|(?:[01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d)"
+    r"|(?:0?\d|1[0-2])(?:[:.][0-5]\d){0,2} ?[AaPp]\.?[Mm]\.?"
+)
+MOSTLY_DATES = 0.75
+"""Cells such as `10.11.12` are dates, and no times, if one format of dates fits this fraction of them."""
+
+
+def are_clock_times(distinct: pd.Series) -> bool:
+    """Tell whether the distinct cells of a column are all times. `59:10` beside `1:02:03` may count minutes."""
+    if not (len(distinct) and re.fullmatch(CLOCK, distinct.iloc[0]) and distinct.str.fullmatch(CLOCK).all()):
+        return False
+    if distinct.str.fullmatch(DATE_LIKE).all():
+        return bool(next(iter(parse_dates(distinct, None).values())).notna().mean() < MOSTLY_DATES)
+    return distinct[~distinct.str.contains("[Mm]")].str.count(":").nunique() <= 1
+
+
+def to_hours(text: pd.Series) -> Array:
+    """Return each time as hours, and NaN for any other cell."""
+    text = text.where(text.str.fullmatch(CLOCK)).str.lower().str.replace(",", ".")
+    parts = text.str.extract(r"(\d+)(?:[:.h](\d\d))?(?:[:.](\d\d(?:\.\d+)?))?").astype(float)
+    hours = parts[0].mask(text.str.contains("m"), parts[0] % 12 + 12 * text.str.contains("p"))
+    return np.asarray(hours + parts[1].fillna(0) / 60 + parts[2].fillna(0) / 3600)
+
 
 # Dates, which count as numbers: days since 1970
 
 MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_LIKE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d"
-    rf"|\d\d?[- ]{MONTH}[- ]\d\d(\d\d)?|{MONTH} \d\d?, \d{{4}})([ T]\d\d?:\d\d.*)?"
+    rf"|\d\d?[- ]{MONTH}[- ]\d\d(\d\d)?|{MONTH} \d\d?, \d{{4}})([ T]\d\d?[:.]\d\d.*)?"
+    r"|\d{8}T\d{4}(\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?"
 )
 DAY_FORMATS = [
     *(
@@ -119,9 +200,12 @@ DAY_FORMATS = [
         for order in (("%d", "%m", year), ("%m", "%d", year))
     ),
     *(mark.join(("%d", month, year)) for mark in " -" for month in ("%b", "%B") for year in ("%Y", "%y")),
-    *("%Y/%m/%d", "%Y.%m.%d", "%b %d, %Y", "%B %d, %Y"),
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%b %d, %Y", "%B %d, %Y"),
 ]
-TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H.%M", " %H.%M.%S")
+PRESENT_YEAR = 2026
+"""The year of this release. It stands in for today, so that a file is read alike on every day."""
+BIRTH = re.compile(r"(?i)birth|born|(?<![a-z])dob")
 
 
 def to_days(dates: pd.Series) -> Array:
@@ -147,6 +231,30 @@ def parse_dates(text: pd.Series, given_format: str | None) -> dict[str, pd.Serie
     return {pattern: dates for pattern, dates in by_format.items() if dates.count() == most}
 
 
+def latest_year(dates: pd.Series, name: str) -> int:
+    """Return the last of the hundred years in which the dates of a column lie, if their years have two digits.
+
+    They lie in the past, unless that would tear apart a run of years such as 24 to 31. Such a run goes on into the
+    future, or lies a century earlier if the column's `name` speaks of births. The hundred years are centred on the
+    dates, which leaves room for a test set's.
+    """
+    years = np.unique(PRESENT_YEAR - (PRESENT_YEAR - dates.dropna().dt.year.to_numpy()) % 100)
+    are_births, gaps = BIRTH.search(name), np.diff(years)
+    if len(gaps) and gaps.max() > 50 and years[-1] - years[0] >= 90:
+        years[: gaps.argmax() + 1] += 100
+        years -= 100 if are_births else 0
+    latest = int(years.min() + years.max()) // 2 + 50
+    return min(latest, PRESENT_YEAR) if are_births else latest
+
+
+def up_to_year(dates: pd.Series, latest: int) -> pd.Series:
+    """Move each date by whole centuries, into the hundred years that end with the `latest`."""
+    centuries = (latest - dates.dt.year) // 100
+    for count in centuries.dropna().unique():
+        dates = dates.mask(centuries == count, dates + pd.DateOffset(years=100 * int(count)))
+    return dates
+
+
 # Vectors: cells that are lists of numbers, or the text that pandas, NumPy and databases write of those
 
 PYTHON_CALLS = r"[\w.]+\(|,\s*\w+=[^)]*|\)"
@@ -155,13 +263,33 @@ VECTOR_ENTRY = re.compile(rf"{NUMBER}|nan|\.\.\.")
 SURE_VECTOR_LENGTH = 8
 """This many numbers make a vector, however they are written. Fewer may be a range, a date or a code."""
 VECTOR_SAMPLE_CELLS = 20
+SPARK_FIELDS = {"type", "size", "indices", "values"}
+"""The struct in which Spark saves a vector. A dense one has only `values`."""
 
 
 def is_vectors(cells: pd.Series) -> bool:
-    """Tell whether a column holds lists or arrays."""
+    """Tell whether a column holds lists, arrays or Spark's vectors."""
     if isinstance(cells.dtype, pd.ArrowDtype):
-        return hasattr(cells.dtype.pyarrow_dtype, "value_field")
-    return cells.dtype == object and isinstance(next(iter(cells.dropna()), None), list | tuple | np.ndarray)
+        return hasattr(cells.dtype.pyarrow_dtype, "value_field") or is_spark_vector(cells.dtype.pyarrow_dtype)
+    first = next(iter(cells.dropna()), None) if cells.dtype == object else None
+    return isinstance(first, list | tuple | np.ndarray) or (isinstance(first, dict) and first.keys() == SPARK_FIELDS)
+
+
+def is_spark_vector(arrow_type: Any) -> bool:
+    return bool(pa.types.is_struct(arrow_type)) and {field.name for field in arrow_type} == SPARK_FIELDS
+
+
+def from_spark(vectors: Any) -> tuple[csr_array, Array]:
+    """Return Spark's vectors, dense or sparse, as the rows of a matrix; and the size of each, which is 0 for a null."""
+    size, indices, values = (pc.struct_field(vectors, name) for name in ("size", "indices", "values"))
+    lengths = np.asarray(pc.list_value_length(values).fill_null(0))
+    start, is_sparse = np.append(0, np.cumsum(lengths)), np.asarray(indices.is_valid())
+    column = np.arange(start[-1]) - start[:-1].repeat(lengths)
+    column[is_sparse.repeat(lengths)] = pc.list_flatten(indices.cast(pa.list_(pa.int32())))
+    sizes = np.where(is_sparse, size.cast(pa.int32()).fill_null(0), lengths)
+    matrix = csr_array((np.asarray(pc.list_flatten(values), float), column, start), (len(sizes), sizes.max(initial=1)))
+    matrix.check_format(full_check=True)
+    return matrix, sizes
 
 
 def is_vector_text(cells: pd.Series) -> bool:
@@ -185,6 +313,11 @@ def is_vector_text(cells: pd.Series) -> bool:
 def to_arrow_lists(cells: pd.Series) -> Any:
     """Return a column of vectors as Arrow's lists. Text that is no list of numbers gives a null."""
     lists = pa.array(cells, from_pandas=True)
+    if is_spark_vector(lists.type):
+        matrix, sizes = from_spark(lists)
+        limits.check_columns(matrix.shape[1], f"Column {cells.name!r}")
+        entries = matrix.toarray()[np.arange(matrix.shape[1]) < sizes[:, None]]
+        return pa.LargeListArray.from_arrays(np.append(0, np.cumsum(sizes)), entries)
     if not (pa.types.is_string(lists.type) or pa.types.is_large_string(lists.type)):
         return lists
     entries = _split_entries(lists)

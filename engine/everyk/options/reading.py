@@ -115,6 +115,13 @@ class Reading(Options):
         default=None, description="The mark between thousands, `,` or `.`."
     )
     date_format: str | None = Field(default=None, description="How dates are written, such as `%d/%m/%Y`.")
+    latest_year: int | None = Field(
+        default=None,
+        ge=100,
+        le=9999,
+        description="The latest year that two digits can stand for: with 2068, `68` is 2068 and `69` is 1969. By "
+        "default the dates lie in the past, unless they run on from it.",
+    )
     skip_rows: int | None = Field(
         default=None, ge=0, description="The number of lines above the table. By default detected."
     )
