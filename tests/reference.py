@@ -103,6 +103,8 @@ class Space:
 
     def distance(self, a, b):
         if self.metric == "cosine":
+            if not (self.length(a) and self.length(b)):
+                return 1.0
             apart = math.dist(self.direction(a), self.direction(b))
             return 0.0 if apart < PARALLEL else rounded(apart**2 / 2)
         cells = list(zip(self.columns, a, b, strict=True))
@@ -247,12 +249,28 @@ class Problem:
         return self.test is not None or row != example
 
 
+def learnt_from(problem, example):
+    """By time, the rows that scale an example's distances: its past, as it was when it had last grown by an eighth."""
+    time = problem.times
+    past = sorted(time[row] for row in problem.labelled if time[row] < problem.queries.times[example])
+    count = 1
+    while (grown := count + math.ceil(count / 8)) <= len(past):
+        count = grown
+    if len(past) in (0, len(problem.labelled)):
+        return tuple(problem.labelled)
+    return tuple(row for row in problem.labelled if time[row] <= past[count - 1])
+
+
 def searches(problem, settings, folds=None):
-    """For each labelled example: its number, its training rows, and those of them that may vote, ranked."""
+    """For each labelled example: its number, the rows that give the classes' shares, and its voters, ranked."""
     spaces = {}
     for example in problem.queries.labelled:
         training = tuple(row for row in problem.labelled if not folds or folds[row] != folds[example])
-        if training not in spaces:
-            spaces[training] = Space([problem.rows[row] for row in training], settings)
-        candidates = [row for row in training if problem.may_vote(row, example)]
-        yield example, training, spaces[training].ranked(problem.queries.rows[example], problem.rows, candidates)
+        candidates, learnt = [row for row in training if problem.may_vote(row, example)], training
+        if problem.times and max(problem.times[row] for row in training) >= min(
+            problem.queries.times[each] for each in problem.queries.labelled
+        ):
+            training, learnt = candidates, learnt_from(problem, example)
+        if learnt not in spaces:
+            spaces[learnt] = Space([problem.rows[row] for row in learnt], settings)
+        yield example, training, spaces[learnt].ranked(problem.queries.rows[example], problem.rows, candidates)

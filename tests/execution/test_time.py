@@ -86,15 +86,59 @@ def test_every_query_of_a_larger_search(form, running):
     np.testing.assert_allclose(result.support[:, 0, 0], (voting & (y == y[kept, None])).sum(1) / voting.sum(1))
 
 
-def test_without_scaling_the_future_changes_no_verdict():
-    frame, options = (
-        dated().fillna({"a": 0, "b": 0, "c": 0}).round(dict.fromkeys("abc", 0)),
-        {"time": "day", "scale": "none", "k": "1-6"},
-    )
-    past = everyk.sweep(frame[frame.day < "2022-01-10"].reindex(frame.index), **options)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"class_weight": "balanced", "rules": "majority,inverse,cos"},
+        {"scale": "standard", "missing": "category", "group": "site"},
+        {"scale": "rank", "drop": "colour", "metric": "cosine"},
+        {"metric": "gower"},
+        {"metric": "hamming"},
+    ],
+)
+def test_later_rows_change_nothing(options):
+    """They bring the first missing values, a wider range, a new category and a new class."""
+    frame, options = dated().assign(site=np.arange(120) % 9), {"time": "day", "k": "1-6", **options}
+    later = frame.day >= "2022-01-10"
+    frame = frame.fillna({"a": 0, "b": 0, "c": 0}).astype({"colour": object, "class": object})
+    frame.loc[later, ["a", "b", "colour", "class"]] = 900, np.nan, "amber", "aardvark"
+    past = everyk.sweep(frame[~later].reindex(frame.index), **options, block=25)
     whole = everyk.sweep(frame, **options).sel(example=past.example)
-    for name in ("predicted", "support", "neighbour"):
+    for name in ("correct", "support", "neighbour", "distance"):
         np.testing.assert_array_equal(past[name], whole[name])
+
+
+def test_a_column_that_begins_late_soon_counts():
+    rng = np.random.default_rng(0)
+    y, time = rng.integers(2, size=400) * (np.arange(400) >= 260), np.arange(400)
+    result = everyk.sweep(np.c_[rng.random(400), y], y, time=time, scale="minmax", k=1)
+    assert result.correct.sel(example=slice(260 * 9 // 8 + 1, None)).mean() > 0.99
+
+
+@pytest.mark.parametrize(("metric", "scale"), [("euclidean", "standard"), ("cosine", "minmax"), ("hamming", "auto")])
+def test_rows_unlike_those_that_were_learnt_from(metric, scale):
+    """Later rows are longer and larger, and have third values and new columns."""
+    rng, time = np.random.default_rng(0), np.arange(45)
+    X = rng.integers(1, 2 + time[:, None] // 22 * 4, (45, 150)) * (rng.random((45, 150)) < (1 + time[:, None]) / 600)
+    X, y = X * 1.0, rng.integers(2, size=45)
+    X[:, 0], X[3, 1] = 1 + time % 2, np.nan
+    result = everyk.sweep(sparse.csr_array(X), y, time=time, k="1-2", metric=metric, scale=scale)
+    problem = reference.Problem(reference.rows_of(X), y.tolist(), times=time.tolist())
+    assert_agrees(result, problem, reference.Settings(metric=metric, scale=scale), None, least=2)
+
+
+def test_tables_and_explanations_weigh_the_classes_by_the_past():
+    frame = dated().fillna({"a": 0, "b": 0, "c": 0}).assign(site=np.arange(120) % 9)
+    options = {"time": "day", "group": "site", "class_weight": "balanced", "k": 5, "ties": "order"}
+    result = everyk.sweep(frame, **options, rules="majority", score="brier")
+    assert everyk.tables.bound(result).revoted.item() == pytest.approx(1 - result.correct.mean())
+    late = frame[frame.day >= "2021-12-25"].dropna(subset="class")
+    answers, lines = everyk.predict(frame, late, **options), everyk.explain(frame, late, **options)
+    shares = lines.pivot_table("weight", "example", "label", "sum", 0, observed=False).add_prefix("p_")
+    np.testing.assert_allclose(shares, answers[shares.columns])
+    answers = everyk.predict(frame, frame.loc[result.example.values], **options)[shares.columns]
+    brier = ((answers.to_numpy() - np.eye(3)[result.label]) ** 2).sum(axis=1).mean()
+    assert everyk.tables.recommend(result).value == pytest.approx(brier)
 
 
 @pytest.mark.parametrize(

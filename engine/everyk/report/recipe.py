@@ -89,6 +89,7 @@ def _non_default_options(run: Run) -> dict[str, Any]:
     if _takes_graph(run):
         defaults |= {name: run.settings[name] for name in StudyOptions.model_fields}
     defaults |= {name: run.settings[name] for name in ("folds", "own_folds") if "own_folds" in run.settings}
+    defaults["learns_from"] = run.settings.get("learns_from")  # It follows from `time`.
     if (scales := run.settings.get("scales")) and run.settings["scale"] not in scales:
         defaults["scale"] = run.settings["scale"]  # The data decided it, and a tuning refuses it beside other scales.
     return dict(source) | {name: value for name, value in _given_settings(run).items() if value != defaults.get(name)}

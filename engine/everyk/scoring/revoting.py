@@ -16,11 +16,12 @@ from everyk.options.choices import RULES
 from everyk.options.studies import Voting, VotingByClass
 from everyk.scoring.runs import CELLS, NotApplicable, Run
 from everyk.scoring.scores import MulticlassScore, Scoring
-from everyk.voting.counts import ties_from_text
+from everyk.voting.counts import TemporalCounts, ties_from_text
 
 if TYPE_CHECKING:
     from everyk.voting.one_pass import VoteResults
     from everyk.voting.voters import Voters
+    from everyk.voting.votes import ClassCounts
 
 MAX_FRACTIONS = 1 << 25
 """About this many vote fractions are held in memory at once."""
@@ -36,16 +37,18 @@ def make_voters(
 
 
 def vote_again(
-    run: Run, k: Sequence[int], rules: Sequence[str], voters: "Voters", label: Array, example: Array, **changed: Any
+    run: Run, k: Sequence[int], rules: Sequence[str], voters: "Voters", label: Array, at: Array, **changed: Any
 ) -> "VoteResults":
-    """Vote on the examples with these labels and row numbers, under the run's settings but for those `changed`."""
+    """Vote on the examples at the positions `at`, with these labels and the run's settings but for those `changed`."""
     from everyk.voting.votes import ClassCounts, vote
 
     classes = len(run.classes)
     # Under leave-one-out, each example's own class has one training row fewer.
     left_out = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
-    counts = ClassCounts(np.bincount(run.train_truth, minlength=classes), left_out)
-    settings, group = _voting_settings(run, **changed), None if left_out is None else label
+    counts, group = ClassCounts(_class_sizes(run), left_out), None if left_out is None else label
+    if _learns_from_earlier(run):
+        counts, group = _earlier_counts(run, voters, at), np.arange(len(at))
+    settings, example = _voting_settings(run, **changed), run.read("example")[at]
     return vote(settings, tuple(k), tuple(rules), counts, voters, label=label, example=example, group=group)
 
 
@@ -75,7 +78,7 @@ def _answers(run: Run, name: str, at: Array, k: list[int], neighbour: Array, dis
         voters = make_voters(run, label[neighbour], distance, distance[:, -1])
         return estimate(_voting_settings(run), tuple(k), rules, voters, values)
     voters = make_voters(run, run.train_truth[neighbour], distance, distance[:, -1])
-    return np.asarray(getattr(vote_again(run, k, rules, voters, run.label[at], run.read("example")[at]), name))
+    return np.asarray(getattr(vote_again(run, k, rules, voters, run.label[at], at), name))
 
 
 def score_all_fractions(run: Run, name: str, score: MulticlassScore, k: Array, rule: Array, at: Array) -> Scoring:
@@ -143,22 +146,48 @@ def _stored_voters(run: Run) -> Iterator[tuple[slice, "Voters", Array]]:
 
 
 def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") -> Array:
-    """Return (m, classes) fractions. Under folds, balanced class weights come from the rows outside each fold."""
+    """Return (m, classes) fractions. Balanced class weights come from the earlier rows, or those outside each fold."""
     from everyk.voting.votes import ClassCounts, vote
 
-    def fractions_among(voters: "Voters", sizes: Array) -> Array:
+    def fractions_among(voters: "Voters", counts: ClassCounts) -> Array:
         settings, unknown = _voting_settings(run, vote_ties="abstain"), np.full(len(voters), -1)
-        counts = ClassCounts(sizes)
-        return vote(settings, (k,), (rule,), counts, voters, label=unknown, example=unknown, shares=True).shares
+        group = np.arange(len(voters)) if counts.timed else None
+        return vote(
+            settings, (k,), (rule,), counts, voters, label=unknown, example=unknown, group=group, shares=True
+        ).shares
 
-    sizes = run.cached("training sizes", lambda: np.bincount(run.train_truth, minlength=len(run.classes)))
-    if run.evaluation != "folds" or run.settings["class_weight"] == "none":
-        return fractions_among(voters, sizes)
+    sizes, weighs = _class_sizes(run), run.settings["class_weight"] != "none"
+    if weighs and _learns_from_earlier(run):
+        return fractions_among(voters, _earlier_counts(run, voters, rows))
+    if not weighs or run.evaluation != "folds":
+        return fractions_among(voters, ClassCounts(sizes))
     fold, fractions = run.read("fold"), np.empty((len(voters), len(sizes)))
     for each in np.unique(fold[rows]):
         outside, in_fold = sizes - np.bincount(run.label[fold == each], minlength=len(sizes)), fold[rows] == each
-        fractions[in_fold] = fractions_among(voters[np.flatnonzero(in_fold)], outside)  # type: ignore[index]
+        fractions[in_fold] = fractions_among(voters[np.flatnonzero(in_fold)], ClassCounts(outside))  # type: ignore[index]
     return fractions
+
+
+def _class_sizes(run: Run) -> Array:
+    return run.cached("training sizes", lambda: np.bincount(run.train_truth, minlength=len(run.classes)))
+
+
+def _learns_from_earlier(run: Run) -> bool:
+    return run.settings.get("learns_from") == "earlier rows"
+
+
+def _earlier_counts(run: Run, voters: "Voters", at: Array | slice) -> "ClassCounts":
+    """Count the classes among the rows that could vote for some examples of a run by time."""
+    from everyk.voting.votes import ClassCounts
+
+    train_group, group = (run.read(name) if run.has("train_group") else None for name in ("train_group", "group"))
+    rows = run.cached(
+        "earlier rows",
+        lambda: TemporalCounts.of(run.train_truth, run.read("train_time"), train_group, len(run.classes)),
+    )
+    return ClassCounts.earlier(
+        _class_sizes(run), rows, voters, run.read("time")[at], None if group is None else group[at]
+    )
 
 
 def _voting_settings(run: Run, **changed: Any) -> Voting:

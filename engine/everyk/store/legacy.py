@@ -47,7 +47,10 @@ def upgrade_result(result: "xr.Dataset") -> "xr.Dataset":
 
 def settings_of(result: "xr.Dataset") -> dict[str, Any]:
     """Return the settings that made a result, including the options that its release did not have."""
-    return upgrade_settings(result.attrs["kind"], json.loads(result.attrs["settings"]))
+    settings = upgrade_settings(result.attrs["kind"], json.loads(result.attrs["settings"]))
+    if "time" in result.variables:  # Release 1.1.0 learnt scales, imputed values and class weights from later rows too.
+        settings.setdefault("learns_from", "all rows")
+    return settings
 
 
 def upgrade_settings(kind: str, stored: Mapping[str, Any]) -> dict[str, Any]:

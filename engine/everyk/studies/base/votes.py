@@ -5,7 +5,6 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.execution.splits import Split
@@ -72,12 +71,12 @@ class Votes:
     ) -> VoteResults:
         """Return the verdicts of some voters on queries that have the classes `label`.
 
-        A tied vote may go to the larger class, and class weights depend on the classes' sizes. Both count only the
-        training rows that may vote for the query, so each query names its own row of `ClassCounts.excluded`.
+        A tied vote may go to the larger class, and class weights depend on the classes' sizes. Ties, and by time the
+        weights, count only the rows that may vote for the query, so each names its own row of `ClassCounts.excluded`.
         """
         counts = split.inputs.keep(("class counts", split.key, split.source), partial(self._class_counts, split))
         if split.timed:
-            excluded, counts = np.arange(len(queries)), self._earlier_counts(split, queries, voters, counts.sizes)
+            excluded, counts = np.arange(len(queries)), self.earlier_counts(split, queries, voters)
         elif split.apart:
             excluded = split.of_queries(split.apart, queries)
         else:
@@ -105,14 +104,10 @@ class Votes:
         ours, theirs = (split.inputs.vector(f"{matrix}_{split.apart}") for matrix in ("train", split.source))
         return ClassCounts(sizes, count_pairs(ours[split.rows], label, (max(ours.max(), theirs.max()) + 1, classes)))
 
-    def _earlier_counts(self, split: Split, queries: Array, voters: Voters, sizes: Array) -> ClassCounts:
-        """Exclude for each query the rows that are not earlier. Only the classes among its voters matter."""
+    def earlier_counts(self, split: Split, queries: Array, voters: Voters) -> ClassCounts:
+        """Count the classes among the rows that may vote for each query of a split by time."""
         rows = (split.vector("train_label"), split.vector("train_time"), split.training_groups(), self.classes)
         earlier_rows = split.inputs.keep("earlier rows", partial(TemporalCounts.of, *rows))
-        m, depth = voters.label.shape
-        voting = count_pairs(np.arange(m).repeat(depth), voters.label.ravel(), (m, self.classes))
-        voting = voting if voters.further_ties is None else voting + voters.further_ties
-        query, label = queries.repeat(np.diff(voting.indptr)), voting.indices
-        group = split.of_queries("group", query) if split.apart else None
-        earlier = earlier_rows.count(label, split.of_queries("time", query), group)
-        return ClassCounts(sizes, csr_array((sizes[label] - earlier, label, voting.indptr), voting.shape))
+        sizes = split.inputs.keep("class sizes", partial(np.bincount, rows[0], minlength=self.classes))
+        group = split.of_queries(split.apart, queries) if split.apart else None
+        return ClassCounts.earlier(sizes, earlier_rows, voters, split.of_queries("time", queries), group)

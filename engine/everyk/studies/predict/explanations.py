@@ -24,6 +24,7 @@ from everyk.search.neighbours import Neighbours
 from everyk.studies.base.data import StudyData
 from everyk.studies.predict.steps import Predictor, PredictReduction
 from everyk.voting.rules import voter_weights
+from everyk.voting.voters import Voters
 
 log = logging.getLogger("everyk")
 
@@ -111,7 +112,7 @@ class _ListVoters(PredictReduction):
 
     @property
     def query_bytes(self) -> int:
-        return super().query_bytes + 96 * self.depth
+        return super().query_bytes + 96 * self.depth + 32 * self.classes * (self.settings.class_weight != "none")
 
     @property
     def computed(self) -> dict[str, Any]:
@@ -126,14 +127,24 @@ class _ListVoters(PredictReduction):
         assert voters.further_ties is not None
         weight, unlisted_weight = voter_weights(rule, k, voters, self.settings)
         if self.settings.class_weight != "none":
-            class_weight = np.array(self.settings.class_weights(np.bincount(label, minlength=self.classes).tolist()))
-            weight *= class_weight[voters.label]
-            weight /= (weight.sum(axis=1) + unlisted_weight * (voters.further_ties @ class_weight))[:, None]
+            weight = self._with_class_weights(split, queries, voters, weight, unlisted_weight)
         row, count = neighbours.row[:, : self.places], np.full(len(queries), k)
         if self.settings.ties != "order":
             votes = (voters.distance <= voters.distance[:, [k - 1]]) & (row >= 0)
             count = votes.sum(axis=1) + votes[:, -1] * voters.further_ties.sum(axis=1)
         return {"voter": row, "voter_distance": voters.distance, "weight": weight, "voters": count}
+
+    def _with_class_weights(self, split: Split, queries: Array, voters: Voters, weight: Array, tied: Array) -> Array:
+        """Return the voters' shares once their classes are weighed. `tied` is the weight of each unlisted row."""
+        sizes = np.bincount(split.vector("train_label"), minlength=self.classes)
+        if split.timed:
+            excluded = self.earlier_counts(split, queries, voters).excluded
+            assert excluded is not None
+            sizes = sizes - excluded.toarray()
+        weight = weight / np.take_along_axis(np.atleast_2d(sizes.clip(1)), voters.label, axis=1)
+        assert voters.further_ties is not None
+        unlisted = voters.further_ties.multiply(1 / sizes.clip(1)).sum(axis=1)
+        return np.asarray(weight / (weight.sum(axis=1) + tied * unlisted)[:, None])
 
 
 def describe_differences(data: StudyData, example: Array, voter: Array) -> list[str]:

@@ -119,7 +119,7 @@ def _new_votes(run: Run, rules: list[str], sample: Array, rng: np.random.Generat
 
     def is_right(train_label: Array, label: Array) -> Array:
         voters = make_voters(run, train_label[neighbour], distance, next_distance)
-        verdicts = vote_again(run, run.k.tolist(), rules, voters, label, example, ties="order")
+        verdicts = vote_again(run, run.k.tolist(), rules, voters, label, sample, ties="order")
         return np.asarray(verdicts.predicted == label[:, None, None])
 
     yield is_right(train_label, run.label[sample])
