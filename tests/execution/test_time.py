@@ -213,6 +213,16 @@ def test_the_command_a_job_and_the_report(command):
         assert_same(everyk.open_store(store), expected)
 
 
+def test_a_store_that_learnt_from_all_rows_is_another_run(tmp_path):
+    store, options = tmp_path / "s.zarr", {"time": "day", "k": 3}
+    with mock.patch("everyk.studies.base.temporal.LEARNS_FROM_EARLIER", {}):
+        old = everyk.sweep(dated(), out=store, **options)
+    assert Run(everyk.open_store(store)).settings["learns_from"] == "all rows"
+    assert "learns_from" not in recipe(Run(old))
+    with pytest.raises(EverykError, match=r"other settings \(learns_from\)"):
+        everyk.sweep(dated(), out=store, **options)
+
+
 def test_it_resumes(tmp_path, caplog):
     store, options = tmp_path / "s.zarr", {"time": "day", "k": "1-5"}
 

@@ -33,6 +33,8 @@ ERAS = 16
 """The most eras that share one metric. Each builds an index of its own."""
 GROWTH = 9 / 8
 """A metric is fitted again whenever the earlier rows have grown by this factor. Changing it changes results."""
+LEARNS_FROM_EARLIER = {"learns_from": "earlier rows"}
+"""The setting that a run by time records. Those of release 1.1.0 lack it, and are other runs."""
 
 
 def drop_earliest(data: StudyData, wanted: tuple[int, ...] | None, default: range) -> tuple[int, ...]:
@@ -54,7 +56,7 @@ def drop_earliest(data: StudyData, wanted: tuple[int, ...] | None, default: rang
     if not wanted and k[-1] < default[-1]:
         data.note(f"Many examples have few {earlier}, so k goes no higher than {k[-1]}.")
     data.note(f"Only {earlier} vote.")
-    data.resolved = data.resolved | {"learns_from": "earlier rows"}  # This tells its store from those of 1.1.0.
+    data.resolved = data.resolved | LEARNS_FROM_EARLIER
     if dropped := np.count_nonzero(voters < k[-1]):
         data.note(
             f"Left out {dropped:,} of the {len(voters):,} examples, with too little past: k={k[-1]} needs "
