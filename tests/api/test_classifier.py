@@ -37,7 +37,8 @@ def test_dataframes_with_categories_and_gaps():
     y = X.pop("class")
     model = pickle.loads(pickle.dumps(make_pipeline(EveryKClassifier(k="2-8:2")).fit(X[:400], y[:400])))
     new = X[400:].replace({"red": "never seen"})
-    tested = everyk.sweep(X[:400], y[:400], test=(new, y[400:]), k=model[0].k_, rules=model[0].rule_, vote_ties="first")
+    chosen = {"k": model[0].k_, "rules": model[0].rule_, "scale": model[0].scale_}
+    tested = everyk.sweep(X[:400], y[:400], test=(new, y[400:]), vote_ties="first", **chosen)
     assert model.predict(new).tolist() == tested.class_name.values[tested.predicted.values.ravel()].tolist()
 
 

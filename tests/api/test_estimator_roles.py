@@ -1,4 +1,4 @@
-"""The estimators' groups, the roles that `load` remembered, and the scaling that `auto` chose."""
+"""The estimators' groups, and the roles that `load` remembered."""
 
 import pickle
 
@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from sklearn.datasets import load_digits, load_iris, load_wine
 from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -33,10 +32,12 @@ def test_remembered_roles_are_no_features_and_decide_who_votes(estimator, task, 
     others = {"patient", "day", "site", "visit"} - {*roles.values()}
     X, y = everyk.load(visits(), task=task, drop=others, **roles)
     model = pickle.loads(pickle.dumps(estimator(k="1-5").fit(X, y)))
-    expected = everyk.sweep(X, y, task=task, k="1-5")
+    expected = everyk.sweep(X, y, task=task, k="1-5", scale=model.scale_)
     assert model.feature_names_in_.tolist() == ["a", "b"]
     np.testing.assert_array_equal(model.sweep_.neighbour, expected.neighbour)
-    plain = estimator(k=model.k_, rules=model.rule_).fit(X[["a", "b"]], y).predict(X[["a", "b"]] + 0.01)
+    plain = (
+        estimator(k=model.k_, rules=model.rule_, scale=model.scale_).fit(X[["a", "b"]], y).predict(X[["a", "b"]] + 0.01)
+    )
     for batch in (X, X[["a", "b"]]):
         np.testing.assert_array_equal(model.predict(batch.assign(a=X.a + 0.01, b=X.b + 0.01)), plain)
 
@@ -62,20 +63,3 @@ def test_groups_are_routed_to_fit(estimator, task):
         estimator().fit(X, y, groups=groups[1:])
     with pytest.raises(EverykError, match="Row 0 of X has no group"):
         estimator().fit(X, y, groups=[None, *groups[1:]])
-
-
-@each_estimator
-def test_it_says_which_scaling_it_chose_and_warns_where_the_container_decides(estimator, task, caplog):
-    def fitted(X, y, **options):
-        caplog.clear()
-        return estimator(k=1, **options).fit(X, y).scale_, " ".join(m for m in caplog.messages if "scale='auto'" in m)
-
-    X, y = load_wine(return_X_y=True, as_frame=True)
-    standard = (X - X.mean()) / X.std()
-    assert not hasattr(estimator(), "scale_")
-    assert "column 12 holds 99.8% of the variance" in fitted(X.to_numpy(), y)[1]
-    assert "X looks standardised" in fitted(standard, y)[1]
-    assert fitted(X, y) == ("minmax", "")
-    assert fitted(X.to_numpy(), y, scale="none") == fitted(X.to_numpy(), y, metric="cosine") == ("none", "")
-    for rows, target in ((standard.to_numpy(), y), load_iris(return_X_y=True), load_digits(return_X_y=True)):
-        assert fitted(rows[:200], target[:200]) == ("none", "")

@@ -28,7 +28,8 @@ GAPPED = np.where(RNG.random(NEW.shape) < 0.2, np.nan, NEW)
 
 
 def shares_of_a_study(model, X, y, new):
-    options = {name: getattr(model, name) for name in ("metric", "scale", "missing", "ties")}
+    options = {name: getattr(model, name) for name in ("metric", "missing", "ties")}
+    options |= {} if model.metric == "gower" else {"scale": model.scale_}
     answers = everyk.predict((X, y), new, k=model.k_, rule=model.rule_, vote_ties="first", **options)
     return answers.filter(like="p_").to_numpy()
 
@@ -57,7 +58,7 @@ def test_frames_duplicates_and_unseen_categories_get_the_bits_of_a_study():
     frame = pd.DataFrame({"n": RNG.integers(4, size=1600), "c": RNG.choice(["b", "d"], 1600)})
     y = RNG.integers(3, size=1600)
     new = pd.DataFrame({"n": [1, np.nan, 9, 2], "c": ["a", "b", "z", None]})
-    for train, batch in ((frame, new), (frame[["n"]], new[["n"]]), (frame[["n"]], frame[["n"]][:5])):
+    for train, batch in ((frame, new), (frame[["n"]], new[["n"]].dropna()), (frame[["n"]], frame[["n"]][:5])):
         model = EveryKClassifier(5, "majority").fit(train, y)
         np.testing.assert_array_equal(model.predict_proba(batch), shares_of_a_study(model, train, y, batch))
 

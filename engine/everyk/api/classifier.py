@@ -9,33 +9,30 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from everyk.api.estimator import SweepingEstimator
+from everyk.api.estimator import Choice, SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.data.labels import text_array
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
-from everyk.scoring.recommendation import choose_best
 from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import ClassWeighted
 from everyk.voting.voters import Voters
 from everyk.voting.votes import ClassCounts, vote
 
 
-def _best(sweep: xr.Dataset, settings: ClassWeighted) -> tuple[int, str]:
+def _best(sweep: xr.Dataset, settings: ClassWeighted) -> Choice:
     """Return the best k and rule. Accuracy counts the user's class weights, or k would be too small for them to act."""
     if settings.score != "accuracy" or len(set(settings.by_class)) == 1:
-        best = choose_best(sweep)
-        return best.k, best.rule
-    gained = sum(
-        weight * sweep.correct[sweep.label == at].sum("example") for at, weight in enumerate(settings.by_class)
-    )
-    k, rule = np.unravel_index(np.asarray(gained).argmax(), sweep.correct.shape[1:])
-    return int(sweep.k[k]), str(sweep.rule[rule].item())
+        return Choice.by_score(sweep)
+    weight = np.array(settings.by_class)[sweep.label]
+    gained = np.einsum("e,ekr->kr", weight, sweep.correct.values) / weight.sum()
+    k, rule = np.unravel_index(gained.round(12).argmax(), gained.shape)
+    return Choice(int(sweep.k[k]), str(sweep.rule[rule].item()), float(gained[k, rule]))
 
 
 class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc]
-    """k nearest neighbours, with k and the voting rule chosen in `fit` by leave-one-out, from one exact search.
+    """k nearest neighbours, with k, the voting rule and the scale chosen in `fit` by leave-one-out.
 
     It takes arrays, and DataFrames with nominal columns and missing values. A tied vote goes to the first class, so
     that `predict` agrees with `predict_proba`. A pickle of it is no storage format: fit it again in a new release.
@@ -51,7 +48,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     class_weight : "balanced" or mapping, optional
         A mapping gives classes positive weights, for the votes and for accuracy alike.
     scoring : str, default "accuracy"
-        What k and the rule are chosen by; the option `score` of `everyk.sweep`.
+        What k, the rule and the scale are chosen by; the option `score` of `everyk.sweep`.
     device : {"cpu", "cuda", "auto"}, default "cpu"
         Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
     tune : bool, default False
@@ -69,7 +66,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     classes_ : array of shape (classes,)
         The classes, sorted.
     scale_ : str
-        The scaling in use. `auto` is `minmax` for a DataFrame and `none` for an array.
+        The scaling in use. Under `auto` it is the one of `none`, `minmax` and `standard` that scores best.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen.
     tuning_ : xarray.Dataset
@@ -158,6 +155,11 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         """Return the class of each row of `X`, a DataFrame or an array of shape (m, d)."""
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
+
+    def _prior(self) -> Array:
+        sizes = np.bincount(self._train.label, minlength=len(self.classes_))
+        votes = sizes * self._members[0].class_weights(sizes.tolist())
+        return np.asarray(votes / votes.sum())
 
     def _settings(self) -> ClassWeighted:
         by_class = self.class_weight if isinstance(self.class_weight, Mapping) else {}

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from everyk.api.scales import scale_trials
 from everyk.arrays import Array, SparseRows, pieces
 from everyk.data.examples import Columns, Examples
 from everyk.data.loading import encode_features
@@ -25,21 +26,22 @@ from everyk.data.matrices import blank_rows, blank_warning
 from everyk.data.preparation import encode_remembered_roles
 from everyk.data.readers.memory import NUMBER_KINDS, refuse_raw_bytes, to_pandas
 from everyk.data.roles import remembered_roles
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError, option, suggest
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.process import one_blas_thread
 from everyk.execution.run import execute
 from everyk.execution.schedulers import local_budget, uses_cluster
 from everyk.execution.steps import Study
 from everyk.options import Location
-from everyk.options.choices import SCORES, canonical_score
+from everyk.options.choices import canonical_score
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
+from everyk.scoring.recommendation import choose_best
+from everyk.scoring.scores import SCORES
 from everyk.search.budget import Budget
 from everyk.search.index import Index, NumberedRows
 from everyk.search.neighbours import MANY_LABELS, Neighbours, TieLabels, expand_rest_label
 from everyk.studies.base.data import Origin, StudyData
-from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.profile import LARGEST, Profile, check_sparse_values
 from everyk.studies.base.votes import Votes
 from everyk.studies.predict.steps import PredictStudy, member_settings
@@ -64,6 +66,20 @@ SMALL_SEARCH = 1 << 28
 """A search of fewer multiplications takes milliseconds, and runs in the calling thread."""
 
 
+class Choice(NamedTuple):
+    """The best k and rule of a sweep."""
+
+    k: int
+    rule: str
+    merit: float
+    """Their score, with the sign by which more is better."""
+
+    @classmethod
+    def by_score(cls, sweep: xr.Dataset) -> "Choice":
+        best = choose_best(sweep)
+        return cls(best.k, best.rule, SCORES[best.score].scale.sign * best.value)
+
+
 class _Derived:
     """What an estimator can build again from its rows, such as an index. Threads share it, and a pickle omits it."""
 
@@ -85,6 +101,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     """The base of all three estimators. `fit` keeps the rows, and the first search builds the index."""
 
     metric: str
+    missing: str
     device: str
     workers: int | None
     _train: Examples
@@ -130,6 +147,8 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         depth = checked_count(self._default_neighbours() if n_neighbors is None else n_neighbors)
         batch = None if X is None else self._read_batch(X)
+        if batch and len(blank := blank_rows(batch.values)):
+            log.warning("%s", blank_warning(blank, len(batch), "new rows"))
         if depth > (most := len(self._train) - (batch is None)):
             raise EverykError(
                 f"n_neighbors: {depth} neighbours are needed, but only {most} of the n_samples_fit = "
@@ -153,29 +172,42 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def _default_neighbours(self) -> int:
         raise NotImplementedError
 
+    def _options(self) -> dict[str, Any]:
+        """Return the parameters as a study's options. The default metric counts as not given, so `p` can choose one."""
+        return dict(self.get_params(deep=False)) | ({"metric": None} if self.metric == "euclidean" else {})
+
     def _read_training(self, X: Any, least_rows: int) -> tuple[Array, Columns]:
         """Return the features of `fit`. An earlier fit is dropped first, so that a failed one leaves no mixture."""
         self.__dict__.pop("_members", None)
         self._derived, self._not_features = _Derived(), tuple(remembered_roles(X).values())
-        return encode_features(self._validate(X, reset=True, ensure_min_samples=least_rows))
+        rows = self._validate(X, reset=True, ensure_min_samples=least_rows)
+        values, columns = encode_features(rows)
+        if not isinstance(rows, pd.DataFrame) and hasattr(self, "feature_names_in_"):
+            columns = replace(columns, numeric=tuple(self.feature_names_in_))
+        return values, replace(columns, tabular=bool(columns.nominal) or self.missing == "max")
 
     def _read_batch(self, X: Any) -> Examples:
         values, columns = encode_features(self._validate(X, reset=False), like=self._train.columns)
         m = len(values)
-        if len(blank := blank_rows(values)):
-            log.warning("%s", blank_warning(blank, m, "new rows"))
         return replace(self._train, values=values, columns=columns, row=np.arange(m), label=np.full(m, -1, np.int32))
 
     def _validate(self, X: Any, **checks: Any) -> Any:
-        """Apply scikit-learn's checks. Another library's table counts as an array if it holds only numbers."""
-        is_table = isinstance(X, pd.DataFrame)
+        """Apply scikit-learn's checks. Numbers alone become an array, and anything else a DataFrame.
+
+        So it does not matter which container a pipeline or an ensemble has put the values in.
+        """
+        X = to_pandas(X)
+        if isinstance(X, list | tuple):  # NumPy would turn the numbers of a mixed list into text.
+            X = np.array(X, object) if (array := np.asarray(X)).dtype.kind == "U" else array
         if isinstance(X, np.ndarray):
             refuse_raw_bytes(X.dtype, "X")
-        elif not is_table and isinstance(X := to_pandas(X), pd.DataFrame):
-            is_table = any(dtype.kind not in NUMBER_KINDS for dtype in X.dtypes)
-        if is_table:
+            if X.dtype.kind in "OU" and X.ndim == 2 and any(isinstance(cell, str) for cell in X.flat):
+                X = pd.DataFrame(X).infer_objects()
+        if isinstance(X, pd.DataFrame):
             X = X.drop(columns=list(self._not_features), errors="ignore") if self._not_features else X
-            return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
+            is_plain = all(dtype.kind in NUMBER_KINDS and not isinstance(dtype, pd.SparseDtype) for dtype in X.dtypes)
+            if not is_plain or (not checks["reset"] and self._train.columns.kinds):
+                return validate_data(self, X, skip_check_array=True, reset=checks["reset"])
         return validate_data(
             self,
             X.astype(np.float32) if type(X) is np.ndarray and X.dtype == bool else X,
@@ -188,7 +220,6 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def _prepare(self, settings: StudyOptions, **roles: Array) -> StudyData:
         """Check and profile the training rows, and keep that as the data of the first member."""
         data = StudyData(self._train.with_roles(**roles), None, settings, Origin())
-        data.warn(*auto_scale_warnings(data, settings))
         return self._derived.get(("data", 0), lambda: data)
 
     def _data(self, member: int) -> StudyData:
@@ -274,9 +305,14 @@ class SweepingEstimator(NeighboursEstimator):
         """Return the parameters under the names of a sweep's options."""
         if self.scoring is not None and canonical_score(self.scoring) not in tuple(SCORES):
             raise EverykError(f"scoring: {self.scoring!r} is unknown. {suggest(str(self.scoring), SCORES)}")
-        return {**self.get_params(deep=False), "score": self.scoring}
+        if not isinstance(self.tune, bool | np.bool_):
+            raise EverykError(
+                "tune takes True or False. To use a finished tuning, give it to everyk.predict as from_, or take the "
+                "parameters from everyk.tables.winner."
+            )
+        return super()._options() | {"score": self.scoring}
 
-    def _choose(self, settings: Sweep, best: Callable[[xr.Dataset], tuple[int, str]], X: Any, groups: Any) -> None:
+    def _choose(self, settings: Sweep, best: Callable[[xr.Dataset], Choice], X: Any, groups: Any) -> None:
         """Sweep the training rows, and keep the k and rule that `best` finds in the result.
 
         The `groups`, and the roles that `X` remembers, decide who votes in that sweep. Every row votes for a new one.
@@ -287,10 +323,25 @@ class SweepingEstimator(NeighboursEstimator):
         if self.tune:
             self._tune(settings, roles)
             return
+        settings = self._with_best_scale(settings, best, roles)
         self.sweep_ = self._run(SweepStudy(self._prepare(settings, **roles), settings))
-        self.k_, self.rule_ = best(self.sweep_)
+        self.k_, self.rule_, _ = best(self.sweep_)
         rule = settings.rules[settings.rules.index(self.rule_)]  # A user's own rule carries its function.
         self._members = [settings.model_copy(update={"k": (self.k_,), "rules": (rule,)})]
+
+    def _with_best_scale(self, settings: Sweep, best: Callable[[xr.Dataset], Choice], roles: dict[str, Array]) -> Sweep:
+        """Resolve `scale="auto"`, by a sweep under each scale that is worth trying."""
+        scales, sample = scale_trials(self._train.with_roles(**roles), settings)
+        trials = [settings.model_copy(update={"scale": scale}) for scale in scales]
+        if len(trials) == 1:
+            return trials[0]
+
+        def merit(trial: Sweep) -> float:
+            return best(self._run(SweepStudy(StudyData(sample, None, trial, Origin(), quiet=True), trial))).merit
+
+        chosen = max(trials, key=merit)
+        log.info("Of the scales %s, %s scores best. %s fixes one.", ", ".join(scales), chosen.scale, option("scale"))
+        return chosen
 
     def _tune(self, settings: Sweep, roles: dict[str, Array]) -> None:
         """Run a tuning, which searches whatever the parameters leave at its default."""
@@ -305,12 +356,20 @@ class SweepingEstimator(NeighboursEstimator):
         self.k_, self.rule_ = winner.k[0], winner.rules[0]
 
     def _answer(self, X: Any, variable: str, vote: Callable[[Votes, Array, Voters], Array]) -> Array:
-        """Return the members' mean answer for each row of `X`.
+        """Return the members' mean answer for each row of `X`, or the `_prior` for a row without any feature.
 
         On threads that is `vote(votes, positions, their voters)`, and on a cluster the `variable` of a prediction.
         """
         batch = self._read_batch(X)
-        return blend_answers([self._answer_by(member, batch, variable, vote) for member in range(len(self._members))])
+        answers = blend_answers([self._answer_by(at, batch, variable, vote) for at in range(len(self._members))])
+        if self.missing != "category" and len(blank := blank_rows(batch.values)):
+            log.info("New rows without any feature, for which all training rows vote alike: %d.", len(blank))
+            answers[blank] = self._prior()
+        return answers
+
+    def _prior(self) -> Array | float:
+        """Return the answer for a row of which nothing is known. scikit-learn has no way to give none."""
+        raise NotImplementedError
 
     def _answer_by(
         self, member: int, batch: Examples, variable: str, vote: Callable[[Votes, Array, Voters], Array]

@@ -3,17 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
-from everyk.api.estimator import SweepingEstimator
+from everyk.api.estimator import Choice, SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.data.targets import LARGEST_TARGET
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
-from everyk.scoring.recommendation import choose_best
 from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import Sweep
 from everyk.voting.averages import estimate
@@ -21,7 +19,7 @@ from everyk.voting.voters import Voters
 
 
 class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
-    """k nearest neighbours for a number, with k and the rule chosen in `fit` by leave-one-out, from one exact search.
+    """k nearest neighbours for a number, with k, the rule and the scale chosen in `fit` by leave-one-out.
 
     It takes arrays, and DataFrames with nominal columns and missing values. A pickle of it is no storage format: fit
     it again in a new release.
@@ -35,7 +33,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
     metric, p, scale, weights, missing, empty_rows, ties, copies, temperature
         As for `everyk.sweep`.
     scoring : str, default "rmse"
-        What k and the rule are chosen by: `rmse`, `mae` or `r2`.
+        What k, the rule and the scale are chosen by: `rmse`, `mae` or `r2`.
     device : {"cpu", "cuda", "auto"}, default "cpu"
         Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
     tune : bool, default False
@@ -51,7 +49,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
     k_, rule_
         What was chosen. With `tune`, these and `kneighbors` are the winner's.
     scale_ : str
-        The scaling in use. `auto` is `minmax` for a DataFrame and `none` for an array.
+        The scaling in use. Under `auto` it is the one of `none`, `minmax` and `standard` that scores best.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen.
     tuning_ : xarray.Dataset
@@ -118,7 +116,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         numbers, label = np.unique(y + 0.0, return_inverse=True)
         rows, names = np.arange(len(values)), np.empty(0, str)
         self._train = Examples("X", values, columns, rows, label.astype(np.int32), names, "y", numbers=numbers)
-        self._choose(Sweep.parse(self._options()), _best, X, groups)
+        self._choose(Sweep.parse(self._options()), Choice.by_score, X, groups)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -131,7 +129,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
 
         return self._answer(X, "estimate", estimates)
 
-
-def _best(sweep: xr.Dataset) -> tuple[int, str]:
-    best = choose_best(sweep)
-    return best.k, best.rule
+    def _prior(self) -> float:
+        assert self._train.numbers is not None
+        targets = self._train.numbers[self._train.label]
+        return float(np.median(targets) if self._members[0].score == "mae" else targets.mean())

@@ -29,7 +29,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     mode : {"distance", "connectivity"}, default "distance"
         Whether the entries are distances or ones.
     metric, p, scale, weights, missing, empty_rows
-        As for `everyk.sweep`. `scale="auto"` divides a DataFrame's columns by their ranges, and leaves arrays alone.
+        As for `everyk.sweep`, but by default numbers are not scaled, as in scikit-learn. `p=1` is Manhattan distance.
     device : {"cpu", "cuda", "auto"}, default "cpu"
         Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
     workers : int, optional
@@ -59,7 +59,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         mode: str = "distance",
         metric: str = "euclidean",
         p: float = 2,
-        scale: str = "auto",
+        scale: str = "none",
         weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
@@ -81,7 +81,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         """Keep the rows of `X`, a DataFrame or an array of shape (n, d), and learn their scaling. `y` is ignored."""
         self._entries()
         self._budget()
-        settings = StudyOptions.parse(self.get_params())
+        settings = StudyOptions.parse(self._options())
         values, columns = self._read_training(X, least_rows=1)
         self.n_samples_fit_ = self._n_features_out = n = len(values)
         self._train = Examples("X", values, columns, np.arange(n), np.zeros(n, np.int32), np.zeros(1, int), "y")
