@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data.reading_checks import read
+from data.reading_checks import read, read_both, refusal
 from everyk.data.readers.arff import read_arff
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
@@ -93,7 +93,7 @@ def test_every_type_and_a_quoted_question_mark(parse):
     ("pattern", "written"),
     [
         ("M/d/yyyy H:m", "3/7/2021 15:4"),
-        ("MMMM d, yy hh:mm a", "March 7, 21 03:04 PM"),
+        ("MMMM d, yyyy hh:mm a", "March 7, 2021 03:04 PM"),
         ("EEE MMM dd HH:mm:ss zzz yyyy", "Sun Mar 07 07:04:00 PST 2021"),
         ("EEEE dd.MM.yyyy HH:mm z", "Sunday 07.03.2021 16:04 GMT+01:00"),
         ("yyyy-MM-dd'T'HH:mm:ss.SSSZ", "2021-03-07T17:04:00.000+0200"),
@@ -146,3 +146,23 @@ def test_keels_inputs_and_outputs(tmp_path, name):
     examples = read(tmp_path / name)
     assert (examples.target, examples.columns.numeric) == ("Kind", ("u", "label"))
     assert str(examples.values.tolist()) == "[[1.5, 1.0], [nan, 9.0]]"
+
+
+def test_two_digit_years_lie_in_the_past_and_a_test_set_follows(tmp_path):
+    for name, years in ("train", (50, 68, 69, 89)), ("test", (24, 24)):
+        rows = "".join(f"01/02/{year},{'ab'[at % 2]}\n" for at, year in enumerate(years))
+        header = "@relation r\n@attribute born date MM/dd/yy\n@attribute class {a,b}\n@data\n"
+        (tmp_path / f"{name}.arff").write_text(header + rows)
+    train, test = read_both(tmp_path / "train.arff", test=tmp_path / "test.arff")
+    days = pd.to_datetime(np.append(train.values, test.values), unit="D")
+    assert days.strftime("%Y-%m-%d").tolist() == [f"19{year}-01-02" for year in (50, 68, 69, 89, 24, 24)]
+
+
+@pytest.mark.parametrize(("count", "target", "feature"), [(2, "p", "r"), (-2, "r", "p")])
+def test_mekas_labels_are_no_features(count, target, feature, tmp_path):
+    body = "".join(f"@attribute {name} {{0,1}}\n" for name in "pqr") + "@data\n0,1,1\n1,0,0\n"
+    (path := tmp_path / "t.arff").write_text(f"@relation 'Music: -C {count} -split 3'\n{body}")
+    assert "several labels for each row" in refusal(path)
+    assert read(path, target=target).columns.names == (feature,)
+    path.write_text(f"@relation 'Music: -C {count // 2}'\n{body}")
+    assert read(path).target == target

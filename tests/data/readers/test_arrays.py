@@ -197,3 +197,12 @@ def test_a_missing_or_damaged_file_is_named(name, tmp_path):
     assert name in refusal(tmp_path / name, Y)
     (tmp_path / name).write_bytes(npy(tmp_path, X).read_bytes()[:999])
     assert name in refusal(tmp_path / name, Y)
+
+
+def test_a_precomputed_kernel_is_refused_and_zero_based_features_are_not(tmp_path):
+    rows = np.random.default_rng(0).integers(1, 9, (6, 6))
+    for name, square in ("kernel.svm", rows @ rows.T), ("features.svm", rows):
+        entries = (" ".join(f"{at}:{value}" for at, value in enumerate(row, 1)) for row in square)
+        (tmp_path / name).write_text("".join(f"{at % 2} 0:{at} {row}\n" for at, row in enumerate(entries, 1)))
+    assert "precomputed kernel" in refusal(tmp_path / "kernel.svm")
+    assert len(read(tmp_path / "features.svm").columns.names) == 7

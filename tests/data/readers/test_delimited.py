@@ -8,6 +8,7 @@ import zipfile
 from itertools import zip_longest
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -312,3 +313,25 @@ def test_a_last_column_of_remarks_is_no_target_in_silence(write):
     path = write("size,grade,remark\n1,a,late\n2,b,ill\n" + "3,a,\n4,b,\n" * 3, "t.csv")
     assert "empty in 6 of 8 rows. If it holds remarks, give --drop 'remark'" in read(path).warnings[-1]
     assert read(path, target="remark").warnings == ()
+
+
+def test_merged_cells_hold_their_value_throughout(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (
+        ["Flowers"],
+        ["Sepal", None, "Petal", None, "kind"],
+        ["length", "width", "length", "area"],
+        [1, 2, 3, 4, "a"],
+        [5, None, 7, 8],
+        ["Second bed"],
+        [9, 10, 11, 12, "b"],
+        [13, 14, None, 16],
+    ):
+        book.active.append(row)
+    for cells in "A1:E1", "A2:B2", "C2:D2", "E2:E3", "E4:E5", "A5:B5", "A6:E6", "C7:C8", "E7:E8":
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    examples = read(tmp_path / "t.xlsx")
+    assert examples.columns.names == ("Sepal length", "width", "Petal length", "area")
+    assert examples.values.tolist() == [[1, 2, 3, 4], [5, 5, 7, 8], [9, 10, 11, 12], [13, 14, 11, 16]]
+    assert (examples.target, examples.label.tolist()) == ("kind", [0, 0, 1, 1])

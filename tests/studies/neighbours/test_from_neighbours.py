@@ -102,3 +102,8 @@ def test_a_sweep_says_that_nothing_was_checked(command, tmp_path):
 def test_refusals(arguments, options, message):
     with pytest.raises(EverykError, match=message):
         from_neighbours(*arguments, **options)
+
+
+def test_a_graph_of_links_without_distances_is_refused():
+    with pytest.raises(EverykError, match="Every distance is 1"):
+        from_neighbours([[1, 2], [0, 2], [0, 1]], np.ones((3, 2)))

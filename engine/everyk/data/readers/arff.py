@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from everyk.data import files, limits
 from everyk.data.matrices import is_sparse_enough, sparse_arrays, sparse_like
 from everyk.data.table import RawTable, categorical_dtype, quote_few
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|%.*|[{}]|['"].*|[^\s,{}%]+""")
@@ -21,6 +21,8 @@ QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 KINDS = {"numeric": "numeric", "real": "numeric", "integer": "numeric", "string": "string", "date": "date"}
 KEEL_ROLES = ("@input", "@inputs", "@output", "@outputs")
+MEKA_LABELS = re.compile(r":.*?(?<!\w)-[Cc] +(-?\d+)")
+"""In the name of a relation, `-C 6` makes labels of the first six attributes, and `-C -6` of the last six."""
 POSITION = re.compile("[0-9]{1,9}")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -61,12 +63,20 @@ def read_arff(location: str, reading: Reading) -> RawTable:
         frame = pd.DataFrame({attribute.name: column for attribute, column in zip(attributes, columns, strict=False)})
     except BadLine as fault:
         raise EverykError(f"{location}, line {fault.args[0]}: {fault.args[1]}") from None
+    aside = [name for name in frame.columns if inputs and name not in inputs and name not in outputs]
+    if len(outputs) > 1 and (reading.target or reading.labels):
+        aside += outputs  # One label would give another away.
+    elif len(outputs) > 1 and not reading.drop:
+        raise EverykError(
+            f"{location} has several labels for each row, {quote_few(outputs)}, and everyk predicts one at a time. "
+            f"Say which is the class with {option('target')}; the others are then left out."
+        )
     return RawTable(
         location,
         frame,
         lines=np.array(line_numbers),
-        format_lines=(f"Format: {'KEEL' if inputs or outputs else 'ARFF'}",),
-        index_columns=tuple(name for name in frame.columns if inputs and name not in inputs and name not in outputs),
+        format_lines=(f"Format: {'KEEL' if inputs else 'ARFF'}",),
+        index_columns=tuple(aside),
         target_columns=tuple(outputs),
     )
 
@@ -95,14 +105,15 @@ def _quote(text: str) -> str:
 
 
 def _parse_header(lines: Lines) -> tuple[list[Attribute], list[str], list[str]]:
-    """Return the attributes, and the names of those that KEEL lists as inputs and as outputs."""
+    """Return the attributes, and the names of those that KEEL or MEKA marks as inputs and as outputs."""
     attributes: dict[str, Attribute] = {}
     inputs: list[str] = []
     outputs: list[str] = []
-    number = 1
+    number, labels = 1, 0
     for number, (keyword, *tokens) in lines:
         if keyword.lower() == "@data" and attributes and not tokens:
-            return list(attributes.values()), inputs, outputs
+            marked = [*attributes][labels:] if labels < 0 else [*attributes][:labels]
+            return list(attributes.values()), inputs, outputs or marked
         if keyword.lower() == "@attribute" and len(tokens) >= 2:
             attribute = _parse_attribute(number, *tokens)
             if attributes.setdefault(attribute.name, attribute) is not attribute:
@@ -111,7 +122,9 @@ def _parse_header(lines: Lines) -> tuple[list[Attribute], list[str], list[str]]:
             if unknown := [name for name in map(_unquote, tokens) if name not in attributes]:
                 raise BadLine(number, f"{quote_few(unknown)} under `{keyword}` is not declared as an attribute.")
             (inputs if keyword.lower().startswith("@in") else outputs).extend(map(_unquote, tokens))
-        elif keyword.lower() != "@relation":
+        elif keyword.lower() == "@relation":
+            labels = int(count[1]) if (count := MEKA_LABELS.search(" ".join(tokens))) else 0
+        else:
             expected = "`@attribute NAME TYPE`, or `@data` after those"
             raise BadLine(number, f"expected {expected}, not {quote_few([keyword])}.")
     raise BadLine(number, "the file ends before `@data`.")
@@ -230,6 +243,8 @@ def _parse_column(attribute: Attribute, tokens: Sequence[str], line_numbers: lis
         if text[at] is not None:
             line = line_numbers[np.argmax(codes == at)]
             raise BadLine(line, f"{quote_few([text[at]])} in {attribute.name!r} is not {expected}. Write ? if missing.")
+    if "%y" in attribute.date_format:  # As text, such dates get their century by the rule for all formats.
+        values = pd.array(values.strftime("%d %b %y %H:%M:%S.%f"), "str")
     return values.take(codes)
 
 

@@ -211,6 +211,8 @@ def _decode_values(stored: Array, attrs: dict[str, Any]) -> Array:
 
 LIBSVM_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
 LIBSVM_ROW = re.compile(rf"{LIBSVM_NUMBER}(?:\s+qid:\d+)?(?:\s+\d{{1,10}}:{LIBSVM_NUMBER})*+")
+KERNEL_ROWS = 50
+"""The rows by which a precomputed kernel is recognised."""
 
 
 def read_libsvm(location: str, reading: Reading) -> RawTable:
@@ -221,6 +223,12 @@ def read_libsvm(location: str, reading: Reading) -> RawTable:
         matrix, label, query = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True, query_id=True)
     except (ValueError, OverflowError) as error:
         raise EverykError(_describe_bad_line(text, location) or f"Cannot read {location}: {error}") from None
+    if _is_kernel(matrix):
+        raise EverykError(
+            f"{location} holds LIBSVM's precomputed kernel: a serial number, and then similarities to the rows. Save "
+            f"the distances sqrt(K[i, i] + K[j, j] - 2 K[i, j]) as .npy, and give "
+            f"{option('metric', 'precomputed', bare=True)}."
+        )
     is_whole = (np.abs(label) < 2**53).all() and (label == label.round()).all()
     columns = {"label": label.astype(np.int64) if is_whole else label}
     if len(query) == len(label):
@@ -229,6 +237,17 @@ def read_libsvm(location: str, reading: Reading) -> RawTable:
     table = from_sparse(matrix[:, 1:] if first else matrix, location)
     format_lines = ("Format: LIBSVM", f"Columns: numbered from {first}")
     return replace(table, frame=pd.DataFrame(columns), numbered_from=first, format_lines=format_lines)
+
+
+def _is_kernel(matrix: Any) -> bool:
+    """Tell whether column 0 gives each of the first rows a column of its own, in which they form a symmetric matrix."""
+    head = matrix[:KERNEL_ROWS]
+    serial = head[:, :1].toarray().ravel()
+    are_columns = (serial >= 1) & (serial < matrix.shape[1]) & (serial == serial.round())
+    if not are_columns.all() or not 2 < len(serial) == len(np.unique(serial)):
+        return False
+    square = head[:, serial.astype(int)].toarray()
+    return bool(square.diagonal().all() and np.allclose(square, square.T, rtol=1e-4))
 
 
 def looks_like_libsvm(head: str) -> bool:

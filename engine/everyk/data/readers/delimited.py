@@ -29,6 +29,7 @@ from everyk.data.readers.layout import (
     split_cells,
     strip_padding,
 )
+from everyk.data.readers.merged_cells import unmerge
 from everyk.data.roles import named_roles
 from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, numbered_names, quote_few
 from everyk.errors import EverykError, option, suggest
@@ -75,7 +76,10 @@ def read_workbook(location: str, reading: Reading) -> RawTable:
                 raise EverykError(f"{option('sheet')}: {location} has no sheet {reading.sheet!r}. {hint}")
         if len(names) > 1:
             raise EverykError(f"{location} has the sheets {quote_few(names, 10)}. Choose one with {option('sheet')}.")
-        rows = book.get_sheet_by_name(names[0]).to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(names[0])
+        rows = sheet.to_python(skip_empty_area=False)
+    if merged := sheet.merged_cell_ranges:
+        unmerge(rows, merged)
 
     # As text, a sheet has the titles, padding and numbers-as-words of any CSV file, and is read by the same rules.
     decimal = "," if reading.decimal == "," or reading.thousands == "." else "."

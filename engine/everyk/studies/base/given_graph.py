@@ -39,6 +39,7 @@ from everyk.store.layout import Layout
 from everyk.store.legacy import settings_of, upgrade_result
 from everyk.studies.base.data import Origin, StudyExamples
 from everyk.studies.base.graph import Reduction
+from everyk.studies.base.label_features import column_of_labels
 from everyk.studies.neighbours.ties import TiedSets, estimate_tie_counts
 
 LISTS = {"neighbour": np.int32, "distance": np.float64, "tied": object}
@@ -75,6 +76,7 @@ class GraphData(StudyExamples):
         self._refuse_other_distances(settings)
         self._refuse_other_rows(labelling)
         train, test = self._label(labelling, safe_name(name or graph.attrs["dataset"]))
+        self._refuse_labels_among_features(train, labelling)
         super().__init__(train, test, settings, replace(origin, graph={"checked": self.exact, "source": self.source}))
         self.columns = int(graph.attrs["columns"])
         if self.exact:
@@ -138,6 +140,23 @@ class GraphData(StudyExamples):
             if "train_group" not in self.graph or not np.array_equal(codes, pd.factorize(self._read("train_group"))[0]):
                 raise EverykError(f"The graph was not made with these groups, which decide the neighbours. {_AGAIN}")
 
+    def _refuse_labels_among_features(self, train: Examples, labelling: Labelling) -> None:
+        """Know such labels by their values, or as a column of the graph's own input."""
+        column = column_of_labels(train, json.loads(self.graph.attrs.get("graph", "{}")).get("patterns", {}))
+        features = json.loads(self.graph.attrs.get("column_names", "{}")).get("features", {})
+        if self._has_own_input(labelling) and train.target in features:
+            column = train.target
+        if column is not None:
+            raise EverykError(
+                f"The labels are column {column!r}, which was among the graph's features, so each row's label chose "
+                f"its neighbours. Make the graph again with {option('target', column)}, which leaves it out."
+            )
+
+    def _has_own_input(self, labelling: Labelling) -> bool:
+        """Tell whether the file of labels is the one that the graph was made from."""
+        labels = labelling.y if is_location(labelling.y) else labelling.reading.labels
+        return bool(redact_url(str(labels)) == self.source.get("data"))
+
     def _label(self, labelling: Labelling, name: str) -> tuple[Examples, Examples | None]:
         """Return the training rows and any queries, with the user's targets and the graph's groups."""
         queries = self.graph.sizes["example"] if self.graph.attrs["evaluation"] == "test" else None
@@ -164,8 +183,7 @@ class GraphData(StudyExamples):
 
     def _inherit_reading(self, labelling: Labelling) -> Reading:
         """The file of labels may be the graph's own input. It is then read as before, so that no role is the class."""
-        reading, y = labelling.reading, labelling.y
-        is_input = redact_url(str(y if is_location(y) else reading.labels)) == self.source.get("data")
+        reading, is_input = labelling.reading, self._has_own_input(labelling)
         inheritable = Reading.model_fields.keys() - {*Reading.paths} if is_input else {"group", "id"}
         inherited = {name: self.source[name] for name in (inheritable & self.source.keys()) - reading.model_fields_set}
         return Reading.parse(inherited | reading.model_dump(exclude_unset=True))

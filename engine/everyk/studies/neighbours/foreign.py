@@ -42,7 +42,6 @@ class ForeignLists:
     of_queries: bool
     """Whether the lists are those of queries, and not of the training rows themselves."""
     notes: tuple[str, ...]
-    warnings: tuple[str, ...]
 
 
 class ForeignGraph:
@@ -52,9 +51,7 @@ class ForeignGraph:
         neighbours, n = lists.neighbours, lists.rows
         m, depth = neighbours.row.shape
         settings, tied = Nearest.parse({"k": depth}), ties_as_text(neighbours.ties)
-        train = replace(
-            unlabelled_graph_rows(name, n), notes=(UNCHECKED_WARNING, *lists.notes), warnings=lists.warnings
-        )
+        train = replace(unlabelled_graph_rows(name, n), notes=(UNCHECKED_WARNING, *lists.notes))
         origin = Origin(graph={"checked": False, "source": {}})
         data = StudyExamples(train, unlabelled_graph_rows(name, m) if lists.of_queries else None, settings, origin)
         checksum = hashlib.sha256(repr((m, n, lists.of_queries)).encode())
@@ -86,7 +83,7 @@ def read_lists(indices: Any, distances: Any, squared: bool, train_rows: int | No
         raise EverykError(f"train_rows: {train_rows!r} is no number of rows. Give how many rows the index holds.")
     is_sparse = issparse(indices)
     (m, n), example, row, distance = (_sparse_entries if is_sparse else _array_entries)(indices, distances, train_rows)
-    of_queries, notes, warnings = train_rows is not None or m != n, [], []
+    of_queries, notes = train_rows is not None or m != n, []
 
     def refuse(wrong: Array, fault: Callable[[int], str]) -> None:
         if wrong.any():
@@ -124,14 +121,17 @@ def read_lists(indices: Any, distances: Any, squared: bool, train_rows: int | No
             "Search for more neighbours, or more widely."
         )
     if depth < (usual := int(np.median(lengths))):
-        warnings.append(
+        notes.append(
             f"Most rows have {usual} or more neighbours, but row {lengths.argmin()} has only {depth}, so k goes no "
             "higher. Search more widely for a deeper graph."
         )
     if depth > 1 and distance.min() == distance.max():
-        warnings.append(f"Every distance is {distance[0]:g}. If the graph says only who is linked, give its distances.")
+        raise EverykError(
+            f"Every distance is {distance[0]:g}, so no neighbour is nearer than another. If the graph says only who is "
+            "linked, give its distances, as scikit-learn does with mode='distance'."
+        )
     neighbours = _cut_to_depth(((m, n), example, row, distance), lengths, depth)
-    return ForeignLists(neighbours, n, of_queries, tuple(notes), tuple(warnings))
+    return ForeignLists(neighbours, n, of_queries, tuple(notes))
 
 
 def _cut_to_depth(entries: Entries, lengths: Array, depth: int) -> Neighbours:

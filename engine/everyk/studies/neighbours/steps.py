@@ -10,6 +10,7 @@ from everyk.execution.splits import Split
 from everyk.search.neighbours import Neighbours
 from everyk.studies.base.data import StudyData
 from everyk.studies.base.graph import NeighbourGraph
+from everyk.studies.base.label_features import column_patterns
 from everyk.studies.neighbours import Nearest
 from everyk.studies.neighbours.ties import ALL_TIED, ties_as_text
 
@@ -32,7 +33,9 @@ class NeighboursStudy:
             **data.overview(),
         }
         computed = {"neighbour": np.int32, "distance": np.float64, "tied": object}
-        data.origin = replace(data.origin, graph={"checked": True, "source": dict(data.origin.source)})
+        patterns = column_patterns(train, data.profiles[0])
+        graph_record = {"checked": True, "source": dict(data.origin.source), "patterns": patterns}
+        data.origin = replace(data.origin, graph=graph_record)
         evaluation = "test" if data.test else "leave-one-out"
         self.layout = data.layout(settings.model_copy(update={"k": depth}), evaluation, known, computed)
         graph = NeighbourGraph(data, _KeepNeighbours(depth, len(train)), reads_rest=True)
