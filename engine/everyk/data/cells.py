@@ -22,6 +22,7 @@ from everyk.data.notation import (
     CLOCK,
     CODE,
     DATE_LIKE,
+    MISSING,
     NUMBER_LIKE,
     Notation,
     are_clock_times,
@@ -93,7 +94,7 @@ class Parser:
         self.table, self.reading, self.fallback = table, reading, fallback or DetectedFormats()
         self._date_formats: dict[str, str] = {}
         self.latest_years: dict[str, int] = {}
-        self._missing = missing_words(reading)
+        self._missing = sorted({*MISSING, *missing_words(reading)})  # Among numbers, no word is a real value.
         self._missing_in_arrow = pa.array(self._missing, pa.large_string())
         self.nominal, self.numeric = table.find_all(reading.nominal), table.find_all(reading.numeric)
 
@@ -311,7 +312,7 @@ class Parser:
         names = list(map(as_text, distinct))
         # The categories of a Categorical were declared, so `?` or `NA` among them is meant.
         declared = declared or isinstance(cells.dtype, pd.CategoricalDtype)
-        missing = {*(self.reading.na_values if declared else self._missing)}
+        missing = {*(self.reading.na_values if declared else missing_words(self.reading))}
         names = names if declared or self.table.is_text else [name.strip() for name in names]
         position = {name: at for at, name in enumerate(sorted({*names} - missing))}
         lookup = np.array([*(position.get(name, -1) for name in names), -1], np.int32)

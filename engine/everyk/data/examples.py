@@ -46,6 +46,8 @@ class Columns:
     """The category that sparse rows omit in each nominal column. They store a code minus this one, which makes it 0."""
     latest_years: dict[str, int] = field(default_factory=dict, compare=False)
     """The latest year that two digits stand for in each column of such dates, which a later batch follows."""
+    missing_codes: Mapping[int, tuple[float, ...]] = field(default_factory=dict, compare=False)
+    """The numbers, such as -999, that are read as missing in a numeric column, by its position."""
 
     @property
     def names(self) -> Sequence[str]:

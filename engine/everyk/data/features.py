@@ -1,8 +1,9 @@
 """Putting a table's feature columns together as one matrix, which may be dense, sparse or streamed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,24 @@ from scipy.sparse import csc_array
 
 from everyk.arrays import Array, Matrix, SparseRows
 from everyk.data import limits
-from everyk.data.cells import DetectedFormats, ParsedColumn, Parser
+from everyk.data.cells import DetectedFormats, ParsedColumn, Parser, as_text
 from everyk.data.examples import Columns, Kind, NumberedColumns
 from everyk.data.matrices import Streamed, is_sparse_enough
-from everyk.data.table import RawTable, Stream, numbered_names, quote_few
-from everyk.errors import EverykError
+from everyk.data.missing import (
+    find_codes_by_column,
+    is_na_a_name,
+    kept_values,
+    matrix_without_codes,
+    missing_codes_note,
+)
+from everyk.data.spellings import respell, spellings_note
+from everyk.data.table import RawTable, Stream, is_categorical, numbered_names, quote_few
+from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 BLOCK_ROWS, BLOCK_CELLS = 8192, 1 << 18
+SAMPLE_CELLS, SAMPLE_ROWS, SAMPLE_COLUMNS, SAMPLE_RANGES = 1 << 19, 4096, 500, 8
+"""A sample of a large table is a few ranges of rows, which are cheap to read from a stream."""
 FLOAT16_CODES, FLOAT32_CODES = 2**11, 2**24
 """The largest counts that these floats hold exactly."""
 
@@ -27,7 +38,7 @@ class Features:
     """The parsed feature columns of one table.
 
     `names` maps each feature's name to its column here, which a test set may spell otherwise. A test set also gets the
-    training set's `kinds` of feature, and its formats as a `fallback`.
+    training set's `kinds` of feature, its formats as a `fallback`, and its `known` categories.
     """
 
     def __init__(
@@ -37,11 +48,13 @@ class Features:
         reading: Reading,
         kinds: Mapping[str, Kind] | None = None,
         fallback: DetectedFormats | None = None,
+        known: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
         self.table, self.names = table, names
         self.parser = Parser(table, reading, fallback)
         self.parsed: dict[str, ParsedColumn] = {}
         """Each feature, parsed. For a stream this holds only the first rows or the distinct values."""
+        self._kept, self._joined = kept_values(reading, table.frame.attrs), dict[str, dict[str, str]]()
         self._distinct: dict[str, pd.Index] = {}
         kind = {name: kinds[name] if kinds else None for name in names}
         cells = {name: table.frame[column] for name, column in names.items()}
@@ -56,6 +69,30 @@ class Features:
                 cells[name] = distinct.astype("category") if cells[name].dtype == "category" else distinct
         for name, column in names.items():
             self.parsed[name] = plain.get(column) or self.parser.parse(cells[name], kind[name])
+            if self.parsed[name].kind == "nominal":
+                self.parsed[name] = self._settle_categories(name, cells[name], known.get(name) if known else None)
+
+    def _settle_categories(self, name: str, cells: pd.Series, known: tuple[str, ...] | None) -> ParsedColumn:
+        """Decide whether `NA` is a category of a nominal feature, and join the spellings of each category."""
+        parsed, reading = self.parsed[name], self.parser.reading
+        if parsed.lost_na and (is_na_a_name(parsed.categories) if known is None else "NA" in known):
+            keeping = reading.model_copy(update={"keep_values": (*reading.keep_values, "NA")})
+            note = f"Read 'NA' as a category in {{}}. If it means missing, give {option('na_values', 'NA', bare=True)}."
+            parsed = replace(Parser(self.table, keeping).parse(cells, "nominal"), decisions=(*parsed.decisions, note))
+
+        def count_rows() -> Counter[str]:
+            rows: Counter[str] = Counter()
+            for value, count in self.table.column(self.names[name]).value_counts().items():
+                rows[as_text(value).strip()] += count
+            return rows
+
+        names, is_declared = parsed.categories, is_categorical(cells)
+        if not (joined := respell(names, count_rows, known, self._kept, is_declared)):
+            return parsed
+        self._joined[name], spelled = joined, [joined.get(each, each) for each in names]
+        categories = tuple(sorted({*spelled}))
+        lookup = np.append(pd.Index(categories).get_indexer(pd.Index(spelled)), -1).astype(np.int32)
+        return replace(parsed, values=lookup[parsed.values], categories=categories)
 
     def _dtype_decides(self, cells: pd.Series, kind: Kind | None) -> bool:
         """Tell whether a column's type says all. If not, its kind and its categories depend on every cell."""
@@ -73,14 +110,57 @@ class Features:
         for name, parsed in self.parsed.items():
             for decision in parsed.decisions:
                 names[decision].append(name)
-        return [decision.replace("{}", quote_few(columns), 1) for decision, columns in names.items()]
+        notes = [decision.replace("{}", quote_few(columns), 1) for decision, columns in names.items()]
+        return notes + self.spelling_notes + ([missing_codes_note(self.missing_codes)] if self.missing_codes else [])
+
+    @property
+    def spelling_notes(self) -> list[str]:
+        return [spellings_note(self._joined)] if self._joined else []
+
+    @cached_property
+    def missing_codes(self) -> dict[str, tuple[float, ...]]:
+        """The numbers, such as -999, that mean a missing value in each numeric feature of a training set.
+
+        Wide or sparse rows are left alone, and so is a square matrix, which may hold distances.
+        """
+        table = self.table
+        width = len(self.parsed) if table.array is None else table.array.shape[1]
+        if table.is_sparse or width > SAMPLE_COLUMNS or width == len(table):
+            return {}
+        names = [name for name, kind in self.kinds.items() if kind == "numeric"]
+        if not (names := names if table.array is None else numbered_names(width)):
+            return {}
+        return {names[at]: codes for at, codes in find_codes_by_column(self.sample(names)[1], self._kept).items()}
+
+    def sample(self, names: Sequence[str] | None = None) -> tuple[Array, Array]:
+        """Return the numbers of some rows, and their values in some of the features. A small table is taken whole."""
+        array, length = self.table.array, len(self.table)
+        names = names or list(self.parsed)[:SAMPLE_COLUMNS]
+        width = sum(self.parsed[name].values[:1].size for name in names) if array is None else array.shape[1]
+        size = max(SAMPLE_CELLS // max(width, 1), SAMPLE_ROWS) // SAMPLE_RANGES
+        starts = np.linspace(0, length - size, SAMPLE_RANGES, dtype=int).tolist()
+        ranges = [(start, start + size) for start in starts] if size * SAMPLE_RANGES < length else [(0, length)]
+
+        def read(start: int, stop: int) -> Array:
+            if array is None:
+                values = np.column_stack([parsed.values for parsed in self.rows(start, stop, names).values()])
+            elif isinstance(values := array[start:stop], SparseRows):  # Its columns are folded onto a few.
+                values = replace(values, column=values.column % SAMPLE_COLUMNS, width=SAMPLE_COLUMNS).csr().toarray()
+            return np.array(values[:, :: (values.shape[1] - 1) // SAMPLE_COLUMNS + 1 or 1])
+
+        return np.concatenate([np.arange(*each) for each in ranges]), np.concatenate([read(*each) for each in ranges])
+
+    @property
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        return {name: parsed.categories for name, parsed in self.parsed.items() if parsed.kind == "nominal"}
 
     def columns(self, *others: "Features") -> Columns:
         """Return the matrix's columns. The nominal ones list the categories of `others`, such as a test set, too."""
         if isinstance(self.table.array, SparseRows):
             return Columns(_numbered_columns([self.table, *(other.table for other in others)]), {}, self.table.tabular)
         if self.table.array is not None:
-            return Columns(tuple(numbered_names(self.table.array.shape[1])), {}, self.table.tabular)
+            numbered = tuple(numbered_names(self.table.array.shape[1]))
+            return Columns(numbered, {}, self.table.tabular, missing_codes=self._codes_by_position(numbered))
         numeric: list[str] = []
         nominal = {}
         for name, parsed in self.parsed.items():
@@ -92,10 +172,17 @@ class Features:
         limits.check_columns(len(numeric) + len(nominal), self.table.source, self.table.is_sparse)
         tabular = self.table.tabular and {*self.kinds.values()} != {"vector"}
         omitted = tuple(_omitted_code(self.parsed[name], known) for name, known in nominal.items())
-        return Columns(tuple(numeric), nominal, tabular, self.kinds, omitted, self.parser.latest_years)
+        codes = self._codes_by_position(numeric)
+        return Columns(tuple(numeric), nominal, tabular, self.kinds, omitted, self.parser.latest_years, codes)
+
+    def _codes_by_position(self, numeric: Sequence[str]) -> dict[int, tuple[float, ...]]:
+        return {numeric.index(name): codes for name, codes in self.missing_codes.items()}
 
     def matrix(self, columns: Columns) -> Matrix:
         """Return all the rows, laid out as `columns`."""
+        return matrix_without_codes(self._matrix(columns), columns.missing_codes)
+
+    def _matrix(self, columns: Columns) -> Matrix:
         table, array, stream = self.table, self.table.array, self.table.stream
         numbered = columns.numeric
         if isinstance(array, SparseRows) and isinstance(numbered, NumberedColumns) and numbered.spans_files:
@@ -136,13 +223,14 @@ class Features:
         limits.check_columns(width, table.source)
         return assemble(self.rows(0, len(table)), len(table))
 
-    def rows(self, start: int, stop: int) -> dict[str, ParsedColumn]:
-        """Return each feature's values in a range of rows."""
+    def rows(self, start: int, stop: int, names: Sequence[str] | None = None) -> dict[str, ParsedColumn]:
+        """Return the values of all or some features in a range of rows. Their `missing_codes` are still numbers."""
+        chosen = {name: self.parsed[name] for name in names or self.parsed}
         if self.table.stream is None:
-            return {name: parsed.rows(start, stop) for name, parsed in self.parsed.items()}
-        frame = self.table.stream.rows(list(self.names.values()), start, stop)
+            return {name: parsed.rows(start, stop) for name, parsed in chosen.items()}
+        frame = self.table.stream.rows([self.names[name] for name in chosen], start, stop)
         sliced = {}
-        for name, parsed in self.parsed.items():
+        for name, parsed in chosen.items():
             cells = frame[self.names[name]]
             if name in self._distinct:
                 sliced[name] = replace(parsed, values=parsed.values[self._distinct[name].get_indexer(_as_index(cells))])

@@ -5,8 +5,7 @@ be misspelled. Each warning names the option that settles it. The checks look at
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,8 @@ from everyk.data.examples import Examples
 from everyk.data.features import Features
 from everyk.data.inputs import encoding_hint
 from everyk.data.labels import FEW_CLASSES
-from everyk.data.notation import MISSING, NUMBER
+from everyk.data.notation import NUMBER
+from everyk.data.spellings import loose_name
 from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, quote_few
 from everyk.errors import option
 from everyk.options.reading import Reading, relabel_text
@@ -26,7 +26,6 @@ SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
 FEW_ROWS = 20
 """Below this many rows, any pattern may be chance."""
 NUMBER_WITH_UNIT = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+|\d+(:\d\d)+")
-CODE_LIKE_NA = re.compile("[A-Z]{2}")
 IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number)"
     r"|(sample|serial|case|patient|record|subject)(.?code)?.?(no\.?|nr|number|code))|.*[a-z]I[dD]"
@@ -77,8 +76,6 @@ def column_warnings(examples: Examples) -> Iterator[str]:
                 f"Column {name!r} is read as {len(categories):,} unrelated categories, such as "
                 f"{quote_few(categories[:2])}. If they are quantities, write them as plain numbers."
             )
-        elif categories and (alike := _quote_look_alikes(categories[:SAMPLE_ROWS])):
-            yield f"Column {name!r} has categories that look alike: {alike}. If they are the same, spell them alike."
 
 
 def _is_serial_number(values: Array) -> bool:
@@ -139,12 +136,6 @@ def parsing_warnings(features: Features) -> Iterator[str]:
             yield (
                 f"Column {name!r} is read as numbers, though {parsed.code_like_cell!r} looks like a code. "
                 f"Give {option('nominal', name)} or {option('numeric', name)}."
-            )
-        if parsed.lost_na and any(map(CODE_LIKE_NA.fullmatch, parsed.categories[:SAMPLE_ROWS])):
-            yield (
-                f"In column {name!r}, 'NA' is read as missing, beside codes such as "
-                f"{quote_few(parsed.categories[:3])}. Give {option('keep_values', 'NA', bare=True)} if it is one of "
-                f"them, or {option('na_values', 'NA', bare=True)} if not."
             )
         if parsed.stored_rows is not None and parsed.kind == "numeric" and np.isnan(parsed.values[-1]):
             omitting_nan.append(name)
@@ -270,41 +261,13 @@ def last_column_warnings(features: Features, reading: Reading) -> Iterator[str]:
 # Warnings about the classes
 
 
-def class_warnings(examples: Examples) -> Iterator[str]:
-    """Warn of class names that look alike, and of more classes than the rows can teach."""
-    names = examples.class_names
-    if names.dtype.kind in "UO" and (alike := _quote_look_alikes(names.tolist())):
-        yield (
-            f"Some class names differ only in case, spaces or a full stop: {alike}. {option('relabel')} can join them."
-        )
-    if len(names) > max(FEW_ROWS, len(examples) / 4):
-        yield (
-            f"The target {examples.target!r} has {len(names):,} classes in {len(examples):,} rows. If it is a "
-            f"quantity, sweep with {option('task', 'regression', bare=True)}; if a name, give the class with "
-            f"{option('target')}."
-        )
-
-
-def class_notes(examples: Examples) -> Iterator[str]:
-    """Note the class names that mean a missing value elsewhere, such as `NA`."""
-    if words := [name for name in examples.class_names.tolist() if name in (*MISSING, "None")]:
-        as_missing = option("na_values", words[0])
-        yield f"In the target, {quote_few(words)} is a class name. If it means no label, give {as_missing}."
-
-
 def unseen_class_warnings(train: Examples, test: Examples, reading: Reading) -> Iterator[str]:
     """Warn of a test set's classes that no training row has, and suggest the `relabel` that would join them."""
     in_train, in_test = (np.bincount(part.label, minlength=len(train.class_names)) for part in (train, test))
     if not (unseen := (in_test > 0) & (in_train == 0)).any():
         return
-    names = [as_text(name) for name in train.class_names[unseen].tolist()]
-    known = {_loose_name(name): name for name in map(as_text, train.class_names[in_train > 0].tolist())}
-    if new := {name.strip(): known[_loose_name(name)] for name in names[:SAMPLE_COLUMNS] if _loose_name(name) in known}:
-        given = {old: new.get(name, name) for old, name in (reading.relabel or {}).items()}
-        remedy = f"If they are only spelled differently, give {option('relabel', relabel_text(new | given))}."
-    else:
-        example = relabel_text({**(reading.relabel or {}), names[0].strip(): "NAME"})
-        remedy = f"If the training set has another NAME for it, give {option('relabel', example)}."
+    example = relabel_text({**(reading.relabel or {}), as_text(train.class_names[unseen][0]).strip(): "NAME"})
+    remedy = f"If the training set has another NAME for it, give {option('relabel', example)}."
     yield (
         f"No training row has the class {quote_few(train.class_names[unseen].tolist())}, so "
         f"{in_test[unseen].sum():,} of the test rows count as wrong. {remedy}"
@@ -316,7 +279,7 @@ def relabel_warnings(targets: Sequence[pd.Series], reading: Reading) -> Iterator
     if relabel := reading.relabel:
         classes = {as_text(name).strip() for column in targets for name in column.dropna().unique()}
         absent = [old for old in relabel if old not in classes]
-        if unused := [old for old in absent if _loose_name(old) != _loose_name(as_text(relabel[old]))]:
+        if unused := [old for old in absent if loose_name(old) != loose_name(as_text(relabel[old]))]:
             yield (
                 f"{option('relabel')}: no row has the class {quote_few(unused)}. "
                 f"The classes as read are {quote_few(sorted(classes))}."
@@ -326,16 +289,3 @@ def relabel_warnings(targets: Sequence[pd.Series], reading: Reading) -> Iterator
 def _sample_rows(examples: Examples) -> slice:
     """Return evenly spaced rows, or the first ones of a stream."""
     return slice(None, None, len(examples) // SAMPLE_ROWS + 1) if in_memory(examples.values) else slice(SAMPLE_ROWS)
-
-
-def _loose_name(name: str) -> str:
-    """Return what names share that differ only in case, spaces or a full stop."""
-    return normalise_name(name).removesuffix(".")
-
-
-def _quote_look_alikes(names: Iterable[str]) -> str:
-    """Quote the first few sets of names that look alike, or return an empty string if there are none."""
-    groups = defaultdict(list)
-    for name in names:
-        groups[_loose_name(name)].append(name)
-    return "; ".join([quote_few(group) for group in groups.values() if len(group) > 1][:5])

@@ -217,8 +217,10 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, sour
     if extra and not table.named:
         raise EverykError(f"{table.source} has {len(extra)} more columns than the training set, and no names to match.")
     notes = (f"Left out, as the training set lacks them: the columns {quote_few(extra)}.",) if extra else ()
-    features = Features(table, names, reading, kinds, train.features.parser.formats_for(table))
-    return Input(table, features, roles, (*table.notes, *notes))
+    features = Features(
+        table, names, reading, kinds, train.features.parser.formats_for(table), train.features.categories
+    )
+    return Input(table, features, roles, (*table.notes, *features.spelling_notes, *notes))
 
 
 def _is_pair(test: Any) -> bool:

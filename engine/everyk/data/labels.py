@@ -20,7 +20,7 @@ from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 FEW_CLASSES = 20
-"""Up to this many values are taken for classes, whatever they look like."""
+"""Up to this many values are taken for classes, unless there is evidence of a quantity."""
 DECIMAL = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+(e[+-]\d\d+)?)?")
 """A number as programs write it. `007` and `1E5` may be codes."""
 PIECE_BYTES = 1 << 20
@@ -29,25 +29,22 @@ WIDEST_PADDING = 256
 """Longer names are not padded even if all are as long, since NumPy takes four bytes for each character."""
 
 
-def shared_codes(
-    columns: Sequence[pd.Series], reading: Reading, relabel: Mapping[str, Any] | None = None
-) -> tuple[list[Array], Array]:
+def shared_codes(columns: Sequence[pd.Series], reading: Reading, rename: Any = None) -> tuple[list[Array], Array]:
     """Return each column as positions in the sorted values of all of them, with -1 where it has none; and those values.
 
-    `relabel` gives some values new names first.
+    `rename` takes a column's position and one of its values, and returns that value's name, or None for none.
     """
+    if isinstance(relabel := rename, Mapping):
+        rename = lambda _, name: relabelled(name, relabel)  # noqa: E731
     missing = {"", "?", *reading.na_values} - {*reading.keep_values}
     codes, names = [], []
-    for column in columns:
-        if is_vectors(column):
-            raise EverykError(
-                f"Column {column.name!r} holds lists, but a class or group is one value. Give {option('target')}."
-            )
+    for at, column in enumerate(columns):
+        refuse_lists(column)
         positions, distinct = pd.factorize(column)
         absent = {*reading.na_values} if column.dtype == "category" else missing
         codes.append(positions)
-        values = [_rename(name, relabel) for name in distinct.tolist()] if relabel else distinct.tolist()
-        names.append([None if as_text(name).strip() in absent else name for name in values])
+        values = [rename(at, name) for name in distinct.tolist()] if rename else distinct.tolist()
+        names.append([None if name is None or as_text(name).strip() in absent else name for name in values])
 
     names = _unify_types(names)
     known = sorted({name for part in names for name in part if name is not None})
@@ -56,6 +53,13 @@ def shared_codes(
     position = {None: -1} | {name: at for at, name in enumerate(known)}
     lookups = [np.array([*(position[name] for name in part), -1], np.int32) for part in names]
     return [lookup[part] for lookup, part in zip(lookups, codes, strict=True)], _names_as_array(known, columns[0])
+
+
+def refuse_lists(column: pd.Series) -> None:
+    if is_vectors(column):
+        raise EverykError(
+            f"Column {column.name!r} holds lists, but a class or group is one value. Give {option('target')}."
+        )
 
 
 def identifiers(column: pd.Series) -> Array:
@@ -67,7 +71,7 @@ def identifiers(column: pd.Series) -> Array:
     return _checked_text_array([*map(as_text, distinct), ""], column, codes)
 
 
-def _rename(old: Any, relabel: Mapping[str, Any]) -> Any:
+def relabelled(old: Any, relabel: Mapping[str, Any]) -> Any:
     """Return a class's new name. A number stays a number, though the command line gives its new name as text."""
     if (new := relabel.get(as_text(old).strip())) is None:
         return old

@@ -19,7 +19,7 @@ from everyk.data.readers.memory import as_column, to_pandas
 from everyk.data.roles import ROLES, remembered_roles
 from everyk.data.sources import dataset_name, is_location, safe_name
 from everyk.data.table import RawTable
-from everyk.data.targets import TARGETS, Target
+from everyk.data.targets import TARGETS, Labels, Target
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
@@ -121,7 +121,7 @@ def encode(
         parts.append(examples)
 
     warnings += _warnings(inputs, parts, len(labels.codes), target, reading)
-    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, target, reading)), warnings=tuple(warnings))
+    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, target, labels, reading)), warnings=tuple(warnings))
     return parts
 
 
@@ -196,7 +196,9 @@ def _warnings(
         yield from filter(None, (role.test_set_warning if labelled else role.queries_warning for role in lacking))
 
 
-def _notes(inputs: Sequence[Input], parts: Sequence[Examples], target: Target, reading: Reading) -> Iterator[str]:
+def _notes(
+    inputs: Sequence[Input], parts: Sequence[Examples], target: Target, labels: Labels, reading: Reading
+) -> Iterator[str]:
     """Yield a summary of the training set, and then the notes on how each input was read."""
     train = parts[0]
     kinds = Counter(inputs[0].features.kinds.values())
@@ -204,7 +206,7 @@ def _notes(inputs: Sequence[Input], parts: Sequence[Examples], target: Target, r
     features = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
     summary = f"{len(train):,} rows; {target.describe(train, inputs[0], reading)}"
     yield f"{summary}; features: {features}." if features else f"{summary}."
-    yield from input_warnings.class_notes(train)
+    yield from labels.notes
     for prefix, source, examples in zip(("", f"{target.second_name}: "), inputs, parts, strict=False):
         if prefix:
             yield f"{prefix}{len(examples):,} rows."

@@ -16,15 +16,15 @@ from everyk.data import input_warnings, limits
 from everyk.data.cells import as_text
 from everyk.data.examples import Examples
 from everyk.data.inputs import Input, open_test, open_training, open_unlabelled
-from everyk.data.labels import FEW_CLASSES, shared_codes
-from everyk.data.notation import NUMBER_LIKE, Notation, is_vectors, missing_words
-from everyk.data.table import normalise_name, quote_few, shorten
+from everyk.data.labels import FEW_CLASSES
+from everyk.data.missing import find_missing_codes, without_codes
+from everyk.data.notation import NUMBER_LIKE, is_vectors
+from everyk.data.quantities import ALWAYS_CLASSES, is_quantity
+from everyk.data.table import normalise_name, quote_few
+from everyk.data.target_values import LARGEST_TARGET as LARGEST_TARGET
+from everyk.data.target_values import has_class_labels, parse_numbers, read_classes, read_numbers
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
-
-LARGEST_TARGET = 1e150
-"""The squares of larger targets overflow."""
-SAMPLE_CELLS = 2000
 
 _AS_REGRESSION = option("task", "regression", bare=True)
 _AS_CLASSIFICATION = option("task", "classification", bare=True)
@@ -39,6 +39,7 @@ class Labels(NamedTuple):
     """For each input that has targets: each row's position in `class_names` or `numbers`, or -1 if it has none."""
     class_names: Array
     numbers: Array | None = None
+    notes: Sequence[str] = ()
 
 
 class Target:
@@ -78,8 +79,9 @@ class Classes(Target):
     """A class for each row, for the studies that take nothing else."""
 
     def resolve(self, train: Input, reading: Reading) -> Target:
-        # A target that only looks like numbers is left to `_check_classes`, which lets codes such as 2.1 pass.
-        if _is_regression(train, reading) and (reading.task == "regression" or _is_marked_quantity(train)):
+        # The few values of a short scale, such as grades, can serve as classes.
+        is_declared = reading.task == "regression" or _is_marked_quantity(train)
+        if _is_regression(train, reading) and (is_declared or train.roles["target"].nunique() > FEW_CLASSES):
             raise EverykError(
                 f"This study takes classes only, and the target {train.roles['target'].name!r} is read as numbers. "
                 f"Use sweep for a regression, or give {_AS_CLASSIFICATION} if it holds classes."
@@ -87,21 +89,19 @@ class Classes(Target):
         return self
 
     def encode(self, inputs: Sequence[Input], reading: Reading) -> Labels:
-        columns = [source.roles["target"] for source in inputs if "target" in source.roles]
-        codes, class_names = shared_codes(columns, reading, reading.relabel)
-        is_declared = _is_declared_nominal(columns[0], reading) or reading.task == "classification"
+        column, (codes, class_names, notes) = inputs[0].roles["target"], read_classes(inputs, reading)
+        is_declared = is_declared_nominal(column, reading) or reading.task == "classification"
         _check_classes(class_names, codes[0], inputs[0], is_declared=is_declared, has_second_set=len(inputs) > 1)
-        return Labels(str(columns[0].name), codes, class_names)
+        return Labels(str(column.name), codes, class_names, notes=notes)
 
     def describe(self, train: Examples, source: Input, reading: Reading) -> str:
         words = f"target {train.target!r} with {len(train.class_names):,} classes"
-        is_guess = reading.task == "auto" and not _is_declared_nominal(source.roles["target"], reading)
+        is_guess = reading.task == "auto" and not is_declared_nominal(source.roles["target"], reading)
         if is_guess and _looks_numeric(train.class_names):
             return f"{words} (if it is a quantity, sweep with {_AS_REGRESSION})"
         return words
 
     def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
-        yield from input_warnings.class_warnings(parts[0])
         if len(parts) > 1:
             yield from input_warnings.unseen_class_warnings(parts[0], parts[1], reading)
         yield from input_warnings.class_first_warnings(parts[0], train.table, reading)
@@ -111,7 +111,14 @@ class ClassesOrNumbers(Classes):
     """Classes or numbers, as the option `task` says, or else as the column looks."""
 
     def resolve(self, train: Input, reading: Reading) -> Target:
-        if not _is_regression(train, reading):
+        if (is_regression := _is_regression(train, reading)) is None and not reading.relabel:
+            column = train.roles["target"]
+            raise EverykError(
+                f"The target {column.name!r} of {train.table.source} holds {column.nunique():,} different numbers, "
+                f"and neither they nor the features show whether it is a quantity. Give {_AS_REGRESSION} if it is, "
+                f"or {_AS_CLASSIFICATION} if the numbers name classes."
+            )
+        if not is_regression:
             return self
         if reading.relabel:
             raise EverykError(
@@ -128,7 +135,7 @@ class Numbers(Target):
 
     def encode(self, inputs: Sequence[Input], reading: Reading) -> Labels:
         name = str(inputs[0].roles["target"].name)
-        values = [target_numbers(source, reading) for source in inputs if "target" in source.roles]
+        values, notes = read_numbers(inputs, reading)
         if np.isnan(values[0]).all():
             source = inputs[0].table.source
             raise EverykError(f"The target {name!r} of {source} has no values. Check {option('target')}.")
@@ -136,12 +143,16 @@ class Numbers(Target):
         label, present = np.full(len(together), -1, np.int32), ~np.isnan(together)
         numbers, label[present] = np.unique(together[present], return_inverse=True)
         codes = np.split(label, np.cumsum([len(part) for part in values])[:-1])
-        return Labels(name, codes, np.empty(0, str), numbers)
+        return Labels(name, codes, np.empty(0, str), numbers, notes)
 
     def describe(self, train: Examples, source: Input, reading: Reading) -> str:
         assert train.numbers is not None
         least, greatest = train.numbers[[train.label.min(), train.label.max()]]
-        return f"regression on the target {train.target!r}, from {least:.7g} to {greatest:.7g}"
+        words = f"regression on the target {train.target!r}, from {least:.7g} to {greatest:.7g}"
+        is_guess = reading.task == "auto" and not _is_marked_quantity(source)
+        if is_guess and np.mean(train.numbers == np.round(train.numbers)) >= 0.5:
+            return f"{words} (if it holds classes, give {_AS_CLASSIFICATION})"
+        return words
 
     def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
         if parts[0].label.min() == parts[0].label.max():
@@ -187,12 +198,14 @@ TARGETS: dict[str, Target] = {"classes": Classes(), "classes or numbers": Classe
 # Telling classes from numbers
 
 
-def _is_regression(train: Input, reading: Reading) -> bool:
+def _is_regression(train: Input, reading: Reading) -> bool | None:
+    """Tell whether the target is to be read as numbers, or return None if the data cannot settle that."""
     return reading.task == "regression" or (reading.task == "auto" and _holds_quantity(train, reading))
 
 
-def _is_declared_nominal(column: pd.Series, reading: Reading) -> bool:
-    return normalise_name(str(column.name)) in map(normalise_name, reading.nominal) or column.dtype == "category"
+def is_declared_nominal(column: pd.Series, reading: Reading) -> bool:
+    is_named = normalise_name(str(column.name)) in map(normalise_name, reading.nominal)
+    return is_named or column.dtype == "category" or has_class_labels(column)
 
 
 def _is_marked_quantity(source: Input) -> bool:
@@ -201,30 +214,28 @@ def _is_marked_quantity(source: Input) -> bool:
     return bool(column.attrs.get("quantity") == str(column.name))
 
 
-def _holds_quantity(source: Input, reading: Reading) -> bool:
-    """Tell whether a target means regression without an option. Codes such as 250.01 among whole ones stay classes."""
+def _holds_quantity(source: Input, reading: Reading) -> bool | None:
     column = source.roles["target"]
-    if _is_declared_nominal(column, reading) or is_vectors(column):
+    if is_declared_nominal(column, reading) or is_vectors(column):
         return False
     if _is_marked_quantity(source):
         return True
-    if column.dtype.kind not in "fOU":
+    if column.dtype.kind not in "iufOU":
         return False
-    values, is_word = _parse_target(source, reading)
-    values = values[np.isfinite(values)]
-    distinct = pd.unique(values)
-    fractions = np.count_nonzero(distinct != np.round(distinct))
-    if is_word.sum() >= len(values) or not fractions:
+    values, is_word = parse_numbers(source, reading)
+    if is_word.sum() >= np.isfinite(values).sum():
         return False
-    seldom_repeats = len(distinct) > max(2, 0.9 * len(values))
-    return bool(seldom_repeats or FEW_CLASSES < len(distinct) < 2 * fractions)
+    if column.dtype.kind in "OU" and any(re.fullmatch(r"0\d+", as_text(cell)) for cell in column.unique()):
+        return False  # Nobody pads a quantity with zeros.
+    values = without_codes(values, find_missing_codes(values, ()))
+    return is_quantity(values, str(column.name), source.features.sample)
 
 
 def _looks_numeric(names: Array) -> bool:
     """Tell whether classes may be the values of a quantity: all are numbers, and they are many or have fractions."""
     texts = [as_text(name) for name in names[:: len(names) // 1000 + 1].tolist()]
     are_numbers = all(re.fullmatch(NUMBER_LIKE, text) for text in texts)
-    return are_numbers and (len(names) > FEW_CLASSES or any(re.search(r"[.,]\d*[1-9]", text) for text in texts))
+    return are_numbers and (len(names) > ALWAYS_CLASSES or any(re.search(r"[.,]\d*[1-9]", text) for text in texts))
 
 
 def _check_classes(names: Array, label: Array, train: Input, *, is_declared: bool, has_second_set: bool) -> None:
@@ -242,11 +253,10 @@ def _check_classes(names: Array, label: Array, train: Input, *, is_declared: boo
         raise EverykError(f"{subject} is infinite in {train.table.describe_row(int(np.argmax(label == infinite[0])))}.")
     if is_declared or len(used) <= FEW_CLASSES:
         return
-    fractions = [name for name in map(as_text, used) if re.fullmatch(r"[+-]?\d*[.,]\d*[1-9]\d*([eE].*)?", name)]
-    if 2 * len(fractions) > len(used) or (not has_second_set and len(used) > 0.9 * rows):
+    if not has_second_set and len(used) > 0.9 * rows:
         raise EverykError(
             f"{subject} has {len(used):,} different values in {rows:,} rows, such as {quote_few(used[:3].tolist())}, "
-            f"so it looks continuous or like an identifier.{_regression_hint(names)} Name the class with "
+            f"so it looks like an identifier.{_regression_hint(names)} Name the class with "
             f"{option('target')}, or give {option('nominal', target)} if these are classes."
         )
 
@@ -256,52 +266,5 @@ def _regression_hint(names: Array) -> str:
     return hint if _looks_numeric(names) else ""
 
 
-# Reading a target as numbers
-
-
 def target_numbers(source: Input, reading: Reading) -> Array:
-    """Return the targets as float64, with NaN where one is missing. Refuse words, and values that no sum can take."""
-    column, table = source.roles["target"], source.table
-    subject = f"The target {column.name!r} of {table.source}"
-    if is_vectors(column):
-        raise EverykError(f"{subject} holds lists, but regression predicts one number. Give {option('target')}.")
-    values, is_word = _parse_target(source, reading)
-    if is_word.any() and normalise_name(str(column.name)) not in map(normalise_name, reading.numeric):
-        row = int(is_word.argmax())
-        cell = shorten(as_text(column.iloc[row]))
-        if np.isfinite(pd.to_numeric(repr(cell).strip("'").replace(",", "").replace(".", ""), "coerce")):
-            remedy = f"If a comma or a point leaves it unclear, give {option('decimal')} or {option('thousands')}."
-        else:
-            as_missing = option("na_values", cell)
-            remedy = f"If it means missing, give {as_missing}; if the column holds classes, {_AS_CLASSIFICATION}."
-        place = table.describe_row(row)
-        raise EverykError(f"{subject} is {cell!r} in {place}, and regression needs a number. {remedy}")
-    if (too_large := np.abs(values) > LARGEST_TARGET).any():
-        row = int(too_large.argmax())
-        what = "infinite" if np.isinf(values[row]) else f"{values[row]:g}, past the limit of {LARGEST_TARGET:g},"
-        raise EverykError(f"{subject} is {what} in {table.describe_row(row)}. Correct it, or leave it empty.")
-    return values + 0.0  # This turns -0.0 into 0.0.
-
-
-def _parse_target(source: Input, reading: Reading) -> tuple[Array, Array]:
-    """Return the targets as float64, with NaN for a missing value or a word; and which of them are words."""
-    column = source.roles["target"].infer_objects()
-    notation, is_word = Notation(), np.zeros(len(column), bool)
-    if column.dtype.kind in "biuf":
-        values = column.to_numpy(np.float64, na_value=np.nan)
-    else:
-        codes, distinct = pd.factorize(column)
-        is_text = isinstance(distinct.dtype, pd.StringDtype)
-        text = pd.Series(distinct if is_text else list(map(as_text, distinct)), dtype="str").str.strip()
-        text = text.mask(text.isin(missing_words(reading)))
-        if column.name in source.table.names and source.table.sep:
-            notation = source.features.parser.notation
-        else:
-            notation = Notation.detect(text.dropna().head(SAMPLE_CELLS), reading, None)
-        if (numbers := notation.parse_plain(text)) is None:
-            numbers = notation.parse(text)
-        values = np.append(numbers, np.nan)[codes]
-        is_word = np.append(np.isnan(numbers) & text.notna(), False)[codes]
-    if reading.na_values:
-        values = np.where(np.isin(values, notation.parse(pd.Series(reading.na_values, dtype="str"))), np.nan, values)
-    return values, is_word
+    return read_numbers([source], reading)[0][0]

@@ -1,5 +1,6 @@
 """Inputs that are already in Python: DataFrames and arrays of pandas, NumPy, SciPy, xarray, Dask, Polars or Arrow."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -33,10 +34,25 @@ def to_pandas(data: Any) -> Any:
     if module.startswith("pyarrow"):
         data = data.to_table() if hasattr(data, "to_table") else data
         data = data.read_all() if hasattr(data, "read_all") else data
-        return data.to_pandas(types_mapper=_WIDE_INTEGERS.get)
+        converted = data.to_pandas(types_mapper=_WIDE_INTEGERS.get)
+        converted.attrs |= declared_labels(data.schema) if hasattr(data, "schema") else {}
+        return converted
     if module.startswith("xarray") and hasattr(data, "data_vars") and len(data.sizes) == 1:
         return data.drop_vars([name for name, each in data.variables.items() if not each.ndim]).to_dataframe()
     return data
+
+
+def declared_labels(schema: Any) -> dict[str, tuple[str, ...]]:
+    """Return the `attrs` that name the columns which an Arrow schema declares to be Hugging Face's `ClassLabel`."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            "class_labels": tuple(
+                name for name, kind in features.items() if "_type" in kind and kind["_type"] == "ClassLabel"
+            )
+        }
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
 
 
 def as_column(values: Any, what: str, table: RawTable) -> pd.Series:

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from everyk.data import files
+from everyk.data.readers.memory import declared_labels
 from everyk.data.table import RawTable, quote_few
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
@@ -117,6 +118,7 @@ class ParquetStream:
             index |= {*levels, *self.range_indexes[path]}
             stored = [*part.schema_arrow.names, *self.range_indexes[path]]
             names[path] = [*stored, *(name for name in self.partitions[path] if name not in stored)]
+        self.attrs = declared_labels(part.schema_arrow)
         shared = set(names[paths[0]]).intersection(*names.values())
         for path in paths:
             if {*names[path]} - index != {*names[paths[0]]} - index:
@@ -136,7 +138,7 @@ class ParquetStream:
         """Yield all of one column, in large pieces."""
         with files.reading_errors(self.location):
             for first, batch in self._batches([name], 0, 64 * BATCH_ROWS):
-                yield _to_frame(batch, first)[name]
+                yield _to_frame(batch, first, self.attrs)[name]
 
     def rows(self, names: Sequence[str], start: int, stop: int) -> pd.DataFrame:
         """Return some columns in a range of rows."""
@@ -158,7 +160,7 @@ class ParquetStream:
                     break
                 current = next(self._cursor)
             self._current = current
-            return _to_frame(pa.concat_tables(parts, promote_options="permissive"), start)
+            return _to_frame(pa.concat_tables(parts, promote_options="permissive"), start, self.attrs)
 
     def _batches(self, names: Sequence[str], start: int, size: int) -> Iterator[tuple[int, Any]]:
         """Yield each batch with the number of its first row, from the row group that holds `start`."""
@@ -188,7 +190,7 @@ class ParquetStream:
                         first += len(batch)
 
 
-def _to_frame(table: Any, first: int) -> pd.DataFrame:
+def _to_frame(table: Any, first: int, attrs: dict[Any, Any]) -> pd.DataFrame:
     """Return an Arrow table as a DataFrame. Lists keep their Arrow type, and integers stay whole even with nulls."""
     frame: pd.DataFrame = table.to_pandas(
         types_mapper=lambda kind: (
@@ -197,4 +199,5 @@ def _to_frame(table: Any, first: int) -> pd.DataFrame:
         date_as_object=False,
         use_threads=False,
     )
+    frame.attrs = attrs
     return frame.set_axis(pd.RangeIndex(first, first + len(frame)))
