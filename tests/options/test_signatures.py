@@ -48,6 +48,8 @@ def test_an_estimator_has_the_defaults_of_the_options(estimator):
     fields = study_named("sweep").options.model_fields | Running.model_fields
     shared = {name: value for name, value in estimator().get_params().items() if name in fields}
     shared.pop("class_weight", None)  # It is scikit-learn's.
+    if estimator is everyk.NeighboursTransformer:
+        assert shared.pop("scale") == "none"
     assert shared == {name: fields[name].default for name in shared}
 
 

@@ -67,9 +67,11 @@ def variables_in(store: StorePath) -> list[str]:
 
 
 def fingerprint(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what two runs must share to be the same run. Their names, and the score that tables use, may differ."""
+    """Return what two runs must share to be the same run. Their names may differ, and a score that only tables use."""
     published = hashlib.sha256(attrs["published"].encode()).hexdigest()
-    settings = {name: value for name, value in json.loads(attrs["settings"]).items() if name not in Scored.model_fields}
+    settings = json.loads(attrs["settings"])
+    if settings.get("choose_by") != "score":
+        settings = {name: value for name, value in settings.items() if name not in Scored.model_fields}
     return {"kind": attrs["kind"], "data": attrs["input_hash"], **settings, "published": published}
 
 

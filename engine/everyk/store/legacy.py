@@ -20,7 +20,7 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
     "sweep": _DISTANCE_OPTIONS | _COPIES | {"shots": None, "repeats": None},
     "bag": _DISTANCE_OPTIONS | _COPIES,
     "local-k": _DISTANCE_OPTIONS | _COPIES,
-    "tune": _COPIES,
+    "tune": _COPIES | {"choose_by": "squared-error"},
     "value": _COPIES,
 }
 """For each study, the options that it gained after its first release, with the value that does what it did before.

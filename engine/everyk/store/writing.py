@@ -232,7 +232,7 @@ def _difference(stored: Mapping[str, Any], layout: Layout) -> str | None:
         return "of another study"
     if not is_same_input(stored.get("data"), ours["data"], layout.former_hash):
         return "on other data"
-    theirs, ignored = upgrade_settings(ours["kind"], stored), {"data", *Scored.model_fields}
+    theirs, ignored = upgrade_settings(ours["kind"], stored), {"data", *(Scored.model_fields.keys() - ours.keys())}
     names = [name for name in ours | theirs if name not in ignored and theirs.get(name) != ours.get(name)]
     return f"with other settings ({', '.join(names)})" if names else None
 

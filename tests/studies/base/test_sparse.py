@@ -212,7 +212,7 @@ def test_a_store_that_knows_the_rows_by_their_written_out_hash_resumes(tmp_path,
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
 def test_predictions_are_the_same_for_any_form_of_either_set(metric, searches):
     X, y = texts(340, 90, "weights")
-    (X, new), y, options = np.split(X, [300]), y[:300], {"metric": metric, **KEEP}
+    (X, new), y, options = np.split(X, [300]), y[:300], {"metric": metric, "scale": "none", **KEEP}
     new[3, 5] = np.nan
     expected = everyk.predict((X, y), new, k=5, vote_ties="first", **options)
     distances = NeighboursTransformer(**options).fit(X).kneighbors(new)

@@ -7,11 +7,12 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import mutual_info_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import everyk
 from everyk import EveryKClassifier, EverykError, EveryKRegressor, tables
@@ -94,12 +95,53 @@ def test_the_default_is_a_sweeps_best_and_a_column_is_left_out_by_dropping_it(tu
     assert row.difference == pytest.approx(errors.sel(model="without u") - errors.sel(model="default"))
 
 
-def test_the_forest_is_scikit_learns_on_the_same_folds():
-    rows, y = X.iloc[:60, :3], TARGETS["classes"][:60]
-    result = everyk.tune(rows, y, **QUICK | {"peers": "forest"})
-    forest = make_pipeline(StandardScaler(), RandomForestClassifier(random_state=0))
-    expected = cross_val_predict(forest, rows, result.label.values, cv=PredefinedSplit(result.fold.values))
-    np.testing.assert_array_equal(result.predicted.sel(model="forest"), expected)
+@pytest.mark.parametrize(
+    ("name", "peer"), [("forest", RandomForestClassifier), ("boosting", HistGradientBoostingClassifier)]
+)
+def test_a_peer_is_scikit_learns_on_the_same_folds(name, peer):
+    rows, y = X.iloc[:120, :3], TARGETS["classes"][:120]
+    result = everyk.tune(rows, y, **QUICK | {"peers": name})
+    model = make_pipeline(StandardScaler(), peer(random_state=0))
+    with threadpool_limits(1):
+        expected = cross_val_predict(model, rows, result.label.values, cv=PredefinedSplit(result.fold.values))
+    np.testing.assert_array_equal(result.predicted.sel(model=name), expected)
+
+
+def test_it_says_when_boosting_is_clearly_better():
+    rows = np.random.default_rng(0).normal(size=(300, 8))
+    result = everyk.tune(rows, (rows > 0).sum(axis=1), task="regression", **QUICK | {"peers": "boosting"})
+    assert "Boosting is clearly better" in summary(result)
+
+
+@pytest.mark.parametrize("score", ["accuracy", "f1", "auc", "log-loss", "mae"])
+def test_the_score_chooses_for_the_search_and_for_the_default(score):
+    rng, rows = np.random.default_rng(2), X[["u"]]
+    y = X.u + rng.standard_cauchy(len(X)) if score == "mae" else X.u + rng.normal(size=len(X)) > 1
+    options = {"score": score, "scale": "none", "class_weight": "none"}
+    result = everyk.tune(rows, y, **QUICK | options | {"missing": None, "k": "1-51"}, rules="majority,inverse")
+    assert result.inner_score.item() == pytest.approx(tables.recommend(everyk.sweep(rows, y, **options)).value)
+    held_out = result.fold.values == 0
+    train = rows[~held_out], y[~held_out]
+    best = tables.recommend(everyk.sweep(*train, **options))
+    tested = everyk.sweep(*train, test=(rows[held_out], y[held_out]), k=best.k, rules=best.rule, **options)
+    np.testing.assert_allclose(answers(result).sel(model="default")[held_out], answers(tested).values.ravel())
+
+
+def test_a_tuning_by_another_score_is_another_run(tmp_path):
+    def run(out, **options):
+        return everyk.tune(X[["u"]][:40], X.v[:40] > 0, **QUICK | {"missing": None}, out=tmp_path / out, **options)
+
+    run("a.zarr")
+    with pytest.raises(EverykError, match=r"other settings \(score\)"):
+        run("a.zarr", score="auc")
+    former = run("b.zarr", choose_by="squared-error")
+    assert run("b.zarr", choose_by="squared-error", score="auc").loss.equals(former.loss)
+
+
+def test_a_constant_column_gets_no_weight():
+    rows = X[["u", "v"]][:60].assign(same=7.0, empty=np.nan, kind="a")
+    result = everyk.tune(rows, TARGETS["classes"][:60], **QUICK)
+    assert not result.weight.sel(column=["same", "empty", "kind"]).any()
 
 
 def test_shuffled_labels_with_a_thousand_noise_columns_give_chance():
@@ -162,7 +204,7 @@ def test_on_more_rows_weak_spaces_are_dropped_on_a_sample(monkeypatch):
     result = everyk.tune(X, TARGETS["classes"], **QUICK, blend=2)
     spaces = tables.spaces(result)
     assert spaces.dropped.tolist() == [False] * 3 + [True] * 3
-    assert spaces.loss[:3].is_monotonic_increasing
+    assert spaces.inner_score[:3].is_monotonic_decreasing
     assert spaces.weighting[0] == "learnt"
     assert_same(everyk.tune(X, TARGETS["classes"], **QUICK | {"workers": 2}, blend=2, block=50), result)
 
@@ -231,8 +273,8 @@ def test_a_blend_takes_neither_repeats_nor_clearly_worse_members():
     rng = np.random.default_rng(1)
     errors = rng.normal(size=(5, 2000)) * np.array([30, 1, 1.1, 1, 1.2])[:, None]
     errors[3] = errors[1]
-    assert (order := rank_candidates(errors)).tolist() == [1, 2, 4, 0, 3]
-    assert (blend_size(errors[order], 12), blend_size(errors[order], 2)) == (3, 2)
+    assert (order := rank_candidates(np.zeros(5), errors)).tolist() == [1, 2, 4, 0, 3]
+    assert [blend_size(errors[order], most, np.square) for most in (12, 2)] == [3, 2]
     assert winning_class(np.array([[0.4, 0.2, 0.4]] * 3), np.array([2, 1, -1])).tolist() == [2, 0, 0]
 
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 __all__ = ["tune"]
 
+PEERS = ("linear", "forest", "boosting")
+"""The baseline models that a tuning is compared with."""
 _WEIGHTED_METRICS = ("euclidean", "manhattan", "cosine", "gower", "chebyshev", "minkowski", "correlation")
 
 
@@ -46,9 +48,12 @@ class Tune(Scored, CopyOptions, Voting):
     blend: int = Field(
         12, ge=1, le=100, description="The most spaces whose votes are averaged. 1 keeps only the winner."
     )
+    choose_by: Annotated[str, one_of(("score", "squared-error"))] = Field(
+        "score", description="What picks spaces, k, rules and the blend: the `score`, or the vote's `squared-error`."
+    )
     folds: int = Field(5, ge=2, description="Outer folds: stratified ones, or with `time` successive periods.")
-    peers: Annotated[tuple[str, ...], several_of([*choices.PEERS, "none"])] = Field(
-        tuple(choices.PEERS), description=f"Other models to test on those folds: {quoted(choices.PEERS)}, or `none`."
+    peers: Annotated[tuple[str, ...], several_of([*PEERS, "none"])] = Field(
+        PEERS, description=f"Other models to test on those folds: {quoted(PEERS)}, or `none`."
     )
     leave_out: Annotated[tuple[str, ...], BeforeValidator(word_list)] = Field(
         ("auto",),
@@ -132,6 +137,9 @@ VARIABLES = {
     "best_k": _per_space("its best k"),
     "best_rule": _per_space("its best rule, as a position in rule"),
     "loss": _per_space("its mean squared error on the inner folds, by which it was ranked; no estimate for new rows"),
+    "inner_score": Variable(
+        ("space",), "its score on the inner folds, which ranks before loss; NaN if loss alone ranks", optional=True
+    ),
     "place": _per_space("its place in that ranking; the winner has 1"),
     "blended": _per_space("whether it is a member of the blend"),
     "dropped": _per_space("whether it was dropped after the first round, so that its loss is that on a sample"),
@@ -144,9 +152,9 @@ STUDY = StudySpec(
     steps="TuneStudy",
     noun="tuning",
     help="Search scales, metrics, weights of the columns, k and rules, and estimate how well the result does.\n\n"
-    "The whole search is repeated without each fold, so the estimate is nested. A linear model and a forest are "
-    "tested on the same folds. --metric or --scale fixes that choice, and weights are learnt from --weights on. "
-    "`everyk predict --from` takes the store.",
+    "The whole search is repeated without each fold, so the estimate is nested. A linear model, a forest and "
+    "boosting are tested on the same folds. --metric or --scale fixes that choice, and weights are learnt from "
+    "--weights on. `everyk predict --from` takes the store.",
     target="classes or numbers",
     supports=("time", "fold_column"),
 )

@@ -1,6 +1,6 @@
 """Blends: how `tune` chooses the few best candidate settings, and averages their answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,24 +8,24 @@ from everyk.arrays import Array
 from everyk.voting.one_pass import TIE_TOLERANCE
 
 
-def rank_candidates(errors: Array) -> Array:
-    """Order the candidates by rising mean squared error. `errors` is (candidates, rows).
+def rank_candidates(shortfall: Array, errors: Array) -> Array:
+    """Order the candidates by their `shortfall` in the score, then by their squared `errors`, (candidates, rows).
 
     A candidate with the same errors as an earlier one comes after all distinct ones, so it takes no place in a blend.
     """
-    return np.lexsort(((errors**2).mean(axis=1).round(12), _is_repeat(errors)))
+    return np.lexsort(((errors**2).mean(axis=1).round(12), shortfall, _is_repeat(errors)))
 
 
-def blend_size(ranked: Array, most: int) -> int:
-    """Return how many of the best candidates to average, given their `ranked` errors, (candidates, rows).
+def blend_size(ranked: Array, most: int, losses: Callable[[Array], Array]) -> int:
+    """Return how many of the best candidates to average, given their `ranked` answers, (candidates, rows).
 
-    It is the largest number whose blend is within a standard error of the best number's. Where the rows cannot tell
-    blends apart, the larger depends less on luck.
+    `losses` turns (rows, blends) answers into losses. The size is the largest whose blend is within a standard error of
+    the best one's. Where the rows cannot tell blends apart, the larger depends less on luck.
     """
     ranked = ranked[: min(most, np.count_nonzero(~_is_repeat(ranked)))]
-    squares = (ranked.cumsum(axis=0) / np.arange(1, len(ranked) + 1)[:, None]) ** 2
-    excess = squares - squares[squares.mean(axis=1).argmin()]
-    return int(np.flatnonzero(excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(ranked.shape[1]))[-1]) + 1
+    loss = losses(ranked.cumsum(axis=0).T / np.arange(1, len(ranked) + 1))
+    excess = loss - loss[:, [loss.mean(axis=0).argmin()]]
+    return int(np.flatnonzero(excess.mean(axis=0) <= excess.std(axis=0) / np.sqrt(len(loss)))[-1]) + 1
 
 
 def _is_repeat(errors: Array) -> Array:

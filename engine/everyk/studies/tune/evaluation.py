@@ -6,9 +6,11 @@ Those models are the default kNN, and the baselines of the option `peers`: sciki
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from everyk.arrays import Array, concatenate_by_name, pieces
 from everyk.metrics.fitted import FittedMetric
@@ -138,12 +140,13 @@ def baseline_answers(
     if target.min() == target.max():
         yield from (np.full(len(piece), target[0]) if is_regression else np.ones((len(piece), 1)) for piece in new)
         return
-    with _MODEL_LOCK:
-        model = _model(name, is_regression, seed % 2**32)
+    model = _model(name, target, seed % 2**32)
+    one_thread = partial(ThreadpoolController().limit, limits=1, user_api="openmp")  # Dask owns the parallelism.
+    with _MODEL_LOCK, one_thread():
         encoded = encoder.fit_transform(values.astype(np.float64))
         model.fit(encoded, target, sample_weight=weight if np.ptp(weight) else None)
     for piece in new:
-        with _MODEL_LOCK:
+        with _MODEL_LOCK, one_thread():
             encoded = encoder.transform(piece.astype(np.float64)).clip(-_LARGEST, _LARGEST)
             answers = model.predict(encoded) if is_regression else model.predict_proba(encoded)
         yield answers
@@ -163,10 +166,16 @@ def _encoder(n_numeric: int, columns: int) -> Any:
     )
 
 
-def _model(name: str, is_regression: bool, seed: int) -> Any:
-    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+def _model(name: str, target: Array, seed: int) -> Any:
+    from sklearn import ensemble
     from sklearn.linear_model import LogisticRegression, RidgeCV
 
+    is_regression = target.dtype.kind == "f"
     if name == "forest":
-        return (RandomForestRegressor if is_regression else RandomForestClassifier)(random_state=seed)
+        return (ensemble.RandomForestRegressor if is_regression else ensemble.RandomForestClassifier)(random_state=seed)
+    if name == "boosting" and is_regression:
+        return ensemble.HistGradientBoostingRegressor(random_state=seed)
+    if name == "boosting":  # To stop early it holds out a tenth of each class.
+        can_stop = np.unique(target, return_counts=True)[1].min() >= 10
+        return ensemble.HistGradientBoostingClassifier(early_stopping="auto" if can_stop else False, random_state=seed)
     return RidgeCV(np.logspace(-3, 5, 17)) if is_regression else LogisticRegression(max_iter=2000)

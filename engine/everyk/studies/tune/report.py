@@ -25,14 +25,15 @@ from everyk.render.sheets import is_clearly_behind, run_name
 from everyk.scoring.runs import Results, Run, as_runs
 from everyk.scoring.scores import SCORES
 from everyk.scoring.wording import Row, format_score, score_unit, short_list
+from everyk.studies.tune import PEERS
 from everyk.studies.tune.tables import (
-    BASELINES,
     FEATURES,
     MODEL_TITLES,
     SPACES,
     TUNING,
     beats_tuned,
     column_verdicts,
+    name_peers,
     tuning_verdicts,
     winner_sheet,
 )
@@ -68,12 +69,12 @@ def _one_run_details(rows: list[Row]) -> list[str]:
 
 def _baseline_tallies(rows: list[Row]) -> Iterator[str]:
     """Yield for each baseline how often it is clearly worse than the tuned kNN, and where it is clearly better."""
-    for model in BASELINES:
+    for model in PEERS:
         if model_rows := [row for row in rows if row["model"] == model]:
             worse = sum(map(is_clearly_behind, model_rows))
             better = [run_name(row, rows) for row in model_rows if beats_tuned(row)]
             where = f": {short_list(better)}" if better else ""
-            yield f"The {MODEL_TITLES[model]} is clearly worse on {worse}, and clearly better on {len(better)}{where}."
+            yield f"{name_peers([model])} is clearly worse on {worse}, and clearly better on {len(better)}{where}."
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:

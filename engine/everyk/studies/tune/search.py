@@ -2,7 +2,7 @@
 
 The first round tries every space on a sample of the rows. If there are more rows than that round can use as queries, a
 second round tries the best spaces again, with all rows voting. A trial of a space keeps its best k and rule, and each
-query's error under those, from which the blend is chosen.
+query's answer under those, from which the blend is chosen.
 """
 
 import math
@@ -16,9 +16,9 @@ from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.studies.tune.blends import blend_size, rank_candidates
 from everyk.studies.tune.folds import INNER, UNUSED, InnerFold, fewest_voters, inner_folds
+from everyk.studies.tune.judging import Judge, shortfalls
 from everyk.studies.tune.knn import Knn, stack_voters, with_weights
 from everyk.studies.tune.spaces import Space, candidate_weights, fit_diagonal_nca, mutual_information, weighting_names
-from everyk.voting.voters import Voters
 
 SAMPLE, SAMPLE_VALUES = 8000, 1 << 22
 """The first round sees at most this many rows, and this many values."""
@@ -40,7 +40,7 @@ def sample_size(columns: int) -> int:
 
 @dataclass(frozen=True)
 class SpaceSearch:
-    """The functions of the search's steps. Trials are arrays by space: `space`, `weights`, `k`, `rule` and `errors`."""
+    """The functions of the search's steps. Trials are arrays by space: `space`, `weights` and those of `Judge.best`."""
 
     knn: Knn
     folds: str
@@ -51,6 +51,10 @@ class SpaceSearch:
     k: tuple[int, ...]
     rules: tuple[str, ...]
     blend: int
+    start: Array
+    """The weights from which all weightings start."""
+    score: str | None
+    positive: int | None
 
     @property
     def training(self) -> Array:
@@ -88,10 +92,10 @@ class SpaceSearch:
         split = knn.split(learning[-1])
         plain = split.fit(self._options(Space(scale, missing, "manhattan", "")))
         by_fold = [
-            candidate_weights(self.user_weights, mutual, partial(_learn_weights, knn, plain, rows))
+            candidate_weights(self.start, mutual, partial(_learn_weights, knn, plain, rows))
             for rows, mutual in zip(learning, measured["information"], strict=True)
         ]
-        names = weighting_names(int(np.count_nonzero(self.user_weights)))
+        names = weighting_names(int(np.count_nonzero(self.start)))
         weights = dict(zip(names, np.stack(by_fold, axis=1), strict=True))
         folds, metrics, trials = self._folds(knn, inner, FIRST_QUERIES), {"manhattan": plain}, []
         for number, space in enumerate(self.spaces):
@@ -107,7 +111,7 @@ class SpaceSearch:
         """Join trials, and sort them with the best first."""
         whole = concatenate_by_name(trials)
         by_space = np.argsort(whole["space"])
-        order = by_space[rank_candidates(whole["errors"][by_space])]
+        order = by_space[rank_candidates(shortfalls(self.score, whole["score"][by_space]), whole["errors"][by_space])]
         return {name: values[order] for name, values in whole.items()}
 
     def second_round(self, place: int, ranked: Arrays) -> Arrays:
@@ -120,15 +124,19 @@ class SpaceSearch:
         """Return the variables that the result has for each space, from the trials of both rounds."""
         last = self.rank(*second) if second else first
         dropped = ~np.isin(first["space"], last["space"])
-        names = ("space", "k", "rule", "weights")
+        names = ("space", "k", "rule", "weights", "score")
         ranked = {name: np.concatenate([last[name], first[name][dropped]]) for name in names}
         loss = np.concatenate([(last["errors"] ** 2).mean(axis=1), (first["errors"][dropped] ** 2).mean(axis=1)])
         place = np.argsort(ranked["space"])
+        knn, inner = (self.knn, self._inner) if second else self._sample()[:2]
+        folds, _ = self._folds(knn, inner, SECOND_QUERIES if second else FIRST_QUERIES)
+        judge = self._judge(knn, np.flatnonzero(inner != UNUSED), np.concatenate([fold.queries for fold in folds]))
         return {
             "place": place + 1,
-            "blended": place < blend_size(last["errors"], self.blend),
+            "blended": place < blend_size(last["answers"], self.blend, judge.losses),
             "dropped": place >= len(last["space"]),
             "loss": loss[place],
+            "inner_score": ranked["score"][place],
             "best_k": ranked["k"][place],
             "best_rule": ranked["rule"][place],
             "weight": ranked["weights"][place, -1],
@@ -140,13 +148,14 @@ class SpaceSearch:
         k, queries = tuple(range(1, min(most, DEFAULT_K) + 1)), np.concatenate([fold.queries for fold in folds])
         metric = with_weights(self.metric(None), self.user_weights)
         voters = stack_voters([knn.voters(metric, fold.voters, fold.queries, k[-1], DEFAULT_RULES) for fold in folds])
-        if knn.is_regression:
-            loss = _errors(knn, training, queries, voters, k, DEFAULT_RULES) ** 2
-        else:
-            predicted = knn.classify(voters, k, DEFAULT_RULES, training, queries).predicted
-            loss = (predicted != knn.label[queries, None, None]) * knn.class_weights(training, queries)[:, None, None]
-        at_k, rule = _least_loss(loss)
-        return {"k": np.array(k[at_k]), "rule": np.array(rule)}
+        judge = Judge(
+            knn, self.score or ("rmse" if knn.is_regression else "accuracy"), self.positive, training, queries
+        )
+        best = judge.best(voters, k, DEFAULT_RULES, break_ties=False)
+        return {"k": best["k"], "rule": best["rule"]}
+
+    def _judge(self, knn: Knn, training: Array, queries: Array) -> Judge:
+        return Judge(knn, self.score, self.positive, training, queries)
 
     @property
     def _inner(self) -> Array:
@@ -168,9 +177,8 @@ class SpaceSearch:
             knn.voters(with_weights(metric, weights[fold.number]), fold.voters, fold.queries, k[-1], self.rules)
             for fold in folds
         ]
-        errors = _errors(knn, training, queries, stack_voters(voters), k, self.rules)
-        at_k, rule = _least_loss(errors**2)
-        trial = {"space": space, "weights": weights, "k": k[at_k], "rule": rule, "errors": errors[:, at_k, rule]}
+        best = self._judge(knn, training, queries).best(stack_voters(voters), k, self.rules, break_ties=True)
+        trial = {"space": space, "weights": weights, **best}
         return {name: np.array([value]) for name, value in trial.items()}
 
     def _options(self, space: Space | None) -> MetricOptions:
@@ -195,25 +203,6 @@ class SpaceSearch:
         queries = self.subsample(np.sort(np.concatenate([fold.queries for fold in folds])), most_queries)
         narrowed = (fold._replace(queries=queries[inner[queries] == fold.number]) for fold in folds)
         return [fold for fold in narrowed if len(fold.queries)], min(voters)
-
-
-def _errors(
-    knn: Knn, training: Array, queries: Array, voters: Voters, k: tuple[int, ...], rules: tuple[str, ...]
-) -> Array:
-    """Return, by (query, k, rule), the fraction of the vote that missed the class, or the standardised residual.
-
-    Both are linear in the answer, so a blend's error is the mean of its members' errors.
-    """
-    if knn.is_regression:
-        residual = knn.estimate(voters, k, rules) - knn.targets(queries)[:, None, None]
-        return np.asarray(residual / (knn.targets(training).std() or 1))
-    missed = 1 - knn.classify(voters, k, rules, training, queries).support
-    return np.asarray(missed * np.sqrt(knn.class_weights(training, queries))[:, None, None])
-
-
-def _least_loss(loss: Array) -> tuple[int, int]:
-    """Return the positions of the k and the rule with the least mean (query, k, rule) loss. The first wins ties."""
-    return divmod(int(loss.mean(axis=0).round(12).argmin()), int(loss.shape[2]))
 
 
 def _learn_weights(knn: Knn, metric: FittedMetric, rows: Array, start: Array, rounds: tuple[int, ...]) -> list[Array]:

@@ -79,9 +79,18 @@ def list_spaces(data: StudyData, settings: Tune) -> tuple[Space, ...]:
         for missing in (("impute", "category") if tries_category else (settings.missing,))
         for scale in settings.scales
         for metric, definition in zip(settings.metrics, map(metric_named, settings.metrics), strict=True)
-        for weighting in weighting_names(data.columns)
+        for weighting in weighting_names(int(np.count_nonzero(starting_weights(data))))
     )
     return tuple(dict.fromkeys(spaces))
+
+
+def starting_weights(data: StudyData) -> Array:
+    """Return the user's weights, with 0 for each constant column. A gap that is not imputed counts as a value."""
+    extent, options = data.profiles[0].extent, data.metric_options
+    given, is_numeric = np.array(options.weights or np.ones(data.d)), np.arange(data.d) < options.n_numeric
+    has_gaps = (extent.present > 0) & (extent.present < len(data.train))
+    weights = given * ((extent.least < extent.greatest) | (has_gaps & (~is_numeric | (options.missing == "max"))))
+    return np.asarray(weights if weights.any() else given)
 
 
 def features_to_leave_out(data: StudyData, settings: Tune) -> dict[str, list[int]]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.data.labels import text_array
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.splits import with_own_folds
 from everyk.execution.steps import Cost, Step
@@ -40,10 +40,20 @@ from everyk.studies.tune.search import (
     SpaceSearch,
     sample_size,
 )
-from everyk.studies.tune.spaces import MAX_LEARNT_COLUMNS, K, Space, features_to_leave_out, list_spaces, resolve_tuning
+from everyk.studies.tune.spaces import (
+    MAX_LEARNT_COLUMNS,
+    K,
+    Space,
+    features_to_leave_out,
+    list_spaces,
+    resolve_tuning,
+    starting_weights,
+)
 from everyk.voting.votes import code_dtype
 
 LEFT_OUT_IN_A_STEP = 8
+MAX_BOOSTED_CLASSES = 50
+"""Boosting grows a hundred trees for each class, so with more classes than this it must be asked for."""
 MANY_COPIES = 0.05
 """It is worth a warning if this share of the examples have a copy among their training rows."""
 OF_SPACES: dict[str, Any] = {
@@ -51,6 +61,7 @@ OF_SPACES: dict[str, Any] = {
     "blended": bool,
     "dropped": bool,
     "loss": np.float64,
+    "inner_score": np.float64,
     "best_k": np.int32,
     "best_rule": np.int32,
     "weight": np.float64,
@@ -77,7 +88,7 @@ class TuneStudy:
         """The training rows of each search, by its tag."""
         self.arrays = data.arrays() | {"example_position": tested, "example_fold": fold[tested]} | self._inner_folds()
         self.left_out = {} if voting else features_to_leave_out(data, settings)
-        self.baselines = () if voting else tuple(name for name in settings.peers if name != "none")
+        self.baselines = () if voting else self._choose_baselines()
         self._describe(fold)
         self.layout = self._layout(fold[tested])
 
@@ -92,9 +103,10 @@ class TuneStudy:
         knn = Knn(inputs, self.voting, train.label_count, is_regression, grouped, data.many_duplicates)
         size, n, folds = layout.chunks["example"], len(data.evaluated), len(self.training)
         blocks = range(math.ceil(n / size) if folds else 0)
+        tried = (self.spaces, self.k, settings.rules, settings.blend, starting_weights(data))
+        score = settings.score if settings.choose_by == "score" else None
         for tag in self.searched:
-            tried = (self.spaces, self.k, settings.rules, settings.blend)
-            search = SpaceSearch(knn, f"inner_{tag}", data.metric_options, *tried)
+            search = SpaceSearch(knn, f"inner_{tag}", data.metric_options, *tried, score, self._positive())
             steps |= self._search_steps(search, tag)
             steps |= {} if tag == "all" else self._test_steps(FoldTests(search, int(tag), size), blocks)
         steps["choice"] = Step(dict, Cost(), ("choose-all",), tuple(map(layout.chunk, OF_SPACES)))
@@ -109,10 +121,26 @@ class TuneStudy:
             )
         return steps
 
+    def _positive(self) -> int | None:
+        """Return the position of the positive one of two classes: the one that was named, or else the rarer."""
+        train, named = self.data.train, self.settings.positive
+        if self.data.classes != 2:
+            return None
+        return int(2 * train.label.sum() <= len(train) if named is None else str(train.class_names[1]) == named)
+
+    def _choose_baselines(self) -> tuple[str, ...]:
+        peers = self.settings.peers
+        if "peers" not in self.settings.model_fields_set and self.data.classes > MAX_BOOSTED_CLASSES:
+            self.data.note(f"Boosting is left out, as so many classes take long. {option('peers')} adds it.")
+            self.settings = self.settings.model_copy(
+                update={"peers": tuple(name for name in peers if name != "boosting")}
+            )
+        return tuple(name for name in self.settings.peers if name != "none")
+
     def _search_steps(self, search: SpaceSearch, tag: str) -> dict[str, Step]:
         n, d, steps, first_round = len(self.searched[tag]), self.data.d, {}, []
         sampled, queries, has_second_round = min(n, sample_size(d)), min(n, FIRST_QUERIES), n > FIRST_QUERIES
-        sample_bytes, trial_bytes = 40 * sampled * d, 8 * (queries + (INNER + 1) * d)
+        sample_bytes, trial_bytes = 40 * sampled * d, 8 * (2 * queries + (INNER + 1) * d)
         learning_bytes = 12 * min(n, NCA_ROWS) * NCA_DEPTH * (min(d, MAX_LEARNT_COLUMNS) + 8)
         method = (
             f"{len(self.spaces):,} spaces, each in a task of its scale" + ", then the best again" * has_second_round
@@ -130,12 +158,12 @@ class TuneStudy:
         ranked, ranked_bytes = f"rank-{tag}", len(self.spaces) * trial_bytes
         steps[ranked] = Step(search.rank, Cost(4 * ranked_bytes, ranked_bytes), tuple(first_round))
         survivors = min(len(self.spaces), max(SURVIVORS, self.settings.blend)) if has_second_round else 0
-        cost = self._searching_cost(search, min(n, SECOND_QUERIES), n, 1, trial_bytes + 8 * SECOND_QUERIES)
+        cost = self._searching_cost(search, min(n, SECOND_QUERIES), n, 1, trial_bytes + 16 * SECOND_QUERIES)
         second_round = {
             f"again-{tag}-{place}": Step(partial(search.second_round, place), cost, (ranked,), checkpoint=True)
             for place in range(survivors)
         }
-        cost = Cost(4 * (ranked_bytes + survivors * cost.result), 8 * len(self.spaces) * (d + 6))
+        cost = Cost(4 * (ranked_bytes + survivors * cost.result) + sample_bytes, 8 * len(self.spaces) * (d + 6))
         return (
             steps
             | second_round
@@ -179,8 +207,13 @@ class TuneStudy:
             min(len(levels) + 1, MAX_CATEGORIES + 1) for levels in columns.nominal.values()
         )
         rows = min(training_rows, baseline_rows(data.d))
-        # A hundred trees have up to 1.3 nodes for each row, and a node holds a number for each class.
-        trees = 130 * rows * (64 + 8 * max(1, data.classes)) if name == "forest" else 0
+        outputs = max(1, data.classes)
+        trees = {
+            # A hundred trees have up to 1.3 nodes for each row, and a node holds a number for each class.
+            "forest": 130 * rows * (64 + 8 * outputs),
+            # Each class has gradients, and a hundred trees of 61 nodes. A growing tree's nodes have 256 bins a column.
+            "boosting": outputs * (48 * rows + 100 * 61 * 56) + 61 * 256 * 20 * width,
+        }.get(name, 0)
         return Cost(40 * rows * width + trees, 32 * len(data.evaluated) // len(self.training))
 
     @property

@@ -6,6 +6,7 @@ best space is the winner, and the tuned kNN is the blend, which averages the vot
 
 import shlex
 from collections.abc import Callable, Iterator
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -33,6 +34,7 @@ from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_tab
 from everyk.scoring.scores import SCORES
 from everyk.scoring.warnings import score_warnings
 from everyk.scoring.wording import Row, counted, format_score, score_formatter, score_unit
+from everyk.studies.tune import PEERS
 
 MODEL_TITLES = {
     "blend": "tuned kNN",
@@ -40,8 +42,8 @@ MODEL_TITLES = {
     "default": "default kNN",
     "linear": "linear model",
     "forest": "random forest",
+    "boosting": "boosting",
 }
-BASELINES = ("linear", "forest")
 WITHOUT = "without "
 """A stored model whose name is this and a column's name is the default kNN without that column."""
 NAMED_COLUMNS = 6
@@ -159,19 +161,25 @@ def tuning_verdicts(rows: list[Row]) -> Iterator[str]:
             yield "The default kNN is clearly better than the tuned one. Keep the default."
         else:
             yield "These rows cannot tell the tuned kNN from the default."
-    baselines = [row for row in rows if row["model"] in BASELINES]
+    baselines = [row for row in rows if row["model"] in PEERS]
     for verdict, applies in (
         ("clearly better: kNN is the wrong tool for this data", beats_tuned),
         ("clearly worse", is_clearly_behind),
         ("not clearly better or worse", lambda row: not (beats_tuned(row) or is_clearly_behind(row))),
     ):
-        if titles := [MODEL_TITLES[row["model"]] for row in filter(applies, baselines)]:
-            yield f"The {' and the '.join(titles)} {'is' if len(titles) == 1 else 'are'} {verdict}."
+        if models := [row["model"] for row in filter(applies, baselines)]:
+            yield f"{name_peers(models)} {'is' if len(models) == 1 else 'are'} {verdict}."
+
+
+def name_peers(models: list[str]) -> str:
+    """Return the start of a sentence about some baselines, such as `The random forest and boosting`."""
+    *others, last = ("the " * (model != "boosting") + MODEL_TITLES[model] for model in models)
+    return (f"{', '.join(others)} and {last}" if others else last).capitalize()
 
 
 TUNING = Table(
     "tuning",
-    "the tuned kNN beside the default, a linear model and a forest",
+    "the tuned kNN beside the default, a linear model, a forest and boosting",
     tuning,
     _tuning_sheets,
     printed_by_jobs=True,
@@ -302,7 +310,8 @@ def spaces(results: Results) -> pd.DataFrame:
     -------
     DataFrame
         A row for each: `place`, `scale`, `missing`, `metric`, `weighting`, the `columns` that count, `k`, `rule`,
-        whether it is `blended` or was `dropped` early, and its `options` as flags. `loss` ranked them, and so flatters.
+        whether it is `blended` or was `dropped` early, and its `options` as flags. `inner_score` and then `loss` ranked
+        them, and so flatter.
 
     Examples
     --------
@@ -319,7 +328,7 @@ def spaces(results: Results) -> pd.DataFrame:
             "columns": np.count_nonzero(run.read("weight"), axis=1)[order],
             "k": run.read("best_k")[order],
             "rule": run.rules[run.read("best_rule")[order]],
-            **{name: run.read(name)[order] for name in ("loss", "blended", "dropped")},
+            **{name: run.read(name)[order] for name in ("inner_score", "loss", "blended", "dropped") if run.has(name)},
             "options": [_format_flags(_prediction_options(run, space)) for space in order],
         }
 
@@ -334,13 +343,15 @@ def _space_sheets(rows: list[Row]) -> Iterator[Sheet]:
 
     columns: dict[str, Callable[[Row], Any]] = {
         **{name: itemgetter(name) for name in ("scale", "missing", "metric", "weighting", "columns", "k", "rule")},
-        "inner loss": lambda row: f"{row['loss']:.4f}",
-        "use": use,
     }
     for run_rows in group_rows(rows, ["dataset", "study"]).values():
         title = f"The spaces that were tried, best first: {run_name(run_rows[0], rows)}"
-        sheet = list_sheet(title, run_rows, ["place"], columns)
-        yield sheet._replace(winners=frozenset({(1, sheet.rows[0].index("inner loss"))}))
+        heading, name = (
+            ("inner loss", "loss") if pd.isna(run_rows[0].get("inner_score")) else ("inner score", "inner_score")
+        )
+        ranked_by = {heading: partial(lambda name, row: f"{row[name]:.4f}", name), "use": use}
+        sheet = list_sheet(title, run_rows, ["place"], columns | ranked_by)
+        yield sheet._replace(winners=frozenset({(1, sheet.rows[0].index(heading))}))
 
 
 def winner_sheet(rows: list[Row], title: str = "The winner, as options") -> Sheet:
