@@ -11,10 +11,11 @@ from everyk.errors import EverykError
 X, Y = load_wine(return_X_y=True)
 
 
-def test_repeated_flags_add_up_or_are_named(command):
-    printed = command("sweep", "uci:iris", "--drop", "sepallength", "--drop", "petalwidth", "--k", "1", "--k", "3")
-    assert "features: 2 numeric" in printed.err and "k=3" in printed.out and "k=1" not in printed.out
-    assert "--k is given 2 times, and only the last counts" in printed.err and "--drop is" not in printed.err
+def test_repeated_flags_add_up_or_are_refused(command):
+    printed = command("sweep", "uci:iris", "--drop", "sepallength", "--drop", "petalwidth", "--k", "3", "--k", "3")
+    assert "features: 2 numeric" in printed.err and "k=3" in printed.out
+    for twice in ("--k 1 --k 3", "--out a --out b", "--test a --test b", "--replace --no-replace"):
+        assert f"{twice.split()[0]} is given 2 times" in command("bag", "uci:iris", *twice.split(), code=2).err
 
 
 def test_names_that_promise_another_format(command):

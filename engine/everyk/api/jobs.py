@@ -27,6 +27,7 @@ from everyk.execution.schedulers import Progress
 from everyk.execution.steps import Study
 from everyk.options import option_fields, refuse_unknown, unique_list
 from everyk.options.choices import FORMATS
+from everyk.options.effects import NEEDS, Setup, refuse_ignored
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.registry import KINDS, StudySpec, all_studies, study_named
@@ -45,15 +46,15 @@ COMBINED = ("metric", "scale", "protocol")
 class Job:
     """A job file whose keys and values have been checked."""
 
-    families: list[list[Request]]
-    """A family for each study and each of its data sets. It holds a request for each combination of listed options."""
+    studies: list[list[list[Request]]]
+    """Each study's family for each of its data sets. That holds a request for each combination of listed options."""
     running: dict[str, Any]
     """The options of `Running`, which all studies share."""
     out: str | None
 
     @property
     def requests(self) -> list[Request]:
-        return [request for family in self.families for request in family]
+        return [request for families in self.studies for family in families for request in family]
 
 
 # Reading a job file
@@ -71,18 +72,18 @@ def read_job(path: Path) -> Job:
         if not (isinstance(studies, list) and studies and all(isinstance(study, dict) for study in studies)):
             raise EverykError("There is no study. Begin each with a line [[study]].")
 
-    families: list[list[Request]] = []
+    job_studies: list[list[list[Request]]] = []
     for number, study in enumerate(studies, 1):
         with _error_prefix(f"{path}, study {study.get('name', number)!r}"):
             for name in study.keys() & Running.model_fields.keys():
                 if top.setdefault(name, study[name]) != study.pop(name):
                     raise EverykError(f"All studies of a job run together, so they need the same {name}.")
-            families += _study_families(study, path.parent)
-            _refuse_shared_stores(itertools.chain(*families))
+            job_studies.append(_study_families(study, path.parent))
+            _refuse_shared_stores(Job(job_studies, top, None).requests)
 
     with _error_prefix(str(path)):
         Running.parse(top)
-        return Job(families, top, None if out is None else _locate("out", out, path.parent))
+        return Job(job_studies, top, None if out is None else _locate("out", out, path.parent))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -120,9 +121,11 @@ def _study_families(study: dict[str, Any], folder: Path) -> list[list[Request]]:
     if not data:
         raise EverykError('It has no data. Add a line such as data = ["uci:glass"].')
 
-    families = []
-    for entry in data if isinstance(data, list) else [data]:
-        overrides = entry if isinstance(entry, dict) else {"path": entry}
+    families, listed = [], data if isinstance(data, list) else [data]
+    entries = [entry if isinstance(entry, dict) else {"path": entry} for entry in listed]
+    if unused := [name for name in study if all(entry.get(name, study[name]) != study[name] for entry in entries)]:
+        raise EverykError(f"{unused[0]} would have no effect, as every data set has its own. Leave it out.")
+    for overrides in entries:
         refuse_unknown(overrides, spec.options, Reading, also=("path", "name", second, "published"))
         families.append(_family(spec, title, study | overrides, folder))
     return families
@@ -205,9 +208,20 @@ def run_job(job: Job, out: str, running: Running, progress: Progress) -> list[xr
 
     def study_and_store(request: Request) -> tuple[Study, str]:
         with _error_prefix(f"Study {request.study!r} of {request.name}"):
-            return request.ready(), (folder / _store_name(request)).url
+            study = request.ready()
+        setups.append(request.setup(study, running, has_store=True))
+        return study, (folder / _store_name(request)).url
 
-    return execute_distinct([list(map(study_and_store, family)) for family in job.families], running, progress)
+    # An option of a study must take effect in that study, and one of `Running` anywhere in the job.
+    ready, setups = [], list[Setup]()
+    of_studies = {name: need for name, need in NEEDS.items() if name not in Running.model_fields}
+    for families in job.studies:
+        first = len(setups)
+        ready += [list(map(study_and_store, family)) for family in families]
+        with _error_prefix(f"Study {families[0][0].study!r}"):
+            refuse_ignored(setups[first:], of_studies)
+    refuse_ignored(setups)
+    return execute_distinct(ready, running, progress)
 
 
 def write_tables_and_report(results: Sequence[xr.Dataset], out: str) -> str:

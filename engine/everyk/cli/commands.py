@@ -5,6 +5,7 @@ A command's docstring is its help. Each imports the engine only when it runs, so
 
 import json
 import warnings
+from inspect import signature
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,10 +14,11 @@ import click
 from pydantic import Field
 
 from everyk.cli import output
-from everyk.cli.flags import flags, given, local_path
-from everyk.errors import EverykError, redact_url, suggest
+from everyk.cli.flags import flag, flags, given, local_path
+from everyk.errors import EverykError, option, redact_url, suggest
 from everyk.options import Options, one_of, unique_list
 from everyk.options.choices import FORMATS
+from everyk.options.effects import NEEDS_OF_TABLES, Setup, changed_options, refuse_ignored
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import KList, Nearness, Scored
@@ -26,6 +28,8 @@ from everyk.studies.value import Keeping
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from everyk.scoring.runs import Run
 
 _SECOND_INPUT_HELP = {
     "test": "Evaluate on this test set. Its columns are matched by name.",
@@ -42,19 +46,19 @@ def _study_command(spec: StudySpec) -> click.Command:
     """Make the command of a registered study."""
     second = spec.second_input
 
-    @click.option(
+    @flag(
         "--out",
         metavar="STORE",
         help="Keep the result in this Zarr store, a path or a URL. The run can then be resumed.",
     )
-    @click.option("--name", metavar="NAME", help="The data set's name in tables. By default the file's.")
+    @flag("--name", metavar="NAME", help="The data set's name in tables. By default the file's.")
     @flags(spec.options, Reading, Running, without=() if second else _SECOND_INPUT_OPTIONS)
     def command(data: str, out: str | None, name: str | None, **options: Any) -> None:
         test = options.pop(second) if second else None
         _run_study(spec.kind, data, test, out, name, given(options))
 
     if second:
-        click.option(f"--{second}", metavar="FILE", help=_SECOND_INPUT_HELP[second])(command)
+        flag(f"--{second}", metavar="FILE", help=_SECOND_INPUT_HELP[second])(command)
     return click.command(spec.kind, help=spec.help)(click.argument("data")(command))
 
 
@@ -66,12 +70,14 @@ def _run_study(
     from everyk.studies.base.request import Request
     from everyk.tables.registry import summary_of_all
 
-    running, studies = Running.parse(options), []
+    running, studies, setups = Running.parse(options), [], []
     output.warn_of_file_name(out or "")
     for values, combination in combinations(options):
         title = "-".join(values)
-        study = Request(kind, data, combination, test=test, name=name, study=title or None).ready()
-        studies.append((study, f"{out}/{title}.zarr" if out and title else out))
+        request = Request(kind, data, combination, test=test, name=name, study=title or None)
+        studies.append((study := request.ready(), f"{out}/{title}.zarr" if out and title else out))
+        setups.append(request.setup(study, running, has_store=bool(out)))
+    refuse_ignored(setups)
     if out and len(studies) > 1:
         require_folder(out)
     with output.progress_bar() as progress:
@@ -81,9 +87,7 @@ def _run_study(
 
 @click.command()
 @click.argument("job", type=click.Path(path_type=Path))
-@click.option(
-    "--out", metavar="FOLDER", help="Where the stores, tables and report go. By default outputs/ and the job's name."
-)
+@flag("--out", metavar="FOLDER", help="Where the stores, tables and report go. By default outputs/ and the job's name.")
 @flags(Running)
 def run(job: Path, out: str | None, **options: Any) -> None:
     """Run the studies of a job file side by side, and write their tables and report."""
@@ -104,21 +108,19 @@ def run(job: Path, out: str | None, **options: Any) -> None:
 @click.command()
 @click.argument("train")
 @click.argument("new")
-@click.option(
+@flag(
     "--from",
     "from_",
     metavar="STORE|FOLDER",
     help="A sweep of TRAIN, whose recommended settings apply; a tuning; or a folder, for its best sweep.",
 )
-@click.option(
+@flag(
     "--out",
     metavar="FILE",
     type=local_path,
     help="Write the predictions to this CSV file, not to standard output.",
 )
-@click.option(
-    "--explain", metavar="FILE", type=local_path, help="Write a line for each new row and voter to this CSV file."
-)
+@flag("--explain", metavar="FILE", type=local_path, help="Write a line for each new row and voter to this CSV file.")
 @flags(Prediction, Assurance, Reading, Running, without=("overwrite",))
 def predict(train: str, new: str, from_: str | None, out: Path | None, explain: Path | None, **options: Any) -> None:
     """Predict the classes or numbers of the rows of NEW by their neighbours in TRAIN.
@@ -207,6 +209,17 @@ class Printing(Options):
     )
 
 
+def _refuse_ignored_by(runs: "list[Run]", options: dict[str, Any], **facts: Any) -> None:
+    """Refuse an option of a table or a report that can take effect for none of the results."""
+    changed = changed_options(*(group.parse(options) for group in (Printing, Scored, Nearness)))
+    setups = []
+    for each in runs:
+        settings = each.settings | ({"score": each.score} if each.scored else {})
+        classes = len(each.classes) if each.labelled else 0
+        setups.append(Setup.of(each.result.attrs, classes, settings=settings, given=changed, **facts))
+    refuse_ignored(setups, NEEDS_OF_TABLES)
+
+
 class _TableCommand(click.Command):
     """A command whose help lists the tables. They are imported only when that help is shown."""
 
@@ -225,7 +238,8 @@ class _TableCommand(click.Command):
 def table(store: str, name: str, **options: Any) -> None:
     """Print a table of a store, or of all stores in a folder. The score is the store's own, unless one is given."""
     printing = Printing.parse(options)
-    Scored.parse(options)  # This only checks them: a score that is not given must stay None.
+    changed = changed_options(printing, Scored.parse(options), Nearness.parse(options))
+    import everyk.tables
     from everyk.scoring.runs import as_runs
     from everyk.store.reading import open_stores
     from everyk.tables.registry import all_tables
@@ -233,8 +247,14 @@ def table(store: str, name: str, **options: Any) -> None:
     tables = all_tables()
     if name not in tables:
         raise EverykError(f"There is no table {name!r}. {suggest(name, tables)}")
+    keywords = signature(getattr(everyk.tables, name.replace("-", "_"))).parameters
+    if unused := sorted(changed.keys() - {"format", *keywords}):
+        raise EverykError(
+            f"{option(unused[0])} would have no effect, as the table {name} does not use it. Leave it out."
+        )
     runs = as_runs(open_stores(store), printing.k, options["score"], options["positive"], options["near"])
     frame = tables[name].compute(runs)
+    _refuse_ignored_by(runs, options, shows_all_scores=name == "scorecard")
     if printing.format == "csv":  # The other formats have room for the notes.
         for note in frame.attrs.get("notes", ()):
             output.note(f"{note['dataset']}: {' '.join([note['headline'], note['meaning'], *note['lacks']])}")
@@ -252,7 +272,7 @@ class Auditing(Options):
 
 @click.command()
 @click.argument("store")
-@click.option("--out", metavar="FILE", type=local_path, help="Write every example to this CSV file.")
+@flag("--out", metavar="FILE", type=local_path, help="Write every example to this CSV file.")
 @flags(Auditing)
 def audit(store: str, out: Path | None, **options: Any) -> None:
     """Rank a sweep's examples by how suspect their labels or targets are."""
@@ -273,7 +293,7 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
 
 @click.command()
 @click.argument("store")
-@click.option("--out", metavar="FILE", type=local_path, help="Write the rows to this CSV file, not to standard output.")
+@flag("--out", metavar="FILE", type=local_path, help="Write the rows to this CSV file, not to standard output.")
 @flags(Keeping)
 def keep(store: str, out: Path | None, **options: Any) -> None:
     """List the training rows that are left when those of lowest value are removed. STORE is of `everyk value`."""
@@ -299,7 +319,7 @@ def keep(store: str, out: Path | None, **options: Any) -> None:
 
 @click.command()
 @click.argument("stores", nargs=-1, required=True, metavar="STORE|FOLDER...")
-@click.option(
+@flag(
     "--names",
     metavar="NAMES",
     help="A name for each STORE or FOLDER, between commas. By default the runs are named by what tells them apart.",
@@ -312,26 +332,28 @@ def compare(stores: tuple[str, ...], names: str | None, **options: Any) -> None:
     run_names = unique_list(names or "")
     if names is not None and len(run_names) != len(stores):
         raise EverykError(f"--names needs {len(stores)} different names, one for each store or folder, not {names!r}.")
+    from everyk.scoring.runs import as_runs
     from everyk.store.reading import open_stores
     from everyk.tables.ranking import COMPARISON
 
     opened = [open_stores(store) for store in stores]
     results = dict(zip(run_names, opened, strict=True)) if run_names else list(chain(*opened))
     frame = COMPARISON.compute(results, k=printing.k, score=options["score"], positive=options["positive"])
+    _refuse_ignored_by(as_runs(results, score=options["score"]), options, shows_all_scores=False)
     output.show(COMPARISON.text(frame, printing.format).removesuffix("\n"))
 
 
 @click.command()
 @click.argument("store", metavar="STORE|FOLDER")
-@click.option(
+@flag(
     "--out",
     metavar="FILE.html",
     type=local_path,
     help="Where the page goes. By default NAME.html beside the store NAME.zarr, or report.html in the folder.",
 )
-@click.option("--title", metavar="TITLE", help="The page's heading. By default it names the data.")
-@click.option("--figures", metavar="FOLDER", type=local_path, help="Also save each figure here.")
-@click.option("--format", type=click.Choice(["svg", "png"]), help="The format of those figures. By default `svg`.")
+@flag("--title", metavar="TITLE", help="The page's heading. By default it names the data.")
+@flag("--figures", metavar="FOLDER", type=local_path, help="Also save each figure here.")
+@flag("--format", type=click.Choice(["svg", "png"]), help="The format of those figures. By default `svg`.")
 @flags(Scored, Nearness)
 def report(
     store: str, out: Path | None, title: str | None, figures: Path | None, format: str | None, **options: Any
@@ -349,6 +371,7 @@ def report(
     from everyk.store.reading import open_stores
 
     runs = as_runs(open_stores(store), None, options["score"], options["positive"], options["near"])
+    _refuse_ignored_by(runs, options)
     out = out or _default_report_path(store)
     files.require_free(out, "--out")
     if figures:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 from pydantic.fields import FieldInfo
 
-from everyk.cli import output
+from everyk.errors import EverykError
 from everyk.options import Options, option_fields
 from everyk.options.reading import LIST_OPTIONS
 
@@ -26,21 +26,27 @@ def flags(*groups: type[Options], without: Collection[str] = ()) -> Callable[[F]
     return add
 
 
+def flag(*names: str, **attributes: Any) -> Callable[[F], F]:
+    """Do as `click.option`, but refuse a flag that is repeated with another value, where Click would take the last."""
+    return click.option(*names, multiple=True, callback=_single_value, **attributes)
+
+
 def _flag(name: str, field: FieldInfo) -> Callable[[F], F]:
-    flag, text = "--" + name.replace("_", "-"), help_text(field)
+    spelling, text = "--" + name.replace("_", "-"), help_text(field)
     if field.annotation is bool:
-        spelling = f"{flag}/--no-{flag[2:]}" if field.default else flag
-        return click.option(spelling, name, is_flag=True, default=None, help=text)
-    metavar = name.rpartition("_")[2].upper()
-    return click.option(flag, name, metavar=metavar, help=text, multiple=True, callback=_single_value)
+        return flag(f"{spelling}/--no-{spelling[2:]}" if field.default else spelling, name, is_flag=True, help=text)
+    return flag(spelling, name, metavar=name.rpartition("_")[2].upper(), help=text)
 
 
-def _single_value(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> str | None:
-    """Return the value of a flag that may have been given several times. Lists add up, and else the last counts."""
-    if values and flag.name in LIST_OPTIONS:
+def _single_value(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Return the value of a flag that may have been given several times, or None. Lists of columns or values add up."""
+    if values and parameter.name in LIST_OPTIONS:
         return ",".join(values)
     if len({*values}) > 1:
-        output.note(f"Warning: {flag.opts[0]} is given {len(values)} times, and only the last counts.")
+        raise EverykError(
+            f"{parameter.opts[0]} is given {len(values)} times, with different values. Give it once; "
+            "if it takes several values, put commas between them."
+        )
     return values[-1] if values else None
 
 

@@ -13,6 +13,7 @@ from everyk.arrays import Array, SparseRows, in_memory
 from everyk.data.cells import DetectedFormats, ParsedColumn, as_text
 from everyk.data.examples import Columns, Examples
 from everyk.data.features import Features, matrix_names
+from everyk.data.forms import input_forms
 from everyk.data.input_warnings import date_columns, relabel_warnings
 from everyk.data.inputs import Input, free_columns, match_features, open_training, unpack_array
 from everyk.data.labels import shared_codes
@@ -24,6 +25,7 @@ from everyk.data.table import categorical_dtype, quote_few
 from everyk.data.targets import TARGETS, Numbers, target_numbers
 from everyk.errors import with_flags
 from everyk.options import takes_options
+from everyk.options.effects import Setup, changed_options, refuse_ignored
 from everyk.options.reading import Reading
 
 DENSE_CELLS = 1 << 24
@@ -62,7 +64,7 @@ def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
     ((150, 4), 3)
     """
     reading = Reading.parse(options)
-    source = open_training(data, None, reading)
+    source = _open(data, reading)
     columns = source.features.columns()
     roles = {role: ROLES[role].for_load(source.role_column(role)) for role in source.roles if role != "target"}
     y = _load_target(source, reading)
@@ -80,6 +82,12 @@ def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
         "dates": tuple(date_columns(source.features)),
     }
     return frame, y
+
+
+def _open(data: Any, reading: Reading) -> Input:
+    source = open_training(data, None, reading)
+    refuse_ignored([Setup("load", given=changed_options(reading), forms=input_forms({"data": data}, reading))])
+    return source
 
 
 def _load_target(source: Input, reading: Reading) -> pd.Series:
@@ -159,7 +167,7 @@ def _matrix_if_plain(X: Any, like: Columns) -> Array | None:
 
 def inspect(data: Any, reading: Reading) -> str:
     """Report the format, the target and the columns of `data`, with the notes and warnings that a run would give."""
-    source = open_training(data, None, reading)
+    source = _open(data, reading)
     (examples,) = encode([source], dataset_name(data), reading)
     rows = examples.values[: None if in_memory(examples.values) else INSPECTED_ROWS]
     warnings = list(examples.warnings)

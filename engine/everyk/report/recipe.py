@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 from everyk.options import unique_list
+from everyk.options.effects import Setup, has_effect
 from everyk.options.reading import relabel_text
 from everyk.options.studies import StudyOptions, can_write_weights, weights_text
 from everyk.registry import study_named
@@ -92,7 +93,10 @@ def _non_default_options(run: Run) -> dict[str, Any]:
     defaults["learns_from"] = run.settings.get("learns_from")  # It follows from `time`.
     if (scales := run.settings.get("scales")) and run.settings["scale"] not in scales:
         defaults["scale"] = run.settings["scale"]  # The data decided it, and a tuning refuses it beside other scales.
-    return dict(source) | {name: value for name, value in _given_settings(run).items() if value != defaults.get(name)}
+    options = source | {name: value for name, value in _given_settings(run).items() if value != defaults.get(name)}
+    # An option may have served another run of the call, or an older release may have let it pass.
+    setup = Setup.of(run.result.attrs, len(run.classes) if run.labelled else 0)
+    return {name: value for name, value in options.items() if has_effect(name, setup)}
 
 
 def _text(value: Any) -> str:

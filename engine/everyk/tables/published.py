@@ -31,7 +31,7 @@ COLUMNS = {
 }
 
 
-def published(results: Results) -> pd.DataFrame:
+def published(results: Results, *, k: Any = None) -> pd.DataFrame:
     """A row for each published cell that the results cover.
 
     `agrees` depends on the `measure`:
@@ -45,6 +45,8 @@ def published(results: Results) -> pd.DataFrame:
     results : xarray.Dataset, or an iterable of them
         Results of the papers' job files, which put the published figures in the attribute `published`. Those of other
         studies are skipped.
+    k : int, iterable of int or str, optional
+        Use only these of the stored values of k.
 
     Returns
     -------
@@ -72,7 +74,7 @@ def published(results: Results) -> pd.DataFrame:
         frame["difference"] = frame["ours"] - frame["published"]
         yield {name: frame[name].astype(dtype) for name, dtype in COLUMNS.items()}  # type: ignore[call-overload]
 
-    return gather_table(as_runs(results, score="accuracy"), "sweep or bag", rows)
+    return gather_table(as_runs(results, k, score="accuracy"), "sweep or bag", rows)
 
 
 def _truncate(fraction: float) -> int:

@@ -34,11 +34,8 @@ UNEQUAL_RANGES = 1.5
 
 
 def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> Iterator[str]:
-    """Warn of signs that the training rows or the options were meant for another metric."""
+    """Warn of signs that the training rows were meant for another metric."""
     takes, least, greatest = metric_named(settings.metric).takes, extent.least, extent.greatest
-    if settings.p != 2 and settings.metric != "minkowski":
-        minkowski = option("metric", "minkowski", bare=True)
-        yield f"p={settings.p:g} counts only with {minkowski}, and changes nothing under {settings.metric}."
     if takes == "bits" and not (np.isin(least, (0, 1)).all() and np.isin(greatest, (0, 1)).all()):
         yield (
             f"{train.name} has values other than 0 and 1, and tanimoto counts each as 1. "

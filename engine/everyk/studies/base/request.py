@@ -17,13 +17,15 @@ import pandas as pd
 import xarray as xr
 
 from everyk.data import Examples, files, prepare
+from everyk.data.forms import input_forms
 from everyk.data.sources import FORMATS, is_built_in, is_location
 from everyk.errors import EverykError, option, redact_url
 from everyk.execution.run import execute
-from everyk.execution.schedulers import Progress
+from everyk.execution.schedulers import uses_cluster
 from everyk.execution.splits import goes_by_time
 from everyk.execution.steps import Study
 from everyk.options import Location, refuse_unknown
+from everyk.options.effects import Setup, changed_options, refuse_ignored
 from everyk.options.reading import ROLE_OPTIONS, Reading, is_name
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
@@ -63,12 +65,11 @@ class Request:
     warn_of_auto_scale: bool = False
     """Whether to warn where `scale="auto"` treats the rows badly only because they are an array, or a DataFrame."""
 
-    def run(
-        self, out: Location | None = None, *, warn_of_leaks: bool = False, progress: Progress | None = None
-    ) -> xr.Dataset:
+    def run(self, out: Location | None = None, *, warn_of_leaks: bool = False) -> xr.Dataset:
         """Run the study, into memory or into the store `out`, and return its result."""
-        running = Running.parse(self.options)
-        result = execute([(self.ready(), out)], running, progress)[0]
+        running, study = Running.parse(self.options), self.ready()
+        refuse_ignored([self.setup(study, running, has_store=out is not None)])
+        result = execute([(study, out)], running)[0]
         if warn_of_leaks and not running.dry_run:
             _warn_of_leaks(result)
         return result
@@ -84,6 +85,19 @@ class Request:
             for warning in auto_scale_warnings(data, settings):
                 log.warning("%s", warning)
         return study
+
+    def setup(self, study: Study, running: Running, has_store: bool) -> Setup:
+        """Describe the run of a study from `ready`, so that `refuse_ignored` can check its options."""
+        settings, reading, arrays = self._parse_options()
+        inputs = {"data": self.data, "y": self.y, self._second_input: self.test, **arrays}
+        return Setup.of(
+            study.layout.attrs,
+            len(study.layout.known.get("class_name", ())),
+            given=changed_options(settings, reading, running),
+            forms=input_forms(inputs, reading) if changed_options(reading) else {},
+            has_store=has_store,
+            on_cluster=uses_cluster(running),
+        )
 
     def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
         """Read the examples with their features, and return them with the study's parsed options."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from everyk.options import Location, takes_options
+from everyk.options.effects import Setup, changed_options, refuse_ignored
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
@@ -126,10 +127,12 @@ def from_neighbours(
     from everyk.store.layout import MemorySink
     from everyk.studies.neighbours.foreign import ForeignGraph, read_lists
 
+    running = Running.parse({"workers": 1, "overwrite": overwrite})
+    refuse_ignored([Setup(Nearest.kind, given=changed_options(running), has_store=out is not None)])
     graph = ForeignGraph(read_lists(indices, distances, squared, train_rows), safe_name(name or "data"))
     if out is None:
         return MemorySink(graph.layout).dataset()
-    return execute([(graph, out)], Running.parse({"workers": 1, "overwrite": overwrite}))[0]
+    return execute([(graph, out)], running)[0]
 
 
 VARIABLES = {

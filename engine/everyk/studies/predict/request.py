@@ -6,6 +6,7 @@ With `from_`, an earlier sweep or tuning also gives the options that were left o
 import json
 import logging
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,16 @@ import xarray as xr
 
 from everyk.data import Examples
 from everyk.data.files import file_name, is_url
+from everyk.data.forms import input_forms
 from everyk.data.readers.memory import to_pandas
 from everyk.data.sources import is_location, open_table
 from everyk.data.table import quote_few
 from everyk.errors import SECRET, EverykError, option, redact_url, without_secrets
-from everyk.execution.schedulers import Progress
+from everyk.execution.run import execute
+from everyk.execution.schedulers import Progress, uses_cluster
 from everyk.options import Location
 from everyk.options.choices import RULES, CustomRule
+from everyk.options.effects import NEEDS, Setup, changed_options, refuse_ignored
 from everyk.options.reading import ROLE_OPTIONS, Reading, is_name
 from everyk.options.running import Running
 from everyk.schema import is_checked, kind_of, source_of_rows
@@ -33,6 +37,7 @@ from everyk.studies.base.request import Request
 from everyk.studies.predict import Assurance, Prediction
 from everyk.studies.predict.answers import check_assurance
 from everyk.studies.predict.steps import Predictor, member_settings
+from everyk.studies.sweep import Sweep
 from everyk.studies.tune.tables import blend_members
 
 log = logging.getLogger("everyk")
@@ -50,7 +55,8 @@ def make_predictor(
     """
     X, y = map(to_pandas, train if isinstance(train, tuple) else (train, None))
     running, prediction, assurance = Running.parse(options), Prediction.parse(options), Assurance.parse(options)
-    source = None if from_ is None else choose_run(from_, X, prediction)
+    given, runs = options, [] if from_ is None else open_runs(from_, X)
+    source = choose_run(runs, prediction) if runs else None
     # The rows are read and checked as for a sweep, which has all options but these.
     options = {name: value for name, value in options.items() if name not in ("k", "rule", *Assurance.model_fields)}
     if source is not None:
@@ -63,11 +69,15 @@ def make_predictor(
         log.info(
             "The batch has no identifiers, so its rows go by number. %s takes a table of them.", option("test_labels")
         )
+    check = partial(_refuse_ignored, {"data": X, "y": y, "test": new}, given, len(runs) > 1, data.classes)
+    if source is None:
+        check(None, [settings.model_copy(update={"rules": (prediction.rule or "majority",)})])
     if source is None and prediction.k is None and not running.dry_run:
         sweep_options = options | {"rules": prediction.rule, "test_labels": None}
         if data.train.id is None:  # Only the new rows have that column.
             sweep_options["id"] = None
-        source = Request("sweep", X, sweep_options, y, warn_of_auto_scale=True).run(progress=progress)
+        sweep = Request("sweep", X, sweep_options, y, warn_of_auto_scale=True).ready()
+        (source,) = execute([(sweep, None)], running, progress)
 
     k, rule = prediction.k or 1, prediction.rule or "majority"
     if source is not None:
@@ -75,12 +85,46 @@ def make_predictor(
         if kind_of(source) == "tune":
             overrides = {name: getattr(prediction, name) for name in prediction.model_fields_set}
             members = member_settings(source, settings, overrides)
+            check(source, members)
             what = f"a blend of {len(members)} spaces" if len(members) > 1 else "the tuning's winner"
             log.info("Predicting with %s.", what)
             return Predictor([(data, member) for member in members], running, progress).on(data.train, data.evaluated)
         k, rule = _recommended(source, prediction, options.get("score"), settings.positive)
+        if from_ is not None:
+            check(source, [settings.model_copy(update={"rules": (rule,)})])
     log.info("Predicting with k=%d and the rule %s.", k, rule)
     return Predictor([(data, settings.model_copy(update={"k": (k,), "rules": (rule,)}))], running, progress)
+
+
+def _refuse_ignored(
+    inputs: dict[str, Any],
+    given: Mapping[str, Any],
+    is_ranked: bool,
+    classes: int,
+    source: xr.Dataset | None,
+    members: list[Sweep],
+) -> None:
+    """Refuse an option that the user has `given` and none of the members can use. The `source`'s own value is fine.
+
+    `is_ranked` says that a score has picked the source among several runs.
+    """
+    prediction, running = Prediction.parse(given), Running.parse(given)
+    arrays = {role: given[role] for role in ROLE_OPTIONS if not is_name(given.get(role))}
+    reading = Reading.parse({name: value for name, value in given.items() if name not in arrays})
+    stored = {} if source is None else source_of_rows(source) | settings_of(source)
+    changed = changed_options(prediction, reading, running)
+    is_open = prediction.k is None or (source is not None and prediction.rule is None)
+    facts: dict[str, Any] = {
+        "given": {name: value for name, value in changed.items() if name in NEEDS and value != stored.get(name)},
+        "forms": input_forms(inputs | arrays, reading) if changed_options(reading) else {},
+        "classes": classes,
+        "has_second_input": True,
+        "on_cluster": uses_cluster(running),
+        "chooses": is_ranked or (is_open and (source is None or kind_of(source) == "sweep")),
+        "sweeps_first": source is None and prediction.k is None,
+        "calibrates": Assurance.parse(given).needs_calibration_set,
+    }
+    refuse_ignored([Setup("predict", dict(member), **facts) for member in members])
 
 
 def _recommended(sweep: xr.Dataset, prediction: Prediction, score: str | None, positive: str | None) -> tuple[int, str]:
@@ -97,8 +141,8 @@ def _recommended(sweep: xr.Dataset, prediction: Prediction, score: str | None, p
     return k, rule
 
 
-def choose_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
-    """Return the sweep or tuning in `source`. Of several it is the best, among those of the file `X` if any are."""
+def open_runs(source: Runs, X: Any) -> list[xr.Dataset]:
+    """Return the sweeps and tunings in `source`: those of the file `X`, if any are."""
     results: Any = source
     if is_location(source):
         from everyk.store.reading import open_stores
@@ -109,13 +153,17 @@ def choose_run(source: Runs, X: Any, asked: Prediction) -> xr.Dataset:
     if not runs:
         kinds = " and ".join(dict.fromkeys(map(kind_of, results))) or "nothing"
         raise EverykError(f"Predictions take their settings from a sweep or a tuning, and this result is of {kinds}.")
+    return [each for each in runs if _same_file(source_of_rows(each), X)] or runs
+
+
+def choose_run(runs: list[xr.Dataset], asked: Prediction) -> xr.Dataset:
+    """Return the best of some sweeps, or the one sweep or tuning."""
     if len(runs) == 1:
         return runs[0]
-    runs = [each for each in runs if _same_file(source_of_rows(each), X)] or runs
-    if len(runs) > 1 and any(kind_of(each) == "tune" for each in runs):
+    if any(kind_of(each) == "tune" for each in runs):
         raise EverykError(f"A tuning is not ranked against other runs. Give {option('from_')} one store.")
     score = asked.score if "score" in asked.model_fields_set else None
-    best = best_result(runs, score, asked.positive) if len(runs) > 1 else runs[0]
+    best = best_result(runs, score, asked.positive)
     log.info("Taking the best run: %s.", best.encoding.get("source") or best.attrs["study"])
     return best
 
@@ -129,6 +177,7 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
     stored = source_of_rows(run) | settings_of(run) | (blend_members(Run(run))[0] if kind_of(run) == "tune" else {})
     wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", "test_encoding", *options}
     wanted -= {"labels"} if y is not None else set()
+    wanted -= {"metric"} if "metric" in Prediction.parse(options).model_fields_set else set()  # `p` may imply it.
     inherited = {name: value for name, value in stored.items() if name in wanted}
     _check_files(stored, inherited, X)
     if not _same_file(stored, X):

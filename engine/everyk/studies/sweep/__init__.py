@@ -6,11 +6,10 @@ numbers, and a stored neighbour graph may stand in for the rows.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
-from everyk.errors import option
 from everyk.options import Accepts, Location, Several, choices, quoted, takes_options
 from everyk.options.choices import parse_rules
 from everyk.options.copies import CopyOptions
@@ -53,15 +52,6 @@ class Sweep(Scored, CopyOptions, Voting):
         None, description="Also test on so many training rows of each class, drawn at random, as in 1,5,10."
     )
     repeats: int | None = Field(None, ge=1, description="Draws for each number of shots. By default 10.")
-
-    @model_validator(mode="after")
-    def _check_repeats(self) -> Self:
-        if self.repeats and not self.shots:
-            raise ValueError(
-                "A sweep repeats only its draws of a few rows. "
-                f"Give {option('shots')}, or leave {option('repeats')} out."
-            )
-        return self
 
 
 class ClassWeighted(VotingByClass, Sweep):
