@@ -18,8 +18,8 @@ from scoring.simulation import gaussians, of_sweeps
 
 
 def test_the_intervals_cover():
-    found = of_sweeps(30, 200, 0.5, ["accuracy"])
-    assert np.mean([found["accuracy", what] for what in ("k=1", "k=15", "recommended")]) >= 0.85
+    found = of_sweeps(30, "noise", fresh=2000).loc["accuracy"]
+    assert found.filter(like="k=").mean() >= 93 and found["paired"] >= 93
 
 
 def test_the_honest_estimate_finds_nothing_in_noise():
@@ -56,7 +56,7 @@ def test_compare_pairs_runs_at_their_own_best(glass):
     )
     row, gain = table.iloc[1], second - first
     assert (row["wins"], row["losses"]) == ((gain > 0).sum(), (gain < 0).sum())
-    assert row["low"] == pytest.approx(gain.mean() - 1.959964 * gain.std() / 214**0.5)
+    assert row["low"] == pytest.approx(gain.mean() - 1.959964 * gain.std() * (5 / 3 / 214) ** 0.5)
 
 
 def test_compare_takes_bagging_and_other_embeddings(swept, bagged, patients):

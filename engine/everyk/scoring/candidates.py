@@ -15,6 +15,7 @@ from scipy.sparse import csc_array
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.registry import study_named
+from everyk.scoring.dependence import MUTUAL, fraction_from_voters
 from everyk.scoring.intervals import Intervals
 from everyk.scoring.revoting import score_all_fractions
 from everyk.scoring.runs import CELLS, Run
@@ -122,14 +123,24 @@ class Candidates:
                 # A few examples of a rare class understate the variance, so the square of what one is worth is added.
                 sample_size, one_example = sizes.min(), 1 / (len(sizes) * max(1, sizes.min()))
         extra_variance = np.full(len(self.k), one_example**2)
+        if name == "r2":
+            # The examples' own mean takes a fraction chi-squared / n off their spread, whose mean square is 3 / n^2.
+            extra_variance += 3 * ((1 - scores[0]) / min(sample_size, freedom + 1)) ** 2
         if run.evaluation == "random" and len(scores) > 1:
             # Repeats that each train on a fraction f of the same rows keep up to f of the variance from training.
             untested = 1 - tests.sum() / len(scores) / len(run.label)
             training = (np.var(scores, axis=0, ddof=1) - untested * sampling_variance / len(scores)).clip(0)
             extra_variance = extra_variance + min(1, self.about["train_size"] / len(run.label)) * training
         weights, sample_size = tests / tests.sum(), min(sample_size, freedom + 1)
+        mutual = MUTUAL if run.evaluation in ("leave-one-out", "folds") else 0.0
+        if mutual and score.needs_all_fractions(len(run.classes)):
+            from_voters = self.intervals("accuracy").from_voters
+        elif mutual and len(self.rounds) == 1:
+            from_voters = fraction_from_voters(run, score, self.k, _sample(blocks, run.examples), influence_of, part)
+        else:
+            from_voters = np.ones(len(self.k))
         return Intervals.from_repeats(
-            np.array(scores), halves, extra_variance, weights, freedom, sample_size, score.scale
+            np.array(scores), halves, extra_variance, weights, freedom, sample_size, score.scale, mutual, from_voters
         )
 
 
@@ -147,6 +158,13 @@ def independent_parts(run: Run) -> Array:
     """Assign each example to one of the parts that count as independent. A group's rows stay together."""
     unit = run.read("group").astype(np.int64) if run.has("group") else np.arange(run.examples)
     return (unit if unit.max() < MAX_PARTS else pd.util.hash_array(unit) % MAX_PARTS).astype(np.int16)
+
+
+def _sample(blocks: Iterable[Block], examples: int) -> Block:
+    """Return all the examples of some blocks, or about `MAX_PARTS` of them at random."""
+    marked = ((block, pd.util.hash_array(block.at) % examples < MAX_PARTS) for block in blocks)
+    chosen = ([each[is_chosen] for each in block] for block, is_chosen in marked)
+    return Block(*map(np.concatenate, zip(*chosen, strict=True)))
 
 
 def _has_trials(run: Run) -> bool:

@@ -1,7 +1,7 @@
 """Scores with their uncertainty: 95% intervals, paired differences, and the bias from picking the best.
 
 All of it follows from the examples' influences on a score (see `scores.py`), summed over independent parts of the
-examples, and from how the score varies between repeats.
+examples, from how the score varies between repeats, and from how the examples depend on each other (`dependence.py`).
 """
 
 from dataclasses import dataclass, replace
@@ -58,6 +58,10 @@ class Intervals:
     scale: Scale
     unit: float
     """The size of the scores, which for an error depends on the target's units."""
+    mutual: float
+    """The fraction of the voters that are also voted on by their example. It is 0 for a test set, and by time."""
+    from_voters: Array
+    """(candidates,) the fraction of the variance that comes from who votes. In a difference, all of it is taken to."""
 
     @classmethod
     def from_repeats(
@@ -69,6 +73,8 @@ class Intervals:
         freedom: float,
         sample_size: float,
         scale: Scale,
+        mutual: float,
+        from_voters: Array,
     ) -> "Intervals":
         """Combine each repeat's scores, and the parts' influences summed over the even and over the odd repeats."""
         repeats, mean = len(scores), scores.mean(axis=0)
@@ -78,11 +84,14 @@ class Intervals:
             rounds = (scores - mean) / (repeats * (repeats - 1)) ** 0.5
         unit = 1.0 if scale.is_fraction else float(np.abs(mean).max()) or 1.0
         parts = halves.sum(axis=0) / repeats
-        return cls(mean, parts, noise, rounds, extra_variance, weights, freedom, sample_size, scale, unit)
+        return cls(
+            mean, parts, noise, rounds, extra_variance, weights, freedom, sample_size, scale, unit, mutual, from_voters
+        )
 
     def __getitem__(self, at: Any) -> "Intervals":
         """Select the candidates at some positions."""
-        return replace(self, **{name: getattr(self, name)[..., at] for name in (*_LINEAR, "extra_variance")})
+        names = (*_LINEAR, "extra_variance", "from_voters")
+        return replace(self, **{name: getattr(self, name)[..., at] for name in names})
 
     def __sub__(self, other: "Intervals") -> "Intervals":
         """Return paired differences within one run. `other` may hold one candidate."""
@@ -110,7 +119,7 @@ class Intervals:
 
     def span(self) -> tuple[Array, Array]:
         """Return the ends of the 95% interval of each difference."""
-        variance, quantile = self._variance_and_quantile()
+        variance, quantile = self._variance_and_quantile(1 + self.mutual)
         margin = quantile * np.sqrt(variance)
         return self.estimate - margin, self.estimate + margin
 
@@ -131,13 +140,15 @@ class Intervals:
         variance = squares.sum(axis=0)
         doubt = ((squares / variance.clip(1e-300)) ** 2).sum(axis=0) - 1 / np.count_nonzero(self.weights)
         freedom = np.minimum(self.freedom, 2 / doubt.clip(1e-9))
-        factor = np.exp(stdtrit(freedom, 0.975) * np.sqrt(variance * (1 + 1 / self.freedom)))
+        variance = variance * (1 + 1 / self.freedom) * (1 + self.mutual * self.from_voters)
+        variance += self.extra_variance / np.where(shortfall, shortfall, 1) ** 2
+        factor = np.exp(stdtrit(freedom, 0.975) * np.sqrt(variance))
         ends = [self.scale.perfect + (centre - self.scale.perfect) * factor**side for side in (-1, 1)]
         return np.minimum(*ends), np.maximum(*ends)
 
     def _wilson(self, centre: Array) -> tuple[Array, Array]:
         """Return Wilson's interval, for as many examples as would give the score's variance."""
-        variance, quantile = self._variance_and_quantile()
+        variance, quantile = self._variance_and_quantile(1 + self.mutual * self.from_voters)
         binomial = self.estimate * (1 - self.estimate)
         has_variance = (variance > 1e-20) & (binomial > 1e-12)
         rows = np.where(has_variance, binomial / (variance.clip(1e-20) + self.extra_variance), self.sample_size)
@@ -172,10 +183,10 @@ class Intervals:
         worst = 0 if self.scale.is_fraction else -self.scale.sign * np.inf
         return float(np.median([worst, total / SPLITS, self.estimate[self.best]]))
 
-    def _variance_and_quantile(self) -> tuple[Array, Array]:
+    def _variance_and_quantile(self, dependence: Array | float) -> tuple[Array, Array]:
         """Return the variance, and Student's quantile at Satterthwaite's degrees of freedom."""
         parts, noise, between = ((each**2).sum(axis=0) for each in (self.parts, self.noise, self.rounds))
-        within = (parts - noise).clip(0) * (1 + 1 / self.freedom)
+        within = (parts - noise).clip(0) * (1 + 1 / self.freedom) * dependence
         if np.isinf(self.freedom) and not len(self.rounds):
             return within, np.array(Z)
         from scipy.special import stdtrit

@@ -8,7 +8,7 @@ import everyk
 from everyk import EverykError, tables
 from everyk.scoring.scores import SCORES, Block
 from everyk.scoring.wording import format_number
-from scoring.simulation import ERRORS, of_regressions, waves
+from scoring.simulation import ERRORS, of_sweeps, waves
 
 X, Y = waves(np.random.default_rng(0), 300)
 
@@ -64,8 +64,7 @@ def test_equal_targets_have_no_r2():
 
 
 def test_intervals_hold_the_truth():
-    found = of_regressions(20, 200, "normal", fresh=1000)
-    assert all(found[score, "recommended"] >= 0.85 for score in ERRORS)
+    assert of_sweeps(20, "few-waves", fresh=1000).filter(like="k=").mean(axis=None) >= 93
 
 
 @pytest.mark.parametrize("score", ERRORS)

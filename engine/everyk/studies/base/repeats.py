@@ -17,7 +17,7 @@ from everyk.data import Examples
 MIN_REPEATED = 0.001
 """A smaller fraction of repeated rows cannot move a score by a tenth of a point, so they are taken for copies."""
 MAX_COLUMNS, MIN_COLUMNS, MAX_CELLS = 32, 4, 1 << 24
-"""Adjacent columns are merged until no more than `MAX_COLUMNS` remain, or fewer if they would pass `MAX_CELLS`."""
+"""Columns are merged until no more than `MAX_COLUMNS` remain, or fewer if they would pass `MAX_CELLS`."""
 MAX_WEIGHT = 5
 """A distinct row counts at most this many times as evidence for others, since its own repeats may be copies."""
 SLACK = 2
@@ -115,7 +115,7 @@ def _fill(values: Array) -> float:
 
 
 def _merged_columns(matrix: Matrix, rows: Array) -> Array:
-    """Return some rows as (columns, rows). One-hot columns become a code, and runs of too many columns a sum."""
+    """Return some rows as (columns, rows). One-hot columns become a code, and surplus columns are added in."""
     is_sparse = isinstance(matrix, SparseRows)
     used = np.arange(0 if is_sparse else matrix.shape[1])
     for piece in pieces(matrix, rows) if is_sparse else ():
@@ -127,7 +127,7 @@ def _merged_columns(matrix: Matrix, rows: Array) -> Array:
     starts, at_column = _one_hot_starts(read(), len(used)), np.arange(len(used))
     count = min(len(starts), max(MIN_COLUMNS, min(MAX_COLUMNS, MAX_CELLS // len(rows))))
     one_hot = np.searchsorted(starts, at_column, "right") - 1
-    run, factor = one_hot * count // len(starts), 1.0 + at_column - starts[one_hot]
+    run, factor = one_hot % count, 1.0 + at_column - starts[one_hot]
     if count < len(starts):
         factor *= 1 + pd.util.hash_array(one_hot) / 2.0**64
     is_merged = np.bincount(run)[run] > 1
