@@ -201,7 +201,6 @@ def test_bagging_draws_no_columns_of_places_or_distances(option):
         (np.exp(-D), {"metric": "precomputed"}, "looks like similarities"),
         (np.radians(PLACES), {"metric": "haversine"}, "looks like radians"),
         (np.packbits(BITS, axis=1), {"metric": "tanimoto"}, "values other than 0 and 1"),
-        (X, {"p": 3}, "p=3 counts only with"),
         (RNG.random((N, N)), {}, None),
         (np.eye(N), {}, None),
         (NAMED, {"metric": "precomputed", "id": "name"}, None),

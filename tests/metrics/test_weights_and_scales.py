@@ -44,7 +44,7 @@ def steps(missing):
 @pytest.mark.parametrize("missing", ["impute", "category", "max"])
 @pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("manhattan", 1), ("chebyshev", np.inf), ("minkowski", 3)])
 def test_weights_multiply_the_differences_of_numbers_categories_and_gaps(metric, p, missing):
-    graph = everyk.neighbours(X, X, k=9, metric=metric, p=3, weights=WEIGHTS, missing=missing)
+    graph = everyk.neighbours(X, X, k=9, metric=metric, p=3 if p == 3 else None, weights=WEIGHTS, missing=missing)
     weighted = np.nan_to_num(steps(missing), nan=1) * [WEIGHTS.get(name, 1) for name in X]
     assert_distances(graph, np.linalg.norm(weighted, p, axis=2))
 

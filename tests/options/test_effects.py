@@ -67,6 +67,7 @@ CASES = {
     "scales": case("rank", scale=None),
     "metrics": case("chebyshev", metric=None),
     "blend": case(1),
+    "choose_by": case("squared-error"),
     "peers": case("linear"),
     "leave_out": case("a"),
     "predictors": case("local"),

@@ -303,11 +303,10 @@ def test_auto_takes_the_gpu_where_it_pays(gpu, monkeypatch):
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        (X[:600], {"metric": "manhattan"}, "The CPU searches"),
         (table().drop(columns="class"), {}, "The CPU searches"),
         (drawn(600, 24, "far clusters")[0], {}, "too close together for half precision"),
     ],
-    ids=["metric", "categories", "far clusters"],
+    ids=["categories", "far clusters"],
 )
 def test_it_says_once_when_the_cpu_has_to_search(rows, options, message, gpu, caplog):
     with caplog.at_level(logging.WARNING, "everyk"):

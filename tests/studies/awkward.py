@@ -51,7 +51,9 @@ class Case:
         return len(self.y) - self.tested
 
     def run(self, study, **options):
-        X = self.X
+        X, rules = self.X, options.get("rules") or [options.get("rule")]
+        unused = {name for name, rule in (("temperature", "softmax"), ("threshold", "threshold")) if rule not in rules}
+        options = {name: value for name, value in options.items() if name not in unused}
         if self.group is not None:
             X, options = pd.DataFrame(X).rename(columns=str).assign(patient=self.group), options | {"group": "patient"}
         test = (X[self.n :], self.y[self.n :]) if self.tested else None
@@ -90,6 +92,7 @@ def metrics(draw):
     names = [name for name in choices.METRICS if metric_named(name).takes in ("any columns", "numbers")]
     metric, scale = draw(one_of(names)), draw(one_of(["minmax", "standard", "none"]))
     missing = draw(one_of(choices.MISSING)) if scale == "minmax" and metric != "cosine" else "impute"
+    scale, missing = metric_named(metric).scale or scale, "impute" if metric == "gower" else missing
     return {"metric": metric, "scale": scale, "missing": missing} | (
         {"p": draw(one_of([0.5, 3]))} if metric == "minkowski" else {}
     )

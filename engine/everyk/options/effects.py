@@ -224,7 +224,7 @@ NEEDS = {
 UNCONDITIONAL = frozenset(
     {
         *("metric", "metrics", "weights", "k", "rule", "rules", "ties", "vote_ties", "class_weight", "folds", "shots"),
-        *("blend", "peers", "leave_out", "predictors", "protocol", "depth"),
+        *("blend", "choose_by", "peers", "leave_out", "predictors", "protocol", "depth"),
         *("sizes", "replicas", "features", "test_size", "draw", "replace", "stratify", "keep", "subspace"),
         *("calibrate", "coverage", "novelty", "top"),
         *("target", "labels", "group", "id", "time", "fold_column", "drop", "nominal", "numeric", "na_values"),

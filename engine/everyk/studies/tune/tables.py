@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.errors import EverykError, option, with_flags
+from everyk.options.effects import Setup, has_effect
 from everyk.options.studies import Voting, can_write_weights, weights_option, weights_text
 from everyk.render.sheets import (
     Sheet,
@@ -422,11 +423,8 @@ def _prediction_options(run: Run, space: int) -> dict[str, Any]:
     options, fields = _space_options(run, space), Voting.model_fields
     options |= {name: value for name, value in run.settings.items() if name in fields and name not in options}
     omitted = {name for name, field in fields.items() if name != "metric" and options[name] == field.default}
-    if options["vote_ties"] != "random":
-        omitted.add("seed")
-    if options["metric"] != "minkowski":
-        omitted.add("p")
-    return {name: value for name, value in options.items() if name not in omitted}
+    setup = Setup("predict", options)
+    return {name: value for name, value in options.items() if name not in omitted and has_effect(name, setup)}
 
 
 def _format_flags(options: dict[str, Any]) -> str:
