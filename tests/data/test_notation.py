@@ -24,6 +24,7 @@ def years_in(examples):
 @pytest.mark.parametrize(
     ("cells", "values"),
     [
+        ("1.5|.|.|2", [1.5, np.nan, np.nan, 2]),
         ("0|1|2|3+", [0, 1, 2, 3]),
         ("<1|1|2|20|>20", [0.5, 1, 2, 20, 20.5]),
         ("<0,5|0,7|1,2|3|≥ 65", [0.45, 0.7, 1.2, 3, 65]),
@@ -58,7 +59,16 @@ WHOLE = "|".join(map(str, range(100, 140)))
 
 
 @pytest.mark.parametrize(
-    "cells", ["1|2|4|1A|1", f"{WHOLE}|12A|17B", f"{WHOLE}|250.83|V57|E849", "18-25|26-35|65+", "59:10|1:02:03"]
+    "cells",
+    [
+        "1|2|4|1A|1",
+        "8|9|10|J|Q",
+        f"{WHOLE}|136A",
+        f"{WHOLE}|12A|17B",
+        f"{WHOLE}|250.83|V57|E849",
+        "18-25|26-35|65+",
+        "59:10|1:02:03",
+    ],
 )
 def test_codes_and_bands_are_categories(cells):
     assert {*read(table(cells)).columns.nominal["a"]} == {*cells.split("|")}

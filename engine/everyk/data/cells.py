@@ -200,6 +200,8 @@ class Parser:
             kind = "date"
         if kind != "date" and (numbers := self.notation.parse_plain(text)) is not None:
             return self._numeric_column(numbers)
+        if "." not in self.reading.keep_values:  # SAS and Stata write this for a missing number or date.
+            text = text.mask(text == ".")
         filled = text.dropna()
         distinct = filled.drop_duplicates()
 
@@ -274,7 +276,7 @@ class Parser:
             return ParsedColumn("date", to_days(dates))
         latest = self.reading.latest_year or self.fallback.latest_years.get(name) or latest_year(dates, str(text.name))
         self.latest_years[name], dates = latest, up_to_year(dates, latest)
-        span = f"{dates.min().year} to {dates.max().year}"
+        span = " to ".join(map(str, sorted({dates.min().year, dates.max().year})))
         note = f"Read the two-digit years in {{}} as {span}. For another century, give {option('latest_year')}."
         return ParsedColumn("date", to_days(dates), decisions=() if self.reading.latest_year else (note,))
 

@@ -147,14 +147,17 @@ def are_codes(distinct: pd.Series) -> bool:
     is_number = distinct.str.fullmatch(NUMBER_LIKE)
     words = distinct[~is_number]
     codes = words[words.str.fullmatch(CODE_WITH_LETTERS) & ~words.str.fullmatch(r"\d+[kKmM]")]
+    are_whole = distinct[is_number].str.isdigit().all()
+    if are_whole and len(distinct) <= FEW_CODES and len(words) > 1 and words.str.fullmatch("[A-Z]").all():
+        return True
     if 2 * len(codes) <= len(words):
         return False
     has_many = len(codes) >= max(2, len(distinct) / 100)
     if has_many and not codes.str.match(r"\d").all():
         return True
     letters = codes.str.replace(r"\d", "", regex=True)
-    are_whole = distinct[is_number].str.isdigit().all()
-    return bool(are_whole and (len(distinct) <= FEW_CODES or (has_many and letters.nunique() > 1)))
+    subdivide = letters.isin([*"ABab"]).all() and codes.str[:-1].isin(distinct).all()  # As 136A does beside 136.
+    return bool(are_whole and (len(distinct) <= FEW_CODES or subdivide or (has_many and letters.nunique() > 1)))
 
 
 # Times of day, which count as hours since midnight

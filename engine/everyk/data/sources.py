@@ -84,6 +84,8 @@ def reader_for(location: str) -> Reader:
     suffix = _uncompressed_name(location).suffix.lower()
     if suffix in FORMATS:
         return FORMATS[suffix]
+    if not suffix and "*" in files.file_name(location).name:
+        return read_parquet
     if suffix in PICKLES:
         raise EverykError(f"{location} is a pickle, and opening one can run any code. Save it as .npy or Parquet.")
     with files.reading_errors(location):
@@ -118,7 +120,8 @@ def dataset_name(data: Any) -> str:
     if is_built_in(data):
         return safe_name(location.partition(":")[2])
     file = _uncompressed_name(location if files.is_url(location) else str(Path(location).absolute()))
-    return safe_name(file.stem if file.suffix.lower() in FORMATS else file.name)
+    name = file.stem if file.suffix.lower() in FORMATS else file.name
+    return safe_name(re.sub(r"[-_.]?\*", "", name))
 
 
 def safe_name(name: str) -> str:

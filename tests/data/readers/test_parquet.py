@@ -1,5 +1,7 @@
 """Parquet as pandas, Dask and Hive leave it: indexes, names without a suffix, and folders with a log."""
 
+import re
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 
 import everyk
 from data.reading_checks import assert_same, read, read_both, refusal
+from everyk.data.examples import as_dense
 from everyk.data.readers import parquet
 
 PLAIN = pd.DataFrame({"u": [at % 7 / 2 for at in range(20)], "species": ["a"] * 10 + ["b"] * 10})
@@ -101,3 +104,27 @@ def test_a_folder_with_a_log_is_refused_from_above_and_within(name, log, files, 
 def test_one_of_hives_files_is_known_by_its_first_bytes(tmp_path):
     pd.DataFrame({"u": [1.5, 2], "kind": ["a", "b"]}).to_parquet(tmp_path / "000000_0")
     assert read(tmp_path / "000000_0").values[:].tolist() == [[1.5], [2]]
+
+
+@pytest.mark.parametrize("name", ["{}-0000{}-of-00002.parquet", "default/{}/000{}.parquet"])
+def test_the_splits_in_a_folder_are_not_one_table(name, tmp_path):
+    for split, shard in ("train", 0), ("train", 1), ("test", 0):
+        (path := tmp_path / name.format(split, shard)).parent.mkdir(parents=True, exist_ok=True)
+        pd.DataFrame({"x": [shard + 0.5, 7.25], "label": ["a", "b"]}).to_parquet(path)
+    pattern = re.search("as in '(.*)' with", refusal(tmp_path))[1]
+    assert read(pattern).values[:, 0].tolist() == [0.5, 7.25, 1.5, 7.25]
+    assert "No Parquet file matches" in refusal(tmp_path / "dev-*")
+
+
+@pytest.mark.parametrize(("size", "copies"), [(3, 1), (3, 2500), (5000, 1)])
+def test_sparks_dense_and_sparse_vectors(size, copies, tmp_path):
+    expected = np.zeros((2, size))
+    expected[:, :3] = [[1, 2, 3], [0, 0, 4]]
+    dense = {"type": 1, "size": None, "indices": None, "values": expected[0].tolist()}
+    vectors = [dense, {"type": 0, "size": size, "indices": [2], "values": [4.0]}]
+    frame = pd.DataFrame({"label": [0.0, 1.0] * copies, "features": vectors * copies})
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    for data in path, pd.read_parquet(path):
+        np.testing.assert_array_equal(as_dense(read(data)).values[:], np.tile(expected, (copies, 1)))
+    frame.assign(features=[dense, None] * copies).to_parquet(path)
+    assert "row 1" in refusal(path)

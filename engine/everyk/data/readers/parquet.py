@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatch
 from glob import escape
 from typing import Any
@@ -14,7 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from everyk.data import files
-from everyk.data.readers.memory import declared_labels
+from everyk.data.notation import from_spark, is_spark_vector
+from everyk.data.readers.memory import declared_labels, from_sparse
 from everyk.data.table import RawTable, quote_few
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
@@ -26,6 +28,10 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 TABLE_LOGS = {"Delta Lake": "_delta_log/*.json", "Iceberg": "metadata/snap-*.avro", "Hudi": ".hoodie/hoodie.properties"}
 """The logs of the formats whose folders keep the files of old versions too. Only the log says which rows count."""
+SPLIT = re.compile(r"(?<![a-z=])(train(?:ing)?|test(?:ing)?|val(?:id|idation)?|dev|eval|unsupervised)(?![a-z=])")
+"""The name of a split in a path, as in Hugging Face's `train-00000-of-00002.parquet` or `train/0000.parquet`."""
+SPARSE_WIDTH = 4096
+"""Spark's vectors stay sparse if they are longer than this, as those of hashed words are."""
 
 
 def read_parquet(location: str, reading: Reading) -> RawTable:
@@ -39,7 +45,7 @@ def read_parquet(location: str, reading: Reading) -> RawTable:
         f"The saved index, {quote_few(named)}, has no role unless an option names it, such as {option('id')} or "
         f"{option('target')}."
     )
-    return RawTable(
+    table = RawTable(
         location,
         head,
         stream=stream if len(head) < len(stream) else None,
@@ -47,6 +53,29 @@ def read_parquet(location: str, reading: Reading) -> RawTable:
         notes=(note,) if named else (),
         index_columns=stream.index,
     )
+    return _with_sparse_vectors(table, reading)
+
+
+def _with_sparse_vectors(table: RawTable, reading: Reading) -> RawTable:
+    """Take a column of Spark's long vectors for the features, as a sparse matrix. Other tables stay as they are."""
+    for name, cells in table.frame.items():
+        is_spark = isinstance(cells.dtype, pd.ArrowDtype) and is_spark_vector(cells.dtype.pyarrow_dtype)
+        if not is_spark or name in table.find_all(reading.drop):
+            continue
+        with files.reading_errors(table.source):
+            if from_spark(pa.array(cells[:1]))[0].shape[1] <= SPARSE_WIDTH:
+                continue
+            matrix, sizes = from_spark(pa.array(table.column(str(name))))
+        if (is_odd := sizes != sizes[0]).any():
+            raise EverykError(
+                f"{table.source}, column {name!r}, row {is_odd.argmax()}: the vector is missing, or not as long as the "
+                "first. Mend that row."
+            )
+        others = pd.DataFrame({other: table.column(other) for other in table.names if other != name})
+        notes = (*table.notes, f"The features are the sparse vectors in {name!r}, and no other column.")
+        array = from_sparse(matrix, table.source).array
+        return replace(table, frame=others, array=array, stream=None, tabular=False, notes=notes)
+    return table
 
 
 def looks_like_parquet(system: Any, path: str) -> bool:
@@ -55,8 +84,8 @@ def looks_like_parquet(system: Any, path: str) -> bool:
         return bool(file.read(4) == b"PAR1")
 
 
-def _list_files(system: Any, root: str, location: str) -> list[str]:
-    """Return the Parquet files of a folder, sorted by the numbers in their paths, so that part-2 precedes part-10."""
+def _list_files(system: Any, root: str, location: str, pattern: str = "*") -> list[str]:
+    """Return a folder's Parquet files that fit `pattern`, sorted by their numbers, so that part-2 precedes part-10."""
     paths = system.find(root)
     # The folder may be one partition of a table, which lies above the key=value folders and Iceberg's data/.
     top = re.sub("(/data)?(/[^/=]+=[^/]*)*$", "", root)
@@ -70,12 +99,24 @@ def _list_files(system: Any, root: str, location: str) -> list[str]:
                 f"Read it with a library for {name}, and pass the DataFrame or save that as Parquet."
             )
     visible = [path for path in paths if not re.search("/[._][^/=]*(/|$)", path[len(root) :])]
+    visible = [path for path in visible if fnmatch(path[len(root) :].lstrip("/"), pattern)]
     with_suffix = {path for path in visible if path.lower().endswith((".parquet", ".pq", ".parq"))}
     # Beside files that are named as Parquet, one with another suffix may be a backup.
     others = [path for path in visible if not with_suffix or "." not in path.rpartition("/")[2]]
     paths = [*with_suffix, *(path for path in others if looks_like_parquet(system, path))]
     if not paths:
+        if pattern != "*":
+            raise EverykError(f"No Parquet file matches {location}. Check the path.")
         raise EverykError(f"{location} is a folder with no Parquet files and no Zarr array. Name a file in it.")
+    names = sorted(path[len(root) :].lstrip("/") for path in paths)
+    splits = {found[-1]: name for name in names if (found := SPLIT.findall(name.lower()))}
+    if len(splits) > 1:
+        first = splits.get("train") or min(splits.values())
+        example = re.sub(r"\d+-of-\d+.*(?=\.p)|(?<=/)(part-)?\d[^/]*(?=\.p)", "*", first)
+        raise EverykError(
+            f"{location} holds several splits, such as {quote_few(splits.values())}, which are not one table. "
+            f"Name one, as in '{location.rstrip('/')}/{example}' with its quotes, and give another as {option('test')}."
+        )
     return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), path), path))
 
 
@@ -103,7 +144,11 @@ class ParquetStream:
 
         self.location = location
         self.system, root = files.filesystem(location)
-        paths = _list_files(self.system, root, location) if self.system.isdir(root) else [root]
+        if "*" in root and not self.system.exists(root):
+            pattern, root = root, root.partition("*")[0].rpartition("/")[0]
+            paths = _list_files(self.system, root, location, pattern[len(root) + 1 :])
+        else:
+            paths = _list_files(self.system, root, location) if self.system.isdir(root) else [root]
         self.partitions = {path: dict(re.findall("/([^/=]+)=([^/]*)(?=/)", path[len(root) :])) for path in paths}
         self.group_lengths: dict[str, list[int]] = {}
         """The number of rows in each row group of each file."""
