@@ -1,4 +1,4 @@
-"""How good `everyk.tune` is, and how fast, beside a forest, scikit-learn's GridSearchCV and its NCA.
+"""How good `everyk.tune` is, and how fast, beside its peers, scikit-learn's GridSearchCV and its NCA.
 
     python benchmarks/tune.py development   # 14 of the catalogue's small sets, on which the search was designed
     python benchmarks/tune.py held-back     # the other 14
@@ -138,7 +138,7 @@ def noise():
 
 
 def wall_time():
-    """With every default: both peers, and each column left out."""
+    """With every default: all peers, and each column left out."""
     everyk.tune("uci:letter", folds=2, scale="rank", k=1, blend=1, peers="none", leave_out="none")  # Loads kernels.
     for name in ("german-credit", "letter"):
         result, seconds = timed(everyk.tune, f"uci:{name}", clock=time.perf_counter)

@@ -50,7 +50,10 @@ def test_mistakes(command, files):
     command("bag", "uci:iris", "--out", "bag.zarr")
     assert "from a sweep" in command("predict", "train.csv", "new.csv", "--from", "bag.zarr", code=2).err
     command("sweep", "new.csv", *SETTINGS, "--out", "other.zarr")
-    assert "other training rows" in command("predict", "train.csv", "new.csv", "--from", "other.zarr").err
+    assert (
+        "other rows or targets, so it is run again"
+        in command("predict", "train.csv", "new.csv", "--from", "other.zarr").err
+    )
 
 
 def test_only_the_batch_needs_identifiers(command):

@@ -28,8 +28,8 @@ FORMER_VALUES: dict[str, dict[str, Any]] = {
 A store that lacks such an option was made under this value, whatever the option's default is. Write each value as it
 would stand in the attribute `settings`, and never change one.
 """
-_FORMER_ATTRIBUTES: dict[str, Any] = {"columns": 0, "column_names": "{}", "warnings": "[]"}
-"""The attributes that release 1.0.0 did not write, each with the value that means "unknown"."""
+_FORMER_ATTRIBUTES: dict[str, Any] = {"columns": 0, "column_names": "{}", "warnings": "[]", "features_hash": ""}
+"""The attributes that some earlier release did not write, each with the value that means "unknown"."""
 
 
 def upgrade_result(result: "xr.Dataset") -> "xr.Dataset":

@@ -29,8 +29,6 @@ MIN_CORNER, MAX_CORNER = 5, 64
 """The rows by which a matrix of distances is recognised. Fewer may look like one by chance."""
 MOVED_VARIANCE = 0.5
 """Scaling matters if it moves this fraction of the variance from some columns to others."""
-UNEQUAL_RANGES = 1.5
-"""Standardised columns are weighed unequally if one's range is this many times another's."""
 
 
 def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> Iterator[str]:
@@ -79,40 +77,24 @@ def _matrix_kind(square: Array) -> str | None:
 
 
 def auto_scale_warnings(data: "StudyData", settings: StudyOptions) -> Iterator[str]:
-    """Warn where the type of X chose the scaling, and the other choice would give other neighbours.
+    """Warn of an array that `scale="auto"` leaves as it is, though scaling would give other neighbours.
 
-    This is for Python, where `scale="auto"` scales a DataFrame and leaves an array as it is.
+    Only the user knows whether its columns have units of their own, or differ on purpose, as principal components do.
     """
-    metric, columns = metric_named(settings.metric), data.train.columns
-    if settings.scale != "auto" or settings.weights or metric.scale or metric.unit_rows or data.sparse:
+    metric, columns, extent = metric_named(settings.metric), data.train.columns, data.profiles[0].extent
+    if settings.scale != "auto" or settings.weights or metric.scale or metric.unit_rows or data.sparse or columns.kinds:
         return
-    extent, p = data.profiles[0].extent, len(columns.numeric)
-    span = (extent.greatest - extent.least)[:p]
-    sample = data.profiles[0].sampled[:, :p]
+    span, sample = extent.greatest - extent.least, data.profiles[0].sampled
     varied = np.flatnonzero((span > 0) & np.isfinite(sample).any(axis=0))
-    if len(varied) < 2:
-        return
-    span, least = span[varied], extent.least[varied]
-    scaled = (sample[:, varied] - least) / span
-    spread = np.nanstd(scaled, axis=0)
-    if columns.tabular:
-        mean, deviation = least + np.nanmean(scaled, axis=0) * span, spread * span
-        is_standard = (np.abs(mean) < 0.25) & (np.abs(deviation - 1) < 0.25)
-        if is_standard.mean() >= 0.8 and (ratio := span[is_standard].max() / span[is_standard].min()) >= UNEQUAL_RANGES:
-            yield (
-                "X looks standardised, but it is a DataFrame, so scale='auto' rescales it by min-max. That stretches "
-                f"one column {ratio:.1f} times as much as another. Give scale='none' to keep your scaling, or "
-                "scale='minmax' if this is meant."
-            )
-    elif not columns.kinds and spread.any():
+    span = span[varied]
+    if len(varied) > 1 and (spread := np.nanstd((sample[:, varied] - extent.least[varied]) / span, axis=0)).any():
         # Each column's fraction of the variance, before and after min-max scaling.
         before, after = (each**2 / (each**2).sum() for each in (spread * (span / span.max()), spread))
         if np.abs(before - after).sum() / 2 > MOVED_VARIANCE:
             yield (
                 f"X is an array, so scale='auto' leaves it unscaled, and column {varied[before.argmax()]} holds "
-                f"{before.max():.1%} of the variance. As a DataFrame it would be scaled by min-max, and other rows "
-                "would be nearest. Give scale='minmax' or 'standard' if the columns have units of their own, or else "
-                "'none'."
+                f"{before.max():.1%} of the variance. Give scale='minmax' or 'standard' if the columns have units of "
+                "their own, or else 'none'."
             )
 
 

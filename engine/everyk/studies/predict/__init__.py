@@ -70,7 +70,8 @@ def predict(
     from_ : xarray.Dataset, several of them, or path, optional
         A sweep of `train`; of several, or of a folder, the best. An option that is left out takes its value from that
         sweep, and so do k and the rule, as it recommends them. Without one, the defaults are those of `sweep`.
-        Or a result of `tune`, whose blend then predicts; an option that is given holds for all its members.
+        Or a result of `tune`, whose blend then predicts; an option that is given holds for all its members. If `train`
+        has changed since, the sweep or the search is run again.
 
     Returns
     -------
@@ -78,8 +79,8 @@ def predict(
         m rows, with `example`, any `id`, `predicted`, `p_CLASS` (each class's share of the vote, or with `calibrate`
         its probability) and `distance` (to the nearest training row). In regression, `predicted` is the estimate, and
         there are no shares. `coverage` adds `set`, a list of classes, or `low` and `high`. It, `calibrate` and
-        `novelty` add `novelty`. `top` puts `top1`, `p_top1`, `top2` and so on in place of `p_CLASS`. The index counts
-        from 0, whatever that of `new` is.
+        `novelty` add `novelty`. `top` puts `top1`, `p_top1`, `top2` and so on in place of `p_CLASS`. The index is that
+        of `new`, if it has one. Numbered classes are numbers. A row without any feature gets missing values.
 
     Examples
     --------
@@ -91,12 +92,13 @@ def predict(
     [['Iris-setosa']]
     """
     from everyk.studies.predict.answers import answer_frame
+    from everyk.studies.predict.frames import for_caller
     from everyk.studies.predict.request import make_predictor
 
     predictor = make_predictor(train, new, from_, options)
     if predictor.running.dry_run:
         return cast("pd.DataFrame", predictor.answers())  # A Dataset of the run's needs.
-    return answer_frame(predictor, Assurance.parse(options))
+    return for_caller(answer_frame(predictor, Assurance.parse(options)), train, new)
 
 
 @takes_options(Prediction, Reading, Running, inherited=(Prediction, Reading))
@@ -115,19 +117,21 @@ def explain(
     DataFrame
         A line for each new row and voter, nearest first: `example` and any `id` of the new row; the voter's row number
         `neighbour`, any `neighbour_id`, and its `label`, or in regression its `target`; `distance`; `weight`, its
-        share of the vote; and `differs`, the three columns in which the two differ most, with both values.
+        share of the vote; and `differs`, the three columns in which the two differ most, with both values. If
+        `new` has an index, each line has the label of its new row.
 
     Examples
     --------
     >>> import everyk
     >>> X, y = everyk.load("uci:iris")
-    >>> everyk.explain((X[::2], y[::2]), X[1:2], k=1).differs[0]
+    >>> everyk.explain((X[::2], y[::2]), X[1:2], k=1).differs[1]
     'petalwidth: 0.2 vs 0.1; sepallength: 4.9 vs 4.8'
     """
     from everyk.studies.predict.explanations import explanation
+    from everyk.studies.predict.frames import for_caller
     from everyk.studies.predict.request import make_predictor
 
     predictor = make_predictor(train, new, from_, options)
     if predictor.running.dry_run:
         return cast("pd.DataFrame", predictor.answers())  # A Dataset of the run's needs.
-    return explanation(predictor)
+    return for_caller(explanation(predictor), train, new)

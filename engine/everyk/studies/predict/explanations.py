@@ -39,7 +39,7 @@ BATCH_CELLS = 1 << 20
 
 def explanation(predictor: Predictor) -> pd.DataFrame:
     """List the voters. A blend's are listed for each `member`, and a row's weights sum to 1 over all members."""
-    frames = [_explain_member(replace(predictor, members=[member])) for member in predictor.members]
+    frames = [_explain_member(replace(predictor, members=[member]), predictor.blank) for member in predictor.members]
     if len(frames) == 1:
         return frames[0]
     for number, frame in enumerate(frames, 1):
@@ -48,8 +48,8 @@ def explanation(predictor: Predictor) -> pd.DataFrame:
     return pd.concat(frames).sort_values("example", kind="stable", ignore_index=True)
 
 
-def _explain_member(predictor: Predictor) -> pd.DataFrame:
-    data, lines = predictor.data, _find_voters(predictor)
+def _explain_member(predictor: Predictor, blank: Array) -> pd.DataFrame:
+    data, lines = predictor.data, _find_voters(predictor, blank)
     train, batch, query, voter = data.train, data.evaluated, lines["query"].to_numpy(), lines["voter"].to_numpy()
     columns: dict[str, Any] = {"example": batch.row[query]}
     columns |= {} if batch.id is None else {"id": batch.id[query]}
@@ -61,14 +61,15 @@ def _explain_member(predictor: Predictor) -> pd.DataFrame:
         columns["target"] = train.numbers[train.label[voter]]
     columns |= {"distance": lines["voter_distance"].to_numpy(), "weight": lines["weight"].to_numpy()}
     if data.metric.definition.takes != "distances":
-        columns["differs"] = describe_differences(data, query, voter)
+        columns["differs"] = describe_differences(data, query, voter) if len(query) else []
     return pd.DataFrame(columns)
 
 
-def _find_voters(predictor: Predictor) -> pd.DataFrame:
+def _find_voters(predictor: Predictor, blank: Array) -> pd.DataFrame:
     """Rows with more than k voters are searched again, deeply enough to name them, and apart if they have many."""
     (result,), data = predictor.run_members(_ListVoters.of), predictor.data
     tied = result.voters.values - result.sizes["nth"]
+    tied[blank] = -1  # So they are neither listed nor searched again.
     parts = [_as_lines(result, np.arange(len(tied)), tied == 0)]
     for least, most in ((1, 32), (33, np.inf)):
         if len(queries := np.flatnonzero((least <= tied) & (tied <= most))):

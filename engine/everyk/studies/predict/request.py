@@ -10,16 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from everyk.data import Examples
 from everyk.data.files import file_name, is_url
 from everyk.data.forms import input_forms
 from everyk.data.readers.memory import to_pandas
 from everyk.data.sources import is_location, open_table
-from everyk.data.table import quote_few
 from everyk.errors import SECRET, EverykError, option, redact_url, without_secrets
 from everyk.execution.run import execute
 from everyk.execution.schedulers import Progress, uses_cluster
@@ -36,6 +33,7 @@ from everyk.store.legacy import settings_of, upgrade_result
 from everyk.studies.base.request import Request
 from everyk.studies.predict import Assurance, Prediction
 from everyk.studies.predict.answers import check_assurance
+from everyk.studies.predict.changes import check_roles, repeat_run, what_changed
 from everyk.studies.predict.steps import Predictor, member_settings
 from everyk.studies.sweep import Sweep
 from everyk.studies.tune.tables import blend_members
@@ -81,7 +79,12 @@ def make_predictor(
 
     k, rule = prediction.k or 1, prediction.rule or "majority"
     if source is not None:
-        check_same_rows(source, data.train, assurance.needs_calibration_set)
+        if assurance.needs_calibration_set:
+            fitted = f"{option('calibrate')}, {option('coverage')} and {option('novelty')} would be fitted"
+            check_roles(source, data.train, fitted)
+        change = what_changed(source, data, _column_names(source)[0]) if runs else ""
+        if change and (kind_of(source) == "tune" or not (prediction.k and prediction.rule)) and not running.dry_run:
+            (source,) = execute([(repeat_run(source, change, data, settings, prediction), None)], running, progress)
         if kind_of(source) == "tune":
             overrides = {name: getattr(prediction, name) for name in prediction.model_fields_set}
             members = member_settings(source, settings, overrides)
@@ -179,7 +182,7 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
     wanted -= {"labels"} if y is not None else set()
     wanted -= {"metric"} if "metric" in Prediction.parse(options).model_fields_set else set()  # `p` may imply it.
     inherited = {name: value for name, value in stored.items() if name in wanted}
-    _check_files(stored, inherited, X)
+    _check_files(inherited)
     if not _same_file(stored, X):
         by_name = _options_from_columns(run, X, y, options | inherited)
         inherited |= {name: value for name, value in by_name.items() if name in wanted}
@@ -230,46 +233,13 @@ def _options_from_columns(run: xr.Dataset, X: Any, y: Any, options: dict[str, An
     return role_columns | {key: [*getattr(reading, key), *names] for key, names in lists.items() if names}
 
 
-def check_same_rows(run: xr.Dataset, train: Examples, needs_calibration_set: bool) -> None:
-    """Warn or refuse if `train` is not what the run was of, as far as a result can tell.
-
-    `needs_calibration_set` says that the training rows will be predicted too, to calibrate the votes.
-    """
-    if ("train_target" in run) != (train.numbers is not None):
-        other = "classification" if train.numbers is not None else "regression"
-        remedy = option("task", other, bare=True)
-        raise EverykError(f"The sweep was a {other}, but this target is read as {train.target_kind}. Give {remedy}.")
-    if train.numbers is None:
-        swept = run.class_name.values.astype(object)[run.train_label.values]
-        same = np.array_equal(swept, train.class_names.astype(object)[train.label])
-    else:
-        same = np.array_equal(run.train_target, train.numbers[train.label])
-    if not same:
-        log.warning("The sweep was run on other training rows, so its k and rule may not suit these.")
-    before, now = _column_names(run)[0], train.columns.kinds
-    differing = [name for name in {**before, **now} if (name in before) != (name in now)]
-    if before and now and differing:
-        names = quote_few(differing)
-        log.warning("The sweep's features and these differ in %s, so its k and rule may not suit these.", names)
-    is_lost = {
-        "group": "group" in run.variables and train.group is None,
-        "time": "time" in run.variables and train.time is None,
-        "fold_column": json.loads(run.attrs["settings"]).get("own_folds") and train.fold is None,
-    }
-    if needs_calibration_set and (lost := [role for role in is_lost if is_lost[role]]):
-        raise EverykError(
-            f"The sweep was run with {option(lost[0])}. Give it here too: without it, {option('calibrate')}, "
-            f"{option('coverage')} and {option('novelty')} would be fitted on votes that new rows will not get."
-        )
-
-
 def _same_file(stored: dict[str, Any], X: Any) -> bool:
     return bool(stored.get("data")) and is_location(X) and file_name(stored["data"]) == file_name(str(X))
 
 
-def _check_files(stored: dict[str, Any], inherited: dict[str, Any], X: Any) -> None:
+def _check_files(inherited: dict[str, Any]) -> None:
     """Refuse an inherited file that cannot be opened from here. A sweep keeps its files' names as they were typed."""
-    data, files = stored.get("data"), Reading.parse(inherited).role_files
+    files = Reading.parse(inherited).role_files
     if inherited.get("labels"):
         files = files | {"labels": inherited["labels"]}
     for name, file in files.items():
@@ -278,9 +248,3 @@ def _check_files(stored: dict[str, Any], inherited: dict[str, Any], X: Any) -> N
             raise EverykError(f"{origin}, and a store keeps no user, password or query. Give {option(name)}.")
         if name == "labels" and not is_url(file) and not Path(file).expanduser().exists():
             raise EverykError(f"{origin}, which is not there from here. Give {option(name)}.")
-    if data and is_location(X) and not _same_file(stored, X):
-        log.warning(
-            "The sweep read %s, not %s. Its k and rule suit only the same features.",
-            redact_url(data),
-            redact_url(str(X)),
-        )

@@ -63,6 +63,12 @@ class Predictor:
     def data(self) -> StudyData:
         return self.members[0][0]
 
+    @property
+    def blank(self) -> Array:
+        """The rows of the batch that get no answer, as they have no feature. A gap that is a category is a feature."""
+        data, settings = self.members[0]
+        return data.profiles[-1].blank[: 0 if settings.missing == "category" else None]
+
     def on(self, train: Examples, batch: Examples) -> "Predictor":
         """Return a predictor with the same settings on other rows."""
         origin = self.data.origin

@@ -1,0 +1,33 @@
+"""The tables of `predict` and `explain` for Python: with the caller's index, and numbered classes as numbers."""
+
+from typing import Any
+
+import pandas as pd
+
+from everyk.data.labels import DECIMAL
+from everyk.data.sources import is_location
+
+
+def for_caller(table: pd.DataFrame, train: Any, new: Any) -> pd.DataFrame:
+    """Fit the answers or the explanation for the rows `new` to the caller's own data."""
+    # Text that the caller passed stays text, so that it equals their own classes.
+    from_file = any(map(is_location, train[-1:] if isinstance(train, tuple) else [train]))
+    of_classes = table.select_dtypes("category")
+    classes = of_classes.iloc[:, 0].cat.categories if of_classes.shape[1] else pd.Index([], object)
+    numbers = _as_numbers(classes) if from_file and classes.inferred_type == "string" else classes
+    if numbers.dtype.kind in "iuf":
+        for name, column in of_classes.items():
+            values = numbers.array if column.notna().all() else pd.array(numbers.to_numpy())
+            table[name] = values.take(column.cat.codes.to_numpy(), allow_fill=True)
+        if "set" in table:
+            number_of = dict(zip(classes.tolist(), numbers.tolist(), strict=True))
+            table["set"] = table["set"].map(lambda names: [number_of[name] for name in names])
+    return table.set_axis(new.index[table["example"]]) if isinstance(new, pd.DataFrame | pd.Series) else table
+
+
+def _as_numbers(classes: pd.Index) -> pd.Index:
+    """Return the classes as numbers, unless one is a word or a code such as `007`, or two would become one."""
+    if not all(DECIMAL.fullmatch(name.removeprefix("+")) for name in classes):
+        return classes
+    numbers = pd.Index([float(name) if "." in name else int(name) for name in classes])
+    return numbers if numbers.is_unique else classes
