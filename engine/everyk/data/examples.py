@@ -83,6 +83,8 @@ class Examples:
     """In regression, the distinct targets as rising float64. `class_names` is then empty."""
     role_columns: Mapping[str, str] = field(default_factory=dict)
     """The name of the column that holds the `target` and each role, by the role's option."""
+    found_roles: tuple[str, ...] = ()
+    """The roles that no option gave, since the data showed them."""
 
     def __len__(self) -> int:
         return len(self.row)

@@ -1,7 +1,8 @@
 """Putting a table's feature columns together as one matrix, which may be dense, sparse or streamed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -153,6 +154,13 @@ class Features:
     @property
     def categories(self) -> dict[str, tuple[str, ...]]:
         return {name: parsed.categories for name, parsed in self.parsed.items() if parsed.kind == "nominal"}
+
+    def without(self, names: Collection[str]) -> "Features":
+        """Return the other features."""
+        rest = copy(self)
+        rest.names = {name: column for name, column in self.names.items() if name not in names}
+        rest.parsed = {name: self.parsed[name] for name in rest.names}
+        return rest
 
     def columns(self, *others: "Features") -> Columns:
         """Return the matrix's columns. The nominal ones list the categories of `others`, such as a test set, too."""

@@ -1,10 +1,9 @@
 """Warnings that an input will give a misleading result, although it could be read.
 
-A feature may be an identifier or give the target away, the wrong column may have become the target, and categories may
-be misspelled. Each warning names the option that settles it. The checks look at a sample of the rows, to stay cheap.
+Each concerns what only the user can know, such as whether a feature is known before the target is, and names the option
+that settles it. The checks look at a sample of the rows, to stay cheap.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,58 +13,35 @@ from everyk.arrays import Array, dense_columns, in_memory
 from everyk.data.cells import as_text
 from everyk.data.examples import Examples
 from everyk.data.features import Features
+from everyk.data.identifiers import FEW_ROWS, NUMBER_WITH_UNIT
 from everyk.data.inputs import encoding_hint
 from everyk.data.labels import FEW_CLASSES
-from everyk.data.notation import NUMBER
 from everyk.data.spellings import loose_name
-from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, quote_few
+from everyk.data.table import quote_few
 from everyk.errors import option
 from everyk.options.reading import Reading, relabel_text
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 2000, 500
-FEW_ROWS = 20
-"""Below this many rows, any pattern may be chance."""
-NUMBER_WITH_UNIT = re.compile(r"\W?\d[\d.,]* ?[^\d\s.,]+|\d+(:\d\d)+")
-IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|unnamed: \d+|row.?(names?|number)"
-    r"|(sample|serial|case|patient|record|subject)(.?code)?.?(no\.?|nr|number|code))|.*[a-z]I[dD]"
-)
-SERIAL_FROM = 10_000
-"""Whole numbers of this size that hardly repeat, in a first column without a name, are taken for sample numbers."""
 
 
 # Warnings about the features
 
 
 def column_warnings(examples: Examples) -> Iterator[str]:
-    """Warn of each feature that looks like an identifier, gives the class away, or has doubtful categories."""
+    """Warn of each feature that gives the class away or has doubtful categories."""
     columns = examples.columns
     if not columns.tabular:
         return
     rows = _sample_rows(examples)
-    sample, label, row = examples.values[rows], examples.label[rows], examples.row[rows]
+    sample, label = examples.values[rows], examples.label[rows]
     names = list(enumerate(columns.names))
     if len(names) > SAMPLE_COLUMNS:
         names = names[: SAMPLE_COLUMNS // 2] + names[-SAMPLE_COLUMNS // 2 :]
     sample = dense_columns(sample, np.array([at for at, _ in names], int))
-    first_unnamed = 1 if examples.target == "0" else 0
     for at, (_, name) in enumerate(names):
         present = np.isfinite(sample[:, at])
         values, categories = sample[present, at].astype(float), columns.nominal.get(name)
-        if name == str(first_unnamed) and categories is None and _is_serial_number(values):
-            yield (
-                f"Column {name} has no name and looks like a sample number, yet counts as a feature. Give "
-                f"{option('id', first_unnamed)} or {option('drop', first_unnamed)}, or "
-                f"{option('group', first_unnamed)} if rows with one number belong together."
-            )
-        elif _is_identifier(name, values, row[present], is_nominal=categories is not None):
-            as_id, as_group, drop = option("id", name), option("group", name), option("drop", name)
-            if len(np.unique(values)) < len(values):
-                remedy = f"Its values repeat: give {as_group} if rows with one value belong together, or {drop}."
-            else:
-                remedy = f"Give {as_id} or {drop}, or {as_group} if several rows have one value."
-            yield f"Column {name!r} looks like an identifier or a saved index, yet counts as a feature. {remedy}"
-        elif examples.numbers is None and _reveals_class(values, label[present], is_nominal=categories is not None):
+        if examples.numbers is None and _reveals_class(values, label[present], is_nominal=categories is not None):
             remedy = f"If it is not known before the class is, give {option('drop', name)}."
             if len(categories or ()) > len(examples.class_names):
                 as_group = option("group", name)
@@ -76,25 +52,6 @@ def column_warnings(examples: Examples) -> Iterator[str]:
                 f"Column {name!r} is read as {len(categories):,} unrelated categories, such as "
                 f"{quote_few(categories[:2])}. If they are quantities, write them as plain numbers."
             )
-
-
-def _is_serial_number(values: Array) -> bool:
-    """Tell whether nearly all values are different whole numbers, which are large or in order."""
-    if len(values) < FEW_ROWS or values.min() < 0 or (values != np.round(values)).any():
-        return False
-    is_large_or_ordered = np.median(values) >= SERIAL_FROM or (np.diff(values) >= 0).all()
-    return bool(is_large_or_ordered and len(np.unique(values)) > 0.9 * len(values))
-
-
-def _is_identifier(name: str, values: Array, row: Array, *, is_nominal: bool) -> bool:
-    """Tell whether a column names the rows: by its own name, by categories that hardly repeat, or by counting rows."""
-    if len(values) < 3 or (values != np.round(values)).any():
-        return False
-    distinct = len(np.unique(values))
-    is_unique = distinct > 0.9 * len(values)
-    if IDENTIFIER_NAME.fullmatch(name):
-        return is_unique or name.lower() == "id" or (name.lower().endswith("id") and distinct >= FEW_ROWS)
-    return len(values) >= FEW_ROWS and (is_unique if is_nominal else np.ptp(values - row) == 0)
 
 
 def _reveals_class(values: Array, label: Array, *, is_nominal: bool) -> bool:
@@ -148,7 +105,7 @@ def parsing_warnings(features: Features) -> Iterator[str]:
     if 0 < len(scalars) < len(features.kinds):
         yield (
             f"The distance counts {quote_few(scalars)} beside the embedding. "
-            f"If it should not, give {option('id')}, {option('group')} or {option('drop')}."
+            f"If it should not, give {option('group')} or {option('drop')}."
         )
 
 
@@ -182,61 +139,6 @@ def unseen_category_warnings(train: Features, test: Features) -> Iterator[str]:
         yield (
             f"No training row has these categories of {test.table.source}: {'; '.join(unseen[:5])}. Each differs from "
             f"all known ones. Check that both sets spell them alike.{encoding_hint(test.parser.reading)}"
-        )
-
-
-def repeated_id_warning(examples: Examples) -> str:
-    """Return a warning if identifiers repeat and there are no groups, and else an empty string."""
-    if examples.id is None or examples.group is not None:
-        return ""
-    ids = pd.Series(examples.id, dtype=None if examples.id.dtype.kind in "iu" else object)
-    if not len(repeats := ids[ids.duplicated() & (ids != "")]):
-        return ""
-    return (
-        f"Identifiers repeat, such as {quote_few(repeats.unique()[:3].tolist())}. An id only names its row, so rows "
-        f"with one id are each other's neighbours. If they belong together, give that column as {option('group')}."
-    )
-
-
-# Warnings that the wrong column may be the target
-
-
-def class_first_warnings(examples: Examples, table: RawTable, reading: Reading) -> Iterator[str]:
-    """Warn if the last of some unnamed columns, of numbers, became the target while an early one looks like classes."""
-    target, columns = examples.target, examples.columns
-    if reading.target or reading.task == "regression" or reading.labels or not target.isdigit():
-        return
-    if target not in table.names or not all(re.fullmatch(NUMBER, as_text(name)) for name in examples.class_names):
-        return
-    words = [name for name in columns.nominal if name not in reading.nominal]
-    if len(words) == 1 and words[0] in ("0", "1"):
-        name, count, reason = words[0], len(columns.nominal[words[0]]), "is the only one of words"
-    elif not words and "0" in columns.numeric[:1] and examples.label_count > FEW_CLASSES:
-        if examples.numbers is None and np.ptp(examples.class_names.astype(float)) == examples.label_count - 1:
-            return  # Consecutive numbers are likely to be classes.
-        values = np.unique(dense_columns(examples.values[_sample_rows(examples)], np.array([0])))
-        if len(values) > FEW_CLASSES or (values != np.round(values)).any():
-            return
-        name, count, reason = "0", len(values), "holds whole numbers"
-    else:
-        return
-    if 2 <= count <= len(examples) / 5:
-        yield (
-            f"The last column, {target}, is taken for the target, but column {name} {reason}, with {count:,} values. "
-            f"Give {option('target', name, bare=True)} if those are the classes, or "
-            f"{option('target', target, bare=True)} if not."
-        )
-
-
-def mostly_unlabelled_warnings(examples: Examples, table: RawTable, reading: Reading) -> Iterator[str]:
-    """Warn if the last column became the target by default and is mostly empty, as one of remarks would be."""
-    target = examples.target
-    is_marked = target in table.target_columns or normalise_name(target) in TARGET_NAMES
-    if examples.unlabelled > len(examples) and target in table.names and not (reading.target or is_marked):
-        yield (
-            f"The last column, {target!r}, is taken for the target, but it is empty in {examples.unlabelled:,} of "
-            f"{len(table):,} rows. If it holds remarks, give {option('drop', target)}; if not, "
-            f"{option('target', target)}."
         )
 
 

@@ -14,7 +14,9 @@ import pandas as pd
 
 from everyk.arrays import SparseRows
 from everyk.data import files, limits
+from everyk.data.default_target import ARRAY_TARGET_NAMES, check_last_column, default_target, marked_target
 from everyk.data.features import Features
+from everyk.data.identifiers import find_identifiers
 from everyk.data.matrices import sparse_frame
 from everyk.data.notation import is_vector_text, is_vectors
 from everyk.data.readers.arrays import open_npy, open_zarr, read_npy, read_zarr
@@ -22,17 +24,15 @@ from everyk.data.readers.delimited import read_delimited
 from everyk.data.readers.memory import as_column
 from everyk.data.roles import ROLES, RoleColumn, named_roles
 from everyk.data.sources import is_built_in, is_location, open_table, reader_for
-from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, numbered_names, quote_few
+from everyk.data.table import RawTable, normalise_name, numbered_names, quote_few
 from everyk.errors import EverykError, option
-from everyk.options.reading import Reading
+from everyk.options.reading import NO_GROUPS, Reading
 
-ARRAY_TARGET_NAMES = (*TARGET_NAMES, "labels", "targets", "y")
-"""Beside an array of features these names mark the target too. In a table, `y` may well be a feature."""
 VECTOR_OPENERS = {read_npy: open_npy, read_zarr: open_zarr}
 """For the reader of each format that can hold a bare vector, such as the labels: the function that opens that."""
 
 RoleCells = dict[str, pd.Series]
-"""The column of the `target` and of each of the `ROLES` that an input has."""
+"""The column of the `target` and of each of the `ROLES` that an input has, and that of any `subject` that was found."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,18 @@ class Input:
     features: Features
     roles: RoleCells
     notes: tuple[str, ...] = ()
+    identifiers: tuple[str, ...] = ()
+    """The columns that were found to name rows or subjects, and so are no features."""
+
+    def role_attrs(self, reading: Reading) -> dict[str, Any]:
+        """Return the `attrs` by which a DataFrame of these columns remembers their roles."""
+        roles = {role: cells.name for role, cells in self.roles.items() if role in ROLES}
+        return {
+            "roles": roles | ({"group": NO_GROUPS} if reading.group == NO_GROUPS else {}),
+            "subject": self.roles["subject"].name if "subject" in self.roles else None,
+            "identifiers": self.identifiers,
+            "kept": (*reading.nominal, *reading.numeric),
+        }
 
     def role_column(self, role: str) -> RoleColumn:
         return RoleColumn(self.roles[role], self.features.parser)
@@ -54,7 +66,10 @@ def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True,
     from_files, remaining = _read_role_files(table, reading)
     given, note = outside_columns(table, y, reading.labels, remaining)
     notes = (note,) if note and not reading.group else ()
-    return _sort_columns(table, given | from_files, remaining, labelled=labelled, has_batch=has_batch, notes=notes)
+    source = _sort_columns(table, given | from_files, remaining, labelled=labelled, has_batch=has_batch, notes=notes)
+    if labelled and not (reading.target or given):
+        check_last_column(source.roles["target"], source.features, reading)
+    return without_identifiers(source, reading) if labelled else source
 
 
 def open_unlabelled(data: Any, reading: Reading, has_batch: bool) -> Input:
@@ -64,11 +79,38 @@ def open_unlabelled(data: Any, reading: Reading, has_batch: bool) -> Input:
     given = _read_roles_only(reading.labels, table, reading) if reading.labels else {}
     if reading.target is None and table.array is None:
         free = free_columns(table, table.find_all([*named_roles(reading).values(), *reading.drop]))
-        target = _default_target(table, table.names) if is_built_in(data) else _marked_target(table, free)
+        target = default_target(table, table.names) if is_built_in(data) else marked_target(table, free)
         if target in free and target not in table.find_all([*reading.nominal, *reading.numeric]):
             reading = reading.model_copy(update={"target": target})
     has_target = reading.target is not None and not (reading.labels and table.find(reading.target) is None)
-    return _sort_columns(table, given | from_files, reading, labelled=has_target, has_batch=has_batch)
+    source = _sort_columns(table, given | from_files, reading, labelled=has_target, has_batch=has_batch)
+    return without_identifiers(source, reading)
+
+
+def without_identifiers(source: Input, reading: Reading) -> Input:
+    """Take from the features those that name rows or subjects. One of them becomes the `id`, if there is none."""
+    table, features = source.table, source.features
+    if not table.tabular:
+        return source
+    remembered = table.frame.attrs
+    kept = table.find_all([*reading.nominal, *reading.numeric, *remembered.get("kept", ())])
+    found = find_identifiers(
+        features, kept, seeks_subject=not {"group", "time"} & {*source.roles} and not reading.group
+    )
+    subject = remembered["subject"] if remembered.get("subject") in {*features.names} - kept else found.subject
+    subjects = [subject] if subject and reading.group != NO_GROUPS else []
+    if not (names := tuple(dict.fromkeys([*found.of_rows, *subjects, *found.others]))):
+        return source
+    keep = option("nominal" if features.kinds[names[0]] == "nominal" else "numeric", names[0])
+    if len(names) == len(features.names):
+        raise EverykError(
+            f"{table.source} has no features but identifiers: {quote_few(names)}. To use one, give {keep}."
+        )
+    roles = {"subject": table.column(subjects[0])} if subjects else {}
+    if not (reading.id or "id" in source.roles) and (found.of_rows or subjects):
+        roles["id"] = table.column(found.of_rows[0]) if found.of_rows else roles["subject"]
+    note = f"Identifiers are no features: {quote_few(names)}. {keep} keeps that column as one."
+    return Input(table, features.without(names), source.roles | roles, (*source.notes, note), names)
 
 
 def _sort_columns(
@@ -104,7 +146,7 @@ def _assign_columns(table: RawTable, reading: Reading, *, has_target: bool) -> t
     if reading.target is not None:
         target = table.require(reading.target, "target") if has_target else table.find(reading.target)
     else:
-        target = _default_target(table, free) if has_target else None
+        target = default_target(table, free) if has_target else None
     wanted = {*free, *table.find_all([*reading.nominal, *reading.numeric])} - {*taken, target}
     features = [name for name in table.names if name in wanted] if table.array is None else []
     return {"target": target, **columns} if target else columns, features
@@ -114,36 +156,6 @@ def free_columns(table: RawTable, taken: Collection[str | None] = ()) -> list[st
     """Return the columns that may be the class or features, though no option names them. An index is neither."""
     taken = {*taken, *table.index_columns}
     return [name for name in table.names if name not in taken]
-
-
-def _marked_target(table: RawTable, free: Sequence[str]) -> str | None:
-    """Return the one of the `free` columns that the format marks as the target, or else whose name says so."""
-    customary = TARGET_NAMES if table.array is None else ARRAY_TARGET_NAMES
-    marked = [name for name in free if name in table.target_columns]
-    marked = marked or [name for name in free if normalise_name(name) in customary]
-    if len(marked) > 1:
-        raise EverykError(
-            f"{table.source} has the columns {quote_few(marked)}. Say which is the class with {option('target')}."
-        )
-    return marked[0] if marked else None
-
-
-def _default_target(table: RawTable, free: Sequence[str]) -> str:
-    """Return the marked target, or else the last of the `free` columns that is not empty."""
-    if marked := _marked_target(table, free):
-        return marked
-    if table.array is not None and len(free) > 1:
-        raise EverykError(f"{table.source} holds {quote_few(free)}. Say which is the class with {option('target')}.")
-    if table.array is not None and not free:
-        labels = option("labels", "FILE", bare=True)
-        raise EverykError(f"{table.source} holds no classes. Give them with {labels}, or as y in Python.")
-    for name in reversed(free):
-        if not table.is_text or not table.frame[name].isin([""]).all():
-            return name
-    raise EverykError(
-        f"{table.source} has no column left for the class. "
-        f"Check {option('drop')}, {option('group')} and {option('id')}."
-    )
 
 
 def _options_address_columns(reading: Reading, given: RoleCells) -> bool:
@@ -178,7 +190,7 @@ def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, sour
     table = open_table(data, reading, source)
     # A file of groups or the like belongs to the training set. Here that role's column is named after the role.
     filed = {role: role for role, name in reading.role_files.items() if train.table.find(name) is None}
-    reading = reading.model_copy(update=filed)
+    reading = reading.model_copy(update={**filed, "drop": (*reading.drop, *train.identifiers)})
     if labelled:
         roles, _ = outside_columns(table, y, reading.test_labels, reading)
     else:
@@ -238,7 +250,7 @@ def _test_target(table: RawTable, train: Input, free: Sequence[str]) -> str:
     if not free:
         labels = option("test_labels", "FILE", bare=True)
         raise EverykError(f"{table.source} holds no classes. Give {labels}, or test=(X, y) in Python.")
-    return _default_target(table, free)
+    return default_target(table, free)
 
 
 def match_features(table: RawTable, features: Sequence[str], others: Sequence[str], reading: Reading) -> dict[str, str]:
@@ -287,7 +299,7 @@ def _read_labels(location: str, table: RawTable, reading: Reading) -> tuple[Role
         return {"target": target}, ""
     labels, names = _open_label_table(location, reading)
     if reading.target is None:
-        names["target"] = _default_target(labels, free_columns(labels, names.values()))
+        names["target"] = default_target(labels, free_columns(labels, names.values()))
     else:
         names["target"] = labels.require(reading.target, "target")
     roles = {role: as_column(labels.column(name), location, table) for role, name in names.items()}

@@ -1,5 +1,6 @@
 """Turning any input, with or without a test set, into `Examples`: the way in for studies and estimators."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,15 +14,18 @@ from everyk.arrays import Array
 from everyk.data import input_warnings
 from everyk.data.examples import Columns, Examples
 from everyk.data.features import Features
-from everyk.data.inputs import Input, outside_columns, read_role_file
+from everyk.data.groups import with_groups
+from everyk.data.inputs import Input, open_training, outside_columns, read_role_file, without_identifiers
 from everyk.data.matrices import select_rows
 from everyk.data.readers.memory import as_column, to_pandas
 from everyk.data.roles import ROLES, remembered_roles
 from everyk.data.sources import dataset_name, is_location, safe_name
-from everyk.data.table import RawTable
+from everyk.data.table import RawTable, quote_few
 from everyk.data.targets import TARGETS, Labels, Target
 from everyk.errors import EverykError, option
-from everyk.options.reading import Reading
+from everyk.options.reading import NO_GROUPS, Reading
+
+log = logging.getLogger("everyk")
 
 
 def prepare(
@@ -57,7 +61,8 @@ def prepare(
         inputs.append(kind.open_second(test, train, reading, labelled=not unlabelled_test))
     # An array has nowhere to keep its name, so `load` leaves it with the classes.
     named = y if isinstance(data, np.ndarray) or issparse(data) else data
-    first, *rest = encode(inputs, safe_name(name) if name else dataset_name(named), reading, kind)
+    name = safe_name(name) if name else dataset_name(named)
+    first, *rest = encode(inputs, name, reading, kind, has_batch=unlabelled_test)
     return first, rest[0] if rest else None
 
 
@@ -82,7 +87,12 @@ def _with_remembered_roles(reading: Reading, data: Any) -> Reading:
 
 
 def encode(
-    inputs: Sequence[Input], name: str, reading: Reading, target: Target = TARGETS["classes or numbers"]
+    inputs: Sequence[Input],
+    name: str,
+    reading: Reading,
+    target: Target = TARGETS["classes or numbers"],
+    *,
+    has_batch: bool = False,
 ) -> list[Examples]:
     """Return the `Examples` of a training set, which is the first input, and of any test set that follows it."""
     train, *tests = inputs
@@ -117,12 +127,15 @@ def encode(
             incomplete=len(label) - unlabelled - len(row),
             numbers=labels.numbers,
             role_columns={role: str(cells.name) for role, cells in source.roles.items()},
+            found_roles=tuple(role for role, cells in source.roles.items() if cells.name in source.identifiers),
         )
         parts.append(examples)
 
     warnings += _warnings(inputs, parts, len(labels.codes), target, reading)
     parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, target, labels, reading)), warnings=tuple(warnings))
-    return parts
+    if reading.group == NO_GROUPS:
+        return parts
+    return with_groups(parts, [source.roles for source in (inputs[:1] if has_batch else inputs)])
 
 
 def _no_labels(rows: int) -> Array:
@@ -186,7 +199,6 @@ def _warnings(
         yield from input_warnings.date_warnings(train.features)
     for test in tests:
         yield from input_warnings.unseen_category_warnings(train.features, test.features)
-    yield from input_warnings.mostly_unlabelled_warnings(parts[0], train.table, reading)
     yield from target.warnings(train, parts[: max(1, labelled)], reading)
     if labelled:
         yield from input_warnings.relabel_warnings([source.roles["target"] for source in inputs[:labelled]], reading)
@@ -216,6 +228,47 @@ def _notes(
 
 
 # Rows whose features are elsewhere: in an estimator, or behind a neighbour graph
+
+
+def with_found_roles(X: Any, groups: Any) -> Any:
+    """Return an estimator's DataFrame with its identifiers recorded as by `load`, and any other X as it is."""
+    X, roles = to_pandas(X), remembered_roles(X)
+    if not (isinstance(X, pd.DataFrame) and X.size and all(isinstance(name, str) for name in X.columns)):
+        return X
+    roles |= {"group": NO_GROUPS} if _is_none(groups) else {}
+    reading = Reading.parse(roles)
+    source = without_identifiers(open_training(X, None, reading, labelled=False), reading)
+    if source.identifiers:
+        log.info("Identifiers are no features: %s. everyk.load can keep one.", quote_few(source.identifiers))
+    X = X.copy(deep=False)
+    X.attrs = X.attrs | source.role_attrs(reading)
+    return X
+
+
+def _is_none(groups: Any) -> bool:
+    return isinstance(groups, str) and groups == NO_GROUPS
+
+
+def with_remembered_roles(train: Examples, X: Any, groups: Any) -> Examples:
+    """Return an estimator's rows with the roles that `X` remembers. `groups` replace its own."""
+    names = remembered_roles(X) | ({"group": NO_GROUPS} if _is_none(groups) else {})
+    if isinstance(X, pd.DataFrame) and X.attrs.get("subject") in X:
+        names["subject"] = X.attrs["subject"]
+    source = _featureless_input("X", len(train), Reading())
+    source.roles.update(
+        {role: as_column(X[name], role, source.table) for role, name in names.items() if name != NO_GROUPS}
+    )
+    if groups is not None and not _is_none(groups):
+        source.roles["group"] = as_column(groups, "groups", source.table)
+    (encoded,) = _encode_roles([source])
+    for key, values in encoded.items():
+        role = ROLES[key]
+        # An estimator cannot leave rows out.
+        if role.if_missing != "allow" and (is_missing := role.is_missing(values)).any():
+            row = is_missing.argmax()
+            raise EverykError(f"Row {row} of X has no {role.name}. Give every row one, or leave such rows out.")
+    train = train.with_roles(**{ROLES[key].name: values for key, values in encoded.items()})
+    return train if names.get("group") == NO_GROUPS else with_groups([train], [source.roles])[0]
 
 
 def encode_remembered_roles(X: Any, rows: int, groups: Any) -> dict[str, Array]:
@@ -255,7 +308,7 @@ def labelled_graph_rows(
     if queries is not None:
         second = reading.for_second_input()
         inputs.append(_graph_input("the graph's set of queries", queries, y_test, reading.test_labels, second))
-    parts = encode(inputs, name, reading)
+    parts = encode(inputs, name, reading.model_copy(update={"group": NO_GROUPS}))  # The graph brings its own.
     for source, part in zip(inputs, parts, strict=True):
         if len(absent := np.setdiff1d(np.arange(len(source.table)), part.row, assume_unique=True)):
             raise EverykError(

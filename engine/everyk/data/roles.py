@@ -16,7 +16,7 @@ from everyk.data.cells import Parser, as_text
 from everyk.data.labels import identifiers, shared_codes
 from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
-from everyk.options.reading import Reading
+from everyk.options.reading import NO_GROUPS, Reading
 
 LATEST = np.int32(np.iinfo(np.int32).max)
 """A rank after those of all times."""
@@ -143,11 +143,17 @@ ROLES = {
 
 def named_roles(reading: Reading) -> dict[str, str]:
     """Return the column that the options name for each role that they give, by the role's option."""
-    return {role: name for role in ROLES if (name := getattr(reading, role))}
+    return {role: name for role in ROLES if (name := getattr(reading, role)) and (role, name) != ("group", NO_GROUPS)}
 
 
 def remembered_roles(data: object) -> dict[str, str]:
     """Return the roles that `load` recorded in a DataFrame's `attrs`, as far as it still has their columns."""
     if not isinstance(data, pd.DataFrame):
         return {}
-    return {role: name for role, name in data.attrs.get("roles", {}).items() if name in data}
+    return {role: name for role, name in data.attrs.get("roles", {}).items() if name in data or name == NO_GROUPS}
+
+
+def non_features(data: object) -> tuple[str, ...]:
+    """Return the columns of a DataFrame that its `attrs` record as having a role, or as being identifiers."""
+    identifiers = data.attrs.get("identifiers", ()) if isinstance(data, pd.DataFrame) else ()
+    return (*(name for name in remembered_roles(data).values() if name != NO_GROUPS), *identifiers)

@@ -104,7 +104,6 @@ class Classes(Target):
     def warnings(self, train: Input, parts: Sequence[Examples], reading: Reading) -> Iterator[str]:
         if len(parts) > 1:
             yield from input_warnings.unseen_class_warnings(parts[0], parts[1], reading)
-        yield from input_warnings.class_first_warnings(parts[0], train.table, reading)
 
 
 class ClassesOrNumbers(Classes):
@@ -158,7 +157,6 @@ class Numbers(Target):
         if parts[0].label.min() == parts[0].label.max():
             yield f"The target {parts[0].target!r} is the same in every row. Is {option('target')} the right column?"
         yield from input_warnings.target_leak_warnings(parts[0])
-        yield from input_warnings.class_first_warnings(parts[0], train.table, reading)
 
 
 class NoTarget(Target):

@@ -17,6 +17,8 @@ from everyk.options.choices import TASKS
 
 ROLE_OPTIONS = ("group", "id", "time", "fold_column")
 """The options that name a column which is neither the target nor a feature. In Python they may be arrays."""
+NO_GROUPS = "none"
+"""The value of `group` under which no rows form groups, even if they share an `id` or a subject."""
 LIST_OPTIONS = ("drop", "nominal", "numeric", "na_values", "keep_values")
 """The options that list columns or values. Their flags add up if they are repeated."""
 
@@ -78,11 +80,14 @@ class Reading(Options):
     )
     group: Role | None = Field(
         default=None,
-        description="A column whose equal values, such as one patient's, never vote for each other. Like `id`, `time` "
-        "and `fold_column`, it may be a file with a value for each training row, such as `groups.npy`.",
+        description="A column whose equal values, such as one patient's, never vote for each other. By default the "
+        "`id`, or a column that is found to name subjects; `none` makes no groups. Like `id`, `time` and "
+        "`fold_column`, it may be a file with a value for each training row, such as `groups.npy`.",
     )
     id: Role | None = Field(
-        default=None, description="A column that names the examples; it is carried into every output."
+        default=None,
+        description="A column that names the examples; it is carried into every output. By default any column of row "
+        "numbers or identifiers.",
     )
     time: Role | None = Field(
         default=None,

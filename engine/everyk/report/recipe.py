@@ -47,6 +47,7 @@ def _takes_graph(run: Run) -> bool:
 def _row_arguments(run: Run, data: str | None, options: dict[str, Any]) -> tuple[str, dict[str, str]]:
     """Return the positional arguments of the Python call, and stand-ins for the other inputs that were in memory."""
     second = study_named(run.kind).second_input or "test"
+    found = json.loads(run.result.attrs["column_names"]).get("found", ())
     stand_ins = {
         name: written
         for name, written, used in (
@@ -56,7 +57,7 @@ def _row_arguments(run: Run, data: str | None, options: dict[str, Any]) -> tuple
             ("time", "times", run.has("time")),
             ("fold_column", "folds", run.settings.get("own_folds")),
         )
-        if used and name not in options
+        if used and name not in {*options, *found}
     }
     if data:
         return repr(data), stand_ins

@@ -108,6 +108,8 @@ def find_layout(text: str, source: str, reading: Reading, expect_header: bool) -
     lines = head[: max([filled[-1], *row_ends[:SAMPLE_LINES]]) + 1]
     sep = reading.sep or _detect_separator([line for line in lines[skip:] if not BLANK.fullmatch(line)], source)
     rows = _require_rows(_split_rows(lines, filled[0], sep, source), source)
+    if reading.header != "no":
+        rows = _pad_short_header(rows, reading)
     if reading.skip_rows is None:
         rows = _without_titles(rows)
     titles = [head[at].rstrip(f"{sep} ") for at in filled if at < rows[0].above]
@@ -139,11 +141,28 @@ def _detect_separator(lines: list[str], source: str) -> str:
     # A tab wins where the file's name says so: text between tabs is not quoted, and may be full of commas.
     if {".tsv", ".tab"} & {*files.file_name(source).suffixes} and 2 * sum("\t" in line for line in lines) > len(lines):
         return "\t"
+    if re.fullmatch(r'""( "")+', lines[0]):  # R's `write.table` puts spaces between quoted names.
+        return " "
     from clevercsv import Detector
 
     sample = "\n".join(lines[: max(5, SNIFFED_CHARACTERS // max(map(len, lines)))])
     dialect = Detector().detect(sample + "\n", SEPARATORS, method="consistency")
     return (dialect and dialect.delimiter) or ","
+
+
+def _pad_short_header(rows: list[Row], reading: Reading) -> list[Row]:
+    """Put an empty cell before a header that is one cell short, as R writes it above the names of the rows."""
+    width = len(rows[-1].cells)
+    at = max((at for at, row in enumerate(rows) if len(row.cells) != width), default=-1)
+    header, body = rows[at], [row.cells for row in rows[at + 1 :]]
+    if not 1 < header.filled == len(header.cells) == width - 1 or not any(cells[-1] for cells in body):
+        return rows
+    names = {cells[0] for cells in body if cells[0] and not re.fullmatch(r"-?\d*[.,]\d\d+", cells[0])}
+    padded = Row(header.above, ["", *header.cells])
+    is_header = _detect_header([padded.cells, *body], reading, True) is not False
+    if len(names) < len(body) or not is_header or (len(body) > 1 and _detect_header(body, reading, True)):
+        return rows
+    return [*rows[:at], padded, *rows[at + 1 :]]
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:

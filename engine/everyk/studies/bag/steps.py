@@ -224,6 +224,7 @@ class BagStudy:
             data.classes,
             source="test" if data.test else "train",
             grouped=data.train.group is not None,
+            test_grouped=bool(data.test) and data.grouped,
             duplicates=data.many_duplicates,
             examples=len(data.evaluated),
             block=block,
@@ -244,13 +245,9 @@ class BagStudy:
 
 def _resolve(data: StudyData, settings: Bag) -> Bag:
     """Check the settings against the data, and fill in the defaults that depend on it."""
-    train, test, settings = data.train, data.test, with_own_folds(settings, data.train)
+    test, settings = data.test, with_own_folds(settings, data.train)
     if test and settings.folds:
         raise EverykError("Give either folds or a test set, not both.")
-    if test and train.group is not None and test.group is not None and np.isin(test.group, train.group).any():
-        raise EverykError(
-            "Some groups have rows in both the training and the test set. For bagging, keep each group on one side."
-        )
     has_test_rows = bool(test or settings.folds)
     sizes = settings.sizes or ("100%" if has_test_rows else "50%",)
     repeats = settings.repeats or (1 if has_test_rows else 10)

@@ -93,6 +93,8 @@ class BagTasks:
     classes: int
     source: str
     grouped: bool
+    test_grouped: bool
+    """Whether there is a test set with groups, which it may share with the training set."""
     duplicates: bool
     """Whether the input has many duplicates."""
     examples: int
@@ -202,14 +204,14 @@ class BagTasks:
     def split(self, search: TrialSearch) -> Split:
         """Return the split of a search.
 
-        Test rows share no group with the trial's rows. An out-of-bag query need not be kept from itself, since the
+        Held-out rows share no group with the trial's rows. An out-of-bag query need not be kept from itself, since the
         replicas that it judges do not hold it.
         """
         return Split(
             self.inputs,
             "train" if search.out_of_bag else self.source,
             training=self._drawn(search.trial).draw.train,
-            apart="group" if self.grouped and search.out_of_bag else None,
+            apart="group" if (self.grouped if search.out_of_bag else self.test_grouped) else None,
             leaves_self_out=False,
             name=(search.trial, search.replica) if self.blocks > 1 else None,
         )

@@ -18,7 +18,6 @@ import numpy as np
 from everyk.arrays import Array, Matrix, SparseRows, pieces, width_of
 from everyk.data import limits
 from everyk.data.examples import Examples, as_dense, as_sparse
-from everyk.data.input_warnings import repeated_id_warning
 from everyk.data.matrices import blank_warning
 from everyk.data.table import quote_few
 from everyk.errors import EverykError, option, with_flags
@@ -85,8 +84,6 @@ class StudyExamples:
         self.warnings: list[str] = []
         self.note(*train.notes)
         self.warn(*train.warnings)
-        if (repeats := repeated_id_warning(train)) and not test:
-            self.warn(repeats, beside_scores=False)
         if isinstance(settings, Scored):
             check_score(settings, train)
 
@@ -168,6 +165,7 @@ class StudyExamples:
         resolved |= {} if train.numbers is None else {"task": "regression"}
         resolved |= {} if train.fold is None else {"own_folds": True}
         features = dict(train.columns.kinds)
+        names: dict[str, Any] = {"features": features, "roles": dict(train.role_columns)} if features else {}
         return {
             "format_version": FORMAT_VERSION,
             "kind": settings.kind,
@@ -181,7 +179,7 @@ class StudyExamples:
             "warnings": json.dumps(self.warnings),
             "published": json.dumps(list(origin.published)),
             "columns": self.columns,
-            "column_names": json.dumps({"features": features, "roles": dict(train.role_columns)} if features else {}),
+            "column_names": json.dumps(names | ({"found": train.found_roles} if train.found_roles else {})),
             "input_hash": self.input_hash if train.numbers is None else self._hash_with_targets,
             "versions": _versions(),
             **({} if origin.graph is None else {"graph": json.dumps(origin.graph)}),
