@@ -67,7 +67,9 @@ def test_folds_count_as_one_test_of_all_rows(patients):
     single = tables.fusion(result).iloc[0]
     wrong = 1 - result["correct"].sel(rule="single").values.sum() / 297
     assert (single["error"], single["repeats"]) == (pytest.approx(wrong), 1)
-    assert single["high"] - single["low"] == pytest.approx(2 * 1.96 * (wrong * (1 - wrong) / 297) ** 0.5, rel=0.02)
+    assert single["high"] - single["low"] == pytest.approx(
+        2 * 1.96 * (5 / 3 * wrong * (1 - wrong) / 297) ** 0.5, rel=0.02
+    )
 
 
 def test_the_published_bagging_figures(bagged):
@@ -94,7 +96,7 @@ def test_local_k(predicted_k):
     row, gain = table.iloc[2], nearest - fixed
     assert row["accuracy"] == pytest.approx(nearest.mean())
     assert row["gap_closed"] == pytest.approx(gain.sum() / (oracle - fixed).sum())
-    assert row["high"] == pytest.approx(gain.mean() + 1.959964 * gain.std() / 297**0.5)
+    assert row["high"] == pytest.approx(gain.mean() + 1.959964 * gain.std() * (5 / 3 / 297) ** 0.5)
 
 
 def test_the_summary_says_when_every_row_or_no_row_has_a_good_k(predicted_k):

@@ -48,7 +48,7 @@ class Intervals:
     rounds: Array
     """Each repeat's departure from `estimate`, scaled so that the squares sum to the variance of the repeats' mean."""
     extra_variance: Array
-    """Further variance of a score. Paired candidates share it, so it cancels in their differences."""
+    """Further variance of a score. What comes from training cancels in differences, unlike the rest."""
     weights: Array
     """Each part's fraction of the examples."""
     freedom: float
@@ -120,6 +120,8 @@ class Intervals:
     def span(self) -> tuple[Array, Array]:
         """Return the ends of the 95% interval of each difference."""
         variance, quantile = self._variance_and_quantile(1 + self.mutual)
+        if self.scale.is_fraction and not len(self.rounds):
+            variance = variance + (variance > 0) * self.extra_variance
         margin = quantile * np.sqrt(variance)
         return self.estimate - margin, self.estimate + margin
 
@@ -131,19 +133,22 @@ class Intervals:
     def _logarithmic(self, centre: Array) -> tuple[Array, Array]:
         """Return Student's interval on the logarithm of the distance from a perfect score.
 
-        Where a few large errors make up the variance, it is itself uncertain, so it has few degrees of freedom.
+        Where a few large errors make up the variance, it is itself uncertain, so it has few degrees of freedom. And a
+        sample that misses such errors seems both good and certain, so the worse end gets Edgeworth's term for skewness.
         """
         from scipy.special import stdtrit
 
         shortfall = np.abs(self.estimate - self.scale.perfect)
-        squares = (self.parts / np.where(shortfall, shortfall, 1)) ** 2
-        variance = squares.sum(axis=0)
-        doubt = ((squares / variance.clip(1e-300)) ** 2).sum(axis=0) - 1 / np.count_nonzero(self.weights)
-        freedom = np.minimum(self.freedom, 2 / doubt.clip(1e-9))
+        shortfall = np.where(shortfall, shortfall, 1)
+        relative = -self.scale.sign * self.parts / shortfall
+        variance = (relative**2).sum(axis=0)
+        standard = relative / np.sqrt(variance.clip(1e-300))
+        skewness, doubt = (standard**3).sum(axis=0), (standard**4).sum(axis=0) - 1 / np.count_nonzero(self.weights)
+        quantile = stdtrit(np.minimum(self.freedom, 2 / doubt.clip(1e-9)), 0.975)
         variance = variance * (1 + 1 / self.freedom) * (1 + self.mutual * self.from_voters)
-        variance += self.extra_variance / np.where(shortfall, shortfall, 1) ** 2
-        factor = np.exp(stdtrit(freedom, 0.975) * np.sqrt(variance))
-        ends = [self.scale.perfect + (centre - self.scale.perfect) * factor**side for side in (-1, 1)]
+        error = np.sqrt(variance + self.extra_variance / shortfall**2)
+        reaches = -quantile, quantile + skewness.clip(0) * (2 * Z**2 + 1) / 6
+        ends = [self.scale.perfect + (centre - self.scale.perfect) * np.exp(reach * error) for reach in reaches]
         return np.minimum(*ends), np.maximum(*ends)
 
     def _wilson(self, centre: Array) -> tuple[Array, Array]:

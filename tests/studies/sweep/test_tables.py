@@ -38,16 +38,24 @@ def verdicts(result, k, rule):
     return y, one["predicted"].values, np.where(y == 0, one["support"], 1 - one["support"]).round(12)
 
 
-def test_accuracy_has_wilsons_interval_and_the_undecided_share(swept):
+def test_accuracy_has_a_widened_interval_and_the_undecided_share(swept):
     table = tables.accuracy(swept)
     assert list(table.columns[:4]) == ["dataset", "rule", "k", "accuracy"]
     assert len(table) == 30
     for row in table.itertuples():
         one = swept.sel(k=row.k, rule=row.rule)
         wilson = stats.binomtest(int(one["correct"].sum()), 297).proportion_ci(method="wilson")
-        expected = (one["correct"].values.mean(), *wilson, (one["predicted"].values < 0).mean())
-        assert (row.accuracy, row.low, row.high, row.undecided) == pytest.approx(expected)
+        expected = (one["correct"].values.mean(), (one["predicted"].values < 0).mean())
+        assert (row.accuracy, row.undecided) == pytest.approx(expected)
+        assert 1 < (row.high - row.low) / (wilson.high - wilson.low) < (5 / 3) ** 0.5
     assert table["undecided"].max() > 0
+
+
+def test_a_test_set_has_wilsons_interval_itself():
+    X, y = everyk.load("uci:glass")
+    row = tables.accuracy(everyk.sweep(X[::2], y[::2], test=(X[1::2], y[1::2]), k=3, copies="vote")).iloc[0]
+    wilson = stats.binomtest(round(107 * row["accuracy"]), 107).proportion_ci(method="wilson")
+    assert (row["low"], row["high"]) == pytest.approx(tuple(wilson))
 
 
 @pytest.mark.parametrize("score", OF_TWO_CLASSES)
@@ -156,7 +164,7 @@ def test_the_recommendation_against_direct_paired_tests(glass):
     best, right = tables.recommend(glass), glass["correct"].astype(int)
     assert best.value == right.mean("example").max() == right.sel(k=best.k, rule=best.rule).mean()
     behind = right.sel(k=best.k, rule=best.rule) - right.sel(rule=best.rule)
-    level = behind.mean("example") <= 1.959964 * behind.std("example") / 214**0.5
+    level = behind.mean("example") <= 1.959964 * behind.std("example") * (5 / 3 / 214) ** 0.5
     assert k_list(best.as_good_k) == tuple(glass["k"].values[level])
     assert best.low < best.honest < best.value < best.high
 

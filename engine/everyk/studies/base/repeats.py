@@ -153,7 +153,7 @@ def _one_hot_starts(parts: Iterator[Any], width: int) -> Array:
         if (clash == np.arange(-1, width - 1)).all():
             break
     starts = [0]
-    for column in np.flatnonzero(clash >= 0):
-        if clash[column] >= starts[-1]:
-            starts.append(column)
+    for at, earlier in enumerate(clash.tolist()):
+        if earlier >= starts[-1]:
+            starts.append(at)
     return np.array(starts)
