@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from everyk.arrays import Array
 from everyk.data import files, limits
-from everyk.data.notation import DATE_LIKE, MISSING, NUMBER, NUMBER_LIKE
+from everyk.data.notation import CLOCK, DATE_LIKE, MISSING, NUMBER, NUMBER_LIKE
 from everyk.data.table import TARGET_NAMES, normalise_name, numbered_names, quote_few
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
@@ -28,7 +28,7 @@ SAMPLE_LINES = 60
 SAMPLE_CHARACTERS = 2 * limits.LINE_BYTES
 SNIFFED_CHARACTERS = 1 << 15
 COMPARED_COLUMNS = 200
-VALUE_KINDS = (f"{NUMBER_LIKE}|{NUMBER}", DATE_LIKE, r"\d\d?:\d\d[\d:.]*", "(?i:t|f|true|false|yes|no)")
+VALUE_KINDS = (f"{NUMBER_LIKE}|{NUMBER}", DATE_LIKE, CLOCK, "(?i:t|f|true|false|yes|no)")
 """The kinds of cell that a column's name differs from: numbers, dates, times of day and booleans."""
 
 T = TypeVar("T")
