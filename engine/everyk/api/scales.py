@@ -12,7 +12,7 @@ from everyk.data import Examples
 from everyk.metrics.distances import metric_named
 from everyk.studies.sweep import Sweep
 
-TRIAL_ROWS, TRIAL_FRACTION = 2000, 1 / 8
+TRIAL_ROWS, TRIAL_FRACTION = 2000, 1 / 16
 """Scales are tried on this many rows, or on this fraction of the rows if that is more."""
 ALIKE = 0.2
 """Two scales are alike if they differ in where they put less than this fraction of the variance."""
