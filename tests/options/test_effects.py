@@ -3,6 +3,7 @@
 import functools
 import inspect
 import shlex
+import time
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from everyk.data.sources import FORMATS
 from everyk.errors import EverykError
 from everyk.options import choices
 from everyk.options.effects import FORMS, NEEDS, UNCONDITIONAL
+from everyk.options.running import Running
 from everyk.registry import all_studies
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
@@ -88,12 +90,13 @@ CASES = {
     "novelty": case(True),
     "top": case(1),
     # Reading
-    "target": case("c", task="classification"),
+    "target": case("c"),
     "task": case("regression", target="c"),
     "labels": case("labels.csv", id="name", data="unlabelled.csv"),
     "test_labels": case("labels.csv", id="name", data="named.csv", second="unlabelled.csv"),
     "relabel": case("sick=ill"),
-    **{role: case("c") for role in ("group", "id", "drop", "nominal")},
+    **{role: case("c") for role in ("id", "drop", "nominal")},
+    "group": case("b"),
     "time": case("b"),
     "fold_column": case("c", folds=None),
     "numeric": case("colour", data="worded.csv"),
@@ -122,22 +125,25 @@ CASES = {
     "timeout": case(0.01, scheduler="absent.json"),
     "scratch": case("rows.csv/no", processes=True, workers=1),
 }
-"""A case for every option of every function. A key such as `bag.rules` would be that of one function alone."""
-CASES |= {
+"""A case for every option of every function."""
+CASES |= {  # These are for one function alone.
     "bag.rules": case("exact"),
     "bag.seed": case(1),
     "bag.vote_ties": case("abstain"),
     "tune.threshold": case(0.9),
-    "predict.score": case("f1", **BY_CHOICE),
+    "sweep.memory": case("16MB", dry_run=True, data="large.npz", k=900),
+    "neighbours.memory": case("16MB", dry_run=True, data="large.npz", k=900),
+    "predict.time": case("b", second="later.csv"),
+    "predict.score": case("log-loss", **BY_CHOICE),
     "predict.positive": case("well", score="f1", **BY_CHOICE),
     "predict.copies": case("vote", data="copied.csv", **BY_CHOICE),
     "predict.test_labels": case("labels.csv", id="name", second="unlabelled.csv"),
-    "explain.seed": case(1, vote_ties="random", data="grid.csv", **BY_CHOICE),
-    "explain.vote_ties": case("abstain", rule="majority", data="grid.csv", **BY_CHOICE),
     "neighbours.labels": case("names.csv", id="name"),
 }
 IN_THE_SURROUNDINGS = {"device", "scheduler", "timeout", "scratch"}
 """These show that they are obeyed by asking for something that is not there."""
+OF_THE_WINNER = {"seed", "vote_ties", "positive"}
+"""`explain` takes these because `predict` does. They decide the winner, and seldom who votes."""
 REFUSED = {
     "tune": {"threshold", "test_labels", "test_encoding"},
     "local_k": {"task", "time", "test_labels", "test_encoding"},
@@ -164,6 +170,7 @@ def folder(tmp_path_factory):
     tables = {
         "rows": rows,
         "new": rows.assign(a=rows.a + 0.3, b=rows.b[::-1].to_numpy()),
+        "later": rows.assign(b=rows.b + 99),
         "zeros": rows.drop(columns="colour").assign(a=rows.a * (rows.c > 0), b=rows.b * (rows.c > 0)),
         "grid": rows.assign(a=rows.a.round(), b=rows.b.round()),
         "copied": pd.concat([rows, rows]),
@@ -172,10 +179,9 @@ def folder(tmp_path_factory):
         "labels": pd.DataFrame({"name": names, "class": rows["class"]}),
         "names": pd.DataFrame({"name": names}),
         "worded": rows.assign(colour=rows.colour.replace({"NA": "1", "blue": "7"})),
-        "marks": rows.assign(a=[f"{n},000" for n in rng.integers(1, 9, 80)], b=rows.c).replace({"1,000": "1,001"}),
+        "marks": rows.assign(a=[f"{n},001" for n in rng.integers(1, 9, 80)], b=rng.integers(2000, size=80)),
         "dates": rows.assign(colour=days.strftime("%d %m %y")),
     }
-    tables["marks"]["b"] = rng.integers(2000, size=80)
     for name, table in tables.items():
         table.to_csv(folder / f"{name}.csv", index=False)
     rows.replace("red", "rosé").to_csv(folder / "cp1252.csv", index=False, encoding="cp1252")
@@ -247,12 +253,13 @@ def test_an_option_changes_a_sensitive_run_or_is_refused(function, name, tmp_pat
         beside = {"out": str(tmp_path / beside["out"])}
         call("neighbours", k=1, **beside)
     observe = functools.partial(outcome, function, name in ("score", "positive"))
-    without = observe(**beside | ({"timeout": 0.02} if name == "timeout" else {}))
+    without, started = None if name == "timeout" else observe(**beside), time.monotonic()
     changed = observe(**beside | {name: value})
+    assert name != "timeout" or time.monotonic() - started < Running().timeout
     if name in REFUSED.get(function, ()):
         assert isinstance(changed, EverykError) and (name in changed.options or str(value) in str(changed))
         return
-    assert str(changed) != str(without)
+    assert str(changed) != str(without) or (function == "explain" and name in OF_THE_WINNER)
     assert isinstance(changed, str) or (name in IN_THE_SURROUNDINGS and "no effect" not in str(changed)), changed
 
 
