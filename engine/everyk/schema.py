@@ -70,10 +70,21 @@ EXAMPLE_VARIABLES = {
     "id": Variable(("example",), "the example's identifier; only with the option id", coordinate=True),
     "group": Variable(("example",), "the example's group, numbered from 0; only with the option group"),
 }
+COPY_VARIABLES = {
+    name: Variable(("example",), meaning, optional=True)
+    for name, meaning in {
+        "copy_of": "with copies: the training row that is its nearest copy; -1 without one",
+        "copy_distance": "with copies: the distance to that row",
+        "copy_cluster": "with near copies: the first row of its cluster of copies; -1 without one",
+        "apart": "with copies kept apart: its group or cluster of copies, whose rows do not vote for it",
+        "counted": "with copies that voted: whether the example counts in the scores",
+    }.items()
+}
 CLASS_VARIABLES = {
     **EXAMPLE_VARIABLES,
     **axis("class_name", "the classes, sorted, as the input names them"),
     "label": Variable(("example",), "the example's class, as a position in class_name"),
+    **COPY_VARIABLES,
 }
 GRAPH_VARIABLES = {
     **axis("nth", "a neighbour's place, from 1 to the largest k"),

@@ -12,12 +12,10 @@ import everyk
 from everyk import tables
 from everyk.render.formats import render_sheets
 from everyk.report.page import answers
-from everyk.scoring import candidates, runs
 from everyk.scoring.runs import Run, as_runs
 from everyk.store.legacy import FORMER_VALUES
 from everyk.studies.clean.audit import full_audit_sheets
 from everyk.studies.sweep.tables_recommendation import recommendation_sentences
-from everyk.tables.ranking import COMPARISON
 from everyk.tables.registry import summary
 
 
@@ -48,83 +46,11 @@ def visits():
     return frame.assign(patient=[f"p{row // 3}" for row in range(240)], label=y.repeat(3))
 
 
-def test_test_rows_that_copy_training_rows(caplog):
-    (X, y), (X_new, y_new) = sample(200), sample(100, seed=1)
-    clean = everyk.sweep(X, y, test=(X_new, y_new), k="1-9")
-    assert (tables.recommend(clean).warnings, caplog.messages) == ("", [])
-    leaky = everyk.sweep(X, y, test=(np.r_[X_new, X[:50]], np.r_[y_new, y[:50]]), k="1-9")
-    (warning,) = tables.recommend(leaky).warnings.splitlines()
-    assert warning.startswith(
-        f"50 of the 150 test rows copy a training row. Without them, the best is {best_of(clean)}"
-    )
-    assert caplog.messages == [warning]
-    assert f"picked the best. Warning: {warning}" in words(summary(leaky))
-    card = cards(leaky)["score"]
-    assert card.headline.endswith(f", or {tables.recommend(clean).honest:.2%} without the copies")
-    assert f"Warning: {warning}" in card.details
-    assert cards(leaky)["faults"].headline == "50 rows have an exact copy in the training set"
-    assert "No score is left" in tables.recommend(everyk.sweep(X, y, test=(X, y), k=1)).warnings
-
-
-@pytest.mark.parametrize(("task", "noise"), [("classification", 0), ("classification", 0.01), ("regression", 0)])
-def test_the_score_without_copies_is_that_of_grouping_them(task, noise, monkeypatch):
-    (X, y), source = sample(120), np.r_[0:120, 0:90, 0:30]
-    y = y if task == "classification" else (3 * X[:, 0] + np.random.default_rng(2).normal(0, 3, 120)).round(2)
-    X = X[source] + np.random.default_rng(1).normal(0, noise, (240, 6))
-    options = {"task": task, "rules": "majority,inverse"}
-    result, grouped = (
-        everyk.sweep(X, y[source], k="1-9,40", **options),
-        everyk.sweep(X, y[source], group=source, k="1-9", **options),
-    )
-    for module in (runs, candidates):
-        monkeypatch.setattr(module, "CELLS", 1000)
-    (warning,) = tables.recommendation(result, k="1-9")["warnings"]
-    assert warning.startswith("210 of the 240 examples have a copy among the voters")
-    assert best_of(grouped) in warning
-    assert not tables.recommend(grouped).warnings
-
-
-def test_copies_that_do_not_move_the_score_get_no_warning(glass):
-    for result in (glass, everyk.sweep("uci:vote"), everyk.sweep("uci:soybean")):
-        assert len(tables.duplicates(result))
-        others = summary(result).replace("Warning: Every feature is missing", "")  # As in one row of vote.
-        assert "Warning" not in others
-
-
-def test_a_shallow_sweep_and_a_rule_of_ones_own_leave_the_copied_examples_out():
-    (X, y), source = sample(150), np.r_[0:150, 0:100]
-    shallow = tables.recommend(everyk.sweep(X[source], y[source], k=1)).warnings
-    assert "leaves out the 200 that have no other stored neighbour" in shallow
-    own = everyk.sweep(X[source], y[source], k="1-5", rules={"flat": np.ones_like})
-    assert "Without those examples" in tables.recommend(own).warnings
-
-
-def test_a_repeating_id_names_group_and_the_comparison_shows_it(visits, caplog):
-    leaky, fair = (everyk.sweep(visits, id="patient", group=group, k="1-9") for group in (None, "patient"))
-    assert "Identifiers repeat" in caplog.messages[0]
-    assert len(caplog.messages) == 2
-    (warning,) = tables.recommend(leaky).warnings.splitlines()
-    assert warning.startswith("240 of the 240 examples share their id")
-    assert warning.endswith("give --group 'patient'.")
-    ranking = tables.compare(leaky, fair)
-    assert ranking[["settings", "tested_alike", "warnings"]].values.tolist() == [
-        ["group=none", True, ranking["warnings"][0]],
-        ["group=patient", False, ""],
-    ]
-    assert all(said in words(COMPARISON.text(ranking)) for said in ("not tested alike", "share their id"))
-    assert cards(leaky, fair)["ranking-sweep"].headline == "The runs were not tested alike"
-    for other in (
-        everyk.bag(visits, id="patient", repeats=2, replicas=2),
-        everyk.local_k(visits, id="patient", k="1,3", folds=2, predictors="nearest"),
-    ):
-        assert "--group 'patient'" in words(summary(other))
-        assert any("share their id" in line for card in cards(other).values() for line in card.details)
-
-
-def test_ids_in_two_files_count_if_they_leak_and_not_if_they_number_the_rows(visits):
-    assert "share their id" in summary(everyk.sweep(visits[::3], test=visits[1::3], id="patient", k="1-9"))
-    numbered = [part.assign(patient=range(40)) for part in (visits[:120:3], visits[120::3])]
-    assert "share their id" not in summary(everyk.sweep(numbered[0], test=numbered[1], id="patient", k="1-9"))
+def test_copies_that_were_left_to_vote_are_counted_beside_the_score(glass):
+    X = np.random.default_rng(0).normal(size=(50, 4)).repeat(2, axis=0)
+    result = everyk.sweep(X, np.arange(100) // 2 % 2, copies="vote")
+    assert tables.recommend(result).warnings.startswith("100 of the 100 examples have a copy. Copies voted")
+    assert not tables.recommend(glass).warnings
 
 
 def test_a_warning_of_the_input_stands_beside_the_score_and_offers_no_id_that_repeats(visits):

@@ -41,6 +41,7 @@ from everyk.scoring.scores import SCORES
 from everyk.search.budget import Budget
 from everyk.search.index import Index, NumberedRows
 from everyk.search.neighbours import MANY_LABELS, Neighbours, TieLabels, expand_rest_label
+from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.profile import LARGEST, Profile, check_sparse_values
 from everyk.studies.base.votes import Votes
@@ -324,7 +325,7 @@ class SweepingEstimator(NeighboursEstimator):
             self._tune(settings, roles)
             return
         settings = self._with_best_scale(settings, best, roles)
-        self.sweep_ = self._run(SweepStudy(self._prepare(settings, **roles), settings))
+        self.sweep_ = self._sweep(self._prepare(settings, **roles), settings)
         self.k_, self.rule_, _ = best(self.sweep_)
         rule = settings.rules[settings.rules.index(self.rule_)]  # A user's own rule carries its function.
         self._members = [settings.model_copy(update={"k": (self.k_,), "rules": (rule,)})]
@@ -337,7 +338,7 @@ class SweepingEstimator(NeighboursEstimator):
             return trials[0]
 
         def merit(trial: Sweep) -> float:
-            return best(self._run(SweepStudy(StudyData(sample, None, trial, Origin(), quiet=True), trial))).merit
+            return best(self._sweep(StudyData(sample, None, trial, Origin(), quiet=True), trial)).merit
 
         chosen = max(trials, key=merit)
         log.info("Of the scales %s, %s scores best. %s fixes one.", ", ".join(scales), chosen.scale, option("scale"))
@@ -348,6 +349,7 @@ class SweepingEstimator(NeighboursEstimator):
         defaults = dict(Sweep.parse({}))
         tuning = Tune.parse({name: value for name, value in settings if value != defaults.get(name)})
         data = StudyData(self._train.with_roles(**roles), None, tuning, Origin())
+        keep_copies_apart(data, tuning, self._running())
         if tuning.balances:
             settings = settings.model_copy(update={"class_weight": "balanced"})
         self.tuning_ = self._run(TuneStudy(data, tuning, voting=settings))
@@ -389,6 +391,10 @@ class SweepingEstimator(NeighboursEstimator):
 
     def _default_neighbours(self) -> int:
         return self.k_
+
+    def _sweep(self, data: StudyData, settings: Sweep) -> xr.Dataset:
+        keep_copies_apart(data, settings, self._running())
+        return self._run(SweepStudy(data, settings))
 
     def _run(self, study: Study) -> xr.Dataset:
         return execute([(study, None)], self._running())[0]

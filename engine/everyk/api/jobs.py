@@ -208,7 +208,7 @@ def run_job(job: Job, out: str, running: Running, progress: Progress) -> list[xr
 
     def study_and_store(request: Request) -> tuple[Study, str]:
         with _error_prefix(f"Study {request.study!r} of {request.name}"):
-            study = request.ready()
+            study = request.ready(running)
         setups.append(request.setup(study, running, has_store=True))
         return study, (folder / _store_name(request)).url
 

@@ -236,7 +236,7 @@ def with_own_folds(settings: S, train: Examples) -> S:
         raise EverykError(
             f"{column} gives {count} folds, and {option('folds')} asks for {wanted}. Leave {option('folds')} out."
         )
-    if train.group is not None:
+    if train.group is not None and "cluster" not in train.roles:  # Clusters of copies may cross the folds.
         is_split = np.bincount(np.unique(train.group.astype(np.int64) * count + train.fold) // count) > 1
         if is_split.any():
             raise EverykError(

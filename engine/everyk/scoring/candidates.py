@@ -4,7 +4,7 @@ Candidates were tested on the same examples, so their differences are paired. A 
 function `candidates`, which ones its result holds.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,8 +42,6 @@ class Candidates:
     """(candidates,) each one's rule, predictor or model."""
     about: dict[str, Any]
     """What sets these candidates apart from the run's others, such as their `train_size`."""
-    amend: Callable[[str, Block], Block] = lambda name, block: block
-    """Turns a stored block of the variable `name` into the one that is scored: with fewer examples, or other votes."""
 
     def blocks(self, name: str = "predicted") -> Iterator[Block]:
         """Yield the tested examples of all repeats, with their (m, candidates) values of the variable `name`."""
@@ -113,7 +111,7 @@ class Candidates:
         if not scores:
             raise EverykError(f"score={name} {_WHY_UNDEFINED[run.target_kind].format(run.dataset)}")
 
-        freedom = max(1, int(np.count_nonzero(tests)) - 1) if run.has("group") else np.inf
+        freedom = max(1, int(np.count_nonzero(tests)) - 1) if run.groups() is not None else np.inf
         sample_size, one_example = tests.sum(), 0.0
         if score.scale.is_fraction:
             sizes = run.sizes[run.sizes > 0] * min(1, tests.sum() / len(run.label))
@@ -156,7 +154,7 @@ def main_candidates(run: Run) -> Candidates:
 
 def independent_parts(run: Run) -> Array:
     """Assign each example to one of the parts that count as independent. A group's rows stay together."""
-    unit = run.read("group").astype(np.int64) if run.has("group") else np.arange(run.examples)
+    unit = np.arange(run.examples) if (group := run.groups()) is None else group.astype(np.int64)
     return (unit if unit.max() < MAX_PARTS else pd.util.hash_array(unit) % MAX_PARTS).astype(np.int16)
 
 
@@ -187,7 +185,8 @@ class _RepeatBlocks:
             at = np.arange(rows.start, rows.stop)
             if tested:
                 at, values = at[tested[0].nonzero()[1]], values[tested[0]]
-            stored = Block(at, run.truth[at], values.reshape(len(at), len(self.candidates.k)))
-            block = self.candidates.amend(self.name, stored)
+            if not (counted := run.counted[at]).all():
+                at, values = at[counted], values[counted]
+            block = Block(at, run.truth[at], values.reshape(len(at), len(self.candidates.k)))
             if len(block.at):
                 yield block

@@ -1,4 +1,6 @@
-"""Which of an example's stored neighbours are copies of it: those at distance 0, and those that are near.
+"""What a copy is, and `find_copies`, which gives a run's copies to every table, warning and report.
+
+A copy is at distance 0, or near. A result records those that it kept apart, and any others are among its neighbours.
 
 By default the first j neighbours are near if the next is `factor` times as far as the j-th. Where rows lie at random
 in m dimensions, the nearest stands out so with a chance of factor^-m, and several do so more rarely still. So the
@@ -6,15 +8,18 @@ factor follows from m, which follows from how the distances grow towards the end
 estimate), where copies have least say.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
 
 from everyk.arrays import Array
 from everyk.errors import option
 from everyk.options.studies import Near
-from everyk.scoring.runs import NotApplicable, Run, train_positions
+from everyk.scoring.runs import CELLS, NotApplicable, Run, train_positions
 from everyk.scoring.wording import flag
 
 CHANCE = 10_000
@@ -24,6 +29,9 @@ MIN_FACTOR = 3
 MIN_DEPTH, MAX_DEPTH = 5, 51
 """The stored neighbours that it takes to judge what is near, and the most that are used for that."""
 ALL_EXACT = "All of these are exact copies, at distance 0."
+
+Pairs = tuple[Array, Array, Array]
+"""A batch of pairs has three vectors: one row of each pair, the other row, and their distance."""
 
 
 class Copies(NamedTuple):
@@ -41,6 +49,60 @@ class Copies(NamedTuple):
     def meaning_for(self, distance: Array) -> str:
         """Return the sentence for a list of copies at these distances. If all are exact, nearness needs no words."""
         return ALL_EXACT if len(distance) and not distance.any() else self.meaning
+
+
+class FoundCopies(NamedTuple):
+    """Each example's nearest copy: among the training rows, which without a test set are the examples themselves."""
+
+    row: Array
+    """(examples,) that copy's row number, or -1."""
+    distance: Array
+    cluster: Array
+    """(examples,) the first row of those that are joined to it by copies; with a test set, `row`."""
+
+
+def find_copies(run: Run, near: Near = "auto") -> FoundCopies:
+    """Find each example's copy: an identical row, or one within `near`, or with `auto` one that stands out."""
+
+    def find() -> FoundCopies:
+        if run.evaluation == "test":
+            row, distance = nearest_pairs(copy_pairs(run, near), run.examples)
+            return FoundCopies(row, distance, row)
+        example = run.read("example")
+        pairs = ((example[at], row, distance) for at, row, distance in copy_pairs(run, near))
+        rows = int(run.read("train_row").max()) + 1
+        cluster, row, distance = cluster_pairs(chain([identical_pairs(run)], pairs), rows)
+        if near == "auto" and run.has("copy_cluster"):
+            first = run.read("copy_cluster")
+            cluster = merge_clusters(cluster, [np.stack([example, np.where(first < 0, example, first)])])
+        return FoundCopies(row[example], distance[example], cluster[example])
+
+    return run.cached(("found copies", near), find)
+
+
+def copy_pairs(run: Run, near: Near) -> Iterator[Pairs]:
+    """Yield batches of an example's position, a training row that is its copy, and their distance."""
+    if run.has("copy_of"):
+        row, distance = run.read("copy_of"), run.read("copy_distance")
+        at = np.flatnonzero((row >= 0) & (distance <= (np.inf if near == "auto" else near)))
+        yield at, row[at], distance[at]
+    listed = count_copies(run, near)
+    yield from neighbour_pairs(run, listed.exact if near == "auto" and run.has("copy_cluster") else listed.all)
+
+
+def describe_copies(distance: Array, total: int, noun: str, with_near: bool = True) -> str:
+    """Return the sentence that counts the examples with a copy, from the distances to their nearest ones."""
+    count, copy = len(distance), "a copy" if with_near else "an exact copy"
+    verb, where = "has" if count == 1 else "have", " among the training rows" * (noun != "examples")
+    return (
+        f"{f'{count:,}' if count else 'None'} of the {total:,} {noun} {verb} {copy}{where}{exact_and_near(distance)}."
+    )
+
+
+def exact_and_near(distance: Array) -> str:
+    """Return a bracket such as ` (3 exact, 9 near)` to follow a count of copies, unless all are exact."""
+    near = np.count_nonzero(distance)
+    return f" ({len(distance) - near:,} exact, {near:,} near)" if near else ""
 
 
 def count_copies(run: Run, near: Near) -> Copies:
@@ -91,7 +153,7 @@ def _count_copies(run: Run, near: Near) -> Copies:
         at = np.flatnonzero(distance[:, 0] == 0)
         exact[rows.start + at] = np.count_nonzero(distance[at] == 0, axis=1)
     if near == "auto" and run.target_kind == "classes":
-        count[_covers_half_the_class(run, np.where(count > exact, count, 0))] = 0
+        count[covers_half_the_class(run, np.where(count > exact, count, 0), run.label, run.train_truth)] = 0
     return Copies(exact, np.maximum(exact, count), meaning)
 
 
@@ -108,12 +170,57 @@ def _jump_factor(run: Run, depth: int) -> float:
     return max(MIN_FACTOR, float(f"{CHANCE**inverse_dimension:.2g}"))
 
 
-def _covers_half_the_class(run: Run, count: Array) -> Array:
+def covers_half_the_class(run: Run, count: Array, label: Array, train_label: Array) -> Array:
     """Say whether each example's first `count` neighbours include at least half of its class.
 
     A small, tight class stands out from the other rows just as copies do, but its rows are no copies of each other.
     """
-    classmates, sizes = np.zeros(run.examples, np.int32), np.bincount(run.train_truth, minlength=len(run.classes))
+    classmates, sizes = np.zeros(run.examples, np.int32), np.bincount(train_label, minlength=label.max() + 1)
     for at, row, _ in neighbour_pairs(run, count):
-        np.add.at(classmates, at[run.train_truth[train_positions(run, row)] == run.label[at]], np.int32(1))
-    return np.asarray(2 * classmates >= sizes.clip(1)[run.label])
+        np.add.at(classmates, at[train_label[train_positions(run, row)] == label[at]], np.int32(1))
+    return np.asarray(2 * classmates >= sizes.clip(1)[label])
+
+
+def identical_pairs(run: Run) -> Pairs:
+    """Pair each example with the first example that is identical to it, whether or not they may be neighbours."""
+    example = run.read("example")
+    first = pd.Series(example).groupby(run.read("first_copy")).transform("min").to_numpy()
+    is_copy = first != example
+    return example[is_copy], first[is_copy], np.zeros(is_copy.sum())
+
+
+def nearest_pairs(batches: Iterable[Pairs], count: int) -> tuple[Array, Array]:
+    """Return the nearest partner or -1, and its distance, for each of `count` rows that may come first in a pair."""
+    partner, least = np.full(count, -1), np.full(count, np.inf)
+    for row, other, distance in batches:
+        order = np.lexsort((other, distance, row))
+        nearest = order[np.diff(row[order], prepend=-1) > 0]
+        row, other, distance = row[nearest], other[nearest], distance[nearest]
+        better = (distance < least[row]) | ((distance == least[row]) & (other < partner[row]))
+        partner[row[better]], least[row[better]] = other[better], distance[better]
+    return partner, least
+
+
+def cluster_pairs(batches: Iterable[Pairs], count: int) -> tuple[Array, Array, Array]:
+    """Return for each of `count` rows: the first row of its cluster, its nearest partner or -1, and their distance."""
+    cluster, links = np.arange(count), list[Array]()
+
+    def both_ways() -> Iterator[Pairs]:
+        for left, right, distance in batches:
+            links.append(np.stack([left, right]))
+            if sum(batch.shape[1] for batch in links) > max(CELLS, count):  # Merging now bounds the memory.
+                cluster[:] = merge_clusters(cluster, links)
+                links.clear()
+            yield np.r_[left, right], np.r_[right, left], np.r_[distance, distance]
+
+    partner, distance = nearest_pairs(both_ways(), count)
+    return merge_clusters(cluster, links), partner, distance
+
+
+def merge_clusters(cluster: Array, links: list[Array]) -> Array:
+    """Return the first row of each row's cluster, once the (2, m) arrays of `links` have joined the given clusters."""
+    from scipy.sparse.csgraph import connected_components
+
+    ends = np.hstack([np.stack([np.arange(len(cluster)), cluster]), *links])
+    _, component = connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(cluster),) * 2), directed=False)
+    return np.asarray(np.unique(component, return_index=True)[1][component])

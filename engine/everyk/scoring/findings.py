@@ -96,11 +96,6 @@ def count_of_examples(count: int, run: Run, one: str, several: str) -> str:
     return f"{f'{count:,}' if count else 'None'} of the {run.examples:,} {noun} {one if count == 1 else several}"
 
 
-def exact_and_near(exact: int, count: int) -> str:
-    """Return a bracket such as ` (3 exact, 9 near)` to follow a count of copies, unless all are exact."""
-    return f" ({exact:,} exact, {count - exact:,} near)" if exact < count else ""
-
-
 def weak_features_note(run: Run) -> str:
     """Return a note if a sweep's features say too little for neighbours to judge single labels, and else nothing.
 

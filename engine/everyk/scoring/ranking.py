@@ -153,15 +153,18 @@ def _tested_alike(one: Run, other: Run) -> bool:
             return name not in ("group", "time") or one.has(name) == other.has(name)
         return one.kind != other.kind or np.array_equal(one.read(name), other.read(name))
 
-    return one.evaluation == other.evaluation and all(map(agree, ("group", "fold", "time", "train_row")))
+    is_alike = one.evaluation == other.evaluation and one.has("apart") == other.has("apart")
+    return is_alike and all(map(agree, ("group", "fold", "time", "train_row")))
 
 
 def _ranking_rows(runs: list[Run], names: list[str]) -> Iterator[dict[str, Any]]:
     """Yield a row for each of some runs on the same examples, with its paired difference from the best run."""
     # Influences pair up only if all runs divide the examples into the same parts.
-    parts = independent_parts(next((run for run in runs if run.has("group")), runs[0]))
+    parts = independent_parts(next((run for run in runs if run.groups() is not None), runs[0]))
+    counted = np.logical_and.reduce([run.counted for run in runs])
     for run in runs:
         run.cached("parts", lambda: parts)
+        run.counted = counted
     candidate_sets = [main_candidates(run) for run in runs]
     # Only bagging's fused rules take part; its single classifier would repeat a plain sweep.
     entrants = [np.flatnonzero((each.rule != "single") | (each.rule == "single").all()) for each in candidate_sets]

@@ -61,7 +61,7 @@ class Recommendation:
     worse_k: str = ""
     """The values of k that were tried between the ends of `as_good_k`, and are clearly worse than the best."""
     warnings: str = ""
-    """Why the score may mislead, such as test rows that copy training rows: a line for each reason."""
+    """Why the score may mislead, such as a column that gives the class away: a line for each reason."""
 
 
 def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any = None) -> Recommendation:
@@ -143,8 +143,9 @@ def _class_fields(candidates: Candidates, best: int) -> dict[str, Any]:
 
 def _regression_fields(run: Run) -> dict[str, Any]:
     constants = {"mean": mean_target(run.train_truth), "median": float(np.median(run.train_truth))}
-    answers = np.full((run.examples, 1), constants[best_constant(run.score)])
-    baseline, _ = SCORES[run.score].compute([Block(np.arange(run.examples), run.truth, answers)], 0, None)
+    at = np.flatnonzero(run.counted)
+    answers = np.full((len(at), 1), constants[best_constant(run.score)])
+    baseline, _ = SCORES[run.score].compute([Block(at, run.truth[at], answers)], 0, None)
     return {"baseline": baseline.item(), **constants}
 
 

@@ -139,6 +139,15 @@ class Run:
         return count
 
     @cached_property
+    def counted(self) -> Array:
+        """Whether each example counts in the scores. Those whose copies voted for them do not."""
+        return self.read("counted") if self.has("counted") else np.ones(self.examples, bool)
+
+    def groups(self, prefix: str = "") -> Array | None:
+        """Return the sets of examples that did not vote for each other: groups, joined with any clusters of copies."""
+        return next((self.read(prefix + name) for name in ("apart", "group") if self.has(prefix + name)), None)
+
+    @cached_property
     def label(self) -> Array:
         """Each example's class, as a position in `classes`."""
         if not self.labelled:
@@ -354,7 +363,8 @@ def train_positions(run: Run, rows: Array) -> Array:
 
 def count_earlier_rows(run: Run, train_code: Array, code: Array) -> Array:
     """Count the earlier rows that may vote for each example of a temporal run and have its `code`, such as a class."""
-    train_group, group = (run.read(name) if run.has("train_group") else None for name in ("train_group", "group"))
+    train_group = run.groups("train_")
+    group = None if train_group is None else run.groups()
     earlier = TemporalCounts.of(
         train_code, run.read("train_time"), train_group, int(max(train_code.max(), code.max())) + 1
     )

@@ -5,7 +5,7 @@ perhaps of its columns. Since it is only a count on each row, the replicas of a 
 """
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, cast
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     import xarray as xr
 
+    from everyk.studies.bag.steps import BagStudy
     from everyk.studies.bag.trials import Draw
 
 __all__ = ["bag", "bag_draws"]
@@ -55,6 +56,7 @@ class Bag(Scored, CopyOptions, Classifying):
     """The options of bagging."""
 
     kind = "bag"
+    needs_whole_folds = True
     scored_fractions = "none"
 
     sizes: Annotated[tuple[Size, ...], BeforeValidator(word_list)] | None = Field(
@@ -142,7 +144,7 @@ def bag(
     """
     from everyk.studies.base.request import Request
 
-    return Request("bag", X, options, y, test, name).run(out, warn_of_leaks=True)
+    return Request("bag", X, options, y, test, name).run(out)
 
 
 @takes_options(Bag, Reading, Running)
@@ -172,10 +174,9 @@ def bag_draws(X: Any, y: Any = None, *, test: Any = None, **options: Any) -> "It
     >>> draw.train.shape, draw.counts.shape
     ((30,), (5, 30))
     """
-    from everyk.studies.bag.steps import BagStudy
     from everyk.studies.base.request import Request
 
-    return BagStudy(*Request("bag", X, options, y, test).study_data()).draws()
+    return cast("BagStudy", Request("bag", X, options, y, test).ready()).draws()
 
 
 _BAGGED = ("trial", "example", "k_choice", "rule")

@@ -76,6 +76,10 @@ class StudyExamples:
         self.evaluated = test or train
         self.positions: Array | None = None
         """The positions of the evaluated examples in their matrix, if only some of its rows are evaluated."""
+        self.given_groups = train.group
+        """The user's groups. Clusters of copies may join those of `train`."""
+        self.copy_variables: dict[str, Array] = {}
+        """What `copies.py` has found, for each row of the examples' matrix."""
         self.timed = goes_by_time(train, test)
         self.classes = len(train.class_names)
         self.columns = 0 if settings.metric == "precomputed" else len(train.columns.names)
@@ -91,6 +95,11 @@ class StudyExamples:
     def grouped(self) -> bool:
         """Whether both the training rows and the evaluated examples have groups."""
         return self.train.group is not None and self.evaluated.group is not None
+
+    @property
+    def copies_cross_folds(self) -> bool:
+        """Whether the user's own folds may part a row from its copies, so that the groups must be kept apart too."""
+        return self.train.fold is not None and "apart" in self.copy_variables
 
     def note(self, *texts: str, level: int = logging.INFO) -> None:
         """Log some notes, and keep them in the result."""
@@ -148,6 +157,12 @@ class StudyExamples:
         shared = {"example": examples.row, **target_variable(examples), "id": examples.id, "group": examples.group}
         if examples.numbers is None:
             shared["class_name"] = examples.class_names
+        at = slice(None) if self.positions is None else self.positions
+        shared |= {name: values[at] for name, values in self.copy_variables.items()}
+        if "apart" in shared:
+            shared["group"] = None if self.given_groups is None else self.given_groups[at]
+            if known.get("train_group") is not None:
+                known = {**known, "train_group": self.given_groups, "train_apart": self.train.group}
         arrays = {name: array for name, array in shared.items() if name in declared} | dict(known)
         if self.train.target_kind == "classes" and "correct" in declared:
             computed = {"correct": bool, "predicted": code_dtype(self.classes)} | computed
@@ -160,8 +175,8 @@ class StudyExamples:
 
     def _attributes(self, settings: StudyOptions, evaluation: str) -> dict[str, Any]:
         train, origin = self.train, self.origin
-        resolved = settings.model_dump(mode="json") | self.resolved
-        resolved |= {"copies": "vote"} if "copies" in resolved else {}
+        resolved = settings.model_dump(mode="json")
+        resolved |= ({"copies": "vote"} if "copies" in resolved else {}) | self.resolved
         resolved |= {} if train.numbers is None else {"task": "regression"}
         resolved |= {} if train.fold is None else {"own_folds": True}
         features = dict(train.columns.kinds)
@@ -271,7 +286,8 @@ class StudyData(StudyExamples):
         """Return the least number of training rows that may be the neighbours of any one example."""
         n, ours, theirs = len(self.train), self.train.group, self.evaluated.group
         if fold is not None:
-            return n - int(np.bincount(fold).max())
+            crossing = np.bincount(self.copy_variables["apart"]).max() - 1 if self.copies_cross_folds else 0
+            return n - int(np.bincount(fold).max() + crossing)
         if self.timed:
             return int(count_earlier(self.train, self.evaluated).min())
         if ours is None or theirs is None:
@@ -317,11 +333,6 @@ class StudyData(StudyExamples):
         zero_rows = sum(profile.empty for profile in self.profiles)
         if zero_rows and definition.takes == "numbers" and self.scale == "none":
             self.note(f"Rows of zeros, each 1 away from every other row: {zero_rows:,}.")
-        # A result with neighbours can tell what copies do to its score. The transformer's options are no study's.
-        if hasattr(settings, "kind") and not self.test and "neighbour" not in study_named(settings.kind).variables:
-            first_copy = self.profiles[0].first_copy
-            if (copied := np.count_nonzero(np.bincount(first_copy)[first_copy] > 1)) > len(first_copy) / 100:
-                self.note(f"{copied:,} rows have an exact copy. `everyk sweep` tells whether that moves the score.")
         compares_sets = bool(self.test) and self.train.columns.tabular and definition.takes != "distances"
         if compares_sets or self.scale == "minmax" or self.metric_options.has_missing:
             self._describe_columns(compares_sets)

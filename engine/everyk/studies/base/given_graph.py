@@ -33,6 +33,7 @@ from everyk.options.reading import Reading
 from everyk.options.studies import StudyOptions
 from everyk.registry import study_named
 from everyk.schema import UNCHECKED_WARNING, is_checked
+from everyk.scoring.runs import Run
 from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours, TieLabels, tie_batches
 from everyk.store.layout import Layout
@@ -41,6 +42,7 @@ from everyk.studies.base.data import Origin, StudyExamples
 from everyk.studies.base.graph import Reduction
 from everyk.studies.base.label_features import column_of_labels
 from everyk.studies.neighbours.ties import TiedSets, estimate_tie_counts
+from everyk.voting.rules import needs_next_neighbour
 
 LISTS = {"neighbour": np.int32, "distance": np.float64, "tied": object}
 """The variables of a graph that tasks read a block at a time."""
@@ -79,6 +81,10 @@ class GraphData(StudyExamples):
         self._refuse_labels_among_features(train, labelling)
         super().__init__(train, test, settings, replace(origin, graph={"checked": self.exact, "source": self.source}))
         self.columns = int(graph.attrs["columns"])
+        self.kinds = set(json.loads(graph.attrs["column_names"]).get("features", {}).values())
+        """The kinds of the columns, if the graph is of a table."""
+        self.barred = 0
+        """The most neighbours of an example that are its copies, and so may not vote."""
         if self.exact:
             self.note(f"No search: the graph holds each example's {self.depth:,} exact neighbours.")
             self.notes += [f"The graph: {note}" for note in json.loads(graph.attrs["notes"])]
@@ -97,10 +103,19 @@ class GraphData(StudyExamples):
         """Return the variables `first_copy`, `sample` and `projection`, as far as the graph has them."""
         return {name: self._read(name) for name in ("first_copy", "sample", "projection") if name in self.graph}
 
+    def bar(self, group: Array, settings: Any) -> bool:
+        """Pass over the listed neighbours in an example's own `group`, if enough others remain. Say whether they do."""
+        lists = Run(self.graph).blocks("neighbour")
+        most = max(int((group[row] == group[rows, None]).sum(axis=1).max()) for rows, (row,) in lists)
+        needed = (settings.k[-1] if settings.k else max(1, self.depth // 2)) + needs_next_neighbour(settings.rules)
+        self.barred = most if self.depth - most >= needed else 0
+        return self.barred == most
+
     def resolve_k(self, wanted: tuple[int, ...] | None, default: range, sees_next: bool) -> tuple[int, ...]:
         """Return the values of k. They stay within the graph's depth, and below it if a rule sees neighbour k + 1."""
-        most = self.depth - sees_next
-        holds = f"only {self.depth} neighbours of each example" + ", and a kernel needs one more than k" * sees_next
+        most = self.depth - self.barred - sees_next
+        holds = f"only {self.depth - self.barred} neighbours of each example" + " besides copies" * bool(self.barred)
+        holds += ", and a kernel needs one more than k" * sees_next
         if (largest := wanted[-1] if wanted else 1) > most:
             remedy = f"Keep k at {most} or less, or make" if most else "Make"
             raise EverykError(
@@ -244,27 +259,32 @@ class GivenGraph:
 def _reduce_block(split: Split, reduction: Reduction, exact: bool, block: int) -> dict[str, Array]:
     queries, parts = split.queries_in(block), []
     row, distance, tied = (split.inputs.matrix(name)[int(queries[0]) : int(queries[-1]) + 1] for name in LISTS)
+    barred = np.zeros(row.shape, bool)
+    if split.apart:  # The graph lists copies, though they are in the example's group. They go last.
+        barred = split.vector("train_group")[row] == split.of_queries("group", queries)[:, None]
+        order = np.argsort(barred, axis=1, kind="stable")
+        row, distance, barred = (np.take_along_axis(each, order, axis=1) for each in (row, distance, barred))
     for batch in tie_batches(estimate_tie_counts(tied, reduction.tie_labels[1])):
-        ties = _count_ties(split, reduction, queries[batch], row[batch], distance[batch], tied[batch])
+        ties = _count_ties(split, reduction, queries[batch], row[batch], distance[batch], tied[batch], barred[batch])
         neighbours = Neighbours(row[batch, : reduction.depth], distance[batch, : reduction.depth], ties, exact)
         parts.append(reduction(split, queries[batch], neighbours))
     return concatenate_by_name(parts)
 
 
 def _count_ties(
-    split: Split, reduction: Reduction, queries: Array, row: Array, distance: Array, tied: Array
+    split: Split, reduction: Reduction, queries: Array, row: Array, distance: Array, tied: Array, barred: Array
 ) -> csr_array:
     """Count the rows that tie with the last neighbour that the reduction sees: those listed, and those beyond."""
     depth, (name, size) = reduction.depth, reduction.tie_labels
     at_edge = distance[:, depth - 1 :] == distance[:, depth - 1 : depth]
-    ties = TieLabels(split.vector(name), size).count_where(row[:, depth:], at_edge[:, 1:])
-    tied = np.where(at_edge[:, -1], tied, "")
+    ties = TieLabels(split.vector(name), size).count_where(row[:, depth:], (at_edge & ~barred[:, depth - 1 :])[:, 1:])
+    tied = np.where(distance.max(axis=1) == distance[:, depth - 1], tied, "")
     if not tied.any():
         return ties
     group = split.vector("train_group") if split.apart else split.rows
     make_sets = partial(TiedSets.of, split.vector("train_first_copy"), split.vector(name), size, group)
     sets = split.inputs.keep("tied sets", make_sets, SET_BYTES * len(split.rows))
-    return ties + sets.count_unlisted(tied, row, split.query_groups(queries))
+    return ties + sets.count_unlisted(tied, row, barred, split.query_groups(queries))
 
 
 def _require_whole(graph: xr.Dataset) -> None:

@@ -65,7 +65,7 @@ class NeighbourGraph:
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, device = self.data, inputs.budget.device
         split = data.split(inputs, layout.chunks["example"])
-        if self.folds:
+        if self.folds and not data.copies_cross_folds:
             split = replace(split, apart=None if self.refit else "fold")
         backend = self._cpu_backend if device == "cpu" else backend_for(data, self._size, device)
         search = SplitSearch(split, self.reduction.tie_labels, backend, data.many_duplicates, with_rest=self._with_rest)

@@ -50,6 +50,8 @@ class Profile:
     """How many rows are all zeros."""
     blank: Array
     """The numbers of the rows that are NaN throughout."""
+    hashes: Array
+    """A hash of each row's features."""
 
     @classmethod
     def of(cls, examples: Examples, refuses_empty: bool, distances: bool = False) -> "Profile":
@@ -87,7 +89,8 @@ class Profile:
                 raise _zero_rows_error(examples, empty)
             first_copy = np.arange(n) if distances else first_copies(hashes)
             digest = hashing.submit(_finish_checksum, checksum, examples)
-            return cls(digest, extent, first_copy, sample, np.concatenate(sampled), len(empty), np.concatenate(blank))
+            rows, blanks = np.concatenate(sampled), np.concatenate(blank)
+            return cls(digest, extent, first_copy, sample, rows, len(empty), blanks, hashes)
         finally:
             hashing.shutdown(wait=False)
 
@@ -115,10 +118,10 @@ def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
     checksum: Future[bytes] = Future()
     is_small = len(rows) * rows.width <= MAX_DENSE_HASH_CELLS
     checksum.set_result(_dense_checksum(examples) if is_small else _sparse_checksum(examples, rows))
-    first_copy = first_copies(np.concatenate([row_hashes(piece) for piece in pieces(rows)]))
+    hashes = np.concatenate([row_hashes(piece) for piece in pieces(rows)])
     extent, sample = SparseExtent.over(partial(pieces, rows)), _random_sample(len(rows))
     empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
-    return Profile(checksum, extent, first_copy, sample, rows[sample], empty, blank)
+    return Profile(checksum, extent, first_copies(hashes), sample, rows[sample], empty, blank, hashes)
 
 
 def _random_sample(count: int) -> Array:

@@ -31,17 +31,13 @@ from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.registry import StudySpec, all_studies, study_named
 from everyk.schema import kind_of
-from everyk.scoring.runs import Run
-from everyk.scoring.warnings import leak_warnings
+from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.given_graph import GraphData, Labelling
 from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.neighbours import Nearest
 
 log = logging.getLogger("everyk")
-
-LEAKS_CHECKED_UP_TO = 200_000
-"""A result of more examples than this is not read back to look for leaks until a table is made of it."""
 
 
 @dataclass(frozen=True)
@@ -65,21 +61,18 @@ class Request:
     warn_of_auto_scale: bool = False
     """Whether to warn where `scale="auto"` treats the rows badly only because they are an array, or a DataFrame."""
 
-    def run(self, out: Location | None = None, *, warn_of_leaks: bool = False) -> xr.Dataset:
+    def run(self, out: Location | None = None) -> xr.Dataset:
         """Run the study, into memory or into the store `out`, and return its result."""
         running, study = Running.parse(self.options), self.ready()
         refuse_ignored([self.setup(study, running, has_store=out is not None)])
-        result = execute([(study, out)], running)[0]
-        if warn_of_leaks and not running.dry_run:
-            _warn_of_leaks(result)
-        return result
+        return execute([(study, out)], running)[0]
 
-    def ready(self) -> Study:
-        """Read and check the input, and return the study that `execute` takes."""
+    def ready(self, running: Running | None = None) -> Study:
+        """Read and check the input, and return the study that `execute` takes. Near copies may take a search."""
         make_study = getattr(self._spec.part("steps"), self._spec.steps)
-        if self._spec.takes_graph and self._graph is not None:
-            return cast(Study, make_study(*self._graph_data(self._graph)))
-        data, settings = self.study_data()
+        graph = self._graph if self._spec.takes_graph else None
+        data, settings = self._graph_data(graph) if graph is not None else self.study_data()
+        keep_copies_apart(data, settings, running or Running.parse(self.options))
         study = cast(Study, make_study(data, settings))
         if self.warn_of_auto_scale and type(self.data) in (np.ndarray, pd.DataFrame):
             for warning in auto_scale_warnings(data, settings):
@@ -163,14 +156,6 @@ def _refuse_unsupported_roles(spec: StudySpec, train: Examples, test: Examples |
                 remedy += f"; or give it later rows alone with {option(spec.second_input)}"
             remedy += f"; or name that column under {option('drop')} instead"
             raise EverykError(f"{spec.kind} cannot go by {option(role)}. {remedy}.")
-
-
-def _warn_of_leaks(result: xr.Dataset) -> None:
-    if result.sizes["example"] <= LEAKS_CHECKED_UP_TO and log.isEnabledFor(logging.WARNING):
-        run = Run(result)
-        run.scheduler = "synchronous"  # Dask's own threads are gone after a fork, and a Client may be busy.
-        for leak in leak_warnings(run):
-            log.warning("%s", leak.text, extra={"dataset": result.attrs["dataset"]})
 
 
 def _as_graph(data: Any) -> xr.Dataset | None:

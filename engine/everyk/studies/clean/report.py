@@ -26,7 +26,7 @@ NO_COPIES = "No copies found"
 FAULTS: dict[str, tuple[Finder, FaultLayout]] = {
     "leakage": (find_leakage, leakage_sheet),
     "duplicates": (find_duplicates, duplicate_sheet),
-    "conflicts": (partial(find_conflicts, default_near="auto"), conflict_sheet),  # The table has only exact ones.
+    "conflicts": (find_conflicts, conflict_sheet),
     "outliers": (find_outliers, outlier_sheet),
 }
 
@@ -36,8 +36,6 @@ class FaultSummary(NamedTuple):
 
     examples: int
     """How many examples have the fault."""
-    exact: int
-    """How many of those are at distance 0."""
     headline: str
     sheet: Sheet
 
@@ -67,8 +65,7 @@ def _one_run_headline(faults: RunFaults) -> str:
     for kind, where in (("leakage", " in the training set"), ("duplicates", "")):
         fault = faults.get(kind)
         if fault and fault.examples:
-            count, closeness = (fault.exact, "an exact") if fault.exact else (fault.examples, "a near")
-            return f"{counted(count, 'row has', 'rows have')} {closeness} copy{where}"
+            return f"{counted(fault.examples, 'row has', 'rows have')} a copy{where}"
     return NO_COPIES
 
 
@@ -119,7 +116,7 @@ def _summarise_faults(run: Run) -> RunFaults:
         except NotApplicable:
             continue
         (sheet,) = fault_sheets(lay_out, frame, REPORTED_LINES)
-        distance = frame["distance"][frame["outlier"]] if kind == "outliers" else frame["distance"]
+        count = int(frame["outlier"].sum()) if kind == "outliers" else len(frame)
         headline, sheet = frame.attrs["notes"][0]["headline"], sheet._replace(title=kind.capitalize())
-        faults[kind] = FaultSummary(len(distance), int((distance == 0).sum()), headline, sheet)
+        faults[kind] = FaultSummary(count, headline, sheet)
     return faults

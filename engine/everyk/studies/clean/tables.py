@@ -106,7 +106,7 @@ DUPLICATES = _fault_table("duplicates", "exact and near duplicates, in clusters"
 def leakage(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     """Return the test rows, or queries, that copy a training row, exactly or nearly. The nearest come first.
 
-    Without a test set, they are the examples that have a copy among the rows that may vote for them.
+    Without a test set, they are the examples that `duplicates` lists.
 
     Parameters
     ----------
@@ -139,7 +139,7 @@ def leakage_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
 LEAKAGE = _fault_table("leakage", "the test rows that copy a training row", find_leakage, leakage_sheet)
 
 
-def conflicts(result: Results, *, near: Near = 0) -> pd.DataFrame:
+def conflicts(result: Results, *, near: Near = "auto") -> pd.DataFrame:
     """Return the examples that have a copy with another label or target: an identical row, or one that is near.
 
     `twin` is one such row's number in the input that `twin_in` names: `train`, or a separate `test` set.
@@ -311,13 +311,13 @@ def _relevant_counts(run: Run) -> Array:
     class_size = np.bincount(run.train_truth, minlength=len(run.classes))[run.label]
     if run.evaluation == "test":
         return np.asarray(class_size)
-    if run.evaluation == "leave-one-out" and not run.has("group"):
+    if run.evaluation == "leave-one-out" and run.groups() is None:
         return np.asarray(class_size - 1)
     if run.examples < len(run.train_truth):
         raise NotApplicable(
             f"This selection of {run.dataset} does not tell which rows could be retrieved. Keep all examples."
         )
-    group = run.read("fold" if run.evaluation == "folds" else "group")
+    group = run.read("fold" if run.evaluation == "folds" else "apart" if run.has("apart") else "group")
     return np.asarray(class_size - pd.Series(group).groupby([group, run.label]).transform("size").to_numpy())
 
 

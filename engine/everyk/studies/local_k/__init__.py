@@ -80,7 +80,7 @@ def local_k(
     """
     from everyk.studies.base.request import Request
 
-    return Request("local-k", X, options, y, name=name).run(out, warn_of_leaks=True)
+    return Request("local-k", X, options, y, name=name).run(out)
 
 
 VARIABLES = {

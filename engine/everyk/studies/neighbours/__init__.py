@@ -143,6 +143,7 @@ VARIABLES = {
         "the train_first_copy of each further row that is as far as the last neighbour, once, between spaces; "
         "`*` if all further rows are",
     ),
+    "by_chance": Variable(("example",), "with exact copies: whether chance explains the example's", optional=True),
     "train_first_copy": Variable(("train_row",), "the first training row whose features equal this one's"),
     "train_group": Variable(("train_row",), "the training row's group, numbered as group is; only with groups"),
 }

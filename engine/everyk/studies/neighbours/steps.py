@@ -8,6 +8,7 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.execution.splits import Split
 from everyk.search.neighbours import Neighbours
+from everyk.studies.base.copies import exact_copies
 from everyk.studies.base.data import StudyData
 from everyk.studies.base.graph import NeighbourGraph
 from everyk.studies.base.label_features import column_patterns
@@ -24,7 +25,9 @@ class NeighboursStudy:
         first_copy = data.profiles[0].first_copy.astype(np.int32)
         self.arrays = {name: array for name, array in data.arrays().items() if not name.endswith("_label")}
         self.arrays["train_first_copy"] = first_copy
+        copies, by_chance = exact_copies(data)
         known = {
+            "by_chance": by_chance if len(copies.example) else None,
             "nth": np.arange(1, depth + 1),
             "train_row": train.row,
             "train_id": train.id,

@@ -56,14 +56,17 @@ class TiedSets:
         in_part = count_pairs(part, twice, (len(parts), classes))
         return cls(first_copy, label, count_pairs(sets, twice, (n + 1, classes)), parts, in_part)
 
-    def count_unlisted(self, tied: Array, listed: Array, group: Array | None) -> csr_array:
-        """Count by class the `tied` sets' rows that are neither `listed` (m, depth) nor in the example's `group`."""
+    def count_unlisted(self, tied: Array, listed: Array, barred: Array, group: Array | None) -> csr_array:
+        """Count by class the `tied` sets' rows that are neither `listed` (m, depth) nor in the example's `group`.
+
+        `barred` marks the listed rows that are in that group too.
+        """
         m, n = len(tied), len(self.label)
         example, sets = _parse_ties(tied, n)
         counts = count_pairs(example, sets, (m, n + 1)) @ self.whole
         with_ties = np.unique(example)
         in_sets = np.isin(with_ties[:, None] * (n + 1) + self.first_copy[listed[with_ties]], example * (n + 1) + sets)
-        at, place = np.nonzero(in_sets | (tied[with_ties, None] == ALL_TIED))
+        at, place = np.nonzero((in_sets | (tied[with_ties, None] == ALL_TIED)) & ~barred[with_ties])
         counts -= count_pairs(with_ties[at], self.label[listed[with_ties[at], place]], counts.shape)
         if group is None:
             return counts

@@ -15,6 +15,8 @@ from everyk.data.examples import Examples
 from everyk.errors import EverykError, option
 from everyk.execution.process import one_blas_thread
 from everyk.execution.splits import count_earlier
+from everyk.studies.base.copies import keep_copies_apart
+from everyk.studies.base.data import StudyData
 from everyk.studies.predict import Assurance
 from everyk.studies.predict.steps import ClassesWithCloseness, NumbersWithSpread, Predictor
 from everyk.voting.uncertainty import Calibration, Coverage, conformity, units_needed
@@ -42,14 +44,16 @@ def answer_frame(predictor: Predictor, wanted: Assurance) -> pd.DataFrame:
     reduction = with_features.of if wanted.calibrate or wanted.coverage else None
     if wanted.needs_calibration_set:
         settings = [member for _, member in predictor.members]
+        data = StudyData(train, None, settings[0], predictor.data.origin, quiet=True)
+        keep_copies_apart(data, settings[0], predictor.running, whole_folds=True)
         voters, held_out, units = _calibration_set(
-            train, max(each.k[0] for each in settings if each.k), settings[0].seed
+            data, max(each.k[0] for each in settings if each.k), settings[0].seed
         )
         coverage = _coverage(wanted.coverage, units, train) if wanted.coverage else None
         log.info(
             "Predicting %s training rows too, each %s, to learn how far answers can be trusted.",
             f"{len(held_out):,}",
-            _who_votes(train),
+            _who_votes(train) + " and without its copies" * ("copies" in data.resolved),
         )
         calibration = predictor.on(voters, held_out).answers(reduction)
     result = predictor.answers(reduction)
@@ -65,17 +69,18 @@ def answer_frame(predictor: Predictor, wanted: Assurance) -> pd.DataFrame:
     return pd.DataFrame({**columns, "distance": result.distance.values})
 
 
-def _calibration_set(train: Examples, k: int, seed: int) -> tuple[Examples, Examples, int]:
+def _calibration_set(data: StudyData, k: int, seed: int) -> tuple[Examples, Examples, int]:
     """Return the rows that vote, the rows that are predicted, and how many independent rows or groups those amount to.
 
-    A row gets no vote from itself, its group or its fold. With times, only earlier rows vote, and only the later half
-    is predicted, which is the more like the future.
+    A row gets no vote from itself, its copies, its group or its fold. With times, only earlier rows vote, and only the
+    later half is predicted, which is the more like the future.
     """
+    train = data.train
     unit = np.arange(len(train), dtype=np.int32) if train.group is None else train.group
     apart = unit if train.fold is None else train.fold
     train = train.with_roles(group=apart, fold=None)
     voters = len(train) - np.bincount(apart)[apart] if train.time is None else count_earlier(train, train)
-    if not len(rows := np.flatnonzero(voters >= k)):
+    if not len(rows := np.flatnonzero((voters >= k) & data.copy_variables.get("counted", True))):
         raise EverykError(
             f"{option('calibrate')}, {option('coverage')} and {option('novelty')} try k={k} on the rows of "
             f"{train.name} themselves, and none has more than {voters.max()} rows that may vote for it. "

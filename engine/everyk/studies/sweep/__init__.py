@@ -98,7 +98,7 @@ def sweep(
     """
     from everyk.studies.base.request import Request
 
-    return Request("sweep", X, options, y, test, name, warn_of_auto_scale=True).run(out, warn_of_leaks=True)
+    return Request("sweep", X, options, y, test, name, warn_of_auto_scale=True).run(out)
 
 
 _REGRESSION = {
@@ -147,6 +147,7 @@ VARIABLES = {
     "time": Variable(("example",), "where time decides who votes: the rank of the example's time", optional=True),
     "train_time": Variable(("train_row",), "with that: the rank of the training row's time", optional=True),
     "train_group": Variable(("train_row",), "with that and groups: its group, numbered as group is", optional=True),
+    "train_apart": Variable(("train_row",), "with that and copies: as apart, for the training row", optional=True),
     **_REGRESSION,
     **_REVOTING,
     **_SHOTS,

@@ -17,7 +17,6 @@ from everyk.schema import is_checked
 from everyk.scoring.findings import weak_features_note
 from everyk.scoring.runs import Run, group_runs
 from everyk.scoring.scores import SCORES
-from everyk.scoring.warnings import score_warnings
 from everyk.scoring.wording import Row, counted, format_score, percent, percent_range, score_unit, short_list
 from everyk.studies.clean.audit import audit_sheets, outvoted_note, rank_suspects
 from everyk.studies.clean.noise import SUSPECT_SCORE, outvoted, target_noise
@@ -86,8 +85,7 @@ def _best_k(runs: list[Run]) -> Verdict:
     if len(runs) == 1:
         (row,) = rows
         headline = f"k={row['k']}, {row['rule']}: expect {_with_unit(row, 'honest')} {SCORES[row['score']].title}"
-        instead = next((f", or {warning.instead}" for warning in score_warnings(runs[0]) if warning.instead), "")
-        return headline + instead, list(recommendation_sentences(row))
+        return headline, list(recommendation_sentences(row))
     named = list(zip(run_names(runs), rows, strict=True))
     if len(runs) <= MAX_DETAILED:
         details = [f"{name}. {next(recommendation_sentences(row))}" for name, row in named]

@@ -45,7 +45,7 @@ class SweepStudy:
             reduction = _reduction(data, settings)
             # If no fold has distances or class weights of its own, all folds share one search.
             refit = bool(settings.folds) and (data.metric_options.learns or settings.class_weight != "none")
-            self.graph = NeighbourGraph(data, reduction, settings.folds, refit)
+            self.graph = NeighbourGraph(data, reduction, settings.folds, refit or data.copies_cross_folds)
             self.shots = FewShots(data, settings) if settings.shots else None
         self.layout = _layout(data, settings, reduction, fold)
         self.arrays = data.arrays() | reduction.arrays(data) | ({} if fold is None else {"train_fold": fold})

@@ -285,7 +285,7 @@ def _shot_rows(run: Run) -> Iterator[dict[str, Any]]:
 def _draws_as_trials(run: Run, score: str) -> Run:
     """Present the draws as a result of bagging, whose trials also train on random rows, so as to score them alike."""
     renamed = {"shot_predicted": "predicted", "shot_support": "support", "shot_tested": "tested"}
-    names = [name for name in (*renamed, "label", "group", "class_name") if run.has(name)]
+    names = [name for name in (*renamed, "label", "group", "apart", "counted", "class_name") if run.has(name)]
     result = run.result[names].rename(renamed | {"draw": "trial", "k": "k_choice"})
     evaluation = "test" if run.evaluation == "test" else "random"
     positive = None if run.positive is None else run.classes.tolist()[run.positive]

@@ -238,7 +238,9 @@ def scorecard(results: Results, *, k: Any = None, score: str | None = None, posi
                     "value": scores.estimate,
                     "low": low,
                     "high": high,
-                    "baseline": baseline_score(run, name, run.sizes),
+                    "baseline": baseline_score(
+                        run, name, np.bincount(run.label[run.counted], minlength=len(run.classes))
+                    ),
                 }
 
     return gather_table(as_runs(results, k, score, positive), "sweep", rows)

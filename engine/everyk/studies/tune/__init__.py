@@ -31,6 +31,7 @@ class Tune(Scored, CopyOptions, Voting):
     """The options of a tuning."""
 
     kind = "tune"
+    needs_whole_folds = True
     dense_because = "tuning learns a weight for every column"
 
     scales: Annotated[tuple[str, ...], several_of([scale for scale in choices.SCALES if scale != "auto"])] | None = (

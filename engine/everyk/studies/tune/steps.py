@@ -54,8 +54,6 @@ from everyk.voting.votes import code_dtype
 LEFT_OUT_IN_A_STEP = 8
 MAX_BOOSTED_CLASSES = 50
 """Boosting grows a hundred trees for each class, so with more classes than this it must be asked for."""
-MANY_COPIES = 0.05
-"""It is worth a warning if this share of the examples have a copy among their training rows."""
 OF_SPACES: dict[str, Any] = {
     "place": np.int32,
     "blended": bool,
@@ -89,7 +87,7 @@ class TuneStudy:
         self.arrays = data.arrays() | {"example_position": tested, "example_fold": fold[tested]} | self._inner_folds()
         self.left_out = {} if voting else features_to_leave_out(data, settings)
         self.baselines = () if voting else self._choose_baselines()
-        self._describe(fold)
+        self._describe()
         self.layout = self._layout(fold[tested])
 
     def chunks(self, budget: Budget) -> dict[str, int]:
@@ -266,14 +264,8 @@ class TuneStudy:
         if others and device == "cuda":
             self.data.log(f"The CPU searches under {' and '.join(others)}, which no GPU serves.", logging.WARNING)
 
-    def _describe(self, fold: Array) -> None:
-        data, n, copy = self.data, len(self.data.train), self.data.profiles[0].first_copy
-        copied = sum(np.isin(copy[fold == number], copy[rows]).sum() for number, rows in enumerate(self.training))
-        if copied > MANY_COPIES * len(data.evaluated):
-            data.warn(
-                f"{copied:,} of the {len(data.evaluated):,} examples have a copy among their training rows, which "
-                "flatters every model unless new data will repeat rows as often. A sweep says by how much."
-            )
+    def _describe(self) -> None:
+        data, n = self.data, len(self.data.train)
         data.note(f"Tuning tries {len(self.spaces):,} ways to measure distance, with k up to {self.k[-1]}.")
         if n > FIRST_QUERIES:
             data.note(

@@ -195,7 +195,7 @@ def removal(results: Results) -> pd.DataFrame:
         if removed[0] or run.read("order").tolist() != ["lowest", "random"]:
             raise NotApplicable(f"This selection of {run.dataset} lacks a part of `credit`. Pass the whole Dataset.")
         lowest, random = run.read("credit").astype(float).transpose(2, 0, 1)
-        group = run.read("group") if run.has("group") else np.arange(run.examples)
+        group = np.arange(run.examples) if (given := run.groups()) is None else given
         gain, low, high = _paired_intervals(lowest - lowest[:, :1], group)
         lead, lead_low, lead_high = _paired_intervals(lowest - random, group)
         yield {

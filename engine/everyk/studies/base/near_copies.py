@@ -1,0 +1,153 @@
+"""Finds near copies before a study runs, by the definition in `scoring/copies.py`.
+
+A sample is searched first. Only if it shows near copies are all rows searched, so clean data costs little.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from everyk.arrays import Array
+from everyk.data.examples import Columns, Examples
+from everyk.data.matrices import Streamed
+from everyk.execution.run import execute
+from everyk.execution.splits import Split
+from everyk.metrics.distances import metric_named
+from everyk.options.running import Running
+from everyk.options.studies import StudyOptions
+from everyk.scoring.copies import CHANCE, MAX_DEPTH, MIN_DEPTH, count_copies, covers_half_the_class, neighbour_pairs
+from everyk.scoring.runs import Run, train_positions
+from everyk.search.neighbours import Neighbours
+from everyk.studies.base.data import Origin, StudyData
+from everyk.studies.base.graph import NeighbourGraph
+from everyk.studies.neighbours import Nearest
+
+SAMPLED_PAIRS = 1000
+"""The sample has this many pairs for each training row. If one row in a hundred has a copy, about ten show it."""
+SAMPLED_SHARE, SMALL_SEARCH = 1 / 16, 1e9
+"""But it has no more than this share of all pairs, or as many as take this many operations."""
+SAMPLE_DEPTH = 10
+"""A sample holds few of a row's copies, so it needs only this many neighbours besides its share of `MAX_DEPTH`."""
+FEW_ROWS, FEW_SHARE = 3, 0.01
+"""Near copies in no more than this many rows, or in less than this share of them, move no score."""
+SMALL_CLUSTER, CLUSTER_SHARE = 4, 0.025
+"""A row with more near rows than both this number and this share of all rows lies in a natural cluster."""
+FEW_VALUES = 12
+"""A column with no more values than this cuts the rows into cells."""
+
+
+class Links(NamedTuple):
+    """Pairs of an example and a training row that is its copy, as positions."""
+
+    example: Array
+    row: Array
+    distance: Array
+
+    def where(self, kept: Array) -> "Links":
+        return Links(*(each[kept] for each in self))
+
+
+def search_near_copies(data: StudyData, running: Running) -> Links | None:
+    """Return the near copies among the first rows of the sets of identical ones; or None if there is no sign of any."""
+    distinct = [np.unique(data.profiles[0].first_copy), *([np.arange(len(data.test))] if data.test else [])]
+    affordable = max(SAMPLED_SHARE, SMALL_SEARCH / (len(distinct[0]) * len(distinct[-1]) * data.width))
+    share = math.sqrt(min(SAMPLED_PAIRS / len(distinct[-1]), affordable))
+    local = running.model_copy(update={"scheduler": None, "processes": False, "workers": running.workers or CPU_COUNT})
+    if len(distinct[0]) <= MIN_DEPTH:
+        return None
+    if share >= 1:
+        return _search(data, distinct, MAX_DEPTH, local if len(distinct[0]) <= SAMPLED_PAIRS else running)
+    sample = [  # The hashes choose it, so the order of the rows does not matter.
+        np.sort(rows[np.argsort(profile.hashes[rows])[: max(MAX_DEPTH, math.ceil(share * len(rows)))]])
+        for rows, profile in zip(distinct, data.profiles, strict=True)
+    ]
+    links = _search(data, sample, min(MAX_DEPTH, SAMPLE_DEPTH + int(share * MAX_DEPTH)), local)
+    signs = 0 if links is None else len(np.unique(links.example)) / (1 if data.test else 2)  # A pair shows twice.
+    if signs < 1.5 + 2 * len(sample[-1]) / CHANCE:
+        return None
+    return _search(data, distinct, MAX_DEPTH, running)
+
+
+def listed_copies(lists: Run, train: Examples, examples: Examples) -> Links:
+    """Return the copies in some lists of neighbours, without natural clusters and tight classes."""
+    copies = count_copies(lists, "auto")
+    count = np.where(copies.all - copies.exact > max(SMALL_CLUSTER, CLUSTER_SHARE * len(train)), 0, copies.all)
+    if train.target_kind == "classes":
+        count[covers_half_the_class(lists, count, examples.label, train.label)] = 0
+    empty = (np.empty(0, int), np.empty(0, int), np.empty(0))
+    at, row, distance = map(np.concatenate, zip(empty, *neighbour_pairs(lists, count), strict=True))
+    return Links(at, train_positions(lists, row), distance)
+
+
+def are_many(links: Links, examples: int) -> bool:
+    """Say whether so many examples have near copies that chance is no explanation, and the score may move."""
+    count = len(np.unique(links.example))
+    return count > FEW_ROWS and count >= FEW_SHARE * examples
+
+
+def _search(data: StudyData, rows: list[Array], depth: int, running: Running) -> Links | None:
+    """Search some training rows for themselves, or for some test rows. Return None if no neighbour stands out."""
+    given = [each for each in (data.train, data.test) if each]
+    sets = [replace(each, roles={}, notes=(), warnings=()).take(at) for each, at in zip(given, rows, strict=True)]
+    options = {name: getattr(data.settings, name) for name in StudyOptions.model_fields}
+    settings = Nearest.model_construct(**options | {"scale": data.scale, "empty_rows": "keep"})
+    links, metric = _links(sets, settings, depth, running), metric_named(settings.metric)
+    if metric.takes != "distances" and not metric.unit_rows:  # The metric ignores what tells these rows apart.
+        links = links.where(links.distance > 0)
+    if not len(links.example):
+        return None
+    if len(columns := _finely_measured(data)):
+        # The rows of a small cell stand out from all others, as copies do. But copies do so without the cells too.
+        settings = settings.model_copy(update={"metric": "euclidean", "weights": None})
+        fine, n = _links([_only(each, columns) for each in sets], settings, depth, running), len(sets[0])
+        links = links.where(np.isin(links.example * n + links.row, fine.example * n + fine.row))
+    return Links(rows[-1][links.example], rows[0][links.row], links.distance)
+
+
+def _links(sets: list[Examples], settings: Nearest, depth: int, running: Running) -> Links:
+    data = StudyData(sets[0], sets[1] if len(sets) > 1 else None, settings, Origin(), quiet=True)
+    lists = Run(execute([(_ListStudy(data, min(depth, data.fewest_voters())), None)], running)[0])
+    return listed_copies(lists, data.train, data.evaluated)
+
+
+def _finely_measured(data: StudyData) -> Array:
+    """Return the numeric columns with many values, if there are other columns too."""
+    if data.sparse or metric_named(data.settings.metric).takes in ("bits", "places", "distances"):
+        return np.empty(0, int)
+    ordered = np.sort(data.profiles[0].sampled[:, : data.metric_options.n_numeric], axis=0)
+    values = 1 + np.count_nonzero(ordered[1:] > ordered[:-1], axis=0)
+    columns = np.flatnonzero(values > FEW_VALUES)
+    return columns if len(columns) + np.count_nonzero(values == 1) < data.d else columns[:0]
+
+
+def _only(examples: Examples, columns: Array) -> Examples:
+    matrix, names = examples.values, [examples.columns.names[column] for column in columns]
+    values = Streamed((len(examples), len(columns)), matrix.dtype, lambda start, stop: matrix[start:stop][:, columns])
+    return replace(examples, values=values, columns=Columns(names, {}, examples.columns.tabular))
+
+
+class _ListStudy:
+    """A search that keeps only the neighbours and their distances."""
+
+    def __init__(self, data: StudyData, depth: int) -> None:
+        known = {"nth": np.arange(1, depth + 1), "train_row": data.train.row}
+        computed = {"neighbour": np.int32, "distance": np.float64}
+        self.layout = data.layout(data.settings, "test" if data.test else "leave-one-out", known, computed)
+        graph = NeighbourGraph(data, _KeepLists(depth, ("train_label", data.train.label_count)))
+        self.arrays, self.chunks, self.steps = data.arrays(), graph.chunks, graph.steps
+
+
+@dataclass(frozen=True)
+class _KeepLists:
+    depth: int
+    tie_labels: tuple[str, int]
+
+    @property
+    def query_bytes(self) -> int:
+        return 12 * self.depth
+
+    def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
+        return {"neighbour": split.row_numbers(neighbours.row), "distance": neighbours.distance}
