@@ -196,6 +196,16 @@ def test_by_time_the_search_looks_only_back():
         assert max(time[split.learning].max(), time[split.voters].max()) < time[split.queries].min()
 
 
+def test_by_time_the_inner_folds_learn_from_their_past():
+    """A last row that flattens the only telling column can cost its own answer, and no other."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=120)
+    rows = np.c_[y + rng.random(120) / 9, rng.random(120)]
+    rows[-1, 0] = 1e9
+    options = {"time": np.arange(120), "scale": "minmax", "class_weight": "balanced", "k": [1, 3]}
+    assert everyk.tune(rows, y, **QUICK | options | {"scales": None}).inner_score.min() > 0.95
+
+
 def test_on_more_rows_weak_spaces_are_dropped_on_a_sample(monkeypatch):
     for module in (tune, tune_search):
         monkeypatch.setattr(module, "FIRST_QUERIES", 80)

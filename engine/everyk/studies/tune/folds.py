@@ -63,9 +63,13 @@ def assign_inner_folds(train: Examples, rows: Array, unit: Array | None, seed: i
     return inner
 
 
+def is_by_time(inner: Array) -> bool:
+    return bool((inner == EARLY).any())
+
+
 def inner_folds(inner: Array, unit: Array | None) -> Iterator[tuple[InnerFold, int]]:
     """Yield the inner folds that have both queries and voters, each with the fewest voters of any of its queries."""
-    used, by_time = np.flatnonzero(inner != UNUSED), (inner == EARLY).any()
+    used, by_time = np.flatnonzero(inner != UNUSED), is_by_time(inner)
     for number in range(INNER):
         learning = used[inner[used] < number if by_time else inner[used] != number]
         fold = InnerFold(number, learning, np.flatnonzero(inner == number), learning if by_time else used)

@@ -10,6 +10,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.scoring.scores import SCORES, Block
+from everyk.studies.tune.folds import EARLY, UNUSED, is_by_time
 from everyk.studies.tune.knn import Knn
 from everyk.voting.voters import Voters
 
@@ -22,8 +23,13 @@ class Judge:
     score: str | None
     """None leaves the choice to the squared errors."""
     positive: int | None
-    training: Array
+    inner: Array
+    """Each row's inner fold."""
     queries: Array
+
+    @cached_property
+    def training(self) -> Array:
+        return np.flatnonzero(self.inner != UNUSED)
 
     def best(self, voters: Voters, k: tuple[int, ...], rules: tuple[str, ...], break_ties: bool) -> dict[str, Array]:
         """Return the best `k`, the position of its `rule`, and their `score`, `answers` and `errors`.
@@ -34,7 +40,8 @@ class Judge:
         if self.knn.is_regression:
             answers = predicted = self.knn.estimate(voters, k, rules).reshape(m, -1)
         else:
-            votes = self.knn.classify(voters, k, rules, self.training, self.queries)
+            period = self.inner - EARLY if is_by_time(self.inner) else None
+            votes = self.knn.classify(voters, k, rules, self.training, self.queries, period=period)
             answers, predicted = votes.support.reshape(m, -1), votes.predicted.reshape(m, -1)
         errors, scores = self.errors(answers), self._scores(answers, predicted)
         best = int(np.lexsort((break_ties * (errors**2).mean(axis=0).round(12), shortfalls(self.score, scores)))[0])

@@ -15,6 +15,7 @@ from everyk.options.studies import Voting
 from everyk.search.backends import BACKENDS
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.voting.averages import estimate
+from everyk.voting.counts import TemporalCounts
 from everyk.voting.one_pass import VoteResults
 from everyk.voting.rules import needs_next_neighbour
 from everyk.voting.voters import Voters
@@ -93,9 +94,16 @@ class Knn:
         training: Array,
         queries: Array,
         shares: bool = False,
+        period: Array | None = None,
     ) -> VoteResults:
-        counts, example = ClassCounts(self._class_sizes(training)), self.inputs.vector("train_row")[queries]
-        return vote(self.voting, k, rules, counts, voters, label=self.label[queries], example=example, shares=shares)
+        """Let the voters decide. Given each row's `period`, the classes' sizes count only those of earlier periods."""
+        counts, group = ClassCounts(self._class_sizes(training)), None
+        if period is not None:
+            rows = TemporalCounts.of(self.label[training], period[training], None, self.labels)
+            counts = ClassCounts.earlier(counts.sizes, rows, voters, period[queries], None)
+            group = np.arange(len(queries))
+        label, example = self.label[queries], self.inputs.vector("train_row")[queries]
+        return vote(self.voting, k, rules, counts, voters, label=label, example=example, group=group, shares=shares)
 
     def estimate(self, voters: Voters, k: tuple[int, ...], rules: tuple[str, ...]) -> Array:
         return estimate(self.voting, k, rules, voters, self.inputs.vector("distinct_targets"))

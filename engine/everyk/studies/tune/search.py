@@ -15,7 +15,7 @@ from everyk.arrays import Array, concatenate_by_name
 from everyk.errors import EverykError
 from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.studies.tune.blends import blend_size, rank_candidates
-from everyk.studies.tune.folds import INNER, UNUSED, InnerFold, fewest_voters, inner_folds
+from everyk.studies.tune.folds import INNER, UNUSED, InnerFold, fewest_voters, inner_folds, is_by_time
 from everyk.studies.tune.judging import Judge, shortfalls
 from everyk.studies.tune.knn import Knn, stack_voters, with_weights
 from everyk.studies.tune.spaces import Space, candidate_weights, fit_diagonal_nca, mutual_information, weighting_names
@@ -80,20 +80,22 @@ class SpaceSearch:
 
     def measure_information(self, missing: str) -> Arrays:
         """Return each column's mutual information with the target: without each inner fold, and then on all rows."""
-        knn, _, learning = self._sample()
-        plain = knn.split(learning[-1]).fit(self._options(Space("none", missing, "manhattan", "")))
-        values = plain.transformed(knn.features(learning[-1]))
-        by_fold = [mutual_information(values[rows], plain.n_numeric, knn.targets(rows)) for rows in learning]
+        knn, inner, learning = self._sample()
+        by_fold = [
+            mutual_information(plain.transformed(knn.features(rows)), plain.n_numeric, knn.targets(rows))
+            for rows, plain in zip(
+                learning, self._fit(knn, inner, Space("none", missing, "manhattan", "")), strict=True
+            )
+        ]
         return {"information": np.array(by_fold)}
 
     def first_round(self, scale: str, missing: str, measured: Arrays) -> Arrays:
         """Try the spaces of one scale. Each query is judged under weights that were learnt without its target."""
         knn, inner, learning = self._sample()
-        split = knn.split(learning[-1])
-        plain = split.fit(self._options(Space(scale, missing, "manhattan", "")))
+        plain = self._fit(knn, inner, Space(scale, missing, "manhattan", ""))
         by_fold = [
-            candidate_weights(self.start, mutual, partial(_learn_weights, knn, plain, rows))
-            for rows, mutual in zip(learning, measured["information"], strict=True)
+            candidate_weights(self.start, mutual, partial(_learn_weights, knn, metric, rows))
+            for rows, metric, mutual in zip(learning, plain, measured["information"], strict=True)
         ]
         names = weighting_names(int(np.count_nonzero(self.start)))
         weights = dict(zip(names, np.stack(by_fold, axis=1), strict=True))
@@ -101,10 +103,8 @@ class SpaceSearch:
         for number, space in enumerate(self.spaces):
             if (space.scale, space.missing) == (scale, missing):
                 if space.metric not in metrics:
-                    metrics[space.metric] = split.fit(self._options(space))
-                trials.append(
-                    self._try(knn, split.rows, folds, number, metrics[space.metric], weights[space.weighting])
-                )
+                    metrics[space.metric] = self._fit(knn, inner, space)
+                trials.append(self._try(knn, inner, folds, number, metrics[space.metric], weights[space.weighting]))
         return concatenate_by_name(trials)
 
     def rank(self, *trials: Arrays) -> Arrays:
@@ -117,8 +117,8 @@ class SpaceSearch:
     def second_round(self, place: int, ranked: Arrays) -> Arrays:
         """Try the space in one place of the first round again, on more queries and with all rows voting."""
         number, folds = int(ranked["space"][place]), self._folds(self.knn, self._inner, SECOND_QUERIES)
-        metric = self.metric(self.spaces[number])
-        return self._try(self.knn, self.training, folds, number, metric, ranked["weights"][place])
+        metrics = self._fit(self.knn, self._inner, self.spaces[number])
+        return self._try(self.knn, self._inner, folds, number, metrics, ranked["weights"][place])
 
     def choose(self, first: Arrays, *second: Arrays) -> Arrays:
         """Return the variables that the result has for each space, from the trials of both rounds."""
@@ -130,7 +130,7 @@ class SpaceSearch:
         place = np.argsort(ranked["space"])
         knn, inner = (self.knn, self._inner) if second else self._sample()[:2]
         folds, _ = self._folds(knn, inner, SECOND_QUERIES if second else FIRST_QUERIES)
-        judge = self._judge(knn, np.flatnonzero(inner != UNUSED), np.concatenate([fold.queries for fold in folds]))
+        judge = self._judge(knn, inner, np.concatenate([fold.queries for fold in folds]))
         return {
             "place": place + 1,
             "blended": place < blend_size(last["answers"], self.blend, judge.losses),
@@ -144,18 +144,24 @@ class SpaceSearch:
 
     def choose_default(self) -> Arrays:
         """Return the `k` and `rule` that a sweep would find best under the user's own metric."""
-        knn, training, (folds, most) = self.knn, self.training, self._folds(self.knn, self._inner, SECOND_QUERIES)
+        knn, inner, (folds, most) = self.knn, self._inner, self._folds(self.knn, self._inner, SECOND_QUERIES)
         k, queries = tuple(range(1, min(most, DEFAULT_K) + 1)), np.concatenate([fold.queries for fold in folds])
-        metric = with_weights(self.metric(None), self.user_weights)
-        voters = stack_voters([knn.voters(metric, fold.voters, fold.queries, k[-1], DEFAULT_RULES) for fold in folds])
-        judge = Judge(
-            knn, self.score or ("rmse" if knn.is_regression else "accuracy"), self.positive, training, queries
-        )
-        best = judge.best(voters, k, DEFAULT_RULES, break_ties=False)
+        metrics = [with_weights(metric, self.user_weights) for metric in self._fit(knn, inner, None)]
+        voters = [knn.voters(metrics[fold.number], fold.voters, fold.queries, k[-1], DEFAULT_RULES) for fold in folds]
+        judge = Judge(knn, self.score or ("rmse" if knn.is_regression else "accuracy"), self.positive, inner, queries)
+        best = judge.best(stack_voters(voters), k, DEFAULT_RULES, break_ties=False)
         return {"k": best["k"], "rule": best["rule"]}
 
-    def _judge(self, knn: Knn, training: Array, queries: Array) -> Judge:
-        return Judge(knn, self.score, self.positive, training, queries)
+    def _judge(self, knn: Knn, inner: Array, queries: Array) -> Judge:
+        return Judge(knn, self.score, self.positive, inner, queries)
+
+    def _fit(self, knn: Knn, inner: Array, space: Space | None) -> list[FittedMetric]:
+        """Return a space's metric for each inner fold and then for all rows. By time, each is fitted to its past."""
+        options = self._options(space)
+        whole = self.metric(space) if knn is self.knn else knn.split(np.arange(len(inner))).fit(options)
+        folds = inner_folds(inner, knn.unit) if is_by_time(inner) and options.learns else ()
+        own = {fold.number: knn.split(fold.learning).fit(options) for fold, _ in folds}
+        return [own.get(number, whole) for number in range(INNER + 1)]
 
     @property
     def _inner(self) -> Array:
@@ -164,20 +170,21 @@ class SpaceSearch:
     def _try(
         self,
         knn: Knn,
-        training: Array,
+        inner: Array,
         folds_and_most: tuple[list[InnerFold], int],
         space: int,
-        metric: FittedMetric,
+        metrics: list[FittedMetric],
         weights: Array,
     ) -> Arrays:
-        """Return the trial of one space. `weights` has a row for each inner fold, and a last one for all rows."""
+        """Return the trial of one space. Each inner fold has its metric and its weights; the last are for all rows."""
         folds, most = folds_and_most
         k, queries = tuple(k for k in self.k if k <= most) or (most,), np.concatenate([fold.queries for fold in folds])
+        weighted = (with_weights(metrics[fold.number], weights[fold.number]) for fold in folds)
         voters = [
-            knn.voters(with_weights(metric, weights[fold.number]), fold.voters, fold.queries, k[-1], self.rules)
-            for fold in folds
+            knn.voters(metric, fold.voters, fold.queries, k[-1], self.rules)
+            for fold, metric in zip(folds, weighted, strict=True)
         ]
-        best = self._judge(knn, training, queries).best(stack_voters(voters), k, self.rules, break_ties=True)
+        best = self._judge(knn, inner, queries).best(stack_voters(voters), k, self.rules, break_ties=True)
         trial = {"space": space, "weights": weights, **best}
         return {name: np.array([value]) for name, value in trial.items()}
 
