@@ -29,7 +29,7 @@ from everyk.execution.inputs import TaskInputs
 from everyk.execution.splits import Split
 from everyk.execution.steps import Cost, Step
 from everyk.metrics.distances import metric_named
-from everyk.options.reading import Reading
+from everyk.options.reading import NO_GROUPS, Reading
 from everyk.options.studies import StudyOptions
 from everyk.registry import study_named
 from everyk.schema import UNCHECKED_WARNING, is_checked
@@ -143,6 +143,8 @@ class GraphData(StudyExamples):
     def _refuse_other_rows(self, labelling: Labelling) -> None:
         """The options that chose the graph's features and groups may be repeated, but not changed."""
         given = labelling.reading.model_dump(mode="json", exclude_defaults=True)
+        if given.get("group") == NO_GROUPS and "train_group" not in self.graph:
+            del given["group"]
         for name in ("group", "time", "fold_column", "drop", "numeric", "array"):
             is_array = name != "group" and name in labelling.arrays
             if is_array or (name in given and given[name] != self.source.get(name)):
@@ -184,6 +186,13 @@ class GraphData(StudyExamples):
         )
         if not keeps_ids and train.id is None:
             raise EverykError(f"{option('id')}: neither the graph nor the file of labels has a column {reading.id!r}.")
+        if not (keeps_ids or test or reading.group == NO_GROUPS or "train_group" in self.graph):
+            ids = pd.Series(train.id)
+            if (ids.duplicated() & (ids != "")).any():
+                raise EverykError(
+                    f"Rows that share an {option('id')} form a group, but they are neighbours in this graph. Make it "
+                    f"with those groups, or give {option('group', NO_GROUPS, bare=True)} to let them vote."
+                )
         allowed = {normalise_name(column) for column in (*self.source.get("nominal", ()), train.target)}
         if others := [column for column in reading.nominal if normalise_name(column) not in allowed]:
             raise EverykError(
