@@ -34,6 +34,7 @@ from everyk.execution.schedulers import local_budget, uses_cluster
 from everyk.execution.steps import Study
 from everyk.options import Location
 from everyk.options.choices import canonical_score
+from everyk.options.effects import Setup, changed_options, refuse_ignored
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.scoring.recommendation import choose_best
@@ -176,6 +177,12 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def _options(self) -> dict[str, Any]:
         """Return the parameters as a study's options. The default metric counts as not given, so `p` can choose one."""
         return dict(self.get_params(deep=False)) | ({"metric": None} if self.metric == "euclidean" else {})
+
+    def _refuse_ignored(self, settings: StudyOptions, **unchanged: Any) -> None:
+        """Refuse a parameter that cannot take effect. `unchanged` has the defaults that are not a study's."""
+        changed = changed_options(settings, Running.parse({"device": self.device}))
+        given = {name: value for name, value in changed.items() if name not in unchanged or value != unchanged[name]}
+        refuse_ignored([Setup("sweep", dict(settings), given, classes=len(self._train.class_names))])
 
     def _read_training(self, X: Any, least_rows: int) -> tuple[Array, Columns]:
         """Return the features of `fit`. An earlier fit is dropped first, so that a failed one leaves no mixture."""
@@ -320,6 +327,7 @@ class SweepingEstimator(NeighboursEstimator):
         """
         for name in ("sweep_", "tuning_"):
             self.__dict__.pop(name, None)
+        self._refuse_ignored(settings)
         roles = encode_remembered_roles(X, len(self._train), groups)
         if self.tune:
             self._tune(settings, roles)

@@ -32,6 +32,7 @@ from everyk.registry import study_named
 from everyk.schema import FORMAT_VERSION
 from everyk.search.duplicates import has_many_duplicates
 from everyk.store.layout import Layout, LazyAttributes
+from everyk.studies.base.features_hash import features_hash
 from everyk.studies.base.input_form import in_metric_form, sparse_or_dense
 from everyk.studies.base.input_warnings import (
     device_note,
@@ -196,9 +197,14 @@ class StudyExamples:
             "columns": self.columns,
             "column_names": json.dumps(names | ({"found": train.found_roles} if train.found_roles else {})),
             "input_hash": self.input_hash if train.numbers is None else self._hash_with_targets,
+            "features_hash": self.features_hash(),
             "versions": _versions(),
             **({} if origin.graph is None else {"graph": json.dumps(origin.graph)}),
         }
+
+    def features_hash(self) -> str:
+        """Return the hash of the training features, or an empty string if they are not at hand."""
+        return ""
 
     def _hash_with_targets(self) -> str:
         """Add a regression's targets to the hash, which otherwise covers only their ranks."""
@@ -253,6 +259,9 @@ class StudyData(StudyExamples):
         if self.sparse and self.d <= limits.COLUMNS and self.train.numbers is None:
             return replace(layout, former_hash=cache(partial(written_hash, self.train, self.test)))
         return layout
+
+    def features_hash(self) -> str:
+        return features_hash(self.train.columns, self.profiles[0])
 
     def fit(self, options: MetricOptions) -> FittedMetric:
         """Fit a metric to all training rows, on the driver. The profile saves one pass over them."""
@@ -326,8 +335,9 @@ class StudyData(StudyExamples):
         filling = "left out" if definition.skips_missing else _FILLING[settings.missing]
         missing = f"; missing values are {filling}" * self.metric_options.has_missing
         self.note(f"Metric {settings.metric}{power}{scale}{weighted}{missing}.")
+        is_predicting = isinstance(settings, Scored) and self.evaluated.label[0] < 0
         for profile, noun in zip(self.profiles, ("training rows" if self.test else "rows", "new rows"), strict=False):
-            if len(profile.blank):
+            if len(profile.blank) and not (noun == "new rows" and is_predicting):  # Those get no answer.
                 self.warn(blank_warning(profile.blank, len(profile.first_copy), noun))
         self.warn(*metric_warnings(self.train, self.profiles[0].extent, settings))
         zero_rows = sum(profile.empty for profile in self.profiles)

@@ -12,6 +12,7 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.data.examples import Examples
+from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
 from everyk.execution.process import one_blas_thread
 from everyk.execution.splits import count_earlier
@@ -66,7 +67,20 @@ def answer_frame(predictor: Predictor, wanted: Assurance) -> pd.DataFrame:
     if calibration is not None:
         nearer = np.searchsorted(np.sort(calibration.distance), result.distance)
         columns["novelty"] = nearer / calibration.sizes["example"]
-    return pd.DataFrame({**columns, "distance": result.distance.values})
+    return _without_answers(pd.DataFrame({**columns, "distance": result.distance.values}), predictor.blank)
+
+
+def _without_answers(table: pd.DataFrame, blank: Array) -> pd.DataFrame:
+    """Empty the answers of the rows that have no feature. They would be those of an imputed row."""
+    if len(blank):
+        remedy = option("missing", "category", bare=True)
+        log.info("New rows without any feature get no answer: %s. %s answers them.", quote_few(blank.tolist()), remedy)
+        is_blank = table["example"].isin(blank)
+        for name in table.columns.difference(["example", "id", "set"]):
+            table[name] = table[name].mask(is_blank)
+        if "set" in table:
+            table["set"] = [[] if empty else names for empty, names in zip(is_blank, table["set"], strict=True)]
+    return table
 
 
 def _calibration_set(data: StudyData, k: int, seed: int) -> tuple[Examples, Examples, int]:
@@ -127,7 +141,7 @@ def _class_columns(
     probability = result.probability.values
     if undecided := np.count_nonzero(predicted < 0):
         remedy = option("vote_ties", "first", bare=True)
-        log.warning("%d rows are undecided, and have no prediction. %s decides every tied vote.", undecided, remedy)
+        log.info("%d rows are undecided, and have no prediction. %s decides every tied vote.", undecided, remedy)
     if calibration is not None and wanted.calibrate:
         with one_blas_thread():
             probability = Calibration.fit(*_features(calibration), calibration.label.values, sizes)(*_features(result))

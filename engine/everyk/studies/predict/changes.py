@@ -17,7 +17,6 @@ from everyk.options.choices import RULES
 from everyk.schema import kind_of
 from everyk.store.legacy import settings_of, upgrade_result
 from everyk.studies.base.data import StudyData
-from everyk.studies.base.features_hash import features_hash
 from everyk.studies.predict import Prediction
 from everyk.studies.sweep import Sweep
 from everyk.studies.sweep.steps import DEFAULT_K, SweepStudy
@@ -43,8 +42,7 @@ def what_changed(run: xr.Dataset, data: StudyData, features: dict[str, str]) -> 
         is_same = np.array_equal(run.train_target, train.numbers[train.label])
     if not is_same:
         return "rows or targets"
-    hashes = ("", features_hash(train.columns, data.profiles[0]))
-    return "values of the features" * (upgrade_result(run).attrs["features_hash"] not in hashes)
+    return "values of the features" * (upgrade_result(run).attrs["features_hash"] not in ("", data.features_hash()))
 
 
 def check_roles(run: xr.Dataset, train: Examples, why: str) -> None:
