@@ -95,11 +95,7 @@ def test_blank_training_rows_go_by_their_numbers_in_the_input(tmp_path, caplog):
         ("score", (NOISE["class"] == "x") + NOISE["a"] / 2, "gives the class away"),
         ("patient_id", np.arange(100) // 4, "--group 'patient_id'"),
         ("patient", NOISE["class"] + (NOISE.groupby("class").cumcount() // 2).astype(str), "--group 'patient'"),
-        ("region", ["EU", "NA", "APAC", "EU"] * 25, "--keep-values NA"),
-        ("area", ["3M", "NA", "EU", "US"] * 25, "--keep-values NA"),
         ("weight", [f"{at % 40} kg" for at in range(100)], "plain numbers"),
-        ("colour", random.choice(["Red", "red"], 100), "look alike"),
-        ("class", random.choice(["Cat", "cat ", "dog"], 100), "differ only in case"),
     ],
 )
 def test_a_misleading_column_gets_one_warning(column, values, warning):

@@ -1,6 +1,5 @@
 """Classes that two files spell differently, `relabel`, and long names, which must not cost their length in each row."""
 
-import re
 import shlex
 import tracemalloc
 
@@ -53,12 +52,12 @@ def test_unsigned_classes_keep_the_hash_that_they_had_as_text():
 
 
 @pytest.mark.parametrize("names", [("low", "high"), ("<=50K", ">50K"), ("a=1", "b, c"), ("it's", "not so")])
-def test_the_warning_gives_the_relabel_that_joins_the_classes(names, command, tmp_path):
-    y = np.repeat(names, 2).astype(object)
-    pd.DataFrame({"u": X[:, 0], "class": y}).to_csv("train.csv", index=False)
-    pd.DataFrame({"u": X[:, 0] + 0.5, "class": y + "."}).to_csv("test.csv", index=False)
+def test_relabel_joins_a_test_class_that_has_another_name(names, command, tmp_path):
+    pd.DataFrame({"u": X[:, 0], "class": np.repeat(names, 2)}).to_csv("train.csv", index=False)
+    pd.DataFrame({"u": X[:, 0] + 0.5, "class": np.repeat([names[0], "top"], 2)}).to_csv("test.csv", index=False)
     words = ["sweep", "train.csv", "--test", "test.csv", "--k", "1"]
-    pasted = shlex.split(re.search(r"give (--relabel .*)\.\n", command(*words).err)[1])
+    assert "give --relabel 'top=NAME'" in command(*words).err
+    pasted = ["--relabel", relabel_text({"top": names[1]})]
     assert "Warning" not in command(*words, *pasted, "--out", "s.zarr").err
     result = everyk.open_store(tmp_path / "s.zarr")
     assert result.correct.all()

@@ -42,7 +42,7 @@ def test_class_names_come_back_as_given(y, names):
 def test_na_in_the_target_is_a_class_with_a_note(tmp_path):
     (path := tmp_path / "t.csv").write_text("a,class\n1,NA\n2,None\n3,007\n4,?\n")
     assert read(path).class_names.tolist() == ["007", "NA", "None"]
-    assert "'NA', 'None' is a class name" in read(path).notes[1]
+    assert "'NA' is a class" in read(path).notes[1]
     assert read(path, na_values="NA").row.tolist() == [1, 2]
 
 
@@ -107,7 +107,7 @@ def test_a_feature_called_y_is_not_the_class_of_the_test_set():
     ("data", "y", "options", "message"),
     [
         (NOISE.assign(**{"class": "x"}), None, {}, "'class'.*only one class"),
-        (NOISE[["a"]], np.arange(100), {}, "continuous or like an identifier.*regression"),
+        (NOISE[["a"]], np.arange(100), {}, "like an identifier.*regression"),
         (np.eye(2), [0, np.inf], {}, "infinite in row 1"),
         (NOISE[:0], None, {}, "is empty"),
         (NOISE[["class"]], None, {}, "no feature columns"),

@@ -5,7 +5,7 @@ A training set and its test set may come from different programs, so one name ma
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,13 @@ WIDEST_PADDING = 256
 """Longer names are not padded even if all are as long, since NumPy takes four bytes for each character."""
 
 
-def shared_codes(columns: Sequence[pd.Series], reading: Reading, rename: Any = None) -> tuple[list[Array], Array]:
+def shared_codes(
+    columns: Sequence[pd.Series], reading: Reading, rename: Callable[[int, Any], Any] | None = None
+) -> tuple[list[Array], Array]:
     """Return each column as positions in the sorted values of all of them, with -1 where it has none; and those values.
 
     `rename` takes a column's position and one of its values, and returns that value's name, or None for none.
     """
-    if isinstance(relabel := rename, Mapping):
-        rename = lambda _, name: relabelled(name, relabel)  # noqa: E731
     missing = {"", "?", *reading.na_values} - {*reading.keep_values}
     codes, names = [], []
     for at, column in enumerate(columns):

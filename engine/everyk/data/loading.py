@@ -16,13 +16,14 @@ from everyk.data.features import Features, matrix_names
 from everyk.data.forms import input_forms
 from everyk.data.input_warnings import date_columns, relabel_warnings
 from everyk.data.inputs import Input, free_columns, match_features, open_training, unpack_array
-from everyk.data.labels import shared_codes
 from everyk.data.matrices import blank_rows, blank_warning, float_type, sparse_like
+from everyk.data.missing import matrix_without_codes, without_codes
 from everyk.data.preparation import encode
 from everyk.data.roles import ROLES
 from everyk.data.sources import dataset_name, open_table
 from everyk.data.table import categorical_dtype, quote_few
-from everyk.data.targets import TARGETS, Numbers, target_numbers
+from everyk.data.target_values import read_classes, read_numbers
+from everyk.data.targets import TARGETS, Numbers, is_declared_nominal
 from everyk.errors import with_flags
 from everyk.options import takes_options
 from everyk.options.effects import Setup, changed_options, refuse_ignored
@@ -67,16 +68,18 @@ def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
     source = _open(data, reading)
     columns = source.features.columns()
     roles = {role: ROLES[role].for_load(source.role_column(role)) for role in source.roles if role != "target"}
-    y = _load_target(source, reading)
+    y, notes = _load_target(source, reading)
+    kept = {"keep_values": reading.keep_values} if reading.keep_values else {}
+    y.attrs |= kept
     y.attrs["dataset"] = dataset_name(data)
     if not (columns.tabular or columns.nominal or roles):
         values = source.features.matrix(columns)[:]
         return values.csr() if isinstance(values, SparseRows) else values, y
 
     frame = _load_features(source).assign(**{str(cells.name): cells for cells in roles.values()})
-    frame.attrs = {
+    frame.attrs = kept | {
         "dataset": y.attrs["dataset"],
-        "dataset_notes": tuple(map(with_flags, source.notes)),
+        "dataset_notes": tuple(map(with_flags, (*notes, *source.notes))),
         "tabular": columns.tabular,
         "roles": {role: cells.name for role, cells in roles.items()},
         "dates": tuple(date_columns(source.features)),
@@ -90,25 +93,26 @@ def _open(data: Any, reading: Reading) -> Input:
     return source
 
 
-def _load_target(source: Input, reading: Reading) -> pd.Series:
-    """Return the target in a form that says whether it holds classes or numbers, when it is read again."""
+def _load_target(source: Input, reading: Reading) -> tuple[pd.Series, list[str]]:
+    """Return the target in a form that says whether it holds classes or numbers when it is read again, and notes."""
     target = source.roles["target"]
     if isinstance(TARGETS["classes or numbers"].resolve(source, reading), Numbers):
-        numbers = pd.Series(target_numbers(source, reading), name=target.name)
+        (values,), notes = read_numbers([source], reading)
+        numbers = pd.Series(values, name=target.name)
         numbers.attrs["quantity"] = str(target.name)
-        return numbers
+        return numbers, notes
     for warning in relabel_warnings([target], reading):
         logging.getLogger("everyk").warning("%s", warning)
-    (codes,), names = shared_codes([target], reading, reading.relabel)
+    (codes,), names, notes = read_classes([source], reading)
     y = pd.Series(pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(pd.Index(names))), name=target.name)
-    is_declared = target.dtype == "category" or target.name in reading.nominal or reading.task == "classification"
-    return y if is_declared or y.hasnans or "?" in y.cat.categories else y.astype(y.cat.categories.dtype)
+    is_declared = is_declared_nominal(target, reading) or reading.task == "classification"
+    return y if is_declared or y.hasnans or "?" in y.cat.categories else y.astype(y.cat.categories.dtype), notes
 
 
 def _load_features(source: Input) -> pd.DataFrame:
     table, features = source.table, source.features
     if table.array is not None:
-        return unpack_array(replace(table, frame=pd.DataFrame())).frame
+        return unpack_array(replace(table, frame=pd.DataFrame(), array=features.matrix(features.columns()))).frame
     columns: dict[str, Any] = {}
     stays_sparse = table.is_sparse and len(table) * len(features.parsed) > DENSE_CELLS
     for name, parsed in (features.parsed if stays_sparse else features.rows(0, len(table))).items():
@@ -119,21 +123,24 @@ def _load_features(source: Input) -> pd.DataFrame:
         elif parsed.kind == "nominal":
             columns[name] = pd.Categorical.from_codes(parsed.values, dtype=categorical_dtype(parsed.categories))
         else:
-            columns |= zip(matrix_names(name, parsed), np.atleast_2d(parsed.values.T), strict=True)
+            values = without_codes(parsed.values, features.missing_codes.get(name, ()))
+            columns |= zip(matrix_names(name, parsed), np.atleast_2d(values.T), strict=True)
     return pd.DataFrame(columns)
 
 
-def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns]:
+def encode_features(X: Any, like: Columns | None = None, keep_values: Any = ()) -> tuple[Array, Columns]:
     """Return a DataFrame or an array without labels as a matrix in memory, and its columns.
 
     A later batch is read `like` the first. The columns returned list its unseen categories after the known ones.
     """
     if like is not None and (values := _matrix_if_plain(X, like)) is not None:
-        return values, like
-    reading = Reading()
+        return matrix_without_codes(values, like.missing_codes)[:], like
+    reading = Reading.parse({"keep_values": keep_values}) if keep_values else Reading()
     if like is None:
         features = open_training(X, None, reading, labelled=False).features
         columns = features.columns()
+        for note in features.notes:
+            logging.getLogger("everyk").info("%s", note)
         return features.matrix(columns)[:], columns
 
     table = open_table(X, reading)
@@ -141,7 +148,7 @@ def encode_features(X: Any, like: Columns | None = None) -> tuple[Array, Columns
         table = unpack_array(table)
     kinds = like.kinds or dict.fromkeys(free_columns(table), "numeric")
     formats = DetectedFormats(latest_years=like.latest_years)
-    features = Features(table, match_features(table, list(kinds), (), reading), reading, kinds, formats)
+    features = Features(table, match_features(table, list(kinds), (), reading), reading, kinds, formats, like.nominal)
     nominal = {
         name: tuple(dict.fromkeys(known + features.parsed[name].categories)) for name, known in like.nominal.items()
     }
@@ -204,7 +211,11 @@ def _feature_lines(source: Input) -> Iterator[str]:
         parsed = source.features.parsed if table.stream is None else source.features.rows(0, count)
     else:
         parsed = {"array": ParsedColumn("vector", table.array[:count])}
-    rows = [[quote_few([name]), *_summarise(parsed[name].rows(0, count))] for name in islice(parsed, LISTED_COLUMNS)]
+    rows = []
+    for name in islice(parsed, LISTED_COLUMNS):
+        column = parsed[name].rows(0, count)
+        values = without_codes(column.values, source.features.missing_codes.get(name, ()))
+        rows.append([quote_few([name]), *_summarise(replace(column, values=values))])
     yield from _align(header, rows, unlisted=len(parsed) - LISTED_COLUMNS)
     if count < len(table):
         yield f"Missing values were counted in the first {count:,} rows."

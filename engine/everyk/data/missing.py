@@ -70,7 +70,7 @@ def _codes_at(end: Any, values: Array) -> list[float]:
         is_far = count > 1 and gap > span * (FAR_ABOVE if is_nines else ROUND_FAR_ABOVE)
     else:
         # The only negative value of a column need not lie beyond its whole range.
-        is_far = gap > span * FAR_BELOW or (rest.min() >= 0 and 2 * gap > np.ptp(np.quantile(rest, [0.25, 0.75])))
+        is_far = gap > span * FAR_BELOW or (rest.min() >= 0 and 4 * gap > np.ptp(np.quantile(rest, [0.25, 0.75])))
     if is_far and not is_nines:
         is_far = count >= max(LEAST_ROWS, LEAST_FRACTION * len(values)) and len(np.unique(rest)) >= LEAST_VALUES
     return np.unique(values[is_code]).tolist() if is_far else []

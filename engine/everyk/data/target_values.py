@@ -96,7 +96,7 @@ def _no_label_names(train: Input, rows: Mapping[str, int], reading: Reading) -> 
     numbers = np.asarray(pd.to_numeric(pd.Series([*others], dtype="str"), errors="coerce"), float)
     if not np.isnan(numbers).any():
         # A class that is numbered 99 is more often "other" than "unknown".
-        codes = [code for code in find_missing_codes(numbers, ()) if code < 0 and reading.task != "classification"]
+        codes = [code for code in find_missing_codes(numbers, ()) if code < 0]
         return {*MISSING, *(name.strip() for name, number in zip(others, numbers, strict=True) if number in codes)}
 
     def is_class(word: str) -> bool:

@@ -262,7 +262,3 @@ def _check_classes(names: Array, label: Array, train: Input, *, is_declared: boo
 def _regression_hint(names: Array) -> str:
     hint = f" To predict it, sweep with {_AS_REGRESSION}; bag, local-k and value take classes only."
     return hint if _looks_numeric(names) else ""
-
-
-def target_numbers(source: Input, reading: Reading) -> Array:
-    return read_numbers([source], reading)[0][0]

@@ -61,7 +61,7 @@ class Reading(Options):
     task: Annotated[str, one_of(TASKS)] = Field(
         default="auto",
         description="`classification`, or `regression`, which `sweep` and `predict` can do. By default regression if "
-        "the target has fractions and many values.",
+        "the target is plainly a quantity.",
     )
     labels: FileName | None = Field(
         default=None,
@@ -75,7 +75,7 @@ class Reading(Options):
     )
     relabel: Relabelling = Field(
         default=None,
-        description="New names for some classes, in the training and the test set, such as `low.=low,high.=high`. "
+        description="New names for some classes, in the training and the test set, such as `lo=low,hi=high`. "
         "Classes that get one name are joined.",
     )
     group: Role | None = Field(
@@ -104,7 +104,8 @@ class Reading(Options):
         default=(), description="More values that mean missing, besides an empty cell, `?` and `NA`."
     )
     keep_values: Names = Field(
-        default=(), description="Words such as `NA` that are real values here, not missing ones."
+        default=(),
+        description="Values to take as they are: `NA` or `-999` that is not missing, or a spelling of its own.",
     )
     encoding: str = Field(default="utf-8", description="The encoding of a text file, such as `cp1252` or `utf-16`.")
     test_encoding: str | None = Field(

@@ -15,6 +15,7 @@ import xarray as xr
 
 from everyk.data.files import file_name, is_url
 from everyk.data.forms import input_forms
+from everyk.data.quantities import ALWAYS_CLASSES
 from everyk.data.readers.memory import to_pandas
 from everyk.data.sources import is_location, open_table
 from everyk.errors import SECRET, EverykError, option, redact_url, without_secrets
@@ -189,6 +190,8 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
     if read_as := {name: value for name, value in inherited.items() if name in Reading.model_fields}:
         listed = ", ".join(f"{name}={value!r}" for name, value in read_as.items())
         log.info("Read as in the sweep: %s.", without_secrets(listed))
+    if "task" in wanted and run.sizes.get("class", 0) > ALWAYS_CLASSES:
+        inherited.setdefault("task", "classification")  # Other rows, or another release, might suggest a quantity.
     return inherited
 
 
