@@ -55,6 +55,12 @@ def test_one_line_names_the_columns_and_the_option_that_undoes_it():
     assert read(frame, nominal="a").columns.nominal == {"a": ("0", "1", "2", "3+")}
 
 
+def test_dollars_keep_their_thousands_beside_decimal_commas():
+    frame = table("$67,349|$900").assign(b=["1,5", "2,25"])
+    assert read(frame).values.tolist() == [[67349, 1.5], [900, 2.25]]
+    assert read(frame, decimal=",").values[0, 0] == 67.349
+
+
 WHOLE = "|".join(map(str, range(100, 140)))
 
 
@@ -71,7 +77,7 @@ WHOLE = "|".join(map(str, range(100, 140)))
     ],
 )
 def test_codes_and_bands_are_categories(cells):
-    assert {*read(table(cells)).columns.nominal["a"]} == {*cells.split("|")}
+    assert {*read(table(3 * cells.split("|"))).columns.nominal["a"]} == {*cells.split("|")}
 
 
 @pytest.mark.parametrize(

@@ -159,13 +159,13 @@ REFUSED = {
     r"column '7', row 3 is missing \(NaN\)": (changed(D, 3, 7, np.nan), {"metric": "precomputed"}),
     "column '7', row 3 is inf.* large distance": (changed(D, 3, 7, np.inf), {"metric": "precomputed"}),
     "the new rows, column '0', row 0 is negative": (D, {"metric": "precomputed", "test": (D - 1, Y[:N])}),
-    "nominal column 'name'.*id": (NAMED, {"metric": "precomputed"}),
+    "nominal column 'name'.*id": (NAMED.assign(name=np.resize(["u", "v"], N)), {"metric": "precomputed"}),
     "in another order": (NAMED[::-1], {"metric": "precomputed", "id": "name"}),
     "two columns, latitude and longitude, and data has 5": (X, {"metric": "haversine"}),
     "column '0', row 2 is 91. .*latitude": (changed(PLACES, 2, 0, 91), {"metric": "haversine"}),
     "column '1', row 2 is missing": (changed(PLACES, 2, 1, np.nan), {"metric": "haversine"}),
     "row 2 is missing.*hamming": (changed(BITS, 2, 1, np.nan), {"metric": "tanimoto"}),
-    "nominal column 'name'.*hamming": (NAMED, {"metric": "tanimoto"}),
+    "nominal column 'name'.*hamming": (NAMED.assign(name=np.resize(["u", "v"], N)), {"metric": "tanimoto"}),
     "Row 4 .* constant.* 2 of its 72 rows": (changed(X, [4, 9], slice(None), 0.1), {"metric": "correlation"}),
     "p: .*greater than 0": (X, {"metric": "minkowski", "p": 0}),
     "p=0.001 is too small for 5 columns.* 0.007 or more": (X, {"metric": "minkowski", "p": 0.001}),
@@ -193,25 +193,47 @@ def test_bagging_draws_no_columns_of_places_or_distances(option):
 
 
 @pytest.mark.parametrize(
-    ("rows", "options", "warning"),
+    ("rows", "options", "message"),
     [
-        (D, {}, "looks like a matrix of distances"),
-        (pd.DataFrame(D).reset_index(), {}, "looks like a matrix of distances"),
-        (np.corrcoef(X), {"metric": "cosine"}, "looks like a matrix of similarities"),
+        (D + np.triu(D), {}, "looks like a matrix of distances"),
+        (np.exp(-20 * D / D.max()) ** 0.2 - np.eye(N), {}, "looks like a matrix of distances"),
+        (np.corrcoef(X), {}, "looks like a matrix of similarities"),
+        (X[:, :2] @ X[:, :2].T, {}, "looks like a matrix of similarities"),
         (np.exp(-D), {"metric": "precomputed"}, "looks like similarities"),
         (np.radians(PLACES), {"metric": "haversine"}, "looks like radians"),
-        (np.packbits(BITS, axis=1), {"metric": "tanimoto"}, "values other than 0 and 1"),
-        (RNG.random((N, N)), {}, None),
-        (np.eye(N), {}, None),
-        (NAMED, {"metric": "precomputed", "id": "name"}, None),
-        (PLACES, {"metric": "haversine"}, None),
-        (BITS, {"metric": "tanimoto"}, None),
+        (np.packbits(np.random.default_rng(0).random((N, 256)) < 0.1, axis=1), {"metric": "tanimoto"}, "packed"),
     ],
 )
-def test_a_likely_mistake_gets_a_warning(rows, options, warning, caplog):
-    everyk.sweep(rows, Y[: len(rows)], k=1, **options)
-    warned = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
-    assert any(warning in text for text in warned) if warning else not warned
+def test_rows_in_the_form_for_another_metric_are_refused(rows, options, message):
+    with pytest.raises(EverykError, match=message):
+        everyk.sweep(rows, Y[: len(rows)], k=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "metric"),
+    [
+        (D, {}, "precomputed"),
+        (D**2, {}, "precomputed"),
+        (NAMED, {"id": "name"}, "precomputed"),
+        (D, {"metric": "euclidean"}, "euclidean"),
+        (RNG.random((N, N)), {}, "euclidean"),
+        (np.eye(N), {}, "euclidean"),
+    ],
+)
+def test_a_matrix_of_distances_is_precomputed_unless_a_metric_is_given(rows, options, metric):
+    found = everyk.neighbours(rows, k=3, **options)
+    assert f'"metric": "{metric}"' in found.attrs["settings"] and found.attrs["warnings"] == "[]"
+    if metric == "precomputed":
+        np.testing.assert_array_equal(found.neighbour, D.argsort(axis=1)[:, 1:4])
+
+
+@pytest.mark.parametrize(
+    "names", ["pickupLon pickupLat", "lon1 lat1", "Longtitude Lattitude", "GPSLON GPSLAT", "x y", "lng_x lat_x"]
+)
+def test_names_tell_the_longitude_from_the_latitude(names):
+    places = pd.DataFrame([[24.5, 60], [25.5, 60]], columns=names.split())
+    for rows in places, places.iloc[:, ::-1]:
+        assert everyk.neighbours(rows, metric="haversine", k=1).distance[0, 0] == pytest.approx(55.6, abs=0.01)
 
 
 def test_each_name_has_its_entry():

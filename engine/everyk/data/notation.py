@@ -111,6 +111,8 @@ class Notation:
 
     def parse(self, text: pd.Series) -> Array:
         """Return the value of each cell, and NaN where it is not clearly a number."""
+        if self.decimal == "," and not self.thousands:  # Dollars may come as they are, beside decimal commas.
+            text = text.mask(text.str.fullmatch(r"[(-]?[$£][1-9]\d{0,2}(,\d{3})+\)?"), text.str.replace(",", ""))
         marks = f"[{SPACES}{self.proved_by(text).thousands}]"
         text = text.str.replace(MINUS, "-").str.replace(r"^\((.+)\)$|^([^-]+)-$", r"-\1\2", regex=True)
         signs = [sign for sign in SIGNS if text.str.contains(sign, regex=False).any()]

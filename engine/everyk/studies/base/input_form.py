@@ -23,10 +23,22 @@ from everyk.errors import EverykError, option
 from everyk.metrics.distances import metric_named
 from everyk.metrics.sparse_distances import SPARSE_METRICS
 from everyk.options.studies import StudyOptions
+from everyk.studies.base.pairwise import matrix_kind, square_corner
 from everyk.studies.base.profile import LARGEST, empty_rows_error
 
-LATITUDE = re.compile(r"(.*[\W_])?(y|lat)([\W_].*)?|.*latitude.*", re.IGNORECASE)
-LONGITUDE = re.compile(r"(.*[\W_])?(x|lon|lng|long)([\W_].*)?|.*longitude.*", re.IGNORECASE)
+NAME_WORD = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])")
+"""A word of a name such as `pickupLon`, `lon1` or `GPS_LON`."""
+LONGITUDE_SCORES = {
+    r".*(lons?|lngs?|longs?|longt?it.*)|längengrad": 2,
+    "x": 1,
+    r".*(lats?|latt?it.*)|breitengrad": -2,
+    "y": -1,
+}
+"""How strongly each word speaks for a longitude, and against a latitude."""
+FEW_PLACES = 20
+"""Fewer places than this may lie around 0 degrees north and east as an example."""
+FIRST_ROWS = 200
+"""The rows by which packed bits are recognised."""
 
 
 def in_metric_form(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
@@ -60,7 +72,22 @@ def _as_varied_numbers(examples: Examples, settings: StudyOptions, training: boo
 
 def _as_bits(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
     examples = _as_numbers(examples, settings, training, "hamming, which takes categories")
-    return _check_range(examples, training, -np.inf, np.inf, "tanimoto takes no gaps. Fill them in, or use hamming.")
+    examples = _check_range(
+        examples, training, -np.inf, np.inf, "tanimoto takes no gaps. Fill them in, or use hamming."
+    )
+    if not training:
+        return examples
+    head = examples.values[:FIRST_ROWS]
+    values = np.unique(head.value if isinstance(head, SparseRows) else head)
+    if np.isin(values, (0, 1)).all():
+        return examples
+    # However few bits are set, each place in a byte has its turn.
+    if np.isin(values, np.arange(256)).all() and np.isin(2 ** np.arange(8), values).all():
+        raise EverykError(
+            f"{examples.name} looks like bits packed into bytes, and tanimoto would take each byte for one bit. Unpack "
+            "them with numpy.unpackbits(X, axis=1); or, if they are counts, give X > 0."
+        )
+    return replace(examples, notes=(*examples.notes, "Under tanimoto, every value but 0 counts as 1."))
 
 
 def _as_places(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
@@ -71,12 +98,28 @@ def _as_places(examples: Examples, settings: StudyOptions, training: bool) -> Ex
             f"haversine takes two columns, latitude and longitude, and {examples.name} has {len(names):,}: "
             f"{quote_few(names)}. Leave any others out with {option('drop')} or {option('id')}."
         )
-    if LONGITUDE.fullmatch(names[0]) and LATITUDE.fullmatch(names[1]):
+    if _longitude_score(names[0]) - _longitude_score(names[1]) >= 2:
+        note = f"By their names, {names[1]!r} is the latitude and {names[0]!r} the longitude. If not, rename them."
+        examples = replace(examples, notes=(*examples.notes, note))
         matrix, columns = examples.values, replace(examples.columns, numeric=names[::-1])
         swapped = Streamed(matrix.shape, matrix.dtype, lambda start, stop: matrix[start:stop][:, ::-1])
         examples = replace(examples, values=swapped[:] if isinstance(matrix, np.ndarray) else swapped, columns=columns)
     rule = "haversine takes a latitude within 90 degrees of 0, and then a longitude within 360, with no gaps."
-    return _check_range(examples, training, np.array([-90, -360]), np.array([90, 360]), rule)
+    examples = _check_range(examples, training, np.array([-90, -360]), np.array([90, 360]), rule)
+    are_small = ((np.abs(piece) <= (math.pi / 2, 2 * math.pi)).all() for piece in pieces(examples.values))
+    if training and len(examples) >= FEW_PLACES and all(are_small):
+        raise EverykError(
+            f"haversine takes degrees, and {examples.name} looks like radians. Convert it with numpy.degrees. If the "
+            "places do lie off West Africa, add 10 to each longitude, which changes no distance."
+        )
+    return examples
+
+
+def _longitude_score(name: str) -> int:
+    words = [word.lower() for word in NAME_WORD.findall(name)]
+    return sum(
+        score for pattern, score in LONGITUDE_SCORES.items() if any(re.fullmatch(pattern, word) for word in words)
+    )
 
 
 def _as_distances(examples: Examples, settings: StudyOptions, training: bool) -> Examples:
@@ -91,6 +134,11 @@ def _as_distances(examples: Examples, settings: StudyOptions, training: bool) ->
         raise EverykError(
             f"precomputed takes a square matrix of the training rows' distances, and {examples.name} has {n:,} rows "
             f"and {len(names):,} columns of features. Other rows' distances to them go in the test set or the queries."
+        )
+    if training and matrix_kind(square_corner(examples)) == "similarities":
+        raise EverykError(
+            f"{examples.name} looks like similarities, and precomputed takes distances. Give 1 - similarity, or the "
+            "like. If they are distances, set the diagonal to 0."
         )
     if training and examples.id is not None:
         ids, headers = [str(each) for each in examples.id.tolist()], [names[row] for row in examples.row]
@@ -174,8 +222,8 @@ def sparse_or_dense(train: Examples, settings: StudyOptions, scale: str) -> Exam
             f"written out (the limit is {limits.COLUMNS:,}). {remedy}"
         )
     size = format_bytes(len(rows) * rows.width * rows.dtype.itemsize)
-    warning = f"The sparse rows are written out, which takes {size} and is slower, as {cause}. {remedy}"
-    return replace(as_dense(train), warnings=(*train.warnings, warning))
+    note = f"The sparse rows are written out, which takes {size} and is slower, as {cause}. {remedy}"
+    return replace(as_dense(train), notes=(*train.notes, note))
 
 
 def _why_not_sparse(rows: SparseRows, numeric: int, settings: StudyOptions, scale: str) -> tuple[str, str] | None:

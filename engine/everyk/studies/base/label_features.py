@@ -12,7 +12,7 @@ import pandas as pd
 
 from everyk.arrays import Array, dense_columns
 from everyk.data import Examples
-from everyk.studies.base.profile import Profile, _random_sample
+from everyk.studies.base.profile import Profile, random_sample
 
 END_COLUMNS = 100
 """The patterns of this many columns at each end are kept."""
@@ -33,7 +33,7 @@ def column_patterns(train: Examples, profile: Profile) -> dict[str, str]:
 
 def column_of_labels(train: Examples, patterns: Mapping[str, str]) -> str | None:
     """Return the name of the column that has the pattern of the labels, if there is one."""
-    return patterns.get(_pattern(train.label[_random_sample(len(train))]))
+    return patterns.get(_pattern(train.label[random_sample(len(train))]))
 
 
 def _pattern(values: Array) -> str:

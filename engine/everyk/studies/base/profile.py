@@ -61,7 +61,7 @@ class Profile:
         for each row, so its columns are sampled too.
         """
         values, n, d = examples.values, len(examples), len(examples.columns.names)
-        sample, sampled_columns = _random_sample(n), _random_sample(d) if distances else slice(None)
+        sample, sampled_columns = random_sample(n), random_sample(d) if distances else slice(None)
         checksum, hashes = _start_checksum(examples), np.empty(n, np.uint64)
         hash_of_zeros = row_hashes(np.zeros((1, d), np.promote_types(values.dtype, np.float32)))
         sampled: list[Array] = []
@@ -119,12 +119,13 @@ def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
     is_small = len(rows) * rows.width <= MAX_DENSE_HASH_CELLS
     checksum.set_result(_dense_checksum(examples) if is_small else _sparse_checksum(examples, rows))
     hashes = np.concatenate([row_hashes(piece) for piece in pieces(rows)])
-    extent, sample = SparseExtent.over(partial(pieces, rows)), _random_sample(len(rows))
+    extent, sample = SparseExtent.over(partial(pieces, rows)), random_sample(len(rows))
     empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
     return Profile(checksum, extent, first_copies(hashes), sample, rows[sample], empty, blank, hashes)
 
 
-def _random_sample(count: int) -> Array:
+def random_sample(count: int) -> Array:
+    """Return some rising positions, which are always the same for one `count`."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLE_SIZE), replace=False))
 
 

@@ -35,6 +35,7 @@ from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.given_graph import GraphData, Labelling
 from everyk.studies.base.input_warnings import auto_scale_warnings
+from everyk.studies.base.pairwise import settle_metric
 from everyk.studies.neighbours import Nearest
 
 log = logging.getLogger("everyk")
@@ -109,6 +110,7 @@ class Request:
             name=self.name,
             **arrays,
         )
+        train, settings = settle_metric(train, settings)
         _refuse_unsupported_roles(self._spec, train, test)
         return StudyData(train, test, settings, self._origin(reading)), settings
 
