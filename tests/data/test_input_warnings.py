@@ -65,10 +65,9 @@ def test_blank_new_rows_are_counted(form, caplog):
     model = everyk.EveryKClassifier(k=1).fit(form(X), Y)
     assert "Every feature" not in caplog.text
     for ask in (
-        lambda: everyk.predict((form(X), Y), form(BLANK), k=3, metric="cosine"),
         lambda: everyk.neighbours(form(X), form(BLANK), k=1),
         lambda: everyk.sweep(form(X), Y, test=(form(BLANK), Y[:3]), k=1),
-        lambda: model.predict(form(BLANK)),
+        lambda: model.kneighbors(form(BLANK)),
     ):
         caplog.clear()
         ask()

@@ -85,6 +85,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         values, columns = self._read_training(X, least_rows=1)
         self.n_samples_fit_ = self._n_features_out = n = len(values)
         self._train = Examples("X", values, columns, np.arange(n), np.zeros(n, np.int32), np.zeros(1, int), "y")
+        self._refuse_ignored(settings, scale="none")
         self._prepare(settings)
         self._members = [settings]
         return self

@@ -14,8 +14,10 @@ from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
 from everyk.execution.steps import Study
 from everyk.options.choices import RULES
+from everyk.options.running import Running
 from everyk.schema import kind_of
 from everyk.store.legacy import settings_of, upgrade_result
+from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import StudyData
 from everyk.studies.predict import Prediction
 from everyk.studies.sweep import Sweep
@@ -59,7 +61,9 @@ def check_roles(run: xr.Dataset, train: Examples, why: str) -> None:
         )
 
 
-def repeat_run(run: xr.Dataset, change: str, data: StudyData, settings: Sweep, asked: Prediction) -> Study:
+def repeat_run(
+    run: xr.Dataset, change: str, data: StudyData, settings: Sweep, asked: Prediction, running: Running
+) -> Study:
     """Return the study that makes the run's choice again, on the training rows of `data`."""
     check_roles(run, data.train, f"the settings for the other {change} would be chosen")
     stored, given = settings_of(run), {name: getattr(asked, name) for name in asked.model_fields_set}
@@ -68,13 +72,18 @@ def repeat_run(run: xr.Dataset, change: str, data: StudyData, settings: Sweep, a
     if k and (k == list(DEFAULT_K[: max(1, run.sizes["train_row"] - 1)]) or k[-1] >= len(data.train)):
         k = None  # The default adapts to the number of rows.
     grid: dict[str, Any] = {"k": asked.k or k, "rules": rules or None}
+
+    def training(options: Sweep | Tune) -> StudyData:
+        keep_copies_apart(rows := StudyData(data.train, None, options, data.origin, quiet=True), options, running)
+        return rows
+
     if kind_of(run) == "sweep":
         log.info(
             "The sweep was of other %s, so it is run again. %s with %s skips that.", change, *map(option, ("k", "rule"))
         )
         sweep = Sweep.parse(settings.model_dump(exclude_unset=True) | grid)
-        return SweepStudy(StudyData(data.train, None, sweep, data.origin, quiet=True), sweep)
+        return SweepStudy(training(sweep), sweep)
     log.info("The tuning was of other %s, so its search is run again. Its winner's options skip that.", change)
     lists = {f"{name}s": [given[name]] for name in ("scale", "metric") if name in given}
     tuning = Tune.parse(stored | given | lists | grid | dict.fromkeys(("scale", "metric", "folds")))
-    return TuneStudy(StudyData(data.train, None, tuning, data.origin, quiet=True), tuning, voting=settings)
+    return TuneStudy(training(tuning), tuning, voting=settings)

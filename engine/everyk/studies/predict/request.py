@@ -85,7 +85,8 @@ def make_predictor(
             check_roles(source, data.train, fitted)
         change = what_changed(source, data, _column_names(source)[0]) if runs else ""
         if change and (kind_of(source) == "tune" or not (prediction.k and prediction.rule)) and not running.dry_run:
-            (source,) = execute([(repeat_run(source, change, data, settings, prediction), None)], running, progress)
+            again = repeat_run(source, change, data, settings, prediction, running)
+            (source,) = execute([(again, None)], running, progress)
         if kind_of(source) == "tune":
             overrides = {name: getattr(prediction, name) for name in prediction.model_fields_set}
             members = member_settings(source, settings, overrides)
@@ -190,7 +191,7 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
     if read_as := {name: value for name, value in inherited.items() if name in Reading.model_fields}:
         listed = ", ".join(f"{name}={value!r}" for name, value in read_as.items())
         log.info("Read as in the sweep: %s.", without_secrets(listed))
-    if "task" in wanted and run.sizes.get("class", 0) > ALWAYS_CLASSES:
+    if "task" in wanted and run.sizes.get("class_name", 0) > ALWAYS_CLASSES:
         inherited.setdefault("task", "classification")  # Other rows, or another release, might suggest a quantity.
     return inherited
 
