@@ -191,10 +191,19 @@ def test_a_test_set_and_a_batch():
 
     swept = everyk.sweep(train, test=frame[60:], time="day", k=3, rules="majority")
     answers = everyk.predict(train, frame[60:], time="day", k=3)
-    np.testing.assert_array_equal(answers.distance[swept.example.values], swept.distance[:, 0])
+    np.testing.assert_array_equal(answers.distance.to_numpy()[swept.example.values], swept.distance[:, 0])
     assert everyk.predict(train, late.assign(day=pd.NaT), time="day", k=3).equals(
         everyk.predict(train, late, drop="day", k=3)
     )
+
+
+def test_later_rows_do_not_calibrate_a_batch():
+    frame = dated().astype({"class": object})
+    later = frame.day >= "2022-01-20"
+    batch, options = frame[frame.day == "2022-01-19"], {"time": "day", "k": 3, "calibrate": True, "coverage": 0.8}
+    frame.loc[later, "class"] = "aardvark"
+    changed = frame.assign(a=frame.a.mask(later, 900)).drop(frame.index[later][:5])
+    pd.testing.assert_frame_equal(everyk.predict(frame, batch, **options), everyk.predict(changed, batch, **options))
 
 
 def test_the_command_a_job_and_the_report(command):

@@ -40,7 +40,7 @@ def check_assurance(wanted: Assurance, train: Examples) -> None:
 
 def answer_frame(predictor: Predictor, wanted: Assurance) -> pd.DataFrame:
     """Predict the batch, and return a row for each of its rows."""
-    train, calibration, coverage = predictor.data.train, None, None
+    train, calibration, coverage = _rows_before_batch(predictor.data), None, None
     with_features = NumbersWithSpread if train.target_kind == "numbers" else ClassesWithCloseness
     reduction = with_features.of if wanted.calibrate or wanted.coverage else None
     if wanted.needs_calibration_set:
@@ -68,6 +68,15 @@ def answer_frame(predictor: Predictor, wanted: Assurance) -> pd.DataFrame:
         nearer = np.searchsorted(np.sort(calibration.distance), result.distance)
         columns["novelty"] = nearer / calibration.sizes["example"]
     return _without_answers(pd.DataFrame({**columns, "distance": result.distance.values}), predictor.blank)
+
+
+def _rows_before_batch(data: StudyData) -> Examples:
+    """Return the training rows that are earlier than every new row. If none is, the prediction will be refused."""
+    train, batch = data.train, data.evaluated
+    if not data.timed or train.time is None or batch.time is None:
+        return train
+    earlier = np.flatnonzero(train.time < batch.time.min())
+    return train.take(earlier) if len(earlier) else train
 
 
 def _without_answers(table: pd.DataFrame, blank: Array) -> pd.DataFrame:
