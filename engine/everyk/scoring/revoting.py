@@ -1,6 +1,6 @@
 """The stored neighbours vote again, for what a result has no room to store.
 
-That gives the votes with other labels, the votes without some neighbours, and every class's fraction of the vote.
+That gives the votes with other labels, and every class's fraction of the vote.
 The voting kernels are imported late, since most tables need none.
 """
 
@@ -50,35 +50,6 @@ def vote_again(
         counts, group = _earlier_counts(run, voters, at), np.arange(len(at))
     settings, example = _voting_settings(run, **changed), run.read("example")[at]
     return vote(settings, tuple(k), tuple(rules), counts, voters, label=label, example=example, group=group)
-
-
-def vote_without(run: Run, name: str, at: Array, neighbour: Array, distance: Array, barred: Array) -> Array:
-    """Return the (m, k, rule) values of `predicted`, `support` or `estimate` if the `barred` neighbours cannot vote.
-
-    `at` has the examples' positions. The other arrays are (m, depth), `neighbour` with positions along `train_row`.
-    Each example needs a voter. Where fewer than k are left, all of them vote.
-    """
-    order, remaining = np.argsort(barred, axis=1, kind="stable"), np.count_nonzero(~barred, axis=1)
-    neighbour, distance = (np.take_along_axis(each, order, axis=1) for each in (neighbour, distance))
-    values = np.empty((len(at), len(run.k), len(run.rules)))
-    for depth in np.unique(remaining).tolist():
-        rows = np.flatnonzero(remaining == depth)
-        k, which = np.unique([*run.k.clip(max=depth), depth], return_inverse=True)
-        answers = _answers(run, name, at[rows], k.tolist(), neighbour[rows, :depth], distance[rows, :depth])
-        values[rows] = answers[:, which[:-1]]
-    return values
-
-
-def _answers(run: Run, name: str, at: Array, k: list[int], neighbour: Array, distance: Array) -> Array:
-    rules = tuple(run.rules.tolist())
-    if name == "estimate":
-        from everyk.voting.averages import estimate
-
-        values, label = run.cached("distinct targets", lambda: np.unique(run.train_truth, return_inverse=True))
-        voters = make_voters(run, label[neighbour], distance, distance[:, -1])
-        return estimate(_voting_settings(run), tuple(k), rules, voters, values)
-    voters = make_voters(run, run.train_truth[neighbour], distance, distance[:, -1])
-    return np.asarray(getattr(vote_again(run, k, rules, voters, run.label[at], at), name))
 
 
 def score_all_fractions(run: Run, name: str, score: MulticlassScore, k: Array, rule: Array, at: Array) -> Scoring:
