@@ -59,7 +59,7 @@ SOURCES = {
 
 
 def draw(source, rng, n):
-    """Return rows and classes. Each possible row has a class of its own, which 1 row in 10 lacks. A fifth are rare."""
+    """Return rows and classes. Each possible row has a class of its own, which 1 row in 10 lacks."""
     X = source(rng, n) + 0.0
     is_rare = pd.util.hash_pandas_object(pd.DataFrame(X), index=False).to_numpy() % 1000 < 125
     return X, (is_rare ^ (rng.random(n) < 0.1)).astype(int)
