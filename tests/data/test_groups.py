@@ -94,3 +94,13 @@ def test_other_roles_come_first():
 
 def test_subjects_that_are_the_classes_make_no_groups():
     assert read(visits(who=NAMES).assign(ill=np.char.lower(NAMES))).group is None
+
+
+@pytest.mark.parametrize("names", [NAMES, WHO])
+def test_an_estimator_chooses_k_for_new_patients(names):
+    X = visits(who=names, row=np.arange(400))
+    y = X.pop("ill")
+    model = everyk.EveryKClassifier().fit(X, y)
+    assert_grouped(model.sweep_.group.values)
+    np.testing.assert_array_equal(model.predict(X), model.predict(X.drop(columns=["who", "row"])))
+    assert "group" not in everyk.EveryKClassifier().fit(X, y, groups="none").sweep_

@@ -8,7 +8,7 @@ import everyk
 from data.reading_checks import read, read_both, refusal
 from everyk import EverykError
 from everyk.data import prepare
-from everyk.data.preparation import encode_remembered_roles
+from everyk.data.preparation import with_remembered_roles
 from everyk.data.roles import ROLES
 from everyk.options import reading
 
@@ -25,7 +25,7 @@ def test_a_role_is_the_same_from_a_column_an_array_and_a_loaded_frame(option):
     ((name, expected),) = read(TABLE, **{option: "extra"}).roles.items()
     loaded, y = everyk.load(TABLE, **{option: "extra"})
     from_array, _ = prepare(X, y, reading=reading.Reading(), **{option: TABLE.extra})
-    for roles in (from_array.roles, read(loaded, y).roles, encode_remembered_roles(loaded, len(y), None)):
+    for roles in (from_array.roles, read(loaded, y).roles, with_remembered_roles(read(X, y), loaded, None).roles):
         np.testing.assert_array_equal(roles[name], expected, strict=True)
 
 

@@ -13,6 +13,7 @@ from everyk.api.estimator import Choice, SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
 from everyk.data.labels import text_array
+from everyk.data.preparation import with_found_roles
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
 from everyk.studies.base.votes import Votes
@@ -124,10 +125,12 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the classes `y`, (n,).
 
         Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
-        gave a role, such as `group` or `time`, have that role here too, and are no features.
+        gave a role, such as `group` or `time`, have that role here too, and are no features. So do the
+        identifiers and subjects that are found in a DataFrame. `groups="none"` makes no groups of those.
         """
         if y is None:
             raise EverykError("EveryKClassifier requires y to be passed, but the target y is None.")
+        X = with_found_roles(X, groups)
         values, columns = self._read_training(X, least_rows=2)
         y = column_or_1d(_unpadded(y), warn=True)
         check_consistent_length(values, y)

@@ -23,9 +23,9 @@ from everyk.arrays import Array, SparseRows, pieces
 from everyk.data.examples import Columns, Examples
 from everyk.data.loading import encode_features
 from everyk.data.matrices import blank_rows, blank_warning
-from everyk.data.preparation import encode_remembered_roles
+from everyk.data.preparation import with_remembered_roles
 from everyk.data.readers.memory import NUMBER_KINDS, refuse_raw_bytes, to_pandas
-from everyk.data.roles import remembered_roles
+from everyk.data.roles import non_features
 from everyk.errors import EverykError, option, suggest
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.process import one_blas_thread
@@ -110,7 +110,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     _members: Sequence[StudyOptions]
     """The settings that `fit` chose: those of one kNN, or of each member of a blend with the winner first."""
     _not_features: tuple[str, ...]
-    """The columns of the training frame to which `load` gave another role."""
+    """The columns of the training frame that have another role, or are identifiers."""
     _derived: _Derived
 
     @property
@@ -187,7 +187,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def _read_training(self, X: Any, least_rows: int) -> tuple[Array, Columns]:
         """Return the features of `fit`. An earlier fit is dropped first, so that a failed one leaves no mixture."""
         self.__dict__.pop("_members", None)
-        self._derived, self._not_features = _Derived(), tuple(remembered_roles(X).values())
+        self._derived, self._not_features = _Derived(), non_features(X)
         rows = self._validate(X, reset=True, ensure_min_samples=least_rows)
         values, columns = encode_features(rows)
         if not isinstance(rows, pd.DataFrame) and hasattr(self, "feature_names_in_"):
@@ -328,7 +328,7 @@ class SweepingEstimator(NeighboursEstimator):
         for name in ("sweep_", "tuning_"):
             self.__dict__.pop(name, None)
         self._refuse_ignored(settings)
-        roles = encode_remembered_roles(X, len(self._train), groups)
+        roles = dict(with_remembered_roles(self._train, X, groups).roles)
         if self.tune:
             self._tune(settings, roles)
             return

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from everyk.api.estimator import Choice, SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
+from everyk.data.preparation import with_found_roles
 from everyk.data.targets import LARGEST_TARGET
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
@@ -108,6 +109,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         """
         if y is None:
             raise EverykError("EveryKRegressor requires y to be passed, but the target y is None.")
+        X = with_found_roles(X, groups)
         values, columns = self._read_training(X, least_rows=2)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(values, y)

@@ -20,7 +20,7 @@ FEW_PAIRS = 15
 """Fewer pairs of rows may be near by chance."""
 NEAR_SHARE = 0.05
 """Two rows are near if only this share of all pairs is nearer."""
-NEAR_RATIO = 0.7
+NEAR_RATIO = 0.85
 """Rows of one value must also be at most this far apart, as a share of the distance to the rows of the next value."""
 
 

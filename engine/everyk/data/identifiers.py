@@ -81,7 +81,7 @@ def find_identifiers(features: Features, kept: Collection[str], seeks_subject: b
         elif len(distinct) >= FEW_ROWS or words == "id":
             if SUBJECT_NAME.fullmatch(words) and (words != "subject" or not is_text or _has_digits(name, features)):
                 subjects.append((False, len(distinct), name, codes))
-            elif is_index and not is_text:
+            elif is_index and not is_text and words != "row":
                 others.append(name)
             elif _may_be_subject(words, codes, None if is_text or is_named else distinct):
                 subjects.append((True, -len(distinct), name, pd.factorize(values, sort=True)[0]))

@@ -53,7 +53,7 @@ def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
     X : DataFrame or array of shape (n, d)
         A DataFrame whose nominal columns are categorical, or an array if the features are embeddings: a
         SciPy CSR array if the file is sparse. The columns named by `group`, `id`, `time` and `fold_column` stay in the
-        DataFrame, which remembers their roles.
+        DataFrame, which remembers their roles. So does a column that was found to name the rows or their subjects.
     y : Series of shape (n,)
         The classes; or in regression floats, which `sweep` then takes for numbers even if they are whole.
 
@@ -67,23 +67,28 @@ def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
     reading = Reading.parse(options)
     source = _open(data, reading)
     columns = source.features.columns()
-    roles = {role: ROLES[role].for_load(source.role_column(role)) for role in source.roles if role != "target"}
+    roles = {role: ROLES[role].for_load(source.role_column(role)) for role in source.roles if role in ROLES}
     y, notes = _load_target(source, reading)
     kept = {"keep_values": reading.keep_values} if reading.keep_values else {}
     y.attrs |= kept
     y.attrs["dataset"] = dataset_name(data)
-    if not (columns.tabular or columns.nominal or roles):
+    if not (columns.tabular or columns.nominal or roles or source.identifiers):
         values = source.features.matrix(columns)[:]
         return values.csr() if isinstance(values, SparseRows) else values, y
 
     frame = _load_features(source).assign(**{str(cells.name): cells for cells in roles.values()})
-    frame.attrs = kept | {
-        "dataset": y.attrs["dataset"],
-        "dataset_notes": tuple(map(with_flags, (*notes, *source.notes))),
-        "tabular": columns.tabular,
-        "roles": {role: cells.name for role, cells in roles.items()},
-        "dates": tuple(date_columns(source.features)),
-    }
+    for name in dict.fromkeys(str(cells.name) for cells in source.roles.values() if cells.name in source.identifiers):
+        frame.insert(0, name, frame.pop(name) if name in frame else source.roles["subject"])
+    frame.attrs = (
+        source.role_attrs(reading)
+        | kept
+        | {
+            "dataset": y.attrs["dataset"],
+            "dataset_notes": tuple(map(with_flags, (*notes, *source.notes))),
+            "tabular": columns.tabular,
+            "dates": tuple(date_columns(source.features)),
+        }
+    )
     return frame, y
 
 

@@ -268,23 +268,9 @@ def with_remembered_roles(train: Examples, X: Any, groups: Any) -> Examples:
             row = is_missing.argmax()
             raise EverykError(f"Row {row} of X has no {role.name}. Give every row one, or leave such rows out.")
     train = train.with_roles(**{ROLES[key].name: values for key, values in encoded.items()})
-    return train if names.get("group") == NO_GROUPS else with_groups([train], [source.roles])[0]
-
-
-def encode_remembered_roles(X: Any, rows: int, groups: Any) -> dict[str, Array]:
-    """Return `Examples.roles` for an estimator's rows, from the roles that `X` remembers. `groups` replace its own."""
-    source = _featureless_input("X", rows, Reading())
-    source.roles.update({role: as_column(X[name], role, source.table) for role, name in remembered_roles(X).items()})
-    if groups is not None:
-        source.roles["group"] = as_column(groups, "groups", source.table)
-    (encoded,) = _encode_roles([source])
-    for key, values in encoded.items():
-        role = ROLES[key]
-        # An estimator cannot leave rows out.
-        if role.if_missing != "allow" and (is_missing := role.is_missing(values)).any():
-            row = is_missing.argmax()
-            raise EverykError(f"Row {row} of X has no {role.name}. Give every row one, or leave such rows out.")
-    return {ROLES[key].name: values for key, values in encoded.items()}
+    if names.get("group") != NO_GROUPS and (train := with_groups([train], [source.roles])[0]).found_roles:
+        log.info("Rows of one id or subject do not vote for each other while k is chosen; groups='none' lets them.")
+    return train
 
 
 def unlabelled_graph_rows(name: str, rows: int) -> Examples:
