@@ -358,6 +358,8 @@ def test_a_prediction_refuses_what_its_source_has_settled():
     for source, options in ((tuning, {"score": "auc", "k": None}), (sweep, {"threshold": 0.9})):
         with pytest.raises(EverykError, match="no effect"):
             call("predict", from_=source, **options)
+    with pytest.raises(EverykError, match="no effect"):  # Other rows, for which the sweep is repeated.
+        call("predict", "grid.csv", from_=sweep, threshold=0.9)
 
 
 def test_a_table_refuses_the_flags_that_it_does_not_use(command, folder):

@@ -68,9 +68,9 @@ def make_predictor(
         log.info(
             "The batch has no identifiers, so its rows go by number. %s takes a table of them.", option("test_labels")
         )
-    check = partial(_refuse_ignored, {"data": X, "y": y, "test": new}, given, len(runs) > 1, data.classes)
+    check = partial(_refuse_ignored, {"data": X, "y": y, "test": new}, given, len(runs) > 1, data.classes, source)
     if source is None:
-        check(None, [settings.model_copy(update={"rules": (prediction.rule or "majority",)})])
+        check([settings.model_copy(update={"rules": (prediction.rule or "majority",)})])
     if source is None and prediction.k is None and not running.dry_run:
         sweep_options = options | {"rules": prediction.rule, "test_labels": None}
         if data.train.id is None:  # Only the new rows have that column.
@@ -90,13 +90,13 @@ def make_predictor(
         if kind_of(source) == "tune":
             overrides = {name: getattr(prediction, name) for name in prediction.model_fields_set}
             members = member_settings(source, settings, overrides)
-            check(source, members)
+            check(members)
             what = f"a blend of {len(members)} spaces" if len(members) > 1 else "the tuning's winner"
             log.info("Predicting with %s.", what)
             return Predictor([(data, member) for member in members], running, progress).on(data.train, data.evaluated)
         k, rule = _recommended(source, prediction, options.get("score"), settings.positive)
         if from_ is not None:
-            check(source, [settings.model_copy(update={"rules": (rule,)})])
+            check([settings.model_copy(update={"rules": (rule,)})])
     log.info("Predicting with k=%d and the rule %s.", k, rule)
     return Predictor([(data, settings.model_copy(update={"k": (k,), "rules": (rule,)}))], running, progress)
 
