@@ -47,7 +47,9 @@ def test_it_agrees_with_the_reference(tested, grouped, data, voting, block, meas
     assume(any(sum(problem.may_vote(row, at) for row in problem.labelled) >= k for at in problem.queries.labelled))
     timed, rules = replace(case, X=pd.DataFrame(case.X).rename(columns=str).assign(when=time)), CLASS_RULES[:3]
     with mock.patch.object(temporal, "MEASURED_VALUES", measured):
-        result = timed.run(everyk.sweep, time="when", k=f"1-{k}", rules=[*rules, "cos"], block=block, **voting)
+        result = timed.run(
+            everyk.sweep, time="when", k=f"1-{k}", rules=[*rules, "cos"], block=block, copies="vote", **voting
+        )
     assert_agrees(result, problem, case.settings(voting), None, least=k)
 
 
@@ -76,7 +78,9 @@ def test_every_query_of_a_larger_search(form, running):
     time, y = rng.integers(400, size=n), rng.integers(3, size=n)
     X = rng.integers(3, size=(n, 3)) + (form == "drifting") * (time[:, None] + rng.integers(30, size=(n, 3)))
     X = X * 1.0 if form != "sparse" else rng.integers(1, 4, (n, 400)) * (rng.random((n, 400)) < 0.01) * 1.0
-    result = everyk.sweep(sparse.csr_array(X) if form == "sparse" else X, y, time=time, k=k, ties="all", **running)
+    result = everyk.sweep(
+        sparse.csr_array(X) if form == "sparse" else X, y, time=time, k=k, ties="all", copies="vote", **running
+    )
     apart = np.where(time < time[:, None], cdist(X, X, "sqeuclidean"), np.inf)
     kept = np.flatnonzero(np.isfinite(apart).sum(axis=1) >= k)
     nearest = np.argsort(apart[kept], axis=1, kind="stable")[:, :k]
@@ -177,8 +181,7 @@ def test_tables_count_only_the_rows_that_could_vote():
     X, y, time, patient = np.c_[:8.0], [0, 0, 0, 0, 1, 1, 1, 1], [0, 1, 2, 3, 0, 1, 2, 3], [0, 1, 0, 2, 3, 4, 3, 5]
     grouped = everyk.sweep(X, y, time=time, group=patient, k=1)
     assert everyk.tables.retrieval(grouped).retrieved.item() == pytest.approx(np.mean([1, 1, 1 / 3, 1, 1, 1 / 3]))
-    warnings = everyk.tables.recommend(everyk.sweep(X, y, time=time, id=patient, k=1)).warnings
-    assert warnings.startswith("2 of the 6 examples share their id")
+    np.testing.assert_array_equal(everyk.sweep(X, y, time=time, id=patient, k=1).neighbour, grouped.neighbour)
 
 
 def test_a_test_set_and_a_batch():
