@@ -36,6 +36,7 @@ def test_predictions_are_those_of_the_sweep_at_its_recommendation(command, files
 
 
 def test_a_given_k_wins_and_an_undecided_row_stays(caplog):
+    caplog.set_level("INFO", "everyk")
     answers = everyk.predict(([[-1.0], [1.0], [9.0]], [7, 5000, 7]), [[0.0], [0.9]], k=1, vote_ties="abstain")
     assert answers.predicted.isna().tolist() == [True, False]
     assert answers.predicted[1] == 5000
@@ -113,9 +114,9 @@ def test_a_bare_batch_takes_its_identifiers_from_a_table(command, embedded, how)
     assert [line.split(",")[1:3] for line in lines] == [["id", "predicted"], ["007", "dog"], ["x", "cat"]]
 
 
-def test_a_sweep_of_other_files_is_pointed_out(command, embedded):
-    assert "Warning" not in command("predict", "./X.npy", "X.npy", "--from", "s.zarr").err
+def test_a_sweep_of_other_features_is_run_again(command, embedded):
+    assert "run again" not in command("predict", "./X.npy", "X.npy", "--from", "s.zarr").err
     np.save("wide.npy", np.eye(4))
-    assert "read X.npy, not wide.npy" in command("predict", "wide.npy", "wide.npy", "--from", "s.zarr").err
+    assert "so it is run again" in command("predict", "wide.npy", "wide.npy", "--from", "s.zarr").err
     Path("rows.csv").unlink()
     assert "Give --labels" in command("predict", "X.npy", "X.npy", "--from", "s.zarr", code=2).err

@@ -60,7 +60,7 @@ def test_the_columns_that_differ_most_are_those_of_the_scaled_distance():
     train = pd.DataFrame({"name": ["Al", "Bo", "Cy"], "pay": [1000, 9000, 5000], "age": [20, 30, None]})
     train = train.assign(town=["Ely", "Ayr", "Ayr"], born=pd.to_datetime(["2000-01-01", "2000-01-11", "2000-01-05"]))
     new = train[:1].assign(name="Di", pay=1800, age=23, town="Rye", born=pd.Timestamp("2000-01-03"))
-    lines = everyk.explain((train, ["a", "b", "b"]), new, k=3, id="name")
+    lines = everyk.explain((train, ["a", "b", "b"]), new, k=3, id="name").reset_index(drop=True)
     assert list(lines) == ["example", "id", "neighbour", "neighbour_id", "label", "distance", "weight", "differs"]
     assert lines.loc[0, ["id", "neighbour_id", "label"]].tolist() == ["Di", "Al", "a"]
     assert lines.differs[0] == "town: Rye vs Ely; age: 23 vs 20; born: 2000-01-03 vs 2000-01-01"
@@ -125,7 +125,7 @@ def test_repeated_visits_promise_too_much_unless_they_are_kept_apart(role):
     (X, y, _), (new, truth, _) = blobs(rng, 600), blobs(rng, 3000)
     patient = np.arange(600).repeat(3)
     visits = (X[patient] + 0.01 * rng.normal(size=(1800, 4)), y[patient])
-    assert covered(everyk.predict(visits, new, k=1, coverage=0.9), truth) < 0.6
+    assert covered(everyk.predict(visits, new, k=1, coverage=0.9, copies="vote"), truth) < 0.6
     answers = everyk.predict(
         visits, new, k=1, coverage=0.9, **{role: patient % 10 if role == "fold_column" else patient}
     )
