@@ -99,3 +99,12 @@ def test_minus_one_means_no_label_only_in_a_class_label(rows, tmp_path):
     for data in (table, path):
         assert (read(data).class_names.tolist(), read(data).unlabelled) == ([0, 1], rows // 3)
     assert len(read(path, keep_values=-1)) == rows
+
+
+def test_the_estimators_read_codes_as_the_studies_do():
+    X, gaps = (np.where(SIXTH, code, LEVEL)[:, None] for code in (-200, np.nan))
+    coded, plain = (everyk.EveryKRegressor(k=3).fit(rows, LEVEL) for rows in (X, gaps))
+    np.testing.assert_array_equal(coded.predict(X[1:6]), plain.predict(X[1:6]))
+    assert everyk.EveryKRegressor(k=1, keep_values=-200).fit(X, X[:, 0]).predict([[-200]]).tolist() == [-200]
+    with pytest.raises(everyk.EverykError, match="y holds -200"):
+        everyk.EveryKRegressor(k=3).fit(X, X[:, 0])

@@ -44,7 +44,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str, function or iterable of them, default ("majority", "inverse")
         The voting rules to choose from: any but `threshold` and `median`.
-    metric, p, scale, weights, missing, empty_rows, ties, copies, temperature
+    metric, p, scale, weights, missing, empty_rows, keep_values, ties, copies, temperature
         As for `everyk.sweep`.
     class_weight : "balanced" or mapping, optional
         A mapping gives classes positive weights, for the votes and for accuracy alike.
@@ -93,6 +93,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
+        keep_values: Any = (),
         ties: str = "share",
         copies: str = "auto",
         class_weight: str | Mapping[Any, float] | None = None,
@@ -111,6 +112,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.weights = weights
         self.missing = missing
         self.empty_rows = empty_rows
+        self.keep_values = keep_values
         self.ties = ties
         self.copies = copies
         self.class_weight = class_weight

@@ -104,6 +104,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
     metric: str
     missing: str
+    keep_values: Any
     device: str
     workers: int | None
     _train: Examples
@@ -189,7 +190,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("_members", None)
         self._derived, self._not_features = _Derived(), non_features(X)
         rows = self._validate(X, reset=True, ensure_min_samples=least_rows)
-        values, columns = encode_features(rows)
+        values, columns = encode_features(rows, keep_values=self.keep_values)
         if not isinstance(rows, pd.DataFrame) and hasattr(self, "feature_names_in_"):
             columns = replace(columns, numeric=tuple(self.feature_names_in_))
         return values, replace(columns, tabular=bool(columns.nominal) or self.missing == "max")

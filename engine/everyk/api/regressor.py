@@ -9,10 +9,12 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from everyk.api.estimator import Choice, SweepingEstimator
 from everyk.arrays import Array
 from everyk.data import Examples
+from everyk.data.missing import find_missing_codes
 from everyk.data.preparation import with_found_roles
-from everyk.data.targets import LARGEST_TARGET
-from everyk.errors import EverykError
+from everyk.data.target_values import LARGEST_TARGET
+from everyk.errors import EverykError, option
 from everyk.options import ByColumn, Location
+from everyk.options.reading import Reading
 from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import Sweep
 from everyk.voting.averages import estimate
@@ -31,7 +33,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         The values of k to choose from. By default 1-51, as far as the rows allow.
     rules : str, function or iterable of them, default ("majority", "inverse")
         The rules to choose from: any but `threshold`. `majority` is the plain mean.
-    metric, p, scale, weights, missing, empty_rows, ties, copies, temperature
+    metric, p, scale, weights, missing, empty_rows, keep_values, ties, copies, temperature
         As for `everyk.sweep`.
     scoring : str, default "rmse"
         What k, the rule and the scale are chosen by: `rmse`, `mae` or `r2`.
@@ -75,6 +77,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
+        keep_values: Any = (),
         ties: str = "share",
         copies: str = "auto",
         temperature: float = 0.07,
@@ -92,6 +95,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.weights = weights
         self.missing = missing
         self.empty_rows = empty_rows
+        self.keep_values = keep_values
         self.ties = ties
         self.copies = copies
         self.temperature = temperature
@@ -115,6 +119,11 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         check_consistent_length(values, y)
         if np.abs(y).max() > LARGEST_TARGET:
             raise EverykError(f"y has a value past the limit of {LARGEST_TARGET:g}. Correct it, or leave its row out.")
+        if codes := find_missing_codes(y, Reading.parse({"keep_values": self.keep_values}).keep_values):
+            raise EverykError(
+                f"y holds {codes[0]:g}, far outside its other values, which looks like a code for a missing one. "
+                f"Leave those rows out, or give {option('keep_values', codes[0])} if it is real."
+            )
         numbers, label = np.unique(y + 0.0, return_inverse=True)
         rows, names = np.arange(len(values)), np.empty(0, str)
         self._train = Examples("X", values, columns, rows, label.astype(np.int32), names, "y", numbers=numbers)

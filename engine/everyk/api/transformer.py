@@ -28,7 +28,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         Entries in each row of the graph. The mode `distance` has one more, since a training row finds itself.
     mode : {"distance", "connectivity"}, default "distance"
         Whether the entries are distances or ones.
-    metric, p, scale, weights, missing, empty_rows
+    metric, p, scale, weights, missing, empty_rows, keep_values
         As for `everyk.sweep`, but by default numbers are not scaled, as in scikit-learn. `p=1` is Manhattan distance.
     device : {"cpu", "cuda", "auto"}, default "cpu"
         Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
@@ -63,6 +63,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         weights: ByColumn | None = None,
         missing: str = "impute",
         empty_rows: str = "refuse",
+        keep_values: Any = (),
         device: str = "cpu",
         workers: int | None = None,
     ) -> None:
@@ -74,6 +75,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.weights = weights
         self.missing = missing
         self.empty_rows = empty_rows
+        self.keep_values = keep_values
         self.device = device
         self.workers = workers
 

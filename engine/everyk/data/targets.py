@@ -21,7 +21,6 @@ from everyk.data.missing import find_missing_codes, without_codes
 from everyk.data.notation import NUMBER_LIKE, is_vectors
 from everyk.data.quantities import ALWAYS_CLASSES, is_quantity
 from everyk.data.table import normalise_name, quote_few
-from everyk.data.target_values import LARGEST_TARGET as LARGEST_TARGET
 from everyk.data.target_values import has_class_labels, parse_numbers, read_classes, read_numbers
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
