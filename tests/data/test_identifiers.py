@@ -58,6 +58,11 @@ def test_an_index_that_starts_again_is_left_out_and_makes_no_groups():
     assert (found.columns.names, found.id, found.group) == (("a", "b"), None, None)
 
 
+def test_a_file_without_a_header_may_begin_with_sample_numbers(tmp_path):
+    with_first("n", 1_000_000 + AT * 1377 % 9973).to_csv(tmp_path / "t.data", header=False, index=False)
+    assert read(tmp_path / "t.data").columns.names == ("1", "2")
+
+
 def test_identifiers_alone_are_refused():
     assert "--numeric 'id'" in refusal(with_first("id", AT)[["id", "kind"]])
 

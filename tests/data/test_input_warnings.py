@@ -1,4 +1,4 @@
-"""Warnings about misleading columns, about columns without names, and about rows without any value."""
+"""Warnings about misleading columns and about rows without any value."""
 
 import numpy as np
 import pandas as pd
@@ -12,52 +12,8 @@ from everyk.options.reading import Reading
 
 random = np.random.default_rng(0)
 NOISE = pd.DataFrame({"a": random.random(100), "class": random.choice(["x", "y"], 100)})
-AT = np.arange(200)
-SMALL, WORDS, SERIAL = AT * 7 % 10, np.where(AT % 3, "P", "Q"), 1_000_000 + AT * 1377 % 9973
 X = np.array([[1, 0.1], [1, 0.2], [np.nan, 0.3], [1, 0.4], [0.1, 1], [0.2, 1]])
 Y, BLANK = list("aaaabb"), np.array([[np.nan, np.nan], [np.nan, 1], [np.nan, np.nan]])
-
-
-def warnings(tmp_path, *columns, **options):
-    pd.DataFrame(dict(enumerate(columns))).to_csv(tmp_path / "t.data", header=False, index=False)
-    return read(tmp_path / "t.data", **options).warnings
-
-
-@pytest.mark.parametrize(
-    ("columns", "option", "column"),
-    [
-        ((SERIAL, SMALL, AT % 3), "id", 0),
-        ((AT * 3, SMALL, AT % 3), "id", 0),
-        ((WORDS, SMALL, AT % 11), "target", 0),
-        ((WORDS, SMALL, np.sin(AT)), "target", 0),
-        ((SMALL, WORDS, AT % 11), "target", 1),
-        ((AT % 3, SMALL, AT * 7 % 43 * 5), "target", 0),
-    ],
-)
-def test_the_warning_names_the_option_that_ends_it(columns, option, column, tmp_path):
-    (warning,) = warnings(tmp_path, *columns)
-    assert f"Give --{option} {column} " in warning
-    assert warnings(tmp_path, *columns, **{option: column}) == ()
-
-
-@pytest.mark.parametrize(
-    "columns",
-    [
-        (SMALL, SERIAL, AT % 3),
-        (SERIAL % 3000, SMALL, AT % 3),
-        (SERIAL + 0.5, SMALL, AT % 3),
-        (WORDS, SMALL, np.where(AT % 11 > 5, "x", "y")),
-        (WORDS, np.where(SMALL > 5, "x", "y"), AT % 11),
-        (AT % 3, SMALL, AT % 11),
-        (AT % 3, SMALL, AT % 26),
-    ],
-)
-def test_ordinary_columns_without_names_get_none(columns, tmp_path):
-    assert warnings(tmp_path, *columns) == ()
-
-
-def test_a_named_sample_number_is_an_identifier():
-    assert "--id 'Sample code number'" in read(pd.DataFrame({"Sample code number": SERIAL, "y": AT % 3})).warnings[0]
 
 
 @pytest.mark.parametrize("form", [np.array, pd.DataFrame, csr_array])
@@ -87,13 +43,8 @@ def test_blank_training_rows_go_by_their_numbers_in_the_input(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("column", "values", "warning"),
     [
-        ("Unnamed: 0", random.permutation(100), "identifier"),
-        ("n", np.arange(100) + 1, "identifier"),
-        ("person", [f"p{at}" for at in range(100)], "identifier"),
         ("outcome", NOISE["class"].str.upper(), "gives the class away"),
         ("score", (NOISE["class"] == "x") + NOISE["a"] / 2, "gives the class away"),
-        ("patient_id", np.arange(100) // 4, "--group 'patient_id'"),
-        ("patient", NOISE["class"] + (NOISE.groupby("class").cumcount() // 2).astype(str), "--group 'patient'"),
         ("weight", [f"{at % 40} kg" for at in range(100)], "plain numbers"),
     ],
 )

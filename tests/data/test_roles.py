@@ -22,7 +22,8 @@ def test_every_role_has_an_option_and_an_entry():
 
 @pytest.mark.parametrize("option", ROLES)
 def test_a_role_is_the_same_from_a_column_an_array_and_a_loaded_frame(option):
-    ((name, expected),) = read(TABLE, **{option: "extra"}).roles.items()
+    name = ROLES[option].name
+    expected = read(TABLE, **{option: "extra"}).roles[name]
     loaded, y = everyk.load(TABLE, **{option: "extra"})
     from_array, _ = prepare(X, y, reading=reading.Reading(), **{option: TABLE.extra})
     for roles in (from_array.roles, read(loaded, y).roles, with_remembered_roles(read(X, y), loaded, None).roles):

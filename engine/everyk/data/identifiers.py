@@ -73,8 +73,12 @@ def find_identifiers(features: Features, kept: Collection[str], seeks_subject: b
         codes, distinct = pd.factorize(values)
         is_named, is_index = IDENTIFIER_NAME.fullmatch(words), SAVED_INDEX.fullmatch(words)
         if len(distinct) > HARDLY_REPEATS * n:
-            if is_named or (
-                n >= FEW_ROWS and (is_text or (len(distinct) == n and _counts_rows(name, values, features)))
+            # A file without a header tends to begin with its sample numbers.
+            is_serial = name == "0" and features.table.is_text and n >= FEW_ROWS and np.median(values) >= LONG_NUMBER
+            if (
+                is_named
+                or is_serial
+                or (n >= FEW_ROWS and (is_text or (len(distinct) == n and _counts_rows(name, values, features))))
             ):
                 is_long = max(map(len, features.parsed[name].categories), default=0) > LONGEST_ID
                 (others if is_long else of_rows).append(name)
