@@ -82,7 +82,7 @@ def swept(patients):
 
 @pytest.fixture(scope="session")
 def glass():
-    return everyk.sweep("uci:glass")
+    return everyk.sweep("uci:glass", copies="vote")
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,7 @@ def test_a_rare_disease_is_not_hidden_behind_accuracy():
 
 
 def test_compare_pairs_runs_at_their_own_best(glass):
-    other = everyk.sweep("uci:glass", metric="manhattan")
+    other = everyk.sweep("uci:glass", metric="manhattan", copies="vote")
     table = compare(glass, other)
     assert table["run"].tolist() == table["settings"].tolist() == ["metric=manhattan", "metric=euclidean"]
     first, second = (

@@ -7,6 +7,7 @@ import pandas as pd
 from hypothesis import HealthCheck, Phase, reject, settings
 from hypothesis import strategies as st
 
+import everyk
 from everyk import EverykError
 from everyk.metrics.distances import metric_named
 from everyk.options import choices
@@ -51,6 +52,8 @@ class Case:
         return len(self.y) - self.tested
 
     def run(self, study, **options):
+        if study is not everyk.neighbours:
+            options = {"copies": "vote"} | options  # The reference lets copies vote.
         X, rules = self.X, options.get("rules") or [options.get("rule")]
         unused = {name for name, rule in (("temperature", "softmax"), ("threshold", "threshold")) if rule not in rules}
         options = {name: value for name, value in options.items() if name not in unused}

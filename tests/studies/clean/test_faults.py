@@ -45,14 +45,14 @@ def test_planted_faults_are_found_in_a_sweep_and_in_a_graph(planted, metric):
     assert set(found.query("distance == 0")["example"]) == {0, 1, 2, 300, 301, 302}
     shared = ["example", "neighbour", "distance", "cluster"]
     pd.testing.assert_frame_equal(tables.duplicates(graph)[shared], found[shared])
-    assert tables.conflicts(result)["example"].tolist() == [0, 300]
-    assert tables.conflicts(result, near="auto")["example"].tolist() == [0, 3, 300, 303]
+    assert tables.conflicts(result, near=0)["example"].tolist() == [0, 300]
+    assert tables.conflicts(result)["example"].tolist() == [0, 3, 300, 303]
     assert len(tables.duplicates(result, near=0)) == 6
 
 
 def test_outliers_that_resemble_each_other_come_first(planted):
     X, y = planted
-    found = tables.outliers(everyk.sweep(X, y))
+    found = tables.outliers(everyk.sweep(X, y, copies="vote"))
     mean = np.sort(cdist(X, X), axis=1)[:, 1:17].mean(axis=1)
     assert set(found["example"][:2]) == {318, 319}
     assert found["score"].is_monotonic_decreasing
@@ -98,9 +98,9 @@ def test_leakage_names_the_training_rows(planted, caplog):
         assert "only identical rows" in caplog.messages[-1]
 
 
-def test_rows_of_one_group_do_not_leak_but_are_duplicates_if_identical(planted):
-    result = everyk.sweep(*planted, group=np.r_[0:300, 0:6, [6] * 12, 318, 318])
-    assert tables.leakage(result).empty
+def test_rows_of_one_group_are_duplicates_if_identical(planted):
+    result = everyk.sweep(*planted, group=np.r_[0:300, 0:6, [6] * 12, 318, 318], copies="vote")
+    assert len(tables.leakage(result)) == 6
     assert clusters(found := tables.duplicates(result)) == [[0, 300], [1, 301], [2, 302]]
     assert "one group" in found.attrs["notes"][0]["lacks"][0]
 
@@ -147,7 +147,7 @@ def test_only_rows_that_may_vote_are_there_to_retrieve(apart):
 
 def test_by_time_only_earlier_rows_are_there_to_retrieve(planted):
     X, y = planted
-    result = everyk.sweep(X, y, time=np.arange(len(y)) // 2, k="1-7")
+    result = everyk.sweep(X, y, time=np.arange(len(y)) // 2, k="1-7", copies="vote")
     earlier = np.array([np.count_nonzero(y[: row // 2 * 2] == y[row]) for row in result["example"].values])
     found = (y[result["neighbour"].values] == result["label"].values[:, None]).sum(axis=1)
     assert tables.retrieval(result, k=7)["retrieved"].item() == pytest.approx((found / earlier)[earlier > 0].mean())

@@ -41,7 +41,7 @@ def test_awkward_rows_under_any_settings(data, test, grouped, voting):
 
     def of_graph(X, y, test=(None, None), **options):
         graph = everyk.neighbours(X, test[0], k=depth, **options)
-        return everyk.sweep(graph, y, test=test[1], k=k, rules=rules, block=5, **voting)
+        return everyk.sweep(graph, y, test=test[1], k=k, rules=rules, block=5, **voting, copies="vote")
 
     assert_same_bits(case.run(of_graph), case.run(everyk.sweep, k=k, rules=rules, **voting))
 
@@ -50,9 +50,9 @@ def test_awkward_rows_under_any_settings(data, test, grouped, voting):
 def test_many_duplicates_and_no_search(group, monkeypatch):
     rng = np.random.default_rng(0)
     X, y = rng.integers(2, size=(3000, 8)), rng.integers(3, size=3000)
-    graph, of_rows = everyk.neighbours(X, k=15, group=group), everyk.sweep(X, y, k="1-15", group=group)
+    graph, of_rows = everyk.neighbours(X, k=15, group=group), everyk.sweep(X, y, k="1-15", group=group, copies="vote")
     monkeypatch.delattr(Index, "searcher")
-    assert_same_bits(everyk.sweep(graph, y, group=group, block=700), of_rows)
+    assert_same_bits(everyk.sweep(graph, y, group=group, block=700, copies="vote"), of_rows)
 
 
 def test_a_store_is_swept_by_commands_and_jobs(command):
@@ -83,10 +83,10 @@ def test_it_resumes_and_tells_labellings_apart(tmp_path):
     np.savetxt(tmp_path / "y.txt", y, "%s")
     with pytest.raises(KeyboardInterrupt):
         run("sweep", graph, store, interrupt_after(2), {"labels": tmp_path / "y.txt"}, block=20, workers=1)
-    assert_same_bits(everyk.sweep(graph, y, out=store), everyk.sweep(frame, k="1-5"))
+    assert_same_bits(everyk.sweep(graph, y, out=store, copies="vote"), everyk.sweep(frame, k="1-5", copies="vote"))
     for other in ((graph, y[::-1]), (graph.assign(distance=graph.distance**2), y)):
         with pytest.raises(EverykError, match="on other data"):
-            everyk.sweep(*other, out=store)
+            everyk.sweep(*other, out=store, copies="vote")
 
 
 def test_an_unfinished_graph_is_named_as_one(tmp_path):

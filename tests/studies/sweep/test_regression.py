@@ -63,7 +63,9 @@ def test_no_bit_depends_on_the_order_of_the_rows_the_largest_k_or_a_graph(case, 
     assert_same(whole.sel(k=k), after if case.tested else after.isel(example=np.argsort(order)), ["estimate"])
 
     def of_graph(X, y, test=(None, None), **more):
-        return everyk.sweep(everyk.neighbours(X, test[0], k=k[-1] + 1, **more), y, test=test[1], **options)
+        return everyk.sweep(
+            everyk.neighbours(X, test[0], k=k[-1] + 1, **more), y, test=test[1], **options, copies="vote"
+        )
 
     assert_same(whole.sel(k=k), case.run(of_graph), ["estimate", "target"])
 

@@ -15,7 +15,7 @@ from studies.awkward import CLASS_RULES
 def asked(values, labels, query, dtype=float, **options):
     """The sweep of one query, of the first row's class."""
     train, test = (np.array(rows, dtype).reshape(n, -1) for rows, n in ((values, len(labels)), (query, 1)))
-    return everyk.sweep(train, list(labels), test=(test, [labels[0]]), **options).isel(example=0)
+    return everyk.sweep(train, list(labels), test=(test, [labels[0]]), **options, copies="vote").isel(example=0)
 
 
 def winners(result):

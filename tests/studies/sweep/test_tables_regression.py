@@ -52,7 +52,7 @@ def test_the_units_of_the_target_change_no_choice(swept, factor):
 
 
 def test_the_baseline_of_a_test_set_is_the_training_mean():
-    best = tables.recommend(everyk.sweep(X, Y, test=(X[:50], Y[:50] + 3), k=5))
+    best = tables.recommend(everyk.sweep(X, Y, test=(X[:50], Y[:50] + 3), k=5, copies="vote"))
     assert best.baseline == pytest.approx(metrics.root_mean_squared_error(Y[:50] + 3, np.full(50, Y.mean())))
 
 
