@@ -32,7 +32,8 @@ ATTRIBUTES = {
     "input_hash": "SHA-256 of the features, labels, row numbers, groups, identifiers, times and own folds",
     "features_hash": "a hash of a sample of the training features; empty for a graph's sweep; not before 2.0.0",
     "versions": "JSON: the versions of everyk and its main libraries",
-    "graph": "JSON, only in a neighbour graph and its sweeps: whether everyk searched (checked), and for what (source)",
+    "graph": "JSON, only in a neighbour graph and its sweeps: whether everyk searched (checked), and for what "
+    "(source). A graph also has hashes of its columns, by which a sweep knows labels that were features (patterns)",
 }
 UNCHECKED_WARNING = (
     "everyk did not check these neighbours: another program found them. It may have missed nearer rows, and rows that "

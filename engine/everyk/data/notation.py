@@ -138,7 +138,7 @@ class Notation:
         low, high = self.parse(span["low"]), self.parse(span["high"])
         is_range = (low < high) & ~span["low"].str.match(r"0\d")
         is_bound = bound["sign"].notna() ^ bound["plus"].notna()
-        return np.select([is_bound, is_range], [limit, (low + high) / 2], np.nan)
+        return np.asarray(np.select([is_bound, is_range], [limit, (low + high) / 2], np.nan))
 
 
 def are_codes(distinct: pd.Series) -> bool:

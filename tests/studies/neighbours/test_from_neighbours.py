@@ -48,13 +48,13 @@ def test_queries_keep_a_neighbour_of_their_own_number():
         assert_votes_alike(everyk.sweep(graph, Y, test=Y[:20]), everyk.sweep(X, Y, test=(queries, Y[:20]), k="1-5"))
 
 
-def test_the_shortest_list_sets_the_depth_and_the_others_keep_their_ties(caplog):
+def test_the_shortest_list_sets_the_depth_and_the_others_keep_their_ties():
     graph = from_neighbours(
         [[3, 0, 2, 1], [1, 0, -1, -1], [0, 3, 1, 2], [0, 3, 2, 1]], [[0] * 4, [0, 1, 9, 9], [1, 2, 2, 3], [0, 0, 1, 2]]
     )
     assert graph.neighbour.values.tolist() == [[1], [0], [0], [0]]
     assert graph.tied.values.tolist() == ["2 3", "", "", ""]
-    assert "row 1 has only 1" in caplog.text
+    assert "row 1 has only 1" in graph.attrs["notes"]
     assert everyk.sweep(graph, list("aabb"), rules="majority").support.values[0, 0, 0] == pytest.approx(1 / 3)
 
 

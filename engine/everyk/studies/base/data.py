@@ -38,7 +38,6 @@ from everyk.studies.base.input_warnings import (
     device_note,
     flattened_columns,
     in_fullest_columns,
-    metric_warnings,
     shifted_columns,
 )
 from everyk.studies.base.profile import Profile, sparse_profile, written_hash
@@ -339,7 +338,6 @@ class StudyData(StudyExamples):
         for profile, noun in zip(self.profiles, ("training rows" if self.test else "rows", "new rows"), strict=False):
             if len(profile.blank) and not (noun == "new rows" and is_predicting):  # Those get no answer.
                 self.warn(blank_warning(profile.blank, len(profile.first_copy), noun))
-        self.warn(*metric_warnings(self.train, self.profiles[0].extent, settings))
         zero_rows = sum(profile.empty for profile in self.profiles)
         if zero_rows and definition.takes == "numbers" and self.scale == "none":
             self.note(f"Rows of zeros, each 1 away from every other row: {zero_rows:,}.")

@@ -1,9 +1,8 @@
-"""Signs that a study will not measure what the user meant: in its metric, scaling, columns or device.
+"""Signs that a study will not measure what the user meant: in its scaling, columns or device.
 
 They need the options as well as the rows, unlike the warnings of `everyk.data`. None of them stops a study.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from everyk.arrays import Array, dense_columns, position_in
-from everyk.data import Examples
 from everyk.data.input_warnings import SAMPLE_COLUMNS
 from everyk.errors import option
 from everyk.metrics.distances import metric_named
@@ -25,55 +23,8 @@ from everyk.studies.base.profile import Profile
 if TYPE_CHECKING:
     from everyk.studies.base.data import StudyData
 
-MIN_CORNER, MAX_CORNER = 5, 64
-"""The rows by which a matrix of distances is recognised. Fewer may look like one by chance."""
 MOVED_VARIANCE = 0.5
 """Scaling matters if it moves this fraction of the variance from some columns to others."""
-
-
-def metric_warnings(train: Examples, extent: Extent, settings: StudyOptions) -> Iterator[str]:
-    """Warn of signs that the training rows were meant for another metric."""
-    takes, least, greatest = metric_named(settings.metric).takes, extent.least, extent.greatest
-    if takes == "bits" and not (np.isin(least, (0, 1)).all() and np.isin(greatest, (0, 1)).all()):
-        yield (
-            f"{train.name} has values other than 0 and 1, and tanimoto counts each as 1. "
-            "If they are packed bits, unpack them with numpy.unpackbits."
-        )
-    if takes == "places" and (np.maximum(-least, greatest) <= (math.pi / 2, math.pi)).all():
-        yield f"haversine takes degrees, and {train.name} looks like radians. If so, convert it with numpy.degrees."
-    kind = _matrix_kind(_square_corner(train))
-    if takes == "distances" and kind == "similarities":
-        yield (
-            f"{train.name} looks like similarities: a row's largest value is that for itself. precomputed takes "
-            "distances, so give 1 - similarity, or the like."
-        )
-    if takes != "distances" and kind:
-        remedy = "give" if kind == "distances" else "turn them into distances and give"
-        yield (
-            f"{train.name} looks like a matrix of {kind} between its rows, yet its columns count as features. "
-            f"If it is one, {remedy} {option('metric', 'precomputed', bare=True)}."
-        )
-
-
-def _square_corner(train: Examples) -> Array:
-    """Return the first rows in their own columns, if each row has a numeric column, after perhaps an index."""
-    index_columns = len(train.columns.numeric) - len(train) - train.unlabelled - train.incomplete
-    if index_columns not in (0, 1):
-        return np.empty((0, 0))
-    return dense_columns(train.values[:MAX_CORNER], index_columns + train.row[:MAX_CORNER]).astype(float)
-
-
-def _matrix_kind(square: Array) -> str | None:
-    """Return `distances` or `similarities` if the matrix looks like those between some rows, or else None."""
-    n, diagonal = len(square), square.diagonal()
-    if n < MIN_CORNER or not np.isfinite(square).all() or np.count_nonzero(square) <= n or np.ptp(square) == 0:
-        return None
-    noise = 1e-3 * float(np.abs(square).max())
-    if (np.abs(diagonal) <= noise).all() and square.min() >= -noise and (square > noise).mean() > 0.5:
-        return "distances"
-    if np.allclose(square, square.T, rtol=0, atol=noise) and (diagonal >= square.max(axis=1) - noise).mean() > 0.5:
-        return "similarities"
-    return None
 
 
 def auto_scale_warnings(data: "StudyData", settings: StudyOptions) -> Iterator[str]:
