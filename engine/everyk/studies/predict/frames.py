@@ -13,7 +13,7 @@ def for_caller(table: pd.DataFrame, train: Any, new: Any) -> pd.DataFrame:
     # Text that the caller passed stays text, so that it equals their own classes.
     from_file = any(map(is_location, train[-1:] if isinstance(train, tuple) else [train]))
     of_classes = table.select_dtypes("category")
-    classes = of_classes.iloc[:, 0].cat.categories if of_classes.shape[1] else pd.Index([], object)
+    classes = of_classes.iloc[:, 0].cat.categories if of_classes.shape[1] else pd.Index([], dtype="str")
     numbers = _as_numbers(classes) if from_file and classes.inferred_type == "string" else classes
     if numbers.dtype.kind in "iuf":
         for name, column in of_classes.items():

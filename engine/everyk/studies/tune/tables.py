@@ -350,7 +350,7 @@ def _space_sheets(rows: list[Row]) -> Iterator[Sheet]:
         heading, name = (
             ("inner loss", "loss") if pd.isna(run_rows[0].get("inner_score")) else ("inner score", "inner_score")
         )
-        ranked_by = {heading: partial(lambda name, row: f"{row[name]:.4f}", name), "use": use}
+        ranked_by: dict[str, Any] = {heading: partial(lambda name, row: f"{row[name]:.4f}", name), "use": use}
         sheet = list_sheet(title, run_rows, ["place"], columns | ranked_by)
         yield sheet._replace(winners=frozenset({(1, sheet.rows[0].index(heading))}))
 
