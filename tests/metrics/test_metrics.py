@@ -238,3 +238,8 @@ def test_names_tell_the_longitude_from_the_latitude(names):
 
 def test_each_name_has_its_entry():
     assert list(METRICS) == list(choices.METRICS)
+
+
+def test_an_estimator_takes_no_distances_for_features():
+    with pytest.raises(EverykError, match="metric='precomputed'"):
+        everyk.EveryKClassifier(k=1).fit(D, Y[:N])

@@ -44,6 +44,7 @@ from everyk.search.index import Index, NumberedRows
 from everyk.search.neighbours import MANY_LABELS, Neighbours, TieLabels, expand_rest_label
 from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
+from everyk.studies.base.pairwise import refuse_as_features
 from everyk.studies.base.profile import LARGEST, Profile, check_sparse_values
 from everyk.studies.base.votes import Votes
 from everyk.studies.predict.steps import PredictStudy, member_settings
@@ -193,6 +194,9 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         values, columns = encode_features(rows, keep_values=self.keep_values)
         if not isinstance(rows, pd.DataFrame) and hasattr(self, "feature_names_in_"):
             columns = replace(columns, numeric=tuple(self.feature_names_in_))
+        if self.metric == "euclidean":  # A parameter does not show whether it was given, so minkowski is the way out.
+            row = np.arange(len(values))
+            refuse_as_features(Examples("X", values, columns, row, row, np.empty(0), "y"), "minkowski")
         return values, replace(columns, tabular=bool(columns.nominal) or self.missing == "max")
 
     def _read_batch(self, X: Any) -> Examples:
