@@ -52,7 +52,7 @@ class Case:
         return len(self.y) - self.tested
 
     def run(self, study, **options):
-        if study is not everyk.neighbours:
+        if study is not everyk.neighbours and study.__module__.startswith("everyk"):
             options = {"copies": "vote"} | options  # The reference lets copies vote.
         X, rules = self.X, options.get("rules") or [options.get("rule")]
         unused = {name for name, rule in (("temperature", "softmax"), ("threshold", "threshold")) if rule not in rules}

@@ -84,7 +84,7 @@ def _starts_again(parts: Sequence[Examples], ours: Array, theirs: Array) -> bool
     """Tell whether two sets merely count alike: their names begin alike, and rows of one name are not near."""
     first = [pd.unique(codes) for codes in (ours, theirs)]
     shared = min(map(len, first))
-    if not any(np.array_equal(*(order(each)[:shared] for each in first)) for order in (np.asarray, np.sort)):
+    if not any(np.array_equal(order(first[0])[:shared], order(first[1])[:shared]) for order in (np.asarray, np.sort)):
         return False
     return not Nearness([part.values for part in parts], parts[0].columns).of_equal_codes([ours, theirs])
 
@@ -95,11 +95,13 @@ class Nearness:
     def __init__(self, sets: Sequence[Matrix], columns: Columns) -> None:
         names = columns.names
         chosen = np.arange(0, len(names), len(names) // COMPARED_COLUMNS + 1)
-        self.names, self.is_nominal = [names[at] for at in chosen], chosen >= len(columns.numeric)
+        self.names, self.is_nominal = [names[at] for at in chosen.tolist()], chosen >= len(columns.numeric)
         blocks = [dense_columns(values[:COMPARED_ROWS], chosen) for values in sets]
         self.set = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
         rows = np.vstack(blocks, dtype=float)
-        self.hash = pd.util.hash_array(rows.ravel()).reshape(rows.shape) @ np.arange(1, 2 * len(chosen), 2, np.uint64)
+        self.hash = pd.util.hash_array(rows.ravel()).reshape(rows.shape) @ np.arange(
+            1, 2 * len(chosen), 2, dtype=np.uint64
+        )
         with np.errstate(all="ignore"):
             present = np.isfinite(rows)
             rows -= rows.sum(axis=0, where=present) / present.sum(axis=0)

@@ -67,7 +67,7 @@ def find_identifiers(features: Features, kept: Collection[str], seeks_subject: b
 
     Without `seeks_subject`, only its name makes a column the subject.
     """
-    n, of_rows, others, subjects = len(features.table), [], [], []
+    n, of_rows, others, subjects = len(features.table), list[str](), list[str](), []
     for name, values in _candidates(features, kept):
         words, is_text = words_of(name), features.parsed[name].kind != "numeric"
         codes, distinct = pd.factorize(values)
@@ -116,7 +116,7 @@ def _candidates(features: Features, kept: Collection[str]) -> Iterator[tuple[str
             if parsed.categories and all(map(NUMBER_WITH_UNIT.fullmatch, parsed.categories[:FEW_ROWS])):
                 continue
             # Rows of one value may follow each other. If they do not, the first rows show many of the values.
-            runs, count = np.count_nonzero(np.diff(first)), len(parsed.categories or pd.unique(first))
+            runs, count = int(np.count_nonzero(np.diff(first))), len(parsed.categories or pd.unique(first))
             if count < max(FEW_ROWS, min(runs, len(table) / SUBJECT_ROWS) / 2):
                 continue
         values = (

@@ -1,5 +1,6 @@
 """Joining the classes or categories that differ only in letter case, outer spaces or a closing full stop."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
@@ -77,7 +78,7 @@ def spellings_note(joined: Mapping[str, Mapping[str, str]]) -> str:
 
 def loose_name(name: str) -> str:
     """Return what the spellings of a name share."""
-    return _trim(name).casefold()
+    return _trim(unicodedata.normalize("NFKC", name)).casefold()
 
 
 def _trim(name: str) -> str:

@@ -86,7 +86,7 @@ class RawTable:
     def column(self, name: str) -> pd.Series:
         """Return all of a column, with the spelling that a class, a category or an identifier needs."""
         if self.stream is not None:
-            return pd.concat(list(self.stream.pieces(name)))
+            return pd.Series(pd.concat(list(self.stream.pieces(name))))
         cells = self.frame[name]
         if isinstance(cells.dtype, pd.SparseDtype):
             return pd.Series(cells.to_numpy(), name=name, dtype="category" if is_categorical(cells) else None)

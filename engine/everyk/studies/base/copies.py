@@ -138,7 +138,7 @@ def _join_groups(
     fold, moved = train.fold, 0
     if fold is not None:
         with_own_folds(settings, train)  # This refuses folds that split the user's own groups.
-        moved = np.count_nonzero(fold != fold[first])
+        moved = int(np.count_nonzero(fold != fold[first]))
         fold = np.unique(fold[first], return_inverse=True)[1].astype(np.int32) if whole_folds else fold
     is_giant = np.bincount(group).max() > max(n / 2, np.bincount(given).max())
     loses_folds = fold is not None and train.fold is not None and fold.max() < train.fold.max()

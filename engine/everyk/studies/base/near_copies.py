@@ -93,7 +93,7 @@ def _search(data: StudyData, rows: list[Array], depth: int, running: Running) ->
     given = [each for each in (data.train, data.test) if each]
     sets = [replace(each, roles={}, notes=(), warnings=()).take(at) for each, at in zip(given, rows, strict=True)]
     options = {name: getattr(data.settings, name) for name in StudyOptions.model_fields}
-    settings = Nearest.model_construct(**options | {"scale": data.scale, "empty_rows": "keep"})
+    settings = Nearest.model_construct(None, **options | {"scale": data.scale, "empty_rows": "keep"})
     links, metric = _links(sets, settings, depth, running), metric_named(settings.metric)
     if metric.takes != "distances" and not metric.unit_rows:  # The metric ignores what tells these rows apart.
         links = links.where(links.distance > 0)

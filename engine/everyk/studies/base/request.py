@@ -75,7 +75,7 @@ class Request:
         data, settings = self._graph_data(graph) if graph is not None else self.study_data()
         keep_copies_apart(data, settings, running or Running.parse(self.options))
         study = cast(Study, make_study(data, settings))
-        if self.warn_of_auto_scale and type(self.data) in (np.ndarray, pd.DataFrame):
+        if self.warn_of_auto_scale and isinstance(data, StudyData) and type(self.data) in (np.ndarray, pd.DataFrame):
             for warning in auto_scale_warnings(data, settings):
                 log.warning("%s", warning)
         return study

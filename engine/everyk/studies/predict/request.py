@@ -182,6 +182,7 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
     stored = source_of_rows(run) | settings_of(run) | (blend_members(Run(run))[0] if kind_of(run) == "tune" else {})
     wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", "test_encoding", *options}
     wanted -= {"copies"} if run.attrs["evaluation"] == "test" else set()  # It judged only the test rows' copies.
+    wanted -= {"copies"} if run.attrs["evaluation"] == "test" else set()  # It judged only the test rows' copies.
     wanted -= {"labels"} if y is not None else set()
     wanted -= {"metric"} if "metric" in Prediction.parse(options).model_fields_set else set()  # `p` may imply it.
     inherited = {name: value for name, value in stored.items() if name in wanted}
