@@ -1,4 +1,4 @@
-"""Bad input gets one message that names the cause, before any search."""
+"""Bad input gets one message that names the cause, before the study searches."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pytest
 
 import everyk
 from everyk.search import searcher
+from everyk.studies.base import copies
 from spying import spy
 
 TABLE = pd.DataFrame({"width": np.arange(12.0), "height": np.arange(12.0) % 5, "class": list("ab") * 6})
@@ -59,7 +60,8 @@ BAG = [
         for task in (None, "regression")
     ],
 )
-def test_bad_input_is_refused_before_any_search(monkeypatch, study, data, options, message):
+def test_bad_input_is_refused_before_the_search(monkeypatch, study, data, options, message):
+    monkeypatch.setattr(copies, "search_near_copies", lambda *_: None)  # That comes first, as it decides who may vote.
     searches = spy(monkeypatch, searcher, "rank")
     with pytest.raises(everyk.EverykError, match=message):
         getattr(everyk, study)(data, **options)
@@ -80,8 +82,10 @@ def test_an_argument_of_another_function_is_not_ignored():
 
 def test_many_codes_of_which_a_few_have_points_stay_classes():
     codes = np.tile([*range(22), 2.1, 2.2], 4)
+    rng = np.random.default_rng(0)
+    X = np.tile(rng.normal(size=(24, 3)), (4, 1)) + rng.normal(size=(96, 3)) / 4
     for study in (everyk.sweep, everyk.bag):
-        assert study(np.arange(96.0)[:, None], codes, k=1).sizes["class_name"] == 24
+        assert study(X, codes, k=1).sizes["class_name"] == 24
 
 
 def test_coverage_needs_the_folds_that_the_sweep_had():
@@ -92,10 +96,11 @@ def test_coverage_needs_the_folds_that_the_sweep_had():
 
 
 def test_a_frame_keeps_the_features_that_a_sweep_lacked(caplog):
+    caplog.set_level("INFO", "everyk")
     X, y = TABLE[["width", "height"]], TABLE["class"]
     predicted = everyk.predict((X, y), X + 0.3, from_=everyk.sweep(X[["width"]], y, k=1, rules="majority"))
     pd.testing.assert_frame_equal(predicted, everyk.predict((X, y), X + 0.3, k=1))
-    assert "differ in 'height'" in caplog.text
+    assert "features ('height')" in caplog.text
 
 
 def test_given_distances_may_lack_a_time():

@@ -22,7 +22,10 @@ from everyk.studies.base import profile
 from sparse_data import texts
 from spying import spy
 
-KEEP = {"empty_rows": "keep"}
+
+def keep(metric):
+    """The option that keeps rows of zeros, for the metric that would refuse them."""
+    return {"empty_rows": "keep"} if metric == "cosine" else {}
 
 
 @pytest.fixture
@@ -62,7 +65,9 @@ def scattered(rows, columns, entries, seed=0):
 )
 def test_a_study_equals_the_dense_one(function, options, metric, searches):
     X, y = texts(300, 90, "rare words" if function is everyk.bag else "counts")
-    assert_as_dense(lambda form: function(form(X), y, metric=metric, **options, **KEEP), searches)
+    if metric == "tanimoto":  # It has a scale of its own.
+        options = {name: value for name, value in options.items() if name != "scale"}
+    assert_as_dense(lambda form: function(form(X), y, metric=metric, **options, **keep(metric)), searches)
 
 
 @pytest.mark.parametrize("scale", ["none", "standard"])
@@ -83,15 +88,15 @@ def test_gaps_groups_unlabelled_rows_and_a_test_set(scale, searches):
 @pytest.mark.parametrize("metric", ["cosine", "tanimoto"])
 def test_every_plan_gives_the_dense_graph_and_its_sweep(metric, searches, monkeypatch):
     X, y = texts(1600, 200, "rare words", words=12)
-    graph = partial(everyk.neighbours, k=9, metric=metric, **KEEP)
+    graph = partial(everyk.neighbours, k=9, metric=metric, **keep(metric))
     collapsed, merged = spy(monkeypatch, CollapsedSearcher, "search"), spy(monkeypatch, Neighbours, "merged")
     assert_as_dense(lambda form: graph(form(X)), searches)
     whole = graph(sparse.csr_array(X))
     monkeypatch.setattr(Budget, "slab_rows", lambda self, rows, row_bytes, shared: min(rows, 700))
     xr.testing.assert_equal(graph(sparse.csr_array(X), block=800), whole)
     assert collapsed and merged
-    direct = everyk.sweep(sparse.csr_array(X), y, k="1-9", metric=metric, **KEEP)
-    xr.testing.assert_equal(everyk.sweep(whole, y, k="1-9").support, direct.support)
+    direct = everyk.sweep(sparse.csr_array(X), y, k="1-9", metric=metric, copies="vote", **keep(metric))
+    xr.testing.assert_equal(everyk.sweep(whole, y, k="1-9", copies="vote").support, direct.support)
 
 
 @pytest.mark.parametrize("twist", ["rare words", "signs by column"])
@@ -100,13 +105,14 @@ def test_a_regression_counts_every_tied_target(options, twist, searches, monkeyp
     X, y = texts(500, 400, twist)[0], np.random.default_rng(0).normal(size=500)
     monkeypatch.setattr(many_ties, "TIED_AT_ONCE", 20_000)
     marked = spy(monkeypatch, Neighbours, "all_tie", lambda found, rest: found.ties[:, [rest]].sum())
-    sweep = partial(everyk.sweep, y=y, k="1-5", metric="euclidean" if "scale" in options else "cosine", **KEEP)
+    metric = "euclidean" if "scale" in options else "cosine"
+    sweep = partial(everyk.sweep, y=y, k="1-5", metric=metric, **keep(metric))
     assert_as_dense(lambda form: sweep(form(X), **options), searches)
     assert sum(marked) or "scale" in options
     if not options:
-        graph = everyk.neighbours(sparse.csr_array(X), k=6, metric="cosine", **KEEP)
-        xr.testing.assert_equal(sweep(graph).estimate, sweep(X).estimate)
-        model = everyk.EveryKRegressor(5, metric="cosine", **KEEP)
+        graph = everyk.neighbours(sparse.csr_array(X), k=6, metric=metric, **keep(metric))
+        xr.testing.assert_equal(sweep(graph, copies="vote").estimate, sweep(X, copies="vote").estimate)
+        model = everyk.EveryKRegressor(5, metric=metric, **keep(metric))
         np.testing.assert_array_equal(
             *(model.fit(form(X), y).predict(form(X)) for form in (np.array, sparse.csr_array))
         )
@@ -127,7 +133,7 @@ def test_a_graph_says_in_one_mark_that_all_other_rows_tie():
 @pytest.mark.parametrize(
     ("function", "options"),
     [
-        (everyk.sweep, {"k": 5, "metric": "cosine"}),
+        (everyk.sweep, {"k": 5, "metric": "cosine", "copies": "vote"}),  # A dry run omits the search for near copies.
         (everyk.sweep, {"k": 5, "folds": 2, "scale": "minmax"}),
         (everyk.bag, {"k": 3, "repeats": 1, "replicas": 3, "sizes": "2000", "test_size": 300}),
         (lambda X, y, **options: everyk.neighbours(X, **options), {"k": 5}),
@@ -168,7 +174,7 @@ def test_two_billion_columns_cost_nothing():
 )
 def test_what_cannot_stay_sparse_is_written_out_or_refused_with_its_cause(function, options, cause):
     X, y = texts(120, 90, "signs")
-    run = partial(function, k="1-3", **options, **KEEP)
+    run = partial(function, k="1-3", **options, **keep(options.get("metric")))
     written = run(sparse.csr_array(X), y)
     xr.testing.assert_equal(written, run(X, y))
     assert cause in written.attrs["notes"]
@@ -201,18 +207,19 @@ def test_bad_rows_are_named(value, options, message):
 def test_a_store_that_knows_the_rows_by_their_written_out_hash_resumes(tmp_path, monkeypatch, searches):
     X, y = texts(100, 90)
     monkeypatch.setattr(profile, "MAX_DENSE_HASH_CELLS", 0)
-    stored = everyk.sweep(X, y, out=tmp_path / "s.zarr")
-    xr.testing.assert_equal(everyk.sweep(sparse.csr_array(X), y, out=tmp_path / "s.zarr"), stored)
+    sweep = partial(everyk.sweep, y=y, copies="vote", out=tmp_path / "s.zarr")  # So none searches for near copies.
+    stored = sweep(X)
+    xr.testing.assert_equal(sweep(sparse.csr_array(X)), stored)
     assert not searches
     assert everyk.sweep(sparse.csr_array(X), y).attrs["input_hash"] != stored.attrs["input_hash"]
     with pytest.raises(EverykError, match="on other data"):
-        everyk.sweep(sparse.csr_array(2 * X), y, out=tmp_path / "s.zarr")
+        sweep(sparse.csr_array(2 * X))
 
 
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
 def test_predictions_are_the_same_for_any_form_of_either_set(metric, searches):
     X, y = texts(340, 90, "weights")
-    (X, new), y, options = np.split(X, [300]), y[:300], {"metric": metric, "scale": "none", **KEEP}
+    (X, new), y, options = np.split(X, [300]), y[:300], {"metric": metric, "scale": "none", **keep(metric)}
     new[3, 5] = np.nan
     expected = everyk.predict((X, y), new, k=5, vote_ties="first", **options)
     distances = NeighboursTransformer(**options).fit(X).kneighbors(new)

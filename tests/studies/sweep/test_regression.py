@@ -89,7 +89,7 @@ def test_equal_targets_give_just_that_target():
     ("price", "options", "first_line"),
     [
         (HOUSES.price / 7, {}, "regression on the target 'price'"),
-        (HOUSES.price, {}, "40 classes (if it is a quantity, sweep with --task regression)"),
+        (HOUSES.price, {}, "regression on the target 'price', from 1000 to 1039 (if it holds classes, give --task"),
         (HOUSES.price, {"task": "regression"}, "regression on the target 'price', from 1000 to 1039"),
         (HOUSES.price % 2 + 0.5, {}, "2 classes (if it is a quantity"),
         (HOUSES.price % 2, {}, "2 classes; features"),
@@ -106,7 +106,7 @@ def test_what_a_target_means(price, options, first_line, tmp_path):
 
 
 def test_prices_that_are_taken_for_classes_get_other_advice_than_balancing():
-    advice = summary(everyk.sweep(HOUSES.assign(price=np.arange(120) ** 2 // 200), k=1))
+    advice = summary(everyk.sweep(HOUSES.assign(price=np.arange(120) ** 2 // 200), k=1, task="classification"))
     assert "task regression" in " ".join(advice.split())
     assert "balanced" not in advice
 
@@ -140,8 +140,8 @@ def priced(cell):
         (priced(1), {"rules": "threshold"}, "threshold is for classes"),
         (priced(1), {"class_weight": "balanced"}, "class_weight=balanced is for classes"),
         (priced(1), {"score": "accuracy"}, "Use one of rmse, mae, r2"),
-        (HOUSES, {"score": "rmse"}, "task='regression'"),
-        (HOUSES, {"rules": "median"}, "median is for numbers"),
+        (HOUSES, {"task": "classification", "score": "rmse"}, "task='regression'"),
+        (HOUSES, {"task": "classification", "rules": "median"}, "median is for numbers"),
     ],
 )
 def test_refusals(data, options, message):

@@ -1,4 +1,4 @@
-"""Checking a study's options against its data, so that a mistake is refused before any search.
+"""Checking a study's options against its data, so that a mistake is refused before the study searches.
 
 The rules, the score and the positive class must suit the target, and names in options must be those of columns.
 """
