@@ -41,7 +41,7 @@ def test_an_error_lists_the_options_that_it_names_also_after_a_journey_from_a_wo
     assert EverykError("The file is empty.").options == ()
     with pytest.raises(EverykError) as raised:
         everyk.sweep(FRAME, repeats=2)
-    assert raised.value.options == ("shots", "repeats")
+    assert raised.value.options == ("repeats", "shots")
 
 
 def test_python_reads_the_keyword_and_the_command_line_the_flag(command, capsys):
@@ -51,7 +51,8 @@ def test_python_reads_the_keyword_and_the_command_line_the_flag(command, capsys)
     assert "--target: " in command("sweep", "uci:iris", "--target", "clas", code=2).err
 
 
-def test_warnings_name_the_keyword(caplog):
+def test_notes_name_the_keyword(caplog):
+    caplog.set_level("INFO", "everyk")
     everyk.predict(FRAME, pd.DataFrame({"a": [1.5]}), k=2, vote_ties="abstain", scale="none")
     assert "vote_ties='first' decides every tied vote" in caplog.text
 

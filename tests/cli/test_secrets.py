@@ -50,7 +50,7 @@ def test_no_store_report_or_note_holds_them(url, command):
     x, y = url("x.csv"), url("y.csv")
     printed = [
         *command("inspect", x, "--labels", y),
-        *command("sweep", x, "--labels", y, "--test", x, "--test-labels", y, "--k", 1, "--out", "s.zarr"),
+        *command("sweep", x, "--labels", y, "--test", x, "--test-labels", y, "--k=1", "--copies=vote", "--out=s.zarr"),
         *command("predict", x, x, "--from", "s.zarr", "--labels", y),
         *command("report", "s.zarr"),
         command("predict", x, x, "--from", "s.zarr", code=2).err,

@@ -15,7 +15,7 @@ def test_a_sweep_prints_its_results_and_notes_apart(command):
     printed = command(
         "sweep", "uci:glass", "--k", "1-11:2", "--ties", "order", "--vote-ties", "abstain", "--out", "s.zarr"
     )
-    assert "70.09  68.22  64.02" in printed.out
+    assert "69.16  68.22  64.02" in printed.out
     assert "no k gets right" in printed.out
     assert "Best: k=" in printed.out
     assert "'Type'" in printed.err
@@ -33,13 +33,13 @@ def test_a_sweep_prints_its_results_and_notes_apart(command):
         ("sweep uci:glass --target Typ", "'Type'"),
         ("sweep empty.csv", "empty.csv"),
         ("sweep one.csv", "one class"),
-        ("sweep uci:glass --k 214", "213"),
+        ("sweep uci:glass --k 214", "212"),
         ("sweep uci:glass --k 5-1", "1-51:2"),
         ("sweep uci:glass --k 1-999999999", "10,000"),
         ("sweep uci:glass --rules invers", "'inverse'"),
         ("sweep uci:glass --metric euclidean,cosin", "'cosine'"),
         ("sweep uci:glass --folds ten", "folds"),
-        ("sweep uci:glass --folds 3 --test uci:glass", "not both"),
+        ("sweep uci:glass --folds 3 --test uci:glass --copies vote", "not both"),
         ("sweep uci:glass --score ap", "two classes"),
         ("sweep uci:glass --memory lots", "500MB"),
         ("sweep uci:vote --metric cosine", "numeric columns only"),

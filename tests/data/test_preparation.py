@@ -150,8 +150,8 @@ def test_objects_are_categories_as_they_are_spelled(cells, categories):
 
 def test_a_compact_table_stays_compact_unless_its_codes_would_not_fit():
     frame = pd.DataFrame({"a": np.zeros(3000, "f2"), "b": [f"c{at:04}" for at in range(3000)], "class": [0, 1] * 1500})
-    assert read(frame[:100]).values.dtype == np.float16
-    assert read(frame).values[:, 1].tolist() == list(range(3000))
+    assert read(frame[:100], nominal="b").values.dtype == np.float16
+    assert read(frame, nominal="b").values[:, 1].tolist() == list(range(3000))
 
 
 def test_what_is_loaded_prepares_as_its_file_does(people, tmp_path):

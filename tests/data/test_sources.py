@@ -22,7 +22,8 @@ TOY = b"@relation toy\n@attribute a real\n@attribute class {x,y}\n@data\n1,x\n2,
 def test_a_data_set_has_the_shape_in_the_catalogue(name, request):
     if not (sources.shipped_folder() / f"{name}.arff").exists():
         assert (request.getfixturevalue("uci_folder") / f"{name}.arff").exists()
-    examples = read(f"uci:{name}")
+    identifiers = {"zoo": ["animal"], "horse-colic": ["Hospital Number"]}  # The catalogue counts these too.
+    examples = read(f"uci:{name}", nominal=identifiers.get(name, []))
     found = {
         "rows": len(examples),
         "features": examples.values.shape[1],

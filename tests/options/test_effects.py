@@ -268,7 +268,7 @@ IGNORED = {
     "scale": {"metric": "gower"},
     "scales": {"metrics": "gower", "metric": None, "scale": None},
     "missing": {"metric": "gower"},
-    "device": {"metric": "manhattan"},
+    "device": {"metric": "manhattan", "dry_run": True},
     "positive": {"data": "uci:iris", "positive": "Iris-setosa"},
     "floor": {"rules": "sum"},
     "seed": {"folds": 0},

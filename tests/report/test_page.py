@@ -88,7 +88,7 @@ def test_users_text_is_escaped_and_nothing_is_linked(everything):
 
 def test_runs_on_the_same_examples_are_ranked_and_figures_past_the_budget_are_owned_up_to(glass, monkeypatch):
     monkeypatch.setattr(page, "MAX_BYTES", 1)
-    other = everyk.sweep("uci:glass", metric="manhattan")
+    other = everyk.sweep("uci:glass", metric="manhattan", copies="vote")
     text = text_of(render([glass, other]))
     best = tables.compare(glass, other).iloc[0]
     assert f"{best['run']}: {best['value']:.2%} accuracy" in text

@@ -15,6 +15,9 @@ TUNING = {"metrics": "manhattan", "folds": 2, "k": 3, "peers": "none", "leave_ou
 
 
 def assert_alike(again, result):
+    if "copy_of" in result and "copy_of" not in again:  # Where no copy was found, the command does not search again.
+        assert (result.copy_of < 0).all()
+        result = result.drop_vars(["copy_of", "copy_distance", "copy_cluster"])
     xr.testing.assert_equal(again.compute(), result)
     for name in ("settings", "input_hash", "dataset"):
         assert again.attrs[name] == result.attrs[name]
@@ -26,7 +29,7 @@ def assert_alike(again, result):
         ("sweep", {"k": "1,2,5-11:2", "test": "-my $data.csv", "drop": "a,b", "sep": "tab", "name": "it's"}),
         ("sweep", {"metric": "gower", "folds": 3, "rules": "dudani", "score": "balanced", "seed": 4}),
         ("bag", {"sizes": "20,50%", "repeats": 2, "replicas": 3, "replace": False, "stratify": True, "draw": "50%"}),
-        ("bag", {"test": "-my $data.csv", "replicas": 3, "k": "1,sqrt"}),
+        ("bag", {"test": "-my $data.csv", "replicas": 3, "k": "1,sqrt", "copies": "vote"}),
         ("local-k", {"k": "1-9:2", "folds": 3, "predictors": "linear", "protocol": "lookup"}),
         ("tune", TUNING | {"scales": "rank"}),
         ("tune", TUNING | {"scale": "rank", "scales": "rank,none", "metric": "manhattan"}),

@@ -74,7 +74,7 @@ def test_a_mixed_list_gives_every_table_that_fits(swept, glass, bagged, predicte
 
 
 def test_two_runs_on_one_data_set_are_told_apart(glass):
-    table = tables.average([glass, everyk.sweep("uci:glass", metric="manhattan"), glass])
+    table = tables.average([glass, everyk.sweep("uci:glass", metric="manhattan", copies="vote"), glass])
     assert set(table["study"]) == {"sweep metric=euclidean #1", "sweep metric=manhattan", "sweep metric=euclidean #2"}
 
 

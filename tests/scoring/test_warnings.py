@@ -53,19 +53,17 @@ def test_copies_that_were_left_to_vote_are_counted_beside_the_score(glass):
     assert not tables.recommend(glass).warnings
 
 
-def test_a_warning_of_the_input_stands_beside_the_score_and_offers_no_id_that_repeats(visits):
-    (warning,) = tables.recommend(
-        everyk.sweep(visits.rename(columns={"patient": "patient_id"}), k=1)
-    ).warnings.splitlines()
-    assert "give --group 'patient_id'" in warning
-    assert "--id" not in warning
+def test_a_warning_of_the_input_stands_beside_the_score(visits):
+    gaps = visits.a.mask(visits.index % 7 == 0).astype(pd.SparseDtype(float, np.nan))
+    result = everyk.sweep(visits.assign(a=gaps), k=1, group="patient")
+    assert "What the sparse columns 'a' leave out is NaN" in tables.recommend(result).warnings
 
 
 def test_a_comparison_shows_an_option_that_an_older_store_does_not_know(glass, monkeypatch):
     monkeypatch.setitem(FORMER_VALUES["sweep"], "shade", 1)
     newer = glass.assign_attrs(settings=json.dumps(json.loads(glass.attrs["settings"]) | {"shade": 2}))
     assert tables.compare(glass, newer)["settings"].tolist() == ["shade=1", "shade=2"]
-    dropped = tables.compare(glass, everyk.sweep("uci:glass", drop="Fe", folds=5, k="1-9"))
+    dropped = tables.compare(glass, everyk.sweep("uci:glass", drop="Fe", folds=5, k="1-9", copies="vote"))
     assert set(dropped["settings"]) == {
         "evaluation=leave-one-out drop=none k=1-51 folds=none",
         "evaluation=folds drop=Fe k=1-9 folds=5",

@@ -183,11 +183,17 @@ def unpack_array(table: RawTable) -> RawTable:
 # A test set, a batch to predict, or queries
 
 
-def open_test(test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set") -> Input:
-    """Open a second set of rows, which may be a pair `(X, y)`, with the features and the roles of `train`."""
+def open_test(
+    test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set", is_batch: bool = False
+) -> Input:
+    """Open a second set of rows, which may be a pair `(X, y)`, with the features and the roles of `train`.
+
+    A batch to predict keeps its empty rows, so that the answers line up with the file.
+    """
     data, y = test if _is_pair(test) else (test, None)
     reading = reading.for_second_input()
     table = open_table(data, reading, source)
+    table = table.with_empty_rows() if is_batch else table
     # A file of groups or the like belongs to the training set. Here that role's column is named after the role.
     filed = {role: role for role, name in reading.role_files.items() if train.table.find(name) is None}
     reading = reading.model_copy(update={**filed, "drop": (*reading.drop, *train.identifiers)})

@@ -3,10 +3,11 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Protocol
 
+import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array, Matrix, SparseRows
@@ -45,6 +46,8 @@ class RawTable:
     """Whether the columns have units of their own, unlike those of an embedding."""
     lines: Array | None = None
     """The line of the file that holds each row."""
+    empty_lines: tuple[int, ...] = ()
+    """The lines above the last row that hold only separators, and were left out."""
     is_text: bool = False
     """Whether the cells came from delimited text, and so have lost the spaces around them."""
     sep: str | None = None
@@ -86,7 +89,8 @@ class RawTable:
     def column(self, name: str) -> pd.Series:
         """Return all of a column, with the spelling that a class, a category or an identifier needs."""
         if self.stream is not None:
-            return pd.Series(pd.concat(list(self.stream.pieces(name))))
+            whole: pd.Series = pd.concat(list(self.stream.pieces(name)))
+            return whole
         cells = self.frame[name]
         if isinstance(cells.dtype, pd.SparseDtype):
             return pd.Series(cells.to_numpy(), name=name, dtype="category" if is_categorical(cells) else None)
@@ -110,6 +114,15 @@ class RawTable:
             hint = suggest(name, self.names) if self.names else hint
             raise EverykError(f"{option(option_name)}: {self.source} has no column {name!r}. {hint}")
         return column
+
+    def with_empty_rows(self) -> "RawTable":
+        """Return the table with a row of empty cells in the place of each of the `empty_lines`."""
+        if self.lines is None or not self.empty_lines:
+            return self
+        lines = np.union1d(self.lines, self.empty_lines)
+        frame = self.frame.set_axis(self.lines).reindex(lines).reset_index(drop=True)
+        frame = frame.fillna(dict.fromkeys(frame.select_dtypes(exclude="category").columns, ""))
+        return replace(self, frame=frame, lines=lines, empty_lines=())
 
     def describe_row(self, row: int) -> str:
         """Return what a message calls a row: its number, and its line if the input is a text file."""

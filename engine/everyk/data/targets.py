@@ -55,7 +55,7 @@ class Target:
 
     def open_second(self, data: Any, train: Input, reading: Reading, labelled: bool) -> Input:
         """Open a test set, a batch to predict, or queries."""
-        return open_test(data, train, reading, labelled=labelled)
+        return open_test(data, train, reading, labelled=labelled, is_batch=not labelled)
 
     def resolve(self, train: Input, reading: Reading) -> "Target":
         """Return the kind of target that these training rows turn out to have. The methods below are called on that."""

@@ -253,7 +253,7 @@ def test_numbered_columns_are_a_header(write):
         ("a,b,class\n1,2,x\n3,y\n4,5,x\n6,7,y\n", "line 3: 2 cells"),
         ("a,b,class\n1,2,x\n\n3,4,5,y\n4,5,x\n6,7,y\n", "line 4: 4 cells"),
         ("a,b,class\n3,y\n1,2,x\n4,5,x\n6,7,y\n", "line 3|line 2"),
-        ("a,class\nr1,1,x\nr2,2,y\n", "--skip-rows"),
+        ("a,class\nr1,1,x\nr1,2,y\n", "--skip-rows"),
         ('a,b,class\n1,2,x\n1,2,y\n3,4,"y\n4,5,x\n6,7,y\n', "line 4: a quote is left open"),
         ('a,b,class\n1,"two\nlines",x\n2,u,y\nthree,u,x\n4,u,y\n', r"row 2 \(line 5\)"),
         ("a;b;class\n1,5;1.234;x\n2,5;2.345;y\n", "'b', row 0.*--thousands"),
@@ -311,7 +311,7 @@ def test_several_declared_targets_need_a_choice(write):
 
 def test_a_last_column_of_remarks_is_no_target_in_silence(write):
     path = write("size,grade,remark\n1,a,late\n2,b,ill\n" + "3,a,\n4,b,\n" * 3, "t.csv")
-    assert "empty in 6 of 8 rows. If it holds remarks, give --drop 'remark'" in read(path).warnings[-1]
+    assert re.search("empty in 6 of 8 rows.* If it holds remarks, give --drop 'remark'", refusal(path))
     assert read(path, target="remark").warnings == ()
 
 

@@ -45,6 +45,22 @@ def test_a_row_without_features_gets_no_answer(task, caplog):
     assert everyk.predict(TRAIN, NEW, k=1, task=task, missing="category").distance.notna().all()
 
 
+@pytest.mark.parametrize(
+    ("text", "answered"),
+    [
+        ("a,town\n8.2,Ely\n,\n\n0.2,Ayr\n,\n", {0: 10, 2: 2}),
+        ('a,town\n,\n8.2,Ely\n"",""\n0.2,Ayr\n', {1: 10, 3: 2}),
+        ("8.2,Ely\n,\n0.2,Ayr\n", {0: 10, 2: 2}),
+        ('a,town,note\n8.2,Ely,"x\n,,\ny"\n,,\n0.2,Ayr,z\n', {0: 10, 2: 2}),
+    ],
+)
+def test_a_line_of_bare_separators_keeps_its_place_in_a_batch(text, answered, tmp_path):
+    (file := tmp_path / "new.csv").write_text(text)
+    answers = everyk.predict(TRAIN, file, k=1).set_index("example")
+    assert answers.index.tolist() == list(range(max(answered) + 1))
+    assert answers.predicted.dropna().to_dict() == answered
+
+
 @pytest.mark.parametrize(("study", "options"), [(everyk.sweep, {}), (everyk.tune, TUNING)])
 def test_the_choice_is_made_again_if_the_features_changed(study, options, caplog, tmp_path):
     caplog.set_level(logging.INFO, "everyk")

@@ -24,6 +24,7 @@ from everyk.data.readers.layout import (
     OrangeColumn,
     TextLayout,
     confirm_header,
+    find_empty_rows,
     find_layout,
     is_filled,
     split_cells,
@@ -104,7 +105,8 @@ def _parse_text(text: str, source: str, reading: Reading, format_name: str, expe
         text = re.sub(r'(?m)("[^"]*")|^[ \t]+|[ \t]+$|([ \t]+)', lambda run: run[1] or (" " if run[2] else ""), text)
     layout = find_layout(text, source, reading, expect_header)
     columns, lines = split_cells(text, layout, source)
-    return replace(_build_table(columns, layout, source, reading, format_name), lines=lines)
+    table = _build_table(columns, layout, source, reading, format_name)
+    return replace(table, lines=lines, empty_lines=find_empty_rows(text, layout, lines, reading.skip_rows or 0))
 
 
 def _build_table(

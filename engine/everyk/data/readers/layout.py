@@ -284,6 +284,21 @@ def split_cells(text: str, layout: TextLayout, source: str) -> tuple[list[Any], 
     return [column.filter(~empty) for column in columns], lines[~empty]
 
 
+def find_empty_rows(text: str, layout: TextLayout, lines: Array, skip: int) -> tuple[int, ...]:
+    """Return the lines between the header and the last row that hold just a row's separators, as in `,,,`."""
+    above = layout.above if layout.titles or layout.orange_columns else skip
+    if layout.header_row and not layout.orange_columns:
+        above = layout.header_row.above + 1
+    if not len(lines) or lines[-1] == above + len(lines):
+        return ()
+    found, is_quoted = [], False
+    for number, line in enumerate(text.split("\n", lines[-1])[above : lines[-1]], above + 1):
+        if not is_quoted and line.strip(" ") and BLANK.fullmatch(line) and line.count(layout.sep) == layout.width - 1:
+            found.append(number)
+        is_quoted ^= line.count('"') % 2 == 1
+    return tuple(np.setdiff1d(np.array(found, int), lines).tolist())
+
+
 def _split_rows(lines: list[str], above: int, sep: str, source: str) -> list[Row]:
     """Split a few rows of any lengths, and drop the empty ones. Arrow reads one length at a time."""
     text, widths = "\n".join([*lines, ""]), [1]
