@@ -27,7 +27,7 @@ def test_a_file_larger_than_the_budget_is_never_held(tmp_path):
     rng = np.random.default_rng(0)
     X, y = rng.random((400_000, 128), np.float32), rng.integers(3, size=400_000)
     np.save(tmp_path / "X.npy", X)
-    options = {"test": (X[:300] + np.float32(0.1), y[:300]), "k": "1-9", "workers": 1}
+    options = {"test": (rng.random((300, 128), np.float32), y[:300]), "k": "1-9", "workers": 1}
     whole = everyk.sweep(X, y, **options)
     options |= {"memory": "32MB", "out": tmp_path / "s.zarr"}
     projected = everyk.sweep(tmp_path / "X.npy", y, dry_run=True, **options)

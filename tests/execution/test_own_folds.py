@@ -47,7 +47,7 @@ def test_the_command_and_its_recipe(command):
     ("study", "options", "message"),
     [
         (everyk.sweep, {"folds": 5}, "gives 3 folds, and `folds` asks for 5"),
-        (everyk.sweep, {"test": table(30)}, "either folds or a test set"),
+        (everyk.sweep, {"test": table(30, seed=1)}, "either folds or a test set"),
         (everyk.sweep, {"group": np.arange(30) // 4}, "splits 1 of the groups, such as that of row 16"),
         (everyk.sweep, {"fold_column": np.ones(30)}, "in one fold"),
         (everyk.sweep, {"fold_column": [*SITES[:-1], None]}, "row 29: the fold is missing"),

@@ -33,7 +33,7 @@ def small_shards(monkeypatch):
 def checked_sweep(twist):
     """A sweep's options, and its result, of which every query has been checked by brute force."""
     (X, y), group = drawn(ROWS, 10, twist), np.arange(ROWS) // 3
-    options = {"X": X, "y": y, "k": [1, 7], "rules": "majority", "group": group}
+    options = {"X": X, "y": y, "k": [1, 7], "rules": "majority", "group": group, "copies": "vote"}
     assert_exact(result := everyk.sweep(**options), X, y, group=group, checked=ROWS)
     return options, result
 
@@ -61,7 +61,8 @@ def test_every_study_with_a_plan_can_be_sharded(kind, small_shards, monkeypatch)
 @pytest.mark.parametrize("plan", [plans.Sharded, plans.ShardedSymmetric], ids=lambda plan: plan.__name__)
 def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatch, tmp_path):
     X, y = drawn(ROWS, 10)
-    expected, options = everyk.sweep(X, y, k=5), {"k": 5, "block": 1600, "workers": 1, "out": tmp_path / "s.zarr"}
+    expected = everyk.sweep(X, y, k=5, copies="vote")  # A search for copies would take the interruption.
+    options = {"k": 5, "copies": "vote", "block": 1600, "workers": 1, "out": tmp_path / "s.zarr"}
     monkeypatch.setattr(plans, "PLANS", [plan])
     small_shards(2e8 if plan is plans.ShardedSymmetric else 1e8)
     build, built = Index.searcher, []
@@ -81,7 +82,8 @@ def test_a_sharded_run_resumes_under_other_shards(plan, small_shards, monkeypatc
 
 def test_a_tree_that_does_not_fit_is_built_once_a_shard(monkeypatch):
     X, y = drawn(360_000, 3)
-    built, options = spy(monkeypatch, Index, "_build"), {"test": (X[:12_000], y[:12_000]), "k": 9, "workers": 1}
+    built = spy(monkeypatch, Index, "_build")
+    options = {"test": (X[:12_000], y[:12_000]), "copies": "vote", "k": 9, "workers": 1}
     tight = everyk.sweep(X, y, memory="16MB", block=1000, **options)
     assert len(built) == 2
     assert_same(tight, everyk.sweep(X, y, **options))
@@ -90,7 +92,7 @@ def test_a_tree_that_does_not_fit_is_built_once_a_shard(monkeypatch):
 def planned(kind, rows, queries=None, columns=128, threads=100, memory=2e9):
     """The steps of a study that is too large to run. Plans read only the number of rows."""
     X, y = drawn(2000, columns)
-    study = Request(kind, X, {}, y, test=(X, y) if queries else None).ready()
+    study = Request(kind, X, {"copies": "vote"}, y, test=(X, y) if queries else None).ready()
     data, numbers = study.graph.data, np.broadcast_to(np.int64(0), queries or rows)
     data.train = replace(data.train, row=np.broadcast_to(np.int64(0), rows))
     data.evaluated = replace(data.evaluated, row=numbers)

@@ -51,6 +51,7 @@ def test_kernels_and_a_function_for_classes_and_numbers(target, data, cluster):
 def test_bits_and_given_distances(metric, cluster):
     rng = np.random.default_rng(0)
     X, options = rng.random((300, 300)) < 0.3, {"y": rng.integers(3, size=300), "k": 5, "metric": metric}
+    options["copies"] = "vote" if metric == "precomputed" else "auto"  # Most of these distances are zero.
     assert_same(everyk.sweep(X, **options), everyk.sweep(X, **options, scheduler=cluster.file, block=120))
 
 

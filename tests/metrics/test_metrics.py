@@ -43,7 +43,7 @@ def notes(result):
 
 def assert_alike(ours, given):
     """The same answers. Two formulas may round a distance apart, and pictures and draws depend on the columns."""
-    others = {"projection", "first_copy", "train_first_copy", "tied", "vetoed", "n_features"}
+    others = {"projection", "first_copy", "train_first_copy", "tied", "vetoed", "n_features", "by_chance"}
     for name in ours.data_vars.keys() - others:
         np.testing.assert_allclose(ours[name], given[name], rtol=1e-9, err_msg=name)
 
@@ -61,9 +61,10 @@ def test_every_study_gives_what_it_gives_for_scipys_distances(metric):
         (everyk.bag, {"folds": 3, "rules": "exact"}),
         (everyk.local_k, {"folds": 2, "k": "1-5", "predictors": "local,enemy"}),
     ):
+        options["copies"] = "vote"  # A matrix has no features by which to judge the empty rows, which are identical.
         assert_alike(study(train, y, metric=metric, **options), study(square, y, metric="precomputed", **options))
-    held_out = everyk.sweep(train, y, test=(new, y_new), metric=metric)
-    assert_alike(held_out, everyk.sweep(square, y, test=(later, y_new), metric="precomputed"))
+    held_out = everyk.sweep(train, y, test=(new, y_new), metric=metric, copies="vote")
+    assert_alike(held_out, everyk.sweep(square, y, test=(later, y_new), metric="precomputed", copies="vote"))
     for name, fitted, asked in ((metric, train, new), ("precomputed", square, later)):
         predicted = everyk.predict((fitted, y), asked, k=3, metric=name).distance
         model = everyk.NeighboursTransformer(9, metric=name).fit(fitted)
@@ -75,6 +76,7 @@ def test_every_study_gives_what_it_gives_for_scipys_distances(metric):
 def test_drawn_columns_are_those_that_count(metric):
     rows, options = X if metric == "correlation" else BITS, {"metric": metric, "repeats": 1, "features": 4, "k": 3}
     (draw,) = everyk.bag_draws(rows, Y, **options)
+    options["copies"] = "vote"  # Copies are judged by all columns.
     scrambled = rows[::-1].copy()
     scrambled[:, draw.columns] = rows[:, draw.columns]
     assert_same(everyk.bag(rows, Y, **options), everyk.bag(scrambled, Y, **options))
@@ -142,8 +144,8 @@ def test_equal_rows_of_a_matrix_need_not_have_equal_columns():
     apart = np.tile([3.0, 1, 2, 1, -0.0], (5, 1))
     graph = everyk.neighbours(apart, k=2, metric="precomputed")
     assert graph.neighbour.values.tolist() == [[4, 1], [4, 3], [4, 1], [4, 1], [1, 3]]
-    y = list("aabba")
-    assert_alike(everyk.sweep(graph, y), everyk.sweep(apart, y, k="1-2", metric="precomputed"))
+    y, options = list("aabba"), {"k": "1-2", "copies": "vote"}
+    assert_alike(everyk.sweep(graph, y, **options), everyk.sweep(apart, y, metric="precomputed", **options))
 
 
 def test_cross_validation_splits_a_matrix_both_ways():

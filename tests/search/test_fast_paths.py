@@ -28,7 +28,7 @@ SHAPES = {
 
 
 def sweep(X, y, **options):
-    return everyk.sweep(X, y, **{"k": [1, K], "rules": ["majority"], "workers": 1} | options)
+    return everyk.sweep(X, y, **{"k": [1, K], "rules": ["majority"], "copies": "vote", "workers": 1} | options)
 
 
 @pytest.mark.parametrize("twist", list(TWISTS)[7:])

@@ -55,7 +55,9 @@ def search_near_copies(data: StudyData, running: Running) -> Links | None:
     distinct = [np.unique(data.profiles[0].first_copy), *([np.arange(len(data.test))] if data.test else [])]
     affordable = max(SAMPLED_SHARE, SMALL_SEARCH / (len(distinct[0]) * len(distinct[-1]) * data.width))
     share = math.sqrt(min(SAMPLED_PAIRS / len(distinct[-1]), affordable))
-    local = running.model_copy(update={"scheduler": None, "processes": False, "workers": running.workers or CPU_COUNT})
+    # Small searches stay in this process, which may lack the GPU that the workers have.
+    here = {"scheduler": None, "processes": False, "workers": running.workers or CPU_COUNT, "device": "cpu"}
+    local = running.model_copy(update=here)
     if len(distinct[0]) <= MIN_DEPTH:
         return None
     if share >= 1:

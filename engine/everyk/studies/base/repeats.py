@@ -18,6 +18,8 @@ MIN_REPEATED = 0.001
 """A smaller fraction of repeated rows cannot move a score by a tenth of a point, so they are taken for copies."""
 MAX_COLUMNS, MIN_COLUMNS, MAX_CELLS = 32, 4, 1 << 24
 """Columns are merged until no more than `MAX_COLUMNS` remain, or fewer if they would pass `MAX_CELLS`."""
+DENSE_CELLS = 1 << 17
+"""So many cells are merged at a time, since that takes several indexes for each."""
 MAX_WEIGHT = 5
 """A distinct row counts at most this many times as evidence for others, since its own repeats may be copies."""
 SLACK = 2
@@ -122,7 +124,11 @@ def _merged_columns(matrix: Matrix, rows: Array) -> Array:
         used = np.union1d(used, piece.used)
 
     def read() -> Iterator[Any]:
-        return (piece.in_columns(used) if is_sparse else piece for piece in pieces(matrix, rows))
+        for piece in pieces(matrix, rows):
+            if is_sparse:
+                yield piece.in_columns(used)
+            else:
+                yield from np.array_split(piece, min(len(piece), 1 + piece.size // DENSE_CELLS))
 
     starts, at_column = _one_hot_starts(read(), len(used)), np.arange(len(used))
     count = min(len(starts), max(MIN_COLUMNS, min(MAX_COLUMNS, MAX_CELLS // len(rows))))
