@@ -1,4 +1,4 @@
-"""A user's program, written against everyk 1.0.0. Every later release must run it unchanged."""
+"""A user's program, written against everyk 1.0.0. Every later release must run it, with only the changelog's steps."""
 
 from pathlib import Path
 

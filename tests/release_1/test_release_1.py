@@ -6,7 +6,9 @@
 
 import runpy
 import shutil
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -38,9 +40,15 @@ def added_option(monkeypatch):
 
 
 def run_programs(command):
-    for name in ("pets.csv", "job.toml"):
-        shutil.copy(HERE / name, name)
-    runpy.run_path(HERE / "program.py")
+    """Run the programs of 1.0.0 with the changelog's upgrade step, `copies="vote"`, since iris has a few copies."""
+    shutil.copy(HERE / "pets.csv", "pets.csv")
+    Path("job.toml").write_text((HERE / "job.toml").read_text().replace("[[study]]", '[[study]]\ncopies = "vote"'))
+    upgraded = {
+        name: partial(getattr(everyk, name), copies="vote")
+        for name in ("sweep", "bag", "bag_draws", "local_k", "EveryKClassifier")
+    }
+    with patch.dict(vars(everyk), upgraded):
+        runpy.run_path(HERE / "program.py")
     for line in (HERE / "commands.txt").read_text().splitlines():
         command(*line.split())
 
@@ -58,13 +66,23 @@ def test_the_programs_give_what_they_gave(command, written):
         for name in then.variables:
             xr.testing.assert_allclose(now[name].variable, then[name].variable, rtol=1e-9)
     for file in written.rglob("*.csv"):
-        then = pd.read_csv(file)
+        then = pd.read_csv(file).filter(regex="(?<!low)(?<!high)$")  # The intervals have become wider.
         pd.testing.assert_frame_equal(pd.read_csv(file.relative_to(written))[then.columns], then, obj=file.name)
     assert Path("facts.txt").read_text() == (written / "facts.txt").read_text()
 
 
 def test_a_repeat_finds_its_store_finished(command, written):
-    words = ["uci:iris", "--k", "1-7:2", "--rules", "majority,dudani", "--out", written / "sweep.zarr"]
+    words = [
+        "uci:iris",
+        "--k",
+        "1-7:2",
+        "--rules",
+        "majority,dudani",
+        "--copies",
+        "vote",
+        "--out",
+        written / "sweep.zarr",
+    ]
     assert "finished already" in command("sweep", *words).err
 
 
@@ -76,12 +94,12 @@ def test_an_added_option_disowns_no_store(command, written, added_option, monkey
 
 
 def test_an_added_option_counts_once_it_is_set(written, added_option):
-    request = Request("sweep", "uci:iris", {"k": "1-7:2", "rules": "majority,dudani", "shade": (2,)})
+    request = Request("sweep", "uci:iris", {"k": "1-7:2", "rules": "majority,dudani", "copies": "vote", "shade": (2,)})
     with pytest.raises(everyk.EverykError, match=r"other settings \(shade\)"):
         request.run(written / "sweep.zarr")
 
 
 def test_an_unfinished_run_is_finished(written, added_option):
-    options = {"k": "1-5:2", "folds": 3, "predictors": "nearest,local"}
+    options = {"k": "1-5:2", "folds": 3, "predictors": "nearest,local", "copies": "vote"}
     finished = everyk.local_k("uci:iris", **options, out=written / "unfinished.zarr")
     xr.testing.assert_equal(finished.compute(), xr.open_zarr(written / "local-k.zarr").compute())

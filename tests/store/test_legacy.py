@@ -6,12 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from pydantic import create_model
 
 import everyk
 from everyk.registry import study_named
 from everyk.store.legacy import FORMER_VALUES, settings_of, upgrade_result
-from everyk.studies.base.request import Request
 
 DISTANCE = "metric scale missing"
 VOTING = "ties seed vote_ties class_weight temperature threshold"
@@ -78,21 +76,17 @@ def test_the_classifiers_old_weights_are_those_of_the_classes(folder):
     assert (settings["by_class"], settings["weights"]) == ([1.0, 2.0], None)
 
 
-def test_a_new_default_changes_nothing_about_an_old_store(tmp_path, monkeypatch, caplog):
+def test_a_new_default_changes_nothing_about_an_old_store(tmp_path, caplog):
     shutil.unpack_archive(Path(__file__).parents[1] / "release_1" / "written.zip", tmp_path)
     store, options = tmp_path / "sweep.zarr", {"k": "1-7:2", "rules": "majority,dudani"}
-    old = everyk.open_store(store)
-    accuracy, fresh = everyk.tables.accuracy(old), everyk.sweep("uci:iris", **options, name="flowers")
+    old, fresh = everyk.open_store(store), everyk.sweep("uci:iris", **options, copies="vote", name="flowers")
 
-    sweep = study_named("sweep")
-    changed = create_model(sweep.options.__name__, __base__=sweep.options, empty_rows=(str, "keep"))
-    monkeypatch.setitem(vars(sweep), "options", changed)
-
-    assert settings_of(old)["empty_rows"] == "refuse"
-    assert everyk.tables.accuracy(old).equals(accuracy)
-    assert "empty_rows" not in everyk.tables.compare([old, fresh]).to_csv()
+    assert study_named("sweep").options.model_fields["copies"].default == "auto"
+    assert settings_of(old)["copies"] == "vote"
+    assert everyk.tables.accuracy(old).equals(everyk.tables.accuracy(fresh))
+    assert "copies" not in " ".join(everyk.tables.compare([old, fresh])["settings"])
     with caplog.at_level("INFO", "everyk"):
-        Request("sweep", "uci:iris", options | {"empty_rows": "refuse"}).run(store)
+        everyk.sweep("uci:iris", **options, copies="vote", out=store)
     assert "finished already" in caplog.text
-    with pytest.raises(everyk.EverykError, match=r"other settings \(empty_rows\)"):
-        Request("sweep", "uci:iris", options).run(store)
+    with pytest.raises(everyk.EverykError, match=r"other settings \(copies\)"):
+        everyk.sweep("uci:iris", **options, out=store)
