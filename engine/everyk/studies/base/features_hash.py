@@ -15,9 +15,12 @@ HASHED_VALUES = 1 << 17
 
 
 def features_hash(columns: Columns, profile: Profile) -> str:
-    """Return the hash. Zeros add nothing to it, so it is the same for sparse and dense numbers."""
+    """Return the hash. Zeros add nothing to it, so it is the same for sparse and dense rows."""
     numeric, sample = len(columns.numeric), profile.sampled
     sample = sample[:: 1 + len(sample) // max(32, HASHED_VALUES // sample.shape[1])]
+    if isinstance(sample, SparseRows) and columns.nominal:  # Sparse codes count from the category that is left out.
+        sample = sample.dense().astype(np.float64)
+        sample[:, numeric:] += columns.omitted or 0
     if not isinstance(sample, SparseRows):
         sample = sample.astype(np.float64)
         for codes, categories in zip(sample.T[numeric:], columns.nominal.values(), strict=False):
