@@ -235,7 +235,7 @@ def test_a_late_fault_is_named_with_its_line(write):
 def test_a_batch_keeps_a_row_whose_values_are_all_missing(write):
     batch = write("a,b\n1,2\n?,\n,\n3,4\n", "batch.csv")
     _, test = read_both(write("a,b,class\n1,2,p\n3,4,q\n"), test=batch, unlabelled_test=True)
-    np.testing.assert_array_equal(test.values, [[1, 2], [np.nan, np.nan], [3, 4]])
+    np.testing.assert_array_equal(test.values, [[1, 2], [np.nan, np.nan], [np.nan, np.nan], [3, 4]])
 
 
 def test_numbered_columns_are_a_header(write):
