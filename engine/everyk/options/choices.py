@@ -146,11 +146,6 @@ PREDICTORS = {
     "genetic": "a formula found by genetic programming",
 }
 """The ways in which `local_k` chooses a k for each example."""
-PEERS = {
-    "linear": "logistic regression, or for numbers ridge regression, on standardised columns",
-    "forest": "a random forest of 100 trees",
-}
-"""The baseline models that a tuning is compared with."""
 PROTOCOLS = {
     "nested": "training rows' good values of k are found among the training rows alone",
     "lookup": "they come from one leave-one-out sweep of all rows, so held-out labels leak into them",

@@ -113,7 +113,7 @@ class Nearness(Options):
     near: Annotated[Near, BeforeValidator(lambda value: _parse_near(value))] | None = Field(
         None,
         description="Rows within this distance are copies; `auto` takes those that are nearer than chance can explain. "
-        "By default `auto`, but 0 for the table `conflicts`.",
+        "By default `auto`.",
     )
 
 

@@ -105,7 +105,7 @@ def assert_sum_agrees(X, y, queries, **options):
 def test_a_query_that_a_replica_does_not_fill_is_searched_deeper(monkeypatch, ties):
     depths = spy(monkeypatch, Index, "search", lambda self, queries, depth: depth)
     X, y = np.arange(2000.0)[:, None], np.arange(2000) // 3 % 2
-    options = {"k": 1, "replicas": 400, "ties": ties, "draw": "10%"}
+    options = {"k": 1, "replicas": 400, "ties": ties, "draw": "10%", "copies": "vote"}
     [draw] = everyk.bag_draws(X, y, test=(X[:1], y[:1]), **options)
     # The query lies in the longest stretch that some replica left undrawn.
     drawn = max(map(np.flatnonzero, draw.counts), key=lambda rows: np.diff(rows).max())

@@ -155,7 +155,7 @@ def test_memory_does_not_grow_with_the_examples():
     X, y = grid(2000, 0, 1000)
 
     def peak(examples):
-        options = {"test": (X[:examples], y[:examples]), "folds": 0, "workers": 1}
+        options = {"test": (X[:examples], y[:examples]), "folds": 0, "workers": 1, "copies": "vote"}
         tracemalloc.start()
         everyk.value(X, y, **options)
         found = tracemalloc.get_traced_memory()[1]
@@ -169,7 +169,7 @@ def test_memory_does_not_grow_with_the_examples():
 
 def test_rows_keep_their_numbers_and_one_example_is_not_judged():
     frame = table(30)
-    result = everyk.value(frame, test=frame[:1])
+    result = everyk.value(frame, test=frame[:1], copies="vote")
     assert 5 not in result.train_row
     assert "credit" not in result
     assert "cannot be judged" in everyk.report.render(result)
@@ -182,7 +182,8 @@ def test_rows_keep_their_numbers_and_one_example_is_not_judged():
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"k": 150}, "149"),
+        ({"k": 150, "copies": "vote"}, "only 149"),
+        ({"k": 148}, "only 147"),  # Three rows of iris are copies of each other.
         ({"k": 9, "depth": 8}, "less than k=9"),
         ({"folds": 1}, "2 or more"),
         ({"group": [0] * 150}, "more than one group"),
