@@ -8,7 +8,7 @@ from sklearn import metrics
 import everyk
 from everyk import EverykError, tables
 from everyk.options.choices import SCORE_SYNONYMS, SCORES_OF_ALL_CLASSES
-from everyk.scoring import revoting
+from everyk.scoring import revoting, runs
 from everyk.scoring.scores import SCORES
 
 
@@ -38,7 +38,7 @@ def test_the_registries_agree():
 
 @pytest.mark.parametrize("how", [{}, {"ties": "all", "class_weight": "balanced"}])
 def test_scores_of_many_classes_agree_with_scikit_learn(how, monkeypatch):
-    monkeypatch.setattr(revoting, "CELLS", 400)
+    monkeypatch.setattr(runs, "CELLS", 400)
     monkeypatch.setattr(revoting, "MAX_FRACTIONS", 3000)
     result = everyk.sweep(*TRAIN, test=TEST, k=[1, 12], rules=["majority", "triangular"], score="brier", **how)
     values = {score: tables.accuracy(result, score=score).set_index(["rule", "k"]) for score in PEERS}

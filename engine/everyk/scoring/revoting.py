@@ -14,7 +14,7 @@ from everyk.arrays import Array
 from everyk.errors import option
 from everyk.options.choices import RULES
 from everyk.options.studies import Voting, VotingByClass
-from everyk.scoring.runs import CELLS, NotApplicable, Run
+from everyk.scoring.runs import NotApplicable, Run, train_positions
 from everyk.scoring.scores import MulticlassScore, Scoring
 from everyk.voting.counts import TemporalCounts, ties_from_text
 
@@ -65,11 +65,11 @@ def score_all_fractions(run: Run, name: str, score: MulticlassScore, k: Array, r
         by_candidate: dict[int, list[csr_array]] = {each: [] for each in range(first, min(first + step, len(k)))}
         for rows, voters, support in _stored_voters(run):
             for each, parts in by_candidate.items():
-                fractions = _vote_fractions(run, int(k[each]), str(rule[each]), rows, voters)
+                fractions, own = _vote_fractions(run, int(k[each]), str(rule[each]), rows, voters)
                 stored = support[:, np.searchsorted(run.k, k[each]), run.rule_at(str(rule[each]))]
-                if not np.allclose(fractions[np.arange(len(stored)), run.label[rows]], stored, rtol=0, atol=1e-8):
+                if not np.allclose(own, stored, rtol=0, atol=1e-8):
                     raise _ties_not_stored(run, name)
-                parts.append(csr_array(fractions))
+                parts.append(fractions)
         for each, parts in by_candidate.items():
             scores[each], influence[:, each] = score(vstack(parts, format="csr")[at], run.label[at])
     return scores, lambda block: influence[np.searchsorted(at, block.at)].astype(float)
@@ -102,41 +102,40 @@ def _ties_not_stored(run: Run, name: str) -> NotApplicable:
 
 
 def _stored_voters(run: Run) -> Iterator[tuple[slice, "Voters", Array]]:
-    """Yield a few examples at a time, with their voters and their stored `support`."""
-    classes, train_row = len(run.classes), run.read("train_row")
+    """Yield a block of examples at a time, with their voters and their stored `support`."""
     optional = [name for name in ("tied_classes", "next_distance") if run.has(name)]
-    step = max(1, CELLS // classes)
     for rows, (neighbour, distance, support, *rest) in run.blocks("neighbour", "distance", "support", *optional):
-        label, extra = run.train_truth[np.searchsorted(train_row, neighbour)], dict(zip(optional, rest, strict=True))
-        tied_classes = ties_from_text(extra["tied_classes"], classes) if "tied_classes" in extra else None
+        label, extra = run.train_truth[train_positions(run, neighbour)], dict(zip(optional, rest, strict=True))
+        tied_classes = ties_from_text(extra["tied_classes"], len(run.classes)) if "tied_classes" in extra else None
         next_distance = extra["next_distance"][:, -1] if "next_distance" in extra else None
-        voters = make_voters(run, label, distance, next_distance, tied_classes)
-        for start in range(0, len(label), step):
-            part = slice(start, min(start + step, len(label)))
-            yield slice(rows.start + part.start, rows.start + part.stop), voters[part], support[part]
+        yield rows, make_voters(run, label, distance, next_distance, tied_classes), support
 
 
-def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") -> Array:
-    """Return (m, classes) fractions. Balanced class weights come from the earlier rows, or those outside each fold."""
+def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") -> tuple[csr_array, Array]:
+    """Return the (m, classes) fractions, and the (m,) fractions of the examples' own classes.
+
+    Balanced class weights come from the earlier rows, or from those outside each fold.
+    """
     from everyk.voting.votes import ClassCounts, vote
 
-    def fractions_among(voters: "Voters", counts: ClassCounts) -> Array:
-        settings, unknown = _voting_settings(run, vote_ties="abstain"), np.full(len(voters), -1)
-        group = np.arange(len(voters)) if counts.timed else None
-        return vote(
-            settings, (k,), (rule,), counts, voters, label=unknown, example=unknown, group=group, shares=True
-        ).shares
-
-    sizes, weighs = _class_sizes(run), run.settings["class_weight"] != "none"
+    sizes, weighs, label = _class_sizes(run), run.settings["class_weight"] != "none", run.label[rows]
+    counts, group = ClassCounts(sizes), None
     if weighs and _learns_from_earlier(run):
-        return fractions_among(voters, _earlier_counts(run, voters, rows))
-    if not weighs or run.evaluation != "folds":
-        return fractions_among(voters, ClassCounts(sizes))
-    fold, fractions = run.read("fold"), np.empty((len(voters), len(sizes)))
-    for each in np.unique(fold[rows]):
-        outside, in_fold = sizes - np.bincount(run.label[fold == each], minlength=len(sizes)), fold[rows] == each
-        fractions[in_fold] = fractions_among(voters[np.flatnonzero(in_fold)], ClassCounts(outside))  # type: ignore[index]
-    return fractions
+        counts, group = _earlier_counts(run, voters, rows), np.arange(len(voters))
+    settings, parts = _voting_settings(run, vote_ties="abstain"), [(np.arange(len(voters)), voters, counts)]
+    if weighs and run.evaluation == "folds":
+        fold, parts = run.read("fold"), []
+        for each in np.unique(fold[rows]):
+            at = np.flatnonzero(fold[rows] == each)
+            outside = sizes - np.bincount(run.label[fold == each], minlength=len(sizes))
+            parts.append((at, voters[at], ClassCounts(outside)))  # type: ignore[index]
+    votes = [
+        vote(settings, (k,), (rule,), counts, voters, label=label[at], example=at, group=group, shares=True)
+        for at, voters, counts in parts
+    ]
+    order = np.argsort(np.concatenate([at for at, _, _ in parts]))
+    own = np.concatenate([each.support[:, 0, 0] for each in votes])
+    return vstack([each.fractions for each in votes], format="csr")[order], own[order]
 
 
 def _class_sizes(run: Run) -> Array:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
 from everyk.arrays import Array
@@ -220,27 +221,36 @@ def _multiclass_top5(fractions: csr_array, label: Array) -> tuple[float, Array]:
 def _multiclass_auc(fractions: csr_array, label: Array) -> tuple[float, Array]:
     """Average the AUC of each class against the rest, over the classes that have examples.
 
-    Fractions of 0 are counted and never listed, so the work does not grow with examples times classes.
+    Each distinct fraction of each class is a bin. Fractions of 0 are counted and never listed, and all classes' bins
+    lie end to end, so the work follows the neighbours and not the classes.
     """
-    n, sizes, by_class = len(label), np.bincount(label, minlength=fractions.shape[1]), fractions.tocsc()
-    present = np.flatnonzero(sizes)
-    if len(present) < 2:
+    n, sizes = len(label), np.bincount(label, minlength=fractions.shape[1])
+    if (present := np.count_nonzero(sizes)) < 2:
         return np.nan, np.zeros(n)
-    total, influence, influence_at_zero = 0.0, np.zeros(n), np.zeros((2, len(sizes)))
-    for each in present:
-        entries = slice(*by_class.indptr[each : each + 2])
-        row, keys = by_class.indices[entries], np.append(0, np.rint(by_class.data[entries] * STEPS))
-        level, is_positive = np.unique(keys, return_inverse=True)[1][1:], label[row] == each
-        levels = level.max(initial=0) + 1
-        negatives, positives = np.bincount(level, ~is_positive, levels), np.bincount(level, is_positive, levels)
-        negatives[0] += n - sizes[each] - negatives.sum()
-        positives[0] += sizes[each] - positives.sum()
-        score, *influences = _auc_of_counts(negatives, positives)
-        by_level, side = np.array(influences), is_positive.astype(int)
-        influence[row] += by_level[side, level] - by_level[side, 0]
-        total, influence_at_zero[:, each] = total + float(score), by_level[:, 0]
-    influence += influence_at_zero[0].sum() + (influence_at_zero[1] - influence_at_zero[0])[label]
-    return total / len(present), influence / len(present)
+    row, classes = np.arange(n).repeat(np.diff(fractions.indptr)), np.arange(len(sizes))
+    level, levels = pd.factorize(np.append(0, np.rint(fractions.data * STEPS)), sort=True)
+    keys = np.append(classes, fractions.indices) * len(levels) + np.append(0 * classes, level[1:])
+    bin_of, bins = pd.factorize(keys, sort=True)
+    (at_zero, bin_of), class_of = np.split(bin_of, [len(sizes)]), bins // len(levels)
+    is_positive = label[row] == fractions.indices
+
+    def fraction_below(is_member: Array, totals: Array) -> tuple[Array, Array]:
+        """Count the positives, or negatives, in each bin. Return that, and the fraction below, with ties as halves."""
+        counts = np.bincount(bin_of, is_member, len(bins))
+        counts[at_zero] += totals - np.bincount(class_of, counts)
+        earlier_classes = totals.cumsum() - totals
+        return counts, (counts.cumsum() - earlier_classes[class_of] - counts / 2) / totals.clip(1)[class_of]
+
+    positives, positives_below = fraction_below(is_positive, sizes)
+    _, negatives_below = fraction_below(~is_positive, n - sizes)
+    score = np.bincount(class_of, positives * negatives_below) / sizes.clip(1)
+    # DeLong's influences in each bin. A class without examples has none.
+    as_negative = (1 - positives_below - score[class_of]) * ((sizes > 0) / (n - sizes))[class_of]
+    as_positive = (negatives_below - score[class_of]) / sizes.clip(1)[class_of]
+    at_none = as_negative[at_zero].sum() + (as_positive - as_negative)[at_zero[label]]
+    gains = np.stack([each - each[at_zero[class_of]] for each in (as_negative, as_positive)])
+    influence = at_none + np.bincount(row, gains[is_positive.astype(int), bin_of], n)
+    return float(score.sum() / present), influence / present
 
 
 def _rows_and_support(fractions: csr_array, label: Array) -> tuple[Array, Array]:

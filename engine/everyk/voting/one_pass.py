@@ -12,6 +12,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.options.choices import VOTE_TIES
@@ -66,8 +67,23 @@ class VoteResults(NamedTuple):
     """(m, k, rule) the winning class, or -1 if the vote is undecided."""
     support: Array
     """(m, k, rule) the fraction of the vote for the query's true class."""
-    shares: Array
-    """(m, classes) every class's fraction at the last k under the last rule. Empty unless it was asked for."""
+    listed: SparseCounts
+    """`fractions` as kernels write it, with zeros in the room that a query leaves. Empty unless it was asked for."""
+    classes: int
+
+    @property
+    def fractions(self) -> csr_array:
+        """(m, classes) every class's fraction at the last k under the last rule. Only those above 0 are stored."""
+        start, column, value = self.listed
+        fractions = csr_array((value, column, start), (len(start) - 1, self.classes), copy=True)
+        fractions.eliminate_zeros()
+        fractions.sort_indices()
+        return fractions
+
+    @property
+    def shares(self) -> Array:
+        """`fractions` as a dense array."""
+        return np.asarray(self.fractions.toarray())
 
 
 @kernel
@@ -163,11 +179,22 @@ def _vote_one(
             for s in range(slots):
                 _close_tie(s, weight, distance, table)
         start = stop
+    list_fractions(out.listed, i, slots, class_of, table[SCORE], top, summed)
     for s in range(slots):
-        if len(out.shares):
-            # Tied classes get one fraction, so that the first of the largest is the winner under `first`.
-            out.shares[i, class_of[s]] = (top if table[SCORE, s] >= level else table[SCORE, s]) / summed
         slot_of[class_of[s]] = -1
+
+
+@inlined
+def list_fractions(
+    listed: SparseCounts, i: int, slots: int, class_of: Array, score: Array, top: float, summed: float
+) -> None:
+    """Write query i's fractions of the vote, if they were asked for.
+
+    Tied classes get one fraction, so that the first of the largest is the winner under `first`.
+    """
+    for s in range(slots if len(listed.value) else 0):
+        listed.column[listed.start[i] + s] = class_of[s]
+        listed.value[listed.start[i] + s] = (top if score[s] >= top * (1 - TIE_TOLERANCE) else score[s]) / summed
 
 
 @inlined

@@ -26,6 +26,7 @@ from everyk.voting.one_pass import (
     VoteResults,
     VoteSettings,
     break_tie,
+    list_fractions,
     set_class_weights,
 )
 from everyk.voting.rules import Places, Rule, rule_named
@@ -98,23 +99,31 @@ def vote(
     queries = np.stack([label, example, np.zeros(m, int) if group is None else group], axis=1).astype(np.int64)
     if len(fast) == len(rules):
         return _vote_in_one_pass(config, voters, queries, shares)
-    results = _empty_results(config, m, len(rules), shares)
+    results = _empty_results(config, voters, len(rules), shares)
     if fast:
-        results.predicted[..., fast], results.support[..., fast], _ = _vote_in_one_pass(config, voters, queries)
+        results.predicted[..., fast], results.support[..., fast] = _vote_in_one_pass(config, voters, queries)[:2]
     others = {r: rule for r, rule in enumerate(definitions) if rule.case is None}
     for rows, batch in voters.batches():
-        _vote_k_by_k(config, settings, others, batch, queries[rows], VoteResults(*(array[rows] for array in results)))
+        listed = results.listed._replace(start=results.listed.start[rows])
+        out = results._replace(predicted=results.predicted[rows], support=results.support[rows], listed=listed)
+        _vote_k_by_k(config, settings, others, batch, queries[rows], out)
     return results
 
 
-def _empty_results(config: VoteSettings, m: int, rules: int, shares: bool) -> VoteResults:
-    shape = (m, len(config.k), rules)
-    return VoteResults(np.empty(shape, np.int32), np.empty(shape), np.zeros((m if shares else 0, len(config.sizes))))
+def _empty_results(config: VoteSettings, voters: Voters, rules: int, shares: bool) -> VoteResults:
+    """With `shares`, a query has room for a class for each of its voters, or for all classes if those are fewer."""
+    (m, depth), classes = voters.label.shape, len(config.sizes)
+    shape, start = (m, len(config.k), rules), np.zeros(1 + m * shares, np.int64)
+    if shares:
+        further = np.zeros(m, int) if voters.further_ties is None else np.diff(voters.further_ties.indptr)
+        start[1:] = np.minimum(depth + further, classes).cumsum()
+    listed = SparseCounts(start, np.zeros(start[-1], np.int64), np.zeros(start[-1]))
+    return VoteResults(np.empty(shape, np.int32), np.empty(shape), listed, classes)
 
 
 def _vote_in_one_pass(config: VoteSettings, voters: Voters, queries: Array, shares: bool = False) -> VoteResults:
     m = len(voters)
-    results = _empty_results(config, m, len(config.rules), shares)
+    results = _empty_results(config, voters, len(config.rules), shares)
     arguments = (config, *voters.for_kernels(), queries, results)
     vectors_pay = len(config.k) <= 2 * WIDTH and m * config.k[-1] >= VECTORS_FROM
     in_vectors = vectors_pay and not shares and one_pass.DUDANI not in config.rules
@@ -211,8 +220,7 @@ def _vote_by_weights(
                 winner, has_distances = break_tie(config, level, 1.0, 0.0, queries[i], slots, class_of, table), True
             out.predicted[i, at, rules[r]] = winner
             out.support[i, at, rules[r]] = score[true_slot] / summed if true_slot >= 0 else 0.0
-            for s in range(slots if len(out.shares) else 0):
-                out.shares[i, class_of[s]] = (top if score[s] >= level else score[s]) / summed
+            list_fractions(out.listed, i, slots, class_of, score, top, summed)
 
 
 @inlined
