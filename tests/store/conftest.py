@@ -20,6 +20,11 @@ def stored(first_result, tmp_path):
     return shutil.copytree(first_result, tmp_path / "s.zarr")
 
 
+@pytest.fixture(autouse=True)
+def quick_heartbeat(monkeypatch):
+    monkeypatch.setattr("everyk.store.locking.BEAT_SECONDS", 0.2)
+
+
 @pytest.fixture
 def memory():
     """A folder of an object store."""

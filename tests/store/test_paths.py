@@ -1,12 +1,10 @@
-"""Storage as it is: names that look like patterns, errors that pass, and files that cannot go while they are open."""
+"""Storage as it is: names that look like patterns, and errors that pass or stay."""
 
 import errno
 import gc
 import os
 import threading
-from pathlib import Path
 
-import psutil
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -14,7 +12,7 @@ import everyk
 from everyk.store import paths
 from everyk.store.paths import StorePath
 from spying import spy
-from store.small_runs import expected, interrupt_at, sweep
+from store.small_runs import expected, sweep
 from studies_in_small import assert_same, table
 
 
@@ -31,16 +29,6 @@ def test_a_local_name_is_no_chain_of_urls(tmp_path):
     table(60).to_csv(data := tmp_path / "a::[b].csv.gz", index=False, compression="gzip")
     everyk.sweep(data, k=1, out=tmp_path / "a::b.zarr")
     assert_same(everyk.open_stores(tmp_path)[0], expected())
-
-
-def test_a_run_that_begins_after_the_last_look_is_left_alone(memory, monkeypatch):
-    with pytest.raises(KeyboardInterrupt):
-        sweep(f"{memory}/s.zarr", 1, interrupt_at(2))
-    before = StorePath.at(memory).file_sizes()
-    monkeypatch.setattr("everyk.store.writing.holds_result", lambda *_: False)
-    with pytest.raises(everyk.EverykError, match="just begun"):
-        sweep(f"{memory}/s.zarr", 3)
-    assert StorePath.at(memory).file_sizes() == before
 
 
 def test_any_operation_may_fail_once(memory, monkeypatch, caplog):
@@ -69,7 +57,9 @@ def test_any_operation_may_fail_once(memory, monkeypatch, caplog):
     assert "again after an error" in caplog.text
 
 
-@pytest.mark.parametrize(("code", "passing"), [(errno.ESTALE, True), (errno.ENOSPC, False), (errno.EACCES, False)])
+@pytest.mark.parametrize(
+    ("code", "passing"), [(errno.ESTALE, True), (errno.ENOSPC, False), (errno.EACCES, False), (errno.ENOSYS, False)]
+)
 def test_an_error_that_stays_ends_the_tries(code, passing, tmp_path, monkeypatch):
     def failing(_):
         raise OSError(code, os.strerror(code))
@@ -82,24 +72,6 @@ def test_an_error_that_stays_ends_the_tries(code, passing, tmp_path, monkeypatch
     assert (failure.value.errno, failure.value.filename) == (code, str(tmp_path / "file"))
     assert passing or len(tries) == 1
     assert not list(tmp_path.iterdir())
-
-
-def test_no_open_file_is_deleted(tmp_path, monkeypatch):
-    unlink, refused = os.unlink, []
-
-    def strict(path, **kwargs):
-        if Path(path).name in {Path(file.path).name for file in psutil.Process().open_files()}:
-            refused.append(path)
-            raise PermissionError(errno.EACCES, "The file is in use", path)
-        unlink(path, **kwargs)
-
-    monkeypatch.setattr(
-        os, "unlink", lambda path, **kwargs: (strict if "lock" in str(path) else unlink)(path, **kwargs)
-    )
-    for k in (1, 3):
-        assert_same(sweep(tmp_path / "s.zarr", k, overwrite=True), expected(k))
-        assert not (tmp_path / "s.zarr/_work").exists()
-    assert not refused
 
 
 def test_a_stored_run_leaves_no_thread_local_to_the_collector(tmp_path):

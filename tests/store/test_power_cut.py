@@ -24,7 +24,8 @@ def study(out):
     """It stages its input and saves steps."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(running, "arrays_to_stage", lambda study, scheduler: dict(study.arrays) if out else {})
-        return run("local-k", table(60), out, None, {"k": "1,3", "folds": 2, "predictors": "nearest"}, workers=1)
+        options = {"k": "1,3", "folds": 2, "predictors": "nearest", "copies": "vote"}
+        return run("local-k", table(60), out, None, options, workers=1)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_only_what_is_spoilt_is_done_again(resumed, monkeypatch):
         shutil.rmtree(store / "correct/c")
         step = max(store.glob("_work/steps/*"))
         step.write_bytes(b"")
-    assert saves == [step.stem]
+    assert saves == [step.stem.split("-", 2)[2]]
 
 
 def test_another_builds_steps_and_input_are_not_trusted(resumed):
@@ -92,4 +93,5 @@ def test_another_builds_steps_and_input_are_not_trusted(resumed):
         np.savez(other := io.BytesIO(), other=np.zeros(1))
         for step in store.glob("_work/steps/*"):
             step.write_bytes(other.getvalue())
-        shutil.copy(store / "_work/input/train_row/c/0", store / "_work/input/train_label/c/0")
+        (staged,) = store.glob("_work/input/*")
+        shutil.copy(staged / "train_row/c/0", staged / "train_label/c/0")

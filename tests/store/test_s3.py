@@ -1,5 +1,6 @@
 """Stores behind a URL, against a moto server on loopback."""
 
+import errno
 import uuid
 
 import fsspec
@@ -8,7 +9,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import everyk
-from store.small_runs import expected, sweep
+from store.small_runs import expected, interrupt_at, sweep
 from studies_in_small import assert_same, run, table
 
 
@@ -48,6 +49,25 @@ def test_a_run_resumes_in_s3_on_other_processes(bucket):
     assert np.isfinite(everyk.tables.accuracy(everyk.open_stores(f"{bucket}/runs")).accuracy).all()
     fsspec.filesystem("s3").rm(f"{url}/support/c/1/0/0")
     assert everyk.verify(url) == ["support/c/1/0/0 is missing"]
+
+
+@pytest.mark.slow
+def test_a_second_overwrite_is_refused_by_a_service_without_conditional_writes(bucket, monkeypatch):
+    url, system = f"{bucket}/s.zarr", fsspec.get_filesystem_class("s3")
+    call = system._call_s3
+
+    async def plain(self, method, *arguments, **options):
+        if options.keys() & {"IfNoneMatch", "IfMatch"}:
+            raise OSError(errno.ENOSYS, "A header you provided implies functionality that is not implemented")
+        return await call(self, method, *arguments, **options)
+
+    def intrude(done, total):
+        if done == 1:
+            with pytest.raises(everyk.EverykError, match="Another run is writing"):
+                sweep(url, 3, interrupt_at(1), overwrite=True)
+
+    monkeypatch.setattr(system, "_call_s3", plain)
+    assert_same(sweep(url, 1, intrude, block=60, overwrite=True), expected())
 
 
 def test_a_marked_folder_with_brackets_takes_a_store_and_its_replacement(bucket):

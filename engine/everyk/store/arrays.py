@@ -4,9 +4,9 @@ import asyncio
 import hashlib
 import json
 import warnings
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import google_crc32c
 import numpy as np
@@ -15,8 +15,9 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, cpu
 
+from everyk.arrays import Array
 from everyk.store.contents import ZARR_JSON
-from everyk.store.layout import chunk_positions
+from everyk.store.layout import chunk_positions, chunk_slices
 from everyk.store.paths import NOT_FOUND, StorePath, map_concurrently
 
 CHECKSUM_BYTES = 4
@@ -37,6 +38,8 @@ class ZarrAdapter(Store):
     def __init__(self, root: StorePath, read_only: bool = False) -> None:
         super().__init__(read_only=read_only)
         self.root = root
+        self.written: dict[str, str] = {}
+        """The checksum of each chunk that was written through this adapter."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ZarrAdapter) and (self.root, self.read_only) == (other.root, other.read_only)
@@ -65,6 +68,7 @@ class ZarrAdapter(Store):
     async def set(self, key: str, value: Buffer) -> None:
         self._check_writable()
         await asyncio.to_thread((self.root / key).write, value.as_numpy_array().data)
+        self.written[key] = value.as_numpy_array()[-CHECKSUM_BYTES:].tobytes().hex()
 
     async def delete(self, key: str) -> None:
         self._check_writable()
@@ -96,6 +100,13 @@ def open_array(path: StorePath) -> "zarr.Array[Any]":
     return zarr.open_array(ZarrAdapter(path), mode="r+", zarr_format=3).with_config({"write_empty_chunks": True})
 
 
+def write_chunks(path: StorePath, values: Array, position: tuple[int, ...] | None = None) -> dict[str, str]:
+    """Write one chunk of an array, or without a `position` all of them. Return their checksums, by their keys."""
+    array = open_array(path)
+    array[... if position is None else chunk_slices(position, array.chunks)] = values
+    return cast(ZarrAdapter, array.store).written
+
+
 def ensure_array(
     path: StorePath,
     shape: tuple[int, ...],
@@ -103,10 +114,11 @@ def ensure_array(
     dtype: np.dtype[Any],
     compress: bool = True,
     **metadata: Any,
-) -> None:
-    """Create an array with checksums and no group above it. Existing chunks stay, unless they are encoded otherwise.
+) -> bytes:
+    """Create an array with checksums and no group above it, and return its `zarr.json`.
 
-    A `dtype` of objects stands for Python strings, which are stored as UTF-8 of variable length.
+    Existing chunks stay, unless they are encoded otherwise. A `dtype` of objects stands for Python strings, which are
+    stored as UTF-8 of variable length.
     """
     files: dict[str, Buffer] = {}
     stored = np.dtypes.StringDType() if dtype.kind == "O" else np.dtype(dtype.str)  # Zarr knows no `long long`.
@@ -118,6 +130,7 @@ def ensure_array(
         if existing and not same_encoding(existing, wanted):
             path.remove()
         (path / ZARR_JSON).write(files[ZARR_JSON].to_bytes())
+    return files[ZARR_JSON].to_bytes()
 
 
 def consolidated_metadata(attrs: Mapping[str, Any], arrays: Mapping[str, bytes]) -> bytes:
@@ -163,16 +176,20 @@ def checksum_ok(chunk: bytes) -> bool:
     return bool(body) and google_crc32c.value(body) == int.from_bytes(checksum, "little")
 
 
-def write_checksums(store: StorePath, group: dict[str, Any]) -> None:
+def read_checksums(store: StorePath, keys: Collection[str]) -> dict[str, str]:
+    """Return the checksum in which each of these chunks ends."""
+    checksums = map_concurrently(lambda key: (store / key).read(last=CHECKSUM_BYTES).hex(), keys)
+    return dict(zip(keys, checksums, strict=True))
+
+
+def write_checksums(store: StorePath, group: dict[str, Any], checksums: dict[str, str]) -> None:
     """List every chunk's checksum, and hash the attributes, given what the root's `zarr.json` is about to hold.
 
     A chunk's own checksum shows only that it is intact. The list also shows that it lies where it was written.
     """
-    arrays = group["consolidated_metadata"]["metadata"]
-    keys = list(chunk_keys(arrays))
-    checksums = map_concurrently(lambda key: (store / key).read(last=CHECKSUM_BYTES).hex(), keys)
-    listing = {"attributes": json_hash(group["attributes"]), "chunks": dict(zip(keys, checksums, strict=True))}
-    (store / min(arrays) / CHECKSUMS).write_json(listing | {"sha256": json_hash(listing)})
+    listing = {"attributes": json_hash(group["attributes"]), "chunks": checksums}
+    first = min(group["consolidated_metadata"]["metadata"])
+    (store / first / CHECKSUMS).write_json(listing | {"sha256": json_hash(listing)})
 
 
 def json_hash(value: Any) -> str:

@@ -20,8 +20,10 @@ ZARR_JSON = "zarr.json"
 WORK = "_work"
 """The folder of all that only an unfinished run needs."""
 RUN_RECORD = f"{WORK}/run.json"
-"""The run's fingerprint, its chunks' lengths and the build of everyk. A store is unfinished while it has this file."""
-LOCK, STEPS, INPUT, PROBE = f"{WORK}/lock", f"{WORK}/steps", f"{WORK}/input", f"{WORK}/probe-"
+"""The run's id, fingerprint, chunks' lengths and build of everyk. A store is unfinished while it has this file."""
+LOCKS, STEPS, INPUT, PROBE = f"{WORK}/locks", f"{WORK}/steps", f"{WORK}/input", f"{WORK}/probe-"
+RECEIPTS = f"{WORK}/receipts"
+"""The folder in which each task notes the checksums of the chunks that it wrote."""
 REPLACEMENT = f"{WORK}/next"
 """The store that `overwrite` fills. Once finished, it replaces the result around it."""
 REPLACED = f"{WORK}/old"
@@ -99,11 +101,11 @@ def _is_damaged_store(store: StorePath, entries: list[str]) -> bool:
         return True
     # Otherwise only the work folder can show it, and only if nothing in the store could be the user's.
     work = {f"{WORK}/{name}" for name in (store / WORK).entries() if not name.endswith(PARTIAL)}
-    ours = (RUN_RECORD, LOCK, STEPS, INPUT, PROBE, REPLACEMENT, REPLACED)
+    ours = (RUN_RECORD, LOCKS, f"{WORK}/lock", RECEIPTS, STEPS, INPUT, PROBE, REPLACEMENT, REPLACED)
     if WORK not in entries or not all(name.startswith(ours) for name in work):
         return False
     others = {name for name in entries if not name.endswith(PARTIAL)} - {WORK}
-    return not others or (others <= {ZARR_JSON, *variables} and bool({RUN_RECORD, LOCK} & work))
+    return not others or (others <= {ZARR_JSON, *variables} and bool({RUN_RECORD, LOCKS, RECEIPTS} & work))
 
 
 def _has_everyks_description(store: StorePath, name: str) -> bool:

@@ -31,7 +31,8 @@ RETRY_SECONDS = 30.0
 """How long after its first attempt an operation may still be retried."""
 NOT_FOUND = (FileNotFoundError, NotADirectoryError)
 _PERMANENT_ERRORS = (*NOT_FOUND, FileExistsError, PermissionError, IsADirectoryError)
-_PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL)
+_UNSUPPORTED_CODES = (errno.ENOSYS, errno.ENOTSUP, errno.EINVAL, 524)  # Linux's own ENOTSUPP has no name in Python.
+_PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
 log = logging.getLogger("everyk")
 
 P = ParamSpec("P")
@@ -141,18 +142,18 @@ class StorePath:
         return content if isinstance(content, dict) else {}
 
     @_retried
-    def write(self, content: bytes | memoryview, exclusive: bool = False) -> None:
-        """Write the file atomically. With `exclusive`, an object store refuses to replace an existing one."""
+    def write(self, content: bytes | memoryview) -> None:
+        """Write the file atomically."""
         if not self.is_local:
             system, path = self._remote()
-            system.pipe_file(path, bytes(content), mode="create" if exclusive else "overwrite")
+            system.pipe_file(path, bytes(content))
             return
         Path(self.url).parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(Path(self.url)) as file:
             file.write(content)
 
-    def write_json(self, content: dict[str, Any], exclusive: bool = False) -> None:
-        self.write(json.dumps(content).encode(), exclusive)
+    def write_json(self, content: dict[str, Any]) -> None:
+        self.write(json.dumps(content).encode())
 
     @_retried
     def remove(self) -> None:
@@ -233,7 +234,7 @@ def _retry_policy(first_wait: float, seconds: float) -> Retrying:
 
 def _is_transient(error: BaseException | None) -> bool:
     if isinstance(error, OSError):
-        return not isinstance(error, _PERMANENT_ERRORS) and error.errno not in _PERMANENT_CODES
+        return not isinstance(error, _PERMANENT_ERRORS) and error.errno not in _PERMANENT_CODES + _UNSUPPORTED_CODES
     # The clients of object stores wrap a lost connection in errors of their own.
     return isinstance(error, Exception) and _is_transient(error.__cause__ or error.__context__)
 

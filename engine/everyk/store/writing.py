@@ -3,6 +3,9 @@
 A run locks its store with `open_writer`, its tasks fill it through the `Writer`, and `Writer.finish` makes it readable.
 Each chunk is written atomically by one task, so the intact chunks are exactly the work that is done. Under `overwrite`,
 the new result is built inside the old store, and `publish_replacement` swaps it in only once it is whole.
+
+A run that has lost its lock may still complete a write. So its saved steps and staged input go under its own id, and
+it notes each chunk's checksum in a receipt. A chunk without a receipt of this run is neither kept nor published.
 """
 
 import hashlib
@@ -13,24 +16,47 @@ import math
 import uuid
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from everyk.arrays import Array, Matrix, SparseRows
 from everyk.errors import EverykError, option
 from everyk.options.studies import Scored
 from everyk.store import contents
-from everyk.store.arrays import checksum_ok, chunk_key, consolidated_metadata, ensure_array, open_array, write_checksums
+from everyk.store.arrays import (
+    CHECKSUM_BYTES,
+    checksum_ok,
+    chunk_key,
+    chunk_keys,
+    consolidated_metadata,
+    ensure_array,
+    json_hash,
+    open_array,
+    read_checksums,
+    write_checksums,
+    write_chunks,
+)
 from everyk.store.atomic import PARTIAL
-from everyk.store.contents import INPUT, LOCK, PROBE, REPLACED, REPLACEMENT, RUN_RECORD, STEPS, WORK, ZARR_JSON
+from everyk.store.contents import (
+    INPUT,
+    LOCKS,
+    PROBE,
+    RECEIPTS,
+    REPLACED,
+    REPLACEMENT,
+    RUN_RECORD,
+    STEPS,
+    WORK,
+    ZARR_JSON,
+)
 from everyk.store.layout import Chunk, Layout, chunk_positions, chunk_slices, stored_bytes
 from everyk.store.legacy import is_same_input, upgrade_settings
+from everyk.store.locking import Lock, locked
 from everyk.store.paths import StorePath, map_concurrently
 
 BUILD = hashlib.sha256(
@@ -70,14 +96,13 @@ def holds_result(store: StorePath, layout: Layout, overwrite: bool) -> bool:
 @contextmanager
 def open_writer(store: StorePath, layout: Layout, overwrite: bool) -> Iterator[tuple["Writer", Layout]]:
     """Lock the store, and yield a writer and the layout to fill, which keeps the chunks of an interrupted run."""
-    with _locked(store):
+    with locked(store) as lock:
         holds_result(store, layout, overwrite)  # Another run may have come and gone before the lock was taken.
         target = store / REPLACEMENT if contents.store_state(store) == "finished" else store
-        record = _begin_or_resume(target, layout, overwrite)
-        layout = replace(layout, chunks=record["chunks"])
-        for name, dtype in layout.computed.items():
-            _ensure_variable(target, layout, name, layout.shape(name), layout.chunk_shape(name), dtype)
-        yield Writer(target, record), layout
+        writer, layout = _begin_or_resume(target, layout, lock)
+        for name in layout.computed:
+            _ensure_variable(target, layout, name)
+        yield writer, layout
 
 
 @dataclass(frozen=True)
@@ -85,29 +110,37 @@ class Writer:
     """The `Sink` of a stored run. It is small and picklable, so any worker can use it."""
 
     store: StorePath
-    record: dict[str, Any]
-    """What `run.json` holds for as long as the store is this run's."""
+    lock: Lock
+    run: str
+    """The id that a run keeps when it is resumed."""
 
     def finished_work(self, layout: Layout) -> tuple[set[Chunk], set[str]]:
         """Return the chunks that are written and the keys of the steps that are saved. Each is read and checked."""
-        files = self.store.file_sizes()
+        files, receipts, prefix = self.store.file_sizes(), self._receipts(), f"{STEPS}/{self._scope}-"
         paths = {f"{name}/{chunk_key(position)}": (name, position) for name, position in layout.computed_chunks()}
-        chunks = {path: chunk for path, chunk in paths.items() if path in files}
-        keys = [name.removesuffix(".npz") for name in (self.store / STEPS).entries() if name.endswith(".npz")]
-        intact = map_concurrently(lambda path: checksum_ok((self.store / path).read()), chunks)
-        written, saved = set(compress(chunks.values(), intact)), set(compress(keys, map_concurrently(self.has, keys)))
+        noted = {path for path, _ in receipts}
+        chunks = {path: chunk for path, chunk in paths.items() if path in files and path in noted}
+        keys = [name.removeprefix(prefix).removesuffix(".npz") for name in files if name.startswith(prefix)]
+
+        def is_intact(path: str) -> bool:
+            chunk = (self.store / path).read()
+            return checksum_ok(chunk) and (path, chunk[-CHECKSUM_BYTES:].hex()) in receipts
+
+        written = set(compress(chunks.values(), map_concurrently(is_intact, chunks)))
+        saved = set(compress(keys, map_concurrently(self.has, keys)))
         if damaged := len(chunks) - len(written) + len(keys) - len(saved):
             log.warning("In %s, %d of the chunks and saved steps are damaged, and are done again.", self.store, damaged)
         return written, saved
 
     def write(self, chunks: Mapping[Chunk, Array]) -> None:
-        self._require_ownership()
+        self.lock.require()
+        checksums: dict[str, str] = {}
         for (name, position), values in chunks.items():
-            array = open_array(self.store / name)
-            array[chunk_slices(position, array.chunks)] = values
+            checksums |= self._write_variable(name, values, position)
+        self._write_receipt(checksums)
 
     def save(self, key: str, arrays: dict[str, Array]) -> None:
-        self._require_ownership()
+        self.lock.require()
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **arrays)
         self._step_file(key).write(content.getvalue())
@@ -122,14 +155,14 @@ class Writer:
 
     def probe(self) -> None:
         """Raise unless this process can read and write the store."""
-        self._require_ownership()
+        self.lock.require()
         file = self.store / f"{PROBE}{uuid.uuid4().hex}"
         file.write(b"")
         file.remove()
 
     def stage(self, name: str, values: Matrix) -> None:
         """Copy an input into the work folder, for tasks to read. The intact chunks of an earlier copy stay."""
-        target = self.store / INPUT / name
+        target = self.store / INPUT / self._scope / name
         if isinstance(values, SparseRows):
             (target / ZARR_JSON).remove()  # An interrupted run may have been given the same rows as a dense array.
             for part in SPARSE_PARTS:
@@ -141,12 +174,13 @@ class Writer:
         array, files = open_array(target), target.file_sizes()
         for position in chunk_positions(values.shape, chunk_shape):
             if (key := chunk_key(position)) not in files or not checksum_ok((target / key).read()):
+                self.lock.require()
                 slices = chunk_slices(position, chunk_shape)
                 array[slices] = values[slices[0]]
 
     def staged(self, name: str) -> Matrix:
         """Open an input that `stage` copied, lazily."""
-        source = self.store / INPUT / name
+        source = self.store / INPUT / self._scope / name
         if (source / ZARR_JSON).exists():
             return open_array(source)  # type: ignore[return-value]
         parts: list[Any] = [open_array(source / part) for part in SPARSE_PARTS]
@@ -154,20 +188,28 @@ class Writer:
 
     def finish(self, layout: Layout) -> None:
         """Write the variables that need no task, the checksums and the root's metadata, and delete the work folder."""
-        self._require_ownership()
-        store, declared = self.store, layout.variables
+        self.lock.require()
+        store, declared, receipts = self.store, layout.variables, self._receipts()
+        arrays = {}
         for name, values in layout.known.items():
-            _ensure_variable(store, layout, name, values.shape, _whole_row_chunks(values), values.dtype)
-            open_array(store / name)[...] = values
+            arrays[name] = _ensure_variable(store, layout, name)
+            receipts.update(self._write_variable(name, values).items())
+        arrays |= {name: _ensure_variable(store, layout, name) for name in layout.computed}
         attrs = dict(layout.attrs)
         # xarray learns from this attribute which variables are coordinates without being dimensions.
         if coordinates := [
             name for name in layout.known if declared[name].coordinate and declared[name].dims != (name,)
         ]:
             attrs["coordinates"] = " ".join(coordinates)
-        arrays = {name: (store / name / ZARR_JSON).read() for name in (*layout.known, *layout.computed)}
         group = consolidated_metadata(attrs, arrays)
-        write_checksums(store, json.loads(group))
+        checksums = read_checksums(store, list(chunk_keys(json.loads(group)["consolidated_metadata"]["metadata"])))
+        self.lock.require()
+        if foreign := checksums.items() - receipts:
+            raise EverykError(
+                f"In {store}, {min(foreign)[0]} is not what this run wrote there. A task of an earlier run may have "
+                "replaced it. Repeat the command, and it will be made again."
+            )
+        write_checksums(store, json.loads(group), checksums)
         for name in store.file_sizes():
             if name.endswith(PARTIAL) and name.partition("/")[0] in declared:
                 (store / name).remove()
@@ -175,16 +217,26 @@ class Writer:
         (store / RUN_RECORD).remove()
         _clear_work(store)
 
-    def _require_ownership(self) -> None:
-        """Stop a task that has outlived its run, or whose worker sees another disk, before it writes anything."""
-        if (self.store / RUN_RECORD).read_json() != self.record:
-            raise EverykError(
-                f"This run's store is not at {self.store}: it is out of reach, or another run has finished or replaced "
-                "it."
-            )
+    @property
+    def _scope(self) -> str:
+        """The name under which steps and input are kept. Those of another run or build may mean anything."""
+        return f"{self.run}-{BUILD}"
 
     def _step_file(self, key: str) -> StorePath:
-        return self.store / STEPS / f"{key}.npz"
+        return self.store / STEPS / f"{self._scope}-{key}.npz"
+
+    def _write_variable(self, name: str, values: Array, position: tuple[int, ...] | None = None) -> dict[str, str]:
+        written = write_chunks(self.store / name, values, position)
+        return {f"{name}/{key}": checksum for key, checksum in written.items()}
+
+    def _write_receipt(self, checksums: dict[str, str]) -> None:
+        (self.store / RECEIPTS / self.run / f"{json_hash(checksums)[:32]}.json").write_json(checksums)
+
+    def _receipts(self) -> set[tuple[str, str]]:
+        """Return the path and checksum of every chunk that this run has written."""
+        folder = self.store / RECEIPTS / self.run
+        receipts = map_concurrently(lambda name: (folder / name).read_json(), folder.entries())
+        return {entry for receipt in receipts for entry in receipt.items()}
 
 
 def publish_replacement(store: StorePath) -> None:
@@ -202,7 +254,7 @@ def recover_replacement(store: StorePath, layout: Layout, overwrite: bool) -> bo
     # While the old result is whole, only the run that asked to replace it may go on. A half-done swap must end.
     if (store / ZARR_JSON).exists() and not (is_ours and overwrite):
         return False
-    with _locked(store):
+    with locked(store):
         publish_replacement(store)
     return is_ours
 
@@ -237,35 +289,25 @@ def _difference(stored: Mapping[str, Any], layout: Layout) -> str | None:
     return f"with other settings ({', '.join(names)})" if names else None
 
 
-def _begin_or_resume(store: StorePath, layout: Layout, overwrite: bool) -> dict[str, Any]:
-    """Delete whatever in the store is not this run's own work, write the run's record, and return it."""
-    ours: dict[str, Any] = {"fingerprint": contents.fingerprint(layout.attrs), "chunks": layout.chunks, "build": BUILD}
-    theirs, record_file = _read_record(store), store / RUN_RECORD
-    same_run = theirs and not _difference(theirs["fingerprint"], layout)
-    if same_run and theirs["chunks"].keys() == layout.chunks.keys():
-        ours["chunks"] = theirs["chunks"]
+def _begin_or_resume(store: StorePath, layout: Layout, lock: Lock) -> tuple[Writer, Layout]:
+    """Delete whatever in the store is not this run's own work, and write the run's record."""
+    fingerprint, theirs = contents.fingerprint(layout.attrs), _read_record(store)
+    writer = Writer(store, lock, uuid.uuid4().hex[:16])
+    if theirs and not _difference(theirs["fingerprint"], layout) and theirs["chunks"].keys() == layout.chunks.keys():
+        writer, layout = replace(writer, run=theirs.get("id", writer.run)), replace(layout, chunks=theirs["chunks"])
         (store / ZARR_JSON).remove()
-        if theirs != ours:  # Another build's chunks are results, but its steps and input may mean anything.
-            _clear_work(store, keep=[RUN_RECORD])
-            record_file.write_json(ours)
-        return ours
-    # An object store has no lock, so there the record alone keeps two runs apart.
-    lost_race = f"Another run has just begun {store}. Wait for it, or choose {_ANOTHER_OUT}."
-    if theirs.get("fingerprint") and not same_run and not overwrite:
-        raise EverykError(lost_race)
-    has_leftovers = record_file.exists() or set(store.entries()) - {WORK} or set((store / WORK).entries()) - {"lock"}
-    if has_leftovers:
-        record_file.write_json({"fingerprint": {}})  # While it is emptied, the folder is everyk's but no run's.
+        if theirs.get("build") != BUILD:  # Another build's chunks are results, but its steps and input only take room.
+            _clear_work(store, keep=[RUN_RECORD, RECEIPTS])
+        if "id" not in theirs:  # Releases before 2.0 wrote no receipts.
+            writer._write_receipt(read_checksums(store, [key for key in store.file_sizes() if "/c/" in key]))
+    else:
+        (store / RUN_RECORD).write_json({"fingerprint": {}})  # While it is emptied, the folder is no run's.
         for name in [ZARR_JSON, *contents.variables_in(store)]:
             (store / name).remove()
         _clear_work(store, keep=[RUN_RECORD])
-        record_file.write_json(ours)
-        return ours
-    with suppress(FileExistsError):  # If a write succeeds but its answer is lost, the retry finds the file there.
-        record_file.write_json(ours, exclusive=True)
-    if _read_record(store) != ours:
-        raise EverykError(lost_race)
-    return ours
+    record = {"id": writer.run, "fingerprint": fingerprint, "chunks": layout.chunks, "build": BUILD}
+    (store / RUN_RECORD).write_json(record)
+    return writer, layout
 
 
 def _read_record(store: StorePath) -> dict[str, Any]:
@@ -275,31 +317,10 @@ def _read_record(store: StorePath) -> dict[str, Any]:
     return record if intact else {}
 
 
-@contextmanager
-def _locked(store: StorePath) -> Iterator[None]:
-    if not store.is_local:
-        yield
-        return
-    lock = FileLock((store / LOCK).url, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise EverykError(f"Another run is writing {store}. Wait for it, or choose {_ANOTHER_OUT}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-        # Some file systems delete no open file, so the lock goes last. If it stays, it does no harm.
-        with suppress(OSError):
-            if set((store / WORK).entries()) <= {"lock"}:
-                Path(lock.lock_file).unlink(missing_ok=True)
-                Path(lock.lock_file).parent.rmdir()
-
-
 def _clear_work(store: StorePath, keep: Collection[str] = ()) -> None:
-    """Empty the work folder, but for `keep` and the lock, which is open."""
+    """Empty the work folder, but for `keep` and the locks."""
     for name in (store / WORK).entries():
-        if f"{WORK}/{name}" not in (LOCK, *keep):
+        if f"{WORK}/{name}" not in (LOCKS, *keep):
             (store / WORK / name).remove()
 
 
@@ -313,12 +334,15 @@ def _read_step(file: StorePath) -> dict[str, Array] | None:
         return None
 
 
-def _ensure_variable(
-    store: StorePath, layout: Layout, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: np.dtype[Any]
-) -> None:
-    declared = layout.variables[name]
+def _ensure_variable(store: StorePath, layout: Layout, name: str) -> bytes:
+    """Create a variable's array unless it is there, and return its `zarr.json`."""
+    declared, known = layout.variables[name], layout.known.get(name)
+    if known is None:
+        shape, chunks, dtype = layout.shape(name), layout.chunk_shape(name), layout.computed[name]
+    else:
+        shape, chunks, dtype = known.shape, _whole_row_chunks(known), known.dtype
     attributes = {"long_name": declared.meaning}
-    ensure_array(store / name, shape, chunks, dtype, dimension_names=declared.dims, attributes=attributes)
+    return ensure_array(store / name, shape, chunks, dtype, dimension_names=declared.dims, attributes=attributes)
 
 
 def _whole_row_chunks(values: Matrix) -> tuple[int, ...]:
