@@ -13,7 +13,7 @@ from everyk.options.choices import FUSIONS, TIES
 from everyk.search.duplicates import MIN_ROWS_TO_COLLAPSE, CollapsedSearcher
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours
-from everyk.studies.bag.fusion import FUSION_RULES, pick_winners, replica_estimates, vetoed_queries
+from everyk.studies.bag.fusion import FUSION_RULES, Entries, member_estimates, pick_winners, vetoed_queries
 from search.brute import distances
 from spying import spy
 from studies.awkward import assert_same
@@ -26,25 +26,31 @@ def noisy(n, classes=2, columns=3):
     return rng.normal(size=(n, columns)) + y[:, None] / 2, y
 
 
+def one_query(shares):
+    """The estimates and the entries of a query that lists every class."""
+    classes = len(shares[0])
+    entries = Entries(np.array([0, classes + 1]), np.arange(classes + 1), classes)
+    return np.pad(np.array(shares, float), ((0, 0), (0, 1))), entries
+
+
 def winner(shares, rule):
-    scores, zero = FUSION_RULES[rule](np.array(shares, float)[:, None], 0.1), np.zeros(1, np.int64)
-    return pick_winners(scores, np.arange(scores.shape[1], dtype=np.int32), zero.astype(np.int32), zero, "abstain", 0)[
-        0
-    ][0]
+    (estimates, entries), zero = one_query(shares), np.zeros(1, np.int64)
+    scores, known = FUSION_RULES[rule](estimates, entries, 0.1), np.arange(entries.classes, dtype=np.int32)
+    return pick_winners(scores[None], entries, known, zero, zero, "abstain", 0)[0].item()
 
 
-def test_a_row_drawn_twice_fills_two_places():
+def test_a_row_drawn_twice_fills_two_places_and_only_the_neighbours_classes_are_listed():
     found = Neighbours(np.array([[0, 1, 2]], np.int32), np.array([[1.0, 2, 3]]), csr_array((1, 3), dtype=np.int32))
-    shares, short = replica_estimates(
-        found, np.array([0, 1, 1]), 2, np.array([[2], [1], [1]], np.uint8), np.array([3]), "share"
+    (entries, shares), short = member_estimates(
+        found, np.array([700, 5, 5]), 1000, np.array([[2], [1], [1]], np.uint8), np.array([3]), [], "share"
     )
-    assert shares.ravel().tolist() == [2 / 3, 1 / 3]
+    assert (entries.label.tolist(), shares.ravel().tolist()) == ([5, 700, 1000], [1 / 3, 2 / 3, 0])
     assert not short.any()
 
 
 def test_a_total_veto_ties_product_but_not_mproduct():
     shares = [(0, 1, 0), (0, 0, 1), (0, 0, 1)]
-    assert vetoed_queries(np.array(shares)[:, None]).all()
+    assert vetoed_queries(*one_query(shares)).all()
     assert (winner(shares, "product"), winner(shares, "mproduct")) == (-1, 2)
 
 

@@ -154,8 +154,11 @@ class BagStudy:
 
     @property
     def _member_bytes(self) -> int:
-        """The size of one member's estimates for one query."""
-        return 8 * min(self.data.classes, self.largest.train_size) * len(self.settings.k)
+        """The size of one member's estimates for one query: of the classes in its lists, and in their ties."""
+        data, settings, rows = self.data, self.settings, self.largest.train_size
+        if not (data.many_duplicates or data.sparse or settings.subspace != "all" or settings.features != ("all",)):
+            rows = min(rows, 2 * search_depth(settings, self.largest, None))
+        return 8 * (1 + min(data.classes, rows)) * len(settings.k)
 
     @property
     def _fusing_bytes(self) -> int:

@@ -1,14 +1,14 @@
 """What the steps of bagging do.
 
 A replica is a count on each of the trial's training rows, so all replicas that use the same columns share one search.
-Estimates are arrays of (member, query, k, class). The members are the replicas, then the single classifier, and then
-the closed form of the rule `exact`. The classes are those of the trial's training rows, since no other can win.
+The members of `Estimates` are the replicas, then the single classifier, and then the closed form of the rule `exact`.
+The classes are those of the trial's training rows, since no other can win.
 """
 
 import math
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,10 +23,13 @@ from everyk.search.neighbours import Neighbours, TieLabels, expand_tied_rows
 from everyk.studies.bag import Bag
 from everyk.studies.bag.fusion import (
     FUSION_RULES,
+    Entries,
+    Estimates,
     empty_places,
-    limit_estimates,
+    gather_queries,
+    join_members,
+    member_estimates,
     pick_winners,
-    replica_estimates,
     replica_votes,
     vetoed_queries,
 )
@@ -131,7 +134,7 @@ class BagTasks:
 
     def estimates(
         self, search: TrialSearch, block: int, metric: FittedMetric, neighbours: Neighbours | None = None
-    ) -> Array:
+    ) -> Estimates:
         """Return the estimates of the members that one search serves. It searches now, unless a plan has done so.
 
         A query whose neighbours hold fewer than k rows of some replica is searched again, four times as deep.
@@ -139,39 +142,36 @@ class BagTasks:
         settings, trial, drawn = self.settings, search.trial, self._drawn(search.trial)
         n, k, classes = trial.train_size, np.array(trial.k), len(drawn.classes)
         counts, exact_weights = self._member_counts(search), _exact_weights(settings, trial, search.replica)
-        members, positions = counts.shape[1], self.queries_in(search, block)
-        result = np.empty((members + bool(exact_weights), len(positions), len(k), classes))
-        if not len(positions):
-            return result
+        if not len(positions := self.queries_in(search, block)):
+            return Estimates(Entries(np.zeros(1, int), positions, classes), np.empty((0, len(k), 0)))
         index = self.index(search, metric)
         queries = self.split(search).points(index.metric, positions)
         neighbours = neighbours or index.search(queries, search_depth(settings, trial, search.replica))
-        pending, first_copy = np.arange(len(positions)), None
+        pending = first_copy = np.arange(len(positions))
         if neighbours.ties.nnz:  # A tie can hold many of the rows, so identical queries share the work of counting it.
             first_copy = first_copies(row_hashes(queries.values) + queries.group.astype(np.uint64))
             pending = np.unique(first_copy)
             neighbours = neighbours if len(pending) == len(positions) else neighbours.take(pending)
+        parts, latest, done = [], np.empty(len(positions), int), 0  # `latest` says where a query is in `parts`.
         while True:
             too_short = np.empty(len(pending), bool)
             for part, listed in expand_tied_rows(neighbours, index.labels, index.group, queries.group[pending]):
-                at = pending[part]
-                result[:members, at], too_short[part] = replica_estimates(
-                    listed, drawn.label, classes, counts, k, settings.ties
+                estimates, too_short[part] = member_estimates(
+                    listed, drawn.label, classes, counts, k, exact_weights, settings.ties
                 )
-                for place, weights in enumerate(exact_weights):
-                    result[-1, at, place] = limit_estimates(listed, drawn.label, classes, weights, settings.ties)
-            depth = neighbours.row.shape[1]
+                parts.append(estimates)
+            latest[pending], done, depth = done + np.arange(len(pending)), done + len(pending), neighbours.row.shape[1]
             if depth == n or not too_short.any():
-                return result if first_copy is None else result[:, first_copy]
+                return gather_queries(parts, latest[first_copy])
             pending = pending[too_short]
             neighbours = index.search(queries.take(pending), min(n, 4 * depth))
 
-    def credit(self, trial: Trial, block: int, *by_search: Array) -> Array:
+    def credit(self, trial: Trial, block: int, *by_search: Estimates) -> Array:
         """Return, by (replica, k, row), how much of a replica's vote goes to the class of each judged row."""
         judged = self._judged(trial)[block * self.block : (block + 1) * self.block]
-        replicas, label = np.concatenate(by_search)[: self.settings.replicas], self._drawn(trial).label[judged]
-        votes = (replica_votes(np.ascontiguousarray(replicas[:, :, at])) for at in range(len(trial.k)))
-        return np.stack([vote[:, np.arange(len(judged)), label] for vote in votes], axis=1)
+        entries, members = join_members(by_search)
+        own, by_k = entries.find(self._drawn(trial).label[judged]), members[: self.settings.replicas].swapaxes(0, 1)
+        return np.stack([replica_votes(np.ascontiguousarray(each), entries)[:, own] for each in by_k], axis=1)
 
     def best_replicas(self, trial: Trial, *credit: Array) -> Array:
         """Return, for each k, the `keep` replicas with the best out-of-bag accuracy. The first of equals wins."""
@@ -179,7 +179,7 @@ class BagTasks:
         accuracy = (np.concatenate(credit, axis=2) * out_of_bag).sum(axis=2) / out_of_bag.sum(axis=2).clip(1)
         return np.sort(np.argsort(-accuracy.round(9).T, axis=1, kind="stable")[:, : self.settings.keep], axis=1)
 
-    def fuse(self, trial: Trial, block: int, *needed: Array) -> dict[str, Array]:
+    def fuse(self, trial: Trial, block: int, *needed: Any) -> dict[str, Array]:
         """Return a block's chunks. It takes the best replicas, if only those are kept, and each search's estimates."""
         best, by_search = (needed[0], needed[1:]) if self.settings.keep else (None, needed)
         start, queries = block * self.block, self.queries_in(TrialSearch(trial), block)
@@ -192,8 +192,7 @@ class BagTasks:
             "tested": np.zeros(shape[:2], bool),
         }
         if len(queries):
-            members = np.concatenate(by_search) if len(by_search) > 1 else by_search[0]
-            for name, values in self._verdicts(trial, queries, members, best).items():
+            for name, values in self._verdicts(trial, queries, join_members(by_search), best).items():
                 chunks[name][0, queries - start] = values
         if block == 0:
             drawn = self._drawn(trial)
@@ -241,7 +240,7 @@ class BagTasks:
     def _run_trial(self, trial: Trial) -> dict[str, Array]:
         metric = self.fit(trial)
 
-        def by_search(block: int, out_of_bag: bool) -> list[Array]:
+        def by_search(block: int, out_of_bag: bool) -> list[Estimates]:
             searches = (TrialSearch(trial, replica, out_of_bag) for replica in searched_replicas(self.settings))
             return [self.estimates(search, block, metric) for search in searches]
 
@@ -250,19 +249,22 @@ class BagTasks:
         credit = [self.credit(trial, block, *by_search(block, True)) for block in range(self.out_of_bag_blocks(trial))]
         return self.fuse(trial, 0, self.best_replicas(trial, *credit), *by_search(0, False))
 
-    def _verdicts(self, trial: Trial, queries: Array, members: Array, best: Array | None) -> dict[str, Array]:
-        settings, classes = self.settings, self._drawn(trial).classes
+    def _verdicts(self, trial: Trial, queries: Array, estimates: Estimates, best: Array | None) -> dict[str, Array]:
+        settings, classes, (entries, members) = self.settings, self._drawn(trial).classes, estimates
         label, example = (self.inputs.vector(f"{self.source}_{name}")[queries] for name in ("label", "row"))
         shape = (len(queries), len(trial.k), len(settings.rules))
         predicted, support, vetoes = np.empty(shape, np.int32), np.empty(shape), np.empty(shape[:2], bool)
         for at, k in enumerate(trial.k):
-            replicas = members[: settings.replicas, :, at] if best is None else members[best[at], :, at]
-            unfused = dict(zip(("single", "exact"), members[settings.replicas :, :, at], strict=False))
-            vetoes[:, at] = vetoed_queries(replicas)
-            for r, rule in enumerate(settings.rules):
-                scores = unfused[rule] if rule in unfused else FUSION_RULES[rule](replicas, settings.floor or 0.5 / k)
-                verdict = pick_winners(scores, classes, label, example, settings.vote_ties, settings.seed)
-                predicted[:, at, r], support[:, at, r] = verdict
+            replicas = members[: settings.replicas, at] if best is None else members[best[at], at]
+            unfused = dict(zip(("single", "exact"), members[settings.replicas :, at], strict=False))
+            vetoes[:, at], floor = vetoed_queries(replicas, entries), settings.floor or 0.5 / k
+            scores = [
+                unfused[rule] if rule in unfused else FUSION_RULES[rule](replicas, entries, floor)
+                for rule in settings.rules
+            ]
+            predicted[:, at], support[:, at] = pick_winners(
+                np.array(scores), entries, classes, label, example, settings.vote_ties, settings.seed
+            )
         correct = predicted == label[:, None, None]
         return {
             "predicted": predicted,

@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
@@ -141,8 +142,8 @@ def _sample(rng: np.random.Generator, items: Any, count: int) -> Any:
 
 def _rows_by_class(label: Array) -> list[Array]:
     """Return the rows of each class. Classes come in the order of their first rows, so their names do not matter."""
-    first_rows = np.sort(np.unique(label, return_index=True)[1])
-    return [np.flatnonzero(label == code) for code in label[first_rows]]
+    code, _ = pd.factorize(label)
+    return np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()[:-1])
 
 
 def _apportion(sizes: Array, total: int) -> Array:
