@@ -5,6 +5,7 @@ them. `tasks.py` has what those steps do.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache, partial
 
@@ -25,11 +26,12 @@ from everyk.studies.base.validation import check_rules
 from everyk.studies.base.votes import Votes
 from everyk.studies.local_k import LocalK, predictors
 from everyk.studies.local_k.predictors import DEPTH
+from everyk.studies.local_k.predictors.regression import MAX_BASIS_COLUMNS, regression_bytes
 from everyk.studies.local_k.tasks import FoldTasks, bundle_models, join_folds, sample_size
 from everyk.voting.rules import needs_next_neighbour
 
 FIT_BYTES = 1 << 24
-"""The memory that a predictor takes besides copies of its training rows, as for the terms of a polynomial."""
+"""The memory that a predictor takes besides copies of its training rows and the terms of a polynomial."""
 
 
 class LocalKStudy:
@@ -132,13 +134,26 @@ class LocalKStudy:
 
         learned = tuple(f"learn-{tag}-{block}" for block in blocks)
         steps[training] = Step(tasks.training_set, Cost(2 * learned_bytes, learned_bytes), learned)
-        fitting = Cost(3 * learned_bytes + 16 * sampled * len(self.k) + FIT_BYTES)
+        together = defaultdict(list)
+        for name in self.names:
+            together[predictors.DEGREES.get(name, name)].append(name)
         fits = {
-            f"fit-{tag}-{name}": Step(partial(predictors.fit, name), fitting, (training,))
-            for name in self.names
-            if name != "oracle"
+            f"fit-{tag}-{names[0]}": Step(
+                partial(predictors.fit_together, names), self._fitting(names[0], sampled, learned_bytes), (training,)
+            )
+            for names in together.values()
+            if names != ["oracle"]
         }
-        return steps | fits | {models: Step(bundle_models, Cost(learned_bytes, good_bytes), (training, *fits))}
+        bundling = Step(partial(bundle_models, self.names), Cost(learned_bytes, good_bytes), (training, *fits))
+        return steps | fits | {models: bundling}
+
+    def _fitting(self, name: str, rows: int, learned_bytes: int) -> Cost:
+        """Return the cost of fitting a predictor to so many `rows`, whose meta-features take `learned_bytes`."""
+        columns, memory = self.data.train.columns, 3 * learned_bytes + 16 * rows * len(self.k) + FIT_BYTES
+        counts = len(columns.numeric), sum(map(len, columns.nominal.values()))
+        if degree := predictors.DEGREES.get(name, name == "per-cluster"):
+            memory += regression_bytes(rows, sum(min(count, MAX_BASIS_COLUMNS) for count in counts), degree)
+        return Cost(memory)
 
 
 def _fewest_voters(fold: Array, group: Array | None) -> int:

@@ -4,6 +4,7 @@ A k is good for a row if the vote of its k neighbours is right. A predictor lear
 meta-features: its columns, its neighbours, and the distance to its nearest enemy, but never its class.
 """
 
+from collections import ChainMap
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -146,9 +147,10 @@ class FoldTasks:
         return np.sort(rng.choice(n, min(n, sample_size(self.options.n_columns)), replace=False))
 
 
-def bundle_models(training: Training, *models: Model) -> Trained:
+def bundle_models(names: tuple[str, ...], training: Training, *fitted: dict[str, Model]) -> Trained:
     """Return the fitted models, and their training set without the meta-features, which they no longer need."""
-    return replace(training, rows=None), models
+    models = ChainMap(*fitted)
+    return replace(training, rows=None), tuple(models[name] for name in names if name != "oracle")
 
 
 def join_folds(*tested: dict[str, Array]) -> dict[str, Array]:

@@ -4,6 +4,7 @@ This file lists them, and `contract.py` says what they take and return. They wor
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -30,6 +31,14 @@ FITS: dict[str, Callable[[Training], Model]] = {
     "genetic": regression.fit_genetic,
 }
 """Each predictor's name, and the function that fits it."""
+DEGREES = {"linear": 1, "set-linear": 1, "set-rational": 1, "quadratic": 2, "set-quadratic": 2}
+"""The degree of each regression. Those of one degree share most of their work, if they are fitted together."""
+
+
+def fit_together(names: Iterable[str], training: Training) -> dict[str, Model]:
+    """Fit some predictors one after the other. What they share is freed afterwards."""
+    training = replace(training)
+    return {name: fit(name, training) for name in names}
 
 
 def fit(name: str, training: Training) -> Model:

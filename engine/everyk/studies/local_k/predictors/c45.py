@@ -6,7 +6,7 @@ A tree on noisy labels can be thousands of nodes deep, so nothing here recurses,
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from math import sqrt
+from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -42,13 +42,40 @@ class ColumnTest(NamedTuple):
 
     def divide(self, columns: Array, rows: Array) -> dict[int, Array]:
         """Return the rows that take each branch. A branch that no row takes is left out."""
-        values = columns[self.column][rows]
         if self.threshold is not None:
-            above = values > self.threshold
-            return {side: part for side, part in enumerate((rows[~above], rows[above])) if len(part)}
-        order = values.argsort(kind="stable")
-        codes, starts = np.unique(values[order], return_index=True)
-        return dict(zip(map(int, codes), np.split(rows[order], starts[1:]), strict=False))
+            return {side: part for side, part in enumerate(_sides(columns, *self, rows)) if len(part)}
+        rows = rows[columns[self.column][rows].argsort()]
+        codes, bounds = _runs(columns[self.column], np.nan, rows)
+        return {code: rows[start:stop] for code, (start, stop) in zip(codes, pairwise(bounds), strict=True)}
+
+
+@kernel
+def _sides(columns: Array, column: int, threshold: float, rows: Array) -> tuple[Array, Array]:
+    parted, below, above = np.empty_like(rows), 0, len(rows)
+    for row in rows:
+        if columns[column, row] > threshold:
+            above -= 1
+            parted[above] = row
+        else:
+            parted[below] = row
+            below += 1
+    return parted[:below], parted[below:]
+
+
+@kernel
+def _runs(values: Array, threshold: float, rows: Array) -> tuple[list[int], list[int]]:
+    """Return the branches that `rows`, sorted by their `values`, take, and the bounds of each branch's run of rows.
+
+    A threshold of NaN stands for a branch for each category.
+    """
+    codes, bounds = [0][:0], [0][:0]
+    for at, row in enumerate(rows):
+        code = int(values[row]) if np.isnan(threshold) else int(values[row] > threshold)
+        if not at or code != codes[-1]:
+            codes.append(code)
+            bounds.append(at)
+    bounds.append(len(rows))
+    return codes, bounds
 
 
 @dataclass(frozen=True)
@@ -113,10 +140,6 @@ class _Node:
     def make_leaf(self) -> None:
         self.test, self.children = None, {}
 
-    def counts_with(self, labels: Array) -> Array:
-        """Return what `counts` would be with further rows of these classes."""
-        return np.asarray(self.counts + np.bincount(labels, minlength=len(self.counts)))
-
 
 def _top_down(root: _Node) -> list[_Node]:
     nodes = [root]
@@ -125,8 +148,12 @@ def _top_down(root: _Node) -> list[_Node]:
     return nodes
 
 
+@kernel
 def _leaf_errors(counts: Array) -> int:
-    return int(counts.sum() - counts.max())
+    total = most = 0
+    for count in counts:
+        total, most = total + count, max(most, count)
+    return total - most
 
 
 def _grow(columns: Array, n_numeric: int, label: Array) -> _Node:
@@ -138,36 +165,51 @@ def _grow(columns: Array, n_numeric: int, label: Array) -> _Node:
     averaged = np.array([j < n_numeric or len(values) < 0.3 * n - TOLERANCE for j, values in enumerate(distinct)], bool)
     averaged |= not averaged.any()
     root = _Node(np.arange(n, dtype=np.int32), np.bincount(label))
-    branch = np.zeros(n, np.min_scalar_type(n))
-    # Columns are sorted once; each split keeps its rows in those orders.
-    stack = [(root, columns.argsort(axis=1).astype(np.int32))]
+    # Columns are sorted once. A node's rows are one stretch of those orders, which each split rearranges in place.
+    order, branch, stack = columns.argsort(axis=1).astype(np.int32), np.empty(n, np.int32), [(root, 0)]
     while stack:
-        node, order = stack.pop()
+        node, start = stack.pop()
         if len(node.rows) < 2 * MIN_ROWS or not _leaf_errors(node.counts):
             continue
-        gain, information, cut = _gains(columns, n_numeric, np.ascontiguousarray(order), label, node.counts, xlogx)
-        if (column := _best_column(gain, information, averaged)) is None:
+        gains = _gains(columns, n_numeric, order, start, len(node.rows), label, node.counts, xlogx)
+        if (column := _best_column(gains[0], gains[1], averaged)) < 0:
             continue
-        node.test = ColumnTest(column, _threshold(distinct[column], cut[column]) if column < n_numeric else None)
-        parts = node.test.divide(columns, node.rows)
-        for number, rows in enumerate(parts.values()):
-            branch[rows] = number
-        order = np.take_along_axis(order, branch[order].argsort(axis=1, kind="stable"), axis=1)
-        for code, rows in parts.items():
-            node.children[code] = _Node(rows, np.bincount(label[rows], minlength=len(root.counts)))
-            stack.append((node.children[code], order[:, : len(rows)].copy()))
-            order = order[:, len(rows) :]
+        threshold = _threshold(distinct[column], gains[2, column]) if column < n_numeric else None
+        node.test, rows = ColumnTest(column, threshold), order[column, start : start + len(node.rows)]
+        codes, bounds = _runs(columns[column], np.nan if threshold is None else threshold, rows)
+        counts = _split(order, column, start + np.array(bounds), label, len(root.counts), branch)
+        for code, (first, stop), own_counts in zip(codes, pairwise(bounds), counts, strict=True):
+            node.children[code] = _Node(rows[first:stop], own_counts)
+            stack.append((node.children[code], start + first))
     return root
 
 
-def _best_column(gain: Array, information: Array, averaged: Array) -> int | None:
-    """Return the first column of greatest gain ratio among those with at least the average gain."""
-    counted = gain[averaged & ~np.isnan(gain)]
-    if not len(counted):
-        return None
-    best, best_ratio = None, 0.0
-    for column in np.flatnonzero(gain >= counted.mean() - 1e-3).tolist():
-        if (ratio := gain[column] / information[column]) > best_ratio + TOLERANCE:
+@kernel
+def _split(order: Array, column: int, bounds: Array, label: Array, classes: int, branch: Array) -> Array:
+    """Put the rows between each two `bounds` of one column's order there in all orders, and count their classes."""
+    counts = np.zeros((len(bounds) - 1, classes), np.int64)
+    for number in range(len(counts)):
+        for row in order[column, bounds[number] : bounds[number + 1]]:
+            branch[row] = number
+            counts[number, label[row]] += 1
+    for rows in order:
+        free = bounds.copy()
+        for row in rows[bounds[0] : bounds[-1]].copy():
+            rows[free[branch[row]]] = row
+            free[branch[row]] += 1
+    return counts
+
+
+@kernel
+def _best_column(gain: Array, information: Array, averaged: Array) -> int:
+    """Return the first column of greatest gain ratio among those with at least the average gain, or -1."""
+    total, counted, best, best_ratio = 0.0, 0, -1, 0.0
+    for column in range(len(gain)):
+        if averaged[column] and not np.isnan(gain[column]):
+            total, counted = total + gain[column], counted + 1
+    for column in range(len(gain) if counted else 0):
+        ratio = gain[column] / information[column]
+        if gain[column] >= total / counted - 1e-3 and ratio > best_ratio + TOLERANCE:
             best, best_ratio = column, ratio
     return best
 
@@ -178,21 +220,23 @@ def _threshold(distinct: Array, cut: float) -> float:
 
 
 @kernel
-def _gains(columns: Array, n_numeric: int, order: Array, label: Array, counts: Array, xlogx: Array) -> Array:
+def _gains(
+    columns: Array, n_numeric: int, order: Array, start: int, n: int, label: Array, counts: Array, xlogx: Array
+) -> Array:
     """Return each column's information gain (NaN if it cannot split), split information and best cut, as (3, d).
 
-    `order` holds the node's rows sorted by each column, `counts` its classes, and `xlogx[n]` is n log2 n.
+    `order` has the node's n rows from `start` on, sorted by each column. `xlogx[n]` is n log2 n.
     """
-    n = order.shape[1]
     entropy = float(xlogx[n])
     for count in counts:
         entropy -= xlogx[count]
     out = np.empty((3, len(columns)))
     for j in range(len(columns)):
+        rows = order[j, start : start + n]
         if j < n_numeric:
-            gain, information, cut = _numeric_gain(columns[j], order[j], label, counts, xlogx, entropy)
+            gain, information, cut = _numeric_gain(columns[j], rows, label, counts, xlogx, entropy)
         else:
-            gain, information, cut = _nominal_gain(columns[j], order[j], label, counts, xlogx, entropy)
+            gain, information, cut = _nominal_gain(columns[j], rows, label, counts, xlogx, entropy)
         out[0, j], out[1, j], out[2, j] = gain / n, information / n, cut
     return out
 
@@ -265,11 +309,11 @@ def _prune(root: _Node, columns: Array, label: Array) -> None:
             stack.pop().estimate = as_leaf
             continue
         as_tree = sum(child.estimate or 0 for child in children)
-        largest = max(reversed(children), key=lambda child: len(child.rows))
+        largest = node.children[max(node.children, key=lambda code: (len(node.children[code].rows), code))]
         others = np.concatenate([child.rows for child in children if child is not largest])
         arrivals = list(_pass_down(largest, others, columns))
         as_branch = (largest.estimate or 0) + sum(
-            _pessimistic_errors(reached.counts_with(label[rows])) - (reached.estimate or 0)
+            _pessimistic_errors(_counts_with(reached.counts, label, rows)) - (reached.estimate or 0)
             for _, _, reached, rows in arrivals
             if not reached.children
         )
@@ -278,10 +322,10 @@ def _prune(root: _Node, columns: Array, label: Array) -> None:
         elif as_branch < as_tree + SLACK:
             # Only the nodes that gain rows need pruning again.
             for parent, code, reached, rows in arrivals:
-                reached.rows, reached.counts = np.concatenate([reached.rows, rows]), reached.counts_with(label[rows])
-                reached.estimate = None
+                reached.rows, reached.estimate = np.concatenate([reached.rows, rows]), None
+                reached.counts = _counts_with(reached.counts, label, rows)
                 if parent is not None and code not in parent.children:
-                    parent.children = dict(sorted({**parent.children, code: reached}.items()))
+                    parent.children[code] = reached
             node.test, node.children = largest.test, largest.children
         else:
             stack.pop().estimate = as_tree
@@ -298,10 +342,20 @@ def _pass_down(top: _Node, rows: Array, columns: Array) -> Iterator[tuple[_Node 
                 stack.append((node, code, node.children.get(code) or _Node(rows[:0], 0 * node.counts), part))
 
 
+@kernel
+def _counts_with(counts: Array, label: Array, rows: Array) -> Array:
+    """Return what a node's `counts` would be with these further rows."""
+    counts = counts.copy()
+    for row in rows:
+        counts[label[row]] += 1
+    return counts
+
+
+@kernel
 def _pessimistic_errors(counts: Array) -> float:
     """Return the upper confidence limit of a leaf's errors: binomial if it has none, else Wilson's, corrected."""
     n, wrong = int(counts.sum()), _leaf_errors(counts)
     if not wrong:
         return float(n * (1 - CONFIDENCE ** (1 / n)))
     rate = (wrong + 0.5) / n  # The half is the correction for continuity.
-    return (n * rate + Z**2 / 2 + Z * sqrt(n * rate * (1 - rate) + Z**2 / 4)) / (1 + Z**2 / n)
+    return (n * rate + Z**2 / 2 + Z * np.sqrt(n * rate * (1 - rate) + Z**2 / 4)) / (1 + Z**2 / n)

@@ -4,12 +4,14 @@ A value of k is *good* for a row if the vote of the row's k nearest neighbours g
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from everyk.arrays import Array
+from everyk.simd.compiling import kernel
 
 DEPTH = 200
 """The neighbours to find for each row, unless the largest k is larger or the training rows are fewer."""
@@ -55,6 +57,8 @@ class Training:
     rows: MetaFeatures | None
     """The sampled rows. Fitting needs them; applying a model does not."""
     seed: int
+    shared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What one fit has worked out and another needs too, such as a factorisation. A copy starts without it."""
 
     @property
     def sampled(self) -> MetaFeatures:
@@ -129,9 +133,8 @@ class Targets:
 
     def nearest(self, values: Array) -> Array:
         """Return the good k that is nearest to each value. The last axis of `values` runs over the rows."""
-        slot = np.searchsorted(self.k, values) + np.arange(len(self.good)) * (len(self.k) + 1)
-        below, above = (table.take(slot) for table in self._next_good_k)
-        return np.where(values - below <= above - values, below, above).astype(np.float64)
+        by_fit = np.ascontiguousarray(values, np.float64).reshape(-1, len(self.good))
+        return _nearest_good_k(self.k.astype(np.float64), by_fit, *self._next_good_k).reshape(values.shape)
 
     @cached_property
     def _next_good_k(self) -> tuple[Array, Array]:
@@ -140,3 +143,19 @@ class Targets:
         below = np.pad(np.where(good, k, -np.inf), ((0, 0), (1, 0)), constant_values=-np.inf)
         above = np.pad(np.where(good, k, np.inf), ((0, 0), (0, 1)), constant_values=np.inf)
         return np.maximum.accumulate(below, axis=1), np.minimum.accumulate(above[:, ::-1], axis=1)[:, ::-1].copy()
+
+
+@kernel
+def _nearest_good_k(k: Array, values: Array, below: Array, above: Array) -> Array:
+    nearest = np.empty(values.shape)
+    for fit in range(len(values)):
+        slot = 0
+        for row, value in enumerate(values[fit]):
+            # A fit gives most rows about the same value, so the walk from the last row's interval is short.
+            while slot < len(k) and k[slot] < value:
+                slot += 1
+            while slot > 0 and k[slot - 1] >= value:
+                slot -= 1
+            down, up = below[row, slot], above[row, slot]
+            nearest[fit, row] = down if value - down <= up - value else up
+    return nearest

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.simd.compiling import kernel
@@ -123,8 +124,8 @@ class PerClass:
 
     def __call__(self, rows: MetaFeatures, training: Training) -> Choice:
         labels, depths = _voters(rows, training)
-        place, _ = _leading_class(labels, depths[self.k_index])
-        predicted = labels[np.arange(len(rows)), place]
+        place, _ = _leading_classes(labels, depths[self.k_index])
+        predicted = labels[np.arange(len(rows)), place[:, 0]]
         return Choice(self.k_index[predicted], predicted)
 
 
@@ -136,7 +137,10 @@ def fit_per_class(training: Training) -> PerClass:
     rows, truth = training.sampled, training.label[training.sample]
     labels, depths = _voters(rows, training)
     starts = [np.full(training.n_classes, start) for start in dict.fromkeys([ranked_k[0], last // 2, last])]
-    near = [np.flatnonzero((labels == code).any(axis=1)) for code in range(training.n_classes)]
+    entries = np.ones(labels.size, bool), labels.ravel(), np.arange(len(labels) + 1) * labels.shape[1]
+    by_class = csr_array(entries, (len(labels), training.n_classes)).tocsc()
+    by_class.sum_duplicates()
+    near = np.split(by_class.indices.astype(np.int64), by_class.indptr[1:-1])
     models = [PerClass(_ascend(start, near, labels, truth, depths, ranked_k)) for start in starts]
     return max(models, key=lambda model: np.count_nonzero(model(rows, training).predicted == truth))
 
@@ -146,12 +150,14 @@ def _ascend(k_index: Array, near: list[Array], labels: Array, truth: Array, dept
 
     A class's k matters only to the rows `near` it, those with a neighbour of that class.
     """
+    place, fraction = _leading_classes(labels, depths[k_index])
     for _ in range(MAX_PASSES):
         before = k_index.copy()
         for code, rows in enumerate(near):
-            right = _right_by_k(code, labels[rows], truth[rows], depths, k_index)
-            if right.max() > right[k_index[code]]:
-                k_index[code] = _best_k(right[None], ranked_k)[0]
+            gain = _gain_by_k(code, rows, labels, truth, depths, place, fraction)
+            if gain.max() > gain[k_index[code]]:
+                k_index[code] = _best_k(gain[None], ranked_k)[0]
+                place[rows], fraction[rows] = _leading_classes(labels[rows], depths[k_index])
         if np.array_equal(k_index, before):
             break
     return k_index
@@ -163,29 +169,47 @@ def _voters(rows: MetaFeatures, training: Training) -> tuple[Array, Array]:
     return np.ascontiguousarray(labels, np.int32), np.minimum(training.k, labels.shape[1]).astype(np.int64)
 
 
-def _right_by_k(code: int, labels: Array, truth: Array, depths: Array, k_index: Array) -> Array:
-    """Count the rows that are right under each k for the class `code`, while the other classes keep theirs."""
-    place, rival = _leading_class(labels, np.where(np.arange(len(k_index)) == code, 0, depths[k_index]))
-    in_class = labels == code
-    fraction = in_class.cumsum(axis=1)[:, depths - 1] / depths
-    is_nearer = in_class.argmax(axis=1) <= place
-    wins = np.where(is_nearer[:, None], fraction >= rival[:, None], fraction > rival[:, None])
-    rival_right = labels[np.arange(len(labels)), place] == truth
-    return np.asarray(np.where(wins, (truth == code)[:, None], rival_right[:, None]).sum(axis=0))
+@kernel
+def _gain_by_k(
+    code: int, rows: Array, labels: Array, truth: Array, depths: Array, place: Array, fraction: Array
+) -> Array:
+    """Count, for each k of the class `code`, how many more `rows` are right than if that class never won.
+
+    `place` and `fraction` are the `_leading_classes`. The first of them that is another class is the rival.
+    """
+    gain = np.zeros(len(depths), np.int64)
+    for i in rows:
+        rival = int(labels[i, place[i, 0]] == code)
+        change = int(truth[i] == code) - int(truth[i] == labels[i, place[i, rival]])
+        votes, nth, is_nearer = 0, 0, False
+        for at in range(len(depths) if change else 0):
+            while nth < depths[at]:
+                votes += labels[i, nth] == code
+                is_nearer |= (labels[i, nth] == code) & (nth <= place[i, rival])
+                nth += 1
+            share = votes / depths[at]
+            gain[at] += change * ((share > fraction[i, rival]) | (is_nearer & (share == fraction[i, rival])))
+    return gain
 
 
 @kernel
-def _leading_class(labels: Array, depths: Array) -> tuple[Array, Array]:
-    """Return the place of the winning class's nearest member, and its vote fraction. Of equals, the nearer wins."""
-    place, fraction = np.zeros(len(labels), np.int64), np.zeros(len(labels))
+def _leading_classes(labels: Array, depths: Array) -> tuple[Array, Array]:
+    """Return, for each row's winner and runner-up, the place of its nearest member and its vote fraction, as (m, 2).
+
+    Of equals, the nearer wins.
+    """
+    place, fraction = np.zeros((len(labels), 2), np.int64), np.zeros((len(labels), 2))
     votes = np.zeros(len(depths), np.int64)
     for i in range(len(labels)):
         for nth, code in enumerate(labels[i]):
             votes[code] += nth < depths[code]
         for nth, code in enumerate(labels[i]):
-            if votes[code] and votes[code] / depths[code] > fraction[i]:
-                place[i], fraction[i] = nth, votes[code] / depths[code]
-            votes[code] = 0
+            share, votes[code] = votes[code] / depths[code], 0
+            if share > fraction[i, 0]:
+                place[i, 1], fraction[i, 1] = place[i, 0], fraction[i, 0]
+                place[i, 0], fraction[i, 0] = nth, share
+            elif share > fraction[i, 1]:
+                place[i, 1], fraction[i, 1] = nth, share
     return place, fraction
 
 

@@ -4,9 +4,11 @@ Each turns rows into numeric vectors with a `Basis`, and rounds its output to th
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, hstack
 
 from everyk.arrays import Array
 from everyk.simd.compiling import kernel
@@ -41,34 +43,28 @@ GENETIC_SEARCH = {
 
 def fit_smallest(training: Training, degree: int) -> Model:
     """Fit a polynomial to each row's smallest good k, under the ridge penalty with the least leave-one-out error."""
-    targets, basis = _targets_and_basis(training, degree)
-    if not len(basis):
+    if not (problem := _Problem.of(training, degree)):
         return fit_fixed(training)
-    ridge, target = Ridge.factorise(basis(targets.rows), degree), targets.k[targets.smallest].astype(np.float64)
+    ridge, target = problem.ridge, problem.targets.k[problem.targets.smallest].astype(np.float64)
     errors = ((ridge.leave_one_out(target, ridge.penalties) - target) ** 2).sum(axis=1)
-    return Regression(basis, ridge.solve(target, ridge.penalties[errors.argmin(), 0]))
+    return Regression(problem.basis, ridge.solve(target, ridge.penalties[errors.argmin(), 0]))
 
 
 def fit_set(training: Training, degree: int) -> Model:
     """Fit a polynomial to whichever of each row's good values of k is nearest to the polynomial."""
-    targets, basis = _targets_and_basis(training, degree)
-    if not len(basis):
+    if not (problem := _Problem.of(training, degree)):
         return fit_fixed(training)
-    ridge = Ridge.factorise(basis(targets.rows), degree)
-    return Regression(basis, ridge.solve(*_alternate(ridge, targets)))
+    return Regression(problem.basis, problem.ridge.solve(*problem.aims))
 
 
 def fit_rational(training: Training) -> Model:
     """Fit a quotient of two linear polynomials, by descent from the fit of `set-linear` and under its penalty."""
     from scipy.optimize import minimize
 
-    targets, basis = _targets_and_basis(training, 1)
-    if not len(basis):
+    if not (problem := _Problem.of(training, 1)):
         return fit_fixed(training)
-    x = basis(targets.rows)
-    ridge = Ridge.factorise(x, 1)
-    aim, penalty = _alternate(ridge, targets)
-    line = ridge.solve(aim, penalty)
+    targets, basis, x, (aim, penalty) = problem.targets, problem.basis, problem.ridge.x, problem.aims
+    line = problem.ridge.solve(aim, penalty)
     # In these units a step in any weight changes the loss about equally, which the descent needs to be quick.
     spread, typical_k = np.sqrt((x**2).sum(axis=0) + penalty), np.sqrt(np.mean(aim**2))
     unit = np.r_[np.sqrt(len(x)), spread, spread * typical_k]
@@ -157,34 +153,55 @@ def _output_as_k(output: Array, fixed_k: float, k: Array) -> Array:
     return np.asarray(np.clip(fixed_k + np.ptp(k) * np.nan_to_num(output), k[0], k[-1]))
 
 
-def _targets_and_basis(training: Training, degree: int) -> tuple[Targets, "Basis"]:
-    """Select the rows and columns to fit. Fewer rows are taken if both they and the terms exceed `MAX_ORDER`."""
-    targets = Targets.select(training)
-    basis = Basis.fit(targets.rows)
-    if min(_count_terms(len(basis), degree), len(targets.rows)) > MAX_ORDER:
-        targets = Targets.select(training, limit=MAX_ORDER)
-        basis = Basis.fit(targets.rows)
-    return targets, basis
+@dataclass(frozen=True)
+class _Problem:
+    """What the regressions of one degree have in common, which is most of their work."""
+
+    targets: Targets
+    basis: "Basis"
+    ridge: "Ridge"
+
+    @classmethod
+    def of(cls, training: Training, degree: int) -> "_Problem | None":
+        """Return None if no column varies. Fewer rows are taken if both they and the terms exceed `MAX_ORDER`."""
+        if (cls, degree) not in training.shared:
+            targets = Targets.select(training)
+            basis = Basis.fit(targets.rows)
+            if min(_count_terms(len(basis), degree), len(targets.rows)) > MAX_ORDER:
+                targets = Targets.select(training, limit=MAX_ORDER)
+                basis = Basis.fit(targets.rows)
+            problem = cls(targets, basis, Ridge.factorise(basis(targets.rows), degree)) if len(basis) else None
+            training.shared[cls, degree] = problem
+        return training.shared[cls, degree]  # type: ignore[no-any-return]
+
+    @cached_property
+    def aims(self) -> tuple[Array, float]:
+        """The good k that each row should aim at, and the penalty.
+
+        Fitting to the aims, then aiming at the good k nearest to the fit, never raises the penalised loss. That loss
+        has many local minima, so each penalty runs from three starts, and the leave-one-out loss picks among all runs.
+        """
+        ridge, targets, k, good = self.ridge, self.targets, self.targets.k.astype(np.float64), self.targets.good
+        starts = [np.full(len(good), k[good.sum(axis=0).argmax()]), good @ k / good.sum(axis=1), k[targets.smallest]]
+        penalties = np.repeat(ridge.penalties, len(starts), axis=0)
+        aims = np.tile(targets.nearest(np.array(starts)), (len(ridge.penalties), 1))
+        moving = np.arange(len(aims))
+        for _ in range(ALTERNATIONS):
+            before = aims[moving]
+            aims[moving] = after = targets.nearest(ridge.fitted(before, penalties[moving]))
+            if not len(moving := moving[(after != before).any(axis=1)]):
+                break
+        values = ridge.leave_one_out(aims, penalties)
+        winner = ((values - targets.nearest(values)) ** 2).sum(axis=1).argmin()
+        return aims[winner], penalties[winner, 0]
 
 
-def _alternate(ridge: "Ridge", targets: Targets) -> tuple[Array, float]:
-    """Return the good k that each row should aim at, and the penalty.
-
-    Fitting to the aims, then aiming at the good k nearest to the fit, never raises the penalised loss. That loss has
-    many local minima, so each penalty runs from three starts, and the leave-one-out loss picks among all the runs.
-    """
-    k, good = targets.k.astype(np.float64), targets.good
-    starts = [np.full(len(good), k[good.sum(axis=0).argmax()]), good @ k / good.sum(axis=1), k[targets.smallest]]
-    penalties = np.repeat(ridge.penalties, len(starts), axis=0)
-    aims = np.tile(targets.nearest(np.array(starts)), (len(ridge.penalties), 1))
-    moving = np.arange(len(aims))
-    for _ in range(ALTERNATIONS):
-        before = aims[moving]
-        aims[moving] = targets.nearest(ridge.fitted(before, penalties[moving]))
-        moving = moving[(aims[moving] != before).any(axis=1)]
-    values = ridge.leave_one_out(aims, penalties)
-    winner = ((values - targets.nearest(values)) ** 2).sum(axis=1).argmin()
-    return aims[winner], penalties[winner, 0]
+def regression_bytes(rows: int, columns: int, degree: int) -> int:
+    """Return the memory of a regression on a basis of so many `columns`: copies of its terms, and of its fits."""
+    terms = _count_terms(columns, degree)
+    if min(terms, rows) > MAX_ORDER:
+        return max(40 * MAX_ORDER**2, 32 * rows * columns)
+    return 8 * (rows * (3 * min(terms, rows) + 2 * columns + 160) + 4 * min(terms, rows) ** 2)
 
 
 @dataclass(frozen=True)
@@ -263,6 +280,8 @@ class Ridge:
     degree: int
     vectors: Array
     values: Array
+    operator: Any
+    """`vectors`, or an operator that multiplies like them and is quicker."""
 
     @classmethod
     def factorise(cls, x: Array, degree: int) -> "Ridge":
@@ -274,13 +293,15 @@ class Ridge:
                 products = x[:, i] * x[:, j] * np.where(i == j, 1, np.sqrt(2))
                 terms = np.hstack([x, products - products.mean(axis=0)])
             values, axes = _spectrum(terms.T @ terms)
-            return cls(x, degree, terms @ (axes / np.sqrt(values)), values)
+            axes = axes / np.sqrt(values)
+            vectors = terms @ axes
+            return cls(x, degree, vectors, values, (degree == 1 and _sparse_product(x, axes)) or vectors)
         gram = x @ x.T
         if degree == 2:
             gram += gram**2
         gram -= gram.mean(axis=0)
         values, vectors = _spectrum(gram - gram.mean(axis=1, keepdims=True))
-        return cls(x, degree, vectors, values)
+        return cls(x, degree, vectors, values, vectors)
 
     @property
     def penalties(self) -> Array:
@@ -290,7 +311,7 @@ class Ridge:
     def fitted(self, targets: Array, penalties: Array) -> Array:
         """Return each row's value under the fit to all rows."""
         mean = targets.mean(axis=-1, keepdims=True)
-        return np.asarray(mean + ((targets - mean) @ self.vectors * self._shrinkage(penalties)) @ self.vectors.T)
+        return np.asarray(mean + ((targets - mean) @ self.operator * self._shrinkage(penalties)) @ self.operator.T)
 
     def leave_one_out(self, targets: Array, penalties: Array) -> Array:
         """Return each row's value under the fit to all other rows."""
@@ -307,6 +328,19 @@ class Ridge:
 
     def _shrinkage(self, penalties: Array) -> Array:
         return np.asarray(self.values / (self.values + penalties))
+
+
+def _sparse_product(x: Array, axes: Array) -> Any:
+    """Return `x @ axes` as an operator, if nine values of `x` in ten are their column's least, as indicators are."""
+    from scipy.sparse.linalg import aslinearoperator
+
+    least = x.min(axis=0)
+    if 10 * len(at := np.flatnonzero(x != least)) > x.size:
+        return None
+    row, column = np.divmod(at, x.shape[1])
+    above = csr_array((x.ravel()[at] - least[column], (row, column)), x.shape)
+    with_ones = hstack([above, np.ones((len(x), 1))], format="csr")
+    return aslinearoperator(with_ones) @ aslinearoperator(np.vstack([axes, least @ axes]))
 
 
 def _count_terms(columns: int, degree: int) -> int:
