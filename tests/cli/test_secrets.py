@@ -82,5 +82,5 @@ def test_no_message_on_a_store_or_a_job_holds_them(url, command):
         *command(*sweep, store),
         *command("verify", store),
     ]
-    assert "memory://SECRET@host/s.zarr: sound" in printed[-2]
+    assert "memory://SECRET@host/s.zarr: intact" in printed[-2]
     assert "hush" not in "".join(printed) + everyk.open_store(store).encoding["source"]

@@ -104,7 +104,7 @@ def test_a_dry_run_writes_nothing(command):
 
 def test_verify_exits_with_1_on_damage(command):
     command("sweep", "uci:iris", "--out", "s.zarr")
-    assert "sound" in command("verify", ".").out
+    assert "intact" in command("verify", ".").out
     Path("s.zarr/correct/c/0/0/0").write_bytes(b"damaged")
     assert "correct/c/0/0/0 is damaged" in command("verify", "s.zarr", code=1).out
     assert "damaged" in command("table", "s.zarr", "accuracy", code=2).err

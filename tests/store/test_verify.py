@@ -7,7 +7,7 @@ import xarray as xr
 
 import everyk
 from everyk import EverykError
-from store.small_runs import expected, sweep
+from store.small_runs import expected, interrupt_at, sweep
 from studies_in_small import assert_same
 
 
@@ -37,6 +37,20 @@ def test_the_advice_mends_what_is_found(fault, stored, command):
         sweep(stored)
     assert_same(sweep(stored, overwrite=True), expected())
     assert everyk.verify(stored) == []
+
+
+def test_every_store_in_a_folder_is_reported(stored, command):
+    with pytest.raises(KeyboardInterrupt):
+        sweep(stored.parent / "a.zarr", 1, interrupt_at(1))
+    newer = shutil.copytree(stored, stored.parent / "b.zarr")
+    edit(newer / "zarr.json", '"format_version": 1', '"format_version": 99')
+    printed = command("verify", stored.parent, code=1)
+    unfinished, unknown, intact = printed.out.splitlines()
+    assert unfinished.startswith(f"{stored.parent / 'a.zarr'}: unfinished. Repeat the command")
+    assert unknown.startswith(f"{newer}: ")
+    assert "99" in unknown
+    assert intact == f"{stored}: intact"
+    assert "--overwrite" not in printed.err
 
 
 @pytest.mark.parametrize(

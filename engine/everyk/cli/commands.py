@@ -190,13 +190,20 @@ def _dry_run_text(projection: "xr.Dataset") -> str:
 @click.command()
 @click.argument("store")
 def verify(store: str) -> None:
-    """Read all of a store, or of a folder of stores. Exits with 1 if anything is missing, damaged or misplaced."""
+    """Read all of a store, or of a folder of stores. Exits with 1 if any is unfinished, unreadable or damaged."""
     from everyk.store import contents, reading
 
-    faults = {place: reading.verify(place.url) for place in reading.find_stores(store)}
-    output.show("\n".join(f"{place}: {fault}" for place in faults for fault in faults[place] or ["sound"]))
-    if any(faults.values()):
+    damaged = unread = False
+    for place in reading.find_stores(store):
+        try:
+            faults = reading.verify(place.url)
+            damaged |= bool(faults)
+        except (EverykError, OSError) as error:
+            faults, unread = [str(error).removeprefix(f"{place} is ")], True
+        output.show("\n".join(f"{place}: {fault}" for fault in faults or ["intact"]))
+    if damaged:
         output.note(contents.DAMAGE_REMEDY)
+    if damaged or unread:
         raise SystemExit(1)
 
 
