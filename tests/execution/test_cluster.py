@@ -31,7 +31,7 @@ def test_no_scheduler(data, tmp_path):
 
 def test_no_workers_then_faulty_ones(data, start_cluster, tmp_path):
     cluster = start_cluster()
-    with pytest.raises(EverykError, match=r"no workers for 0\.5 s"):
+    with pytest.raises(EverykError, match=r"for 0\.5 s: the scheduler has no workers"):
         run("sweep", data, scheduler=cluster.address, timeout=0.5)
 
     cluster.add_worker()

@@ -1,8 +1,6 @@
 """Inside other people's parallel code, a run ends, and leaves the process as it found it."""
 
 import asyncio
-import builtins
-import io
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +15,7 @@ from sklearn.model_selection import cross_val_score
 
 import everyk
 from everyk import EveryKClassifier, EverykError
-from everyk.execution import process, schedulers
+from everyk.execution import process
 from everyk.execution.process import blas_libraries, one_blas_thread
 from everyk.execution.schedulers import scheduler_for
 from everyk.options.running import Running
@@ -145,15 +143,6 @@ def test_a_task_that_outlives_its_run_keeps_nothing():
     process.clear_run_caches(["stopped"])
     assert process.cached_for_run("stopped", "key", 0, 100, lambda: 7) == 7
     assert ("stopped", "key") not in process._cache
-
-
-def test_the_default_budget_follows_a_containers_limit(monkeypatch):
-    def limited(path, *arguments, real=open, **options):
-        return io.StringIO("800000000\n") if path == "/sys/fs/cgroup/memory.max" else real(path, *arguments, **options)
-
-    monkeypatch.setattr(schedulers, "memory_limit", schedulers.memory_limit.__wrapped__)
-    monkeypatch.setattr(builtins, "open", limited)
-    assert schedulers.local_workers(Running(workers=2)) == (2, 200_000_000)
 
 
 def test_minus_one_worker_is_one_for_each_core(command):

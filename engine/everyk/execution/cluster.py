@@ -28,8 +28,10 @@ from distributed.client import FutureCancelledError
 from distributed.protocol.pickle import dumps
 
 from everyk.errors import EverykError, option
+from everyk.execution.memory import memory_limits, smallest_share, worker_memory
 from everyk.execution.process import cached_for_run, clear_run_caches, one_blas_thread, reference_counted
-from everyk.execution.schedulers import Probe, Progress, local_workers, worker_memory
+from everyk.execution.schedulers import Probe, Progress, local_workers
+from everyk.execution.stalls import POLL_SECONDS, RECOVERY_SECONDS, Watchdog, lost_scheduler_error
 from everyk.execution.steps import Graph
 from everyk.options.running import Running
 from everyk.search.budget import Budget
@@ -40,7 +42,6 @@ _TASKS_PER_PICKLE = 32
 """Pickled one by one, tasks would each repeat what they share, and the graph would be many times larger."""
 _DASK_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "bokeh", "tornado", "tornado.application")
 """Dask gives each of these loggers its own handler, which prints."""
-_SCHEDULER_LOST = "The scheduler was lost, or cancelled the run. Repeat the command to carry on."
 log = logging.getLogger("everyk")
 
 
@@ -66,7 +67,9 @@ def connect(running: Running, active: Client | None) -> Iterator["Cluster"]:
         else:
             assert active
             client = active
-        yield Cluster(client, running)
+        cluster = Cluster(client, running)
+        stack.callback(cluster.release_workers)
+        yield cluster
 
 
 class Cluster:
@@ -77,16 +80,41 @@ class Cluster:
     def __init__(self, client: Client, running: Running) -> None:
         self.client, self.timeout = client, running.timeout
         self.probes: list[Probe] = []
-        demand = client.submit(int, pure=False)  # An adaptive cluster starts no worker until it has a task.
+        self.holds: list[Any] = []
         try:
-            workers = self._await_workers()
-        finally:
-            demand.release()
-        self._check_builds()
-        limits = [worker_memory(worker["memory_limit"]) for worker in workers if worker["memory_limit"]]
-        threads = [worker["nthreads"] for worker in workers]
-        memory = (running.memory or min(limits, default=2_000_000_000)) // max(threads)
-        self.budget = Budget(sum(threads), memory, max(threads), running.block, self._device(running.device))
+            self._hold_worker(None)  # An adaptive cluster starts no worker until it has a task.
+            workers = Watchdog(client, self.timeout).await_workers()
+            for address in workers:
+                self._hold_worker(address)
+            self._check_builds()
+            threads = [worker["nthreads"] for worker in workers.values()]
+            memory = (running.memory or self._default_memory(workers)) // max(threads)
+            self.budget = Budget(sum(threads), memory, max(threads), running.block, self._device(running.device))
+        except BaseException:
+            self.release_workers()
+            raise
+
+    def _hold_worker(self, address: str | None) -> None:
+        """Keep an adaptive cluster from retiring a worker while the driver stages the input. It takes no thread."""
+
+        def hold() -> None:  # It is nested, so that it travels by value to workers that lack everyk.
+            worker = get_worker()
+            task = worker.state.tasks[worker.get_current_task()]
+            secede()
+            while task.state in ("executing", "long-running") and worker.status.name in ("running", "paused"):
+                time.sleep(0.1)  # The task is cancelled when its future is released, or its driver dies.
+
+        self.holds.append(self.client.submit(hold, pure=False, workers=address, allow_other_workers=bool(address)))
+
+    def release_workers(self) -> None:
+        while self.holds:
+            self.holds.pop().release()
+
+    def _default_memory(self, workers: dict[str, Any]) -> int:
+        """Return the bytes for arrays that fit every worker's limit in Dask, and its share of its job or machine."""
+        limits = [worker_memory(worker["memory_limit"]) for worker in workers.values() if worker["memory_limit"]]
+        share = smallest_share(self._run_on_workers(memory_limits).values())
+        return min(worker_memory(share), min(limits, default=2_000_000_000))
 
     def check(self, probe: Probe) -> None:
         self.probes.append(probe)
@@ -96,18 +124,21 @@ class Cluster:
     def compute(self, graph: Graph, runs: list[str], progress: Progress) -> None:
         futures = self.client.get(pack_tasks(graph.tasks, runs[0], self.probes), graph.outputs, sync=False)
         try:
+            self.release_workers()
             completed = as_completed(futures, loop=self.client.loop)
+            watchdog = Watchdog(self.client, self.timeout, graph.tasks)
             for done in range(len(futures)):
-                while not _wait_until(completed.has_ready, 2):
-                    self._await_workers()
+                while not _wait_until(completed.has_ready, POLL_SECONDS):
+                    watchdog.check()
                 if (future := next(completed)).status != "finished":
                     self._raise_failure(future)
                 progress(done + 1, len(futures))
+                watchdog.note_progress()
         finally:
             with suppress(OSError, RuntimeError, EverykError):
                 if self.client.status == "running":
                     self.client.cancel(futures)
-                    self._run_on_workers(clear_run_caches, runs, callback_timeout=5)
+                    self._run_on_workers(clear_run_caches, runs, patience=5)
 
     def _raise_failure(self, future: Any) -> None:
         try:
@@ -121,36 +152,25 @@ class Cluster:
                 f"distributed.scheduler.allowed-failures. If they ran out of memory, lower {option('memory')}."
             ) from None
         except FutureCancelledError as error:
-            raise EverykError(_SCHEDULER_LOST) from error
+            raise lost_scheduler_error() from error
         except Exception:
             self._check_builds()  # A worker without this everyk can fail before it gets to say so.
             raise
 
-    def _run_on_workers(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> dict[str, Any]:
+    def _run_on_workers(self, function: Callable[..., Any], *arguments: Any, patience: float = 0) -> dict[str, Any]:
         """Return each worker's result, by its address. A worker that leaves meanwhile is left out."""
+        patience = patience or self.timeout + RECOVERY_SECONDS  # A first import from a shared disk can take minutes.
         try:
-            return dict(self.client.run(function, *arguments, on_error="ignore", **options))
-        except ConnectionError as error:
-            raise EverykError(_SCHEDULER_LOST) from error
+            return dict(self.client.run(function, *arguments, on_error="ignore", callback_timeout=patience))
+        except TimeoutError:
+            raise EverykError(
+                f"The scheduler or a worker has not answered for {patience:g} s. Restart it, and repeat the command."
+            ) from None
+        except OSError as error:
+            raise lost_scheduler_error() from error
 
     def _faults(self, find_fault: Callable[..., Any], *arguments: Any) -> dict[str, str]:
         return {worker: fault for worker, fault in self._run_on_workers(find_fault, *arguments).items() if fault}
-
-    def _await_workers(self) -> list[dict[str, Any]]:
-        """Wait until the cluster has a worker, and return the scheduler's description of each."""
-        workers: list[dict[str, Any]] = []
-
-        def any_worker() -> bool:
-            if self.client.status == "running":
-                workers[:] = self.client.scheduler_info(n_workers=-1).get("workers", {}).values()
-            return bool(workers)
-
-        if not _wait_until(any_worker, self.timeout, pause=0.1):
-            raise EverykError(
-                f"The scheduler has had no workers for {self.timeout:g} s, or is gone. Start some with "
-                f"`dask worker ADDRESS`, or raise {option('timeout')}; the same command then carries on."
-            )
-        return workers
 
     def _device(self, requested: str) -> str:
         """Return the `requested` device if every worker has it. The driver needs no GPU of its own."""
@@ -252,13 +272,13 @@ def _is_inside_task() -> bool:
     return True
 
 
-def _wait_until(ready: Callable[[], object], timeout: float, pause: float = 0.02) -> bool:
+def _wait_until(ready: Callable[[], object], timeout: float) -> bool:
     """Poll until `ready()` holds, and return whether it did so within `timeout` seconds."""
     deadline = time.monotonic() + timeout
     while not ready():
         if time.monotonic() > deadline:
             return False
-        time.sleep(pause)
+        time.sleep(0.02)
     return True
 
 

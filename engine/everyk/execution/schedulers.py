@@ -4,27 +4,22 @@ Importing `distributed` takes a second, so this file does so only where it is lo
 """
 
 import os
-import runpy
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Protocol
 
 import dask.threaded
 from dask.system import CPU_COUNT
 
+from everyk.execution.memory import LIBRARY_BYTES, memory_limit, worker_memory
 from everyk.execution.process import one_blas_thread
 from everyk.execution.steps import Graph
 from everyk.options.running import MIN_MEMORY, Running
 from everyk.search.budget import Budget
 from everyk.search.gpu import resolve_device
 
-LIBRARY_BYTES = 350_000_000
-"""The memory that a worker takes before it holds any array."""
 Progress = Callable[[int, int], None]
 """A callback that takes the number of tasks that are done, and their total."""
 Probe = Callable[[], None]
@@ -101,7 +96,7 @@ def local_budget(running: Running) -> Budget:
     if worker := _current("get_worker"):
         # By default, a run inside a Dask task takes only that task's share of the worker: one thread and its memory.
         threads, limit = running.workers or 1, worker.memory_manager.memory_limit
-        share = worker_memory(limit) // worker.state.nthreads // threads if limit else None
+        share = worker_memory(min(limit, memory_limit())) // worker.state.nthreads // threads if limit else None
         running = running.model_copy(update={"workers": threads, "memory": running.memory or share})
     threads, memory = local_workers(running)
     return Budget(
@@ -110,23 +105,10 @@ def local_budget(running: Running) -> Budget:
 
 
 def local_workers(running: Running) -> tuple[int, int]:
-    """Return the number of workers on this machine, and the memory of each. By default they share half of it."""
-    workers = running.workers or CPU_COUNT
-    return workers, running.memory or memory_limit() // 2 // workers
-
-
-def worker_memory(limit: int) -> int:
-    """Return the bytes for arrays on a Dask worker with this memory limit. Dask pauses a worker at 80% of it."""
-    return max(int(0.75 * limit) - LIBRARY_BYTES, MIN_MEMORY)
-
-
-@cache
-def memory_limit() -> int:
-    """Return the machine's memory, or its container's limit, as Dask finds it."""
-    package = find_spec("distributed")
-    assert package and package.origin
-    # Running the one module avoids importing its package.
-    return int(runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"])
+    """Return the number of local workers, and the memory of each. By default they share half of the memory limit."""
+    workers, limit = running.workers or CPU_COUNT, memory_limit()
+    libraries = LIBRARY_BYTES * (1 + workers if running.processes else 1)  # In a small job, they take over half.
+    return workers, running.memory or max(min(limit // 2, limit - libraries) // workers, MIN_MEMORY)
 
 
 def _active_client(running: Running) -> Any:

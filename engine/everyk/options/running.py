@@ -54,7 +54,9 @@ class Running(Options):
     scheduler: Annotated[str, BeforeValidator(str), Accepts(Location)] | None = Field(
         None, description="A Dask scheduler's address, or its scheduler file."
     )
-    timeout: float = Field(30, gt=0, description="Seconds to wait for the scheduler, or for a first worker.")
+    timeout: float = Field(
+        30, gt=0, description="Seconds to wait for the scheduler, for workers, or for a cluster that runs no task."
+    )
     memory: Annotated[int, BeforeValidator(_parse_memory), Accepts(str | float)] | None = Field(
         None, description="Memory for each worker's arrays, such as 2GB. By default a safe share of what it has."
     )
