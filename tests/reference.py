@@ -30,6 +30,11 @@ class Settings:
     temperature: float = 0.07
     threshold: float = 0.5
     columns: int = 0
+    votes: tuple = ()
+    """What each training row's vote is multiplied by, if not 1."""
+
+    def vote_of(self, row):
+        return self.votes[row] if self.votes else 1
 
 
 @dataclass(frozen=True)
@@ -172,7 +177,10 @@ def weighed(ranked, k, rule, settings):
     for at, (distance, _, part) in enumerate(voters):
         shared = [at] if settings.ties == "order" else [j for j in range(k) if distances[j] == distance]
         weights.append(part * statistics.fmean(by_place[j] for j in shared))
-    return voters, weights
+    votes = [settings.vote_of(row) for _, row, _ in voters]
+    return [(d, row, part * own) for (d, row, part), own in zip(voters, votes, strict=True)], np.multiply(
+        weights, votes
+    ).tolist()
 
 
 def estimate(ranked, targets, k, rule, settings):
@@ -181,9 +189,11 @@ def estimate(ranked, targets, k, rule, settings):
     values = [targets[row] for _, row, _ in voters]
     if rule != "median":
         return statistics.fmean(values, weights)
-    parts = [Fraction(each).limit_denominator(1000) for each in weights]
-    copies = [int(part * math.lcm(*(each.denominator for each in parts))) for part in parts]
-    return statistics.median(np.repeat(values, copies).tolist())
+    parts = [Fraction(each).limit_denominator(100_000) for each in weights]
+    pairs = list(zip(values, parts, strict=True))
+    lower = min(value for value in values if 2 * sum(part for other, part in pairs if other <= value) >= sum(parts))
+    upper = max(value for value in values if 2 * sum(part for other, part in pairs if other >= value) >= sum(parts))
+    return (lower + upper) / 2
 
 
 def leaders(scores):
@@ -202,7 +212,9 @@ def settled(tied, vote_ties):
 def vote(ranked, labels, training, k, rule, settings):
     """The verdict of the k nearest of `ranked`. `training` has the row numbers that give the classes' shares."""
     voters, weights = weighed(ranked, k, rule, settings)
-    sizes = Counter(labels[row] for row in training)
+    sizes = Counter()
+    for row in training:
+        sizes[labels[row]] += settings.vote_of(row)
     scores = defaultdict(float)
     for (_, row, _), own in zip(voters, weights, strict=True):
         share = sizes[labels[row]] / len(training) if settings.class_weight == "balanced" else 1
@@ -214,7 +226,9 @@ def vote(ranked, labels, training, k, rule, settings):
     tied = leaders(scores)
     if settings.vote_ties == "nearest":
         tied = leaders({label: -mean_distance(voters, labels, label) for label in tied})
-        tied = leaders({label: sum(labels[row] == label for _, row in ranked) for label in tied})
+        tied = leaders(
+            {label: sum(settings.vote_of(row) for _, row in ranked if labels[row] == label) for label in tied}
+        )
     return Verdict(settled(tied, settings.vote_ties), shares)
 
 

@@ -37,8 +37,8 @@ class StudySpec:
     """The option that gives it a second set of rows."""
     takes_graph: bool = False
     """Whether a neighbour graph can stand in for the rows. That class then takes a `GraphData` too."""
-    supports: tuple[Literal["time", "fold_column"], ...] = ()
-    """The roles by which it can split the rows, besides `group`. It refuses the others."""
+    supports: tuple[Literal["time", "fold_column", "sample_weight"], ...] = ()
+    """The roles by which it can split or weigh the rows, besides `group`. It refuses the others."""
 
     @property
     def kind(self) -> str:

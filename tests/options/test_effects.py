@@ -99,6 +99,7 @@ CASES = {
     "group": case("b"),
     "time": case("b"),
     "fold_column": case("c", folds=None),
+    "sample_weight": case("c"),
     "numeric": case("colour", data="worded.csv"),
     "na_values": case("red"),
     "keep_values": case("NA"),
@@ -145,11 +146,11 @@ IN_THE_SURROUNDINGS = {"device", "scheduler", "timeout", "scratch"}
 OF_THE_WINNER = {"seed", "vote_ties", "positive"}
 """`explain` takes these because `predict` does. They decide the winner, and seldom who votes."""
 REFUSED = {
-    "tune": {"threshold", "test_labels", "test_encoding"},
-    "local_k": {"task", "time", "test_labels", "test_encoding"},
-    "bag": {"task", "time"},
-    "value": {"task", "time", "fold_column"},
-    "neighbours": {"task", "relabel", "time", "fold_column"},
+    "tune": {"threshold", "test_labels", "test_encoding", "sample_weight"},
+    "local_k": {"task", "time", "test_labels", "test_encoding", "sample_weight"},
+    "bag": {"task", "time", "sample_weight"},
+    "value": {"task", "time", "fold_column", "sample_weight"},
+    "neighbours": {"task", "relabel", "time", "fold_column", "sample_weight"},
     "predict": {"overwrite"},
     "explain": {"overwrite"},
     "load": {"test_labels", "test_encoding"},

@@ -53,7 +53,7 @@ def test_scores_of_many_classes_agree_with_scikit_learn(how, monkeypatch):
 @pytest.mark.parametrize("score", SCORES_OF_ALL_CLASSES)
 def test_an_influence_is_the_derivative_by_the_examples_weight(score):
     shares = np.random.default_rng(1).multinomial(6, np.full(8, 1 / 8), len(Y)) / 6
-    value, influence = SCORES[score].multiclass(csr_array(shares), Y)
+    value, influence = SCORES[score].multiclass(csr_array(shares), Y, np.ones(len(Y)))
     for at in range(0, len(Y), 90):
         nudged = PEERS[score](Y, shares, sample_weight=1 + 1e-5 * (np.arange(len(Y)) == at))
         assert influence[at] == pytest.approx((nudged - value) / 1e-5, abs=1e-7)

@@ -110,6 +110,11 @@ class Examples:
         return self.roles.get("fold")
 
     @property
+    def weight(self) -> Array | None:
+        """The rows' float64 weights, which are above 0."""
+        return self.roles.get("weight")
+
+    @property
     def is_regression(self) -> bool:
         return self.numbers is not None
 

@@ -52,7 +52,7 @@ def load(data: Any, **options: Any) -> tuple[Any, pd.Series]:
     -------
     X : DataFrame or array of shape (n, d)
         A DataFrame whose nominal columns are categorical, or an array if the features are embeddings: a
-        SciPy CSR array if the file is sparse. The columns named by `group`, `id`, `time` and `fold_column` stay in the
+        SciPy CSR array if the file is sparse. The columns named by a role, such as `group` or `time`, stay in the
         DataFrame, which remembers their roles. So does a column that was found to name the rows or their subjects.
     y : Series of shape (n,)
         The classes; or in regression floats, which `sweep` then takes for numbers even if they are whole.

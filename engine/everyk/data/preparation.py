@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from everyk.arrays import Array
+from everyk.arrays import Array, position_in
 from everyk.data import input_warnings
 from everyk.data.examples import Columns, Examples
 from everyk.data.features import Features
@@ -81,7 +81,7 @@ def _with_remembered_roles(reading: Reading, data: Any) -> Reading:
     remembered = {
         role: name
         for role, name in remembered_roles(data).items()
-        if getattr(reading, role) is None and not (ROLES[role].makes_splits and name in reading.drop)
+        if getattr(reading, role) is None and not (ROLES[role].droppable and name in reading.drop)
     }
     return reading.model_copy(update=remembered)
 
@@ -131,11 +131,22 @@ def encode(
         )
         parts.append(examples)
 
+    if parts[0].weight is not None:
+        parts = _without_empty_classes(parts)
     warnings += _warnings(inputs, parts, len(labels.codes), target, reading)
     parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, target, labels, reading)), warnings=tuple(warnings))
     if reading.group == NO_GROUPS:
         return parts
     return with_groups(parts, [source.roles for source in (inputs[:1] if has_batch else inputs)])
+
+
+def _without_empty_classes(parts: list[Examples]) -> list[Examples]:
+    """Drop the classes that no row has any more, so that rows of weight 0 leave no trace."""
+    used = np.setdiff1d(np.concatenate([part.label for part in parts]), [-1])
+    if parts[0].is_regression or len(used) == parts[0].label_count:
+        return parts
+    code = np.append(position_in(used, np.arange(parts[0].label_count)), -1).astype(np.int32)
+    return [replace(part, label=code[part.label], class_names=part.class_names[used]) for part in parts]
 
 
 def _no_labels(rows: int) -> Array:
@@ -161,7 +172,9 @@ def _leave_out_incomplete_rows(source: Input, roles: Mapping[str, Array], row: A
         if role.if_missing != "leave out":
             continue
         is_missing = role.is_missing(values[row])
-        lacking = f"without a {role.name} in column {source.roles[key].name!r} of {source.table.source}"
+        lacking = (
+            f"without {role.lacking or f'a {role.name}'} in column {source.roles[key].name!r} of {source.table.source}"
+        )
         if is_missing.all():
             raise EverykError(f"All labelled rows are {lacking}. Check {option(key)}.")
         if count := int(is_missing.sum()):

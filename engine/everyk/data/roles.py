@@ -1,4 +1,4 @@
-"""The roles that a column can have besides the target and the features: group, identifier, time and fold.
+"""The roles that a column can have besides the target and the features: group, identifier, time, fold and weight.
 
 Each role is one entry in `ROLES`, from which the rest of this package learns how to treat it. A new role needs that
 entry and an option of `Reading`. Its values then reach `Examples.roles` from a column, an array or a file.
@@ -20,6 +20,9 @@ from everyk.options.reading import NO_GROUPS, Reading
 
 LATEST = np.int32(np.iinfo(np.int32).max)
 """A rank after those of all times."""
+LEAST_WEIGHT, MOST_WEIGHT = 1e-100, 1e9
+"""A smaller weight above 0 is raised to the first, so that no vote underflows. An input's weights may sum to the
+second, so that its rows' copies can be counted in 32 bits."""
 
 
 class RoleColumn(NamedTuple):
@@ -48,7 +51,11 @@ class Role:
     renumber: bool = False
     """Whether its codes must stay consecutive when rows are left out."""
     makes_splits: bool = False
-    """Whether it decides which rows are held out. Not every study supports that, so `drop` can undo the role."""
+    """Whether it decides which rows are held out."""
+    droppable: bool = False
+    """Whether `drop` can undo the role in a DataFrame from `load`, since not every study supports it."""
+    lacking: str = ""
+    """What a message says that a row lacks, if not a value of the role."""
     for_load: Callable[[RoleColumn], pd.Series] = lambda column: column.cells
     """Returns the column as `load` leaves it in a DataFrame, where it must need no options to be read again."""
     test_set_warning: str = ""
@@ -83,6 +90,32 @@ def _encode_times(columns: Sequence[RoleColumn]) -> list[Array]:
         times = [pd.Series(values) for _, values in parsed]
     ranks = pd.factorize(pd.concat(times, ignore_index=True), sort=True)[0].astype(np.int32)
     return np.split(ranks, np.cumsum([len(cells) for cells in times])[:-1])
+
+
+def _encode_weights(columns: Sequence[RoleColumn]) -> list[Array]:
+    """Return float64 weights. One of 0 becomes missing, so that its row is left out."""
+    return [np.where(weight > 0, weight.clip(LEAST_WEIGHT), np.nan) for weight in map(_parse_weights, columns)]
+
+
+def _parse_weights(column: RoleColumn) -> Array:
+    cells, parser = _orderable(column.cells), column.parser
+    subject = f"{option('sample_weight')}: column {cells.name!r} of {parser.table.source}"
+    if cells.dtype.kind in "biuf":
+        weight = cells.to_numpy(np.float64, na_value=np.nan)
+    elif (parsed := parser.parse(cells)).kind == "numeric":
+        weight = parsed.values.astype(np.float64)
+    else:
+        raise EverykError(f"{subject} holds values that are not numbers. Give every row a weight of 0 or more.")
+    if (is_wrong := (weight < 0) | np.isinf(weight)).any():
+        row = int(is_wrong.argmax())
+        raise EverykError(
+            f"{subject} is {weight[row]:g} in {parser.table.describe_row(row)}. A weight must be finite, and 0 or more."
+        )
+    if (total := np.nansum(weight)) > MOST_WEIGHT:
+        raise EverykError(
+            f"{subject} sums to {total:g}, past the limit of {MOST_WEIGHT:g} copies. Divide the weights by their mean."
+        )
+    return np.asarray(weight)
 
 
 def _times_for_load(column: RoleColumn) -> pd.Series:
@@ -131,11 +164,28 @@ ROLES = {
         if_missing="leave out",
         fill=LATEST,
         makes_splits=True,
+        droppable=True,
         for_load=_times_for_load,
         test_set_warning="The test set has no times, so any training row may vote for it. Add its time column.",
     ),
     "fold_column": Role(
-        "fold", _encode_categories, if_missing="refuse", in_test_set=False, renumber=True, makes_splits=True
+        "fold",
+        _encode_categories,
+        if_missing="refuse",
+        in_test_set=False,
+        renumber=True,
+        makes_splits=True,
+        droppable=True,
+    ),
+    "sample_weight": Role(
+        "weight",
+        _encode_weights,
+        if_missing="leave out",
+        fill=np.float64(1),
+        droppable=True,
+        lacking="a weight above zero",
+        for_load=lambda column: pd.Series(_parse_weights(column), name=column.cells.name),
+        test_set_warning="The test set has no weights, so its rows count alike in the scores. Add its weight column.",
     ),
 }
 """Every role, by the option that names its column."""

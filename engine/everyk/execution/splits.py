@@ -33,7 +33,7 @@ from everyk.options.studies import StudyOptions
 from everyk.search.backends.backend import Backend
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, TieLabels, expand_rest_label
-from everyk.voting.counts import TemporalCounts
+from everyk.voting.counts import TemporalCounts, copies_of
 
 S = TypeVar("S", bound=StudyOptions)
 
@@ -73,6 +73,8 @@ class Split:
     """The name of a vector of the positions of the examples, if not every row of `source` is one."""
     name: Hashable | None = None
     """A name for training rows that are given as positions, if several tasks should share one index of them."""
+    weighted: bool = False
+    """Whether the training rows have weights."""
 
     def holding_out(self, folds: str, fold: int) -> Self:
         """Return the split that tests one fold on the others. `folds` names the vector of the rows' folds."""
@@ -139,6 +141,10 @@ class Split:
         """Return the training rows' exclusion groups, or None if each row is a group of its own."""
         return self.vector(f"train_{self.apart}") if self.apart else None
 
+    def weights(self) -> Array | None:
+        """Return the training rows' weights, if they have any."""
+        return self.vector("train_weight") if self.weighted else None
+
     def query_groups(self, queries: Array) -> Array | None:
         """Return the exclusion groups of some queries, or None if every training row may be their neighbour."""
         if self.apart:
@@ -147,7 +153,7 @@ class Split:
 
     def fit(self, options: MetricOptions) -> FittedMetric:
         """Fit the metric's transform to the training rows alone, so that nothing leaks from held-out rows."""
-        return options.fit(partial(pieces, self.inputs.matrix("train"), self.rows))
+        return with_copies(options, self.weights()).fit(partial(pieces, self.inputs.matrix("train"), self.rows))
 
     def index(
         self, metric: FittedMetric, labels: TieLabels, backend: type[Backend] | None = None, collapse: bool = False
@@ -203,6 +209,11 @@ class SplitSearch:
             np.full(len(queries), -1) if theirs is None else theirs,
         )
         return expand_rest_label(neighbours, self.labels(), ours, theirs)
+
+
+def with_copies(options: MetricOptions, weight: Array | None) -> MetricOptions:
+    """Return the options for a fit to rows with these weights, in which each row counts as its copies."""
+    return options if weight is None else replace(options, copies=copies_of(weight))
 
 
 def in_block(positions: Array, block: int, size: int) -> Array:

@@ -24,7 +24,7 @@ from everyk.metrics.distances import (
     hamming_on_bits,
     minkowski,
 )
-from everyk.metrics.transform import Extent, Pieces, Transform, TransformOptions, learn_transform
+from everyk.metrics.transform import Extent, Pieces, Transform, TransformOptions, learn_transform, with_counts
 from everyk.simd.compiling import kernel
 
 
@@ -222,18 +222,20 @@ def _fit_hamming(options: MetricOptions, pieces: Pieces, extent: Extent | None) 
     """Pack the rows into bits if they allow it. Every value is a category, so a missing one becomes the commonest."""
     d, dtype = options.n_columns, np.dtype(np.float32 if options.compact else np.float64)
     imputes, extent = options.has_missing and options.missing != "max", extent or Extent.of(pieces(), d)
-    fill = _commonest_values(pieces() if options.missing == "impute" else (), d).astype(dtype) if imputes else None
+    counted = with_counts(pieces() if imputes and options.missing == "impute" else (), options.copies)
+    fill = _commonest_values(counted, d).astype(dtype) if imputes else None
     empty, values = np.empty(0), np.array([extent.least, extent.greatest], dtype)  # No column is numeric.
     plain = FittedMetric(options.metric, d, options.has_missing and not imputes, empty, empty, empty, dtype, fill=fill)
     return TwoValuedHamming.unscaled(options, fill=fill, values=values, unpacked=plain).covering(pieces)
 
 
-def _commonest_values(pieces: Iterable[Array], columns: int) -> Array:
+def _commonest_values(pieces: Iterable[tuple[Array, Array]], columns: int) -> Array:
     """Return each column's commonest value; of equals, the lowest. An empty column gets infinity, which no row has."""
     counts_by_column = [[(np.array([np.inf]), np.zeros(1, np.int64))] for _ in range(columns)]
-    for piece in pieces:
+    for piece, count in pieces:
         for parts, values in zip(counts_by_column, piece.T, strict=True):
-            parts.append(np.unique(values[~np.isnan(values)], return_counts=True))
+            distinct = np.unique(values[is_present := ~np.isnan(values)])
+            parts.append((distinct, np.bincount(np.searchsorted(distinct, values[is_present]), count[is_present])))
     commonest = np.empty(columns)
     for column, parts in enumerate(counts_by_column):
         values, counts = map(np.concatenate, zip(*parts, strict=True))

@@ -14,7 +14,14 @@ from everyk.arrays import Array, SparseRows, frozen, position_in
 from everyk.metrics.distances import Pairs, Points
 from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.metrics.sparse_distances import Entries, SparseColumns, measure_pairs, row_sizes, sparse_inverse_lengths
-from everyk.metrics.transform import Extent, exclusion_groups, means_from_limbs, scaling_weights, split_into_limbs
+from everyk.metrics.transform import (
+    Extent,
+    exclusion_groups,
+    means_from_limbs,
+    scaling_weights,
+    split_into_limbs,
+    with_counts,
+)
 
 SparsePieces = Callable[[], Iterable[SparseRows]]
 NO_CATEGORY = 0.5
@@ -140,22 +147,24 @@ class SparseExtent(Extent):
     columns: Array
     zeros: Array
     """The number of zeros in each of them."""
+    copies: Array | None = None
+    """How often each row counts, if not once."""
 
     @classmethod
-    def over(cls, pieces: SparsePieces) -> "SparseExtent":
+    def over(cls, pieces: SparsePieces, copies: Array | None = None) -> "SparseExtent":
         columns = np.unique(np.concatenate([piece.used for piece in pieces()]))
         least, greatest, n = np.full(len(columns), np.inf), np.full(len(columns), -np.inf), 0
         stored, missing = np.zeros((2, len(columns)), np.int64)
-        for piece in pieces():
+        for piece, count in with_counts(pieces(), copies):
             position, value = position_in(columns, piece.column), piece.value.astype(float)
             np.fmin.at(least, position, value)
             np.fmax.at(greatest, position, value)
-            stored += np.bincount(position, minlength=len(columns))
-            missing += np.bincount(position[np.isnan(value)], minlength=len(columns))
-            n += len(piece)
+            np.add.at(stored, position, of_entries := count.repeat(piece.lengths))
+            np.add.at(missing, position[np.isnan(value)], of_entries[np.isnan(value)])
+            n += count.sum()
         least, greatest = np.where(stored < n, (least.clip(max=0), greatest.clip(min=0)), (least, greatest))
         present = n - missing
-        return cls(np.where(present, least, 0), np.where(present, greatest, 0), present, columns, n - stored)
+        return cls(np.where(present, least, 0), np.where(present, greatest, 0), present, columns, n - stored, copies)
 
 
 class SparseOptions(MetricOptions):
@@ -177,7 +186,8 @@ class SparseOptions(MetricOptions):
             numeric_columns=self.n_numeric,
         )
         if self.learns:
-            extent = extent if isinstance(extent, SparseExtent) else SparseExtent.over(pieces)
+            if not isinstance(extent, SparseExtent) or self.copies is not None:
+                extent = SparseExtent.over(pieces, self.copies)
             metric = self._with_scaling(metric, pieces, extent)
         return _with_row_statistics(metric, pieces)
 
@@ -224,11 +234,11 @@ def _sparse_means(
     exponent, every_column = np.frexp(largest)[1], np.arange(len(largest))
     at_zero = np.where(extent.zeros, term(np.zeros(len(largest)), every_column), 0)
     sums = np.array(list(split_into_limbs(at_zero, exponent))) * extent.zeros
-    for piece in pieces():
+    for piece, count in with_counts(pieces(), extent.copies):
         position = position_in(extent.columns, piece.column)
         limbs = split_into_limbs(term(piece.value.astype(float), position), exponent[position])
         for summed, limb in zip(sums, limbs, strict=True):
-            np.add.at(summed, position, limb)
+            np.add.at(summed, position, limb if extent.copies is None else limb * count.repeat(piece.lengths))
     return means_from_limbs(sums, extent.present, exponent)
 
 
@@ -237,7 +247,8 @@ def _sparse_modes(pieces: SparsePieces, extent: SparseExtent, first: int) -> Arr
     columns, zeros = extent.columns[first:], extent.zeros[first:]
     nominal = SparseRows.joined([piece.in_columns(columns) for piece in pieces()])
     nominal = nominal.where(~np.isnan(nominal.value))
-    (column, code), count = np.unique([nominal.column, nominal.value.astype(np.int64)], axis=1, return_counts=True)
+    (column, code), pair = np.unique([nominal.column, nominal.value.astype(np.int64)], axis=1, return_inverse=True)
+    count = np.bincount(pair.ravel(), None if extent.copies is None else extent.copies[nominal.row])
     # The code 0 has no entries, so its counts are added.
     column, code, count = np.append(column, np.arange(len(zeros))), np.append(code, 0 * zeros), np.append(count, zeros)
     order = np.lexsort((code, -count, column))

@@ -5,7 +5,7 @@ column statistics in the second half of the file depend neither on those pieces 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,6 +40,8 @@ class TransformOptions:
     """Whether float32 holds every value."""
     keeps_empty: bool = False
     """Whether a metric of unit rows accepts rows of zeros."""
+    copies: Array | None = field(default=None, kw_only=True, compare=False)
+    """How often each training row counts in means, modes and quantiles, if not once. The sum is below 2^31."""
 
     @property
     def learns(self) -> bool:
@@ -194,26 +196,32 @@ def learn_transform(
     imputes = options.has_missing and options.missing != "max" and not metric.skips_missing
     extent = extent or Extent.of(pieces(), options.n_columns)
     least, greatest, present = extent.least[:p], extent.greatest[:p], extent.present[:p]
+    copies = options.copies
     if imputes or scale == "standard":
-        mean = column_means((piece[:, :p] for piece in pieces()), np.maximum(-least, greatest), present)
+        counted = present
+        if copies is not None:
+            counted = np.sum(
+                [count @ ~np.isnan(piece[:, :p]) for piece, count in with_counts(pieces(), copies)], axis=0
+            )
+        mean = column_means((piece[:, :p] for piece in pieces()), np.maximum(-least, greatest), counted, copies)
 
     fill = None
     if imputes:
         # The mode of no rows is a code that no category has, so a missing category then becomes one of its own.
         nominal = (piece[:, p:] for piece in pieces()) if options.missing == "impute" else ()
-        fill = np.append(mean, _column_modes(nominal, extent.greatest[p:]))
+        fill = np.append(mean, _column_modes(nominal, extent.greatest[p:], copies))
 
     origin, unit = least, greatest - least  # A scaled value is (value - origin) / unit.
     ranks: tuple[Ranks, ...] = ()
     if scale == "standard":
         exponent = np.frexp(unit)[1]  # In units of about the range, squares do not underflow.
         squares = (np.ldexp(piece[:, :p] - mean, -exponent) ** 2 for piece in pieces())
-        origin, unit = mean, np.ldexp(np.sqrt(column_means(squares, np.ones(p), present)), exponent)
+        origin, unit = mean, np.ldexp(np.sqrt(column_means(squares, np.ones(p), counted, copies)), exponent)
     elif scale == "robust":
-        low, origin, high = np.reshape([*map(_quartiles, _sorted_columns(pieces, present))], (p, 3)).T
+        low, origin, high = np.reshape([*map(_quartiles, _sorted_columns(pieces, present, copies))], (p, 3)).T
         unit = np.where(high > low, high - low, unit)
     elif scale == "rank":
-        ranks = tuple(map(Ranks.from_sorted, _sorted_columns(pieces, present)))
+        ranks = tuple(map(Ranks.from_sorted, _sorted_columns(pieces, present, copies)))
         origin, unit = np.zeros(p), np.array([column.rank[-1] for column in ranks])
     weight, rescale = scaling_weights(scale, unit, present), None
     if metric.unit_rows and (scale != "none" or not present.all()):
@@ -298,17 +306,25 @@ def _update_extent(values: Array, least: Array, greatest: Array, present: Array)
         least[c], greatest[c], present[c] = low[c], high[c], present[c] + count[c]
 
 
-def column_means(pieces: Iterable[Array], largest: Array, present: Array) -> Array:
-    """Return each column's mean, leaving out NaN. `largest` bounds the magnitudes.
+def with_counts(pieces: Iterable[Any], copies: Array | None) -> Iterator[tuple[Any, Array]]:
+    """Yield each piece with how often each of its rows counts."""
+    start = 0
+    for piece in pieces:
+        yield piece, np.ones(len(piece), np.int64) if copies is None else copies[start : start + len(piece)]
+        start += len(piece)
+
+
+def column_means(pieces: Iterable[Array], largest: Array, present: Array, copies: Array | None = None) -> Array:
+    """Return each column's mean, leaving out NaN. `largest` bounds the magnitudes, and `present` counts all `copies`.
 
     Values are cut into limbs, which are integers of 30 bits, down to 2^-120 of `largest`. Unlike floats, integers add
     up alike in any order.
     """
     exponent = np.frexp(largest)[1]
     sums = np.zeros((_LIMBS, len(largest)), np.int64)
-    for piece in pieces:
+    for piece, count in with_counts(pieces, copies):
         for summed, limb in zip(sums, split_into_limbs(piece, exponent), strict=True):
-            summed += limb.sum(axis=0)
+            summed += (limb if copies is None else limb * count[:, None]).sum(axis=0)
     return means_from_limbs(sums, present, exponent)
 
 
@@ -329,13 +345,25 @@ def means_from_limbs(sums: Array, present: Array, exponent: Array) -> Array:
     return np.asarray(np.ldexp((totals / divisors).astype(float), exponent))
 
 
-def _column_modes(pieces: Iterable[Array], greatest: Array) -> Array:
+def _column_modes(pieces: Iterable[Array], greatest: Array, copies: Array | None) -> Array:
     """Return each column's commonest code; of equals, the lowest. An empty column gets -1, which is no category."""
-    counts = [np.zeros(int(code) + 1, np.int64) for code in greatest]
-    for piece in pieces:
+    counts = [np.zeros(int(code) + 1) for code in greatest]
+    for piece, of_rows in with_counts(pieces, copies):
         for count, codes in zip(counts, piece.T, strict=True):
-            count += np.bincount(codes[~np.isnan(codes)].astype(np.int64), minlength=len(count))
+            count += np.bincount(np.nan_to_num(codes).astype(np.int64), of_rows * ~np.isnan(codes), len(count))
     return np.array([count.argmax() if count.any() else -1 for count in counts], np.float64)
+
+
+class _Sorted(NamedTuple):
+    """One column's values without the missing ones, as rising float64."""
+
+    value: Array
+    before: Array
+    """How many rows count before each value, and then in all."""
+
+    def at(self, positions: Array) -> Array:
+        """Return the values at some positions, where each value stands as often as its row counts."""
+        return np.asarray(self.value[np.searchsorted(self.before[:-1], positions, "right") - 1])
 
 
 class Ranks(NamedTuple):
@@ -347,11 +375,12 @@ class Ranks(NamedTuple):
     """Twice the mean rank of each value's rows, less that of the least. Whole numbers keep equal steps equal."""
 
     @classmethod
-    def from_sorted(cls, column: Array) -> "Ranks":
-        value = np.unique(column) if len(column) else np.zeros(1)
+    def from_sorted(cls, column: _Sorted) -> "Ranks":
+        value = np.unique(column.value) if len(column.value) else np.zeros(1)
         if len(value) > KNOTS:
-            value = np.unique(column[np.arange(KNOTS) * (len(column) - 1) // (KNOTS - 1)])
-        twice = np.searchsorted(column, value) + np.searchsorted(column, value, "right")
+            value = np.unique(column.at(np.arange(KNOTS) * (column.before[-1] - 1) // (KNOTS - 1)))
+        twice = column.before[np.searchsorted(column.value, value)]
+        twice += column.before[np.searchsorted(column.value, value, "right")]
         return cls(value, (twice - twice[0]).astype(np.float64))
 
     def __call__(self, values: Array) -> Array:
@@ -359,16 +388,20 @@ class Ranks(NamedTuple):
         return np.asarray(np.minimum(np.interp(values, self.value, self.rank), self.rank[-1]))
 
 
-def _quartiles(column: Array) -> Array:
-    return np.quantile(column, (0.25, 0.5, 0.75)) if len(column) else np.zeros(3)
+def _quartiles(column: _Sorted) -> list[float]:
+    if not len(column.value):
+        return [0.0] * 3
+    fractions, below = np.modf(np.array([0.25, 0.5, 0.75]) * (column.before[-1] - 1))
+    return [np.quantile(column.at(at + np.arange(2)), part) for at, part in zip(below, fractions, strict=True)]
 
 
-def _sorted_columns(pieces: Pieces, present: Array) -> Iterator[Array]:
-    """Yield the values of each of the first `len(present)` columns as rising float64, without the missing ones."""
-    step = max(1, SORTED_VALUES // int(present.max(initial=1)))
+def _sorted_columns(pieces: Pieces, present: Array, copies: Array | None) -> Iterator[_Sorted]:
+    """Yield each of the first `len(present)` columns."""
+    step, once = max(1, SORTED_VALUES // int(present.max(initial=1))), np.arange(present.max(initial=0) + 1.0)
     for start in range(0, len(present), step):
         batch = slice(start, min(start + step, len(present)))
         columns = np.concatenate([piece[:, batch].T.copy() for piece in pieces()], axis=1)
-        columns.sort(axis=1)  # NaN sorts last.
         for column, count in zip(columns, present[batch], strict=True):
-            yield column[:count].astype(np.float64)
+            before = once[: count + 1] if copies is None else np.append(0.0, copies[column.argsort()[:count]].cumsum())
+            column.sort()  # NaN sorts last.
+            yield _Sorted(column[:count].astype(np.float64), before)

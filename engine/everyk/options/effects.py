@@ -227,7 +227,8 @@ UNCONDITIONAL = frozenset(
         *("blend", "choose_by", "peers", "leave_out", "predictors", "protocol", "depth"),
         *("sizes", "replicas", "features", "test_size", "draw", "replace", "stratify", "keep", "subspace"),
         *("calibrate", "coverage", "novelty", "top"),
-        *("target", "labels", "group", "id", "time", "fold_column", "drop", "nominal", "numeric", "na_values"),
+        *("target", "labels", "group", "id", "time", "fold_column", "sample_weight"),
+        *("drop", "nominal", "numeric", "na_values"),
         *("workers", "processes", "scheduler", "memory", "block", "dry_run"),
     }
 )

@@ -15,7 +15,7 @@ from everyk.errors import option
 from everyk.options import Accepts, ByClass, Column, Location, Options, one_of, plain_values, unique_list
 from everyk.options.choices import TASKS
 
-ROLE_OPTIONS = ("group", "id", "time", "fold_column")
+ROLE_OPTIONS = ("group", "id", "time", "fold_column", "sample_weight")
 """The options that name a column which is neither the target nor a feature. In Python they may be arrays."""
 NO_GROUPS = "none"
 """The value of `group` under which no rows form groups, even if they share an `id` or a subject."""
@@ -81,8 +81,8 @@ class Reading(Options):
     group: Role | None = Field(
         default=None,
         description="A column whose equal values, such as one patient's, never vote for each other. By default the "
-        "`id`, or a column that is found to name subjects; `none` makes no groups. Like `id`, `time` and "
-        "`fold_column`, it may be a file with a value for each training row, such as `groups.npy`.",
+        "`id`, or a column that is found to name subjects; `none` makes no groups. Like `id`, `time`, "
+        "`fold_column` and `sample_weight`, it may be a file with a value for each training row, such as `groups.npy`.",
     )
     id: Role | None = Field(
         default=None,
@@ -96,6 +96,11 @@ class Reading(Options):
     )
     fold_column: Role | None = Field(
         default=None, description="A column that holds your own folds: each of its values is held out in turn."
+    )
+    sample_weight: Role | None = Field(
+        default=None,
+        description="A column of the rows' weights, for `sweep` and predictions. A row of weight 3 votes and is scored "
+        "as three copies of it, and one of weight 0 is left out.",
     )
     drop: Names = Field(default=(), description="Columns to leave out.")
     nominal: Names = Field(default=(), description="Columns that hold categories, even if those look like numbers.")

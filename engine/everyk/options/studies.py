@@ -85,10 +85,10 @@ class Voting(Classifying):
     temperature: float = Field(0.07, gt=0, description="The temperature of the rule `softmax`.")
     threshold: float = Field(0.5, ge=0, lt=1, description="The share that the rule `threshold` must pass.")
 
-    def class_weights(self, sizes: list[int]) -> list[float]:
-        """Return what each class's votes are multiplied by, given each class's number of training rows."""
+    def class_weights(self, sizes: list[float]) -> list[float]:
+        """Return what each class's votes are multiplied by, given its number of training rows, or their weight."""
         rows = sum(sizes)
-        return [rows / max(size, 1) if self.class_weight == "balanced" else 1.0 for size in sizes]
+        return [rows / (size or 1) if self.class_weight == "balanced" else 1.0 for size in sizes]
 
 
 class Scored(Options):
@@ -216,5 +216,5 @@ class VotingByClass(Voting):
 
     by_class: tuple[float, ...]
 
-    def class_weights(self, sizes: list[int]) -> list[float]:
+    def class_weights(self, sizes: list[float]) -> list[float]:
         return [given * usual for given, usual in zip(self.by_class, super().class_weights(sizes), strict=True)]

@@ -56,6 +56,7 @@ def _row_arguments(run: Run, data: str | None, options: dict[str, Any]) -> tuple
             ("id", "ids", run.has("id")),
             ("time", "times", run.has("time")),
             ("fold_column", "folds", run.settings.get("own_folds")),
+            ("sample_weight", "weights", run.has("train_weight")),
         )
         if used and name not in {*options, *found}
     }

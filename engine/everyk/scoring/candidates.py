@@ -20,6 +20,7 @@ from everyk.scoring.intervals import Intervals
 from everyk.scoring.revoting import score_all_fractions
 from everyk.scoring.runs import CELLS, Run
 from everyk.scoring.scores import SCORES, Block, Score, Scoring
+from everyk.voting.counts import effective_size
 
 MAX_PARTS = 2048
 """More examples or groups than this are pooled at random, which leaves a standard error uncertain by under 2%."""
@@ -59,7 +60,7 @@ class Candidates:
 
     def undecided(self) -> Array:
         """Return the fraction of the votes that each candidate left undecided."""
-        counts = [((block.values < 0).sum(axis=0), len(block.at)) for block in self.blocks()]
+        counts = [(block.weighed(block.values < 0).sum(axis=0), block.size) for block in self.blocks()]
         return np.asarray(sum(count for count, _ in counts) / sum(rows for _, rows in counts))
 
     def _validate_score(self, name: str) -> Score:
@@ -87,7 +88,8 @@ class Candidates:
         if score.multiclass and score.needs_all_fractions(len(run.classes)):
             at = np.concatenate([block.at for block in blocks])
             return blocks, score_all_fractions(run, name, score.multiclass, self.k, self.rule, at)
-        return blocks, score.compute(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
+        estimate, influence = score.compute(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
+        return blocks, (estimate, lambda block: block.weighed(influence(block)))
 
     def _compute_intervals(self, name: str) -> Intervals:
         run, score = self.run, self._validate_score(name)
@@ -105,7 +107,7 @@ class Candidates:
                 m, block_parts, influence = len(block.at), part[block.at], influence_of(block)
                 membership = csc_array((np.ones(m), block_parts, np.arange(m + 1)), (count, m))
                 halves[len(scores) % 2] += membership @ influence
-                tests += np.bincount(block_parts, minlength=count)
+                tests += np.bincount(block_parts, block.weight, count)
                 sampling_variance += np.einsum("ij,ij->j", influence, influence)
             scores.append(estimate)
         if not scores:
@@ -113,14 +115,19 @@ class Candidates:
 
         freedom = max(1, int(np.count_nonzero(tests)) - 1) if run.groups() is not None else np.inf
         sample_size, one_example = tests.sum(), 0.0
+        if run.weight is not None:
+            sample_size = effective_size(run.weight[run.counted])
         if score.scale.is_fraction:
-            sizes = run.sizes[run.sizes > 0] * min(1, tests.sum() / len(run.label))
-            if name in ("accuracy", "top5"):
-                sample_size = sizes.sum()
-            else:
+            sizes = _effective_class_sizes(run, tests.sum())
+            if name not in ("accuracy", "top5"):
                 # A few examples of a rare class understate the variance, so the square of what one is worth is added.
                 sample_size, one_example = sizes.min(), 1 / (len(sizes) * max(1, sizes.min()))
+            elif run.weight is None:
+                sample_size = sizes.sum()
         extra_variance = np.full(len(self.k), one_example**2)
+        if run.weight is not None and name in ("accuracy", "top5"):
+            # Heavy examples that happen to be right show too little variance, so it is raised to that of Kish's size.
+            extra_variance += (scores[0] * (1 - scores[0]) / sample_size - sampling_variance).clip(0)
         if name == "r2":
             # The examples' own mean takes a fraction chi-squared / n off their spread, whose mean square is 3 / n^2.
             extra_variance += 3 * ((1 - scores[0]) / min(sample_size, freedom + 1)) ** 2
@@ -158,10 +165,18 @@ def independent_parts(run: Run) -> Array:
     return (unit if unit.max() < MAX_PARTS else pd.util.hash_array(unit) % MAX_PARTS).astype(np.int16)
 
 
+def _effective_class_sizes(run: Run, tests: float) -> Array:
+    """Return the sample size of each class that has examples, if so many `tests` were made."""
+    if run.weight is None:
+        return np.asarray(run.sizes[run.sizes > 0] * min(1, tests / len(run.label)))
+    sums, squares = (np.bincount(run.label[run.counted], run.weight[run.counted] ** power) for power in (1, 2))
+    return np.asarray(sums[sums > 0] ** 2 / squares[sums > 0])
+
+
 def _sample(blocks: Iterable[Block], examples: int) -> Block:
     """Return all the examples of some blocks, or about `MAX_PARTS` of them at random."""
     marked = ((block, pd.util.hash_array(block.at) % examples < MAX_PARTS) for block in blocks)
-    chosen = ([each[is_chosen] for each in block] for block, is_chosen in marked)
+    chosen = ([each[is_chosen] for each in block if each is not None] for block, is_chosen in marked)
     return Block(*map(np.concatenate, zip(*chosen, strict=True)))
 
 
@@ -187,6 +202,6 @@ class _RepeatBlocks:
                 at, values = at[tested[0].nonzero()[1]], values[tested[0]]
             if not (counted := run.counted[at]).all():
                 at, values = at[counted], values[counted]
-            block = Block(at, run.truth[at], values.reshape(len(at), len(self.candidates.k)))
+            block = Block(at, run.truth[at], values.reshape(len(at), len(self.candidates.k)), run.weight_at(at))
             if len(block.at):
                 yield block

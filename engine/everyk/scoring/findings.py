@@ -54,8 +54,9 @@ def gather_findings(find: Finder, results: Results) -> pd.DataFrame:
             refusal = error
             continue
         names, lacks = {"dataset": run.dataset, "study": run.study}, list(map(with_flags, finding.warnings))
+        meaning = finding.meaning + run.unweighted_note
         frames.append(finding.frame.assign(**names))
-        notes.append(names | {"headline": finding.headline, "meaning": finding.meaning, "lacks": lacks})
+        notes.append(names | {"headline": finding.headline, "meaning": meaning, "lacks": lacks})
         warnings += [(run.dataset, text) for text in finding.warnings]
     if not frames:
         raise refusal
@@ -104,8 +105,8 @@ def weak_features_note(run: Run) -> str:
     if run.target_kind == "numbers":
         baselines = {"r2": 0.0} if np.ptp(run.truth) else {}
     else:
-        present = np.count_nonzero(run.sizes)
-        baselines = {"accuracy": run.sizes.max() / run.examples, "balanced": 1 / present} if present > 1 else {}
+        present, sizes = np.count_nonzero(run.sizes), np.bincount(run.label, run.weight)
+        baselines = {"accuracy": sizes.max() / sizes.sum(), "balanced": 1 / present} if present > 1 else {}
     if not baselines:
         return ""
     weak: list[Row] = []

@@ -129,12 +129,15 @@ def _how_examples_differ(one: Run, other: Run) -> str | None:
     """Say how two runs' examples differ, if they do. Their features may differ, as between two embeddings."""
     if one.examples != other.examples:
         return f"they have {one.examples:,} and {other.examples:,} examples"
+    if one.has("sample_weight") != other.has("sample_weight"):
+        return "only one has weights"
     for name, what in (
         ("example", "row numbers"),
         ("class_name", "classes"),
         ("label", "labels"),
         ("target", "targets"),
         ("id", "identifiers"),
+        ("sample_weight", "weights"),
     ):
         if one.has(name) and other.has(name):
             ours, theirs = pd.Series(read_names(one, name)), pd.Series(read_names(other, name))
@@ -209,7 +212,7 @@ def _success(candidates: Candidates, candidate: int) -> Array:
     if candidates.run.target_kind == "numbers":
         return -np.concatenate([absolute_errors(block)[:, candidate] for block in candidates.blocks("estimate")])
     right, tests = np.zeros((2, len(candidates.run.label)), np.float32)
-    for at, label, predicted in candidates.blocks():
+    for at, label, predicted, _ in candidates.blocks():
         right[at] += predicted[:, candidate] == label
         tests[at] += 1
     return np.asarray(right / np.where(tests, tests, np.nan))

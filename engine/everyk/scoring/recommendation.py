@@ -14,6 +14,7 @@ from everyk.scoring.runs import Results, Run, as_runs
 from everyk.scoring.scores import SCORES, TOP_CLASSES, Block, ClassTally, count_classes, mean_target
 from everyk.scoring.warnings import warning_lines
 from everyk.scoring.wording import format_k_list
+from everyk.voting.counts import summable
 
 UNBALANCED = 3
 """Classes are unbalanced if the commonest has this many times the examples of the rarest."""
@@ -124,6 +125,7 @@ def _class_fields(candidates: Candidates, best: int) -> dict[str, Any]:
     names, present = run.classes.tolist(), np.flatnonzero(sizes)
     recalls = hits[present, 0] / sizes[present]
     commonest, rarest = int(sizes.argmax()), present[sizes[present].argmin()]
+    rows = sizes if run.weight is None else run.sizes
     has_positive = run.score in ("f1", "ap") and len(names) == 2
     return {
         "baseline": baseline_score(run, run.score, sizes),
@@ -136,16 +138,18 @@ def _class_fields(candidates: Candidates, best: int) -> dict[str, Any]:
         "positive": names[run.positive] if has_positive else None,
         "class_weight": run.settings.get("class_weight"),
         "like_numbers": bool(
-            len(names) > MANY_CLASSES and sizes[rarest] == 1 and pd.notna(pd.to_numeric(names, "coerce")).all()
+            len(names) > MANY_CLASSES and rows[present].min() == 1 and pd.notna(pd.to_numeric(names, "coerce")).all()
         ),
     }
 
 
 def _regression_fields(run: Run) -> dict[str, Any]:
-    constants = {"mean": mean_target(run.train_truth), "median": float(np.median(run.train_truth))}
+    targets, weight = run.train_truth, None if run.train_weight is None else summable(run.train_weight)
+    lower, upper = (sign * np.quantile(sign * targets, 0.5, weights=weight, method="inverted_cdf") for sign in (1, -1))
+    constants = {"mean": mean_target(targets, weight), "median": float((lower + upper) / 2)}
     at = np.flatnonzero(run.counted)
     answers = np.full((len(at), 1), constants[best_constant(run.score)])
-    baseline, _ = SCORES[run.score].compute([Block(at, run.truth[at], answers)], 0, None)
+    baseline, _ = SCORES[run.score].compute([Block(at, run.truth[at], answers, run.weight_at(at))], 0, None)
     return {"baseline": baseline.item(), **constants}
 
 
@@ -178,5 +182,5 @@ def baseline_score(run: Run, score: str, sizes: Array) -> float:
 
 def class_counts(candidates: Candidates, candidate: int) -> ClassTally:
     """Count each class's examples, hits and predictions under the candidate at one position."""
-    blocks = (Block(at, label, values[:, [candidate]]) for at, label, values in candidates.blocks())
+    blocks = (block._replace(values=block.values[:, [candidate]]) for block in candidates.blocks())
     return candidates.run.cached((candidates, candidate), lambda: count_classes(blocks, len(candidates.run.classes)))

@@ -4,11 +4,11 @@ That gives the votes with other labels, and every class's fraction of the vote.
 The voting kernels are imported late, since most tables need none.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, vstack
+from scipy.sparse import csr_array, vstack
 
 from everyk.arrays import Array
 from everyk.errors import option
@@ -16,7 +16,7 @@ from everyk.options.choices import RULES
 from everyk.options.studies import Voting, VotingByClass
 from everyk.scoring.runs import NotApplicable, Run, train_positions
 from everyk.scoring.scores import MulticlassScore, Scoring
-from everyk.voting.counts import TemporalCounts, ties_from_text
+from everyk.voting.counts import TemporalCounts, class_sizes, copies_of, listed_copies, ties_from_text
 
 if TYPE_CHECKING:
     from everyk.voting.one_pass import VoteResults
@@ -25,15 +25,29 @@ if TYPE_CHECKING:
 
 MAX_FRACTIONS = 1 << 25
 """About this many vote fractions are held in memory at once."""
+_TIES = ("tied_classes", "tied_weights")
 
 
-def make_voters(
-    run: Run, label: Array, distance: Array, next_distance: Array | None, tied_classes: csr_array | None = None
-) -> "Voters":
-    """Make voters from the neighbours' (m, depth) labels and distances, and the (m,) distances of the next rows."""
+def holds_neighbours(run: Run, k: int) -> bool:
+    """Say whether the stored neighbours fill k places. Fewer rows do so by their weights, if no row is missing."""
+    most = len(run.train_truth) - (run.evaluation != "test") if run.has("train_weight") else k
+    return len(run.read("nth")) >= min(k, most)
+
+
+def make_voters(run: Run, train_label: Array, stored: Mapping[str, Array], depth: int) -> "Voters":
+    """Make voters `depth` deep from some examples' `neighbour`, `distance` and any other variables for revoting."""
     from everyk.voting.voters import Voters
 
-    return Voters(label, distance, tied_classes, next_distance, int(run.result.attrs["columns"]))
+    row, distance, weight = train_positions(run, stored["neighbour"]), stored["distance"], None
+    if run.train_weight is not None:
+        listed = listed_copies(copies_of(run.train_weight[row]), depth).ravel()
+        row, distance = (each.repeat(listed).reshape(-1, depth) for each in (row, distance))
+        weight = run.train_weight[row] / copies_of(run.train_weight[row])
+    ties, tied_weight = (ties_from_text(stored[name], len(run.classes)) if name in stored else None for name in _TIES)
+    next_distance = stored["next_distance"][:, -1] if "next_distance" in stored else None
+    return Voters(
+        train_label[row], distance, ties, next_distance, int(run.result.attrs["columns"]), weight, tied_weight
+    )
 
 
 def vote_again(
@@ -42,10 +56,10 @@ def vote_again(
     """Vote on the examples at the positions `at`, with these labels and the run's settings but for those `changed`."""
     from everyk.voting.votes import ClassCounts, vote
 
-    classes = len(run.classes)
-    # Under leave-one-out, each example's own class has one training row fewer.
-    left_out = eye_array(classes, format="csr") if run.evaluation == "leave-one-out" else None
-    counts, group = ClassCounts(_class_sizes(run), left_out), None if left_out is None else label
+    counts, group = ClassCounts(_class_sizes(run)), None
+    if run.evaluation == "leave-one-out":  # Each example's own class has one training row fewer.
+        group, own = np.arange(len(at)), np.ones(len(at)) if run.weight is None else run.weight[at]
+        counts = ClassCounts(counts.sizes, csr_array((own, (group, label)), (len(at), len(run.classes))))
     if _learns_from_earlier(run):
         counts, group = _earlier_counts(run, voters, at), np.arange(len(at))
     settings, example = _voting_settings(run, **changed), run.read("example")[at]
@@ -60,6 +74,7 @@ def score_all_fractions(run: Run, name: str, score: MulticlassScore, k: Array, r
     """
     _require_neighbours(run, name, k, rule)
     scores, influence = np.empty(len(k)), np.empty((len(at), len(k)), np.float32)
+    weight = np.ones(len(at)) if run.weight is None else run.weight[at]
     step = max(1, MAX_FRACTIONS // (run.examples * min(len(run.classes), int(k.max()))))
     for first in range(0, len(k), step):
         by_candidate: dict[int, list[csr_array]] = {each: [] for each in range(first, min(first + step, len(k)))}
@@ -71,7 +86,8 @@ def score_all_fractions(run: Run, name: str, score: MulticlassScore, k: Array, r
                     raise _ties_not_stored(run, name)
                 parts.append(fractions)
         for each, parts in by_candidate.items():
-            scores[each], influence[:, each] = score(vstack(parts, format="csr")[at], run.label[at])
+            scores[each], per_weight = score(vstack(parts, format="csr")[at], run.label[at], weight)
+            influence[:, each] = per_weight * weight
     return scores, lambda block: influence[np.searchsorted(at, block.at)].astype(float)
 
 
@@ -85,7 +101,7 @@ def _require_neighbours(run: Run, name: str, k: Array, rule: Array) -> None:
         raise NotApplicable(
             f"{needs}, and a result does not keep the function of the rule {custom[0]!r}. Use log-loss."
         )
-    if not all(map(run.has, ("nth", "neighbour", "distance", "train_label"))) or len(run.read("nth")) < k.max():
+    if not all(map(run.has, ("nth", "neighbour", "distance", "train_label"))) or not holds_neighbours(run, k.max()):
         raise NotApplicable(
             f"{needs}, and this selection of {run.dataset} lacks the neighbours. Pass the whole Dataset."
         )
@@ -103,12 +119,11 @@ def _ties_not_stored(run: Run, name: str) -> NotApplicable:
 
 def _stored_voters(run: Run) -> Iterator[tuple[slice, "Voters", Array]]:
     """Yield a block of examples at a time, with their voters and their stored `support`."""
-    optional = [name for name in ("tied_classes", "next_distance") if run.has(name)]
-    for rows, (neighbour, distance, support, *rest) in run.blocks("neighbour", "distance", "support", *optional):
-        label, extra = run.train_truth[train_positions(run, neighbour)], dict(zip(optional, rest, strict=True))
-        tied_classes = ties_from_text(extra["tied_classes"], len(run.classes)) if "tied_classes" in extra else None
-        next_distance = extra["next_distance"][:, -1] if "next_distance" in extra else None
-        yield rows, make_voters(run, label, distance, next_distance, tied_classes), support
+    names = [name for name in ("neighbour", "distance", "support", "next_distance", *_TIES) if run.has(name)]
+    depth = most if holds_neighbours(run, most := run.settings["k"][-1]) else len(run.read("nth"))
+    for rows, values in run.blocks(*names):
+        stored = dict(zip(names, values, strict=True))
+        yield rows, make_voters(run, run.train_truth, stored, depth), stored["support"]
 
 
 def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") -> tuple[csr_array, Array]:
@@ -127,7 +142,7 @@ def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") 
         fold, parts = run.read("fold"), []
         for each in np.unique(fold[rows]):
             at = np.flatnonzero(fold[rows] == each)
-            outside = sizes - np.bincount(run.label[fold == each], minlength=len(sizes))
+            outside = sizes - np.bincount(run.label[fold == each], run.weight_at(fold == each), len(sizes))
             parts.append((at, voters[at], ClassCounts(outside)))  # type: ignore[index]
     votes = [
         vote(settings, (k,), (rule,), counts, voters, label=label[at], example=at, group=group, shares=True)
@@ -139,7 +154,7 @@ def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") 
 
 
 def _class_sizes(run: Run) -> Array:
-    return run.cached("training sizes", lambda: np.bincount(run.train_truth, minlength=len(run.classes)))
+    return run.cached("training sizes", lambda: class_sizes(run.train_truth, run.train_weight, len(run.classes)))
 
 
 def _learns_from_earlier(run: Run) -> bool:
@@ -153,7 +168,9 @@ def _earlier_counts(run: Run, voters: "Voters", at: Array | slice) -> "ClassCoun
     train_group, group = (run.read(name) if run.has("train_group") else None for name in ("train_group", "group"))
     rows = run.cached(
         "earlier rows",
-        lambda: TemporalCounts.of(run.train_truth, run.read("train_time"), train_group, len(run.classes)),
+        lambda: TemporalCounts.of(
+            run.train_truth, run.read("train_time"), train_group, len(run.classes), run.train_weight
+        ),
     )
     return ClassCounts.earlier(
         _class_sizes(run), rows, voters, run.read("time")[at], None if group is None else group[at]

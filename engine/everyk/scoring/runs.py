@@ -20,7 +20,7 @@ from everyk.registry import study_named
 from everyk.schema import kind_of, source_of_rows
 from everyk.scoring.scores import SCORES
 from everyk.store.legacy import settings_of, upgrade_result
-from everyk.voting.counts import TemporalCounts
+from everyk.voting.counts import TemporalCounts, class_sizes, summable
 
 CELLS = 1 << 21
 """The number of values of one variable that are worked on at once."""
@@ -143,6 +143,23 @@ class Run:
         """Whether each example counts in the scores. Those whose copies voted for them do not."""
         return self.read("counted") if self.has("counted") else np.ones(self.examples, bool)
 
+    @cached_property
+    def weight(self) -> Array | None:
+        """Each example's weight in the scores, if they have any."""
+        return summable(self.read("sample_weight")) if self.has("sample_weight") else None
+
+    @cached_property
+    def train_weight(self) -> Array | None:
+        return self.read("train_weight") if self.has("train_weight") else None
+
+    def weight_at(self, at: Array | slice) -> Array | None:
+        return None if self.weight is None else self.weight[at]
+
+    @property
+    def unweighted_note(self) -> str:
+        """A sentence to end a note with, for what ignores the rows' weights. It is empty if they have none."""
+        return " Each row counts once here, whatever its weight." * self.has("train_weight")
+
     def groups(self, prefix: str = "") -> Array | None:
         """Return the sets of examples that did not vote for each other: groups, joined with any clusters of copies."""
         return next((self.read(prefix + name) for name in ("apart", "group") if self.has(prefix + name)), None)
@@ -190,7 +207,9 @@ class Run:
         if not names:
             return None
         if self._positive is None:
-            sizes = np.bincount(self.read("train_label"), minlength=2) if self.has("train_label") else self.sizes
+            sizes = (
+                class_sizes(self.read("train_label"), self.train_weight, 2) if self.has("train_label") else self.sizes
+            )
             return int(sizes[1] <= sizes[0]) if len(names) == 2 else None
         if self._positive not in names:
             raise EverykError(

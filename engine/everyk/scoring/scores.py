@@ -1,7 +1,8 @@
 """Every score, with the influence of an example on it: the derivative of the score by that example's weight.
 
 Influences sum to zero, their squares sum to the score's variance, and two candidates' influences pair up. So one
-method, in `intervals.py`, gives every score its interval and its paired test. `SCORES`, at the end, lists the scores.
+method, in `intervals.py`, gives every score its interval and its paired test. Where examples have weights, they count
+as those in a score, and the caller multiplies each influence by its example's. `SCORES`, at the end, lists the scores.
 """
 
 from collections.abc import Callable, Iterable
@@ -37,12 +38,23 @@ class Block(NamedTuple):
     """Their labels, or in regression their targets."""
     values: Array
     """(m, candidates) values of the score's variable, such as `predicted`, `support` or `estimate`."""
+    weight: Array | None = None
+    """(m,) their weights, if they have any."""
+
+    @property
+    def size(self) -> float:
+        """The number of examples, or their summed weights."""
+        return len(self.at) if self.weight is None else float(self.weight.sum())
+
+    def weighed(self, terms: Array) -> Array:
+        """Multiply (m, candidates) terms by the examples' weights."""
+        return terms if self.weight is None else np.asarray(terms * self.weight[:, None])
 
 
 Scoring = tuple[Array, Callable[[Block], Array]]
 """Each candidate's score, and the function that gives a block's (m, candidates) influences."""
-MulticlassScore = Callable[[csr_array, Array], tuple[float, Array]]
-"""Takes one candidate's (n, classes) vote fractions and the (n,) labels. Returns the score and the influences."""
+MulticlassScore = Callable[[csr_array, Array, Array], tuple[float, Array]]
+"""Takes one candidate's (n, classes) vote fractions, the labels and the weights. Returns the score and influences."""
 
 
 class Score(NamedTuple):
@@ -78,19 +90,25 @@ class ClassTally(NamedTuple):
 
 
 def count_classes(blocks: Iterable[Block], classes: int) -> ClassTally:
-    sizes, hits, predictions = np.zeros(classes, int), np.zeros((), int), np.zeros((), int)
-    for _, label, predicted in blocks:
-        sizes += np.bincount(label, minlength=classes)
+    sizes = hits = predictions = np.zeros((), int)
+    for _, label, predicted, weight in blocks:
+        sizes = sizes + np.bincount(label, weight, classes)
         code = np.where(predicted < 0, np.intp(classes), predicted)
-        predictions = predictions + _histogram(code, classes + 1)
-        hits = hits + _histogram(np.where(code == label[:, None], code, classes), classes + 1)[:-1]
+        predictions = predictions + _histogram(code, classes + 1, weight)
+        hits = hits + _histogram(np.where(code == label[:, None], code, classes), classes + 1, weight)[:-1]
     return ClassTally(sizes, hits, predictions)
 
 
-def _histogram(code: Array, bins: int) -> Array:
+def _histogram(code: Array, bins: int, weight: Array | None) -> Array:
     """Count how often each code occurs in each column: from (m, candidates) codes to (bins, candidates) counts."""
     width = code.shape[1]
-    return np.bincount((code * width + np.arange(width)).ravel(), minlength=bins * width).reshape(bins, width)
+    cells, weights = (code * width + np.arange(width)).ravel(), None if weight is None else weight.repeat(width)
+    return np.bincount(cells, weights, bins * width).reshape(bins, width)
+
+
+def _or_one(counts: Array) -> Array:
+    """Return counts that can divide: 1 in place of 0."""
+    return np.where(counts, counts, 1)
 
 
 def _is_correct(block: Block) -> Array:
@@ -99,16 +117,16 @@ def _is_correct(block: Block) -> Array:
 
 def _mean(terms: Callable[[Block], Array], blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
     """Compute a score that is the mean of a term for each example, such as accuracy."""
-    n, total = 0, 0
+    n, total = 0.0, 0
     for block in blocks:
-        n, total = n + len(block.truth), total + terms(block).sum(axis=0)
+        n, total = n + block.size, total + block.weighed(terms(block)).sum(axis=0)
     score = np.asarray(total / n)
     return score, lambda block: (terms(block) - score) / n
 
 
 def _balanced_accuracy(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
     sizes, hits, _ = count_classes(blocks, classes)
-    recall, present = hits / sizes.clip(1)[:, None], np.count_nonzero(sizes)
+    recall, present = hits / _or_one(sizes)[:, None], np.count_nonzero(sizes)
 
     def influence(block: Block) -> Array:
         return np.asarray((_is_correct(block) - recall[block.truth]) / (present * sizes[block.truth, None]))
@@ -120,7 +138,7 @@ def _f1(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
     """Compute the F1 of the positive class, or without one its mean over the classes that have examples."""
     sizes, hits, predictions = count_classes(blocks, classes)
     included = sizes > 0 if positive is None else np.arange(classes) == positive
-    denominator = (sizes[:, None] + predictions[:-1]).clip(1)
+    denominator = _or_one(sizes[:, None] + predictions[:-1])
     rate, f1 = (included / included.sum())[:, None] / denominator, 2 * hits / denominator
     # What one more example or prediction of a class costs. An undecided vote, -1, finds the row of zeros.
     cost = np.vstack([rate * f1, np.zeros(f1.shape[1])])
@@ -176,7 +194,8 @@ def _ranking_score(
         rank = 2 * (at - depth * np.arange(width)) + (edges[at] == key)
         return np.asarray(rank + (2 * depth + 1) * (block.truth[:, None] == positive))
 
-    negatives, positives = np.split(np.asarray(sum(_histogram(bins(block), 4 * depth + 2) for block in blocks)), 2)
+    counts = sum(_histogram(bins(block), 4 * depth + 2, block.weight) for block in blocks)
+    negatives, positives = np.split(np.asarray(counts), 2)
     with np.errstate(invalid="ignore", divide="ignore"):
         score, *by_bin = measure(negatives, positives)
     influences = np.vstack(by_bin)
@@ -193,7 +212,7 @@ def _auc_of_counts(negatives: Array, positives: Array) -> tuple[Array, Array, Ar
 
 def _average_precision_of_counts(negatives: Array, positives: Array) -> tuple[Array, Array, Array]:
     p, true_positives = positives.sum(axis=0), positives[::-1].cumsum(axis=0)[::-1]
-    retrieved = (true_positives + negatives[::-1].cumsum(axis=0)[::-1]).clip(1)
+    retrieved = _or_one(true_positives + negatives[::-1].cumsum(axis=0)[::-1])
     precision = true_positives / retrieved
     score = (positives * precision).sum(axis=0) / p
     harm, aid = ((positives * part / retrieved).cumsum(axis=0) for part in (precision, 1 - precision))
@@ -203,28 +222,28 @@ def _average_precision_of_counts(negatives: Array, positives: Array) -> tuple[Ar
 # Scores of every class's fraction of the vote. Each is a `MulticlassScore`.
 
 
-def _multiclass_brier(fractions: csr_array, label: Array) -> tuple[float, Array]:
+def _multiclass_brier(fractions: csr_array, label: Array, weight: Array) -> tuple[float, Array]:
     row, support = _rows_and_support(fractions, label)
-    return _mean_with_influence(np.bincount(row, fractions.data**2, len(label)) - 2 * support + 1)
+    return _mean_with_influence(np.bincount(row, fractions.data**2, len(label)) - 2 * support + 1, weight)
 
 
-def _multiclass_top5(fractions: csr_array, label: Array) -> tuple[float, Array]:
+def _multiclass_top5(fractions: csr_array, label: Array, weight: Array) -> tuple[float, Array]:
     """Among classes with equal fractions, even of 0, the later class ranks first, as in scikit-learn."""
     row, support = _rows_and_support(fractions, label)
     is_later = fractions.indices > label[row]
     is_ahead = (fractions.data > support[row]) | ((fractions.data == support[row]) & is_later)
     ahead = np.bincount(row, is_ahead, len(label))
     later_without_votes = fractions.shape[1] - 1 - label - np.bincount(row, is_later, len(label))
-    return _mean_with_influence(1.0 * (ahead + (support == 0) * later_without_votes < TOP_CLASSES))
+    return _mean_with_influence(1.0 * (ahead + (support == 0) * later_without_votes < TOP_CLASSES), weight)
 
 
-def _multiclass_auc(fractions: csr_array, label: Array) -> tuple[float, Array]:
+def _multiclass_auc(fractions: csr_array, label: Array, weight: Array) -> tuple[float, Array]:
     """Average the AUC of each class against the rest, over the classes that have examples.
 
     Each distinct fraction of each class is a bin. Fractions of 0 are counted and never listed, and all classes' bins
     lie end to end, so the work follows the neighbours and not the classes.
     """
-    n, sizes = len(label), np.bincount(label, minlength=fractions.shape[1])
+    n, sizes = len(label), np.bincount(label, weight, fractions.shape[1])
     if (present := np.count_nonzero(sizes)) < 2:
         return np.nan, np.zeros(n)
     row, classes = np.arange(n).repeat(np.diff(fractions.indptr)), np.arange(len(sizes))
@@ -232,21 +251,21 @@ def _multiclass_auc(fractions: csr_array, label: Array) -> tuple[float, Array]:
     keys = np.append(classes, fractions.indices) * len(levels) + np.append(0 * classes, level[1:])
     bin_of, bins = pd.factorize(keys, sort=True)
     (at_zero, bin_of), class_of = np.split(bin_of, [len(sizes)]), bins // len(levels)
-    is_positive = label[row] == fractions.indices
+    is_positive, others = label[row] == fractions.indices, sizes.sum() - sizes
 
     def fraction_below(is_member: Array, totals: Array) -> tuple[Array, Array]:
         """Count the positives, or negatives, in each bin. Return that, and the fraction below, with ties as halves."""
-        counts = np.bincount(bin_of, is_member, len(bins))
+        counts = np.bincount(bin_of, is_member * weight[row], len(bins))
         counts[at_zero] += totals - np.bincount(class_of, counts)
         earlier_classes = totals.cumsum() - totals
-        return counts, (counts.cumsum() - earlier_classes[class_of] - counts / 2) / totals.clip(1)[class_of]
+        return counts, (counts.cumsum() - earlier_classes[class_of] - counts / 2) / _or_one(totals)[class_of]
 
     positives, positives_below = fraction_below(is_positive, sizes)
-    _, negatives_below = fraction_below(~is_positive, n - sizes)
-    score = np.bincount(class_of, positives * negatives_below) / sizes.clip(1)
+    _, negatives_below = fraction_below(~is_positive, others)
+    score = np.bincount(class_of, positives * negatives_below) / _or_one(sizes)
     # DeLong's influences in each bin. A class without examples has none.
-    as_negative = (1 - positives_below - score[class_of]) * ((sizes > 0) / (n - sizes))[class_of]
-    as_positive = (negatives_below - score[class_of]) / sizes.clip(1)[class_of]
+    as_negative = (1 - positives_below - score[class_of]) * ((sizes > 0) / others)[class_of]
+    as_positive = (negatives_below - score[class_of]) / _or_one(sizes)[class_of]
     at_none = as_negative[at_zero].sum() + (as_positive - as_negative)[at_zero[label]]
     gains = np.stack([each - each[at_zero[class_of]] for each in (as_negative, as_positive)])
     influence = at_none + np.bincount(row, gains[is_positive.astype(int), bin_of], n)
@@ -259,8 +278,9 @@ def _rows_and_support(fractions: csr_array, label: Array) -> tuple[Array, Array]
     return row, np.bincount(row, fractions.data * (fractions.indices == label[row]), len(label))
 
 
-def _mean_with_influence(terms: Array) -> tuple[float, Array]:
-    return float(terms.mean()), (terms - terms.mean()) / len(terms)
+def _mean_with_influence(terms: Array, weight: Array) -> tuple[float, Array]:
+    mean = np.average(terms, weights=weight)
+    return float(mean), (terms - mean) / weight.sum()
 
 
 # Scores of a regression's estimates.
@@ -298,27 +318,27 @@ def _r2(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
     return 1 - unexplained, lambda block: (unexplained * spread(block) - _squared_errors(block)) / variance / n
 
 
-def mean_target(targets: Array) -> float:
+def mean_target(targets: Array, weight: Array | None = None) -> float:
     """Return the mean of `targets`, which does not depend on their order."""
     least = targets.min()
-    mean, _ = _exact_mean([Block(targets, targets, targets[:, None] - least)], lambda block: block.values)
+    mean, _ = _exact_mean([Block(targets, targets, targets[:, None] - least, weight)], lambda block: block.values)
     return float(least + mean[0])
 
 
-def _exact_mean(blocks: Iterable[Block], terms: Callable[[Block], Array]) -> tuple[Array, int]:
-    """Return each column's mean of terms that are not negative, and the number of examples.
+def _exact_mean(blocks: Iterable[Block], terms: Callable[[Block], Array]) -> tuple[Array, float]:
+    """Return each column's mean of terms that are not negative, and the examples' summed `Block.size`.
 
     The terms are summed as whole multiples of 2^-60 of the largest, so the order of the examples changes no bit.
     """
-    exponent = np.frexp(np.max([terms(block).max(axis=0) for block in blocks], axis=0))[1].clip(-900)
-    scale, n = np.ldexp(1.0, BITS - exponent), 0
+    exponent = np.frexp(np.max([block.weighed(terms(block)).max(axis=0) for block in blocks], axis=0))[1].clip(-900)
+    scale, n = np.ldexp(1.0, BITS - exponent), 0.0
     high, low = np.zeros((2, len(scale)), np.int64)
     for block in blocks:
-        scaled = terms(block) * scale
+        scaled = block.weighed(terms(block)) * scale
         whole = scaled.astype(np.int64)
         high += whole.sum(axis=0)
         low += np.rint((scaled - whole) * 2.0**BITS).astype(np.int64).sum(axis=0)
-        n += len(scaled)
+        n += block.size
     return (high + low / 2.0**BITS) / n / scale, n
 
 

@@ -12,7 +12,10 @@ from everyk.arrays import Array
 from everyk.options.studies import Voting
 from everyk.simd.compiling import kernel
 from everyk.voting.rules import Places, Rule, place_weights, rule_named
-from everyk.voting.voters import Tally, Voters
+from everyk.voting.voters import POSITION, Tally, Voters, insert_by_label
+
+HALF_TOLERANCE = 1e-13
+"""A sum of fractional weights that is this near to half of them all is taken for half."""
 
 
 def estimate(settings: Voting, k: tuple[int, ...], rules: tuple[str, ...], voters: Voters, values: Array) -> Array:
@@ -35,10 +38,11 @@ def _write_means(
     for at, depth in enumerate(k.tolist()):
         places = Places(voters, depth, settings)
         for r, rule in rules.items():
-            if not rule.same_at_every_k:
-                _weighted_means(place_weights(rule, places), tied, ties_all, k, at, at + 1, r, out)
-            elif at == len(k) - 1:  # The weights at the largest k serve every k.
-                _weighted_means(place_weights(rule, places), tied, ties_all, k, 0, len(k), r, out)
+            if rule.same_at_every_k and at < len(k) - 1:  # The weights at the largest k serve every k.
+                continue
+            weights = place_weights(rule, places)
+            weights = weights if voters.weight is None else weights * tied.weight[:, :depth]
+            _weighted_means(weights, tied, ties_all, k, 0 if rule.same_at_every_k else at, at + 1, r, out)
 
 
 def _write_medians(
@@ -66,27 +70,33 @@ class _TieMeans(NamedTuple):
     """(m, depth) that tie's first place."""
     size: Array
     """(m, depth) its number of rows."""
+    weight: Array
+    """(m, depth) their mean weight."""
 
 
 @kernel
 def _tie_means(tally: Tally, values: Array, depth: int) -> _TieMeans:
     m = len(tally.first) - 1
-    tied = _TieMeans(np.empty(m), np.empty((m, depth)), np.empty((m, depth), np.int32), np.empty((m, depth), np.int32))
+    shape = (m, depth)
+    tied = _TieMeans(
+        np.empty(m), np.empty(shape), np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape)
+    )
     for i in range(m):
         e, start = tally.first[i], 0
         tied.origin[i] = origin = values[tally.label[e]]
         while start < depth:
-            size, summed, rows = tally.size[e], 0.0, 0
+            size, summed, weight = tally.size[e], 0.0, 0.0
             if size == 1:
-                tied.mean[i, start] = values[tally.label[e]] - origin
+                tied.mean[i, start], tied.weight[i, start] = values[tally.label[e]] - origin, tally.weight[e]
                 tied.start[i, start], tied.size[i, start] = start, 1
                 e, start = e + 1, start + 1
                 continue
-            while rows < size:
-                summed = summed + tally.rows[e] * (values[tally.label[e]] - origin)
-                rows, e = rows + tally.rows[e], e + 1
+            while e < tally.first[i + 1] and tally.place[e] == start:
+                summed = summed + tally.weight[e] * (values[tally.label[e]] - origin)
+                weight, e = weight + tally.weight[e], e + 1
             for j in range(start, min(start + size, depth)):
-                tied.mean[i, j], tied.start[i, j], tied.size[i, j] = summed / size, start, size
+                tied.mean[i, j], tied.weight[i, j] = summed / weight, weight / size
+                tied.start[i, j], tied.size[i, j] = start, size
             start += size
     return tied
 
@@ -111,27 +121,25 @@ def _weighted_means(
 
 @kernel
 def _medians(tally: Tally, values: Array, ties_all: bool, k: Array, r: int, out: Array) -> None:
-    """Write `out[..., r]`: the mean of the lower and the upper median. Weights are whole numbers, so this is exact."""
-    inside = np.empty(k[-1], np.int32)  # The labels of the n rows before the last tie, sorted.
+    """Write `out[..., r]`: the mean of the lower and the upper median."""
+    inside = np.empty(k[-1], np.int64)  # The n entries before the last tie, sorted by label.
     for i in range(len(out)):
-        e, n = tally.first[i], 0
+        e, n, before, weight = tally.first[i], 0, 0.0, tally.weight[tally.first[i] :]
         for at in range(len(k)):
             while tally.place[e] + tally.size[e] < k[at]:
-                for _ in range(tally.rows[e]):
-                    j, n = n, n + 1
-                    while j and inside[j - 1] > tally.label[e]:
-                        inside[j], j = inside[j - 1], j - 1
-                    inside[j] = tally.label[e]
-                e += 1
-            # A row inside weighs `size`, and a row of the last tie `tie_weight`. Both kinds are merged up to half.
-            size = int(np.int64(tally.size[e]))
-            tie_weight, lower, upper = size if ties_all else k[at] - n, -1, -1
-            total, passed, j, entry, tied_left = size * (n + tie_weight), 0, 0, e, size
-            while 2 * passed <= total:
-                if j < n and (not tied_left or inside[j] <= tally.label[entry]):
-                    upper, passed, j = inside[j], passed + size, j + 1
+                insert_by_label(inside, n, tally.label[e], n)
+                e, n, before = e + 1, n + 1, before + weight[n]
+            end, tied = e, 0.0
+            while end < tally.first[i + 1] and tally.place[end] == tally.place[e]:
+                end, tied = end + 1, tied + tally.weight[end]
+            # A row inside counts `size` times, and a row of the last tie `part` times. Both are merged up to half.
+            size = float(tally.size[e])
+            part, lower, upper = size if ties_all else float(k[at] - tally.place[e]), -1, -1
+            half, passed, j, entry = (size * before + part * tied) / 2, 0.0, 0, e
+            while passed <= half * (1 + HALF_TOLERANCE):
+                if j < n and (entry == end or inside[j] >> 32 <= tally.label[entry]):
+                    upper, passed, j = inside[j] >> 32, passed + size * weight[inside[j] & POSITION], j + 1
                 else:
-                    upper, passed = tally.label[entry], passed + tie_weight * tally.rows[entry]
-                    tied_left, entry = tied_left - tally.rows[entry], entry + 1
-                lower = upper if lower < 0 and 2 * passed >= total else lower
+                    upper, passed, entry = tally.label[entry], passed + part * tally.weight[entry], entry + 1
+                lower = upper if lower < 0 and passed >= half * (1 - HALF_TOLERANCE) else lower
             out[i, at, r] = (values[lower] + values[upper]) / 2

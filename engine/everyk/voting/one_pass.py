@@ -30,7 +30,7 @@ from everyk.simd.lanes import (
     multiply_add,
     store,
 )
-from everyk.voting.voters import TIES_ORDER, TIES_SHARE, SparseCounts
+from everyk.voting.voters import TIES_ORDER, TIES_SHARE, SparseCounts, VoterWeights, listed_weight
 
 TIE_TOLERANCE = 1e-9
 """Scores, and voters' mean distances, are equal if they differ by less than this fraction."""
@@ -39,7 +39,10 @@ MAJORITY, INVERSE, INVERSE_SQUARE, DUDANI, SOFTMAX, THRESHOLD = range(6)
 NEAREST, ABSTAIN, FIRST, RANDOM = range(len(VOTE_TIES))
 """The values of the option `vote_ties`."""
 PLACES, SUMMED_DISTANCE, WEIGHT, TIED, CLASS_WEIGHT, SCORE = range(6)
-"""The rows of `table`. The first three sum over voters before the current tie, and TIED counts those in it."""
+"""The rows of `table`. The first three sum over voters before the current tie, and TIED counts those in it.
+
+A voter with a weight counts as that in all four.
+"""
 
 
 class VoteSettings(NamedTuple):
@@ -92,6 +95,7 @@ def vote_all(
     labels: Array,
     distances: Array,
     edge: SparseCounts,
+    weights: VoterWeights,
     queries: Array,
     out: VoteResults,
     done: Array,
@@ -102,7 +106,7 @@ def vote_all(
     for i in range(len(labels)):
         set_class_weights(config, queries[i, 2])
         for r in range(0 if done[i] else len(config.rules)):
-            _vote_one(config, i, r, labels[i], distances[i], edge, queries[i], slot_of, class_of, table, out)
+            _vote_one(config, i, r, labels[i], distances[i], edge, weights, queries[i], slot_of, class_of, table, out)
 
 
 @inlined
@@ -121,6 +125,7 @@ def _vote_one(
     labels: Array,
     distances: Array,
     edge: SparseCounts,
+    weights: VoterWeights,
     query: Array,
     slot_of: Array,
     class_of: Array,
@@ -141,11 +146,11 @@ def _vote_one(
         size, old_slots = stop - start, slots
         if not silent:
             for j in range(start, stop):
-                slots = _add_to_tie(config, labels[j], 1, slots, slot_of, class_of, table)
+                slots = _add_to_tie(config, labels[j], listed_weight(weights, i, j), slots, slot_of, class_of, table)
             if stop == depth and config.ties != TIES_ORDER:
                 for j in range(edge.start[i], edge.start[i + 1]):
-                    slots = _add_to_tie(config, edge.column[j], edge.value[j], slots, slot_of, class_of, table)
-                    size += edge.value[j]
+                    slots = _add_to_tie(config, edge.column[j], weights.further[j], slots, slot_of, class_of, table)
+                    size += int(edge.value[j])
             if size > 1:
                 _sort_new_slots(old_slots, slots, slot_of, class_of, table)
         if rule == DUDANI and distance > nearest:
@@ -219,7 +224,7 @@ def _is_silenced(rule: int, distance: float, nearest: float) -> bool:
 
 @inlined
 def _add_to_tie(
-    config: VoteSettings, label: int, count: int, slots: int, slot_of: Array, class_of: Array, table: Array
+    config: VoteSettings, label: int, count: float, slots: int, slot_of: Array, class_of: Array, table: Array
 ) -> int:
     """Add `count` rows of a class to the current tie, and return the new number of slots."""
     if slot_of[label] < 0:
@@ -367,7 +372,7 @@ def break_tie(
         elif _mean_distance(s, part, distance, table) * (1 - TIE_TOLERANCE) > least:
             continue
         else:  # Of the nearest classes, the one with most rows outside the query's exclusion group wins.
-            priority = float(config.sizes[class_of[s]])
+            priority = config.sizes[class_of[s]]
             for j in range(config.excluded.start[query[2]], config.excluded.start[query[2] + 1]):
                 priority -= config.excluded.value[j] * (config.excluded.column[j] == class_of[s])
         if priority >= best:

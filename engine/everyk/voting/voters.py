@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,12 +10,14 @@ from scipy.sparse import csr_array
 from everyk.arrays import Array
 from everyk.options.choices import TIES
 from everyk.search.neighbours import Neighbours, TieLabels
-from everyk.simd.compiling import kernel
+from everyk.simd.compiling import inlined, kernel
 
 TIES_SHARE, TIES_ORDER, TIES_ALL = range(len(TIES))
 """The values of the option `ties`, as kernels number them."""
 BATCH_PLACES = 1 << 15
 """The places that are weighed at once, so that their weights stay in the processor's cache."""
+POSITION = (1 << 32) - 1
+"""The bits that hold the position, in a key of `insert_by_label`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Voters:
     """(m,) the distance of the first row beyond the list, for the rules that need it."""
     columns: int = 0
     """The number of columns that the distance is measured in."""
+    weight: Array | None = None
+    """(m, depth) what multiplies each neighbour's vote, if the rows have weights. See `weights.py`."""
+    further_weight: csr_array | None = None
+    """(m, labels) that weight, summed over the rows that `further_ties` counts. It has the same entries."""
 
     @classmethod
     def of(cls, neighbours: Neighbours, labels: TieLabels, k: int, sees_next: bool, columns: int) -> "Voters":
@@ -51,9 +57,11 @@ class Voters:
         return len(self.label)
 
     def __getitem__(self, queries: slice) -> "Voters":
-        edge = self.further_ties[queries] if self.further_ties is not None and self.further_ties.nnz else None
-        next_distance = None if self.next_distance is None else self.next_distance[queries]
-        return Voters(self.label[queries], self.distance[queries], edge, next_distance, self.columns)
+        def part(values: Any) -> Any:
+            return None if values is None or not values.size else values[queries]
+
+        by_query = (self.label[queries], self.distance[queries], part(self.further_ties), part(self.next_distance))
+        return Voters(*by_query, self.columns, part(self.weight), part(self.further_weight))
 
     def batches(self) -> Iterator[tuple[slice, "Voters"]]:
         """Yield runs of queries with about BATCH_PLACES places together, and their voters."""
@@ -67,11 +75,14 @@ class Voters:
         assert distance is not None
         return distance
 
-    def for_kernels(self) -> tuple[Array, Array, "SparseCounts"]:
-        """Return `label`, `distance` and `further_ties`, as kernels take them."""
+    def for_kernels(self) -> tuple[Array, Array, "SparseCounts", "VoterWeights"]:
+        """Return `label`, `distance`, `further_ties` and the weights, as kernels take them."""
         label = np.require(self.label, np.int32, ["C", "W"])
         distance = np.require(self.distance, np.float64, ["C", "W"])
-        return label, distance, SparseCounts.from_csr(self.further_ties, len(self))
+        edge = SparseCounts.from_csr(self.further_ties, len(self))
+        further = edge if self.further_weight is None else SparseCounts.from_csr(self.further_weight, len(self))
+        listed = np.empty((0, 0)) if self.weight is None else np.require(self.weight, np.float64, ["C", "W"])
+        return label, distance, edge, VoterWeights(listed, further.value)
 
     def tally(self, ties: str) -> "Tally":
         """Group the voters into ties, under a value of the option `ties`."""
@@ -79,7 +90,7 @@ class Voters:
 
 
 class SparseCounts(NamedTuple):
-    """A CSR matrix of counts, as kernels take it."""
+    """A CSR matrix of counts or weights, as kernels take it. The values are float64."""
 
     start: Array
     column: Array
@@ -89,9 +100,23 @@ class SparseCounts(NamedTuple):
     def from_csr(cls, matrix: csr_array | None, rows: int) -> "SparseCounts":
         """Convert a matrix. None stands for so many `rows` of zeros."""
         if matrix is None:
-            return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int64), np.empty(0, np.int64))
+            return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int64), np.empty(0))
         matrix.sort_indices()
-        return cls(*(np.array(part, np.int64) for part in (matrix.indptr, matrix.indices, matrix.data)))
+        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float64))
+
+
+class VoterWeights(NamedTuple):
+    """What multiplies the votes, as kernels take it."""
+
+    listed: Array
+    """(m, depth), or empty if every weight is 1."""
+    further: Array
+    """The summed weight of each entry of the further ties."""
+
+
+@inlined
+def listed_weight(weights: VoterWeights, i: int, place: int) -> float:
+    return weights.listed[i, place] if len(weights.listed) else 1.0
 
 
 class Tally(NamedTuple):
@@ -103,8 +128,8 @@ class Tally(NamedTuple):
     first: Array
     """(m + 1,) query i has the entries from `first[i]` up to `first[i + 1]`."""
     label: Array
-    rows: Array
-    """The number of rows that the entry counts."""
+    weight: Array
+    """The number of rows that the entry counts, or their summed weights."""
     place: Array
     """The first place of the entry's tie, from 0."""
     size: Array
@@ -112,11 +137,11 @@ class Tally(NamedTuple):
 
 
 @kernel
-def _tally(label: Array, distance: Array, edge: SparseCounts, in_order: bool) -> Tally:
+def _tally(label: Array, distance: Array, edge: SparseCounts, weights: VoterWeights, in_order: bool) -> Tally:
     (m, depth), e = label.shape, 0  # `e` is the next entry to write.
     room = m * depth + len(edge.column)
-    first, labels, rows = np.zeros(m + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.int32)
-    place, sizes, tied = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(depth, np.int32)
+    first, labels, summed = np.zeros(m + 1, np.int64), np.empty(room, np.int32), np.empty(room)
+    place, sizes, tied = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(depth, np.int64)
     for i in range(m):
         start, distances, edge_end = 0, distance[i], edge.start[i] if in_order else edge.start[i + 1]
         while start < depth:
@@ -125,26 +150,33 @@ def _tally(label: Array, distance: Array, edge: SparseCounts, in_order: bool) ->
                 stop += 1
             edge_at = edge.start[i] if stop == depth else edge_end  # Only the last tie has rows in the edge.
             if stop == start + 1 and edge_at == edge_end:
-                labels[e], rows[e], place[e], sizes[e] = label[i, start], 1, start, 1
+                labels[e], summed[e], place[e], sizes[e] = label[i, start], listed_weight(weights, i, start), start, 1
                 e, start = e + 1, stop
                 continue
-            for n in range(stop - start):  # Sort the tie's labels by insertion.
-                at = n
-                while at and tied[at - 1] > label[i, start + n]:
-                    tied[at], at = tied[at - 1], at - 1
-                tied[at] = label[i, start + n]
-            first_entry, listed, size = e, 0, 0
+            for j in range(start, stop):
+                insert_by_label(tied, j - start, label[i, j], j)
+            first_entry, listed, size = e, 0, stop - start
             while listed < stop - start or edge_at < edge_end:  # Merge the listed rows with the counts of the edge.
-                if edge_at == edge_end or (listed < stop - start and tied[listed] <= edge.column[edge_at]):
-                    voter, count, listed = tied[listed], 1, listed + 1
+                if edge_at == edge_end or (listed < stop - start and tied[listed] >> 32 <= edge.column[edge_at]):
+                    voter, weight = tied[listed] >> 32, listed_weight(weights, i, tied[listed] & POSITION)
+                    listed += 1
                 else:
-                    voter, count, edge_at = edge.column[edge_at], edge.value[edge_at], edge_at + 1
+                    voter, weight = edge.column[edge_at], weights.further[edge_at]
+                    size, edge_at = size + int(edge.value[edge_at]), edge_at + 1
                 if e == first_entry or labels[e - 1] != voter:
-                    labels[e], rows[e], place[e], e = voter, 0, start, e + 1
-                rows[e - 1] += count
-                size += count
+                    labels[e], summed[e], place[e], e = voter, 0.0, start, e + 1
+                summed[e - 1] += weight
             for entry in range(first_entry, e):
                 sizes[entry] = size
             start = stop
         first[i + 1] = e
-    return Tally(first, labels[:e], rows[:e], place[:e], sizes[:e])
+    return Tally(first, labels[:e], summed[:e], place[:e], sizes[:e])
+
+
+@inlined
+def insert_by_label(keys: Array, count: int, label: int, position: int) -> None:
+    """Add to the first `count` keys, which rise, one with `label` in its upper half and `position` in its lower."""
+    key = int(np.int64(label)) << 32 | position
+    while count and keys[count - 1] > key:
+        keys[count], count = keys[count - 1], count - 1
+    keys[count] = key

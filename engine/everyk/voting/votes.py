@@ -41,7 +41,7 @@ class ClassCounts:
     """How many training rows each class has. A tied vote may go to the larger class."""
 
     sizes: Array
-    """(classes,) the number of rows."""
+    """(classes,) the number of rows. Here and below, rows with weights count as those."""
     excluded: csr_array | None = None
     """(exclusion groups, classes) the number of rows that may not vote for a query of that group."""
     timed: bool = False
@@ -80,9 +80,10 @@ def vote(
     `label` (m,) is each query's own class, `example` its number, which seeds random tie-breaks, and `group` its row of
     `counts.excluded`. `shares` asks for every class's fraction of the vote, and is for one k and one rule.
     """
-    m, sizes, definitions = len(voters), counts.sizes.astype(np.int64), list(map(rule_named, rules))
+    m, sizes, definitions = len(voters), counts.sizes.astype(np.float64), list(map(rule_named, rules))
     fast = [r for r, rule in enumerate(definitions) if rule.case is not None]
     excluded, weighs_anew = SparseCounts.from_csr(counts.excluded, 1), counts.timed and settings.class_weight != "none"
+    may_vote = sizes[excluded.column] - excluded.value if weighs_anew else np.empty(0)
     config = VoteSettings(
         np.array(k, np.int64),
         np.array([definitions[r].case for r in fast], np.int64),
@@ -94,7 +95,7 @@ def vote(
         np.array(settings.class_weights(sizes.tolist())),
         sizes,
         excluded,
-        1 / (sizes[excluded.column] - excluded.value).clip(1) if weighs_anew else np.empty(0),
+        1 / np.where(may_vote, may_vote, 1),
     )
     queries = np.stack([label, example, np.zeros(m, int) if group is None else group], axis=1).astype(np.int64)
     if len(fast) == len(rules):
@@ -124,11 +125,11 @@ def _empty_results(config: VoteSettings, voters: Voters, rules: int, shares: boo
 def _vote_in_one_pass(config: VoteSettings, voters: Voters, queries: Array, shares: bool = False) -> VoteResults:
     m = len(voters)
     results = _empty_results(config, voters, len(config.rules), shares)
-    arguments = (config, *voters.for_kernels(), queries, results)
+    label, distance, edge, weights = voters.for_kernels()
     vectors_pay = len(config.k) <= 2 * WIDTH and m * config.k[-1] >= VECTORS_FROM
-    in_vectors = vectors_pay and not shares and one_pass.DUDANI not in config.rules
-    done = one_pass.vote_untied(*arguments) if in_vectors else np.zeros(m, bool)
-    one_pass.vote_all(*arguments, done)
+    in_vectors = vectors_pay and not shares and one_pass.DUDANI not in config.rules and voters.weight is None
+    done = one_pass.vote_untied(config, label, distance, edge, queries, results) if in_vectors else np.zeros(m, bool)
+    one_pass.vote_all(config, label, distance, edge, weights, queries, results, done)
     return results
 
 
@@ -215,8 +216,8 @@ def _vote_by_weights(
                         table[PLACES, s] = table[SUMMED_DISTANCE, s] = 0.0
                     for e in range(tally.first[i], stop):
                         part = 1.0 if config.ties == TIES_ALL else min(1.0, (k - tally.place[e]) / tally.size[e])
-                        table[PLACES, slot[e]] += part * tally.rows[e]
-                        table[SUMMED_DISTANCE, slot[e]] += part * tally.rows[e] * distance[i, tally.place[e]]
+                        table[PLACES, slot[e]] += part * tally.weight[e]
+                        table[SUMMED_DISTANCE, slot[e]] += part * tally.weight[e] * distance[i, tally.place[e]]
                 winner, has_distances = break_tie(config, level, 1.0, 0.0, queries[i], slots, class_of, table), True
             out.predicted[i, at, rules[r]] = winner
             out.support[i, at, rules[r]] = score[true_slot] / summed if true_slot >= 0 else 0.0
@@ -235,9 +236,9 @@ def _add_weights(
     while e < end and tally.place[e] < k:
         place, size, tie_end = tally.place[e], tally.size[e], e + 1
         if size == 1:
-            s = slot[e]
+            s, own = slot[e], tally.weight[e]
             for r in range(len(weights)):
-                sums[s, r] += weights[r, i, np.uint32(place)]
+                sums[s, r] += weights[r, i, np.uint32(place)] * own
         else:
             while tie_end < end and tally.place[tie_end] == place:
                 tie_end += 1
@@ -247,7 +248,7 @@ def _add_weights(
                     weight += weights[r, i, j]
                 weight /= stop - place if config.ties == TIES_ALL else size
                 for tied in range(e, tie_end):
-                    sums[slot[tied], r] += weight * tally.rows[tied]
+                    sums[slot[tied], r] += weight * tally.weight[tied]
         while e < tie_end:
             slots, e = max(slots, int(slot[e]) + 1), e + 1
     return slots, e

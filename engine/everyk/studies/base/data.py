@@ -23,7 +23,7 @@ from everyk.data.table import quote_few
 from everyk.errors import EverykError, option, with_flags
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.process import one_blas_thread
-from everyk.execution.splits import Split, count_earlier, goes_by_time
+from everyk.execution.splits import Split, count_earlier, goes_by_time, with_copies
 from everyk.metrics.distances import metric_named
 from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.metrics.sparse import SparseOptions
@@ -43,7 +43,9 @@ from everyk.studies.base.input_warnings import (
 from everyk.studies.base.profile import Profile, sparse_profile, written_hash
 from everyk.studies.base.projection import principal_components
 from everyk.studies.base.validation import check_score, column_weights
+from everyk.voting.counts import copies_of
 from everyk.voting.votes import code_dtype
+from everyk.voting.weights import RowWeights
 
 log = logging.getLogger("everyk")
 
@@ -73,6 +75,11 @@ class StudyExamples:
         self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
     ) -> None:
         self.train, self.test, self.origin, self.quiet = train, test, origin, quiet
+        if train.weight is not None and "sample_weight" not in study_named(settings.kind).supports:
+            raise EverykError(
+                f"{settings.kind} cannot weigh rows; a sweep and its predictions can. Leave {option('sample_weight')} "
+                f"out, and name any such column under {option('drop')}."
+            )
         self.evaluated = test or train
         self.positions: Array | None = None
         """The positions of the evaluated examples in their matrix, if only some of its rows are evaluated."""
@@ -95,6 +102,11 @@ class StudyExamples:
     def grouped(self) -> bool:
         """Whether both the training rows and the evaluated examples have groups."""
         return self.train.group is not None and self.evaluated.group is not None
+
+    @cached_property
+    def row_weights(self) -> RowWeights | None:
+        train = self.train
+        return None if train.weight is None else RowWeights.of(train.label, train.weight, train.label_count)
 
     @property
     def copies_cross_folds(self) -> bool:
@@ -133,7 +145,7 @@ class StudyExamples:
             arrays["examples"] = self.positions
         if self.train.numbers is not None:
             arrays["distinct_targets"] = self.train.numbers
-        return arrays
+        return arrays | (self.row_weights.arrays() if self.row_weights else {})
 
     def split(self, inputs: TaskInputs, block: int) -> Split:
         """Return the split of the input as it was given: the test set or else leave-one-out, with groups and times."""
@@ -144,6 +156,7 @@ class StudyExamples:
             apart="group" if self.grouped else None,
             timed=self.timed,
             examples=None if self.positions is None else "examples",
+            weighted=self.train.weight is not None,
         )
 
     def layout(
@@ -264,7 +277,7 @@ class StudyData(StudyExamples):
 
     def fit(self, options: MetricOptions) -> FittedMetric:
         """Fit a metric to all training rows, on the driver. The profile saves one pass over them."""
-        return options.fit(partial(pieces, self.train.values), self.profiles[0].extent)
+        return with_copies(options, self.train.weight).fit(partial(pieces, self.train.values), self.profiles[0].extent)
 
     @cached_property
     def metric(self) -> FittedMetric:
@@ -301,6 +314,13 @@ class StudyData(StudyExamples):
         if ours is None or theirs is None:
             return n if self.test else n - 1
         return n - int(np.bincount(ours, minlength=theirs.max() + 1)[theirs].max())
+
+    def most_k(self, fold: Array | None = None) -> int:
+        """Return the largest k that every example can have. Copies count if no row is kept from voting for another."""
+        if self.train.weight is None or fold is not None or self.timed or self.grouped:
+            return self.fewest_voters(fold)
+        copies = copies_of(self.train.weight)
+        return int(copies.sum() - (0 if self.test else copies.max()))
 
     def resolve_k(self, wanted: tuple[int, ...] | None, default: range, voters: int) -> tuple[int, ...]:
         """Return the values of k, given that some example has only so many `voters`. The default is cut to fit."""

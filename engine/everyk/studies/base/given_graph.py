@@ -143,6 +143,11 @@ class GraphData(StudyExamples):
     def _refuse_other_rows(self, labelling: Labelling) -> None:
         """The options that chose the graph's features and groups may be repeated, but not changed."""
         given = labelling.reading.model_dump(mode="json", exclude_defaults=True)
+        if "sample_weight" in {*given, *labelling.arrays}:
+            raise EverykError(
+                f"{option('sample_weight')} changes the scaling and leaves rows out, and the graph has its neighbours "
+                "already. Sweep the rows themselves."
+            )
         if given.get("group") == NO_GROUPS and "train_group" not in self.graph:
             del given["group"]
         for name in ("group", "time", "fold_column", "drop", "numeric", "array"):

@@ -222,7 +222,7 @@ def outvoted_note(runs: list[Run]) -> str:
         voters = f"over half of an example's {depth} nearest rows are"
     else:
         voters = "an example's nearest row is"
-    return f"Outvoted: {voters} of one other class."
+    return f"Outvoted: {voters} of one other class.{max(run.unweighted_note for run in runs)}"
 
 
 def _target_sheet(run: Run, rows: list[Row], name_column: str, rule: str) -> Sheet:
@@ -238,7 +238,7 @@ def _target_sheet(run: Run, rows: list[Row], name_column: str, rule: str) -> She
     note = (
         f"Suggested: the median target of the {depth} nearest rows. Score: how many typical errors the target lies "
         f"from it. It is above {SUSPECT_SCORE:g} for {suspects:,} of the {run.examples:,} examples."
-    )
+    ) + run.unweighted_note
     title = f"Most suspect targets: {run.dataset} (estimate under {rule})"
     return list_sheet(title, rows, [name_column], columns)._replace(notes=(note,))
 
@@ -252,6 +252,7 @@ def _label_sheet(run: Run, rows: list[Row], name_column: str, rule: str) -> Shee
         "neighbours against": lambda row: row["neighbours"],
     }
     notes = ["The score only ranks the examples. A wrong label can have a low score, so check the list from the top."]
+    notes[0] += run.unweighted_note
     label, count = Counter(row["label"] for row in rows).most_common(1)[0]
     class_share = run.sizes[run.classes.tolist().index(label)] / len(run.label)
     # One class dominates the list if it fills 80% of it, or half of it and three times its share of the examples.

@@ -14,7 +14,7 @@ import xarray as xr
 from scipy.sparse import csr_matrix
 
 from everyk.arrays import Array
-from everyk.errors import EverykError
+from everyk.errors import EverykError, option
 from everyk.options.studies import Near
 from everyk.registry import study_named
 from everyk.render.sheets import Sheet, records, run_name, sheets_by_dataset, varying_columns, with_notes
@@ -275,6 +275,8 @@ def retrieval(results: Results, *, k: Any = None) -> pd.DataFrame:
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
+        if run.has("train_weight"):
+            raise NotApplicable(f"Retrieval cannot weigh rows. Sweep {run.dataset} without {option('sample_weight')}.")
         depth, relevant = stored_depth(run), _relevant_counts(run)
         chosen = np.array([each for each in run.only_k or run.k if each <= depth])
         if not len(chosen):

@@ -67,9 +67,9 @@ def sweep(
     Parameters
     ----------
     X : DataFrame, array of shape (n, d), or path
-        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group`, `id`, `time` and
-        `fold_column` name one of its columns, or give n values. Or a graph from `neighbours` or `from_neighbours`,
-        which is swept without a search.
+        The examples: a DataFrame, a NumPy or Dask array, or what `load` takes. `group`, `id`, `time`,
+        `fold_column` and `sample_weight` name one of its columns, or give n values. Or a graph from `neighbours` or
+        `from_neighbours`, which is swept without a search.
     y : array of shape (n,), optional
         The classes or numbers, unless `X` holds them.
     test : (X, y), DataFrame or path, optional
@@ -115,6 +115,7 @@ _REVOTING = {
         "with many classes and the score top5, brier or auc: class:rows of the further rows that tie with the last",
         optional=True,
     ),
+    "tied_weights": Variable(("example",), "with that and weights: class:weight of those rows", optional=True),
     "own_rule": Variable(("own_rule",), "with classes: the rules that were functions", True, optional=True),
     "shuffle": Variable(("shuffle",), "with those: 0 for the real labels, then each shuffle", True, optional=True),
     "shuffled": Variable(
@@ -148,6 +149,8 @@ VARIABLES = {
     "train_time": Variable(("train_row",), "with that: the rank of the training row's time", optional=True),
     "train_group": Variable(("train_row",), "with that and groups: its group, numbered as group is", optional=True),
     "train_apart": Variable(("train_row",), "with that and copies: as apart, for the training row", optional=True),
+    "sample_weight": Variable(("example",), "with weights: the example's weight in the scores", optional=True),
+    "train_weight": Variable(("train_row",), "with weights: the training row's weight in the votes", optional=True),
     **_REGRESSION,
     **_REVOTING,
     **_SHOTS,
@@ -166,5 +169,5 @@ STUDY = StudySpec(
     second_input="test",
     takes_graph=True,
     target="classes or numbers",
-    supports=("time", "fold_column"),
+    supports=("time", "fold_column", "sample_weight"),
 )

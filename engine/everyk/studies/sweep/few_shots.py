@@ -32,6 +32,10 @@ def resolve_shots(settings: Sweep, data: StudyData) -> Sweep:
     shots, repeats = option("shots"), settings.repeats or REPEATS
     if data.train.target_kind != "classes":
         raise EverykError(f"{shots} draws rows of each class, and this is a regression. Leave it out.")
+    if data.train.weight is not None:
+        raise EverykError(
+            f"{shots} draws single rows, and cannot weigh them. Leave it or {option('sample_weight')} out."
+        )
     if settings.folds or data.timed:
         raise EverykError(
             f"{shots} draws from all training rows, so it cannot go by {option('time') if data.timed else 'folds'}. "

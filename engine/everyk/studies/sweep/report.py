@@ -145,7 +145,12 @@ def _informative_bound(runs: list[Run]) -> Verdict:
     bound, chance = (percent(1 - fmean(row[name] for row in rows)) for name in ("unclassifiable", "shuffled"))
     if len(runs) == 1:
         (run,), (row,) = runs, rows
-        if count := round(row["unclassifiable"] * len(run.label)):
+        if run.weight is not None and row["unclassifiable"]:
+            evidence = (
+                f"By weight, {percent(row['unclassifiable'])}% of the examples are unclassifiable: no k up to "
+                f"{row['k_max']} gets them right under the rule {row['rule']}."
+            )
+        elif count := round(row["unclassifiable"] * len(run.label)):
             evidence = (
                 f"Of the {len(run.label):,} examples, {counted(count, 'is', 'are')} unclassifiable: no k up to "
                 f"{row['k_max']} gets {'it' if count == 1 else 'them'} right under the rule {row['rule']}."
@@ -249,7 +254,8 @@ def _class_sections(runs: list[Run]) -> Iterator[Section]:
         "map",
         "Which k gets which example right",
         "Each line is an example, or the mean of several. From the bottom: the unclassifiable ones, which no k gets "
-        "right; those that need a small k; those that need a large one; and those that every k gets right.",
+        "right; those that need a small k; those that need a large one; and those that every k gets right."
+        + max(run.unweighted_note for run in runs),
         figure_per_run(correctness_map, runs),
         folded=COMMON_K.sheets(runs),
         fold="Good values of k that neighbours share",

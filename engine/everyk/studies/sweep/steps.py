@@ -1,6 +1,6 @@
 """How a sweep runs: one neighbour graph, reduced to the verdict of every rule at every k."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,11 @@ from everyk.studies.base.validation import validate
 from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import Sweep
 from everyk.studies.sweep.few_shots import FewShots, resolve_shots
-from everyk.voting.counts import shuffle_count, ties_to_text
+from everyk.voting.counts import copies_of, effective_size, shuffle_count, ties_to_text
 from everyk.voting.rules import needs_next_neighbour
 from everyk.voting.voters import Voters
 from everyk.voting.votes import code_dtype
+from everyk.voting.weights import RowWeights
 
 DEFAULT_K = range(1, 52)
 
@@ -38,11 +39,11 @@ class SweepStudy:
         self.graph: NeighbourGraph | GivenGraph
         if isinstance(data, GraphData):
             settings = _resolve_for_graph(data, settings)
-            reduction = _reduction(data, settings)
+            reduction = _reduction(data, settings, data.depth)
             self.graph = GivenGraph(data, reduction)
         else:
             settings, fold = _resolve_for_rows(data, settings)
-            reduction = _reduction(data, settings)
+            reduction = _reduction(data, settings, data.fewest_voters(fold))
             # If no fold has distances or class weights of its own, all folds share one search.
             refit = bool(settings.folds) and (data.metric_options.learns or settings.class_weight != "none")
             self.graph = NeighbourGraph(data, reduction, settings.folds, refit or data.copies_cross_folds)
@@ -74,7 +75,19 @@ def _resolve_for_rows(data: StudyData, settings: Sweep) -> tuple[Sweep, Array | 
     if settings.folds:
         fold = folds_of(train, settings.folds, settings.seed)
         data.note(*describe_folds(train, settings.folds))
-    return settings.model_copy(update={"k": data.resolve_k(k, DEFAULT_K, data.fewest_voters(fold))}), fold
+    k = data.resolve_k(k, DEFAULT_K, data.most_k(fold))
+    _describe_weights(data, k[-1])
+    return settings.model_copy(update={"k": k}), fold
+
+
+def _describe_weights(data: StudyData, k: int) -> None:
+    if (weight := data.evaluated.weight) is not None:
+        data.note(f"By their weights, the {len(weight):,} examples are worth {effective_size(weight):,.0f} equal ones.")
+    if data.train.weight is not None and 1 < k <= np.median(copies_of(data.train.weight)):
+        data.warn(
+            f"A row fills as many of the k places as it weighs, so most rows fill all {k} alone. Unless "
+            f"{option('sample_weight')} counts copies, divide the weights by their mean."
+        )
 
 
 def _resolve_for_graph(data: GraphData, settings: Sweep) -> Sweep:
@@ -93,10 +106,11 @@ def _resolve_for_graph(data: GraphData, settings: Sweep) -> Sweep:
     )
 
 
-def _reduction(data: StudyExamples, settings: Sweep) -> "_SweepReduction":
+def _reduction(data: StudyExamples, settings: Sweep, rows: int) -> "_SweepReduction":
+    """`rows` is the number of neighbours that every example has."""
     assert settings.k
     reduction = _ClassSweep if data.train.target_kind == "classes" else _NumberSweep
-    return reduction.of(data, settings, settings.k, settings.rules)
+    return replace(reduction.of(data, settings, settings.k, settings.rules), listed=min(settings.k[-1], rows))
 
 
 def _layout(data: StudyData | GraphData, settings: Sweep, reduction: "_SweepReduction", fold: Array | None) -> Layout:
@@ -108,10 +122,12 @@ def _layout(data: StudyData | GraphData, settings: Sweep, reduction: "_SweepRedu
     known = {
         "k": np.array(reduction.k),
         "rule": np.array(settings.rules),
-        "nth": np.arange(1, reduction.k[-1] + 1),
+        "nth": np.arange(1, reduction.listed + 1),
         "train_row": train.row,
         **target_variable(train, "train_"),
         "train_id": train.id,
+        "sample_weight": data.evaluated.weight,
+        "train_weight": train.weight,
         "fold": fold,
         **({"time": data.evaluated.time, "train_time": train.time} if data.timed else {}),
         "train_group": train.group if data.timed and data.grouped else None,
@@ -122,8 +138,12 @@ def _layout(data: StudyData | GraphData, settings: Sweep, reduction: "_SweepRedu
     return data.layout(settings, evaluation, known, reduction.computed)
 
 
+@dataclass(frozen=True)
 class _SweepReduction(Votes):
     """What the sweeps of classes and of numbers share: both keep each example's neighbours."""
+
+    listed: int = 0
+    """The neighbours that are kept: the largest k, unless fewer rows fill that many places by their weights."""
 
     @property
     def computed(self) -> dict[str, Any]:
@@ -139,7 +159,7 @@ class _SweepReduction(Votes):
         return {}
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
-        k = self.k[-1]
+        k = self.listed
         return {"neighbour": split.row_numbers(neighbours.row[:, :k]), "distance": neighbours.distance[:, :k]}
 
 
@@ -182,6 +202,7 @@ class _ClassSweep(_SweepReduction):
         types = {"correct": bool, "predicted": code_dtype(self.classes), "support": np.float64} | super().computed
         types |= {"next_distance": np.float64} if self.sees_next else {}
         types |= {"tied_classes": object} if self.keeps_ties else {}
+        types |= {"tied_weights": object} if self.keeps_ties and self.pairs else {}
         return types | ({"shuffled": bool} if self.own_rules else {})
 
     def known(self) -> dict[str, Array]:
@@ -194,7 +215,8 @@ class _ClassSweep(_SweepReduction):
         return {f"{name}_shuffled": rng.permutation(examples.label) for name, examples in sets.items() if examples}
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
-        label, voters = split.of_queries("label", queries), self.voters(neighbours, split.vector("train_label"))
+        rows = self.rows_of(split)
+        label, voters = split.of_queries("label", queries), self.voters(neighbours, rows)
         verdicts = self.count_votes(split, queries, voters, label)
         values = super().__call__(split, queries, neighbours) | {
             "correct": verdicts.predicted == label[:, None, None],
@@ -205,19 +227,25 @@ class _ClassSweep(_SweepReduction):
             values["next_distance"] = np.stack([voters.after(k) for k in self.k], axis=1)
         if self.keeps_ties:
             values["tied_classes"] = ties_to_text(voters.further_ties)
+        if self.keeps_ties and self.pairs:
+            values["tied_weights"] = ties_to_text(voters.further_weight)
         if self.own_rules:
-            correct = [self._correct_if_shuffled(split, queries, neighbours, shuffle) for shuffle in self.shuffles]
+            row = (rows.repeat(neighbours) if isinstance(rows, RowWeights) else neighbours).row[:, : self.k[-1]]
+            by_position = Voters(split.rows[row], voters.distance, weight=voters.weight)
+            correct = [self._correct_if_shuffled(split, queries, by_position, shuffle) for shuffle in self.shuffles]
             values["shuffled"] = np.stack(correct, axis=-1)
         return values
 
-    def _correct_if_shuffled(self, split: Split, queries: Array, neighbours: Neighbours, shuffle: int) -> Array:
-        """Tell, by (query, k, own rule), whether the vote is right in one shuffle of the labels, under `ties=order`."""
+    def _correct_if_shuffled(self, split: Split, queries: Array, voters: Voters, shuffle: int) -> Array:
+        """Tell, by (query, k, own rule), whether the vote is right in one shuffle of the labels, under `ties=order`.
+
+        The `voters` have their positions in the training matrix for labels.
+        """
 
         def labels(matrix: str, rows: Array) -> Array:  # Each shuffle is one permutation, rotated.
             vector = split.inputs.vector(f"{matrix}_{'shuffled' if shuffle else 'label'}")
             return vector.take(rows + shuffle, mode="wrap")
 
-        k, label = self.k[-1], labels(split.source, queries)
-        voters = Voters(labels("train", split.rows[neighbours.row[:, :k]]), neighbours.distance[:, :k])
+        label, voters = labels(split.source, queries), replace(voters, label=labels("train", voters.label))
         votes = replace(self, settings=self.settings.model_copy(update={"ties": "order"}), rules=self.own_rules)
         return np.asarray(votes.count_votes(split, queries, voters, label).predicted == label[:, None, None])

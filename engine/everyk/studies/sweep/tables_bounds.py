@@ -22,14 +22,14 @@ from everyk.render.sheets import (
 )
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates
-from everyk.scoring.revoting import make_voters, vote_again
+from everyk.scoring.revoting import holds_neighbours, make_voters, vote_again
 from everyk.scoring.runs import CELLS, NotApplicable, Results, Run, as_runs, gather_table, train_positions
 from everyk.scoring.wording import (
     Row,
     percent,
     percent_range,
 )
-from everyk.voting.counts import shuffle_count
+from everyk.voting.counts import effective_size, shuffle_count
 
 K_LIMITS = (11, 31, 51)
 """The paper's values of `k_max`."""
@@ -44,7 +44,7 @@ def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
 
     `shuffled` is that share when the stored neighbours vote again with the labels shuffled, and `revoted` when they do
     so with the real labels. Both use `ties=order` and the same `sampled` examples. They are missing for a rule that
-    neither everyk nor the result knows.
+    neither everyk nor the result knows. Where examples have weights, `sampled` is their effective sample size.
 
     Parameters
     ----------
@@ -69,8 +69,9 @@ def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         k_max = k_limits(run.k, run.k[0])
         last = np.searchsorted(run.k, k_max, side="right") - 1
-        never_right = sum(_count_never_right(correct, last) for _, (correct,) in run.blocks("correct"))
-        columns = by_rule(run, "k_max", k_max) | {"unclassifiable": never_right / len(run.label)}
+        counts = (_count_never_right(correct, last, run.weight_at(at)) for at, (correct,) in run.blocks("correct"))
+        total = len(run.label) if run.weight is None else run.weight.sum()
+        columns = by_rule(run, "k_max", k_max) | {"unclassifiable": sum(counts) / total}
         yield columns | _shuffled_columns(run, last)
 
     return gather_table(as_runs(results, k), "sweep", rows)
@@ -83,14 +84,15 @@ def is_at_chance(row: Row) -> bool:
     return bool(real >= shuffled - margin and (real > 0 or shuffled == 0))
 
 
-def _count_never_right(correct: Array, last: Array) -> Array:
+def _count_never_right(correct: Array, last: Array, weight: Array | None) -> Array:
     """Count, for each rule and then each position in `last`, the examples that no k up to there gets right."""
-    return np.asarray((~np.logical_or.accumulate(correct, axis=1)[:, last]).sum(axis=0).T.ravel())
+    never_right = ~np.logical_or.accumulate(correct, axis=1)[:, last]
+    return np.asarray((never_right if weight is None else never_right * weight[:, None, None]).sum(axis=0).T.ravel())
 
 
 def _shuffled_columns(run: Run, last: Array) -> dict[str, Any]:
     """Return the columns `shuffled`, `revoted` and `sampled` of `bound`."""
-    if len(run.read("nth")) < run.k[-1]:
+    if not holds_neighbours(run, run.k[-1]):
         raise EverykError(f"This selection of {run.dataset} lacks some of the neighbours. Keep all of nth.")
     rng, n, rules = np.random.default_rng(run.settings["seed"]), len(run.label), run.rules.tolist()
     room = 4 * CELLS // max(run.k[-1], len(run.k) * len(run.rules))
@@ -98,27 +100,28 @@ def _shuffled_columns(run: Run, last: Array) -> dict[str, Any]:
     stored_rules = run.read("own_rule").tolist() if run.has("shuffled") else []
     built_in, custom = [rule for rule in rules if rule in RULES], [rule for rule in rules if rule in stored_rules]
     shuffled, revoted = np.full((2, len(rules), len(last)), np.nan)
+    weight = run.weight_at(sample)
+    total, sampled = (len(sample),) * 2 if weight is None else (weight.sum(), round(effective_size(weight)))
     for names, votes in (
         (built_in, _new_votes(run, built_in, sample, rng)),
         (custom, _stored_votes(run, [stored_rules.index(rule) for rule in custom], sample)),
     ):
         if at := [rules.index(rule) for rule in names]:
-            real, *shuffles = (_count_never_right(right, last).reshape(len(at), -1) / len(sample) for right in votes)
+            real, *shuffles = (_count_never_right(right, last, weight).reshape(len(at), -1) / total for right in votes)
             revoted[at], shuffled[at] = real, np.mean(shuffles, axis=0)
-    return {"shuffled": shuffled.ravel(), "revoted": revoted.ravel(), "sampled": len(sample)}
+    return {"shuffled": shuffled.ravel(), "revoted": revoted.ravel(), "sampled": sampled}
 
 
 def _new_votes(run: Run, rules: list[str], sample: Array, rng: np.random.Generator) -> Iterator[Array]:
     """Yield (sample, k, rule) arrays of whether the vote is right: with the real labels, then in each shuffle."""
     from everyk.voting.rules import needs_next_neighbour
 
-    where = {"example": sample, "nth": slice(run.k[-1])}
-    neighbour, distance = train_positions(run, run.read("neighbour", **where)), run.read("distance", **where)
-    next_distance = run.read("next_distance", example=sample)[:, -1] if needs_next_neighbour(rules) else None
+    names = ["neighbour", "distance", *["next_distance"] * needs_next_neighbour(rules)]
+    stored = {name: run.read(name, example=sample, nth=slice(run.k[-1])) for name in names}
     example, train_label = run.read("example", example=sample), run.read("train_label")
 
     def is_right(train_label: Array, label: Array) -> Array:
-        voters = make_voters(run, train_label[neighbour], distance, next_distance)
+        voters = make_voters(run, train_label, stored, run.k[-1])
         verdicts = vote_again(run, run.k.tolist(), rules, voters, label, sample, ties="order")
         return np.asarray(verdicts.predicted == label[:, None, None])
 
@@ -189,7 +192,7 @@ def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
             for first in range(0, len(run.k), 64):
                 right = _correct_bits(run, rule, np.arange(first, min(first + 64, len(run.k))))
                 common += np.bitwise_count(right & right[nearest])
-            fractions += [np.mean(common >= count) for count in COMMON_COUNTS]
+            fractions += [np.average(common >= count, weights=run.weight) for count in COMMON_COUNTS]
         yield by_rule(run, "at_least", np.array(COMMON_COUNTS)) | {"share": fractions}
 
     return gather_table(as_runs(results, k), "sweep", rows)

@@ -239,7 +239,7 @@ def scorecard(results: Results, *, k: Any = None, score: str | None = None, posi
                     "low": low,
                     "high": high,
                     "baseline": baseline_score(
-                        run, name, np.bincount(run.label[run.counted], minlength=len(run.classes))
+                        run, name, np.bincount(run.label[run.counted], run.weight_at(run.counted), len(run.classes))
                     ),
                 }
 
@@ -275,7 +275,8 @@ def recall(results: Results, *, k: Any = None, score: str | None = None, positiv
     Returns
     -------
     DataFrame
-        A row for each class that has examples: `rule`, `k`, `label`, `recall`, `precision` and `examples`.
+        A row for each class that has examples: `rule`, `k`, `label`, `recall`, `precision` and `examples`, which
+        is their summed weight if they have weights.
 
     Examples
     --------
@@ -305,7 +306,7 @@ def recall(results: Results, *, k: Any = None, score: str | None = None, positiv
 
 def _recall_sheets(rows: list[Row]) -> Iterator[Sheet]:
     columns = {
-        "examples": lambda row: f"{row['examples']:,}",
+        "examples": lambda row: _format_count(row["examples"]),
         "recall": lambda row: percent(row["recall"]),
         "precision": lambda row: percent(row["precision"]),
     }
@@ -345,12 +346,15 @@ def confusion(results: Results, *, k: Any = None, score: str | None = None, posi
     def rows(run: Run) -> Iterator[dict[str, Any]]:
         candidates, width = main_candidates(run), len(run.classes) + 1
         best, counts = candidates.intervals().best, pd.Series(dtype=float)
-        for _, label, values in candidates.blocks():
+        for _, label, values, weight in candidates.blocks():
             # An undecided vote, -1, goes into a last column.
             cell = label.astype(np.int64) * width + values[:, best].astype(np.int64) % width
-            counts = counts.add(pd.Series(cell).value_counts(), fill_value=0)
+            counts = counts.add(pd.Series(1 if weight is None else weight, cell).groupby(level=0).sum(), fill_value=0)
         counts = counts.sort_index()
-        (label, predicted), count = np.divmod(counts.index.to_numpy(int), width), counts.to_numpy(int)
+        (label, predicted), count = (
+            np.divmod(counts.index.to_numpy(int), width),
+            counts.to_numpy(int if run.weight is None else float),
+        )
         yield {
             "rule": candidates.rule[best],
             "k": candidates.k[best],
@@ -374,14 +378,23 @@ def _confusion_sheets(rows: list[Row]) -> Iterator[Sheet]:
         labels = list(dict.fromkeys(label for label, _ in counts))
         answers = sorted(dict.fromkeys([*labels, *(answer for _, answer in counts)]), key=lambda each: each is None)
         if len(answers) <= MAX_MATRIX_CLASSES:
-            body = [[str(label), *(f"{counts.get((label, answer), 0):,}" for answer in answers)] for label in labels]
+            body = [
+                [str(label), *(_format_count(counts.get((label, answer), 0)) for answer in answers)] for label in labels
+            ]
             yield Sheet(_title("Confusion", group[0], rows), [["label, taken for", *map(name, answers)], *body])
         else:
             mistakes = sorted((pair for pair in counts if pair[0] != pair[1]), key=lambda pair: -counts[pair])
-            body = [[str(label), name(answer), f"{counts[label, answer]:,}"] for label, answer in mistakes[:LISTED]]
+            body = [
+                [str(label), name(answer), _format_count(counts[label, answer])] for label, answer in mistakes[:LISTED]
+            ]
             note = f"{len(body)} of {len(mistakes):,} kinds of mistake; CSV has all."
             header = ["label", "taken for", "examples"]
             yield Sheet(_title("Commonest mistakes", group[0], rows), [header, *body], stub=2, notes=(note,))
+
+
+def _format_count(count: float) -> str:
+    """Write a number of examples, or their summed weights."""
+    return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
 
 
 def _title(subject: str, row: Row, rows: list[Row]) -> str:
