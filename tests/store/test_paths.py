@@ -9,7 +9,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import everyk
-from everyk.store import paths
+from everyk import remote
 from everyk.store.paths import StorePath
 from spying import spy
 from store.small_runs import expected, sweep
@@ -50,7 +50,7 @@ def test_any_operation_may_fail_once(memory, monkeypatch, caplog):
     names = {"info", "ls", "find", "cat_file", "pipe_file", "rm_file", "cp_file"}
     for name in names:
         fail_once(name)
-    monkeypatch.setattr(paths, "FIRST_WAIT", 0)
+    monkeypatch.setattr(remote, "FIRST_WAIT", 0)
     sweep(f"{memory}/s.zarr")
     assert_same(sweep(f"{memory}/s.zarr", 3, overwrite=True), expected(3))
     assert {name for name, _ in failed} == names
@@ -64,7 +64,7 @@ def test_an_error_that_stays_ends_the_tries(code, passing, tmp_path, monkeypatch
     def failing(_):
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(paths, "RETRY_SECONDS", 0.2 if passing else 30)
+    monkeypatch.setattr(remote, "RETRY_SECONDS", 0.2 if passing else 30)
     monkeypatch.setattr(os, "fsync", failing)
     tries = spy(monkeypatch, os, "fsync")
     with pytest.raises(OSError) as failure:

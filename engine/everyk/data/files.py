@@ -3,37 +3,40 @@
 import os
 import unicodedata
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar
 
 from everyk.data import limits
-from everyk.errors import EverykError, option, redact_url, without_query, without_secrets
+from everyk.errors import EverykError, option, redact_url, without_query
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
+VERSION_FIELDS = ("size", "mtime", "ETag", "etag", "Last-Modified", "generation")
+"""The fields by which fsspec's file systems tell one version of a file from the next."""
+
+T = TypeVar("T")
 
 
-class Url(str):
-    """A URL whose text hides its secrets, so that it is safe in any message. `with_secrets` gives the one to open."""
+class Location(str):
+    """A path or a URL, for one reading of an input. Its text hides a URL's secrets, so it is safe in any message."""
 
-    original: str
+    with_secrets: str
+    """The location to open, and never to show."""
+    versions: dict[str, object]
+    """The version in which each of its files was first opened. Readers open a file many times."""
+    copies: dict[str, Any]
+    """The `Download` of each file whose server cannot send parts of it, and None for each whose server can."""
 
-    def __new__(cls, original: str) -> Self:
-        url = super().__new__(cls, redact_url(original))
-        url.original = original
-        return url
+    def __new__(cls, given: str) -> Self:
+        location = super().__new__(cls, redact_url(given))
+        location.with_secrets, location.versions, location.copies = given, {}, {}
+        return location
 
 
-def as_location(given: str | os.PathLike[str]) -> str:
-    """Return a location as readers take it: a `Url`, or a path with its `~` written out."""
-    location = os.fspath(given)
-    return Url(with_secrets(location)) if is_url(location) else os.path.expanduser(location)  # noqa: PTH111
-
-
-def with_secrets(location: str) -> str:
-    """Return a location as the user gave it, to open it and never to show it."""
-    return location.original if isinstance(location, Url) else location
+def as_location(given: str | os.PathLike[str]) -> Location:
+    """Return a location as readers take it. A path has its `~` written out."""
+    return given if isinstance(given, Location) else Location(os.path.expanduser(given))  # noqa: PTH111
 
 
 def is_url(location: str) -> bool:
@@ -49,13 +52,11 @@ def file_name(location: str) -> PurePosixPath:
 
 def filesystem(location: str) -> tuple[Any, str]:
     """Return the fsspec file system of a location, and its path there."""
-    import fsspec
+    from everyk.remote import filesystem_at
 
-    if not is_url(location):  # fsspec would split a path at `::`.
-        return fsspec.filesystem("file"), Path(location).absolute().as_posix()
-    system, path = fsspec.url_to_fs(with_secrets(location))
-    system.invalidate_cache()  # fsspec keeps a listing for the life of the process, and files come and go.
-    return system, path
+    if is_url(location):
+        return filesystem_at(as_location(location).with_secrets)
+    return filesystem_at("file://")[0], Path(location).absolute().as_posix()  # fsspec would split a path at `::`.
 
 
 @contextmanager
@@ -66,52 +67,109 @@ def reading_errors(location: str) -> Iterator[None]:
     except (EverykError, MemoryError):
         raise
     except Exception as error:
-        # fsspec reports every failure of a web request as a missing file, and gives the true one as its cause.
-        cause = (error.__cause__ or error) if isinstance(error, FileNotFoundError) else error
+        from everyk.remote import reason_of, true_cause
+
+        cause, given = true_cause(error), as_location(location).with_secrets
         if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
             raise EverykError(f"There is no file {location}. Check the path.") from None
-        reason = without_secrets(str(cause), about=with_secrets(location)) or type(cause).__name__
-        has_secrets = with_secrets(location) != location  # The cause's traceback would show them.
-        raise EverykError(f"Cannot read {location}: {reason}") from (None if has_secrets else error)
+        shown = error if given == location else None  # Its traceback would show any secrets.
+        raise EverykError(f"Cannot read {location}: {reason_of(error, given)}") from shown
+
+
+def attempt(location: str, operation: Callable[[], T]) -> T:
+    """Call an operation that reads from `location`. At a URL, it is repeated after a fault that may pass."""
+    with reading_errors(location):
+        if not is_url(location):
+            return operation()
+        from everyk.remote import retried
+
+        return retried(as_location(location).with_secrets, operation)
+
+
+def changed_error(source: str) -> EverykError:
+    return EverykError(
+        f"{source} changed while it was being read, so no result was made. Run again once nothing writes to it, with "
+        f"{option('overwrite', True)} if a store was begun."
+    )
+
+
+@contextmanager
+def open_bytes(location: str, path: str | None = None, read_ahead: bool = False) -> Iterator[IO[bytes]]:
+    """Open a file, or that at `path` in a folder's file system. Refuse it if it changes after its first opening."""
+    location = as_location(location)
+    with reading_errors(location):
+        system, root = filesystem(location) if is_url(location) else (None, str(location))
+        name = path or root
+        local = None if system else Path(name)
+        if system:
+            from everyk.remote import Download, RemoteFile, serves_ranges
+
+            if name not in location.copies:
+                has_ranges = attempt(location, lambda: serves_ranges(system, name))
+                location.copies[name] = None if has_ranges else attempt(location, lambda: Download(system, name))
+            local = location.copies[name] and location.copies[name].path
+
+        def check_version() -> Any:
+            version = _local_version(local) if local else attempt(location, lambda: _remote_version(system, name))
+            if location.versions.setdefault(name, version) != version:
+                raise changed_error(location)
+            return version
+
+        size = check_version()["size"]
+        file = local.open("rb") if local else RemoteFile(location.with_secrets, system, name, size, read_ahead)
+        try:
+            with file:
+                yield file
+        except Exception:
+            check_version()  # A change would explain the failure.
+            raise
+        check_version()
+
+
+def _local_version(path: Path) -> dict[str, Any]:
+    status = path.stat()  # The time of a pipe changes as it is read.
+    return {"size": status.st_size, "inode": status.st_ino, "mtime": path.is_file() and status.st_mtime_ns}
+
+
+def _remote_version(system: Any, path: str) -> dict[str, Any]:
+    system.invalidate_cache()
+    return {field: value for field, value in system.info(path).items() if field in VERSION_FIELDS}
 
 
 @contextmanager
 def open_file(location: str) -> Iterator[IO[bytes]]:
     """Open a file for reading bytes. It is unpacked as it is read, if its name says that it is compressed."""
     compression = COMPRESSIONS.get(file_name(location).suffix.lower())
-    with reading_errors(location), ExitStack() as stack:
-        if is_url(location) or compression:
-            system, path = filesystem(location)
-            # Readers ask for large pieces themselves, but a decompressor for small ones.
-            options = {} if compression else {"cache_type": "none"}
-            file = stack.enter_context(
-                system.open(path, **options, compression=None if compression == "zip" else compression)
-            )
-        else:
-            file = stack.enter_context(Path(location).open("rb"))
+    with open_bytes(location, read_ahead=bool(compression)) as file, ExitStack() as stack:
         if compression == "zip":
             archive = zipfile.ZipFile(file)
             members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
             if len(members) != 1:
                 raise EverykError(f"{location} holds {len(members)} files. Unpack it and name one of them.")
             file = stack.enter_context(archive.open(members[0]))
+        elif compression:
+            from fsspec.compression import compr
+
+            file = stack.enter_context(compr[compression](file, mode="r"))
         yield file
 
 
 def read_text(location: str, encoding: str, head: int | None = None) -> str:
     """Return a file's text without a byte-order mark, and with each line ending in a line feed.
 
-    With `head`, return only the whole lines within about that many bytes.
+    With `head`, return only the first lines, of at least that many bytes in all.
     """
-    raw = bytearray()
+    raw, whole = bytearray(), 0  # The first `whole` bytes are whole lines.
     with open_file(location) as file:
-        while piece := file.read(limits.LINE_BYTES):
-            if len(piece) == limits.LINE_BYTES and b"\n" not in piece and b"\r" not in piece:
-                raise EverykError(f"{location} has a line of over {limits.LINE_BYTES // 2**20} MiB. Is it a table?")
+        # No piece goes more than one byte past the limit of the line that it continues.
+        while piece := file.read(limits.LINE_BYTES + 1 - (len(raw) - whole)):
             raw += piece
+            whole = max(whole, raw.rfind(b"\n", whole) + 1, raw.rfind(b"\r", whole) + 1)
+            if len(raw) - whole > limits.LINE_BYTES:
+                raise EverykError(f"{location} has a line of over {limits.LINE_BYTES // 2**20} MiB. Is it a table?")
             limits.check_unpacked(len(raw), location)
-            if head and len(raw) >= head:
-                del raw[max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1 :]
+            if head and whole >= head:
+                del raw[whole:]
                 break
     remedy = (
         f"Give its encoding, such as {option('encoding', 'cp1252', bare=True)} or "

@@ -90,11 +90,13 @@ def reader_for(location: str) -> Reader:
         raise EverykError(f"{location} is a pickle, and opening one can run any code. Save it as .npy or Parquet.")
     with files.reading_errors(location):
         system, path = files.filesystem(location)
-        if system.info(path)["type"] == "directory":
+        info = files.attempt(location, lambda: system.info(path))
+        is_listing = info.get("mimetype") == "text/html" and info.get("url", "").endswith("/")  # On a web server.
+        if info["type"] == "directory" or is_listing:
             is_zarr = any(system.exists(f"{path}/{name}") for name in ("zarr.json", ".zarray", ".zgroup"))
             return read_zarr if is_zarr else read_parquet
-        if looks_like_parquet(system, path):
-            return read_parquet
+    if looks_like_parquet(location):
+        return read_parquet
     if suffix:
         raise EverykError(f"The format of {location} is unknown. Its name must end in one of: {', '.join(FORMATS)}.")
     return read_delimited

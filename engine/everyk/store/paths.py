@@ -3,9 +3,7 @@
 Writes are atomic, transient errors are retried, and no message shows the password or token in a URL.
 """
 
-import errno
 import json
-import logging
 import os
 import shutil
 import stat
@@ -15,25 +13,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import fsspec
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from everyk.errors import EverykError, redact_url, without_secrets
+from everyk.errors import EverykError, redact_url
+from everyk.remote import PERMANENT_ERRORS, filesystem_at, reason_of, retried
 from everyk.store.atomic import atomic_write
 
-FIRST_WAIT = 0.1
-"""Seconds before the first retry. Each later wait is twice as long."""
-RETRY_SECONDS = 30.0
-"""How long after its first attempt an operation may still be retried."""
 NOT_FOUND = (FileNotFoundError, NotADirectoryError)
-_PERMANENT_ERRORS = (*NOT_FOUND, FileExistsError, PermissionError, IsADirectoryError)
-_UNSUPPORTED_CODES = (errno.ENOSYS, errno.ENOTSUP, errno.EINVAL, 524)  # Linux's own ENOTSUPP has no name in Python.
-_PERMANENT_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
-log = logging.getLogger("everyk")
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -46,15 +36,15 @@ def _retried(method: Callable[Concatenate["StorePath", P], T]) -> Callable[Conca
     @wraps(method)
     def retrying(path: "StorePath", /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            return _retry_policy(FIRST_WAIT, RETRY_SECONDS)(method, path, *args, **kwargs)
+            return retried(path.url, partial(method, path, *args, **kwargs))
         except (MemoryError, UnicodeEncodeError):
             raise
         except Exception as error:  # Each storage back end has errors of its own.
             has_secrets = path.url != str(path)
             if isinstance(error, OSError) and path.url in str(error) and not has_secrets:
                 raise
-            kind = next((kind for kind in _PERMANENT_ERRORS if isinstance(error, kind)), OSError)
-            raise kind(f"Cannot use {path}: {_redacted_message(error, path)}") from None
+            kind = next((kind for kind in PERMANENT_ERRORS if isinstance(error, kind)), OSError)
+            raise kind(f"Cannot use {path}: {reason_of(error, path.url)}") from None
 
     return retrying
 
@@ -106,7 +96,7 @@ class StorePath:
         try:
             if self.is_local:
                 return sorted(entry.name for entry in Path(self.url).iterdir())
-            system, path = self._remote()
+            system, path = filesystem_at(self.url)
             # A file lists itself, and so does the empty object that marks a folder.
             inside = {entry.rstrip("/") for entry in system.ls(path, detail=False)} - {path}
         except NOT_FOUND:
@@ -118,7 +108,7 @@ class StorePath:
         """Return the size of every file below this folder, by its relative path."""
         if self.is_local:
             return dict(_local_file_sizes(Path(self.url), ""))
-        system, path = self._remote()
+        system, path = filesystem_at(self.url)
         listing = system.find(path, detail=True).items()
         return {name[len(path) + 1 :]: info["size"] for name, info in listing if name != path and name[-1] != "/"}
 
@@ -126,7 +116,7 @@ class StorePath:
     def read(self, last: int | None = None) -> bytes:
         """Read the whole file, or only its `last` bytes."""
         if not self.is_local:
-            system, path = self._remote()
+            system, path = filesystem_at(self.url)
             return bytes(system.cat_file(path, start=-last if last else None))
         with Path(self.url).open("rb") as file:
             if last:
@@ -145,7 +135,7 @@ class StorePath:
     def write(self, content: bytes | memoryview) -> None:
         """Write the file atomically."""
         if not self.is_local:
-            system, path = self._remote()
+            system, path = filesystem_at(self.url)
             system.pipe_file(path, bytes(content))
             return
         Path(self.url).parent.mkdir(parents=True, exist_ok=True)
@@ -160,7 +150,7 @@ class StorePath:
         """Delete this file or folder, if it exists."""
         with suppress(*NOT_FOUND):
             if not self.is_local:
-                system, path = self._remote()
+                system, path = filesystem_at(self.url)
                 map_concurrently(system.rm_file, system.find(path))
             elif stat.S_ISDIR(Path(self.url).lstat().st_mode):
                 shutil.rmtree(self.url)
@@ -174,21 +164,15 @@ class StorePath:
             Path(target.url).parent.mkdir(exist_ok=True)
             Path(self.url).replace(target.url)
             return
-        (system, source), (_, destination) = self._remote(), target._remote()
+        (system, source), (_, destination) = filesystem_at(self.url), filesystem_at(target.url)
         names = [name for name in system.find(source) if name[-1] != "/"]
         map_concurrently(lambda name: system.cp_file(name, destination + name[len(source) :]), names)
-
-    def _remote(self) -> tuple[Any, str]:
-        """Return the fsspec file system, and the path within it."""
-        system, path = fsspec.core.url_to_fs(self.url)
-        system.invalidate_cache()  # Other processes write here too.
-        return system, path
 
     def _type(self) -> str | None:
         try:
             if self.is_local:
                 return "directory" if stat.S_ISDIR(Path(self.url).stat().st_mode) else "file"
-            system, path = self._remote()
+            system, path = filesystem_at(self.url)
             return str(system.info(path)["type"])
         except NOT_FOUND:
             return None
@@ -218,32 +202,3 @@ def _local_file_sizes(folder: Path, prefix: str) -> Iterator[tuple[str, int]]:
             else:
                 with suppress(*NOT_FOUND):  # A running task may rename its temporary file meanwhile.
                     yield prefix + entry.name, entry.stat().st_size
-
-
-@cache
-def _retry_policy(first_wait: float, seconds: float) -> Retrying:
-    # Cached, as each holds a thread-local. Under Python 3.11, collecting one while Dask profiles freezes a worker.
-    return Retrying(
-        retry=retry_if_exception(_is_transient),
-        wait=wait_exponential(multiplier=first_wait, max=8),
-        stop=stop_after_delay(seconds),
-        before_sleep=_warn_of_retry,
-        reraise=True,
-    )
-
-
-def _is_transient(error: BaseException | None) -> bool:
-    if isinstance(error, OSError):
-        return not isinstance(error, _PERMANENT_ERRORS) and error.errno not in _PERMANENT_CODES + _UNSUPPORTED_CODES
-    # The clients of object stores wrap a lost connection in errors of their own.
-    return isinstance(error, Exception) and _is_transient(error.__cause__ or error.__context__)
-
-
-def _warn_of_retry(state: RetryCallState) -> None:
-    if state.attempt_number == 1 and state.outcome:
-        path = state.args[0]
-        log.warning("Trying %s again after an error: %s", path, _redacted_message(state.outcome.exception(), path))
-
-
-def _redacted_message(error: BaseException | None, path: StorePath) -> str:
-    return without_secrets(str(error), about=path.url) or type(error).__name__

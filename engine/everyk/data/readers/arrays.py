@@ -55,7 +55,7 @@ def open_npy(location: str) -> Any:
                 values = np.empty(count, dtype)
                 file.seek(offset + first * dtype.itemsize)
                 if file.readinto(values.view(np.uint8)) != values.nbytes:  # type: ignore[attr-defined]
-                    raise EverykError(f"{location} changed while it was being read.")
+                    raise files.changed_error(location)
                 return values
 
             if by_column:
@@ -105,21 +105,28 @@ PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset
 
 def read_zarr(location: str, reading: Reading) -> RawTable:
     """Read a lone Zarr array, or a group with a matrix of features and vectors that describe its rows."""
-    with files.reading_errors(location):
-        stored = dict(sorted(_open_zarr_arrays(location, allow_results=bool(reading.array)).items()))
-        arrays = {name: _decode(array) for name, array in stored.items()}
-        if "" in arrays:
-            table = from_array(arrays[""], location)
-        else:
-            dims = {name: _dimensions(array) for name, array in stored.items()}
-            table = from_named_arrays(arrays, location, reading.array, dims)
-        notes = []
-        for name, array in stored.items():
-            if packing := ", ".join(f"{key} {value}" for key, value in _packing(array).items()):
-                notes.append(f"Decoded {repr(name) if name else 'the array'} as xarray does, by {packing}.")
-    if (matrix := table.array) is not None:
-        guarded = files.reading_errors(location)(lambda start, stop: matrix[start:stop])
-        table = replace(table, array=Streamed(matrix.shape, matrix.dtype, guarded))
+    table = files.attempt(location, lambda: _zarr_table(location, reading))
+    if (matrix := table.array) is None:
+        return table
+
+    def read(start: int, stop: int) -> Array:
+        return files.attempt(location, lambda: matrix[start:stop])
+
+    return replace(table, array=Streamed(matrix.shape, matrix.dtype, read))
+
+
+def _zarr_table(location: str, reading: Reading) -> RawTable:
+    stored = dict(sorted(_open_zarr_arrays(location, allow_results=bool(reading.array)).items()))
+    arrays = {name: _decode(array) for name, array in stored.items()}
+    if "" in arrays:
+        table = from_array(arrays[""], location)
+    else:
+        dims = {name: _dimensions(array) for name, array in stored.items()}
+        table = from_named_arrays(arrays, location, reading.array, dims)
+    notes = []
+    for name, array in stored.items():
+        if packing := ", ".join(f"{key} {value}" for key, value in _packing(array).items()):
+            notes.append(f"Decoded {repr(name) if name else 'the array'} as xarray does, by {packing}.")
     return replace(table, format_lines=("Format: Zarr",), notes=tuple(notes))
 
 
@@ -136,9 +143,12 @@ def _open_zarr_arrays(location: str, allow_results: bool = False) -> dict[str, A
     """Return the arrays of a group by name, or a lone array under an empty name."""
     import zarr
 
+    from everyk.remote import serves_ranges, storage_options
+
     store: Any = Path(location)
     if files.is_url(location):
-        store = zarr.storage.FsspecStore.from_url(files.with_secrets(location), read_only=True)
+        url = files.as_location(location).with_secrets
+        store = zarr.storage.FsspecStore.from_url(url, storage_options(url), read_only=True)
         store.fs.invalidate_cache()  # Zarr has a file system of its own, with its own listings.
     node = zarr.open(store, mode="r")
     if {"kind", "input_hash"} <= {*node.attrs} and not allow_results:
@@ -148,6 +158,10 @@ def _open_zarr_arrays(location: str, allow_results: bool = False) -> dict[str, A
         )
     arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
     _refuse_pickles([array.metadata.to_dict() for array in arrays.values()], location)
+    if files.is_url(location) and any(array.shards for array in arrays.values()):
+        system, path = files.filesystem(location)
+        if not serves_ranges(system, f"{path.rstrip('/')}/zarr.json"):
+            raise EverykError(f"{location} has shards, and its server cannot send parts of them. Download it first.")
     return arrays
 
 
@@ -209,7 +223,7 @@ def _decode_values(stored: Array, attrs: dict[str, Any]) -> Array:
 
 # LIBSVM and SVMlight text, as scikit-learn reads it: on each line a label, and then `COLUMN:VALUE` for each entry
 
-LIBSVM_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
+LIBSVM_NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf))"
 LIBSVM_ROW = re.compile(rf"{LIBSVM_NUMBER}(?:\s+qid:\d+)?(?:\s+\d{{1,10}}:{LIBSVM_NUMBER})*+")
 KERNEL_ROWS = 50
 """The rows by which a precomputed kernel is recognised."""

@@ -36,8 +36,7 @@ SPARSE_WIDTH = 4096
 
 def read_parquet(location: str, reading: Reading) -> RawTable:
     """Read the first batch of rows, and leave any others on disk as a stream."""
-    with files.reading_errors(location):
-        stream = ParquetStream(location)
+    stream = files.attempt(location, lambda: ParquetStream(location))
     head = stream.rows(stream.names, 0, min(len(stream), BATCH_ROWS)) if len(stream) else pd.DataFrame()
     count = len(stream.group_lengths)
     named = [name for name in stream.index if not UNNAMED_INDEX.fullmatch(name)]
@@ -78,10 +77,10 @@ def _with_sparse_vectors(table: RawTable, reading: Reading) -> RawTable:
     return table
 
 
-def looks_like_parquet(system: Any, path: str) -> bool:
+def looks_like_parquet(location: str, path: str | None = None) -> bool:
     """Tell whether a file begins as Parquet does. Hive gives its files no suffix."""
-    with system.open(path, cache_type="none") as file:
-        return bool(file.read(4) == b"PAR1")
+    with files.open_bytes(location, path) as file:
+        return file.read(4) == b"PAR1"
 
 
 def _list_files(system: Any, root: str, location: str, pattern: str = "*") -> list[str]:
@@ -103,7 +102,7 @@ def _list_files(system: Any, root: str, location: str, pattern: str = "*") -> li
     with_suffix = {path for path in visible if path.lower().endswith((".parquet", ".pq", ".parq"))}
     # Beside files that are named as Parquet, one with another suffix may be a backup.
     others = [path for path in visible if not with_suffix or "." not in path.rpartition("/")[2]]
-    paths = [*with_suffix, *(path for path in others if looks_like_parquet(system, path))]
+    paths = [*with_suffix, *(path for path in others if looks_like_parquet(location, path))]
     if not paths:
         if pattern != "*":
             raise EverykError(f"No Parquet file matches {location}. Check the path.")
@@ -143,12 +142,12 @@ class ParquetStream:
         import pyarrow.parquet as pq
 
         self.location = location
-        self.system, root = files.filesystem(location)
-        if "*" in root and not self.system.exists(root):
+        system, root = files.filesystem(location)
+        if "*" in root and not system.exists(root):
             pattern, root = root, root.partition("*")[0].rpartition("/")[0]
-            paths = _list_files(self.system, root, location, pattern[len(root) + 1 :])
+            paths = _list_files(system, root, location, pattern[len(root) + 1 :])
         else:
-            paths = _list_files(self.system, root, location) if self.system.isdir(root) else [root]
+            paths = _list_files(system, root, location) if system.isdir(root) else [root]
         self.partitions = {path: dict(re.findall("/([^/=]+)=([^/]*)(?=/)", path[len(root) :])) for path in paths}
         self.group_lengths: dict[str, list[int]] = {}
         """The number of rows in each row group of each file."""
@@ -156,7 +155,7 @@ class ParquetStream:
         names: dict[str, list[str]] = {}
         index: set[str] = set()
         for path in paths:
-            with self.system.open(path) as file:
+            with files.open_bytes(location, path) as file:
                 part = pq.ParquetFile(file)
             self.group_lengths[path] = [part.metadata.row_group(at).num_rows for at in range(part.num_row_groups)]
             levels, self.range_indexes[path] = _index_columns(part)
@@ -216,7 +215,7 @@ class ParquetStream:
             if first + sum(lengths) <= start:
                 first += sum(lengths)
                 continue
-            with self.system.open(path, cache_type="none") as file:
+            with files.open_bytes(self.location, path) as file:
                 part = pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
                 stored, file_start = sorted(set(names) & set(part.schema_arrow.names)), first
                 for group, length in enumerate(lengths):
