@@ -7,6 +7,7 @@ import re
 import zipfile
 from itertools import zip_longest
 
+import clevercsv
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -335,3 +336,44 @@ def test_merged_cells_hold_their_value_throughout(tmp_path):
     assert examples.columns.names == ("Sepal length", "width", "Petal length", "area")
     assert examples.values.tolist() == [[1, 2, 3, 4], [5, 5, 7, 8], [9, 10, 11, 12], [13, 14, 11, 16]]
     assert (examples.target, examples.label.tolist()) == ("kind", [0, 0, 1, 1])
+
+
+def test_merged_cells_of_an_opendocument_sheet_too(tmp_path):
+    def cell(value, attributes=""):
+        kind = f'"float" office:value="{value}"' if isinstance(value, int) else '"string"'
+        return f"<table:table-cell office:value-type={kind} {attributes}><text:p>{value}</text:p></table:table-cell>"
+
+    covered, twice = "<table:covered-table-cell/>", 'table:number-columns-repeated="2"'
+    rows = [
+        cell("a") + cell("b") + cell("kind"),
+        cell(1, twice) + cell("x", 'table:number-rows-spanned="2"'),
+        cell(3) + cell(4) + covered,
+        cell(5, 'table:number-columns-spanned="2"') + covered + cell("y"),
+    ]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        sheet = f'<office:spreadsheet><table:table table:name="s">{body}</table:table></office:spreadsheet>'
+        book.writestr("content.xml", f"<office:document-content {spaces}>{sheet}</office:document-content>")
+    examples = read(tmp_path / "t.ods")
+    assert (examples.values.tolist(), examples.label.tolist()) == ([[1, 1], [3, 4], [5, 5]], [0, 0, 1])
+
+
+def test_the_separator_is_found_beside_long_cells(tmp_path, monkeypatch):
+    """CleverCSV would take minutes over them."""
+    samples, detect = [], clevercsv.Detector.detect
+    monkeypatch.setattr(clevercsv.Detector, "detect", lambda *a, **k: samples.append(a[1]) or detect(*a, **k))
+    TABLE.assign(colour="ACGT" * 100).to_csv(tmp_path / "t.csv", index=False, sep=";")
+    assert len(read(tmp_path / "t.csv", drop="colour")) == len(TABLE)
+    assert "ACGT" * 17 not in samples[0]
+
+
+@pytest.mark.parametrize("rows_above", [0, 30, 400])
+def test_a_line_past_the_limit_is_refused_wherever_it_lies(rows_above, tmp_path, monkeypatch):
+    monkeypatch.setattr("everyk.data.limits.LINE_BYTES", 1000)
+    for length in (1000, 1001):
+        (tmp_path / f"{length}.csv").write_text("a,class\n" + "r,x\n" * rows_above + "r" * (length - 2) + ",y\nr,x\n")
+    assert len(read(tmp_path / "1000.csv")) == rows_above + 2
+    assert "has a line of over" in refusal(tmp_path / "1001.csv")

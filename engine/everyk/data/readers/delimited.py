@@ -30,7 +30,7 @@ from everyk.data.readers.layout import (
     split_cells,
     strip_padding,
 )
-from everyk.data.readers.merged_cells import unmerge
+from everyk.data.readers.merged_cells import opendocument_ranges, unmerge
 from everyk.data.roles import named_roles
 from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, numbered_names, quote_few
 from everyk.errors import EverykError, option, suggest
@@ -69,7 +69,8 @@ def read_workbook(location: str, reading: Reading) -> RawTable:
         if reading.sheet is None:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
             # A sheet of notes has one column, and cannot hold features and a class.
-            names = [name for name in visible if book.get_sheet_by_name(name).width > 1] or book.sheet_names[:1]
+            names = [name for name in visible if book.get_sheet_by_name(name, load_merged_cells=False).width > 1]
+            names = names or book.sheet_names[:1]
         else:
             names = [name for name in book.sheet_names if normalise_name(name) == normalise_name(reading.sheet)]
             if not names:
@@ -77,9 +78,11 @@ def read_workbook(location: str, reading: Reading) -> RawTable:
                 raise EverykError(f"{option('sheet')}: {location} has no sheet {reading.sheet!r}. {hint}")
         if len(names) > 1:
             raise EverykError(f"{location} has the sheets {quote_few(names, 10)}. Choose one with {option('sheet')}.")
-        sheet = book.get_sheet_by_name(names[0])
+        is_opendocument = ".ods" in map(str.lower, files.file_name(location).suffixes[-2:])
+        sheet = book.get_sheet_by_name(names[0], load_merged_cells=not is_opendocument)
         rows = sheet.to_python(skip_empty_area=False)
-    if merged := sheet.merged_cell_ranges:
+        merged = [*opendocument_ranges(file, names[0], rows)] if is_opendocument else sheet.merged_cell_ranges
+    if merged:
         unmerge(rows, merged)
 
     # As text, a sheet has the titles, padding and numbers-as-words of any CSV file, and is read by the same rules.
@@ -229,10 +232,11 @@ class LargeFile:
 
     def read_columns(self) -> list[Any] | None:
         """Return each column as floats or as text, or None if a line is irregular or a number is not plain."""
-        try:
-            table = self._read(self._column_types())
-        except pa.ArrowInvalid:
-            return None
+        with files.open_bytes(self.location):  # This refuses a file that changes meanwhile.
+            try:
+                table = self._read(self._column_types())
+            except pa.ArrowInvalid:
+                return None
         columns, empty = [], np.ones(len(table), bool)
         for column in table.columns:
             if column.type == WORDS:
@@ -249,7 +253,8 @@ class LargeFile:
 
     def read_as_text(self, at: int) -> Any:
         """Read the column at a position again, as the file spells it."""
-        return _normalise_words(self._read({at: pa.large_string()}).column(0))
+        with files.open_bytes(self.location):
+            return _normalise_words(self._read({at: pa.large_string()}).column(0))
 
     def _column_types(self) -> dict[int, Any]:
         """Return Arrow's type for each column: floats where the first rows hold plain numbers, and else text."""

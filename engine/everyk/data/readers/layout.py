@@ -26,7 +26,7 @@ SEPARATORS = ",;\t|"
 BLANK = re.compile(r'[\s,;|"]*')
 SAMPLE_LINES = 60
 SAMPLE_CHARACTERS = 2 * limits.LINE_BYTES
-SNIFFED_CHARACTERS = 1 << 15
+SNIFFED_CHARACTERS, SNIFFED_CELL = 1 << 15, 64
 COMPARED_COLUMNS = 200
 VALUE_KINDS = (f"{NUMBER_LIKE}|{NUMBER}", DATE_LIKE, CLOCK, "(?i:t|f|true|false|yes|no)")
 """The kinds of cell that a column's name differs from: numbers, dates, times of day and booleans."""
@@ -145,6 +145,8 @@ def _detect_separator(lines: list[str], source: str) -> str:
         return " "
     from clevercsv import Detector
 
+    # CleverCSV takes quadratic time over the length of a cell, and a cell's beginning shows its type.
+    lines = [re.sub(f'([^{SEPARATORS}"]{{{SNIFFED_CELL}}})[^{SEPARATORS}"]+', r"\1", line) for line in lines]
     sample = "\n".join(lines[: max(5, SNIFFED_CHARACTERS // max(map(len, lines)))])
     dialect = Detector().detect(sample + "\n", SEPARATORS, method="consistency")
     return (dialect and dialect.delimiter) or ","

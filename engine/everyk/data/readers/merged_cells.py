@@ -1,10 +1,35 @@
 """Writing out the merged cells of a sheet. A workbook keeps the value of each in its first cell alone."""
 
-from collections.abc import Sequence
-from typing import Any
+import zipfile
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import IO, Any
+from xml.etree import ElementTree
 
 Range = tuple[tuple[int, int], tuple[int, int]]
 """The row and the column of a merged cell's first corner, and of its last."""
+TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
+
+def opendocument_ranges(file: IO[bytes], sheet: str, rows: list[list[Any]]) -> Iterator[Range]:
+    """Yield the merged cells that begin within the `rows` of an `.ods` sheet. Calamine lists none."""
+    content = zipfile.ZipFile(file).read("content.xml")
+    if b"-spanned" not in content:
+        return
+
+    def number(element: ElementTree.Element, name: str) -> int:
+        return int(element.get(f"{TABLE}number-{name}", 1))
+
+    tables = ElementTree.fromstring(content).iter(f"{TABLE}table")
+    bottom, columns = 0, max(map(len, rows), default=0)
+    for row in next(table for table in tables if table.get(f"{TABLE}name") == sheet).iter(f"{TABLE}table-row"):
+        top, bottom, right = bottom, min(bottom + number(row, "rows-repeated"), len(rows)), 0
+        for cell in row:
+            left, right = right, min(right + number(cell, "columns-repeated"), columns)
+            down, across = number(cell, "rows-spanned") - 1, number(cell, "columns-spanned") - 1
+            if down or across:
+                corners = product(range(top, bottom), range(left, right))
+                yield from (((y, x), (y + down, min(x + across, columns))) for y, x in corners)
 
 
 def unmerge(rows: list[list[Any]], merged: Sequence[Range]) -> None:
