@@ -16,6 +16,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, cpu
 
 from everyk.arrays import Array
+from everyk.errors import EverykError
 from everyk.store.contents import ZARR_JSON
 from everyk.store.layout import chunk_positions, chunk_slices
 from everyk.store.paths import NOT_FOUND, StorePath, map_concurrently
@@ -96,8 +97,27 @@ def _as_slice(request: ByteRequest | None) -> slice:
 
 
 def open_array(path: StorePath) -> "zarr.Array[Any]":
-    """Open an array that writes empty chunks too, so that a missing chunk means damage or unfinished work."""
+    """Open an array for writing. It gets empty chunks too, so that a missing one means damage or unfinished work."""
     return zarr.open_array(ZarrAdapter(path), mode="r+", zarr_format=3).with_config({"write_empty_chunks": True})
+
+
+class _WorkAdapter(ZarrAdapter):
+    """Reads an array that a run has written for its steps. Zarr would read a missing chunk as zeros."""
+
+    def read(self, key: str) -> bytes | None:
+        content = super().read(key)
+        if (content is None and key == ZARR_JSON) or (key.startswith("c/") and not checksum_ok(content or b"")):
+            raise lost_work_error(self.root / key)
+        return content
+
+
+def open_written(path: StorePath) -> Any:
+    """Open a whole array for reading. A chunk that is missing or damaged raises an error when it is read."""
+    return zarr.open_array(_WorkAdapter(path, read_only=True), mode="r", zarr_format=3)
+
+
+def lost_work_error(file: StorePath) -> EverykError:
+    return EverykError(f"{file} is missing or damaged. Repeat the command, and it will be made again.")
 
 
 def write_chunks(path: StorePath, values: Array, position: tuple[int, ...] | None = None) -> dict[str, str]:

@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,7 +36,9 @@ from everyk.store.arrays import (
     consolidated_metadata,
     ensure_array,
     json_hash,
+    lost_work_error,
     open_array,
+    open_written,
     read_checksums,
     write_checksums,
     write_chunks,
@@ -146,11 +148,11 @@ class Writer:
         self._step_file(key).write(content.getvalue())
 
     def has(self, key: str) -> bool:
-        return self._step_file(key).exists() and _read_step(self._step_file(key)) is not None
+        return _read_step(self._step_file(key)) is not None
 
     def load(self, key: str) -> dict[str, Array]:
         if (arrays := _read_step(self._step_file(key))) is None:
-            raise EverykError(f"{self._step_file(key)} is damaged. Repeat the command, and it will be made again.")
+            raise lost_work_error(self._step_file(key))
         return arrays
 
     def probe(self) -> None:
@@ -181,10 +183,10 @@ class Writer:
     def staged(self, name: str) -> Matrix:
         """Open an input that `stage` copied, lazily."""
         source = self.store / INPUT / self._scope / name
-        if (source / ZARR_JSON).exists():
-            return open_array(source)  # type: ignore[return-value]
-        parts: list[Any] = [open_array(source / part) for part in SPARSE_PARTS]
-        return SparseRows(parts[0][:], parts[1], parts[2], (source / SPARSE_WIDTH).read_json()["width"])
+        if (source / ZARR_JSON).exists() or not (sparse := (source / SPARSE_WIDTH).read_json()):
+            return cast(Matrix, open_written(source))
+        start, column, value = (open_written(source / part) for part in SPARSE_PARTS)
+        return SparseRows(start[:], column, value, sparse["width"])
 
     def finish(self, layout: Layout) -> None:
         """Write the variables that need no task, the checksums and the root's metadata, and delete the work folder."""
@@ -325,12 +327,11 @@ def _clear_work(store: StorePath, keep: Collection[str] = ()) -> None:
 
 
 def _read_step(file: StorePath) -> dict[str, Array] | None:
-    """Return the arrays of a saved step, or None if its file is cut short or fails its checksums."""
-    content = io.BytesIO(file.read())
+    """Return the arrays of a saved step, or None if its file is missing, is cut short or fails its checksums."""
     try:
-        with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
+        with np.lib.npyio.NpzFile(io.BytesIO(file.read()), allow_pickle=False) as archive:
             return dict(archive)
-    except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
+    except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
         return None
 
 
