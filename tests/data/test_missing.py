@@ -108,3 +108,16 @@ def test_the_estimators_read_codes_as_the_studies_do():
     assert everyk.EveryKRegressor(k=1, keep_values=-200).fit(X, X[:, 0]).predict([[-200]]).tolist() == [-200]
     with pytest.raises(everyk.EverykError, match="y holds -200"):
         everyk.EveryKRegressor(k=3).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize("form", ["frame", "array", "parquet", "npy"])
+def test_a_rare_code_is_found_wherever_its_rows_lie(form, tmp_path, monkeypatch):
+    monkeypatch.setattr("everyk.data.features.SAMPLE_CELLS", 1)
+    monkeypatch.setattr("everyk.data.missing.GATHERED_CELLS", 1)
+    X = np.random.default_rng(0).random((20_000, 3))
+    X[[1000, 19_000], 0], X[9000, 2] = -999, -9999
+    frame = pd.DataFrame(X, columns=list("abc"))
+    frame.to_parquet(tmp_path / "parquet")
+    np.save(tmp_path / "x.npy", X)
+    data = {"frame": frame, "array": X, "parquet": tmp_path / "parquet", "npy": tmp_path / "x.npy"}[form]
+    assert read(data, np.arange(len(X)) % 2).columns.missing_codes == {0: (-999,), 2: (-9999,)}

@@ -1,11 +1,23 @@
 """Bounds, codes, money, times and dates as people write them are read without an option."""
 
+from datetime import date
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import everyk
 from data.reading_checks import read, read_both, refusal
+
+
+@pytest.fixture(autouse=True)
+def set_year(monkeypatch):
+    def set_year(year):
+        monkeypatch.setattr("everyk.data.notation.date", SimpleNamespace(today=lambda: date(year, 7, 1)))
+
+    set_year(2026)
+    return set_year
 
 
 def table(cells, name="a"):
@@ -104,3 +116,12 @@ def test_later_rows_follow_the_century_of_the_training_rows():
 
 def test_an_option_gives_the_century():
     assert years_in(read(born([1968, 1969]), latest_year=2068)) == [2068, 1969]
+
+
+def test_the_passing_years_never_change_the_order_of_dates(set_year):
+    recent, births = born(range(2028, 2031)), born(range(1928, 2006))
+    assert (years_in(read(recent)), years_in(read(births))) == ([1928, 1929, 1930], [*range(1928, 2006)])
+    set_year(2031)
+    assert years_in(read(recent)) == [2028, 2029, 2030]
+    assert years_in(read(born(range(2015, 2031)))) == [*range(2015, 2031)]
+    assert "--latest-year 2005 or --latest-year 2031" in refusal(births)

@@ -131,12 +131,21 @@ class Features:
         names = [name for name, kind in self.kinds.items() if kind == "numeric"]
         if not (names := names if table.array is None else numbered_names(width)):
             return {}
-        return {names[at]: codes for at, codes in find_codes_by_column(self.sample(names)[1], self._kept).items()}
 
-    def sample(self, names: Sequence[str] | None = None) -> tuple[Array, Array]:
+        def blocks(chosen: Any) -> Iterator[Array]:
+            step, picked = max(BLOCK_ROWS, SAMPLE_CELLS // width), np.array(names)[chosen].tolist()
+            for start in range(0, len(table), step):
+                stop = min(start + step, len(table))
+                if table.array is None:
+                    yield np.vstack([parsed.values for parsed in self.rows(start, stop, picked).values()]).T
+                else:
+                    yield table.array[start:stop][:, chosen]
+
+        return {names[at]: codes for at, codes in find_codes_by_column(blocks, len(table), self._kept).items()}
+
+    def sample(self) -> tuple[Array, Array]:
         """Return the numbers of some rows, and their values in some of the features. A small table is taken whole."""
-        array, length = self.table.array, len(self.table)
-        names = names or list(self.parsed)[:SAMPLE_COLUMNS]
+        array, length, names = self.table.array, len(self.table), list(self.parsed)[:SAMPLE_COLUMNS]
         width = sum(self.parsed[name].values[:1].size for name in names) if array is None else array.shape[1]
         size = max(SAMPLE_CELLS // max(width, 1), SAMPLE_ROWS) // SAMPLE_RANGES
         starts = np.linspace(0, length - size, SAMPLE_RANGES, dtype=int).tolist()

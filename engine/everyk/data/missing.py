@@ -1,7 +1,7 @@
 """The values that mean missing in some columns and not in others: codes such as -999, and words such as `NA`."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,8 @@ FAR_BELOW, FAR_ABOVE, ROUND_FAR_ABOVE = 1, 3, 10
 LEAST_GAP = 9
 LEAST_VALUES, LEAST_ROWS, LEAST_FRACTION = 10, 3, 0.01
 """A round number is a code only among this many other values, and in this many rows and this fraction of them."""
+GATHERED_CELLS = 1 << 24
+"""Columns that may hold a code are read whole, and so many cells of them at a time."""
 YES_OR_NO = {"yes", "no", "y", "n", "true", "false"}
 SALES_REGIONS = {"EU", "EMEA", "APAC", "LATAM"}
 
@@ -46,11 +48,32 @@ def find_missing_codes(values: Array, kept: Sequence[str]) -> tuple[float, ...]:
     return tuple(codes)
 
 
-def find_codes_by_column(matrix: Array, kept: Sequence[str]) -> dict[int, tuple[float, ...]]:
-    """Return the missing codes of those columns that have any, by position."""
-    ends = zip(np.fmin.reduce(matrix).tolist(), np.fmax.reduce(matrix).tolist(), strict=True)
-    suspects = [at for at, pair in enumerate(ends) if any(_CODE.fullmatch(_spell(end)) for end in pair)]
-    return {at: codes for at in suspects if (codes := find_missing_codes(matrix[:, at], kept))}
+def find_codes_by_column(
+    blocks: Callable[[Any], Iterator[Array]], rows: int, kept: Sequence[str]
+) -> dict[int, tuple[float, ...]]:
+    """Return the missing codes of those columns that have any, by position.
+
+    `blocks` yields all rows of the columns that an index picks. Every row counts, so their order does not.
+    """
+    first = next(passing := blocks(slice(None)))
+    least, greatest = np.fmin.reduce(first), np.fmax.reduce(first)
+    for block in passing:
+        least, greatest = np.fmin(least, np.fmin.reduce(block)), np.fmax(greatest, np.fmax.reduce(block))
+    ends = enumerate(zip(least.tolist(), greatest.tolist(), strict=True))
+    suspects = [at for at, pair in ends if any(_may_be_code(end, first[:, at]) for end in pair)]
+    codes, step = {}, max(1, GATHERED_CELLS // rows)
+    for chosen in (suspects[start : start + step] for start in range(0, len(suspects), step)):
+        columns = zip(chosen, np.concatenate([*blocks(chosen)]).T, strict=True)
+        codes |= {at: found for at, values in columns if (found := find_missing_codes(values, kept))}
+    return codes
+
+
+def _may_be_code(end: float, some: Array) -> bool:
+    """Tell whether the end of a column may be a code. It is none if it lies close to just `some` of the values."""
+    if not _CODE.fullmatch(_spell(end)):
+        return False
+    rest = some[np.abs(some.astype(float) - end) > max(2, abs(end) * 1e-6)].astype(float)
+    return not len(rest) or end < 0 <= rest.min() or bool(np.abs(rest - end).min() > np.ptp(rest))
 
 
 def _codes_at(end: Any, values: Array) -> list[float]:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import islice
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.data import limits
+from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT")
@@ -33,7 +35,7 @@ def missing_words(reading: Reading) -> list[str]:
 SPACES = " '\u00a0\u202f\u2019"
 MINUS = "\u2212"
 SIGNS = "$€£¥₹%"
-NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)"
+NUMBER = r"[+-]?((\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)"
 NUMBER_LIKE = rf"[(+\-{MINUS}{SIGNS} ]*[.,]?\d[\d.,{SPACES}]*([eE][+-]?\d+)?[{SIGNS})\-]*"
 """What a person would take for a number, whether or not its value is clear."""
 CODE = r"0\d\d+"
@@ -208,8 +210,8 @@ DAY_FORMATS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%b %d, %Y", "%B %d, %Y"),
 ]
 TIME_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H.%M", " %H.%M.%S")
-PRESENT_YEAR = 2026
-"""The year of this release. It stands in for today, so that a file is read alike on every day."""
+FIRST_READING = 2026
+"""The year in which everyk first read two-digit years as it does. Dates keep the order that they had then."""
 BIRTH = re.compile(r"(?i)birth|born|(?<![a-z])dob")
 
 
@@ -242,14 +244,27 @@ def latest_year(dates: pd.Series, name: str) -> int:
     They lie in the past, unless that would tear apart a run of years such as 24 to 31. Such a run goes on into the
     future, or lies a century earlier if the column's `name` speaks of births. The hundred years are centred on the
     dates, which leaves room for a test set's.
+
+    So as time passes, all the dates may move on by a century, which changes no distance. If only some would, the
+    column is refused.
     """
-    years = np.unique(PRESENT_YEAR - (PRESENT_YEAR - dates.dropna().dt.year.to_numpy()) % 100)
-    are_births, gaps = BIRTH.search(name), np.diff(years)
-    if len(gaps) and gaps.max() > 50 and years[-1] - years[0] >= 90:
-        years[: gaps.argmax() + 1] += 100
-        years -= 100 if are_births else 0
-    latest = int(years.min() + years.max()) // 2 + 50
-    return min(latest, PRESENT_YEAR) if are_births else latest
+    written, are_births, present = dates.dropna().dt.year.unique(), BIRTH.search(name), date.today().year
+
+    def read_in(year: int) -> Array:
+        years = np.sort(year - (year - written) % 100)
+        if len(gaps := np.diff(years)) and gaps.max() > 50 and years[-1] - years[0] >= 90:
+            years[: gaps.argmax() + 1] += 100
+            years -= 100 if are_births else 0
+        return np.sort(years)
+
+    years, former = read_in(present), read_in(FIRST_READING)
+    if (years[0] - former[0]) % 100:
+        raise EverykError(
+            f"The two-digit years in column {name!r} may run from {former[0]} to {former[-1]}, or from {years[0]} to "
+            f"{years[-1]}. Give {option('latest_year', int(former[-1]))} or {option('latest_year', int(years[-1]))}."
+        )
+    latest = int(years[0] + years[-1]) // 2 + 50
+    return min(latest, present) if are_births else latest
 
 
 def up_to_year(dates: pd.Series, latest: int) -> pd.Series:
