@@ -1,8 +1,10 @@
 """Inputs that are already in Python: DataFrames and arrays of pandas, NumPy, SciPy, xarray, Dask, Polars or Arrow."""
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import pyarrow as pa
 from scipy.sparse import issparse
 
 from everyk.arrays import Matrix, SparseRows
-from everyk.data import limits
+from everyk.data import files, limits
 from everyk.data.matrices import Streamed, float_type, is_raw_bytes
 from everyk.data.notation import is_vector_text, is_vectors
 from everyk.data.table import RawTable, numbered_names, quote_few
@@ -19,6 +21,7 @@ from everyk.errors import EverykError, option, suggest
 
 NUMBER_KINDS = "biuf"
 """The kinds of NumPy dtype that hold real numbers."""
+MOST_DIMENSIONS = 8
 _WIDE_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """With a null among them, these integers would become floats, and large identifiers would be rounded."""
 
@@ -42,6 +45,30 @@ def to_pandas(data: Any) -> Any:
     return data
 
 
+def refuse_unknown_container(data: Any, what: str, depth: int = 0) -> None:
+    """Refuse an object that is neither an array nor a sequence, or a list that holds one.
+
+    NumPy takes whatever can be indexed for a list of lists. It never ends with an AnnData, whose items are AnnData too.
+    """
+    if _is_plain(type(data)) or issparse(data):
+        return
+    if not isinstance(data, Sequence) or depth > MOST_DIMENSIONS:
+        raise EverykError(
+            f"{what} {'holds' if depth else 'is'} an object of type {type(data).__name__}, which everyk cannot read. "
+            "Pass the array, the DataFrame or the list that is in it, such as an AnnData's .X or a column of its .obs."
+        )
+    nested = {kind for kind in {*map(type, data)} if hasattr(kind, "__getitem__") and not _is_plain(kind)} - {dict}
+    for item in data if nested else ():
+        if type(item) in nested:
+            refuse_unknown_container(item, what, depth + 1)
+
+
+def _is_plain(kind: type) -> bool:
+    """Tell whether NumPy takes this type's objects whole: as single values, or as arrays."""
+    is_array = any(hasattr(kind, name) for name in ("__array__", "__array_interface__"))
+    return is_array or issubclass(kind, str | bytes | memoryview | os.PathLike | Number | None)
+
+
 def declared_labels(schema: Any) -> dict[str, tuple[str, ...]]:
     """Return the `attrs` that name the columns which an Arrow schema declares to be Hugging Face's `ClassLabel`."""
     try:
@@ -57,7 +84,7 @@ def declared_labels(schema: Any) -> dict[str, tuple[str, ...]]:
 
 def as_column(values: Any, what: str, table: RawTable) -> pd.Series:
     """Return a user's sequence, which messages call `what`, as a column with one value for each row of `table`."""
-    values = to_pandas(values)
+    refuse_unknown_container(values := to_pandas(values), what)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -164,7 +191,7 @@ def from_array(array: Any, source: str) -> RawTable:
         return RawTable(source, pd.DataFrame(array[:]))
     _check_shape(array, source)
     if array.dtype.kind in NUMBER_KINDS:
-        return RawTable(source, array=_as_floats(array), named=False, tabular=False)
+        return RawTable(source, array=_as_floats(array, source), named=False, tabular=False)
     limits.check_columns(array.shape[1], source)
     frame = pd.DataFrame(array[:], columns=numbered_names(array.shape[1])).infer_objects()
     return RawTable(source, frame, named=False, tabular=not all(dtype.kind in NUMBER_KINDS for dtype in frame.dtypes))
@@ -189,6 +216,7 @@ def _check_shape(array: Any, source: str) -> None:
 
 
 def _as_numpy(data: Any, source: str) -> Any:
+    refuse_unknown_container(data, source)
     if isinstance(data, np.ma.MaskedArray):
         return np.ma.filled(data.astype(float_type(data.dtype) if data.dtype.kind in NUMBER_KINDS else object), np.nan)
     try:
@@ -201,8 +229,18 @@ def _as_numpy(data: Any, source: str) -> Any:
     return np.array(data, object) if isinstance(data, list | tuple) and array.dtype.kind == "U" else array
 
 
-def _as_floats(array: Any) -> Matrix:
-    dtype = float_type(array.dtype)
-    if type(array) is np.ndarray:
+def _as_floats(array: Any, source: str) -> Matrix:
+    """Return an array in memory as it is, and any other as a stream of copies. A memory map changes with its file."""
+    dtype, mapped = float_type(array.dtype), array
+    while isinstance(getattr(mapped, "base", None), np.ndarray):
+        mapped = mapped.base
+    file = mapped.base if isinstance(mapped, np.memmap) else None
+    if type(array) is np.ndarray and file is None:
         return np.ascontiguousarray(array, dtype)
-    return Streamed(tuple(array.shape), dtype, lambda start, stop: array[start:stop])
+
+    def read(start: int, stop: int) -> Any:
+        if file is not None and file.size() < mapped.offset + mapped.nbytes:  # Reading there would end the process.
+            raise files.changed_error(source)
+        return np.require(array[start:stop], dtype, "CEO")
+
+    return Streamed(tuple(array.shape), dtype, read)
