@@ -66,3 +66,12 @@ def test_files_of_roles_beside_a_test_set_a_graph_and_a_column_of_their_name(tmp
     assert read(pd.DataFrame({"u": X[:, 0], "g.npy": list("pqpq")}), list("aabb"), group="g.npy").group[1] == 1
     with pytest.raises(EverykError, match=r"There is no file absent\.npy"):
         everyk.sweep(X, list("aabb"), group="absent.npy")
+
+
+@pytest.mark.parametrize("role", ["group", "time"])
+def test_a_test_set_needs_the_columns_that_decide_who_votes(role):
+    train = pd.DataFrame({"x": [0.5, 1.5, 2.5, 3.5], "week": [1, 1, 2, 2], "class": list("abab")})
+    test = train.drop(columns="week")
+    assert f"lacks the column 'week', by which --{role} decides" in refusal(train, test=test, **{role: "week"})
+    assert len(read_both(train, test=test, drop="week")[1]) == 4
+    assert len(read_both(train, test=test, unlabelled_test=True, **{role: "week"})[1]) == 4

@@ -189,7 +189,7 @@ def test_a_test_set_and_a_batch():
     train, late = frame[frame.day < "2022-01-20"], frame[frame.day >= "2022-01-20"]
     expected = everyk.sweep(train, test=late, drop="day")
     np.testing.assert_array_equal(everyk.sweep(train, test=late, time="day").predicted, expected.predicted)
-    assert "The test set has no times" in notes(everyk.sweep(train, test=late.drop(columns="day"), time="day"))
+    assert "The test set has no times" in notes(everyk.sweep(train, test=late, time=train.day, drop="day"))
     assert everyk.bag(train, test=late, time="day", replicas=2).sizes["example"] == late["class"].count()
 
     swept = everyk.sweep(train, test=frame[60:], time="day", k=3, rules="majority")

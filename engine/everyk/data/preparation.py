@@ -18,9 +18,9 @@ from everyk.data.groups import with_groups
 from everyk.data.inputs import Input, open_training, outside_columns, read_role_file, without_identifiers
 from everyk.data.matrices import select_rows
 from everyk.data.readers.memory import as_column, to_pandas
-from everyk.data.roles import ROLES, remembered_roles
+from everyk.data.roles import ROLES, named_roles, remembered_roles
 from everyk.data.sources import dataset_name, is_location, safe_name
-from everyk.data.table import RawTable, quote_few
+from everyk.data.table import RawTable, normalise_name, quote_few
 from everyk.data.targets import TARGETS, Labels, Target
 from everyk.errors import EverykError, option
 from everyk.options.reading import NO_GROUPS, Reading
@@ -59,11 +59,24 @@ def prepare(
     inputs = [replace(train, roles=train.roles | given)]
     if test is not None:
         inputs.append(kind.open_second(test, train, reading, labelled=not unlabelled_test))
+        if not unlabelled_test:
+            _require_voting_roles(train, inputs[1], reading)
     # An array has nowhere to keep its name, so `load` leaves it with the classes.
     named = y if isinstance(data, np.ndarray) or issparse(data) else data
     name = safe_name(name) if name else dataset_name(named)
     first, *rest = encode(inputs, name, reading, kind, has_batch=unlabelled_test)
     return first, rest[0] if rest else None
+
+
+def _require_voting_roles(train: Input, test: Input, reading: Reading) -> None:
+    """Refuse a test set without a column that decides who votes. An array or a file is of the training rows alone."""
+    for key, name in named_roles(reading).items():
+        is_column = key in train.roles and normalise_name(str(train.roles[key].name)) == normalise_name(name)
+        if is_column and key not in test.roles and (value := ROLES[key].bars_nobody):
+            raise EverykError(
+                f"{test.table.source} lacks the column {name!r}, by which {option(key)} decides who may vote for its "
+                f"rows. Add it, with {value} if all may vote; or give {option('drop', name)} in place of {option(key)}."
+            )
 
 
 def _check_row_order(X: Any, y: Any) -> None:

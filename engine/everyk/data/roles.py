@@ -58,6 +58,8 @@ class Role:
     """What a message says that a row lacks, if not a value of the role."""
     for_load: Callable[[RoleColumn], pd.Series] = lambda column: column.cells
     """Returns the column as `load` leaves it in a DataFrame, where it must need no options to be read again."""
+    bars_nobody: str = ""
+    """If the role decides who votes, so that a test set needs its column: the value under which every row does."""
     test_set_warning: str = ""
     """The warning for a test set that lacks the role, though its training set has it."""
     queries_warning: str = ""
@@ -154,6 +156,7 @@ ROLES = {
         "group",
         _encode_categories,
         if_missing="refuse",
+        bars_nobody="a group that no training row has",
         test_set_warning="The test set has no groups, so any training row may vote for it. Add its group column.",
         queries_warning="The queries have no groups, so any row may be their neighbour. Add their group column.",
     ),
@@ -166,6 +169,7 @@ ROLES = {
         makes_splits=True,
         droppable=True,
         for_load=_times_for_load,
+        bars_nobody="a time after all training rows",
         test_set_warning="The test set has no times, so any training row may vote for it. Add its time column.",
     ),
     "fold_column": Role(
