@@ -22,6 +22,7 @@ from everyk.data.examples import Examples
 from everyk.data.labels import fixed_width_bytes
 from everyk.data.matrices import Streamed
 from everyk.data.preparation import labelled_graph_rows
+from everyk.data.readers.memory import refuse_unknown_container
 from everyk.data.sources import is_location, safe_name
 from everyk.data.table import normalise_name
 from everyk.errors import EverykError, option, redact_url
@@ -41,6 +42,7 @@ from everyk.store.legacy import settings_of, upgrade_result
 from everyk.studies.base.data import Origin, StudyExamples
 from everyk.studies.base.graph import Reduction
 from everyk.studies.base.label_features import column_of_labels
+from everyk.studies.base.profile import as_hashed, hash_rows
 from everyk.studies.neighbours.ties import TiedSets, estimate_tie_counts
 from everyk.voting.rules import needs_next_neighbour
 
@@ -158,6 +160,7 @@ class GraphData(StudyExamples):
                     f"{option(name)} decides who the neighbours are, and the graph has them already. {remedy}"
                 )
         if "group" in labelling.arrays:
+            refuse_unknown_container(labelling.arrays["group"], "group")
             codes = pd.factorize(np.ravel(np.asarray(labelling.arrays["group"], object)))[0]
             if "train_group" not in self.graph or not np.array_equal(codes, pd.factorize(self._read("train_group"))[0]):
                 raise EverykError(f"The graph was not made with these groups, which decide the neighbours. {_AGAIN}")
@@ -221,8 +224,9 @@ class GraphData(StudyExamples):
         """Hash the graph and the labels. On the way, refuse lists that a user's changes have spoilt."""
         identity = [self.graph.attrs["input_hash"], self.train.class_names.tolist()]
         checksum, step = hashlib.sha256(json.dumps(identity).encode()), max(1, PIECE // (8 * self.depth))
+        hashes: dict[str, list[Array]] = {"neighbour": [], "distance": []}
         for start in range(0, len(self.evaluated), step):
-            row, distance = (self.lists[name][start : start + step] for name in ("neighbour", "distance"))
+            row, distance = (self.lists[name][start : start + step] for name in hashes)
             is_valid = ((row >= 0) & (row < len(self.train)) & (distance >= 0)).all(axis=1)
             is_valid &= (distance[:, 1:] >= distance[:, :-1]).all(axis=1)
             if not is_valid.all():
@@ -230,8 +234,11 @@ class GraphData(StudyExamples):
                     f"In the graph of {self.train.name}, example {start + is_valid.argmin()} has a neighbour that is "
                     "no row, or distances that do not rise from 0. Give a changed graph to `from_neighbours`."
                 )
-            checksum.update(row.data)
-            checksum.update(distance.data)
+            for parts, values in zip(hashes.values(), (row, distance), strict=True):
+                checksum.update(values.data)
+                parts.append(hash_rows(values))
+        for name, parts in hashes.items():
+            self.lists[name] = as_hashed(self.lists[name], np.concatenate(parts), f"The graph of {self.train.name}")
         for examples in filter(None, (self.train, self.test)):
             for vector in (examples.label, examples.id):
                 for part in [b"-"] if vector is None else fixed_width_bytes(vector):
@@ -333,6 +340,7 @@ def _require_labels(labelling: Labelling, queries: int | None) -> None:
             "The graph was made without queries, so it cannot be tested on other rows. Make it with queries, "
             "or leave the test set out."
         )
+    refuse_unknown_container(y_test, "test")
     if is_location(y_test) or (isinstance(y_test, tuple) and len(y_test) == 2 and np.ndim(y_test[1])):
         raise EverykError(
             f"The graph holds the neighbours of its queries already, and needs only their classes. "

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from everyk.arrays import Array, SparseRows, pieces
+from everyk.arrays import Array, Matrix, SparseRows, in_memory, pieces
 from everyk.data import Examples
 from everyk.data.examples import NumberedColumns, as_dense
+from everyk.data.files import changed_error
 from everyk.data.labels import fixed_width_bytes
-from everyk.data.matrices import blank_rows
+from everyk.data.matrices import Streamed, blank_rows
 from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
 from everyk.metrics.sparse import SparseExtent
@@ -94,6 +95,10 @@ class Profile:
         finally:
             hashing.shutdown(wait=False)
 
+    def guard(self, examples: Examples) -> Examples:
+        """Return the profiled examples, such that reading them again gives the same features or an error."""
+        return replace(examples, values=as_hashed(examples.values, self.hashes, examples.name))
+
     def take(self, kept: Array) -> "Profile":
         """Return the profile with its copies and its sample restricted to the rows at some rising positions."""
         _, first, copies = np.unique(self.first_copy[kept], return_index=True, return_inverse=True)
@@ -107,6 +112,24 @@ class Profile:
         return bool((self.extent.present < len(self.first_copy)).any())
 
 
+def as_hashed(matrix: Matrix, hashes: Array, name: str) -> Matrix:
+    """Return a matrix that refuses to give any row but the one which was hashed, whatever becomes of its source."""
+    if in_memory(matrix):
+        return matrix
+
+    def read(start: int, stop: int) -> Array:
+        rows = matrix[start:stop]
+        if not np.array_equal(hash_rows(rows), hashes[start:stop]):
+            raise changed_error(name)
+        return rows
+
+    return Streamed(matrix.shape, matrix.dtype, read)
+
+
+def hash_rows(rows: Matrix) -> Array:
+    return np.concatenate([row_hashes(piece) for piece in pieces(rows)])
+
+
 def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
     """Profile sparse rows, taking no room for a column without entries.
 
@@ -118,7 +141,7 @@ def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
     checksum: Future[bytes] = Future()
     is_small = len(rows) * rows.width <= MAX_DENSE_HASH_CELLS
     checksum.set_result(_dense_checksum(examples) if is_small else _sparse_checksum(examples, rows))
-    hashes = np.concatenate([row_hashes(piece) for piece in pieces(rows)])
+    hashes = hash_rows(rows)
     extent, sample = SparseExtent.over(partial(pieces, rows)), random_sample(len(rows))
     empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
     return Profile(checksum, extent, first_copies(hashes), sample, rows[sample], empty, blank, hashes)
