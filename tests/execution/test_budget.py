@@ -1,7 +1,10 @@
 """Data larger than the budget streams, within what the dry run projects, through a small graph."""
 
 import pickle
+import threading
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +12,13 @@ import numpy as np
 import pytest
 
 import everyk
+from everyk.errors import EverykError
+from everyk.execution import budgeting
 from everyk.execution.inputs import TaskInputs
+from everyk.execution.memory import memory_limit
+from everyk.execution.schedulers import Threads
+from everyk.execution.steps import Cost, Step
+from everyk.options.running import Running
 from everyk.search.budget import Budget
 from everyk.studies.base.request import Request
 from studies_in_small import FUNCTIONS, assert_same
@@ -62,6 +71,47 @@ def test_every_study_streams_a_file(kind, options, tmp_path):
     np.save(tmp_path / "X.npy", X)
     streamed = FUNCTIONS[kind](tmp_path / "X.npy", y, **options, memory="16MB", workers=1)
     assert_same(streamed, FUNCTIONS[kind](X, y, **options))
+
+
+@pytest.mark.parametrize("kind", FUNCTIONS)
+def test_a_run_beyond_its_budget_is_refused_before_it_writes(kind, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(budgeting, "BUFFER_BYTES", -16_000_000)
+    run = partial(FUNCTIONS[kind], "uci:iris", memory="16MB", workers=1, out=tmp_path / "s.zarr")
+    with pytest.raises(EverykError, match=r"its budget is 15.26 MiB. The largest part is for .* Raise `memory`, or"):
+        run()
+    assert not any(tmp_path.iterdir())
+    assert not run(dry_run=True).budget_kept
+    assert "its budget is 15.26 MiB" in caplog.text
+
+
+def footprint(sizes, **options):
+    """Of steps that take so many GB each, on four threads."""
+    steps = {f"fit-{at}": Step(lambda work: work(), Cost(int(size * 1e9))) for at, size in enumerate(sizes)}
+    running = Running.parse({"workers": 4} | options)
+    return budgeting.Footprint.of(steps, [], 0, Threads(running), running)
+
+
+def test_the_default_budget_refuses_only_what_the_machine_cannot_hold():
+    machine = memory_limit() / 1e9
+    footprint([0.9 * machine] * 4).check()
+    with pytest.raises(EverykError, match="this machine can give it"):
+        footprint([1.1 * machine]).check()
+
+
+def test_steps_that_do_not_fit_side_by_side_take_turns():
+    planned, pairs, running, seen = footprint([1.5] * 8, memory="1GB"), threading.Barrier(2, timeout=30), [], []
+
+    def work():
+        running.append(None)
+        pairs.wait()  # Two must run at once, and a third would have time to start.
+        time.sleep(0.01)
+        seen.append(len(running))
+        running.pop()
+
+    planned.check()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda step: step.function(work), planned.taking_turns().values()))
+    assert max(seen) == 2
 
 
 @pytest.mark.parametrize("kind", FUNCTIONS)

@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -21,6 +21,7 @@ from dask.utils import format_bytes
 
 from everyk.arrays import Array, Matrix, in_memory, matrix_bytes
 from everyk.errors import EverykError, option, redact_url
+from everyk.execution.budgeting import Footprint
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.process import clear_run_caches, one_blas_thread
 from everyk.execution.schedulers import Progress, Scheduler, memory_limit, scheduler_for
@@ -41,7 +42,7 @@ def execute(
 ) -> list[xr.Dataset]:
     """Run studies side by side as one graph, each into its store or else into memory, and return their results.
 
-    Under `dry_run`, return what each would need. If any store is refused, no work begins.
+    Under `dry_run`, return what each would need. If any store or budget is refused, no work begins.
     """
     stored = [_stored_result(study, out, running) for study, out in studies]
     if all(result is not None for result in stored):
@@ -52,14 +53,12 @@ def execute(
             cuda = option("device", "cuda")
             log.info("The search runs on the CPU, as no GPU was found, or not on every worker. %s would say why.", cuda)
         if running.dry_run:
-            return [_dry_run(study, scheduler) for study, _ in studies]
+            return [_dry_run(study, scheduler, running) for study, _ in studies]
         stack.enter_context(one_blas_thread())
         graph = Graph({}, [])
-        runs = {
-            at: _StudyRun(study, out, scheduler, running, stack, graph)
-            for at, (study, out) in enumerate(studies)
-            if stored[at] is None
-        }
+        runs = {at: PlannedRun(*studies[at], scheduler, running) for at, result in enumerate(stored) if result is None}
+        for run in runs.values():
+            run.start(stack, graph)
         names = [run.inputs.run_id for run in runs.values()]
         stack.callback(clear_run_caches, names)
         scheduler.compute(graph, names, progress or (lambda done, total: None))
@@ -85,34 +84,49 @@ def _stored_result(study: Study, out: Location | None, running: Running) -> xr.D
     return open_store(out).assign_attrs({name: layout.attrs[name] for name in ("dataset", "study", "settings")})
 
 
-class _StudyRun:
-    """One study in progress. It adds its remaining steps to `graph`, and locks its store until `stack` closes."""
+class PlannedRun:
+    """The run of one study. Making it reads and writes nothing, but refuses a run that the memory cannot hold."""
 
-    def __init__(
-        self, study: Study, out: Location | None, scheduler: Scheduler, running: Running, stack: ExitStack, graph: Graph
-    ) -> None:
-        budget = scheduler.budget
-        self.out, self.layout = out, replace(study.layout, chunks=study.chunks(budget))
-        if out is None:
+    def __init__(self, study: Study, out: Location | None, scheduler: Scheduler, running: Running) -> None:
+        self.study, self.out, self.scheduler, self.running = study, out, scheduler, running
+        self.layout = replace(study.layout, chunks=study.chunks(scheduler.budget))
+        if out is None and not running.dry_run:
             free = min(psutil.virtual_memory().available, memory_limit())
             _require_space(self.layout.nbytes, free, "memory", f"Give {option('out')}, to write it to a store")
-        staged = arrays_to_stage(study, scheduler)
-        held = {name: array[:] for name, array in study.arrays.items() if name not in staged}
+        self.staged = arrays_to_stage(study, scheduler)
+        self.held = {name: array for name, array in study.arrays.items() if name not in self.staged}
+        self.inputs = TaskInputs(scheduler.budget, self.held)
+        self.footprint = self._plan()
+
+    def _plan(self) -> Footprint:
+        """Make the steps for `inputs` and `layout`, and check their memory."""
+        steps = self.study.steps(self.inputs, self.layout)
+        self.saved_bytes = sum(step.cost.result for step in steps.values() if step.checkpoint)
+        self.saves_to_disk = bool(self.staged) or self.saved_bytes > self.scheduler.budget.cache_bytes
+        in_process = 0 if self.saves_to_disk or self.out else self.saved_bytes
+        footprint = Footprint.of(steps, self.held.values(), in_process, self.scheduler, self.running)
+        footprint.check()
+        return footprint
+
+    def start(self, stack: ExitStack, graph: Graph) -> None:
+        """Add the remaining steps to `graph`, and lock any store until `stack` closes."""
+        out, staged, scheduler, running = self.out, self.staged, self.scheduler, self.running
+        held = {name: array[:] for name, array in self.held.items()}
         self.sink: MemorySink | Writer
-        if out is None and not staged:
-            self.inputs = TaskInputs(budget, held)
-            steps = study.steps(self.inputs, self.layout)
-            if _saved_bytes(steps.values()) <= budget.cache_bytes:  # Otherwise the saved steps must wait on a disk.
-                self.sink = MemorySink(self.layout)
-                graph.add(self.inputs.run_id, steps, self.sink)
-                return
+        if out is None and not self.saves_to_disk:
+            if not all(map(in_memory, self.held.values())):
+                self.inputs = replace(self.inputs, held=held)
+                self.footprint = self._plan()
+            self.sink = MemorySink(self.layout)
+            graph.add(self.inputs.run_id, self.footprint.taking_turns(), self.sink)
+            return
         self.sink = writer = self._open_store(sum(map(matrix_bytes, staged.values())), running, stack)
         scheduler.check(writer.probe)
         written, saved = writer.finished_work(self.layout)
+        self.inputs = TaskInputs(scheduler.budget, held, writer)
+        steps = self._plan().taking_turns()  # A resumed run has the blocks of the first, which may be larger.
         for name, array in staged.items():
             writer.stage(name, array)
-        self.inputs = TaskInputs(budget, held, writer)
-        steps = study.steps(self.inputs, self.layout)
         if written or saved:
             blocks = [all(chunk in written for chunk in step.writes) for step in steps.values() if step.writes]
             counts = sum(blocks), len(blocks), len(saved & steps.keys())
@@ -158,10 +172,6 @@ def arrays_to_stage(study: Study, scheduler: Scheduler) -> dict[str, Matrix]:
     return {name: array for name, array in study.arrays.items() if not in_memory(array) and matrix_bytes(array) > limit}
 
 
-def _saved_bytes(steps: Collection[Step]) -> int:
-    return sum(step.cost.result for step in steps if step.checkpoint)
-
-
 def _load_in_place(result: xr.Dataset) -> xr.Dataset:
     """Read each chunk into its array. `Dataset.load` would hold all chunks and join them, in twice the memory."""
     for variable in result.variables.values():
@@ -180,46 +190,25 @@ def _require_space(needed: int, free: int, medium: str, remedy: str) -> None:
         )
 
 
-def _dry_run(study: Study, scheduler: Scheduler) -> xr.Dataset:
+def _dry_run(study: Study, scheduler: Scheduler, running: Running) -> xr.Dataset:
     """Return the tasks, memory, disk and arithmetic that a study would need, added up from its steps' costs."""
-    budget, staged = scheduler.budget, arrays_to_stage(study, scheduler)
-    layout = replace(study.layout, chunks=study.chunks(budget))
-    held = {name: array for name, array in study.arrays.items() if name not in staged}
-    steps = study.steps(TaskInputs(budget, held), layout).values()
-    saved = _saved_bytes(steps)
-    saves_to_disk = bool(staged) or saved > budget.cache_bytes
-    loaded = sum(matrix_bytes(array) for array in held.values() if not in_memory(array))
-    memory = loaded + _peak_memory(steps, budget) + (0 if saves_to_disk else saved)
+    run = PlannedRun(study, None, scheduler, running)
+    layout, steps = run.layout, run.footprint.steps.values()
     # Every process reads the vectors, and makes about as many of its own.
     vectors = 2 * sum(matrix_bytes(array) for array in study.arrays.values() if len(array.shape) == 1)
-    if memory > (allowed := budget.memory * budget.threads_per_process):
-        log.warning(
-            f"The budget of {format_bytes(allowed)} for each process cannot be kept: the run needs "
-            f"{format_bytes(memory)}. Raise {option('memory')}, or lower {option('block')}."
-        )
     figures = {
         "tasks": len(steps),
-        "threads": budget.threads,
+        "threads": scheduler.budget.threads,
         "block": layout.chunks["example"],
-        "process_memory": memory + vectors,
-        "budget_kept": memory <= allowed,
+        "process_memory": run.footprint.peak + vectors,
+        "budget_kept": run.footprint.keeps_budget,
         "result_bytes": layout.nbytes,
-        "scratch_bytes": sum(map(matrix_bytes, staged.values())) + (saved if saves_to_disk else 0),
+        "scratch_bytes": sum(map(matrix_bytes, run.staged.values())) + run.saves_to_disk * run.saved_bytes,
         "operations": math.fsum(step.cost.operations for step in steps),
         "longest_task": max(step.cost.operations for step in steps),
     }
     method = "; ".join(dict.fromkeys(step.method for step in steps if step.method))
     return xr.Dataset(figures, attrs={name: layout.attrs[name] for name in ("dataset", "study")} | {"search": method})
-
-
-def _peak_memory(steps: Collection[Step], budget: Budget) -> int:
-    """Add up one process's cache, the largest steps that it can run at once, and a waiting result for each thread."""
-    entries = dict(entry for step in steps for entry in step.cost.cached)
-    # The cache drops old entries to stay within its budget, but it always holds the newest, however large.
-    cached = min(sum(entries.values()), max([budget.cache_bytes, *entries.values()]))
-    running = sorted(step.cost.memory for step in steps)[-budget.threads_per_process :]
-    waiting = sorted(step.cost.result for step in steps if not step.checkpoint)[-budget.threads_per_process :]
-    return cached + sum(running) + sum(waiting)
 
 
 class CopiedStudy:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Cost:
-    """The memory and arithmetic that a step takes. A dry run adds these up."""
+    """The memory and arithmetic that a step takes. `budgeting.py` and a dry run add these up."""
 
     memory: int = 0
     """Bytes at its peak, including its arguments and its result."""
@@ -26,6 +26,8 @@ class Cost:
     cached: tuple[tuple[Hashable, int], ...] = ()
     """The key and bytes of each thing that it caches in its process for other steps, such as an index."""
     operations: float = 0
+    cause: tuple[str, str] | None = None
+    """If a smaller block would not lower `memory`: what takes it, and what would, as words for a refusal."""
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import json
 import pickle
 import shlex
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import mutual_info_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -17,6 +19,7 @@ from threadpoolctl import threadpool_limits
 import everyk
 from everyk import EveryKClassifier, EverykError, EveryKRegressor, tables
 from everyk.studies.base.request import Request
+from everyk.studies.tune import evaluation
 from everyk.studies.tune import search as tune_search
 from everyk.studies.tune import steps as tune
 from everyk.studies.tune.blends import blend_size, rank_candidates, winning_class
@@ -105,6 +108,28 @@ def test_a_peer_is_scikit_learns_on_the_same_folds(name, peer):
     with threadpool_limits(1):
         expected = cross_val_predict(model, rows, result.label.values, cv=PredefinedSplit(result.fold.values))
     np.testing.assert_array_equal(result.predicted.sel(model=name), expected)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_forest_that_is_grown_in_parts_answers_as_the_whole(target, monkeypatch):
+    tune = partial(everyk.tune, X[:120], TARGETS[target][:120], **QUICK | {"peers": "forest"})
+    whole = tune()
+    monkeypatch.setattr(evaluation, "FOREST_BYTES", 400_000)
+    monkeypatch.setattr(evaluation, "ANSWERS", 50)
+    assert 1 < evaluation.forest_part(60, 1)[0] < evaluation.TREES
+    xr.testing.assert_allclose(tune(), whole, rtol=1e-10)
+
+
+def test_with_very_many_classes_the_peers_must_be_asked_for(caplog):
+    rows, y = np.random.default_rng(0).random((20_000, 4)), np.arange(20_000) % 1000
+    project = partial(everyk.tune, rows, dry_run=True, workers=1, memory="200MB")
+    with caplog.at_level("INFO", "everyk"):
+        many = project(y)
+    assert "The linear model, the forest and boosting are left out" in caplog.text
+    assert many.budget_kept
+    assert many.process_memory < 1.1 * project(y % 100, peers="none").process_memory
+    with pytest.raises(EverykError, match=r"its budget is 190.* the peer `boosting`.* leave it out of `peers`"):
+        project(y, peers="boosting", dry_run=False)
 
 
 def test_it_says_when_boosting_is_clearly_better():

@@ -17,6 +17,7 @@ from everyk.execution.inputs import TaskInputs
 from everyk.execution.plans import neighbours_key, plan_for
 from everyk.execution.splits import SplitSearch, describe_folds, folds_of, with_own_folds
 from everyk.execution.steps import Cost, Step
+from everyk.options import quoted
 from everyk.search.backends.backend import SearchSize
 from everyk.search.budget import Budget
 from everyk.store.layout import Layout
@@ -139,7 +140,7 @@ class LocalKStudy:
             together[predictors.DEGREES.get(name, name)].append(name)
         fits = {
             f"fit-{tag}-{names[0]}": Step(
-                partial(predictors.fit_together, names), self._fitting(names[0], sampled, learned_bytes), (training,)
+                partial(predictors.fit_together, names), self._fitting(names, sampled, learned_bytes), (training,)
             )
             for names in together.values()
             if names != ["oracle"]
@@ -147,13 +148,15 @@ class LocalKStudy:
         bundling = Step(partial(bundle_models, self.names), Cost(learned_bytes, good_bytes), (training, *fits))
         return steps | fits | {models: bundling}
 
-    def _fitting(self, name: str, rows: int, learned_bytes: int) -> Cost:
-        """Return the cost of fitting a predictor to so many `rows`, whose meta-features take `learned_bytes`."""
+    def _fitting(self, names: list[str], rows: int, learned_bytes: int) -> Cost:
+        """Return the cost of fitting some predictors to so many `rows`, whose meta-features take `learned_bytes`."""
         columns, memory = self.data.train.columns, 3 * learned_bytes + 16 * rows * len(self.k) + FIT_BYTES
         counts = len(columns.numeric), sum(map(len, columns.nominal.values()))
-        if degree := predictors.DEGREES.get(name, name == "per-cluster"):
+        cause = "the rows that the predictors learn from", f"leave columns out with {option('drop')}"
+        if degree := predictors.DEGREES.get(names[0], names == ["per-cluster"]):
             memory += regression_bytes(rows, sum(min(count, MAX_BASIS_COLUMNS) for count in counts), degree)
-        return Cost(memory)
+            cause = f"fitting {quoted(names)}", f"choose other {option('predictors')}"
+        return Cost(memory, cause=cause)
 
 
 def _fewest_voters(fold: Array, group: Array | None) -> int:

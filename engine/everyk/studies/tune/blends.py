@@ -1,6 +1,7 @@
 """Blends: how `tune` chooses the few best candidate settings, and averages their answers."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,9 @@ def _is_repeat(errors: Array) -> Array:
     return np.array([first.setdefault(row.tobytes(), at) != at for at, row in enumerate(errors)])
 
 
-def blend_answers(answers: Sequence[Array]) -> Array:
-    """Return the mean of the members' estimates, or of their vote fractions."""
-    return answers[0] if len(answers) == 1 else np.asarray(sum(answers) / len(answers))
+def blend_answers(answers: Sequence[Any]) -> Any:
+    """Return the mean of the members' estimates, or of their vote fractions, which may be sparse."""
+    return answers[0] if len(answers) == 1 else sum(answers) / len(answers)
 
 
 def winning_class(shares: Array, preferred: Array) -> Array:

@@ -3,10 +3,13 @@
 Those models are the default kNN, and the baselines of the option `peers`: scikit-learn's models, untuned.
 """
 
+import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +17,18 @@ from threadpoolctl import ThreadpoolController
 
 from everyk.arrays import Array, concatenate_by_name, pieces
 from everyk.metrics.fitted import FittedMetric
-from everyk.studies.tune.blends import blend_answers, winning_class
+from everyk.studies.tune.blends import blend_answers
 from everyk.studies.tune.knn import with_weights
 from everyk.studies.tune.search import DEFAULT_RULES, Arrays, SpaceSearch
+from everyk.voting.calibration import Probabilities
 
 BASELINE_ROWS, BASELINE_VALUES = 20_000, 1 << 23
 """A baseline learns from at most this many rows, and this many values."""
 
+TREES, FOREST_BYTES = 100, 1 << 27
+"""The size of the forest, and the memory of as many of its trees as are held at a time."""
+ANSWERS = 1 << 20
+"""A baseline gives at most this many probabilities at a time."""
 MAX_CATEGORIES = 32
 """So many of a column's commonest categories get an indicator each, and the others share one."""
 _LARGEST = 1e30
@@ -30,13 +38,19 @@ _MODEL_LOCK = threading.Lock()
 
 
 class _Answer(NamedTuple):
-    values: Array
-    """The estimates of a number, or each class's fraction of the vote."""
+    values: Any
+    """The estimates of a number, or each class's fraction of the vote. A kNN gives those as a sparse matrix."""
     predicted: Array | None
 
 
 def baseline_rows(columns: int) -> int:
     return min(BASELINE_ROWS, max(2000, BASELINE_VALUES // columns))
+
+
+def forest_part(rows: int, outputs: int) -> tuple[int, int]:
+    """Return how many trees are held at a time, and the bytes of each."""
+    tree = 2 * rows * (64 + 8 * outputs)  # There is room for up to two nodes a row, with a number for each class.
+    return min(TREES, max(1, FOREST_BYTES // tree)), tree
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,9 @@ class FoldTests:
             k, rule = int(chosen["best_k"][space]), search.rules[chosen["best_rule"][space]]
             answers.append(self._answer(metric, queries, k, rule))
         winner, blend = answers[0], blend_answers([answer.values for answer in answers])
-        predicted = None if winner.predicted is None else winning_class(blend, winner.predicted)
+        predicted = winner.predicted
+        if predicted is not None:  # The winner decides a tie, which the last bits of the sums must not hide.
+            predicted = Probabilities.of_votes(round(blend, 12)).likeliest(predicted)
         return self._variables(examples, queries, [_Answer(blend, predicted), winner])
 
     def test_default(self, block: int, without: list[list[int]], chosen: Arrays) -> Arrays:
@@ -81,13 +97,18 @@ class FoldTests:
         columns, target = np.flatnonzero(search.user_weights), knn.targets(training)
         numeric, weight = int((columns < search.options.n_numeric).sum()), knn.class_weights(training, training)
         features = knn.features(training)[:, columns]
-        new_rows = (piece[:, columns] for piece in pieces(knn.inputs.matrix("train"), queries))
-        parts, start = [], 0
+        classes, parts, start = np.unique(target), [], 0
+
+        def new_rows() -> Iterator[Array]:
+            for piece in pieces(knn.inputs.matrix("train"), queries):
+                answers = len(piece) * (1 if knn.is_regression else len(classes))
+                yield from np.array_split(piece[:, columns], min(len(piece), math.ceil(answers / ANSWERS)))
+
         for values in baseline_answers(name, features, numeric, target, weight, new_rows, knn.voting.seed):
             part, answer = slice(start, start + len(values)), _Answer(values, None)
             if not knn.is_regression:
                 shares = np.zeros((len(values), knn.labels))
-                shares[:, np.unique(target)] = values
+                shares[:, classes] = values
                 answer = _Answer(shares, shares.argmax(axis=1))
             parts.append(self._variables(examples[part], queries[part], [answer]))
             start = part.stop
@@ -106,7 +127,7 @@ class FoldTests:
         if knn.is_regression:
             return _Answer(knn.estimate(voters, (k,), (rule,))[:, 0, 0], None)
         verdicts = knn.classify(voters, (k,), (rule,), training, queries, shares=True)
-        return _Answer(verdicts.shares, verdicts.predicted[:, 0, 0])
+        return _Answer(verdicts.fractions, verdicts.predicted[:, 0, 0])
 
     def _variables(self, examples: Array, queries: Array, answers: list[_Answer]) -> Arrays:
         if self.search.knn.is_regression:
@@ -129,27 +150,39 @@ def join_tests(start: int, stop: int, folds: int, *tested: Arrays) -> Arrays:
 
 
 def baseline_answers(
-    name: str, values: Array, n_numeric: int, target: Array, weight: Array, new: Iterable[Array], seed: int
+    name: str,
+    values: Array,
+    n_numeric: int,
+    target: Array,
+    weight: Array,
+    new: Callable[[], Iterable[Array]],
+    seed: int,
 ) -> Iterator[Array]:
     """Fit the baseline `name` to `values`, (n, d), and answer each piece of `new` rows.
 
     With numbers as floats in `target`, the answers are (m,) estimates. With classes as integers, they are (m, c)
-    probabilities of the classes that occur, in rising order.
+    probabilities of the classes that occur, in rising order. A large forest is grown and asked a part at a time.
     """
     is_regression, encoder = target.dtype.kind == "f", _encoder(n_numeric, values.shape[1])
     if target.min() == target.max():
-        yield from (np.full(len(piece), target[0]) if is_regression else np.ones((len(piece), 1)) for piece in new)
+        yield from (np.full(len(piece), target[0]) if is_regression else np.ones((len(piece), 1)) for piece in new())
         return
-    model = _model(name, target, seed % 2**32)
     one_thread = partial(ThreadpoolController().limit, limits=1, user_api="openmp")  # Dask owns the parallelism.
     with _MODEL_LOCK, one_thread():
-        encoded = encoder.fit_transform(values.astype(np.float64))
-        model.fit(encoded, target, sample_weight=weight if np.ptp(weight) else None)
-    for piece in new:
+        training = encoder.fit_transform(values.astype(np.float64))
+    sums = deque[Array]()  # For each piece, the answers of the parts so far.
+    for model, before, upto in _models(name, target, seed % 2**32):
         with _MODEL_LOCK, one_thread():
-            encoded = encoder.transform(piece.astype(np.float64)).clip(-_LARGEST, _LARGEST)
-            answers = model.predict(encoded) if is_regression else model.predict_proba(encoded)
-        yield answers
+            model.fit(training, target, sample_weight=weight if np.ptp(weight) else None)
+        for piece in new():
+            with _MODEL_LOCK, one_thread():
+                encoded = encoder.transform(piece.astype(np.float64)).clip(-_LARGEST, _LARGEST)
+                answers = model.predict(encoded) if is_regression else model.predict_proba(encoded)
+            answers = (upto - before) * answers + (sums.popleft() if before else 0)
+            if upto < 1:
+                sums.append(answers)
+            else:  # Rounding keeps the classes tied that the whole forest would tie.
+                yield answers.round(12) if before and not is_regression else answers
 
 
 def _encoder(n_numeric: int, columns: int) -> Any:
@@ -166,16 +199,22 @@ def _encoder(n_numeric: int, columns: int) -> Any:
     )
 
 
-def _model(name: str, target: Array, seed: int) -> Any:
+def _models(name: str, target: Array, seed: int) -> Iterator[tuple[Any, float, float]]:
+    """Yield the parts of a baseline, each with the fraction of the whole that comes before it, and up to its end."""
     from sklearn import ensemble
     from sklearn.linear_model import LogisticRegression, RidgeCV
 
-    is_regression = target.dtype.kind == "f"
+    is_regression, sizes = target.dtype.kind == "f", np.unique(target, return_counts=True)[1]
     if name == "forest":
-        return (ensemble.RandomForestRegressor if is_regression else ensemble.RandomForestClassifier)(random_state=seed)
-    if name == "boosting" and is_regression:
-        return ensemble.HistGradientBoostingRegressor(random_state=seed)
-    if name == "boosting":  # To stop early it holds out a tenth of each class.
-        can_stop = np.unique(target, return_counts=True)[1].min() >= 10
-        return ensemble.HistGradientBoostingClassifier(early_stopping="auto" if can_stop else False, random_state=seed)
-    return RidgeCV(np.logspace(-3, 5, 17)) if is_regression else LogisticRegression(max_iter=2000)
+        forest = ensemble.RandomForestRegressor if is_regression else ensemble.RandomForestClassifier
+        held, _ = forest_part(len(target), 1 if is_regression else len(sizes))
+        seeds = np.random.RandomState(seed)  # The parts draw from it in turn, so their trees are those of one forest.
+        for start, stop in pairwise([*range(0, TREES, held), TREES]):
+            yield forest(stop - start, random_state=seeds), start / TREES, stop / TREES
+    elif name == "linear":
+        yield RidgeCV(np.logspace(-3, 5, 17)) if is_regression else LogisticRegression(max_iter=2000), 0, 1
+    elif is_regression:
+        yield ensemble.HistGradientBoostingRegressor(random_state=seed), 0, 1
+    else:
+        stopping = "auto" if sizes.min() >= 10 else False  # To stop early it holds out a tenth of each class.
+        yield ensemble.HistGradientBoostingClassifier(early_stopping=stopping, random_state=seed), 0, 1

@@ -163,7 +163,8 @@ def mutual_information(values: Array, n_numeric: int, target: Array) -> Array:
     for at, column in enumerate(values.T):
         code = _quantile_bins(column, bins) if at < n_numeric else np.unique(column, return_inverse=True)[1]
         # A shuffle changes neither margin, so only the joint entropies differ.
-        actual, *shuffled = (x_log_x[np.bincount(cells)].sum() for cells in code * classes + labels)
+        count = np.bincount if (code.max() + 1) * classes <= 16 * n else lambda cells: np.unique_counts(cells).counts
+        actual, *shuffled = (x_log_x[count(cells)].sum() for cells in code * classes + labels)
         information[at] = (actual - sum(shuffled) / SHUFFLES) / n
     return np.where(information > 1e-9, information, 0.0)
 

@@ -27,7 +27,15 @@ from everyk.store.layout import Layout
 from everyk.studies.base.data import StudyData, target_variable
 from everyk.studies.base.planning import fit_cost
 from everyk.studies.tune import Tune
-from everyk.studies.tune.evaluation import MAX_CATEGORIES, FoldTests, baseline_rows, join_tests
+from everyk.studies.tune.evaluation import (
+    ANSWERS,
+    MAX_CATEGORIES,
+    TREES,
+    FoldTests,
+    baseline_rows,
+    forest_part,
+    join_tests,
+)
 from everyk.studies.tune.folds import INNER, assign_inner_folds, inner_folds, outer_folds
 from everyk.studies.tune.knn import Knn
 from everyk.studies.tune.search import (
@@ -54,6 +62,8 @@ from everyk.voting.votes import code_dtype
 LEFT_OUT_IN_A_STEP = 8
 MAX_BOOSTED_CLASSES = 50
 """Boosting grows a hundred trees for each class, so with more classes than this it must be asked for."""
+MAX_PEER_CELLS = 4_000_000
+"""The time and memory of every peer grow as its rows times the classes, so beyond this many it must be asked for."""
 OF_SPACES: dict[str, Any] = {
     "place": np.int32,
     "blended": bool,
@@ -127,12 +137,15 @@ class TuneStudy:
         return int(2 * train.label.sum() <= len(train) if named is None else str(train.class_names[1]) == named)
 
     def _choose_baselines(self) -> tuple[str, ...]:
-        peers = self.settings.peers
-        if "peers" not in self.settings.model_fields_set and self.data.classes > MAX_BOOSTED_CLASSES:
-            self.data.note(f"Boosting is left out, as so many classes take long. {option('peers')} adds it.")
-            self.settings = self.settings.model_copy(
-                update={"peers": tuple(name for name in peers if name != "boosting")}
-            )
+        data, given = self.data, "peers" in self.settings.model_fields_set
+        peers: tuple[str, ...]
+        if not given and data.classes > MAX_BOOSTED_CLASSES:
+            if min(max(map(len, self.training)), baseline_rows(data.d)) * data.classes > MAX_PEER_CELLS:
+                peers, left_out, them = ("none",), "The linear model, the forest and boosting are", "them"
+            else:
+                peers, left_out, them = ("linear", "forest"), "Boosting is", "it"
+            data.note(f"{left_out} left out, as so many classes take long. {option('peers')} adds {them}.")
+            self.settings = self.settings.model_copy(update={"peers": peers})
         return tuple(name for name in self.settings.peers if name != "none")
 
     def _search_steps(self, search: SpaceSearch, tag: str) -> dict[str, Step]:
@@ -197,7 +210,8 @@ class TuneStudy:
         memory = max(index, fit_cost(data).memory) + queries * self._query_bytes + 40 * len(data.train)
         metrics = {space[:3]: space for space in self.spaces}  # Spaces that differ only in weights share a metric.
         cached = tuple(((search.folds, key), search.metric_bytes(space)) for key, space in metrics.items())
-        return Cost(memory, result, cached, 4.0 * searches * queries * rows * (data.d + 4))
+        cause = "the search of spaces", f"lower {option('k')}, or leave columns out with {option('drop')}"
+        return Cost(memory, result, cached, 4.0 * searches * queries * rows * (data.d + 4), cause)
 
     def _baseline_cost(self, name: str, training_rows: int) -> Cost:
         data, columns = self.data, self.data.train.columns
@@ -205,20 +219,24 @@ class TuneStudy:
             min(len(levels) + 1, MAX_CATEGORIES + 1) for levels in columns.nominal.values()
         )
         rows = min(training_rows, baseline_rows(data.d))
-        outputs = max(1, data.classes)
-        trees = {
-            # A hundred trees have up to 1.3 nodes for each row, and a node holds a number for each class.
-            "forest": 130 * rows * (64 + 8 * outputs),
+        outputs, tested = max(1, data.classes), len(data.evaluated) // len(self.training)
+        held, tree = forest_part(rows, outputs)
+        model = {
+            "linear": 32 * rows * outputs + 200 * width * outputs,
+            # The answers of the forest's earlier parts wait for the last.
+            "forest": (held + 1) * tree + 8 * tested * outputs * (held < TREES),
             # Each class has gradients, and a hundred trees of 61 nodes. A growing tree's nodes have 256 bins a column.
             "boosting": outputs * (48 * rows + 100 * 61 * 56) + 61 * 256 * 20 * width,
-        }.get(name, 0)
-        return Cost(40 * rows * width + trees, 32 * len(data.evaluated) // len(self.training))
+        }[name]
+        cause = f"the peer `{name}`", f"leave it out of {option('peers')}"
+        return Cost(40 * rows * width + model + 32 * min(ANSWERS, tested * outputs), 32 * tested, cause=cause)
 
     @property
     def _query_bytes(self) -> int:
         """The memory for one query's votes at every k under every rule, and for every member's vote fractions."""
         votes = 48 * max(len(self.k) * len(self.settings.rules), 2 * DEFAULT_K)
-        return 16 * self.data.d + 128 * max(self.k[-1], DEFAULT_K) + votes + 8 * self.settings.blend * self.data.classes
+        fractions = 12 * min(self.k[-1], self.data.classes) * self.settings.blend
+        return 16 * self.data.d + 128 * max(self.k[-1], DEFAULT_K) + votes + fractions
 
     @cached_property
     def _left_out_parts(self) -> list[list[list[int]]]:
