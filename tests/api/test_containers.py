@@ -9,8 +9,8 @@ from sklearn.ensemble import BaggingClassifier
 from sklearn.neighbors import KNeighborsTransformer
 
 from everyk import EveryKClassifier, EveryKRegressor, NeighboursTransformer
-from everyk.api import scales
-from everyk.api.estimator import SweepingEstimator
+from everyk.studies.predict import scales
+from everyk.studies.predict.fitting import Fitting
 from spying import spy
 
 RNG = np.random.default_rng(0)
@@ -54,7 +54,7 @@ def test_the_data_chooses_the_scale(estimator):
 
 
 def test_an_embedding_is_swept_once_and_many_rows_are_tried_on_a_sample(monkeypatch):
-    runs = spy(monkeypatch, SweepingEstimator, "_run")
+    runs = spy(monkeypatch, Fitting, "run")
     assert EveryKClassifier().fit(RNG.normal(size=(200, 64)) * RNG.uniform(0.8, 1.2, 64), Y).scale_ == "none"
     assert len(runs) == 1
     monkeypatch.setattr(scales, "TRIAL_ROWS", 60)
@@ -62,7 +62,7 @@ def test_an_embedding_is_swept_once_and_many_rows_are_tried_on_a_sample(monkeypa
     for rows, order in ((LOUD_NOISE, np.arange(200)), (csr_array(LOUD_NOISE), RNG.permutation(200))):
         model = EveryKClassifier("1-5").fit(rows[order], Y[order])
         assert (model.scale_ != "none", model.sweep_.sizes["example"]) == (True, 200)
-        samples.append(sorted(order[scales.scale_trials(model._train, model._settings())[1].row]))
+        samples.append(sorted(order[scales.scale_trials(model._model.train, model._settings(model._options()))[1].row]))
     assert samples[0] == samples[1]
     assert len(samples[0]) in (60, 61)
 

@@ -15,9 +15,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import everyk
 from everyk import EveryKClassifier, EverykError, NeighboursTransformer
-from everyk.api import estimator as estimators
 from everyk.search.index import Index
 from everyk.search.searcher import Searcher
+from everyk.studies.predict import steps
 from spying import spy
 
 RNG = np.random.default_rng(0)
@@ -90,17 +90,18 @@ def test_the_index_is_built_once_and_again_after_pickling_or_fitting(built):
 
 def test_threads_and_a_lack_of_memory_change_nothing(monkeypatch):
     model = EveryKClassifier(5, workers=2).fit(X, Y)
-    expected = model.predict_proba(NEW)
-    monkeypatch.setattr(estimators, "SMALL_SEARCH", 0)
+    expected, nearest = model.predict_proba(NEW), model.kneighbors(NEW)
+    monkeypatch.setattr(steps, "SMALL_SEARCH", 0)
     both, search = threading.Barrier(2, timeout=30), Searcher.search
     with monkeypatch.context() as patch:
         patch.setattr(Searcher, "search", lambda *args: (both.wait(), search(*args))[1])
         np.testing.assert_array_equal(model.predict_proba(NEW), expected)
-    copy, little = pickle.loads(pickle.dumps(model)), replace(model._budget(), memory=8000)
-    monkeypatch.setattr(copy, "_budget", lambda: little)
-    slabs = spy(monkeypatch, Index, "shard")
+    copy, little = pickle.loads(pickle.dumps(model)), replace(steps.local_budget(model._running()), memory=8000)
+    monkeypatch.setattr(steps, "local_budget", lambda running: little)
+    slabs, runs = spy(monkeypatch, Index, "shard"), spy(monkeypatch, steps, "execute")
     np.testing.assert_array_equal(copy.predict_proba(NEW), expected)
-    assert slabs
+    np.testing.assert_array_equal(copy.kneighbors(NEW), nearest)
+    assert slabs and len(runs) == 1
 
 
 def test_a_long_class_name_pads_no_prediction():

@@ -22,6 +22,9 @@ TAKE_EFFECT = {
     "copies": "apart",
     "class_weight": {1: 3},
     "tune": True,
+    "calibrate": True,
+    "coverage": 0.8,
+    "novelty": True,
     "n_neighbors": 2,
     "mode": "connectivity",
 }
@@ -45,13 +48,13 @@ def outcome(estimator, **parameters):
     if estimator is NeighboursTransformer:
         return model.transform(X).toarray().tolist()
     swept = getattr(model, "sweep_", None)
-    return getattr(model, "predict_proba", model.predict)(X + 0.5).tolist(), swept and swept.neighbour.values.tolist()
+    return model.predict_table(X + 0.5).to_dict("list"), swept and swept.neighbour.values.tolist()
 
 
 @each_estimator
 def test_a_changed_parameter_takes_effect(estimator):
     names, usual = estimator().get_params().keys(), outcome(estimator)
-    assert names <= {*TAKE_EFFECT, *CHANGE_NO_ANSWER, "temperature", "empty_rows", "scoring"}
+    assert names <= {*TAKE_EFFECT, *CHANGE_NO_ANSWER, "temperature", "empty_rows", "scoring", "keep_values"}
     assert [name for name in names & TAKE_EFFECT if outcome(estimator, **{name: TAKE_EFFECT[name]}) == usual] == []
 
 

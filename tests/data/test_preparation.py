@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from data.reading_checks import assert_same, read, read_both, refusal
-from everyk.data import encode_features, inspect, limits, load, prepare
+from everyk.data import inspect, limits, load, prepare
+from everyk.data.batches import BatchReader, read_features
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
 
@@ -172,12 +173,12 @@ def test_what_is_loaded_prepares_as_its_file_does(people, tmp_path):
 
 
 def test_later_batches_are_encoded_like_the_first():
-    first, columns = encode_features(pd.DataFrame({"colour": ["red", "blue"], "size": [1, 2]}))
-    assert first.tolist() == [[1, 1], [2, 0]]
+    first = read_features(pd.DataFrame({"colour": ["red", "blue"], "size": [1, 2]}))
+    assert first.values.tolist() == [[1, 1], [2, 0]]
     for batch in (pd.DataFrame({"size": [3, 4], "colour": ["amber", "red"]}), [["amber", 3], ["red", 4]]):
-        later, extended = encode_features(batch, columns)
-        assert later.tolist() == [[3, 2], [4, 1]]
-        assert extended.nominal == {"colour": ("blue", "red", "amber")}
+        later = BatchReader(first).read(batch)
+        assert later.values.tolist() == [[3, 2], [4, 1]]
+        assert later.columns.nominal == {"colour": ("blue", "red", "amber")}
 
 
 def test_inspect_reports_how_a_file_is_read(people):

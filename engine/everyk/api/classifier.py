@@ -1,35 +1,24 @@
 """A scikit-learn estimator that picks its own k and rule."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from everyk.api.estimator import Choice, SweepingEstimator
+from everyk.api.estimator import SweepingEstimator
 from everyk.arrays import Array
-from everyk.data import Examples
 from everyk.data.labels import text_array
 from everyk.data.preparation import with_found_roles
+from everyk.data.readers.memory import refuse_unknown_container, to_pandas
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
-from everyk.studies.base.votes import Votes
+from everyk.studies.predict.request import Runs
+from everyk.studies.predict.uncertainty import decide
 from everyk.studies.sweep import ClassWeighted
-from everyk.voting.voters import Voters
-from everyk.voting.votes import ClassCounts, vote
-
-
-def _best(sweep: xr.Dataset, settings: ClassWeighted) -> Choice:
-    """Return the best k and rule. Accuracy counts the user's class weights, or k would be too small for them to act."""
-    if settings.score != "accuracy" or len(set(settings.by_class)) == 1:
-        return Choice.by_score(sweep)
-    weight = np.array(settings.by_class)[sweep.label]
-    gained = np.einsum("e,ekr->kr", weight, sweep.correct.values) / weight.sum()
-    k, rule = np.unravel_index(gained.round(12).argmax(), gained.shape)
-    return Choice(int(sweep.k[k]), str(sweep.rule[rule].item()), float(gained[k, rule]))
 
 
 class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc]
@@ -55,6 +44,9 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     tune : bool, default False
         Search scales, metrics and weights of the columns too, as `everyk.tune` does, and predict with its blend. A
         `k`, `rules`, `metric` or `scale` that is not the default narrows the search.
+    calibrate, coverage, novelty
+        As for `everyk.predict`. They are learnt in `fit`. `predict_proba` is then calibrated, and `predict_table` has
+        the sets and the novelty.
     workers : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
@@ -68,8 +60,9 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         The classes, sorted.
     scale_ : str
         The scaling in use. Under `auto` it is the one of `none`, `minmax` and `standard` that scores best.
+        With one k and one rule, it is `none` if the columns spread alike, and else `minmax`.
     sweep_ : xarray.Dataset
-        The sweep from which they were chosen.
+        The sweep from which they were chosen. With one k and one rule, `fit` searches nothing, and there is none.
     tuning_ : xarray.Dataset
         With `tune`, in its place: the search, for `tables.spaces` and `tables.winner`. It has no outer folds.
 
@@ -101,6 +94,9 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         scoring: str = "accuracy",
         device: str = "cpu",
         tune: bool = False,
+        calibrate: bool = False,
+        coverage: float | None = None,
+        novelty: bool = False,
         workers: int | None = None,
         scratch: Location | None = None,
     ) -> None:
@@ -120,61 +116,68 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.scoring = scoring
         self.device = device
         self.tune = tune
+        self.calibrate = calibrate
+        self.coverage = coverage
+        self.novelty = novelty
         self.workers = workers
         self.scratch = scratch
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None) -> Self:
         """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the classes `y`, (n,).
 
         Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
         gave a role, such as `group` or `time`, have that role here too, and are no features. So do the
         identifiers and subjects that are found in a DataFrame. `groups="none"` makes no groups of those.
+
+        `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
+        are taken, except where a parameter is set away from its default.
         """
         if y is None:
             raise EverykError("EveryKClassifier requires y to be passed, but the target y is None.")
+        refuse_unknown_container(to_pandas(y), "y")
         X = with_found_roles(X, groups)
-        values, columns = self._read_training(X, least_rows=2)
+        train = self._read_training(X, self._least_rows(), as_table=from_ is not None)
         y = column_or_1d(_unpadded(y), warn=True)
-        check_consistent_length(values, y)
+        check_consistent_length(train.row, y)
         check_classification_targets(y)
         self.classes_, label = np.unique(y, return_inverse=True)
         names = self.classes_.tolist()
         class_names = text_array(names) if isinstance(names[0], str) else np.array(names)
-        self._train = Examples("X", values, columns, np.arange(len(values)), label.astype(np.int32), class_names, "y")
-        settings = self._settings()
-        self._choose(settings, lambda sweep: _best(sweep, settings), X, groups)
+        self._fit(replace(train, label=label.astype(np.int32), class_names=class_names), X, groups, from_)
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        """Return each class's fraction of the vote for each row of `X`, with the columns in the order of `classes_`."""
-        check_is_fitted(self)
-        counts = ClassCounts(np.bincount(self._train.label, minlength=len(self.classes_)))
-
-        def shares(votes: Votes, rows: Array, voters: Voters) -> Array:
-            settings, unknown = votes.settings, np.full(len(rows), -1)
-            return vote(settings, votes.k, votes.rules, counts, voters, label=unknown, example=rows, shares=True).shares
-
-        return self._answer(X, "probability", shares)
+        """Return each class's fraction of the vote, or with `calibrate` its probability, in the order of `classes_`."""
+        answers = self._answer(X)
+        probabilities = decide(self._model, answers).probabilities.dense()
+        if len(answers.blank):
+            probabilities[answers.blank] = self._prior()
+        return probabilities
 
     def predict(self, X: Any) -> Array:
-        """Return the class of each row of `X`, a DataFrame or an array of shape (m, d)."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+        """Return the class of each row of `X`: a DataFrame, an array of shape (m, d), a list of dicts, or a file.
+
+        Named columns may come in any order, and others are ignored.
+        """
+        answers = self._answer(X)
+        predicted = decide(self._model, answers).predicted
+        if len(answers.blank):
+            predicted[answers.blank] = self._prior().argmax()
+        return np.asarray(self.classes_[predicted])
 
     def _prior(self) -> Array:
-        sizes = np.bincount(self._train.label, minlength=len(self.classes_))
-        votes = sizes * self._members[0].class_weights(sizes.tolist())
+        """Return the probabilities for a row of which nothing is known."""
+        sizes, settings = self._model.class_sizes, self._model.members[0].settings
+        votes = sizes if self._model.calibrates else sizes * settings.class_weights(sizes.tolist())
         return np.asarray(votes / votes.sum())
 
-    def _settings(self) -> ClassWeighted:
-        by_class = self.class_weight if isinstance(self.class_weight, Mapping) else {}
+    def _settings(self, options: dict[str, Any]) -> ClassWeighted:
+        given = options.get("class_weight")
+        by_class, named = (given, None) if isinstance(given, Mapping) else ({}, given)
         if by_class.keys() - set(self.classes_.tolist()) or not all(weight > 0 for weight in by_class.values()):
             raise EverykError("class_weight must map classes of y to positive numbers.")
-        named = None if isinstance(self.class_weight, Mapping) else self.class_weight
         weights = [by_class.get(name, 1.0) for name in self.classes_.tolist()]
-        settings = ClassWeighted.parse(
-            self._options() | {"vote_ties": "first", "class_weight": named, "by_class": weights}
-        )
+        settings = ClassWeighted.parse(options | {"vote_ties": "first", "class_weight": named, "by_class": weights})
         if "threshold" in settings.rules:
             raise EverykError(
                 "The rule threshold can leave a row undecided, which predict cannot say. "

@@ -1,24 +1,22 @@
 """A scikit-learn regressor that picks its own k and rule."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
-from everyk.api.estimator import Choice, SweepingEstimator
+from everyk.api.estimator import SweepingEstimator
 from everyk.arrays import Array
-from everyk.data import Examples
 from everyk.data.missing import find_missing_codes
 from everyk.data.preparation import with_found_roles
+from everyk.data.readers.memory import refuse_unknown_container, to_pandas
 from everyk.data.target_values import LARGEST_TARGET
 from everyk.errors import EverykError, option
 from everyk.options import ByColumn, Location
 from everyk.options.reading import Reading
-from everyk.studies.base.votes import Votes
-from everyk.studies.sweep import Sweep
-from everyk.voting.averages import estimate
-from everyk.voting.voters import Voters
+from everyk.studies.predict.request import Runs
 
 
 class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
@@ -42,6 +40,8 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
     tune : bool, default False
         Search scales, metrics and weights of the columns too, as `everyk.tune` does, and predict with its blend. A
         `k`, `rules`, `metric` or `scale` that is not the default narrows the search.
+    coverage, novelty
+        As for `everyk.predict`. They are learnt in `fit`, and `predict_table` then has the intervals and the novelty.
     workers : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
@@ -53,8 +53,9 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         What was chosen. With `tune`, these and `kneighbors` are the winner's.
     scale_ : str
         The scaling in use. Under `auto` it is the one of `none`, `minmax` and `standard` that scores best.
+        With one k and one rule, it is `none` if the columns spread alike, and else `minmax`.
     sweep_ : xarray.Dataset
-        The sweep from which they were chosen.
+        The sweep from which they were chosen. With one k and one rule, `fit` searches nothing, and there is none.
     tuning_ : xarray.Dataset
         With `tune`, in its place: the search, for `tables.spaces` and `tables.winner`. It has no outer folds.
 
@@ -84,6 +85,8 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         scoring: str = "rmse",
         device: str = "cpu",
         tune: bool = False,
+        coverage: float | None = None,
+        novelty: bool = False,
         workers: int | None = None,
         scratch: Location | None = None,
     ) -> None:
@@ -102,21 +105,27 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.scoring = scoring
         self.device = device
         self.tune = tune
+        self.coverage = coverage
+        self.novelty = novelty
         self.workers = workers
         self.scratch = scratch
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None) -> Self:
         """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the numbers `y`, (n,).
 
         Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
         gave a role, such as `group` or `time`, have that role here too, and are no features.
+
+        `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
+        are taken, except where a parameter is set away from its default.
         """
         if y is None:
             raise EverykError("EveryKRegressor requires y to be passed, but the target y is None.")
+        refuse_unknown_container(to_pandas(y), "y")
         X = with_found_roles(X, groups)
-        values, columns = self._read_training(X, least_rows=2)
+        train = self._read_training(X, self._least_rows(), as_table=from_ is not None)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
-        check_consistent_length(values, y)
+        check_consistent_length(train.row, y)
         if np.abs(y).max() > LARGEST_TARGET:
             raise EverykError(f"y has a value past the limit of {LARGEST_TARGET:g}. Correct it, or leave its row out.")
         if codes := find_missing_codes(y, Reading.parse({"keep_values": self.keep_values}).keep_values):
@@ -125,22 +134,22 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
                 f"Leave those rows out, or give {option('keep_values', codes[0])} if it is real."
             )
         numbers, label = np.unique(y + 0.0, return_inverse=True)
-        rows, names = np.arange(len(values)), np.empty(0, str)
-        self._train = Examples("X", values, columns, rows, label.astype(np.int32), names, "y", numbers=numbers)
-        self._choose(Sweep.parse(self._options()), Choice.by_score, X, groups)
+        self._fit(replace(train, label=label.astype(np.int32), numbers=numbers), X, groups, from_)
         return self
 
     def predict(self, X: Any) -> Array:
-        """Return the estimate for each row of `X`, a DataFrame or an array of shape (m, d)."""
-        check_is_fitted(self)
+        """Return the estimate for each row of `X`: a DataFrame, an array of shape (m, d), a list of dicts, or a file.
 
-        def estimates(votes: Votes, rows: Array, voters: Voters) -> Array:
-            assert self._train.numbers is not None
-            return estimate(votes.settings, votes.k, votes.rules, voters, self._train.numbers)[:, 0, 0]
-
-        return self._answer(X, "estimate", estimates)
+        Named columns may come in any order, and others are ignored.
+        """
+        answers = self._answer(X)
+        if len(answers.blank):
+            answers.predicted[answers.blank] = self._prior()
+        return answers.predicted
 
     def _prior(self) -> float:
-        assert self._train.numbers is not None
-        targets = self._train.numbers[self._train.label]
-        return float(np.median(targets) if self._members[0].score == "mae" else targets.mean())
+        """Return the estimate for a row of which nothing is known."""
+        train = self._model.train
+        assert train.numbers is not None
+        targets = train.numbers[train.label]
+        return float(np.median(targets) if self._model.members[0].settings.score == "mae" else targets.mean())

@@ -1,5 +1,6 @@
 """A scikit-learn transformer of rows into their exact neighbour graph."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from everyk.api.estimator import NeighboursEstimator, checked_count
-from everyk.data import Examples
+from everyk.data.preparation import with_found_roles
 from everyk.errors import EverykError, suggest
 from everyk.options import ByColumn
 from everyk.options.studies import StudyOptions
+from everyk.studies.predict.fitting import Fitting, fit_model
+from everyk.studies.sweep import Sweep
 
 MODES = ("distance", "connectivity")
 
@@ -80,16 +83,19 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self.workers = workers
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep the rows of `X`, a DataFrame or an array of shape (n, d), and learn their scaling. `y` is ignored."""
+        """Keep the rows of `X`, a DataFrame or an array of shape (n, d), and learn their scaling.
+
+        Identifiers that are found in a DataFrame are no features. `y` is ignored.
+        """
         self._entries()
-        self._budget()
         settings = StudyOptions.parse(self._options())
-        values, columns = self._read_training(X, least_rows=1)
-        self.n_samples_fit_ = self._n_features_out = n = len(values)
-        self._train = Examples("X", values, columns, np.arange(n), np.zeros(n, np.int32), np.zeros(1, int), "y")
-        self._refuse_ignored(settings, scale="none")
-        self._prepare(settings)
-        self._members = [settings]
+        train = self._read_training(with_found_roles(X, None), least_rows=1)
+        self._refuse_ignored(settings, classes=1, scale="none")
+        self.n_samples_fit_ = self._n_features_out = n = len(train)
+        # Its model has one class and one vote, and is asked only for neighbours.
+        train = replace(train, label=np.zeros(n, np.int32), class_names=np.zeros(1, int))
+        fitting = Fitting(Sweep.parse(self._options() | {"k": 1, "rules": "majority"}), self._running())
+        self._model, _ = fit_model(train, fitting)
         return self
 
     def transform(self, X: Any) -> csr_matrix | csr_array:

@@ -128,9 +128,10 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
     Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
     """
     from everyk.render.formats import to_csv
-    from everyk.studies.predict.answers import answer_frame
+    from everyk.studies.predict.answers import dry_run
     from everyk.studies.predict.explanations import explanation
-    from everyk.studies.predict.request import make_predictor
+    from everyk.studies.predict.request import model_and_batch
+    from everyk.studies.predict.table import answer_table
 
     if out and explain and out.resolve() == explain.resolve():
         raise EverykError(f"--out and --explain both name {out}. Give each a file of its own.")
@@ -139,12 +140,13 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
     if explain:
         output.require_free(explain, "explanation", "--explain")
     with output.progress_bar() as progress:
-        predictor = make_predictor(train, new, from_, given(options), progress)
+        running = Running.parse(given(options))
+        model, batch = model_and_batch(train, new, from_, given(options), progress)
         if options["dry_run"]:
-            output.show(_dry_run_text(predictor.answers()))
+            output.show(_dry_run_text(dry_run(model, batch, running)))
             return
-        answers = answer_frame(predictor, Assurance.parse(options))
-        votes = explanation(predictor) if explain else None
+        answers = answer_table(model, batch, running, progress, Assurance.parse(options).top)
+        votes = explanation(model, batch, running, progress) if explain else None
     if "set" in answers:
         answers["set"] = [json.dumps(classes, ensure_ascii=False) for classes in answers["set"]]
     if explain and votes is not None:

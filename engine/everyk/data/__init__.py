@@ -7,11 +7,13 @@ An input passes through these steps:
 3. `features` turns the feature columns into one matrix, with the help of `cells` and `notation`. `targets` and `roles`
    encode the other columns.
 4. `preparation` puts these together as `Examples`, and adds the `input_warnings`.
+
+`batches` reads new rows like a training set, long after that was read.
 """
 
 from everyk.data.examples import Columns, Examples
-from everyk.data.loading import encode_features, inspect, load
+from everyk.data.loading import inspect, load
 from everyk.data.preparation import prepare
 from everyk.data.sources import dataset_name
 
-__all__ = ["Columns", "Examples", "dataset_name", "encode_features", "inspect", "load", "prepare"]
+__all__ = ["Columns", "Examples", "dataset_name", "inspect", "load", "prepare"]

@@ -85,6 +85,12 @@ class DetectedFormats:
     """The format of each column of dates, by its normalised name."""
     latest_years: dict[str, int] = field(default_factory=dict)
     """The latest year that two digits stand for in each such column, likewise."""
+    sep: str | None = None
+    """The separator of the file in which they were detected."""
+
+    def for_table(self, other: RawTable) -> "DetectedFormats":
+        """Return the formats that bear on `other`. A file with another separator has another origin."""
+        return self if self.sep == other.sep else DetectedFormats(latest_years=self.latest_years)
 
 
 class Parser:
@@ -110,11 +116,11 @@ class Parser:
         texts = (cell for cell in cells if isinstance(cell, str))
         return Notation.detect(texts, self.reading, self.table.sep, self.fallback.notation)
 
-    def formats_for(self, other: RawTable) -> DetectedFormats:
-        """Return the formats seen so far, if they bear on `other`. A file with another separator has another origin."""
-        if self.table.sep != other.sep:
-            return DetectedFormats(latest_years=self.latest_years)
-        return DetectedFormats(self.notation if other.sep else None, self._date_formats, self.latest_years)
+    @property
+    def formats(self) -> DetectedFormats:
+        """The formats that were seen so far."""
+        sep = self.table.sep
+        return DetectedFormats(self.notation if sep else None, self._date_formats, self.latest_years, sep)
 
     def holds_vectors(self, cells: pd.Series, kind: Kind | None = None) -> bool:
         """Tell whether a column is to be read as vectors, given the `kind` that it must have, if any."""

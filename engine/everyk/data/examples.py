@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from everyk.arrays import Array, Matrix, SparseRows
 from everyk.data.matrices import Streamed, select_rows
+
+if TYPE_CHECKING:
+    from everyk.data.inputs import InputFormat
 
 Kind = Literal["numeric", "date", "vector", "nominal"]
 
@@ -85,6 +88,8 @@ class Examples:
     """The name of the column that holds the `target` and each role, by the role's option."""
     found_roles: tuple[str, ...] = ()
     """The roles that no option gave, since the data showed them."""
+    format: "InputFormat | None" = None
+    """How the rows were read, by which a later batch is. Only a training set has it."""
 
     def __len__(self) -> int:
         return len(self.row)

@@ -5,7 +5,7 @@ after its training set, and its columns are matched to that set's.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,9 @@ import pandas as pd
 
 from everyk.arrays import SparseRows
 from everyk.data import files, limits
+from everyk.data.cells import DetectedFormats
 from everyk.data.default_target import ARRAY_TARGET_NAMES, check_last_column, default_target, marked_target
+from everyk.data.examples import Kind
 from everyk.data.features import Features
 from everyk.data.identifiers import find_identifiers
 from everyk.data.matrices import sparse_frame
@@ -33,6 +35,22 @@ VECTOR_OPENERS = {read_npy: open_npy, read_zarr: open_zarr}
 
 RoleCells = dict[str, pd.Series]
 """The column of the `target` and of each of the `ROLES` that an input has, and that of any `subject` that was found."""
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """How a training set was read, as far as that decides how a second set of rows is. It holds none of the rows."""
+
+    reading: Reading
+    """The options for the second set."""
+    kinds: Mapping[str, Kind]
+    """The features in their order. An array has none."""
+    roles: Mapping[str, str]
+    """The name of the column of the `target` and of each role."""
+    formats: DetectedFormats
+    is_array: bool
+    has_target_column: bool
+    """Whether the target was a column of the table itself."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +73,17 @@ class Input:
             "identifiers": self.identifiers,
             "kept": (*reading.nominal, *reading.numeric),
         }
+
+    def format(self, reading: Reading) -> InputFormat:
+        """Describe this training set, which was opened with these options, for `open_test`."""
+        table, roles = self.table, {role: str(cells.name) for role, cells in self.roles.items()}
+        # A file of groups or the like belongs to the training set. In another, its column is named after the role.
+        filed = {role: role for role, name in reading.role_files.items() if table.find(name) is None}
+        second = {**filed, "labels": None, "drop": (*reading.drop, *self.identifiers)}
+        reading = reading.for_second_input().model_copy(update=second)
+        kinds, target = self.features.kinds, roles.get("target")
+        has_target = target in table.names and target not in kinds and table.array is None
+        return InputFormat(reading, kinds, roles, self.features.parser.formats, table.array is not None, has_target)
 
     def role_column(self, role: str) -> RoleColumn:
         return RoleColumn(self.roles[role], self.features.parser)
@@ -184,33 +213,32 @@ def unpack_array(table: RawTable) -> RawTable:
 
 
 def open_test(
-    test: Any, train: Input, reading: Reading, *, labelled: bool, source: str = "the test set", is_batch: bool = False
+    test: Any,
+    train: InputFormat,
+    categories: Mapping[str, tuple[str, ...]],
+    *,
+    labelled: bool,
+    source: str = "the test set",
+    is_batch: bool = False,
 ) -> Input:
-    """Open a second set of rows, which may be a pair `(X, y)`, with the features and the roles of `train`.
+    """Open a second set of rows, which may be a pair `(X, y)`, with the features, roles and `categories` of `train`.
 
     A batch to predict keeps its empty rows, so that the answers line up with the file.
     """
     data, y = test if _is_pair(test) else (test, None)
-    reading = reading.for_second_input()
+    reading, kinds = train.reading, train.kinds
     table = open_table(data, reading, source)
     table = table.with_empty_rows() if is_batch else table
-    # A file of groups or the like belongs to the training set. Here that role's column is named after the role.
-    filed = {role: role for role, name in reading.role_files.items() if train.table.find(name) is None}
-    reading = reading.model_copy(update={**filed, "drop": (*reading.drop, *train.identifiers)})
     if labelled:
         roles, _ = outside_columns(table, y, reading.test_labels, reading)
     else:
         roles = _read_roles_only(reading.test_labels, table, reading) if reading.test_labels else {}
-    kinds = train.features.kinds
     if table.array is not None and set(kinds.values()) - {"vector"}:
         table = unpack_array(table)
 
     # Where columns have only positions, those of a batch without its class are the features and nothing else.
     only_features = not table.named and len(table.names) == len(kinds)
-    columns = {
-        role: None if only_features or cells.name in kinds else table.find(str(cells.name))
-        for role, cells in train.roles.items()
-    }
+    columns = {role: None if only_features or name in kinds else table.find(name) for role, name in train.roles.items()}
     for role, name in named_roles(reading).items():
         if ROLES[role].batch_only_allowed and role not in columns and role not in roles:
             columns[role] = table.require(name, role)
@@ -224,7 +252,7 @@ def open_test(
     if table.array is not None:
         return Input(table, Features(table, {}, reading), roles, table.notes)
     others = [] if only_features else [*filter(None, columns.values()), *table.find_all(reading.drop)]
-    if train.table.array is not None:
+    if train.is_array:
         free = free_columns(table, others)
         vectors = [name for name in free if is_vectors(table.frame[name]) or is_vector_text(table.frame[name])]
         names = {name: name for name in vectors or free}
@@ -235,9 +263,7 @@ def open_test(
     if extra and not table.named:
         raise EverykError(f"{table.source} has {len(extra)} more columns than the training set, and no names to match.")
     notes = (f"Left out, as the training set lacks them: the columns {quote_few(extra)}.",) if extra else ()
-    features = Features(
-        table, names, reading, kinds, train.features.parser.formats_for(table), train.features.categories
-    )
+    features = Features(table, names, reading, kinds, train.formats.for_table(table), categories)
     return Input(table, features, roles, (*table.notes, *features.spelling_notes, *notes))
 
 
@@ -248,11 +274,10 @@ def _is_pair(test: Any) -> bool:
     return isinstance(test, tuple) or hasattr(test[0], "columns") or getattr(test[0], "ndim", 1) > 1
 
 
-def _test_target(table: RawTable, train: Input, free: Sequence[str]) -> str:
+def _test_target(table: RawTable, train: InputFormat, free: Sequence[str]) -> str:
     """Return the target among the `free` columns of a test set that has none named like the training set's."""
-    name = str(train.roles["target"].name)
-    if table.named and name in train.table.names and name not in train.features.parsed and train.table.array is None:
-        table.require(name, "test")  # Two tables with names must agree on it.
+    if table.named and train.has_target_column:
+        table.require(train.roles["target"], "test")  # Two tables with names must agree on it.
     if not free:
         labels = option("test_labels", "FILE", bare=True)
         raise EverykError(f"{table.source} holds no classes. Give {labels}, or test=(X, y) in Python.")

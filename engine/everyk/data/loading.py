@@ -1,4 +1,4 @@
-"""Reading an input outside a study: as `X, y` for users, as a matrix for estimators, or as a report on how it reads."""
+"""Reading an input outside a study: as `X, y` for users, or as a report on how it reads."""
 
 import logging
 from collections.abc import Iterator
@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.arrays import Array, SparseRows, in_memory
-from everyk.data.cells import DetectedFormats, ParsedColumn, as_text
-from everyk.data.examples import Columns, Examples
-from everyk.data.features import Features, matrix_names
+from everyk.arrays import SparseRows, in_memory
+from everyk.data.cells import ParsedColumn, as_text
+from everyk.data.examples import Examples
+from everyk.data.features import matrix_names
 from everyk.data.forms import input_forms
 from everyk.data.input_warnings import date_columns, relabel_warnings
-from everyk.data.inputs import Input, free_columns, match_features, open_training, unpack_array
-from everyk.data.matrices import blank_rows, blank_warning, float_type, sparse_like
-from everyk.data.missing import matrix_without_codes, without_codes
+from everyk.data.inputs import Input, open_training, unpack_array
+from everyk.data.matrices import blank_rows, blank_warning, sparse_like
+from everyk.data.missing import without_codes
 from everyk.data.preparation import encode
 from everyk.data.roles import ROLES
-from everyk.data.sources import dataset_name, open_table
+from everyk.data.sources import dataset_name
 from everyk.data.table import categorical_dtype, quote_few
 from everyk.data.target_values import read_classes, read_numbers
 from everyk.data.targets import TARGETS, Numbers, is_declared_nominal
@@ -131,50 +131,6 @@ def _load_features(source: Input) -> pd.DataFrame:
             values = without_codes(parsed.values, features.missing_codes.get(name, ()))
             columns |= zip(matrix_names(name, parsed), np.atleast_2d(values.T), strict=True)
     return pd.DataFrame(columns)
-
-
-def encode_features(X: Any, like: Columns | None = None, keep_values: Any = ()) -> tuple[Array, Columns]:
-    """Return a DataFrame or an array without labels as a matrix in memory, and its columns.
-
-    A later batch is read `like` the first. The columns returned list its unseen categories after the known ones.
-    """
-    if like is not None and (values := _matrix_if_plain(X, like)) is not None:
-        return matrix_without_codes(values, like.missing_codes)[:], like
-    reading = Reading.parse({"keep_values": keep_values}) if keep_values else Reading()
-    if like is None:
-        features = open_training(X, None, reading, labelled=False).features
-        columns = features.columns()
-        for note in features.notes:
-            logging.getLogger("everyk").info("%s", note)
-        return features.matrix(columns)[:], columns
-
-    table = open_table(X, reading)
-    if table.array is not None and like.kinds:
-        table = unpack_array(table)
-    kinds = like.kinds or dict.fromkeys(free_columns(table), "numeric")
-    formats = DetectedFormats(latest_years=like.latest_years)
-    features = Features(table, match_features(table, list(kinds), (), reading), reading, kinds, formats, like.nominal)
-    nominal = {
-        name: tuple(dict.fromkeys(known + features.parsed[name].categories)) for name, known in like.nominal.items()
-    }
-    columns = replace(like, nominal=nominal)
-    return features.matrix(columns)[:], columns
-
-
-def _matrix_if_plain(X: Any, like: Columns) -> Array | None:
-    """Return a batch that has just the columns of `like`, all numbers, or else None. One row takes microseconds."""
-    if like.nominal or not {*like.kinds.values()} <= {"numeric"}:
-        return None
-    if type(X) is np.ndarray and not like.kinds:
-        dtypes = {X.dtype}
-    elif type(X) is pd.DataFrame and tuple(map(str, X.columns.tolist())) == like.numeric:
-        dtypes = set(X.dtypes.tolist())
-    else:
-        return None
-    are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
-    if not (are_numbers and len(X) and X.shape[1:] == (len(like.numeric),)):
-        return None
-    return np.ascontiguousarray(X, np.result_type(*map(float_type, dtypes)))
 
 
 def inspect(data: Any, reading: Reading) -> str:

@@ -147,7 +147,8 @@ def encode(
     if parts[0].weight is not None:
         parts = _without_empty_classes(parts)
     warnings += _warnings(inputs, parts, len(labels.codes), target, reading)
-    parts[0] = replace(parts[0], notes=tuple(_notes(inputs, parts, target, labels, reading)), warnings=tuple(warnings))
+    notes = tuple(_notes(inputs, parts, target, labels, reading))
+    parts[0] = replace(parts[0], notes=notes, warnings=tuple(warnings), format=train.format(reading))
     if reading.group == NO_GROUPS:
         return parts
     return with_groups(parts, [source.roles for source in (inputs[:1] if has_batch else inputs)])

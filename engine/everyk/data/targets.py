@@ -55,7 +55,9 @@ class Target:
 
     def open_second(self, data: Any, train: Input, reading: Reading, labelled: bool) -> Input:
         """Open a test set, a batch to predict, or queries."""
-        return open_test(data, train, reading, labelled=labelled, is_batch=not labelled)
+        return open_test(
+            data, train.format(reading), train.features.categories, labelled=labelled, is_batch=not labelled
+        )
 
     def resolve(self, train: Input, reading: Reading) -> "Target":
         """Return the kind of target that these training rows turn out to have. The methods below are called on that."""
@@ -174,7 +176,7 @@ class NoTarget(Target):
         return replace(rows, notes=(*rows.notes, note))
 
     def open_second(self, data: Any, train: Input, reading: Reading, labelled: bool) -> Input:
-        return open_test(data, train, reading, labelled=False, source="the queries")
+        return open_test(data, train.format(reading), train.features.categories, labelled=False, source="the queries")
 
     def encode(self, inputs: Sequence[Input], reading: Reading) -> Labels:
         return Labels("", [], np.empty(0, str))

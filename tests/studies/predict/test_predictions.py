@@ -99,8 +99,8 @@ def test_probabilities_are_calibrated_and_sets_cover(k, weight):
     raw = everyk.predict((X, y), new, k=k, class_weight=weight)
     answers = everyk.predict((X, y), new, k=k, class_weight=weight, calibrate=True, coverage=0.9)
     assert list(answers) == [*list(raw)[:-1], "set", "novelty", "distance"]
-    pd.testing.assert_frame_equal(answers[["predicted", "distance"]], raw[["predicted", "distance"]])
     said = answers.filter(like="p_").to_numpy()
+    assert answers.distance.equals(raw.distance) and (answers.predicted == said.argmax(axis=1)).all()
     np.testing.assert_allclose(said.sum(axis=1), 1)
     gaps = pd.Series((said - chance).ravel()).groupby(pd.qcut(said.ravel(), 5)).mean()
     assert gaps.abs().max() < 0.03
@@ -109,7 +109,7 @@ def test_probabilities_are_calibrated_and_sets_cover(k, weight):
 
 
 def test_intervals_cover_and_widen_with_the_noise(monkeypatch):
-    monkeypatch.setattr("everyk.studies.predict.answers.CALIBRATION_ROWS", 1500)
+    monkeypatch.setattr("everyk.studies.predict.uncertainty.CALIBRATION_ROWS", 1500)
     rng = np.random.default_rng(2)
     X = rng.random((6000, 2))
     y = 3 * X[:, 1] + rng.normal(size=6000) * (0.1 + X[:, 0])

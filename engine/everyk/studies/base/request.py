@@ -93,8 +93,13 @@ class Request:
             on_cluster=uses_cluster(running),
         )
 
-    def study_data(self, unlabelled_test: bool = False) -> tuple[StudyData, Any]:
+    def study_data(self) -> tuple[StudyData, Any]:
         """Read the examples with their features, and return them with the study's parsed options."""
+        train, test, settings, origin = self.examples()
+        return StudyData(train, test, settings, origin), settings
+
+    def examples(self, unlabelled_test: bool = False) -> tuple[Examples, Examples | None, Any, Origin]:
+        """Return the training rows and any second set as read, the study's parsed options, and the rows' origin."""
         settings, reading, arrays = self._parse_options()
         if self._graph is not None:
             raise EverykError(
@@ -112,7 +117,7 @@ class Request:
         )
         train, settings = settle_metric(train, settings)
         _refuse_unsupported_roles(self._spec, train, test)
-        return StudyData(train, test, settings, self._origin(reading)), settings
+        return train, test, settings, self._origin(reading)
 
     def _graph_data(self, graph: xr.Dataset) -> tuple[GraphData, Any]:
         settings, reading, arrays = self._parse_options()

@@ -81,7 +81,13 @@ class Votes:
         return self.count_votes(split, queries, voters, split.of_queries("label", queries), shares)
 
     def count_votes(
-        self, split: Split, queries: Array, voters: Voters, label: Array, shares: bool = False
+        self,
+        split: Split,
+        queries: Array,
+        voters: Voters,
+        label: Array,
+        shares: bool = False,
+        seeds: Array | None = None,
     ) -> VoteResults:
         """Return the verdicts of some voters on queries that have the classes `label`.
 
@@ -96,7 +102,7 @@ class Votes:
         else:
             own = split.of_queries("pair", queries) if self.pairs and split.source == "train" else label
             excluded = np.where(split.is_training(queries), own, self.pairs or self.classes)
-        example = split.of_queries("row", queries)
+        example = split.of_queries("row", queries) if seeds is None else seeds  # It seeds a random tie-break.
         return vote(
             self.settings,
             self.k,

@@ -1,10 +1,18 @@
 """Prediction: the classes or numbers of new rows, and the training rows that voted for them.
 
-The settings come from the user, from an earlier sweep or tuning, or from a sweep that runs first. Predictions are a
-DataFrame and have no store, so this folder declares no `STUDY`. See `docs/reference/predictions.md`.
+A `Model` gives every answer, to the functions here and to the estimators alike. Predictions are a DataFrame and have no
+store, so this folder declares no `STUDY`. See `docs/reference/predictions.md`.
+
+| file | job |
+| --- | --- |
+| `request.py`, `changes.py` | From a user's arguments, and any earlier run, to rows and options. |
+| `fitting.py`, `scales.py`, `uncertainty.py` | From those to the `Model` of `model.py`, with any calibration. |
+| `reductions.py`, `steps.py` | What a block's neighbours become, and where that is computed. |
+| `answers.py`, `table.py`, `explanations.py`, `frames.py` | The members' blend, and the tables that users get. |
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field
@@ -65,8 +73,8 @@ def predict(
     ----------
     train : (X, y), DataFrame or path
         The n training rows with their targets, as `sweep` takes them.
-    new : DataFrame, array of shape (m, d), or path
-        The rows to predict.
+    new : DataFrame, array of shape (m, d), list of dicts, or path
+        The rows to predict. Named columns may come in any order, and others are ignored.
     from_ : xarray.Dataset, several of them, or path, optional
         A sweep of `train`; of several, or of a folder, the best. An option that is left out takes its value from that
         sweep, and so do k and the rule, as it recommends them. Without one, the defaults are those of `sweep`.
@@ -91,14 +99,9 @@ def predict(
     >>> everyk.predict((X[::2], y[::2]), X[1:2], k=3, coverage=0.9).set.tolist()
     [['Iris-setosa']]
     """
-    from everyk.studies.predict.answers import answer_frame
-    from everyk.studies.predict.frames import for_caller
-    from everyk.studies.predict.request import make_predictor
+    from everyk.studies.predict.table import answer_table
 
-    predictor = make_predictor(train, new, from_, options)
-    if predictor.running.dry_run:
-        return cast("pd.DataFrame", predictor.answers())  # A Dataset of the run's needs.
-    return for_caller(answer_frame(predictor, Assurance.parse(options)), train, new)
+    return _fit_and_ask(partial(answer_table, top=Assurance.parse(options).top), train, new, from_, options)
 
 
 @takes_options(Prediction, Reading, Running, inherited=(Prediction, Reading))
@@ -128,10 +131,20 @@ def explain(
     'petalwidth: 0.2 vs 0.1; sepallength: 4.9 vs 4.8'
     """
     from everyk.studies.predict.explanations import explanation
-    from everyk.studies.predict.frames import for_caller
-    from everyk.studies.predict.request import make_predictor
 
-    predictor = make_predictor(train, new, from_, options)
-    if predictor.running.dry_run:
-        return cast("pd.DataFrame", predictor.answers())  # A Dataset of the run's needs.
-    return for_caller(explanation(predictor), train, new)
+    return _fit_and_ask(explanation, train, new, from_, options)
+
+
+def _fit_and_ask(
+    ask: Callable[..., "pd.DataFrame"], train: Any, new: Any, from_: Any, options: dict[str, Any]
+) -> "pd.DataFrame":
+    from everyk.data.sources import is_location
+    from everyk.studies.predict.answers import dry_run
+    from everyk.studies.predict.frames import for_caller
+    from everyk.studies.predict.request import model_and_batch
+
+    (model, batch), running = model_and_batch(train, new, from_, options), Running.parse(options)
+    if running.dry_run:
+        return cast("pd.DataFrame", dry_run(model, batch, running))  # A Dataset of the run's needs.
+    from_file = is_location(train[-1] if isinstance(train, tuple) else train)
+    return for_caller(ask(model, batch, running), new, from_file)

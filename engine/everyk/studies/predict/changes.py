@@ -3,6 +3,7 @@
 What that run chose, such as k or the weights of the columns, suits only its own rows. So it is chosen again.
 """
 
+import json
 import logging
 from typing import Any
 
@@ -28,9 +29,15 @@ from everyk.studies.tune.steps import TuneStudy
 log = logging.getLogger("everyk")
 
 
-def what_changed(run: xr.Dataset, data: StudyData, features: dict[str, str]) -> str:
-    """Say how the training rows differ from those of the run, which had these `features`; or return an empty string."""
-    train, now = data.train, data.train.columns.kinds
+def column_names(run: xr.Dataset) -> tuple[dict[str, str], dict[str, str]]:
+    """Return each feature's kind, and each role's column. Both are empty if the result does not know them."""
+    names = json.loads(upgrade_result(run).attrs["column_names"])
+    return names.get("features", {}), names.get("roles", {})
+
+
+def what_changed(run: xr.Dataset, data: StudyData) -> str:
+    """Say how the training rows differ from those of the run, or return an empty string."""
+    train, now, (features, _) = data.train, data.train.columns.kinds, column_names(run)
     if ("train_target" in run) != train.is_regression:
         other = "classification" if train.is_regression else "regression"
         remedy = option("task", other, bare=True)

@@ -11,18 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy.sparse import coo_array
 
 from everyk.arrays import Array, SparseRows, pieces, position_in, width_of
 from everyk.data import Examples
 from everyk.errors import option
+from everyk.execution.schedulers import Progress
 from everyk.execution.splits import Split
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.sparse import SparseMetric, sparse_values
+from everyk.options.running import Running
+from everyk.options.studies import VotingByClass
 from everyk.search.neighbours import Neighbours
-from everyk.studies.base.data import StudyData
-from everyk.studies.predict.steps import Predictor, PredictReduction
+from everyk.studies.predict.model import Model, Queries
+from everyk.studies.predict.reductions import BlockReduction, Output
+from everyk.studies.predict.steps import reduce_batch
 from everyk.voting.rules import voter_weights
 from everyk.voting.voters import Voters
 
@@ -37,9 +40,12 @@ BATCH_CELLS = 1 << 20
 """The most values that are compared at once."""
 
 
-def explanation(predictor: Predictor) -> pd.DataFrame:
+def explanation(model: Model, batch: Examples, running: Running, progress: Progress | None = None) -> pd.DataFrame:
     """List the voters. A blend's are listed for each `member`, and a row's weights sum to 1 over all members."""
-    frames = [_explain_member(replace(predictor, members=[member]), predictor.blank) for member in predictor.members]
+    frames = [
+        _describe_voters(model.examples(at).train, *find_voters(model, at, batch, running, progress))
+        for at in range(len(model.members))
+    ]
     if len(frames) == 1:
         return frames[0]
     for number, frame in enumerate(frames, 1):
@@ -48,9 +54,8 @@ def explanation(predictor: Predictor) -> pd.DataFrame:
     return pd.concat(frames).sort_values("example", kind="stable", ignore_index=True)
 
 
-def _explain_member(predictor: Predictor, blank: Array) -> pd.DataFrame:
-    data, lines = predictor.data, _find_voters(predictor, blank)
-    train, batch, query, voter = data.train, data.evaluated, lines["query"].to_numpy(), lines["voter"].to_numpy()
+def _describe_voters(train: Examples, queries: Queries, lines: pd.DataFrame) -> pd.DataFrame:
+    batch, query, voter = queries.rows, lines["query"].to_numpy(), lines["voter"].to_numpy()
     columns: dict[str, Any] = {"example": batch.row[query]}
     columns |= {} if batch.id is None else {"id": batch.id[query]}
     columns["neighbour"] = train.row[voter]
@@ -60,40 +65,45 @@ def _explain_member(predictor: Predictor, blank: Array) -> pd.DataFrame:
     else:
         columns["target"] = train.numbers[train.label[voter]]
     columns |= {"distance": lines["voter_distance"].to_numpy(), "weight": lines["weight"].to_numpy()}
-    if data.metric.definition.takes != "distances":
-        columns["differs"] = describe_differences(data, query, voter) if len(query) else []
+    if queries.metric.definition.takes != "distances":
+        columns["differs"] = describe_differences(train, queries, query, voter) if len(query) else []
     return pd.DataFrame(columns)
 
 
-def _find_voters(predictor: Predictor, blank: Array) -> pd.DataFrame:
-    """Rows with more than k voters are searched again, deeply enough to name them, and apart if they have many."""
-    (result,), data = predictor.run_members(_ListVoters.of), predictor.data
-    tied = result.voters.values - result.sizes["nth"]
-    tied[blank] = -1  # So they are neither listed nor searched again.
+def find_voters(
+    model: Model, at: int, batch: Examples, running: Running, progress: Progress | None = None
+) -> tuple[Queries, pd.DataFrame]:
+    """Return the batch as one member searches it, and a line of `query`, `voter`, `voter_distance` and `weight`.
+
+    Rows with more than k voters are searched again, deeply enough to name them, and apart if they have many.
+    """
+    ((queries, result),) = reduce_batch(model, batch, _ListVoters.of, running, progress, [at])
+    tied = result["voters"] - model.members[at].k
+    tied[model.unanswered(queries)] = -1  # So they are neither listed nor searched again.
     parts = [_as_lines(result, np.arange(len(tied)), tied == 0)]
     for least, most in ((1, 32), (33, np.inf)):
-        if len(queries := np.flatnonzero((least <= tied) & (tied <= most))):
-            again = predictor.on(data.train, data.evaluated.take(queries))
-            (deeper,) = again.run_members(partial(_ListVoters.deeper, int(min(tied[queries].max(), MOST_TIED))))
-            parts.append(_as_lines(deeper, queries, np.ones(len(queries), bool)))
+        if len(again := np.flatnonzero((least <= tied) & (tied <= most))):
+            deeper = partial(_ListVoters.deeper, int(min(tied[again].max(), MOST_TIED)))
+            ((_, result),) = reduce_batch(model, batch.take(again), deeper, running, progress, [at])
+            parts.append(_as_lines(result, again, np.ones(len(again), bool)))
     if cut := np.count_nonzero(tied > MOST_TIED):
         log.warning(
             "For %d rows, over %d further rows tie with the k-th. Only the first are listed, so their weights sum to "
             "less than 1. Under %s just k rows vote.",
             *(cut, MOST_TIED, option("ties", "order", bare=True)),
         )
-    return pd.concat(parts).sort_values("query", kind="stable")
+    return queries, pd.concat(parts).sort_values("query", kind="stable")
 
 
-def _as_lines(result: xr.Dataset, queries: Array, chosen: Array) -> pd.DataFrame:
-    """List the voters of the `chosen` examples of a result. `queries` are its examples' positions in the batch."""
-    votes = (result.nth.values <= result.voters.values[:, None]) & chosen[:, None]
-    columns = {name: result[name].values[votes] for name in ("voter", "voter_distance", "weight")}
+def _as_lines(result: dict[str, Array], queries: Array, chosen: Array) -> pd.DataFrame:
+    """List the voters of the `chosen` rows of a result. `queries` are its rows' positions in the batch."""
+    votes = (np.arange(result["voter"].shape[1]) < result["voters"][:, None]) & chosen[:, None]
+    columns = {name: result[name][votes] for name in ("voter", "voter_distance", "weight")}
     return pd.DataFrame({"query": queries[votes.nonzero()[0]], **columns})
 
 
 @dataclass(frozen=True)
-class _ListVoters(PredictReduction):
+class _ListVoters(BlockReduction):
     """The reduction that lists who voted for each row, and with what weight."""
 
     beyond: int = 0
@@ -113,21 +123,19 @@ class _ListVoters(PredictReduction):
 
     @property
     def query_bytes(self) -> int:
-        return super().query_bytes + 96 * self.depth + 32 * self.classes * (self.settings.class_weight != "none")
+        return super().query_bytes + 96 * self.depth
 
     @property
-    def computed(self) -> dict[str, Any]:
-        return {"voter": np.int32, "voter_distance": np.float64, "weight": np.float64, "voters": np.int64}
-
-    def known(self) -> dict[str, Array]:
-        return {"nth": np.arange(1, self.places + 1)}
+    def variables(self) -> dict[str, Output]:
+        by_place = {"voter": np.int32, "voter_distance": np.float64, "weight": np.float64}
+        return {name: Output(dtype, by_place=True) for name, dtype in by_place.items()} | {"voters": Output(np.int64)}
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
         (k,), (rule,), label = self.k, self.rules, split.vector("train_label")
         voters = replace(self, k=(self.places,)).voters(neighbours, label)
         assert voters.further_ties is not None
         weight, unlisted_weight = voter_weights(rule, k, voters, self.settings)
-        if self.settings.class_weight != "none":
+        if self.settings.class_weight != "none" or isinstance(self.settings, VotingByClass):
             weight = self._with_class_weights(split, queries, voters, weight, unlisted_weight)
         row, count = neighbours.row[:, : self.places], np.full(len(queries), k)
         if self.settings.ties != "order":
@@ -138,30 +146,38 @@ class _ListVoters(PredictReduction):
     def _with_class_weights(self, split: Split, queries: Array, voters: Voters, weight: Array, tied: Array) -> Array:
         """Return the voters' shares once their classes are weighed. `tied` is the weight of each unlisted row."""
         sizes = np.bincount(split.vector("train_label"), minlength=self.classes)
-        if split.timed:
+        by_class, excluded = np.array(self.settings.class_weights(sizes.tolist())), None
+        if split.timed and self.settings.class_weight != "none":
             excluded = self.earlier_counts(split, queries, voters).excluded
-            assert excluded is not None
-            sizes = sizes - excluded.toarray()
-        weight = weight / np.take_along_axis(np.atleast_2d(sizes.clip(1)), voters.label, axis=1)
+
+        def class_weight(query: Array, label: Array) -> Array:
+            if excluded is None or not len(label):
+                return np.asarray(by_class[label])
+            return np.asarray(1 / (sizes[label] - excluded[query, label]).clip(1))
+
         assert voters.further_ties is not None
-        unlisted = voters.further_ties.multiply(1 / sizes.clip(1)).sum(axis=1)
-        return np.asarray(weight / (weight.sum(axis=1) + tied * unlisted)[:, None])
+        m, ties = len(weight), voters.further_ties.tocoo()
+        weight = weight * class_weight(np.arange(m).repeat(weight.shape[1]), voters.label.ravel()).reshape(m, -1)
+        unlisted = np.bincount(ties.row, ties.data * class_weight(ties.row, ties.col), m)
+        # A running sum adds in one order, however deeply the other rows of the batch make this one be searched.
+        return np.asarray(weight / (weight.cumsum(axis=1)[:, -1] + tied * unlisted)[:, None])
 
 
-def describe_differences(data: StudyData, example: Array, voter: Array) -> list[str]:
+def describe_differences(train: Examples, batch: Queries, example: Array, voter: Array) -> list[str]:
     """Return text such as `age: 54 vs 31; sex: f vs m` for each pair of a query's and a training row's position."""
-    query_rows, example = _load_rows(data.evaluated, example)
-    voter_rows, voter = _load_rows(data.train, voter)
+    query_rows, example = _load_rows(batch.rows, example)
+    voter_rows, voter = _load_rows(train, voter)
     step = max(1, BATCH_CELLS // max(width_of(query_rows), width_of(voter_rows)))
-    measure = _sparse_differences if data.sparse else _dense_differences
-    formatter = cache(partial(_formatter, data.evaluated))
+    is_sparse = isinstance(voter_rows, SparseRows)
+    measure = _sparse_differences if is_sparse else _dense_differences
+    formatter = cache(partial(_formatter, batch.rows))
     phrases: list[list[str]] = [[] for _ in example]
     for start in range(0, len(example), step):
         queries, voters = query_rows[example[start : start + step]], voter_rows[voter[start : start + step]]
-        pairs, columns = _largest(measure(data.metric, queries, voters))
+        pairs, columns = _largest(measure(batch.metric, queries, voters))
         if not len(pairs):
             continue
-        values = ((rows.csr() if data.sparse else rows)[pairs, columns] for rows in (queries, voters))
+        values = ((rows.csr() if is_sparse else rows)[pairs, columns] for rows in (queries, voters))
         for pair, column, one, other in zip((pairs + start).tolist(), columns.tolist(), *values, strict=True):
             phrases[pair].append(formatter(column)(one, other))
     return ["; ".join(of_pair) for of_pair in phrases]

@@ -5,13 +5,13 @@ from typing import Any
 import pandas as pd
 
 from everyk.data.labels import DECIMAL
-from everyk.data.sources import is_location
 
 
-def for_caller(table: pd.DataFrame, train: Any, new: Any) -> pd.DataFrame:
-    """Fit the answers or the explanation for the rows `new` to the caller's own data."""
-    # Text that the caller passed stays text, so that it equals their own classes.
-    from_file = any(map(is_location, train[-1:] if isinstance(train, tuple) else [train]))
+def for_caller(table: pd.DataFrame, new: Any, from_file: bool = False) -> pd.DataFrame:
+    """Fit the answers or the explanation for the rows `new` to the caller's own data.
+
+    Only classes that came `from_file` may turn from text into numbers. Those that the caller passed must equal theirs.
+    """
     of_classes = table.select_dtypes("category")
     classes = of_classes.iloc[:, 0].cat.categories if of_classes.shape[1] else pd.Index([], dtype="str")
     numbers = _as_numbers(classes) if from_file and classes.inferred_type == "string" else classes

@@ -1,41 +1,42 @@
-"""From the arguments of `predict` or `explain` to a `Predictor`: the rows are read, and k and the rule are chosen.
+"""From the arguments of `predict` or `explain` to a `Model`, and the batch that it is to answer.
 
 With `from_`, an earlier sweep or tuning also gives the options that were left out, and the roles of the columns.
 """
 
-import json
 import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from everyk.data.batches import is_records
+from everyk.data.examples import Examples
 from everyk.data.files import file_name, is_url
 from everyk.data.forms import input_forms
 from everyk.data.quantities import ALWAYS_CLASSES
 from everyk.data.readers.memory import to_pandas
 from everyk.data.sources import is_location, open_table
 from everyk.errors import SECRET, EverykError, option, redact_url, without_secrets
-from everyk.execution.run import execute
 from everyk.execution.schedulers import Progress, uses_cluster
 from everyk.options import Location
-from everyk.options.choices import RULES, CustomRule
 from everyk.options.effects import NEEDS, Setup, changed_options, refuse_ignored
 from everyk.options.reading import ROLE_OPTIONS, Reading, is_name
 from everyk.options.running import Running
 from everyk.schema import is_checked, kind_of, source_of_rows
 from everyk.scoring.ranking import best_result
-from everyk.scoring.recommendation import choose_best
 from everyk.scoring.runs import Run
-from everyk.store.legacy import settings_of, upgrade_result
+from everyk.store.legacy import settings_of
+from everyk.studies.base.data import StudyData
+from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.request import Request
 from everyk.studies.predict import Assurance, Prediction
-from everyk.studies.predict.answers import check_assurance
-from everyk.studies.predict.changes import check_roles, repeat_run, what_changed
-from everyk.studies.predict.steps import Predictor, member_settings
+from everyk.studies.predict.changes import column_names
+from everyk.studies.predict.fitting import Fitting, fit_model
+from everyk.studies.predict.model import Model
 from everyk.studies.sweep import Sweep
 from everyk.studies.tune.tables import blend_members
 
@@ -44,61 +45,43 @@ log = logging.getLogger("everyk")
 Runs = xr.Dataset | Iterable[xr.Dataset] | Location
 
 
-def make_predictor(
+def model_and_batch(
     train: Any, new: Any, from_: Runs | None, options: Mapping[str, Any], progress: Progress | None = None
-) -> Predictor:
-    """Read both sets of rows, and choose k and the rule.
+) -> tuple[Model, Examples]:
+    """Read both sets of rows, and fit a model to the first.
 
-    `options` holds only those that the user gave. The others come from the run `from_`, if there is one. With neither
-    that run nor a k, a sweep of the training rows is run here.
+    `options` holds only those that the user gave. The others come from the run `from_`, if there is one. The sets are
+    read together, so that they share their groups and times, and a fault in the new rows is found before any search.
     """
     X, y = map(to_pandas, train if isinstance(train, tuple) else (train, None))
-    running, prediction, assurance = Running.parse(options), Prediction.parse(options), Assurance.parse(options)
+    running, asked, wanted = Running.parse(options), Prediction.parse(options), Assurance.parse(options)
     given, runs = options, [] if from_ is None else open_runs(from_, X)
-    source = choose_run(runs, prediction) if runs else None
+    source = choose_run(runs, asked) if runs else None
     # The rows are read and checked as for a sweep, which has all options but these.
     options = {name: value for name, value in options.items() if name not in ("k", "rule", *Assurance.model_fields)}
     if source is not None:
         options |= inherit_options(source, X, y, options)
-
-    # The new rows are read first, so that a fault in them is found before any search.
-    data, settings = Request("sweep", X, options, y, new).study_data(unlabelled_test=True)
-    check_assurance(assurance, data.train)
-    if data.train.id is not None and data.evaluated.id is None:
+    else:
+        options |= {"k": asked.k, "rules": asked.rule or ("majority" if asked.k else None)}
+    request = Request("sweep", X, options, y, pd.DataFrame(new) if is_records(new) else new)
+    rows, batch, settings, origin = request.examples(unlabelled_test=True)
+    assert batch is not None
+    data = StudyData(rows, batch, settings, origin)
+    if rows.id is not None and batch.id is None:
         log.info(
             "The batch has no identifiers, so its rows go by number. %s takes a table of them.", option("test_labels")
         )
+    if source is None and asked.k is None and type(X) in (np.ndarray, pd.DataFrame):
+        for warning in auto_scale_warnings(data, settings):
+            log.warning("%s", warning)
     check = partial(_refuse_ignored, {"data": X, "y": y, "test": new}, given, len(runs) > 1, data.classes, source)
-    if source is None:
-        check([settings.model_copy(update={"rules": (prediction.rule or "majority",)})])
-    if source is None and prediction.k is None and not running.dry_run:
-        sweep_options = options | {"rules": prediction.rule, "test_labels": None}
-        if data.train.id is None:  # Only the new rows have that column.
-            sweep_options["id"] = None
-        sweep = Request("sweep", X, sweep_options, y, warn_of_auto_scale=True).ready()
-        (source,) = execute([(sweep, None)], running, progress)
-
-    k, rule = prediction.k or 1, prediction.rule or "majority"
-    if source is not None:
-        if assurance.needs_calibration_set:
-            fitted = f"{option('calibrate')}, {option('coverage')} and {option('novelty')} would be fitted"
-            check_roles(source, data.train, fitted)
-        change = what_changed(source, data, _column_names(source)[0]) if runs else ""
-        if change and (kind_of(source) == "tune" or not (prediction.k and prediction.rule)) and not running.dry_run:
-            again = repeat_run(source, change, data, settings, prediction, running)
-            (source,) = execute([(again, None)], running, progress)
-        if kind_of(source) == "tune":
-            overrides = {name: getattr(prediction, name) for name in prediction.model_fields_set}
-            members = member_settings(source, settings, overrides)
-            check(members)
-            what = f"a blend of {len(members)} spaces" if len(members) > 1 else "the tuning's winner"
-            log.info("Predicting with %s.", what)
-            return Predictor([(data, member) for member in members], running, progress).on(data.train, data.evaluated)
-        k, rule = _recommended(source, prediction, options.get("score"), settings.positive)
-        if from_ is not None:
-            check([settings.model_copy(update={"rules": (rule,)})])
-    log.info("Predicting with k=%d and the rule %s.", k, rule)
-    return Predictor([(data, settings.model_copy(update={"k": (k,), "rules": (rule,)}))], running, progress)
+    model, _ = fit_model(rows, Fitting(settings, running, wanted, source, asked, check, progress=progress), data)
+    (winner, *others) = model.members
+    if source is None or kind_of(source) == "sweep":
+        log.info("Predicting with k=%d and the rule %s.", winner.k, winner.rule)
+    else:
+        log.info("Predicting with %s.", f"a blend of {len(others) + 1} spaces" if others else "the tuning's winner")
+    return model, batch
 
 
 def _refuse_ignored(
@@ -130,20 +113,6 @@ def _refuse_ignored(
         "calibrates": Assurance.parse(given).needs_calibration_set,
     }
     refuse_ignored([Setup("predict", dict(member), **facts) for member in members])
-
-
-def _recommended(sweep: xr.Dataset, prediction: Prediction, score: str | None, positive: str | None) -> tuple[int, str]:
-    """Return the sweep's best k and rule. If the user gave one of the two, return it with the best other."""
-    fixed = {"k": prediction.k, "rule": prediction.rule}
-    narrowed = sweep.sel({dim: [value] for dim, value in fixed.items() if value in sweep.indexes.get(dim, ())})
-    best = choose_best(narrowed, score, positive)
-    k, rule = prediction.k or best.k, prediction.rule or best.rule
-    if not (rule in RULES or isinstance(rule, CustomRule)):
-        raise EverykError(
-            f"The sweep's best rule, {rule!r}, was a function, and a result does not keep those. "
-            f"Pass that function as rule in Python, or choose another {option('rule')}."
-        )
-    return k, rule
 
 
 def open_runs(source: Runs, X: Any) -> list[xr.Dataset]:
@@ -182,7 +151,6 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
     stored = source_of_rows(run) | settings_of(run) | (blend_members(Run(run))[0] if kind_of(run) == "tune" else {})
     wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", "test_encoding", *options}
     wanted -= {"copies"} if run.attrs["evaluation"] == "test" else set()  # It judged only the test rows' copies.
-    wanted -= {"copies"} if run.attrs["evaluation"] == "test" else set()  # It judged only the test rows' copies.
     wanted -= {"labels"} if y is not None else set()
     wanted -= {"metric"} if "metric" in Prediction.parse(options).model_fields_set else set()  # `p` may imply it.
     inherited = {name: value for name, value in stored.items() if name in wanted}
@@ -198,15 +166,9 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
     return inherited
 
 
-def _column_names(run: xr.Dataset) -> tuple[dict[str, str], dict[str, str]]:
-    """Return each feature's kind, and each role's column. Both are empty if the result does not know them."""
-    names = json.loads(upgrade_result(run).attrs["column_names"])
-    return names.get("features", {}), names.get("roles", {})
-
-
 def _options_from_columns(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Return the options under which `X` has the run's features and roles, as when the run was of a DataFrame."""
-    features, roles = _column_names(run)
+    features, roles = column_names(run)
     if not features or not (is_location(X) or isinstance(X, pd.DataFrame)):
         return {}
     named = {name: value for name, value in options.items() if name not in ROLE_OPTIONS or is_name(value)}

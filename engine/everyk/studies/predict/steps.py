@@ -1,216 +1,228 @@
-"""How a prediction runs: the batch is the test set, and its neighbours vote at one k under one rule.
+"""Where a batch's neighbours are found and reduced: in the calling thread, on threads, or as the steps of a run.
 
-A prediction from a tuning runs once for each member of the blend, and averages their answers.
+All three call the same `BlockReduction` with the same exact neighbours, so they give the same bits. The first two use
+an index that the model keeps from batch to batch.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+import logging
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
+from scipy.sparse import csr_array, vstack
 
-from everyk.arrays import Array
+from everyk.arrays import Array, in_memory, width_of
 from everyk.data.examples import Examples
+from everyk.execution.inputs import TaskInputs
+from everyk.execution.process import one_blas_thread
 from everyk.execution.run import execute
-from everyk.execution.schedulers import Progress
-from everyk.execution.splits import Split
+from everyk.execution.schedulers import Progress, local_budget, uses_cluster
+from everyk.execution.splits import Split, SplitSearch, goes_by_time
 from everyk.options.running import Running
 from everyk.schema import Variable
-from everyk.scoring.runs import Run
-from everyk.search.neighbours import Neighbours
-from everyk.studies.base.data import StudyData
+from everyk.search.neighbours import MANY_LABELS, Neighbours
+from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.graph import NeighbourGraph
-from everyk.studies.base.validation import validate
-from everyk.studies.base.votes import Votes
-from everyk.studies.sweep import Sweep
-from everyk.studies.tune.blends import blend_answers, winning_class
-from everyk.studies.tune.tables import blend_members
-from everyk.voting.votes import code_dtype
+from everyk.studies.base.input_warnings import device_note
+from everyk.studies.base.profile import SAMPLE_SIZE
+from everyk.studies.predict.model import Derived, Model, Queries
+from everyk.studies.predict.reductions import BlockReduction, MakeReduction
 
-VARIABLES = {
-    "predicted": Variable(("example",), "the predicted class, as a position in class_name; -1 where undecided"),
-    "probability": Variable(("example", "class_name"), "the class's share of the vote"),
-    "estimate": Variable(("example",), "the estimate of the target"),
-    "distance": Variable(("example",), "the distance to the nearest training row"),
-    "closeness": Variable(("example", "class_name"), "from 1 for the class of the nearest row, to 0 for a far class"),
-    "spread": Variable(("example",), "how far the neighbours' targets lie from the estimate"),
-    "voter": Variable(("example", "nth"), "a neighbour's position among the training rows"),
-    "voter_distance": Variable(("example", "nth"), "the distance to that neighbour"),
-    "weight": Variable(("example", "nth"), "that neighbour's share of the vote"),
-    "voters": Variable(("example",), "the rows that vote: k, and any that tie with the k-th"),
-}
-"""The variables that the reductions of a prediction may return."""
-AVERAGED = ("estimate", "spread", "probability", "closeness")
-"""The variables in which a blend takes the mean of its members."""
-CLASS_DEPTH, NUMBER_DEPTH = 64, 32
-"""The calibration features look at this many neighbours, unless k is larger."""
+T = TypeVar("T")
 
-MakeReduction = Callable[[StudyData, Sweep, tuple[int, ...], tuple[str, ...]], "PredictReduction"]
+log = logging.getLogger("everyk")
+
+USUAL_BATCH = 1024
+"""The back end is chosen as for a batch of this many queries, since one index serves all batches."""
+FEW_QUERIES = 8
+"""Limiting BLAS to one thread takes longer than BLAS works for this many queries."""
+LEAST_BLOCK = 64
+"""Fewer queries are not worth a thread."""
+SMALL_SEARCH = 1 << 28
+"""A search of fewer multiplications takes milliseconds, and runs in the calling thread."""
+_ENTRY = np.dtype([("column", "<i4"), ("value", "<f8")])
+_ENTRY_LETTERS = 16
+"""An entry's twelve bytes are this many letters of Base64, with no padding."""
+
+
+class Reduced(NamedTuple):
+    """What one member made of a batch."""
+
+    queries: Queries
+    values: dict[str, Any]
+    """Each of the reduction's variables, as an array or a CSR matrix with a row for each query."""
+
+
+def reduce_batch(
+    model: Model,
+    batch: Examples,
+    make: MakeReduction,
+    running: Running,
+    progress: Progress | None = None,
+    members: Iterable[int] | None = None,
+) -> list[Reduced]:
+    """Find a batch's neighbours for all members, or for those at some positions, and reduce them block by block."""
+    chosen = range(len(model.members)) if members is None else members
+    searches = [KeptSearch(model, at, model.queries(at, batch), make, running) for at in chosen]
+    if not any(search.needs_steps for search in searches):
+        return [Reduced(search.queries, search.run(progress)) for search in searches]
+    studies = [PredictStudy(model, search.at, batch, search.queries, make) for search in searches]
+    results = execute([(study, None) for study in studies], running, progress)
+    parts = zip(searches, studies, results, strict=True)
+    return [Reduced(search.queries, study.values(result)) for search, study, result in parts]
+
+
+# In this process, with the model's own index
 
 
 @dataclass(frozen=True)
-class Predictor:
-    """A training set and a batch, with the settings that were chosen for them."""
+class _KeptInputs(TaskInputs):
+    """Inputs whose cache is the model's, and so outlasts the batch. `run_id` tells apart what cannot be shared."""
 
-    members: list[tuple[StudyData, Sweep]]
-    """One member, or those of a tuning's blend with the winner first. Each one's settings name one k and one rule."""
-    running: Running
-    progress: Progress | None = None
+    derived: Derived = field(default_factory=Derived)
+
+    def keep(self, key: Hashable, make: Callable[[], T], size: int = 0) -> T:
+        return self.derived.get((self.run_id, key), make)
+
+
+class KeptSearch:
+    """One member's search of a batch in this process. Without `queries`, each training row looks for the others."""
+
+    def __init__(self, model: Model, at: int, queries: Queries | None, make: MakeReduction, running: Running) -> None:
+        member, data, budget = model.members[at], model.examples(at), local_budget(running)
+        self.at, self.running, self.train = at, running, data.train
+        self.queries = queries or Queries(data.train, member.metric, np.empty(0, int))
+        rows, metric, _ = self.queries
+        self.reduction = reduction = make(data, member.settings, (member.k,), (member.rule,))
+        held = data.arrays() | {"test": rows.values, "test_row": rows.row, "test_label": rows.label}
+        # Metrics that differ only in what they would impute share an index, as then no training row lacks a value.
+        name = f"{at} {metric.has_missing} {metric.dtype.char} {budget.device}"
+        inputs = _KeptInputs(budget, held, run_id=name, derived=model.derived)
+        split = Split(inputs, "test" if queries else "train", weighted=data.train.weight is not None)
+        with_rest = member.sparse and reduction.tie_labels[1] > MANY_LABELS
+        self.search = SplitSearch(split, reduction.tie_labels, None, member.many_duplicates, metric, with_rest)
+        self.index = self.search.index()
+        self.fits = len(self.train) * self.index.row_bytes <= budget.cache_bytes
+        self.width = max(metric.width, width_of(rows.values)) if member.sparse else metric.width
+        self.is_small = len(rows) <= LEAST_BLOCK or len(rows) * len(self.train) * (self.width + 64) <= SMALL_SEARCH
 
     @property
-    def data(self) -> StudyData:
-        return self.members[0][0]
+    def needs_steps(self) -> bool:
+        """Whether the search needs a plan: to keep groups or later rows from voting, for memory, or for a cluster."""
+        running, rows = self.running, self.queries.rows
+        if (self.train.group is not None and rows.group is not None) or goes_by_time(self.train, rows):
+            return True
+        if not self.fits or (self.queries.metric.by_number and not in_memory(rows.values)):
+            return True
+        # Even a small batch goes to a cluster that was asked for, or for its GPUs, since this machine may have none.
+        is_wanted = running.scheduler or running.processes or running.device == "cuda" or not self.is_small
+        return bool(is_wanted) and uses_cluster(running)
 
-    @property
-    def blank(self) -> Array:
-        """The rows of the batch that get no answer, as they have no feature. A gap that is a category is a feature."""
-        data, settings = self.members[0]
-        return data.profiles[-1].blank[: 0 if settings.missing == "category" else None]
+    def run(self, progress: Progress | None = None) -> dict[str, Any]:
+        """Return the reduction's variables. Only a block of the batch is read at a time."""
+        inputs, m, depth = self.search.split.inputs, len(self.queries.rows), self.reduction.depth
+        index = replace(self.index, built=inputs.keep("searcher", self._build)) if self.fits else self.index
+        query_bytes = 8 * self.width + 24 * depth + 96 + self.reduction.query_bytes
+        size, split = inputs.budget.block_rows(m, query_bytes, 1.0, 2, LEAST_BLOCK), self.search.split
 
-    def on(self, train: Examples, batch: Examples) -> "Predictor":
-        """Return a predictor with the same settings on other rows."""
-        origin = self.data.origin
-        return replace(
-            self, members=[(StudyData(train, batch, each, origin, quiet=True), each) for _, each in self.members]
-        )
+        def reduce_block(start: int) -> list[dict[str, Any]]:
+            queries = np.arange(start, min(start + size, m))
+            neighbours = index.search(split.points(index.metric, queries), depth)
+            parts = self.search.count_rest(neighbours, queries)
+            return [self.reduction(split, queries[part], nearest) for part, nearest in parts]
 
-    def run_members(self, reduction: MakeReduction | None = None) -> list[xr.Dataset]:
-        """Return each member's result for the batch, or in a dry run what each would need."""
-        studies = [(PredictStudy(data, settings, reduction), None) for data, settings in self.members]
-        return execute(studies, self.running, self.progress)
+        starts, parts = range(0, m, size), list[dict[str, Any]]()
+        with ExitStack() as stack:
+            if m > FEW_QUERIES:
+                stack.enter_context(one_blas_thread())
+            blocks: Iterator[list[dict[str, Any]]] = map(reduce_block, starts)
+            if len(starts) > 1 and not self.is_small:
+                pool = ThreadPoolExecutor(inputs.budget.threads, "everyk")
+                stack.callback(pool.shutdown, wait=False, cancel_futures=True)  # Ctrl-C waits for no block.
+                blocks = pool.map(one_blas_thread()(reduce_block), starts)
+            for done, block in enumerate(blocks, 1):
+                parts += block
+                if progress:
+                    progress(done, len(starts))
+        return parts[0] if len(parts) == 1 else {name: _stack([part[name] for part in parts]) for name in parts[0]}
 
-    def answers(self, reduction: MakeReduction | None = None) -> xr.Dataset:
-        """Return the blend of the members' results, with the winner's distances; in a dry run, the winner's needs."""
-        winner, *others = results = self.run_members(reduction)
-        if self.running.dry_run or not others:
-            return winner
-        means = {
-            name: blend_answers([result[name].values for result in results]) for name in AVERAGED if name in winner
-        }
-        if "probability" in means:
-            means["predicted"] = winning_class(means["probability"], winner.predicted.values)
-        return winner.assign({name: winner[name].copy(data=values) for name, values in means.items()})
+    def _build(self) -> Any:
+        device = self.index.cache.budget.device
+        with one_blas_thread():
+            if device != "cpu" and (note := device_note(self.index.metric, self.train.values[:SAMPLE_SIZE], device)):
+                log.log(logging.WARNING if device == "cuda" else logging.INFO, "%s", note)
+            return self.index.searcher(USUAL_BATCH, self.reduction.depth)
 
 
-def member_settings(tuning: xr.Dataset, settings: Sweep, given: Mapping[str, Any]) -> list[Sweep]:
-    """Return the settings of each member of a tuning's blend, the winner first. What is `given` holds for all."""
-    chosen = (
-        member | {name: given[name] for name in member.keys() & given.keys()} for member in blend_members(Run(tuning))
-    )
-    return [
-        settings.model_copy(update={"k": (each.pop("k"),), "rules": (each.pop("rule"),), **each}) for each in chosen
-    ]
+def _stack(parts: Sequence[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else vstack(parts, "csr")
+
+
+# As the steps of a run
 
 
 class PredictStudy:
-    """The run of one member. By default its reduction is the plain prediction of classes or of numbers."""
+    """One member's search of a batch as a study, with the batch for its test set."""
 
-    def __init__(self, data: StudyData, settings: Sweep, reduction: MakeReduction | None = None) -> None:
-        settings, self.arrays = validate(settings, data.train, data.columns), data.arrays()
-        k = data.resolve_k(settings.k, range(1, 2), data.fewest_voters())
-        plain = _Classes if data.train.target_kind == "classes" else _Numbers
-        votes = (reduction or plain.of)(data, settings, k, settings.rules)
-        layout = data.layout(settings, "test", votes.known(), votes.computed)
-        computed = {name: layout.computed[name] for name in votes.computed}
-        self.layout = replace(layout, variables={**layout.variables, **VARIABLES}, computed=computed)
-        graph = NeighbourGraph(data, votes)
+    def __init__(self, model: Model, at: int, batch: Examples, queries: Queries, make: MakeReduction) -> None:
+        member = model.members[at]
+        data = StudyData(model.train, batch, member.settings, Origin(), quiet=True)
+        data.metric, self.arrays = queries.metric, data.arrays()
+        k = data.resolve_k((member.k,), range(1, 2), data.most_k())
+        self.reduction = reduction = make(data, member.settings, k, (member.rule,))
+        kinds = reduction.variables
+        computed = {name: object if kind.is_sparse else kind.dtype for name, kind in kinds.items()}
+        declared = {name: Variable(("example", "nth")[: 1 + kind.by_place], name) for name, kind in kinds.items()}
+        layout = data.layout(member.settings, "test", {"nth": np.arange(1, reduction.places + 1)}, computed)
+        computed = {name: layout.computed[name] for name in kinds}
+        self.layout = replace(layout, variables={**layout.variables, **declared}, computed=computed)
+        graph = NeighbourGraph(data, _SparseAsText(reduction))
         self.chunks, self.steps = graph.chunks, graph.steps
 
-
-class PredictReduction(Votes, ABC):
-    """What a prediction makes of a block's neighbours."""
-
-    @property
-    @abstractmethod
-    def computed(self) -> dict[str, Any]:
-        """The type of each variable that it returns."""
-
-    def known(self) -> dict[str, Array]:
-        """Return the coordinates that only its variables need."""
-        return {}
-
-    @abstractmethod
-    def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]: ...
+    def values(self, result: xr.Dataset) -> dict[str, Any]:
+        """Return the variables of the result as the reduction gave them."""
+        return {
+            name: _from_text(result[name].values, self.reduction.classes) if kind.is_sparse else result[name].values
+            for name, kind in self.reduction.variables.items()
+        }
 
 
-class _Classes(PredictReduction):
-    @property
-    def query_bytes(self) -> int:
-        return super().query_bytes + 8 * self.classes
+@dataclass(frozen=True)
+class _SparseAsText:
+    """A reduction whose CSR matrices become a text for each row, since only text can vary in length in a result."""
 
-    @property
-    def computed(self) -> dict[str, Any]:
-        return {"predicted": code_dtype(self.classes), "probability": np.float64, "distance": np.float64}
-
-    def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
-        verdicts, nearest = self.classify(split, queries, neighbours, shares=True), neighbours.distance[:, 0]
-        return {"predicted": verdicts.predicted[:, 0, 0], "probability": verdicts.shares, "distance": nearest}
-
-
-class _Numbers(PredictReduction):
-    @property
-    def computed(self) -> dict[str, Any]:
-        return {"estimate": np.float64, "distance": np.float64}
-
-    def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
-        return {"estimate": self.estimate(split, neighbours)[:, 0, 0], "distance": neighbours.distance[:, 0]}
-
-
-class ClassesWithCloseness(_Classes):
-    """Adds the calibration feature `closeness`: the `_nearness` of each class's nearest row."""
+    reduction: BlockReduction
 
     @property
     def depth(self) -> int:
-        return max(super().depth, CLASS_DEPTH)
+        return self.reduction.depth
+
+    @property
+    def tie_labels(self) -> tuple[str, int]:
+        return self.reduction.tie_labels
 
     @property
     def query_bytes(self) -> int:
-        return super().query_bytes + 8 * self.classes + 32 * self.depth
-
-    @property
-    def computed(self) -> dict[str, Any]:
-        return super().computed | {"closeness": np.float64}
+        return 2 * self.reduction.query_bytes
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
-        closeness, label = np.zeros((len(queries), self.classes)), split.vector("train_label")[neighbours.row]
-        np.maximum.at(closeness, (np.arange(len(queries))[:, None], label), _nearness(neighbours))
-        return super().__call__(split, queries, neighbours) | {"closeness": closeness}
+        values = self.reduction(split, queries, neighbours)
+        return {name: each if isinstance(each, np.ndarray) else _as_text(each) for name, each in values.items()}
 
 
-class NumbersWithSpread(_Numbers):
-    """Adds the calibration feature `spread`: the root mean square of the neighbours' targets about the estimate.
-
-    The neighbours are weighted by `_nearness`. If all are equally far, all count alike, and so do further tied rows.
-    """
-
-    @property
-    def depth(self) -> int:
-        return max(super().depth, NUMBER_DEPTH)
-
-    @property
-    def query_bytes(self) -> int:
-        return super().query_bytes + 48 * self.depth
-
-    @property
-    def computed(self) -> dict[str, Any]:
-        return super().computed | {"spread": np.float64}
-
-    def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
-        answers, targets = super().__call__(split, queries, neighbours), split.inputs.vector("distinct_targets")
-        estimate, weight, ties = answers["estimate"], _nearness(neighbours), neighbours.ties.tocoo()
-        equally_far: Array = weight[:, 0] == 0
-        weight[equally_far], tied = neighbours.row[equally_far] >= 0, ties.data * equally_far[ties.row]
-        deviation = targets[split.vector("train_label")[neighbours.row]] - estimate[:, None]
-        squares = (weight * deviation**2).sum(axis=1)
-        squares += np.bincount(ties.row, tied * (targets[ties.col] - estimate[ties.row]) ** 2, len(queries))
-        total = weight.sum(axis=1) + np.bincount(ties.row, tied, len(queries))
-        return answers | {"spread": np.sqrt(squares / total)}
+def _as_text(matrix: csr_array) -> Array:
+    text = b64encode(np.rec.fromarrays([matrix.indices, matrix.data], _ENTRY).tobytes()).decode()
+    edges = (_ENTRY_LETTERS * matrix.indptr.astype(np.int64)).tolist()
+    return np.array([text[start:stop] for start, stop in pairwise(edges)], object)
 
 
-def _nearness(neighbours: Neighbours) -> Array:
-    """Weigh neighbours from 1 at the nearest to 0 at the last, so it does not matter which tied rows are listed."""
-    distance = np.minimum(neighbours.distance, np.finfo(float).max)
-    lead = (np.where(neighbours.row < 0, 0, distance).max(axis=1, keepdims=True) - distance).clip(0)
-    return np.asarray(np.divide(lead, lead[:, :1], out=np.zeros_like(lead), where=lead[:, :1] > 0))
+def _from_text(rows: Array, columns: int) -> csr_array:
+    texts = rows.tolist()
+    entries, start = np.frombuffer(b64decode("".join(texts)), _ENTRY), np.cumsum([0, *map(len, texts)])
+    return csr_array((entries["value"].copy(), entries["column"].copy(), start // _ENTRY_LETTERS), (len(rows), columns))

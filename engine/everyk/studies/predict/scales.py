@@ -4,8 +4,6 @@ Both follow from the numbers alone, since a pipeline may turn a DataFrame into a
 """
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
-from sklearn.utils.sparsefuncs import min_max_axis
 
 from everyk.arrays import Array, SparseRows, pieces
 from everyk.data import Examples
@@ -19,7 +17,7 @@ ALIKE = 0.2
 
 
 def scale_trials(train: Examples, settings: Sweep) -> tuple[list[str], Examples]:
-    """Return the scales that are worth trying, of which the first wins a tie, and the rows to try them on."""
+    """Return the scales that are worth trying, and the rows to try them on. The first is the default."""
     metric = metric_named(settings.metric)
     if settings.scale != "auto" or metric.scale or metric.unit_rows:
         return [settings.scale], train
@@ -48,6 +46,9 @@ def _even_sample(train: Examples, size: int) -> Array:
 
 def _distinct_scales(sample: Examples) -> list[str]:
     """Leave out each scale that is like an earlier one. Columns of like spread, as in embeddings, stay unscaled."""
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.utils.sparsefuncs import min_max_axis
+
     rows = sample.values[:]
     if isinstance(rows, SparseRows):
         if not rows.entries:

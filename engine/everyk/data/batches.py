@@ -1,0 +1,128 @@
+"""Reading a batch of new rows like a training set that was read earlier, of which only the `Examples` are left.
+
+A batch goes through `open_test`, as a test set does. Only cells that leave nothing to decide take a shorter way, since
+a service answers one row at a time.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.arrays import Array, Matrix
+from everyk.data.cells import as_text
+from everyk.data.examples import Columns, Examples
+from everyk.data.inputs import open_test, open_training
+from everyk.data.labels import identifiers
+from everyk.data.matrices import float_type
+from everyk.data.missing import matrix_without_codes
+from everyk.data.notation import missing_words
+from everyk.data.readers.memory import to_pandas
+from everyk.options.reading import Reading
+
+FEW_CELLS = 1 << 14
+"""Up to this many cells are read faster one by one than by columns."""
+
+
+def read_features(X: Any, keep_values: Any = ()) -> Examples:
+    """Read a DataFrame or an array that holds only features into memory. The rows get no labels."""
+    reading = Reading.parse({"keep_values": keep_values or None})
+    source = open_training(X, None, reading, labelled=False)
+    for note in source.features.notes:
+        logging.getLogger("everyk").info("%s", note)
+    columns, n = source.features.columns(), len(source.table)
+    values, label = source.features.matrix(columns)[:], np.full(n, -1, np.int32)
+    return Examples("X", values, columns, np.arange(n), label, np.empty(0, str), "y", format=source.format(reading))
+
+
+def is_records(data: Any) -> bool:
+    """Tell whether `data` is a list of rows that each map names to values."""
+    return isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
+
+
+class BatchReader:
+    """Reads batches for one training set. Their columns may come in any order, and others are ignored."""
+
+    def __init__(self, train: Examples) -> None:
+        assert train.format is not None
+        self.train, self.format, columns = train, train.format, train.columns
+        self._is_plain = {*self.format.kinds.values()} <= {"numeric", "nominal"} and not self.format.reading.na_values
+        doubtful = missing_words(self.format.reading)  # Whether these are categories depends on a column's type.
+        self._codes = [
+            {name: code for code, name in enumerate(known) if name not in doubtful and name == name.strip()}
+            for known in columns.nominal.values()
+        ]
+
+    def read(self, new: Any, with_ids: bool = True, **options: Any) -> Examples:
+        """Return a file, a table, an array or a list of dicts as examples without labels. A large file stays on disk.
+
+        Their columns list any unseen categories after the known ones. Of the roles they get only the `id`, so every
+        training row may vote for them. `options` of `Reading` replace those that the training rows were read with.
+        """
+        new, columns, roles = to_pandas(new), self.train.columns, {}
+        is_plain = self._is_plain and not options and not (with_ids and "id" in self.format.roles)
+        values: Matrix
+        if is_plain and (plain := self._matrix_if_plain(new)) is not None:
+            values = matrix_without_codes(plain, columns.missing_codes)
+        else:
+            like = replace(self.format, reading=self.format.reading.model_copy(update=options))
+            rows = pd.DataFrame(new) if is_records(new) else new
+            source = open_test(rows, like, columns.nominal, labelled=False, source="the batch", is_batch=True)
+            found = source.features.categories
+            nominal = {name: tuple(dict.fromkeys(known + found[name])) for name, known in columns.nominal.items()}
+            columns = replace(columns, nominal=nominal)
+            values = source.features.matrix(columns)
+            roles = {"id": identifiers(source.roles["id"])} if with_ids and "id" in source.roles else {}
+        m = values.shape[0]
+        row, label = np.arange(m), np.full(m, -1, np.int32)
+        return replace(self.train, values=values, columns=columns, row=row, label=label, roles=roles, notes=())
+
+    def _matrix_if_plain(self, new: Any) -> Array | None:
+        """Return the features if they are just numbers and known categories, and else None."""
+        columns, names = self.train.columns, self.train.columns.names
+        if type(new) is np.ndarray:
+            return _numbers_if_plain(new, {new.dtype}, columns)
+        if self.format.is_array:
+            return None
+        if is_records(new) and len(new) * len(names) <= FEW_CELLS:
+            try:
+                return self._cells_if_plain([row[name] for name in names] for row in new)
+            except KeyError:
+                return None
+        if type(new) is not pd.DataFrame:
+            return None
+        given = new.columns.tolist()
+        if not columns.nominal and tuple(map(str, given)) == names:
+            return _numbers_if_plain(new, set(new.dtypes.tolist()), columns)
+        position = {name: at for at, name in enumerate(given)}
+        if 0 < new.size <= FEW_CELLS and len(position) == len(given) and all(name in position for name in names):
+            return self._cells_if_plain(new.to_numpy(object)[:, [position[name] for name in names]].tolist())
+        return None
+
+    def _cells_if_plain(self, rows: Iterable[Sequence[Any]]) -> Array | None:
+        p, cells = len(self.train.columns.numeric), []
+        for row in rows:
+            if not all(cell is None or isinstance(cell, int | float | np.integer | np.floating) for cell in row[:p]):
+                return None
+            codes = [
+                np.nan if cell is None or (isinstance(cell, float) and cell != cell) else known.get(as_text(cell))
+                for known, cell in zip(self._codes, row[p:], strict=True)
+            ]
+            if None in codes:
+                return None
+            cells.append([*row[:p], *codes])
+        values = np.array(cells, np.float64)
+        with np.errstate(over="ignore"):  # Training rows in float32 need a second index for a batch in float64.
+            narrow = values.astype(np.float32)
+        return narrow if np.array_equal(narrow, values, equal_nan=True) else values
+
+
+def _numbers_if_plain(new: Any, dtypes: set[Any], columns: Columns) -> Array | None:
+    """Return an array or a DataFrame that has just these `columns`, all of them numbers; or else None."""
+    are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+    if columns.nominal or not (are_numbers and new.shape[1:] == (len(columns.numeric),) and len(new)):
+        return None
+    return np.ascontiguousarray(new, np.result_type(*map(float_type, dtypes)))

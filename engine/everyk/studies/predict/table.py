@@ -1,0 +1,74 @@
+"""The table that `predict` returns: a line for each new row, with its answer and how far that can be trusted."""
+
+import logging
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from everyk.arrays import Array
+from everyk.data.examples import Examples
+from everyk.data.table import quote_few
+from everyk.errors import option
+from everyk.execution.schedulers import Progress
+from everyk.options.running import Running
+from everyk.studies.predict import Assurance
+from everyk.studies.predict.answers import Answers, answer
+from everyk.studies.predict.model import Model
+from everyk.studies.predict.uncertainty import check_assurance, decide
+
+log = logging.getLogger("everyk")
+
+
+def answer_table(
+    model: Model, batch: Examples, running: Running, progress: Progress | None = None, top: int | None = None
+) -> pd.DataFrame:
+    """Answer a batch, with all that the model has learnt. `top` lists only so many classes for each row."""
+    check_assurance(Assurance.parse({"top": top}), model.train)
+    learnt = model.learnt
+    answers = answer(model, batch, running, progress, with_features=bool(learnt.keys() & {"calibration", "intervals"}))
+    columns: dict[str, Any] = {"example": batch.row} | ({} if batch.id is None else {"id": batch.id})
+    if not model.train.is_regression:
+        columns |= _class_columns(model, answers, top)
+    else:
+        columns["predicted"] = answers.predicted
+        if "intervals" in learnt:
+            margin = learnt["intervals"](answers.spread)
+            columns |= {"low": answers.predicted - margin, "high": answers.predicted + margin}
+    if "novelty" in learnt:
+        columns["novelty"] = learnt["novelty"](answers.distance)
+    return _without_answers(pd.DataFrame({**columns, "distance": answers.distance}), answers.blank)
+
+
+def _class_columns(model: Model, answers: Answers, top: int | None) -> dict[str, Any]:
+    classes, (predicted, probabilities, calibrated) = model.train.class_names.tolist(), decide(model, answers)
+    if undecided := np.count_nonzero(predicted < 0):
+        remedy = option("vote_ties", "first", bare=True)
+        log.info("%d rows are undecided, and have no prediction. %s decides every tied vote.", undecided, remedy)
+    dtype = pd.CategoricalDtype(classes)
+    columns: dict[str, Any] = {"predicted": pd.Categorical.from_codes(predicted, dtype=dtype)}
+    if top:
+        codes, values = probabilities.top(top, predicted)
+        for place, (code, value) in enumerate(zip(codes.T, values.T, strict=True), 1):
+            columns |= {f"top{place}": pd.Categorical.from_codes(code, dtype=dtype), f"p_top{place}": value}
+    else:
+        columns |= {f"p_{name}": column for name, column in zip(classes, probabilities.dense().T, strict=True)}
+    if "sets" in model.learnt:
+        start, codes = model.learnt["sets"](calibrated, predicted)
+        names = np.array(classes, object)[codes].tolist()
+        columns["set"] = pd.Series([names[first:stop] for first, stop in pairwise(start.tolist())], dtype=object)
+    return columns
+
+
+def _without_answers(table: pd.DataFrame, blank: Array) -> pd.DataFrame:
+    """Empty the answers of the rows that have no feature. They would be those of an imputed row."""
+    if len(blank):
+        remedy = option("missing", "category", bare=True)
+        log.info("New rows without any feature get no answer: %s. %s answers them.", quote_few(blank.tolist()), remedy)
+        is_blank = table["example"].isin(blank)
+        for name in table.columns.difference(["example", "id", "set"]):
+            table[name] = table[name].mask(is_blank)
+        if "set" in table:
+            table["set"] = [[] if empty else names for empty, names in zip(is_blank, table["set"], strict=True)]
+    return table
