@@ -23,8 +23,9 @@ from everyk.arrays import Array, Matrix, in_memory, matrix_bytes
 from everyk.errors import EverykError, option, redact_url
 from everyk.execution.budgeting import Footprint
 from everyk.execution.inputs import TaskInputs
+from everyk.execution.memory import memory_limit
 from everyk.execution.process import clear_run_caches, one_blas_thread
-from everyk.execution.schedulers import Progress, Scheduler, memory_limit, scheduler_for
+from everyk.execution.schedulers import Progress, Scheduler, scheduler_for
 from everyk.execution.steps import Cost, Graph, Step, Study
 from everyk.options import Location
 from everyk.options.running import Running
