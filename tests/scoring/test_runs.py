@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
@@ -11,8 +12,9 @@ import xarray as xr
 import everyk
 from everyk import tables
 from everyk.options.choices import FORMATS
-from everyk.scoring import candidates, runs
+from everyk.scoring import candidates, revoting, runs
 from everyk.tables.registry import all_tables
+from spying import spy
 
 
 def applicable_tables(results):
@@ -83,3 +85,17 @@ def test_tables_import_nothing_heavy():
     load = "import sys; from everyk.tables.registry import all_tables; all_tables()"
     code = f"{load}; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_large_variables_are_read_once_as_far_as_the_room_goes(stored, monkeypatch):
+    monkeypatch.setattr(runs, "CACHED_BYTES", 0)
+    run = runs.Run(everyk.open_store(stored[0]))
+    run.room = run.result.distance.nbytes + run.result.neighbour.nbytes - 1
+    kept = [np.shares_memory(run.read(name), run.read(name)) for name in ("distance", "neighbour", "correct")]
+    assert kept == [True, False, True]
+
+
+def test_a_scorecard_votes_again_only_once(glass, monkeypatch):
+    votes = spy(monkeypatch, revoting, "_vote_fractions")
+    assert {"auc", "top5", "brier"} < set(tables.scorecard(glass).score)
+    assert len(votes) == 1

@@ -40,8 +40,8 @@ def is_number(cell: str) -> bool:
 
 def records(frame: pd.DataFrame) -> list[Row]:
     """Return a frame's rows as dicts of Python's own values."""
-    columns = [column.tolist() for _, column in frame.items()]
-    return [dict(zip(frame.columns, values, strict=True)) for values in zip(*columns, strict=True)]
+    names, columns = frame.columns.tolist(), [column.tolist() for _, column in frame.items()]
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def group_rows(rows: Iterable[Row], keys: Sequence[str]) -> dict[tuple[Any, ...], list[Row]]:

@@ -32,6 +32,8 @@ from everyk.tables.ranking import COMPARISON, ranking_verdict, ranking_warnings,
 
 MAX_FIGURES, MAX_BYTES = 60, 2_200_000
 """A section draws no further figure once it has this many, or they take this much of the page."""
+KEPT_BYTES = 1 << 29
+"""A report goes through the neighbours and the votes a dozen times, so it keeps up to this much of them in memory."""
 
 _EVALUATIONS = {
     "leave-one-out": "by leave-one-out",
@@ -67,7 +69,7 @@ def render(results: Results, title: str | None = None) -> str:
     >>> "Flowers" in everyk.report.render(result, title="Flowers")
     True
     """
-    runs = as_runs(results)
+    runs = _with_room(as_runs(results))
     templates = Environment(
         loader=PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -90,6 +92,13 @@ def render(results: Results, title: str | None = None) -> str:
             (name, recipe.command(run), recipe.settings(run)) for name, run in zip(run_names(runs), runs, strict=True)
         ],
     )
+
+
+def _with_room(runs: list[Run]) -> list[Run]:
+    """Share `KEPT_BYTES` among the runs."""
+    for run in runs:
+        run.room = KEPT_BYTES // len(runs)
+    return runs
 
 
 def chapters(runs: list[Run]) -> Iterator[tuple[ModuleType, list[Run]]]:
@@ -223,7 +232,7 @@ def save_figures(runs: list[Run], folder: Path, format: str) -> int:
     """Write every figure of the report, and return how many there are."""
     if folder.exists() and not folder.is_dir():
         raise EverykError(f"{folder} is a file. Give {option('figures')} a folder.")
-    figures = {folder / f"{stem}.{format}": figure for stem, figure in _file_stems(runs)}
+    figures = {folder / f"{stem}.{format}": figure for stem, figure in _file_stems(_with_room(runs))}
     for path in figures:
         require_free(path, option("figures"))
     folder.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ function `candidates`, which ones its result holds.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,11 +84,12 @@ class Candidates:
     def _score_repeat(self, name: str, where: dict[str, Any]) -> tuple[Iterable[Block], Scoring]:
         run, score, positive = self.run, self._validate_score(name), self.run.positive
         blocks: Iterable[Block] = _RepeatBlocks(self, score.variable, where)
-        if run.examples * len(self.k) <= CELLS:
+        if len(self.k) == len(self.rounds) == 1:  # The scorecard's scores share what was read for its one candidate.
+            blocks = run.cached((self, "blocks", score.variable), partial(list, blocks))
+        elif run.examples * len(self.k) <= CELLS:
             blocks = list(blocks)
         if score.multiclass and score.needs_all_fractions(len(run.classes)):
-            at = np.concatenate([block.at for block in blocks])
-            return blocks, score_all_fractions(run, name, score.multiclass, self.k, self.rule, at)
+            return blocks, score_all_fractions(run, name, score.multiclass, self.k, self.rule, blocks)
         estimate, influence = score.compute(blocks, len(run.classes), positive if len(run.classes) == 2 else None)
         return blocks, (estimate, lambda block: block.weighed(influence(block)))
 

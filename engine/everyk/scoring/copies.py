@@ -121,7 +121,7 @@ def stored_depth(run: Run) -> int:
 def neighbour_pairs(run: Run, count: Array) -> Iterator[tuple[Array, Array, Array]]:
     """Pair each example with its first `count` neighbours. Yield batches of its position, the row and the distance."""
     if depth := int(count.max()):
-        for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=np.arange(depth)):
+        for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=slice(depth)):
             at, nth = np.nonzero(np.arange(depth) < count[rows, None])
             yield rows.start + at, neighbour[at, nth], distance[at, nth]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from everyk.arrays import Array
 
@@ -180,7 +181,8 @@ class Intervals:
             return float(self.estimate[self.best])
         rng, total = np.random.default_rng(0), 0.0
         for _ in range(SPLITS):
-            member = (rng.permutation(len(used)) % folds == np.arange(folds)[:, None]).astype(float)
+            # A dense product would wake BLAS's threads, which on a busy machine takes far longer than the sums.
+            member = csc_array((np.ones(len(used)), rng.permutation(len(used)) % folds, np.arange(len(used) + 1)))
             held_out, fraction = member @ parts, member @ weights
             picked = self.merit(self.estimate - held_out / (1 - fraction[:, None])).argmax(axis=1)
             total += (fraction * self.estimate[picked] + held_out[np.arange(folds), picked]).sum()

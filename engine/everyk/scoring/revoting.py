@@ -4,7 +4,9 @@ That gives the votes with other labels, and every class's fraction of the vote.
 The voting kernels are imported late, since most tables need none.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from everyk.errors import option
 from everyk.options.choices import RULES
 from everyk.options.studies import Voting, VotingByClass
 from everyk.scoring.runs import NotApplicable, Run, train_positions
-from everyk.scoring.scores import MulticlassScore, Scoring
+from everyk.scoring.scores import Block, MulticlassScore, Scoring
 from everyk.voting.counts import TemporalCounts, class_sizes, copies_of, listed_copies, ties_from_text
 
 if TYPE_CHECKING:
@@ -66,27 +68,27 @@ def vote_again(
     return vote(settings, tuple(k), tuple(rules), counts, voters, label=label, example=example, group=group)
 
 
-def score_all_fractions(run: Run, name: str, score: MulticlassScore, k: Array, rule: Array, at: Array) -> Scoring:
-    """Compute a score that needs every class's fraction of the vote, on the examples at the rising positions `at`.
+def score_all_fractions(
+    run: Run, name: str, score: MulticlassScore, k: Array, rule: Array, blocks: Iterable[Block]
+) -> Scoring:
+    """Compute a score that needs every class's fraction of the vote, on the examples of some blocks of `support`.
 
-    `k` and `rule` are the candidates'. The new votes must reproduce the stored `support`, or else the result lacks
-    some of the rows that voted.
+    `k` and `rule` are the candidates'. The new votes must reproduce the blocks, or else the result lacks some of the
+    rows that voted.
     """
     _require_neighbours(run, name, k, rule)
+    at, most = np.concatenate([block.at for block in blocks]), run.examples * min(len(run.classes), int(k.max()))
     scores, influence = np.empty(len(k)), np.empty((len(at), len(k)), np.float32)
-    weight = np.ones(len(at)) if run.weight is None else run.weight[at]
-    step = max(1, MAX_FRACTIONS // (run.examples * min(len(run.classes), int(k.max()))))
-    for first in range(0, len(k), step):
-        by_candidate: dict[int, list[csr_array]] = {each: [] for each in range(first, min(first + step, len(k)))}
-        for rows, voters, support in _stored_voters(run):
-            for each, parts in by_candidate.items():
-                fractions, own = _vote_fractions(run, int(k[each]), str(rule[each]), rows, voters)
-                stored = support[:, np.searchsorted(run.k, k[each]), run.rule_at(str(rule[each]))]
-                if not np.allclose(own, stored, rtol=0, atol=1e-8):
-                    raise _ties_not_stored(run, name)
-                parts.append(fractions)
-        for each, parts in by_candidate.items():
-            scores[each], per_weight = score(vstack(parts, format="csr")[at], run.label[at], weight)
+    label, weight = run.label[at], np.ones(len(at)) if run.weight is None else run.weight[at]
+    for some in np.array_split(np.arange(len(k)), min(len(k), math.ceil(len(k) * most / MAX_FRACTIONS))):
+        revote, key = partial(_vote_fractions, run, k[some], rule[some], at), ("fractions", k[0], rule[0])
+        # The scorecard asks for one candidate's fractions under each of several scores.
+        by_candidate = run.cached(key, revote) if len(k) == 1 and run.has_room(key, 16 * most) else revote()
+        stored = np.concatenate([block.values[:, some] for block in blocks])
+        for each, fractions, support in zip(some, by_candidate, stored.T, strict=True):
+            if not np.allclose(fractions[np.arange(len(at)), label], support, rtol=0, atol=1e-8):
+                raise _ties_not_stored(run, name)
+            scores[each], per_weight = score(fractions, label, weight)
             influence[:, each] = per_weight * weight
     return scores, lambda block: influence[np.searchsorted(at, block.at)].astype(float)
 
@@ -117,40 +119,42 @@ def _ties_not_stored(run: Run, name: str) -> NotApplicable:
     )
 
 
-def _stored_voters(run: Run) -> Iterator[tuple[slice, "Voters", Array]]:
-    """Yield a block of examples at a time, with their voters and their stored `support`."""
-    names = [name for name in ("neighbour", "distance", "support", "next_distance", *_TIES) if run.has(name)]
-    depth = most if holds_neighbours(run, most := run.settings["k"][-1]) else len(run.read("nth"))
-    for rows, values in run.blocks(*names):
-        stored = dict(zip(names, values, strict=True))
-        yield rows, make_voters(run, run.train_truth, stored, depth), stored["support"]
+def _vote_fractions(run: Run, k: Array, rule: Array, at: Array) -> list[csr_array]:
+    """Return each candidate's (example, class) fractions of the vote, for the examples at the positions `at`."""
+    from everyk.voting.votes import vote
+
+    settings, voted, by_candidate = _voting_settings(run, vote_ties="abstain"), [], [list[csr_array]() for _ in k]
+    for rows, voters, counts in _stored_voters(run):
+        queries = {"label": run.label[rows], "example": rows, "group": np.arange(len(rows)) * counts.timed}
+        for parts, one_k, one_rule in zip(by_candidate, k.tolist(), rule.tolist(), strict=True):
+            parts.append(vote(settings, (one_k,), (one_rule,), counts, voters, shares=True, **queries).fractions)
+        voted.append(rows)
+    order = np.argsort(np.concatenate(voted))[at]
+    return [vstack(by_candidate.pop(0), format="csr")[order] for _ in k]
 
 
-def _vote_fractions(run: Run, k: int, rule: str, rows: slice, voters: "Voters") -> tuple[csr_array, Array]:
-    """Return the (m, classes) fractions, and the (m,) fractions of the examples' own classes.
+def _stored_voters(run: Run) -> Iterator[tuple[Array, "Voters", "ClassCounts"]]:
+    """Yield the positions of some examples at a time, their voters, and the counts that give their class weights.
 
     Balanced class weights come from the earlier rows, or from those outside each fold.
     """
-    from everyk.voting.votes import ClassCounts, vote
+    from everyk.voting.votes import ClassCounts
 
-    sizes, weighs, label = _class_sizes(run), run.settings["class_weight"] != "none", run.label[rows]
-    counts, group = ClassCounts(sizes), None
-    if weighs and _learns_from_earlier(run):
-        counts, group = _earlier_counts(run, voters, rows), np.arange(len(voters))
-    settings, parts = _voting_settings(run, vote_ties="abstain"), [(np.arange(len(voters)), voters, counts)]
-    if weighs and run.evaluation == "folds":
-        fold, parts = run.read("fold"), []
-        for each in np.unique(fold[rows]):
-            at = np.flatnonzero(fold[rows] == each)
-            outside = sizes - np.bincount(run.label[fold == each], run.weight_at(fold == each), len(sizes))
-            parts.append((at, voters[at], ClassCounts(outside)))  # type: ignore[index]
-    votes = [
-        vote(settings, (k,), (rule,), counts, voters, label=label[at], example=at, group=group, shares=True)
-        for at, voters, counts in parts
-    ]
-    order = np.argsort(np.concatenate([at for at, _, _ in parts]))
-    own = np.concatenate([each.support[:, 0, 0] for each in votes])
-    return vstack([each.fractions for each in votes], format="csr")[order], own[order]
+    names = [name for name in ("neighbour", "distance", "next_distance", *_TIES) if run.has(name)]
+    depth = most if holds_neighbours(run, most := run.settings["k"][-1]) else len(run.read("nth"))
+    sizes, weighs = _class_sizes(run), run.settings["class_weight"] != "none"
+    for rows, values in run.blocks(*names):
+        at = np.arange(rows.start, rows.stop)
+        voters = make_voters(run, run.train_truth, dict(zip(names, values, strict=True)), depth)
+        if weighs and run.evaluation == "folds":
+            fold = run.read("fold")
+            for each in np.unique(fold[rows]):
+                inside = np.flatnonzero(fold[rows] == each)
+                outside = sizes - np.bincount(run.label[fold == each], run.weight_at(fold == each), len(sizes))
+                yield at[inside], voters[inside], ClassCounts(outside)  # type: ignore[index]
+        else:
+            is_timed = weighs and _learns_from_earlier(run)
+            yield at, voters, _earlier_counts(run, voters, at) if is_timed else ClassCounts(sizes)
 
 
 def _class_sizes(run: Run) -> Array:
@@ -161,7 +165,7 @@ def _learns_from_earlier(run: Run) -> bool:
     return run.settings.get("learns_from") == "earlier rows"
 
 
-def _earlier_counts(run: Run, voters: "Voters", at: Array | slice) -> "ClassCounts":
+def _earlier_counts(run: Run, voters: "Voters", at: Array) -> "ClassCounts":
     """Count the classes among the rows that could vote for some examples of a run by time."""
     from everyk.voting.votes import ClassCounts
 

@@ -25,7 +25,7 @@ from everyk.voting.counts import TemporalCounts, class_sizes, summable
 CELLS = 1 << 21
 """The number of values of one variable that are worked on at once."""
 CACHED_BYTES = 1 << 24
-"""A variable of up to this size is read from its store only once."""
+"""A variable of up to this size is read from its store only once. A larger one is if it fits in `Run.room`."""
 TEXT_BYTES = 1 << 23
 """The bytes of fixed-width text that are read at a time."""
 NO_CLASSES = "A neighbour graph has no classes: sweep it first, with `everyk sweep GRAPH --labels FILE`."
@@ -45,6 +45,8 @@ class Run:
 
     scheduler: str | None = None
     """The Dask scheduler that reads a store. By default it is the active one."""
+    room = 0
+    """The bytes that may be spent, in all, on caching what is larger than `CACHED_BYTES`."""
 
     def __init__(
         self, result: xr.Dataset, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
@@ -54,6 +56,7 @@ class Run:
         self.dataset, self.study = str(result.attrs["dataset"]), str(result.attrs["study"])
         self.result, self.evaluation = result, str(result.attrs["evaluation"])
         self._cache: dict[Hashable, Any] = {}
+        self._large: dict[Hashable, int] = {}
         try:
             self.only_k = None if k is None else k_list(k)
         except ValueError as error:
@@ -75,6 +78,12 @@ class Run:
             self._cache[key] = compute()
         return self._cache[key]  # type: ignore[no-any-return]
 
+    def has_room(self, key: Hashable, size: int) -> bool:
+        """Say whether so many bytes may be cached under `key`. The first to ask get the `room`."""
+        if CACHED_BYTES < size <= self.room - sum(self._large.values()):
+            self._large[key] = size
+        return size <= CACHED_BYTES or key in self._large
+
     def has(self, name: str) -> bool:
         return name in self.result.variables
 
@@ -92,7 +101,7 @@ class Run:
         The slices do not depend on how a store is chunked, so sums over them come out the same, bit for bit.
         """
         first = self._variable(names[0])
-        width = math.prod(len(where[dim]) if dim in where else n for dim, n in first.sizes.items() if dim != "example")
+        width = math.prod(np.arange(n)[where.get(dim, ...)].size for dim, n in first.sizes.items() if dim != "example")
         step, n = max(1, CELLS // max(1, width)), self.examples
         # Each read covers at least a chunk, which would otherwise be decompressed once for each block.
         span = step * math.ceil(max(first.chunksizes.get("example", (1,))) / step)
@@ -246,10 +255,8 @@ class Run:
     def _variable(self, name: str) -> xr.Variable:
         if not self.has(name):
             raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
-        variable = self.result.variables[name]
-        if variable.nbytes > CACHED_BYTES:
-            return variable
-        return self.cached(("variable", name), lambda: self.loaded(variable))
+        variable, key = self.result.variables[name], ("variable", name)
+        return self.cached(key, lambda: self.loaded(variable)) if self.has_room(key, variable.nbytes) else variable
 
 
 Named = Mapping[Any, xr.Dataset | Iterable[xr.Dataset]]

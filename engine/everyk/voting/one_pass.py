@@ -372,12 +372,22 @@ def break_tie(
         elif _mean_distance(s, part, distance, table) * (1 - TIE_TOLERANCE) > least:
             continue
         else:  # Of the nearest classes, the one with most rows outside the query's exclusion group wins.
-            priority = config.sizes[class_of[s]]
-            for j in range(config.excluded.start[query[2]], config.excluded.start[query[2] + 1]):
-                priority -= config.excluded.value[j] * (config.excluded.column[j] == class_of[s])
+            priority = config.sizes[class_of[s]] - _count_at(config.excluded, query[2], class_of[s])
         if priority >= best:
             winner, best = class_of[s] if priority > best else -1, priority
     return winner
+
+
+@inlined
+def _count_at(counts: SparseCounts, row: int, column: int) -> float:
+    """Return one entry, by bisection: a large group may hold every class."""
+    low, high = counts.start[row], counts.start[row + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if counts.column[middle] == column:
+            return float(counts.value[middle])
+        low, high = (middle + 1, high) if counts.column[middle] < column else (low, middle)
+    return 0.0
 
 
 @inlined

@@ -181,7 +181,7 @@ def _rival_neighbour_texts(run: Run, rival: Array, sorted_at: Array) -> Array:
     """Return the names of each of these examples' nearest neighbours of its rival class, as text."""
     names, train_label = _train_names(run), run.read("train_label")
     texts = []
-    for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(audit_depth(run))):
+    for rows, (neighbour,) in run.blocks("neighbour", nth=slice(audit_depth(run))):
         at = _positions_in_block(sorted_at, rows)
         train_at, rival_class = train_positions(run, neighbour[at]), rival[rows][at, None]
         is_named = (train_label[train_at] == rival_class) & (rival_class != run.label[rows][at, None])

@@ -8,7 +8,7 @@ follow the noise that is in the data.
 Targets are judged by how far they lie from the median of their neighbours' targets.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.scoring.recommendation import choose_best
-from everyk.scoring.runs import Run, train_positions
+from everyk.scoring.runs import CELLS, Run, train_positions
 
 MAX_DEPTH = 51
 """At most this many neighbours judge a label or a target."""
@@ -77,7 +77,7 @@ def outvoted(run: Run) -> Array:
 
     def blocks() -> Iterator[Array]:
         train_label, depth = run.read("train_label"), audit_depth(run)
-        for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(depth)):
+        for rows, (neighbour,) in run.blocks("neighbour", nth=slice(depth)):
             votes = np.sort(train_label[train_positions(run, neighbour)], axis=1)
             middle = votes[:, depth // 2]  # A class that has over half of the sorted votes has the middle one.
             yield (middle != run.label[rows]) & (2 * np.count_nonzero(votes == middle[:, None], axis=1) > depth)
@@ -87,10 +87,13 @@ def outvoted(run: Run) -> Array:
 
 def _estimate_label_noise(run: Run) -> LabelNoise:
     prior = np.bincount(run.read("train_label"), minlength=len(run.classes)).clip(1)
-    noise_rate = _estimate_noise_rates(run, prior)
+    # The fits are needed twice. Unless they are too many to keep, they are made once.
+    is_small = run.examples * min(len(prior), audit_depth(run)) <= 8 * CELLS
+    kept = list(_class_fits(run, prior)) if is_small else []
+    noise_rate = _estimate_noise_rates(run, prior, kept or _class_fits(run, prior))
     score = np.empty(len(run.label))
     rival, suggested = np.empty((2, len(run.label)), np.int32)
-    for rows, fit in _class_fits(run, prior):
+    for rows, fit in kept or _class_fits(run, prior):
         label = run.label[rows]
         entry_label, starts = np.repeat(label, np.diff(fit.indptr)), fit.indptr[:-1]
         label_fit = np.add.reduceat(fit.data * (fit.indices == entry_label), starts)
@@ -113,9 +116,9 @@ def _class_fits(run: Run, prior: Array) -> Iterator[tuple[slice, csr_array]]:
     """
     train_label, depth = run.read("train_label"), audit_depth(run)
     rank_weight = np.cumsum(1 / np.arange(depth, 0, -1))[::-1]
-    for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=np.arange(depth)):
+    for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=slice(depth)):
         votes, farthest = train_label[train_positions(run, neighbour)], distance[:, -1:]
-        weight = rank_weight / (distance / np.where(farthest, farthest, 1) + SOFTENING) / prior[votes]
+        weight = rank_weight / (distance / np.where(farthest, farthest, 1) + SOFTENING) / prior.take(votes)
         weight /= weight.sum(axis=1, keepdims=True)
         fit = csr_array((weight.ravel(), votes.ravel(), depth * np.arange(len(votes) + 1)), (len(votes), len(prior)))
         fit.sum_duplicates()
@@ -144,9 +147,9 @@ class _NoiseRates(NamedTuple):
         return np.asarray((self.counts[true_class, label] + PRIOR_ROWS * uniform) / (class_rows + PRIOR_ROWS))
 
 
-def _estimate_noise_rates(run: Run, prior: Array) -> _NoiseRates:
+def _estimate_noise_rates(run: Run, prior: Array, fits: Iterable[tuple[slice, csr_array]]) -> _NoiseRates:
     """Count the labels of each class's clearest members: the top quarter of the examples that fit this class best."""
-    maxima = (_row_maxima(fit) for _, fit in _class_fits(run, prior))
+    maxima = (_row_maxima(fit) for _, fit in fits)
     best_class, fit = map(np.concatenate, zip(*maxima, strict=True))
     rank = pd.Series(fit.round(12)).groupby(best_class).rank(method="min", ascending=False).to_numpy()
     # A balanced vote hands a rare class many more examples than it has, so its size caps their number.
@@ -160,7 +163,7 @@ def _estimate_noise_rates(run: Run, prior: Array) -> _NoiseRates:
 def _estimate_target_noise(run: Run) -> TargetNoise:
     depth = min(int(np.clip(choose_best(run).k, MIN_TARGET_DEPTH, MAX_DEPTH)), len(run.read("nth")))
     suggested, local_spread = np.empty((2, run.examples))
-    for rows, (neighbour,) in run.blocks("neighbour", nth=np.arange(depth)):
+    for rows, (neighbour,) in run.blocks("neighbour", nth=slice(depth)):
         targets = run.train_truth[train_positions(run, neighbour)]
         suggested[rows] = np.median(targets, axis=1)
         local_spread[rows] = np.median(np.abs(targets - suggested[rows, None]), axis=1)

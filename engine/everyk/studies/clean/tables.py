@@ -208,7 +208,7 @@ def find_outliers(run: Run) -> Finding:
     """Rank a run's examples by their mean distance to their neighbours, and mark those beyond Tukey's fence."""
     wanted_depth = np.clip(run.result.sizes["train_row"] // ROWS_PER_NEIGHBOUR, MIN_OUTLIER_DEPTH, MAX_OUTLIER_DEPTH)
     depth = min(stored_depth(run), int(wanted_depth))
-    distance = np.concatenate([block.mean(axis=1) for _, (block,) in run.blocks("distance", nth=np.arange(depth))])
+    distance = np.concatenate([block.mean(axis=1) for _, (block,) in run.blocks("distance", nth=slice(depth))])
     # Where most examples have copies for all their neighbours, the others are judged among themselves.
     judged = distance[distance > 0] if np.median(distance) == 0 and distance.any() else distance
     lower, median, upper = np.quantile(judged, [0.25, 0.5, 0.75])
@@ -287,7 +287,7 @@ def retrieval(results: Results, *, k: Any = None) -> pd.DataFrame:
         if not examples:
             raise NotApplicable(f"No example of {run.dataset} has a row of its class to retrieve.")
         sums = np.zeros((len(RETRIEVAL_MEASURES), chosen[-1]))
-        for block, (neighbour,) in run.blocks("neighbour", nth=np.arange(chosen[-1])):
+        for block, (neighbour,) in run.blocks("neighbour", nth=slice(chosen[-1])):
             is_hit = run.train_truth[train_positions(run, neighbour)] == run.label[block, None]
             sums += _retrieval_sums(is_hit, relevant[block])
         means = dict(zip(RETRIEVAL_MEASURES, sums[:, chosen - 1] / examples, strict=True))
