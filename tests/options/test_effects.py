@@ -87,6 +87,7 @@ CASES = {
     "depth": case(5),
     "calibrate": case(True),
     "coverage": case(0.8),
+    "cutoff": case(0.2),
     "novelty": case(True),
     "top": case(1),
     # Reading

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, column_or_1d
@@ -19,6 +21,8 @@ from everyk.options import ByColumn, Location
 from everyk.studies.predict.request import Runs
 from everyk.studies.predict.uncertainty import decide
 from everyk.studies.sweep import ClassWeighted
+from everyk.voting.calibration import Probabilities
+from everyk.voting.cutoffs import Cutoff
 
 
 class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc]
@@ -47,6 +51,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     calibrate, coverage, novelty
         As for `everyk.predict`. They are learnt in `fit`. `predict_proba` is then calibrated, and `predict_table` has
         the sets and the novelty.
+    cutoff, positive
+        As for `everyk.predict`. `predict` gives the positive class where `predict_proba` reaches the cutoff.
     workers : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
@@ -58,6 +64,10 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         What was chosen. With `tune`, these and `kneighbors` are the winner's.
     classes_ : array of shape (classes,)
         The classes, sorted.
+    cutoff_ : float
+        With `cutoff`: the probability from which the positive class is predicted.
+    cutoff_table_ : DataFrame
+        With `cutoff`: the precision, recall and other scores of held-out votes, at that cutoff and a dozen others.
     scale_ : str
         The scaling in use. Under `auto` it is the one of `none`, `minmax` and `standard` that scores best.
         With one k and one rule, it is `none` if the columns spread alike, and else `minmax`.
@@ -96,6 +106,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         tune: bool = False,
         calibrate: bool = False,
         coverage: float | None = None,
+        cutoff: float | str | None = None,
+        positive: Any = None,
         novelty: bool = False,
         workers: int | None = None,
         scratch: Location | None = None,
@@ -118,6 +130,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.tune = tune
         self.calibrate = calibrate
         self.coverage = coverage
+        self.cutoff = cutoff
+        self.positive = positive
         self.novelty = novelty
         self.workers = workers
         self.scratch = scratch
@@ -162,8 +176,23 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         answers = self._answer(X)
         predicted = decide(self._model, answers).predicted
         if len(answers.blank):
-            predicted[answers.blank] = self._prior().argmax()
+            prior = self._prior()[None]
+            best, cutoff = prior.argmax(axis=1), self._model.learnt.get("cutoff")
+            predicted[answers.blank] = cutoff(Probabilities.of_votes(csr_array(prior)), best) if cutoff else best
         return np.asarray(self.classes_[predicted])
+
+    @property
+    def cutoff_(self) -> float:
+        return self._cutoff().value
+
+    @property
+    def cutoff_table_(self) -> pd.DataFrame:
+        return pd.DataFrame(self._cutoff().table())
+
+    def _cutoff(self) -> Cutoff:
+        if "cutoff" not in self._model.learnt:
+            raise AttributeError("This classifier was fitted without a cutoff.")
+        return cast(Cutoff, self._model.learnt["cutoff"])
 
     def _prior(self) -> Array:
         """Return the probabilities for a row of which nothing is known."""
@@ -181,7 +210,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         if "threshold" in settings.rules:
             raise EverykError(
                 "The rule threshold can leave a row undecided, which predict cannot say. "
-                "Use majority, and a threshold on predict_proba."
+                "Use majority with a cutoff, or a threshold on predict_proba."
             )
         return settings
 

@@ -131,7 +131,10 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         """Refuse a parameter that cannot take effect. `unchanged` has the defaults that are not a study's."""
         changed = changed_options(settings, Running.parse({"device": self.device}))
         given = {name: value for name, value in changed.items() if name not in unchanged or value != unchanged[name]}
-        refuse_ignored([Setup("sweep", dict(settings), given, classes=classes)])
+        refuse_ignored([Setup("sweep", dict(settings), given, classes=classes, has_cutoff=self._has_cutoff())])
+
+    def _has_cutoff(self) -> bool:
+        return getattr(self, "cutoff", None) is not None
 
     def _read_training(self, X: Any, least_rows: int, as_table: bool = False) -> Examples:
         """Return the rows of `fit` without labels, in memory that the caller cannot change.
@@ -258,7 +261,8 @@ class SweepingEstimator(NeighboursEstimator):
 
         def check(members: list[Sweep]) -> None:
             changed = changed_options(asked, Running.parse({"device": self.device}))
-            refuse_ignored([Setup("sweep", dict(member), changed, classes=2) for member in members])
+            facts: dict[str, Any] = {"classes": 2, "has_cutoff": self._has_cutoff()}
+            refuse_ignored([Setup("sweep", dict(member), changed, **facts) for member in members])
 
         return replace(fitting, settings=self._settings(inherited | own), source=source, asked=asked, check=check)
 

@@ -62,6 +62,7 @@ class Setup:
     """Whether a prediction runs a sweep of its own."""
     calibrates: bool = False
     """Whether a prediction is made for training rows too."""
+    has_cutoff: bool = False
 
     @classmethod
     def of(cls, attrs: Mapping[str, Any], classes: int, **changes: Any) -> "Setup":
@@ -135,7 +136,8 @@ def _draws(run: Setup) -> object:
 
 
 def _has_positive(run: Setup) -> bool:
-    return run.classes == 2 and (run.shows_all_scores or (run.chooses and run["score"] in ("f1", "ap")))
+    is_scored = run.shows_all_scores or (run.chooses and run["score"] in ("f1", "ap"))
+    return run.has_cutoff or (run.classes == 2 and is_scored)
 
 
 def _suits_gpu(run: Setup) -> bool:
@@ -146,7 +148,8 @@ def _suits_gpu(run: Setup) -> bool:
 _OWN_SCALE = f"the metric has a scale of its own. Choose another {option('metric')}, or leave it out"
 _POSITIVE = Need(
     _has_positive,
-    f"it counts only where f1 or ap judges two classes. Give such a {option('score')} and target, or leave it out",
+    f"it counts only where f1 or ap judges two classes, or for a prediction's cutoff. Give such a {option('score')} "
+    "and target, or leave it out",
 )
 _HAS_TARGET = Need(lambda run: run.kind != "neighbours", "a neighbour graph has no target. Give it to the sweep")
 _HAS_WORDS = Need(
@@ -226,7 +229,7 @@ UNCONDITIONAL = frozenset(
         *("metric", "metrics", "weights", "k", "rule", "rules", "ties", "vote_ties", "class_weight", "folds", "shots"),
         *("blend", "choose_by", "peers", "leave_out", "predictors", "protocol", "depth"),
         *("sizes", "replicas", "features", "test_size", "draw", "replace", "stratify", "keep", "subspace"),
-        *("calibrate", "coverage", "novelty", "top"),
+        *("calibrate", "coverage", "cutoff", "novelty", "top"),
         *("target", "labels", "group", "id", "time", "fold_column", "sample_weight"),
         *("drop", "nominal", "numeric", "na_values"),
         *("workers", "processes", "scheduler", "memory", "block", "dry_run"),

@@ -103,7 +103,7 @@ class Scored(Options):
         "By default `accuracy`, or in regression `rmse`.",
     )
     positive: Annotated[str, BeforeValidator(str), Accepts(Any)] | None = Field(
-        None, description="The positive class of `f1` and `ap`. By default the rarer of the two in training."
+        None, description="The positive class of `f1`, `ap` and `cutoff`. By default the rarer of the two in training."
     )
 
 

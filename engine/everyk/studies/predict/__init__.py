@@ -12,6 +12,7 @@ store, so this folder declares no `STUDY`. See `docs/reference/predictions.md`.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -38,6 +39,23 @@ class Prediction(Scored, CopyOptions, Voting):
     )
 
 
+def parse_cutoff(value: Any) -> float | str:
+    """Return a cutoff as a probability, or as the aim by which one is to be chosen."""
+    text = str(value).lower().replace(" ", "")
+    if text in ("f1", "balanced"):
+        return text
+    aim, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if not aim and 0 <= float(number) <= 1:
+            return float(number)
+        if aim in ("recall", "precision") and 0 < float(number) < 1:
+            return text
+    raise ValueError(
+        f"{value!r} is no cutoff. Give a probability such as 0.2, f1, balanced, or an aim above 0 and below 1, "
+        "such as recall=0.8 or precision=0.6."
+    )
+
+
 class Assurance(Options):
     """The options that add measures of uncertainty to predictions."""
 
@@ -48,19 +66,25 @@ class Assurance(Options):
         None,
         gt=0,
         lt=1,
-        description="Give each row a set of classes or an interval, which is right for this share of rows, as in 0.9.",
+        description="Give each row a set of classes or an interval, which is right for this share of rows, as in 0.9. "
+        "A set is so for each class that has the rows for it.",
+    )
+    cutoff: Annotated[float | str, BeforeValidator(parse_cutoff)] | None = Field(
+        None,
+        description="The probability from which the `positive` class is predicted, as in 0.2; or what to choose it by "
+        "on held-out votes: `f1`, `balanced`, `recall=0.8` or `precision=0.6`.",
     )
     novelty: bool = Field(
         False,
         description="Give the share of training rows that lie nearer to their own neighbours. "
-        "`calibrate` and `coverage` give it too.",
+        "`calibrate`, `coverage` and `cutoff` give it too.",
     )
     top: int | None = Field(None, ge=1, description="List only so many classes for each row: its likeliest.")
 
     @property
     def needs_calibration_set(self) -> bool:
         """Whether the training rows must be predicted too, as a calibration set."""
-        return self.calibrate or self.novelty or self.coverage is not None
+        return self.calibrate or self.novelty or self.coverage is not None or self.cutoff is not None
 
 
 @takes_options(Prediction, Assurance, Reading, Running, inherited=(Prediction, Reading))
@@ -88,7 +112,8 @@ def predict(
         its probability) and `distance` (to the nearest training row). In regression, `predicted` is the estimate, and
         there are no shares. `coverage` adds `set`, a list of classes, or `low` and `high`. It, `calibrate` and
         `novelty` add `novelty`. `top` puts `top1`, `p_top1`, `top2` and so on in place of `p_CLASS`. The index is that
-        of `new`, if it has one. Numbered classes are numbers. A row without any feature gets missing values.
+        of `new`, if it has one. Numbered classes are numbers. A row without any feature gets missing values. With
+        `cutoff`, `attrs` has the chosen `cutoff`, and in `cutoff_table` the columns of a table of scores by cutoff.
 
     Examples
     --------

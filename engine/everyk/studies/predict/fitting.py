@@ -28,7 +28,7 @@ from everyk.studies.predict import Assurance, Prediction
 from everyk.studies.predict.changes import check_roles, repeat_run, what_changed
 from everyk.studies.predict.model import Model
 from everyk.studies.predict.scales import scale_trials
-from everyk.studies.predict.uncertainty import check_assurance, with_uncertainty
+from everyk.studies.predict.uncertainty import HELD_OUT_OPTIONS, check_assurance, with_uncertainty
 from everyk.studies.sweep import ClassWeighted, Sweep
 from everyk.studies.sweep.steps import SweepStudy
 from everyk.studies.tune import Tune
@@ -75,7 +75,7 @@ def fit_model(train: Examples, fitting: Fitting, data: StudyData | None = None) 
 
     The rows' groups, folds and times decide who votes in a choice or a calibration. A dry run makes neither.
     """
-    check_assurance(fitting.wanted, train)
+    check_assurance(fitting.wanted, train, fitting.settings.positive)
     settings, run = fitting.settings, fitting.source
     if run is None:
         fitting.check([settings])
@@ -179,8 +179,7 @@ def _follow(run: xr.Dataset, data: StudyData, fitting: Fitting) -> tuple[xr.Data
     """Return the run, or its repetition on rows that have changed, and the settings of the members that it chose."""
     settings, asked, running = fitting.settings, fitting.asked, fitting.running
     if fitting.wanted.needs_calibration_set:
-        fitted = f"{option('calibrate')}, {option('coverage')} and {option('novelty')} would be fitted"
-        check_roles(run, data.train, fitted)
+        check_roles(run, data.train, f"{HELD_OUT_OPTIONS} would be fitted")
     change, is_tuning = what_changed(run, data), kind_of(run) == "tune"
     if change and (is_tuning or not (asked.k and asked.rule)) and not running.dry_run:
         run = fitting.run(repeat_run(run, change, data, settings, asked, running))

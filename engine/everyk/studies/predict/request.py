@@ -111,6 +111,7 @@ def _refuse_ignored(
         "chooses": is_ranked or (is_open and (source is None or kind_of(source) == "sweep")),
         "sweeps_first": source is None and prediction.k is None,
         "calibrates": Assurance.parse(given).needs_calibration_set,
+        "has_cutoff": given.get("cutoff") is not None,
     }
     refuse_ignored([Setup("predict", dict(member), **facts) for member in members])
 

@@ -20,6 +20,9 @@ from everyk.studies.predict.uncertainty import check_assurance, decide
 
 log = logging.getLogger("everyk")
 
+SET_ROWS = 500
+"""Sets are made for so many rows at a time, since that takes several times the memory of the sets themselves."""
+
 
 def answer_table(
     model: Model, batch: Examples, running: Running, progress: Progress | None = None, top: int | None = None
@@ -38,7 +41,11 @@ def answer_table(
             columns |= {"low": answers.predicted - margin, "high": answers.predicted + margin}
     if "novelty" in learnt:
         columns["novelty"] = learnt["novelty"](answers.distance)
-    return _without_answers(pd.DataFrame({**columns, "distance": answers.distance}), answers.blank)
+    table = _without_answers(pd.DataFrame({**columns, "distance": answers.distance}), answers.blank)
+    if cutoff := learnt.get("cutoff"):  # Plain lists, since Parquet keeps these as JSON.
+        scores = {name: column.tolist() for name, column in cutoff.table().items()}
+        table.attrs = {"cutoff": cutoff.value, "cutoff_table": scores}
+    return table
 
 
 def _class_columns(model: Model, answers: Answers, top: int | None) -> dict[str, Any]:
@@ -54,10 +61,12 @@ def _class_columns(model: Model, answers: Answers, top: int | None) -> dict[str,
             columns |= {f"top{place}": pd.Categorical.from_codes(code, dtype=dtype), f"p_top{place}": value}
     else:
         columns |= {f"p_{name}": column for name, column in zip(classes, probabilities.dense().T, strict=True)}
-    if "sets" in model.learnt:
-        start, codes = model.learnt["sets"](calibrated, predicted)
-        names = np.array(classes, object)[codes].tolist()
-        columns["set"] = pd.Series([names[first:stop] for first, stop in pairwise(start.tolist())], dtype=object)
+    if "sets" in model.learnt and calibrated is not None:
+        sets, names = list[list[Any]](), np.array(classes, object)
+        for rows in (slice(first, first + SET_ROWS) for first in range(0, len(predicted), SET_ROWS)):
+            start, codes = model.learnt["sets"](calibrated[rows], predicted[rows])
+            sets += [names[codes[first:stop]].tolist() for first, stop in pairwise(start.tolist())]
+        columns["set"] = pd.Series(sets, dtype=object)
     return columns
 
 
