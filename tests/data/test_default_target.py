@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.reading_checks import read, refusal
+from data.reading_checks import read, read_both, refusal
 
 AT = np.arange(200)
 SMALL, WORDS, FRACTIONS = AT * 7 % 10, np.where(AT % 3, "P", "Q"), np.sin(AT).round(3)
@@ -54,3 +54,14 @@ def test_a_mostly_empty_last_column_needs_an_option(tmp_path):
 def test_an_identifier_at_the_end_is_passed_over():
     found = read(pd.DataFrame({"a": FRACTIONS, "kind": WORDS, "id": AT}))
     assert (found.target, found.columns.names, found.id.tolist()) == ("kind", ("a",), AT.tolist())
+
+
+def test_a_constant_last_column_is_not_the_target(tmp_path):
+    frame = pd.DataFrame({"a": FRACTIONS, "kind": WORDS, "version": 3, "remarks": "checked"})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    examples, test = read_both(tmp_path / "t.csv", test=frame[frame.kind == "P"])
+    assert (examples.target, examples.columns.names, test.label.max()) == ("kind", ("a",), 0)
+    assert "Left out 'remarks', 'version'" in "".join(examples.notes)
+    assert read(frame.assign(remarks=np.where(AT < 190, "checked", "open"))).target == "remarks"
+    for meant in (frame.rename(columns={"remarks": "label"}), frame[["a", "remarks"]]):
+        assert "only one class" in refusal(meant)

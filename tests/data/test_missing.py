@@ -121,3 +121,8 @@ def test_a_rare_code_is_found_wherever_its_rows_lie(form, tmp_path, monkeypatch)
     np.save(tmp_path / "x.npy", X)
     data = {"frame": frame, "array": X, "parquet": tmp_path / "parquet", "npy": tmp_path / "x.npy"}[form]
     assert read(data, np.arange(len(X)) % 2).columns.missing_codes == {0: (-999,), 2: (-9999,)}
+
+
+def test_a_spreadsheets_errors_are_missing_in_text_too():
+    examples = read(pd.DataFrame({"a": ["1.5", "#DIV/0!", "#VALUE!", "2"], "class": ["x", "y", "y", "#REF!"]}))
+    np.testing.assert_array_equal(examples.values[:, 0], [1.5, np.nan, np.nan])

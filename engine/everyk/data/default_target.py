@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from everyk.data.cells import as_text
 from everyk.data.features import Features
 from everyk.data.identifiers import FEW_ROWS, IDENTIFIER_NAME, SCREENED_ROWS, words_of
 from everyk.data.labels import FEW_CLASSES
-from everyk.data.notation import MISSING, NUMBER
+from everyk.data.notation import MISSING, NUMBER, is_vectors
 from everyk.data.table import TARGET_NAMES, RawTable, normalise_name, quote_few
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
@@ -50,6 +51,28 @@ def default_target(table: RawTable, free: Sequence[str]) -> str:
         f"{table.source} has no column left for the class. "
         f"Check {option('drop')}, {option('group')} and {option('id')}."
     )
+
+
+def constant_last_columns(table: RawTable, free: Sequence[str], reading: Reading) -> tuple[str, ...]:
+    """Return the last of a training set's `free` columns that hold one value, such as a version, and so are no target.
+
+    There are none if no target and feature would be left beside them.
+    """
+    if table.array is not None or marked_target(table, free):
+        return ()
+    meant = {"y", *table.find_all([*reading.nominal, *reading.numeric])}
+
+    def is_constant(cells: pd.Series) -> bool:
+        is_declared = isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.dtype.categories) > 1
+        if is_declared or is_vectors(cells) or cells.hasnans:
+            return False
+        return len(values := cells.astype(str).unique()) == 1 and values[0] not in MISSING
+
+    def is_passed_over(name: str) -> bool:
+        return name not in meant and is_constant(table.frame[name].head(FEW_ROWS)) and is_constant(table.column(name))
+
+    constant = tuple(takewhile(is_passed_over, reversed(free)))
+    return constant if len(free) - len(constant) > 1 else ()
 
 
 def check_last_column(cells: pd.Series, features: Features, reading: Reading) -> None:

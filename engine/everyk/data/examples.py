@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from everyk.arrays import Array, Matrix, SparseRows
-from everyk.data.matrices import Streamed, select_rows
+from everyk.data.matrices import Streamed, map_rows, select_rows
 
 if TYPE_CHECKING:
     from everyk.data.inputs import InputFormat
@@ -193,18 +193,15 @@ def booleans_as_numbers(examples: Examples) -> Examples:
         number[at, : len(categories)] = [BOOLEANS[category.lower()] for category in categories]
     first = len(columns.numeric)
 
-    def read(start: int, stop: int) -> Array:
-        rows = np.array(matrix[start:stop])
+    def change(rows: Array) -> Array:
         rows[:, first:] = number[np.arange(len(number)), np.nan_to_num(rows[:, first:], nan=-1).astype(np.int8)]
         return rows
 
     values: Matrix
     if isinstance(matrix, SparseRows):
         values = _sparse_booleans_as_numbers(matrix, number, np.array(columns.omitted))
-    elif isinstance(matrix, np.ndarray):
-        values = read(0, len(examples))
     else:
-        values = Streamed(matrix.shape, matrix.dtype, read)
+        values = map_rows(matrix, change)
     return replace(examples, values=values, columns=replace(columns, numeric=columns.names, nominal={}, omitted=()))
 
 

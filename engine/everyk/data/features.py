@@ -1,6 +1,6 @@
 """Putting a table's feature columns together as one matrix, which may be dense, sparse or streamed."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -13,8 +13,9 @@ from scipy.sparse import csc_array
 
 from everyk.arrays import Array, Matrix, SparseRows
 from everyk.data import limits
-from everyk.data.cells import DetectedFormats, ParsedColumn, Parser, as_text
+from everyk.data.cells import DetectedFormats, ParsedColumn, Parser
 from everyk.data.examples import Columns, Kind, NumberedColumns
+from everyk.data.labels import count_names
 from everyk.data.matrices import Streamed, is_sparse_enough
 from everyk.data.missing import (
     find_codes_by_column,
@@ -81,11 +82,8 @@ class Features:
             note = f"Read 'NA' as a category in {{}}. If it means missing, give {option('na_values', 'NA', bare=True)}."
             parsed = replace(Parser(self.table, keeping).parse(cells, "nominal"), decisions=(*parsed.decisions, note))
 
-        def count_rows() -> Counter[str]:
-            rows: Counter[str] = Counter()
-            for value, count in self.table.column(self.names[name]).value_counts().items():
-                rows[as_text(value).strip()] += count
-            return rows
+        def count_rows() -> Mapping[str, int]:
+            return count_names(self.table.column(self.names[name]), str.strip)
 
         names, is_declared = parsed.categories, is_categorical(cells)
         if not (joined := respell(names, count_rows, known, self._kept, is_declared)):

@@ -15,7 +15,13 @@ import pandas as pd
 from everyk.arrays import SparseRows
 from everyk.data import files, limits
 from everyk.data.cells import DetectedFormats
-from everyk.data.default_target import ARRAY_TARGET_NAMES, check_last_column, default_target, marked_target
+from everyk.data.default_target import (
+    ARRAY_TARGET_NAMES,
+    check_last_column,
+    constant_last_columns,
+    default_target,
+    marked_target,
+)
 from everyk.data.examples import Kind
 from everyk.data.features import Features
 from everyk.data.identifiers import find_identifiers
@@ -62,7 +68,7 @@ class Input:
     roles: RoleCells
     notes: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
-    """The columns that were found to name rows or subjects, and so are no features."""
+    """The columns that were found to be no features: those that name rows or subjects, and constant last ones."""
 
     def role_attrs(self, reading: Reading) -> dict[str, Any]:
         """Return the `attrs` by which a DataFrame of these columns remembers their roles."""
@@ -95,10 +101,20 @@ def open_training(data: Any, y: Any, reading: Reading, *, labelled: bool = True,
     from_files, remaining = _read_role_files(table, reading)
     given, note = outside_columns(table, y, reading.labels, remaining)
     notes = (note,) if note and not reading.group else ()
+    is_found = labelled and not (reading.target or given)
+    if constant := constant_last_columns(table, _unnamed_columns(table, remaining), reading) if is_found else ():
+        notes += (f"Left out {quote_few(constant)}: with one value throughout, a last column is not the target.",)
+        remaining = remaining.model_copy(update={"drop": (*reading.drop, *constant)})
     source = _sort_columns(table, given | from_files, remaining, labelled=labelled, has_batch=has_batch, notes=notes)
-    if labelled and not (reading.target or given):
+    if is_found:
         check_last_column(source.roles["target"], source.features, reading)
-    return without_identifiers(source, reading) if labelled else source
+    source = without_identifiers(source, reading) if labelled else source
+    return replace(source, identifiers=(*source.identifiers, *constant))
+
+
+def _unnamed_columns(table: RawTable, reading: Reading) -> list[str]:
+    """Return the columns that no option drops or gives a role."""
+    return free_columns(table, table.find_all([*named_roles(reading).values(), *reading.drop]))
 
 
 def open_unlabelled(data: Any, reading: Reading, has_batch: bool) -> Input:
@@ -107,7 +123,7 @@ def open_unlabelled(data: Any, reading: Reading, has_batch: bool) -> Input:
     from_files, reading = _read_role_files(table, reading)
     given = _read_roles_only(reading.labels, table, reading) if reading.labels else {}
     if reading.target is None and table.array is None:
-        free = free_columns(table, table.find_all([*named_roles(reading).values(), *reading.drop]))
+        free = _unnamed_columns(table, reading)
         target = default_target(table, table.names) if is_built_in(data) else marked_target(table, free)
         if target in free and target not in table.find_all([*reading.nominal, *reading.numeric]):
             reading = reading.model_copy(update={"target": target})
@@ -385,8 +401,7 @@ def _read_list(location: str, table: RawTable, reading: Reading) -> pd.Series | 
     """Return the values of a file that is a vector or has one value on each line, and None for any other file."""
     reader = None if is_built_in(location) else reader_for(location)
     if reader in VECTOR_OPENERS:
-        with files.reading_errors(location):
-            values = VECTOR_OPENERS[reader](location)[:]
+        values = files.attempt(location, lambda: VECTOR_OPENERS[reader](location)[:])
         return as_column(values, location, table).rename("label")
     lines = _read_one_per_line(location, table, reading) if reader is read_delimited else None
     return None if lines is None else as_column(lines, location, table)

@@ -4,7 +4,7 @@ A training set and its test set may come from different programs, so one name ma
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -69,6 +69,15 @@ def identifiers(column: pd.Series) -> Array:
         return np.asarray(column.to_numpy(getattr(column.dtype, "numpy_dtype", None)))
     codes, distinct = pd.factorize(column)
     return _checked_text_array([*map(as_text, distinct), ""], column, codes)
+
+
+def count_names(column: pd.Series, spell: Callable[[str], str] = str) -> Counter[str]:
+    """Return the number of rows that have each value, by its text."""
+    refuse_lists(column)
+    rows: Counter[str] = Counter()
+    for name, count in column.value_counts(sort=False).items():
+        rows[spell(as_text(name))] += count
+    return rows
 
 
 def relabelled(old: Any, relabel: Mapping[str, Any]) -> Any:

@@ -32,6 +32,12 @@ class Streamed:
         return np.ascontiguousarray(self.read(start, stop), self.dtype)
 
 
+def map_rows(matrix: Matrix, change: Callable[[Array], Array]) -> Matrix:
+    """Return dense rows after a `change` to a copy of them: at once if they are in memory, or else as they are read."""
+    changed = Streamed(matrix.shape, matrix.dtype, lambda start, stop: change(np.array(matrix[start:stop])))
+    return changed[:] if isinstance(matrix, np.ndarray) else changed
+
+
 def select_rows(matrix: Matrix, rows: Array) -> Matrix:
     """Return the `rows` of `matrix`, which must rise. A matrix that is not in memory stays out of it."""
     if len(rows) == matrix.shape[0]:

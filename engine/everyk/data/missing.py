@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array, Matrix, SparseRows
-from everyk.data.matrices import Streamed
+from everyk.data.matrices import map_rows
 from everyk.data.table import quote_few
 from everyk.errors import option
 from everyk.options.reading import Reading
@@ -118,13 +118,12 @@ def matrix_without_codes(matrix: Matrix, codes: Mapping[int, Sequence[float]]) -
             value[matrix.column == at] = without_codes(value[matrix.column == at], column_codes)
         return replace(matrix, value=value)
 
-    def read(start: int, stop: int) -> Array:
-        rows = np.array(matrix[start:stop])
+    def change(rows: Array) -> Array:
         for at, column_codes in codes.items():
             rows[:, at] = without_codes(rows[:, at], column_codes)
         return rows
 
-    return read(0, len(matrix)) if type(matrix) is np.ndarray else Streamed(matrix.shape, matrix.dtype, read)
+    return map_rows(matrix, change)
 
 
 def missing_codes_note(codes: Mapping[str, Sequence[float]]) -> str:

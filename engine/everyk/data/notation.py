@@ -22,7 +22,8 @@ from everyk.data import limits
 from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT")
+SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "NaT", *SPREADSHEET_ERRORS)
 
 
 def missing_words(reading: Reading) -> list[str]:

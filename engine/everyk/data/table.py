@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Protocol
@@ -26,7 +26,7 @@ class Stream(Protocol):
 
     def rows(self, names: Sequence[str], start: int, stop: int) -> pd.DataFrame: ...
 
-    def pieces(self, name: str) -> Iterator[pd.Series]: ...
+    def column(self, name: str) -> pd.Series: ...
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,7 @@ class RawTable:
     def column(self, name: str) -> pd.Series:
         """Return all of a column, with the spelling that a class, a category or an identifier needs."""
         if self.stream is not None:
-            whole: pd.Series = pd.concat(list(self.stream.pieces(name)))
-            return whole
+            return self.stream.column(name)
         cells = self.frame[name]
         if isinstance(cells.dtype, pd.SparseDtype):
             return pd.Series(cells.to_numpy(), name=name, dtype="category" if is_categorical(cells) else None)

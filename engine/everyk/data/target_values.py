@@ -1,6 +1,5 @@
 """Reading the cells of a target, as classes or as numbers. The training rows decide which of them mean no label."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -11,7 +10,7 @@ import pandas as pd
 from everyk.arrays import Array
 from everyk.data.cells import as_text
 from everyk.data.inputs import Input
-from everyk.data.labels import refuse_lists, relabelled, shared_codes
+from everyk.data.labels import count_names, relabelled, shared_codes
 from everyk.data.missing import (
     find_missing_codes,
     is_na_a_name,
@@ -20,7 +19,7 @@ from everyk.data.missing import (
     missing_codes_note,
     without_codes,
 )
-from everyk.data.notation import MISSING, Notation, is_vectors
+from everyk.data.notation import MISSING, SPREADSHEET_ERRORS, Notation, is_vectors
 from everyk.data.spellings import respell, spellings_note
 from everyk.data.table import normalise_name, quote_few, shorten
 from everyk.errors import EverykError, option
@@ -29,7 +28,7 @@ from everyk.options.reading import Reading
 LARGEST_TARGET = 1e150
 """The squares of larger targets overflow."""
 SAMPLE_CELLS, SAMPLE_COLUMNS = 2000, 10
-NEVER_CLASSES = ("NaN", "<NA>", "#N/A", "NaT")
+NEVER_CLASSES = ("NaN", "<NA>", "NaT", *SPREADSHEET_ERRORS)
 """Only programs write these, and only for a missing value. `NA`, `nan` and `null` may be names."""
 UNKNOWN_LABEL = "-1"
 """What Hugging Face's `ClassLabel` holds for a row without a label."""
@@ -43,7 +42,7 @@ def has_class_labels(column: pd.Series) -> bool:
 def read_classes(inputs: Sequence[Input], reading: Reading) -> tuple[list[Array], Array, list[str]]:
     """Return the `shared_codes` of the inputs that have a target, the names of the classes, and notes on them."""
     columns = [source.roles["target"] for source in inputs if "target" in source.roles]
-    rows = [_count_names(column) for column in columns]
+    rows = [count_names(column) for column in columns]
     name, kept = str(columns[0].name), kept_values(reading, columns[0].attrs)
     no_label = _no_label_names(inputs[0], rows[0], reading) - {*kept}
     no_label |= {UNKNOWN_LABEL} - {*kept} if any(map(has_class_labels, columns)) else set()
@@ -77,14 +76,6 @@ def read_classes(inputs: Sequence[Input], reading: Reading) -> tuple[list[Array]
     if joined := {old: new for each in spellings for old, new in each.items() if old.strip() in words}:
         notes.append(spellings_note({name: joined}))
     return codes, class_names, notes
-
-
-def _count_names(column: pd.Series) -> Counter[str]:
-    refuse_lists(column)
-    rows: Counter[str] = Counter()
-    for name, count in column.value_counts(sort=False).items():
-        rows[as_text(name)] += count
-    return rows
 
 
 def _no_label_names(train: Input, rows: Mapping[str, int], reading: Reading) -> set[str]:

@@ -12,6 +12,7 @@ import zarr
 import everyk
 from data.reading_checks import assert_same, read, read_both, refusal
 from everyk import EverykError
+from everyk.data.roles import ROLES
 
 TABLE = pd.DataFrame({"u": [0.0, 1, 8, 9], "colour": list("rrgg"), "label": list("aabb")})
 FRAMES = {
@@ -115,3 +116,45 @@ def test_raw_bytes_are_refused(tmp_path):
         assert "float32 or float16" in refusal(np.zeros((4, 2)), y, test=(data, y))
     with pytest.raises(EverykError, match="float32 or float16"):
         everyk.EveryKClassifier().fit(raw, y)
+
+
+class Annotated:
+    """Like AnnData, it has a length and a shape, and each of its items is another such object."""
+
+    shape = (4, 2)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, at):
+        pytest.fail("NumPy would never finish with this object.")
+
+
+ROWS, Y, ODD = np.arange(8.0).reshape(4, 2), [0, 0, 1, 1], Annotated()
+ENTRANCES = {
+    "data": lambda: everyk.sweep(ODD, Y),
+    "a list": lambda: everyk.sweep([[ODD], [ODD]], Y),
+    "y": lambda: everyk.sweep(ROWS, ODD),
+    "test": lambda: everyk.sweep(ROWS, Y, test=ODD),
+    "test's y": lambda: everyk.sweep(ROWS, Y, test=(ROWS, ODD)),
+    **{role: lambda role=role: everyk.sweep(ROWS, Y, **{role: ODD}) for role in ROLES},
+    "load": lambda: everyk.load(ODD),
+    "queries": lambda: everyk.neighbours(ROWS, queries=ODD, k=1),
+    "lists": lambda: everyk.from_neighbours(ODD, ROWS),
+    "a graph's y": lambda: everyk.sweep(everyk.neighbours(ROWS, k=1), ODD),
+    "a graph's test": lambda: everyk.sweep(everyk.neighbours(ROWS, queries=ROWS, k=1), Y, test=(ROWS, ODD)),
+    "a graph's groups": lambda: everyk.sweep(everyk.neighbours(ROWS, k=1), Y, group=ODD),
+    "new rows": lambda: everyk.predict((ROWS, Y), ODD, k=1),
+    "fit": lambda: everyk.EveryKClassifier().fit(ODD, Y),
+    "fit's classes": lambda: everyk.EveryKClassifier().fit(ROWS, ODD),
+    "fit's numbers": lambda: everyk.EveryKRegressor().fit(ROWS, ODD),
+    "fit's groups": lambda: everyk.EveryKClassifier().fit(ROWS, Y, groups=ODD),
+    "predict": lambda: everyk.EveryKClassifier(k=1).fit(ROWS, Y).predict(ODD),
+    "transformer": lambda: everyk.NeighboursTransformer().fit(ODD),
+}
+
+
+@pytest.mark.parametrize("entrance", ENTRANCES)
+def test_an_unknown_container_is_refused_untouched(entrance):
+    with pytest.raises(EverykError, match="an object of type Annotated, which everyk cannot read"):
+        ENTRANCES[entrance]()

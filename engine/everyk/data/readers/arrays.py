@@ -4,9 +4,9 @@ Opening a pickle can run any code, so whatever would unpickle is refused.
 """
 
 import io
+import json
 import math
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -99,7 +99,7 @@ def _pickle_error(location: str) -> EverykError:
 # Zarr. `xarray.open_zarr` opens only groups whose arrays all name their dimensions, so the arrays are opened with Zarr
 # itself. xarray then decodes those that follow the CF conventions for fill values, scales, offsets and times.
 
-PICKLING_CODECS = ("pickle", "numcodecs.pickle")
+PICKLING_CODEC = re.compile(r'"(id|name)": "(numcodecs\.)?pickle"')
 PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 
 
@@ -157,23 +157,14 @@ def _open_zarr_arrays(location: str, allow_results: bool = False) -> dict[str, A
             f"sweep's store under {option('from_')}."
         )
     arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
-    _refuse_pickles([array.metadata.to_dict() for array in arrays.values()], location)
+    for array in arrays.values():  # Zarr runs whichever codec a store names, at any depth of its metadata.
+        if PICKLING_CODEC.search(json.dumps(array.metadata.to_dict() | {"attributes": {}}, default=str)):
+            raise _pickle_error(location)
     if files.is_url(location) and any(array.shards for array in arrays.values()):
         system, path = files.filesystem(location)
         if not serves_ranges(system, f"{path.rstrip('/')}/zarr.json"):
             raise EverykError(f"{location} has shards, and its server cannot send parts of them. Download it first.")
     return arrays
-
-
-def _refuse_pickles(metadata: Any, location: str) -> None:
-    """Refuse a codec that unpickles, at any depth of the metadata. Zarr runs whichever codec a store names."""
-    if isinstance(metadata, Mapping):
-        if metadata.get("id") in PICKLING_CODECS or metadata.get("name") in PICKLING_CODECS:
-            raise _pickle_error(location)
-        metadata = [value for key, value in metadata.items() if key != "attributes"]
-    if isinstance(metadata, list | tuple):
-        for part in metadata:
-            _refuse_pickles(part, location)
 
 
 def _dimensions(array: Any) -> tuple[str, ...]:

@@ -178,11 +178,10 @@ class ParquetStream:
     def __len__(self) -> int:
         return sum(map(sum, self.group_lengths.values()))
 
-    def pieces(self, name: str) -> Iterator[pd.Series]:
-        """Yield all of one column, in large pieces."""
+    def column(self, name: str) -> pd.Series:
+        batches = self._batches([name], 0, 64 * BATCH_ROWS)
         with files.reading_errors(self.location):
-            for first, batch in self._batches([name], 0, 64 * BATCH_ROWS):
-                yield _to_frame(batch, first, self.attrs)[name]
+            return pd.concat([_to_frame(batch, first, self.attrs) for first, batch in batches])[name]
 
     def rows(self, names: Sequence[str], start: int, stop: int) -> pd.DataFrame:
         """Return some columns in a range of rows."""
