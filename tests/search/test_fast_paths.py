@@ -28,6 +28,8 @@ SHAPES = {
 
 
 def sweep(X, y, **options):
+    if isinstance(X, np.ndarray) and X.max() == 1e30:  # These outliers would be read as codes for missing values.
+        options["keep_values"] = [1e30, -1e30]
     return everyk.sweep(X, y, **{"k": [1, K], "rules": ["majority"], "copies": "vote", "workers": 1} | options)
 
 
@@ -77,7 +79,7 @@ def test_missing_values_and_categories_are_exact(paths, path, metric):
     X[0] = np.nan
     table = pd.DataFrame(X).rename(columns=str)
     table = table.assign(**{name: table[name].map({0: "p", 1: "q"}) for name in "456"})
-    assert_exact(sweep(table, y, metric=metric, missing="max"), X, y, metric=metric)
+    assert_exact(sweep(table, y, metric=metric, missing="impute" if metric == "gower" else "max"), X, y, metric=metric)
     assert path in paths()
 
 

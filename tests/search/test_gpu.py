@@ -119,7 +119,11 @@ STUDIES = {kind: (FUNCTIONS[kind], OPTIONS[kind]) for kind in FUNCTIONS} | {
 def test_every_study_gives_the_same_bits_and_searches_only_there(study, options, searches, monkeypatch):
     monkeypatch.setattr(rankings, "SEARCHED_FROM", 0)
     monkeypatch.setattr(rankings, "SEARCHED_SHARE", 0.5)
-    data = table(300).drop(columns="colour")
+    # The driver, which may have no GPU, searches small samples for copies.
+    data, options = (
+        table(300).drop(columns="colour"),
+        options | ({} if study is everyk.neighbours else {"copies": "vote"}),
+    )
     on_cpu, built = study(data, **options), spy(monkeypatch, searcher.Searcher, "__init__", lambda *given: given)
     assert_same(study(data, **options, device="cuda"), on_cpu)
     assert searches
@@ -143,7 +147,7 @@ def test_ordinary_rows_need_no_search_on_the_cpu(options, searches, monkeypatch,
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
 def test_a_run_resumes_on_the_other_device(devices, gpu, monkeypatch, tmp_path):
     whole, resumed, data = tmp_path / "whole.zarr", tmp_path / "resumed.zarr", table().drop(columns="colour")
-    running = {"options": {"k": 5}, "workers": 1, "block": 150}
+    running = {"options": {"k": 5, "copies": "vote"}, "workers": 1, "block": 150}
     run("sweep", data, whole, **running)
 
     def interrupt(done, total):

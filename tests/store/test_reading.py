@@ -26,7 +26,7 @@ def test_plain_xarray_reads_what_was_computed(kind, tmp_path):
     fixed = [name for name in stored.variables if in_memory[name].dtype != object]  # Zarr has its own type for text.
     assert {name: stored[name].dtype for name in fixed} == {name: in_memory[name].dtype for name in fixed}
     assert {name: stored[name].dims for name in stored.variables} == {
-        name: each.dims for name, each in study_named(kind).variables.items() if not each.optional
+        name: each.dims for name, each in study_named(kind).variables.items() if name in stored or not each.optional
     }
     assert stored.attrs.keys() | {"graph"} == ATTRIBUTES.keys()
 

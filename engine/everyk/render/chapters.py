@@ -71,7 +71,7 @@ def figure_per_run(draw: Callable[..., Figure], runs: list[Run]) -> list[FigureS
 def warning_details(runs: list[Run]) -> list[str]:
     """Return the warnings for an answer's details. If they are many, only name the data sets that they concern."""
     if len(runs) == 1:
-        return [f"Warning: {warning.text}" for warning in score_warnings(runs[0])]
+        return [f"Warning: {warning}" for warning in score_warnings(runs[0])]
     rows = [{"name": name, "warnings": warning_lines(run)} for name, run in zip(run_names(runs), runs, strict=True)]
     notes = warning_notes(rows, lambda row: row["name"])
     if len(notes) <= MAX_DETAILED:

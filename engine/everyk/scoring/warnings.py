@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
 
 from everyk.errors import option, with_flags
 from everyk.scoring.copies import describe_copies, find_copies
@@ -12,19 +11,14 @@ MANY_COPIES = 0.05
 """Copies that were left to vote are worth a warning if this share of the examples have an exact one."""
 
 
-class ScoreWarning(NamedTuple):
-    text: str
-
-
-def score_warnings(run: Run) -> list[ScoreWarning]:
+def score_warnings(run: Run) -> list[str]:
     """Return the count of any copies that were left to vote, and the warnings that the run gave of its input."""
-    texts = [*run.cached("voting copies", lambda: _voting_copies(run)), *json.loads(run.result.attrs["warnings"])]
-    return list(map(ScoreWarning, texts))
+    return [*run.cached("voting copies", lambda: _voting_copies(run)), *json.loads(run.result.attrs["warnings"])]
 
 
 def warning_lines(run: Run) -> str:
     """Return the `score_warnings` as one cell of a table, with a line for each."""
-    return "\n".join(" ".join(warning.text.splitlines()) for warning in score_warnings(run))
+    return "\n".join(" ".join(warning.splitlines()) for warning in score_warnings(run))
 
 
 def _voting_copies(run: Run) -> list[str]:

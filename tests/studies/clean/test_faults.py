@@ -13,8 +13,7 @@ from scipy.spatial.distance import cdist
 
 import everyk
 from everyk import tables
-from everyk.scoring import runs
-from everyk.studies.clean import duplicates
+from everyk.scoring import copies, runs
 from studies.clean.metric_learning import VALUES, K, cases
 
 
@@ -77,7 +76,7 @@ def test_clusters_are_those_of_all_distances_whatever_the_blocks(patients, swept
     X = rows[["a", "b", "c"]]
     far = cdist(*[(X - X.min()) / (X.max() - X.min())] * 2) + np.diag(np.full(len(X), np.inf))
     component, has_copy = connected_components(far <= 0.055)[1], far.min(axis=1) <= 0.055
-    for module in (runs, duplicates):
+    for module in (runs, copies):
         monkeypatch.setattr(module, "CELLS", 40)
     found = tables.duplicates(swept, near=0.055)
     assert clusters(found) == clusters(pd.DataFrame({"example": rows.index, "cluster": component})[has_copy])

@@ -282,7 +282,8 @@ def test_the_printed_options_can_be_pasted(command):
     assert "--weights" in options
     predicting = ["predict", "train.csv", "train.csv"]
     assert command(*predicting, *options).out == command(*predicting, "--from", "t.zarr").out
-    assert command(*predicting, *options, "--k", 1).out == command(*predicting, "--from", "t.zarr", "--k", 1).out
+    options[options.index("--k") + 1] = 1
+    assert command(*predicting, *options).out == command(*predicting, "--from", "t.zarr", "--k", 1).out
     assert "it's" in command("table", "t.zarr", "features", "--format", "latex").out
     several = command("tune", "train.csv", *flags, "--metric", "manhattan,euclidean", "--leave-out", "none").out
     assert several.count("The winner, as options") == several.count("The best of the 2 runs") == 1

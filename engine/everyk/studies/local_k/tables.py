@@ -45,7 +45,7 @@ def summary(run: Run) -> Iterator[Sheet]:
     if run.settings["protocol"] == "lookup":
         nested = option("protocol", "nested", bare=True)
         notes.append(with_flags(f"The protocol lookup {LOOKUP_LEAKS}. Use {nested} to decide."))
-    notes += [f"Warning: {warning.text}" for warning in score_warnings(run)]
+    notes += [f"Warning: {warning}" for warning in score_warnings(run)]
     yield Sheet(notes=tuple(notes))
 
 

@@ -55,7 +55,7 @@ TARGET_KINDS = ("classes", "numbers")
 def summary(run: Run) -> Iterator[Sheet]:
     """Yield what `everyk tune` prints: the models' scores, the winner's options, and the columns that matter."""
     (scores,) = TUNING.sheets([run])
-    warnings = [f"Warning: {warning.text}" for warning in score_warnings(run)]
+    warnings = [f"Warning: {warning}" for warning in score_warnings(run)]
     yield scores._replace(notes=(*scores.notes, *warnings))
     yield winner_sheet(SPACES.rows([run]))
     if columns := FEATURES.rows([run]):
