@@ -209,9 +209,13 @@ def _select_role_values(source: Input, roles: Mapping[str, Array], row: Array, n
         if role.fill is not None:
             values = np.where(role.is_missing(values), role.fill, values)
         if role.renumber:
-            values = np.unique(values, return_inverse=True)[1].astype(np.int32)
+            values = _renumbered(values)
         selected[role.name] = values
     return selected
+
+
+def _renumbered(codes: Array) -> Array:
+    return np.unique(codes, return_inverse=True)[1].astype(np.int32)
 
 
 def _warnings(
@@ -276,8 +280,11 @@ def _is_none(groups: Any) -> bool:
     return isinstance(groups, str) and groups == NO_GROUPS
 
 
-def with_remembered_roles(train: Examples, X: Any, groups: Any) -> Examples:
-    """Return an estimator's rows with the roles that `X` remembers. `groups` replace its own."""
+def with_remembered_roles(train: Examples, X: Any, groups: Any, sample_weight: Any = None) -> Examples:
+    """Return an estimator's rows with the roles that `X` remembers, and without the rows of weight 0.
+
+    `groups` and `sample_weight` replace its own.
+    """
     names = remembered_roles(X) | ({"group": NO_GROUPS} if _is_none(groups) else {})
     if isinstance(X, pd.DataFrame) and X.attrs.get("subject") in X:
         names["subject"] = X.attrs["subject"]
@@ -287,14 +294,22 @@ def with_remembered_roles(train: Examples, X: Any, groups: Any) -> Examples:
     )
     if groups is not None and not _is_none(groups):
         source.roles["group"] = as_column(groups, "groups", source.table)
+    if sample_weight is not None:
+        source.roles["sample_weight"] = as_column(sample_weight, "sample_weight", source.table)
     (encoded,) = _encode_roles([source])
     for key, values in encoded.items():
         role = ROLES[key]
-        # An estimator cannot leave rows out.
-        if role.if_missing != "allow" and (is_missing := role.is_missing(values)).any():
+        # An estimator leaves a row out only if it is told to.
+        is_missing = source.roles[key].isna().to_numpy() if key == "sample_weight" else role.is_missing(values)
+        if role.if_missing != "allow" and is_missing.any():
             row = is_missing.argmax()
             raise EverykError(f"Row {row} of X has no {role.name}. Give every row one, or leave such rows out.")
     train = train.with_roles(**{ROLES[key].name: values for key, values in encoded.items()})
+    if train.weight is not None and len(kept := np.flatnonzero(train.weight > 0)) < len(train):
+        if not len(kept):
+            raise EverykError(f"{option('sample_weight')}: every weight is zero. Give some rows a larger one.")
+        train = train.take(kept)
+        train = train.with_roles(fold=None if train.fold is None else _renumbered(train.fold))
     if names.get("group") != NO_GROUPS and (train := with_groups([train], [source.roles])[0]).found_roles:
         log.info("Rows of one id or subject do not vote for each other while k is chosen; groups='none' lets them.")
     return train

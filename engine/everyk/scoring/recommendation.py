@@ -11,10 +11,9 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.scoring.candidates import Candidates, main_candidates
 from everyk.scoring.runs import Results, Run, as_runs
-from everyk.scoring.scores import SCORES, TOP_CLASSES, Block, ClassTally, count_classes, mean_target
+from everyk.scoring.scores import SCORES, TOP_CLASSES, Block, ClassTally, count_classes, mean_target, median_target
 from everyk.scoring.warnings import warning_lines
 from everyk.scoring.wording import format_k_list
-from everyk.voting.counts import summable
 
 UNBALANCED = 3
 """Classes are unbalanced if the commonest has this many times the examples of the rarest."""
@@ -144,9 +143,8 @@ def _class_fields(candidates: Candidates, best: int) -> dict[str, Any]:
 
 
 def _regression_fields(run: Run) -> dict[str, Any]:
-    targets, weight = run.train_truth, None if run.train_weight is None else summable(run.train_weight)
-    lower, upper = (sign * np.quantile(sign * targets, 0.5, weights=weight, method="inverted_cdf") for sign in (1, -1))
-    constants = {"mean": mean_target(targets, weight), "median": float((lower + upper) / 2)}
+    targets = run.train_truth, run.train_weight
+    constants = {"mean": mean_target(*targets), "median": median_target(*targets)}
     at = np.flatnonzero(run.counted)
     answers = np.full((len(at), 1), constants[best_constant(run.score)])
     baseline, _ = SCORES[run.score].compute([Block(at, run.truth[at], answers, run.weight_at(at))], 0, None)

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.scoring.intervals import ERROR, EXPLAINED, FRACTION, Scale
+from everyk.voting.counts import summable
 
 MAX_THRESHOLDS = 1 << 21
 """The thresholds that AUC and average precision keep, over all candidates. Both are exact while every positive example
@@ -320,9 +321,16 @@ def _r2(blocks: Iterable[Block], classes: int, positive: int | None) -> Scoring:
 
 def mean_target(targets: Array, weight: Array | None = None) -> float:
     """Return the mean of `targets`, which does not depend on their order."""
-    least = targets.min()
+    least, weight = targets.min(), None if weight is None else summable(weight)
     mean, _ = _exact_mean([Block(targets, targets, targets[:, None] - least, weight)], lambda block: block.values)
     return float(least + mean[0])
+
+
+def median_target(targets: Array, weight: Array | None = None) -> float:
+    """Return the mean of the lower and the upper median."""
+    weight = None if weight is None else summable(weight)
+    lower, upper = (sign * np.quantile(sign * targets, 0.5, weights=weight, method="inverted_cdf") for sign in (1, -1))
+    return float((lower + upper) / 2)
 
 
 def _exact_mean(blocks: Iterable[Block], terms: Callable[[Block], Array]) -> tuple[Array, float]:

@@ -63,6 +63,13 @@ class Voters:
         by_query = (self.label[queries], self.distance[queries], part(self.further_ties), part(self.next_distance))
         return Voters(*by_query, self.columns, part(self.weight), part(self.further_weight))
 
+    @property
+    def tied_weight(self) -> csr_array:
+        """`further_weight`, or without weights `further_ties`."""
+        tied = self.further_ties if self.further_weight is None else self.further_weight
+        assert tied is not None
+        return tied
+
     def batches(self) -> Iterator[tuple[slice, "Voters"]]:
         """Yield runs of queries with about BATCH_PLACES places together, and their voters."""
         step = max(1, BATCH_PLACES // self.label.shape[1])

@@ -56,9 +56,13 @@ class RowWeights:
     def voters(self, neighbours: Neighbours, k: int, sees_next: bool, columns: int) -> Voters:
         """Do as `Voters.of`, with the rows' copies for voters."""
         by_pair = Voters.of(self.repeat(neighbours), self.pairs, k, sees_next, columns)
-        assert by_pair.further_ties is not None
-        ties = by_pair.further_ties.tocoo()
+        return self.labelled(by_pair, are_copies=True)
+
+    def labelled(self, by_pair: Voters, are_copies: bool) -> Voters:
+        """Give their labels and weights to voters that have their pairs for labels. They are rows, or copies."""
+        ties = by_pair.tied_weight.tocoo()
         at, shape = (ties.row, self.label[ties.col]), (len(by_pair), self.labels)
-        weight, tied_weight = (each / copies_of(each) for each in (self.weight[by_pair.label], self.weight[ties.col]))
+        weights = self.weight[by_pair.label], self.weight[ties.col]
+        weight, tied_weight = (each / copies_of(each) if are_copies else each for each in weights)
         voters = replace(by_pair, label=self.label[by_pair.label], further_ties=csr_array((ties.data, at), shape))
         return replace(voters, weight=weight, further_weight=csr_array((ties.data * tied_weight, at), shape))

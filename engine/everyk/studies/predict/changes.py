@@ -51,6 +51,8 @@ def what_changed(run: xr.Dataset, data: StudyData) -> str:
         is_same = np.array_equal(run.train_target, train.numbers[train.label])
     if not is_same:
         return "rows or targets"
+    if not np.array_equal(run.get("train_weight", []), [] if train.weight is None else train.weight):
+        return "weights"
     return "values of the features" * (upgrade_result(run).attrs["features_hash"] not in ("", data.features_hash()))
 
 
@@ -60,6 +62,7 @@ def check_roles(run: xr.Dataset, train: Examples, why: str) -> None:
         "group": "group" in run.variables and train.group is None,
         "time": "time" in run.variables and train.time is None,
         "fold_column": settings_of(run).get("own_folds") and train.fold is None,
+        "sample_weight": "train_weight" in run.variables and train.weight is None,
     }
     if lost := [role for role in is_lost if is_lost[role]]:
         raise EverykError(

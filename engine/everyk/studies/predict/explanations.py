@@ -26,8 +26,10 @@ from everyk.search.neighbours import Neighbours
 from everyk.studies.predict.model import Model, Queries
 from everyk.studies.predict.reductions import BlockReduction, Output
 from everyk.studies.predict.steps import reduce_batch
+from everyk.voting.counts import class_sizes, copies_of, listed_copies
 from everyk.voting.rules import voter_weights
 from everyk.voting.voters import Voters
+from everyk.voting.weights import RowWeights
 
 log = logging.getLogger("everyk")
 
@@ -78,7 +80,7 @@ def find_voters(
     Rows with more than k voters are searched again, deeply enough to name them, and apart if they have many.
     """
     ((queries, result),) = reduce_batch(model, batch, _ListVoters.of, running, progress, [at])
-    tied = result["voters"] - model.members[at].k
+    tied = (result["voters"] - model.members[at].k).clip(0)  # Fewer than k rows vote if they have weights.
     tied[model.unanswered(queries)] = -1  # So they are neither listed nor searched again.
     parts = [_as_lines(result, np.arange(len(tied)), tied == 0)]
     for least, most in ((1, 32), (33, np.inf)):
@@ -131,21 +133,29 @@ class _ListVoters(BlockReduction):
         return {name: Output(dtype, by_place=True) for name, dtype in by_place.items()} | {"voters": Output(np.int64)}
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Array]:
-        (k,), (rule,), label = self.k, self.rules, split.vector("train_label")
-        voters = replace(self, k=(self.places,)).voters(neighbours, label)
-        assert voters.further_ties is not None
+        (k,), (rule,), rows = self.k, self.rules, self.rows_of(split)
+        voters = replace(self, k=(self.places,)).voters(neighbours, rows)
         weight, unlisted_weight = voter_weights(rule, k, voters, self.settings)
-        if self.settings.class_weight != "none" or isinstance(self.settings, VotingByClass):
+        row, count, kth = neighbours.row[:, : self.places], np.full(len(queries), k), voters.distance[:, [k - 1]]
+        if isinstance(rows, RowWeights):  # The places hold copies, but each row is listed once, for all its copies.
+            edge, by_pair = voters.distance[:, -1:], Voters.of(neighbours, rows.pairs, self.places, self.sees_next, 0)
+            voters, own = rows.labelled(by_pair, are_copies=False), rows.weight[by_pair.label]
+            copies = np.where(row < 0, self.places, copies_of(own))
+            placed, tied = listed_copies(copies, self.places), (voters.distance == edge) * unlisted_weight[:, None]
+            summed = np.bincount(np.arange(row.size).repeat(placed.ravel()), weight.ravel(), row.size)
+            weight = (summed.reshape(row.shape) + (copies - placed) * tied) * own / copies
+            unlisted_weight, count = tied[:, -1], np.count_nonzero(placed, axis=1)
+        if self.settings.class_weight != "none" or isinstance(self.settings, VotingByClass) or self.pairs:
             weight = self._with_class_weights(split, queries, voters, weight, unlisted_weight)
-        row, count = neighbours.row[:, : self.places], np.full(len(queries), k)
         if self.settings.ties != "order":
-            votes = (voters.distance <= voters.distance[:, [k - 1]]) & (row >= 0)
+            assert voters.further_ties is not None
+            votes = (voters.distance <= kth) & (row >= 0)
             count = votes.sum(axis=1) + votes[:, -1] * voters.further_ties.sum(axis=1)
         return {"voter": row, "voter_distance": voters.distance, "weight": weight, "voters": count}
 
     def _with_class_weights(self, split: Split, queries: Array, voters: Voters, weight: Array, tied: Array) -> Array:
         """Return the voters' shares once their classes are weighed. `tied` is the weight of each unlisted row."""
-        sizes = np.bincount(split.vector("train_label"), minlength=self.classes)
+        sizes = class_sizes(split.vector("train_label"), split.weights(), self.classes)
         by_class, excluded = np.array(self.settings.class_weights(sizes.tolist())), None
         if split.timed and self.settings.class_weight != "none":
             excluded = self.earlier_counts(split, queries, voters).excluded
@@ -153,10 +163,10 @@ class _ListVoters(BlockReduction):
         def class_weight(query: Array, label: Array) -> Array:
             if excluded is None or not len(label):
                 return np.asarray(by_class[label])
-            return np.asarray(1 / (sizes[label] - excluded[query, label]).clip(1))
+            may_vote = sizes[label] - excluded[query, label]
+            return np.asarray(1 / np.where(may_vote, may_vote, 1))
 
-        assert voters.further_ties is not None
-        m, ties = len(weight), voters.further_ties.tocoo()
+        m, ties = len(weight), voters.tied_weight.tocoo()
         weight = weight * class_weight(np.arange(m).repeat(weight.shape[1]), voters.label.ravel()).reshape(m, -1)
         unlisted = np.bincount(ties.row, ties.data * class_weight(ties.row, ties.col), m)
         # A running sum adds in one order, however deeply the other rows of the batch make this one be searched.

@@ -24,7 +24,7 @@ from everyk.studies.base.input_form import in_metric_form
 from everyk.studies.base.profile import LARGEST, Profile, check_sparse_values
 from everyk.studies.base.validation import validate
 from everyk.studies.sweep import Sweep
-from everyk.voting.counts import class_sizes
+from everyk.voting.counts import class_sizes, copies_of
 
 T = TypeVar("T")
 
@@ -120,7 +120,9 @@ class Model:
 
         def fit(at: int, settings: Sweep) -> Member:
             own = data if data and not at else StudyData(train, None, settings, Origin(), quiet=True)
-            own.resolve_k(settings.k, range(1, 2), len(train))
+            own.resolve_k(
+                settings.k, range(1, 2), len(train) if train.weight is None else copies_of(train.weight).sum()
+            )
             return Member.fit(own, validate(settings, train, own.columns))
 
         return cls(train, tuple(fit(at, settings) for at, settings in enumerate(members)))

@@ -17,6 +17,7 @@ from everyk.search.neighbours import Neighbours
 from everyk.studies.base.data import StudyExamples
 from everyk.studies.base.votes import Votes
 from everyk.studies.sweep import Sweep
+from everyk.voting.weights import RowWeights
 
 CLASS_DEPTH, NUMBER_DEPTH = 64, 32
 """The calibration features look at this many neighbours, unless k is larger."""
@@ -126,9 +127,11 @@ class ClassesWithCloseness(Classes):
         return super().variables | {"closeness": BY_CLASS}
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Any]:
-        nearness, m = _nearness(neighbours), len(queries)
+        rows = self.rows_of(split)
+        copies = rows.repeat(neighbours) if isinstance(rows, RowWeights) else neighbours
+        nearness, m = _nearness(copies), len(queries)
         query, place = nearness.nonzero()
-        label = split.vector("train_label")[neighbours.row[query, place]]
+        label = split.vector("train_label")[copies.row[query, place]]
         cell, nearest = np.unique(query * self.classes + label, return_index=True)  # The first of a class is nearest.
         start = np.searchsorted(cell, np.arange(m + 1) * self.classes)
         closeness = csr_array((nearness[query[nearest], place[nearest]], label[nearest], start), (m, self.classes))
@@ -155,10 +158,14 @@ class NumbersWithSpread(Numbers):
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Any]:
         answers, targets = super().__call__(split, queries, neighbours), split.inputs.vector("distinct_targets")
-        estimate, weight, ties = answers["predicted"], _nearness(neighbours), neighbours.ties.tocoo()
+        rows = self.rows_of(split)
+        copies = rows.repeat(neighbours) if isinstance(rows, RowWeights) else neighbours
+        voters = replace(self, k=(self.depth,), rules=()).voters(neighbours, rows)
+        estimate, weight, ties = answers["predicted"], _nearness(copies), voters.tied_weight.tocoo()
         equally_far: Array = weight[:, 0] == 0
-        weight[equally_far], tied = neighbours.row[equally_far] >= 0, ties.data * equally_far[ties.row]
-        deviation = targets[split.vector("train_label")[neighbours.row]] - estimate[:, None]
+        weight[equally_far], tied = copies.row[equally_far] >= 0, ties.data * equally_far[ties.row]
+        weight *= 1 if voters.weight is None else voters.weight
+        deviation = targets[voters.label] - estimate[:, None]
         squares = (weight * deviation**2).sum(axis=1)
         squares += np.bincount(ties.row, tied * (targets[ties.col] - estimate[ties.row]) ** 2, len(queries))
         total = weight.sum(axis=1) + np.bincount(ties.row, tied, len(queries))

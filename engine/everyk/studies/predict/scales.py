@@ -9,6 +9,7 @@ from everyk.arrays import Array, SparseRows, pieces
 from everyk.data import Examples
 from everyk.metrics.distances import metric_named
 from everyk.studies.sweep import Sweep
+from everyk.voting.counts import copies_of
 
 TRIAL_ROWS, TRIAL_FRACTION = 2000, 1 / 16
 """Scales are tried on this many rows, or on this fraction of the rows if that is more."""
@@ -40,7 +41,7 @@ def _even_sample(train: Examples, size: int) -> Array:
 
     key = np.concatenate([project(piece) for piece in pieces(train.values)])
     order = np.lexsort((key, train.label))
-    first_of_class = np.searchsorted(train.label[order], np.arange(len(train.class_names)))
+    first_of_class = np.searchsorted(train.label[order], np.unique(train.label)[: len(train.class_names)])
     return np.unique(order[np.append(np.arange(size) * len(train) // size, first_of_class)])
 
 
@@ -60,7 +61,8 @@ def _distinct_scales(sample: Examples) -> list[str]:
     span = greatest.astype(float) - least
     if len(varied := np.flatnonzero((span > 0) & np.isfinite(span))) < 2:
         return ["none"]
-    in_range = StandardScaler(with_mean=False).fit(rows[:, varied] * (1 / span[varied])).var_
+    copies = None if sample.weight is None else copies_of(sample.weight)
+    in_range = StandardScaler(with_mean=False).fit(rows[:, varied] * (1 / span[varied]), sample_weight=copies).var_
     unscaled = in_range * (span[varied] / span[varied].max()) ** 2
     variance = {"minmax": in_range, "standard": np.ones(len(varied)), "none": unscaled}
 
