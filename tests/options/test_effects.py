@@ -289,7 +289,7 @@ ONLY_IN = {
     **{name: {"neighbours"} for name in ("task", "relabel")},
 }
 """The functions in which it can, if not all."""
-OF_WORDS = ("decimal", "thousands", "date_format", "latest_year", "keep_values")
+OF_WORDS = ("decimal", "thousands", "date_format", "latest_year")
 
 
 @pytest.mark.parametrize("name", NEEDS)

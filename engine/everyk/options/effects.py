@@ -208,7 +208,7 @@ NEEDS = {
     "header": _HAS_LINES,
     "sheet": _input({"workbook"}, "a workbook"),
     "array": _input({"archive", UNKNOWN}, "an .npz file or a Zarr group"),
-    **dict.fromkeys(("decimal", "thousands", "date_format", "latest_year", "keep_values"), _HAS_WORDS),
+    **dict.fromkeys(("decimal", "thousands", "date_format", "latest_year"), _HAS_WORDS),
     # Running
     "device": Need(
         lambda run: run["device"] == "auto" or _suits_gpu(run),
@@ -231,7 +231,7 @@ UNCONDITIONAL = frozenset(
         *("sizes", "replicas", "features", "test_size", "draw", "replace", "stratify", "keep", "subspace"),
         *("calibrate", "coverage", "cutoff", "novelty", "top"),
         *("target", "labels", "group", "id", "time", "fold_column", "sample_weight"),
-        *("drop", "nominal", "numeric", "na_values"),
+        *("drop", "nominal", "numeric", "na_values", "keep_values"),
         *("workers", "processes", "scheduler", "memory", "block", "dry_run"),
     }
 )
