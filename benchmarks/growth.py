@@ -58,11 +58,26 @@ def report_on_rows() -> Pair:
     return partial(command, "report", "0.zarr"), sweep
 
 
+def predictors(names: str, count: int, levels: int = 0) -> Pair:
+    """A third of the labels are noise, so that trees grow large. `fixed` costs nothing beyond the search."""
+    (X, y), rng = classes(count), np.random.default_rng(1)
+    X, y = pd.DataFrame(X).add_prefix("x"), np.where(rng.random(ROWS) < 1 / 3, rng.permutation(y), y)
+    if levels:
+        X["level"] = pd.Categorical(rng.integers(levels, size=ROWS).astype(str))
+    study = partial(everyk.local_k, X, y, folds=3)
+    return partial(study, predictors=names), partial(study, predictors="fixed")
+
+
 CASES: dict[str, Callable[[], Pair]] = {
     "AUC of six cells with 10,000 classes | its sweep": auc,
     "bag with 1,000 classes | with 10": bagging,
     "report with 10,000 classes | with 10": report_on_classes,
     "everyk report on 200,000 x 8 | its everyk sweep": report_on_rows,
+    "local-k, per-class with 1,000 classes | fixed alone": partial(predictors, "per-class", 1000),
+    "local-k, c45 with 1,000 levels | fixed alone": partial(predictors, "c45", 2, 1000),
+    "local-k, the five regressions with 1,000 levels | fixed alone": partial(
+        predictors, "linear,quadratic,set-linear,set-quadratic,set-rational", 2, 1000
+    ),
 }
 
 if __name__ == "__main__":

@@ -206,21 +206,25 @@ def run_job(job: Job, out: str, running: Running, progress: Progress) -> list[xr
             f"Choose another {option('out')}."
         )
 
-    def study_and_store(request: Request) -> tuple[Study, str]:
+    def setup(request: Request) -> Setup:
         with _error_prefix(f"Study {request.study!r} of {request.name}"):
-            study = request.ready(running)
-        setups.append(request.setup(study, running, has_store=True))
-        return study, (folder / _store_name(request)).url
+            return request.setup(running, has_store=True)
+
+    def study_and_store(request: Request) -> tuple[Study, str]:
+        store = (folder / _store_name(request)).url
+        with _error_prefix(f"Study {request.study!r} of {request.name}"):
+            return request.ready(running, store), store
 
     # An option of a study must take effect in that study, and one of `Running` anywhere in the job.
-    ready, setups = [], list[Setup]()
+    setups = list[Setup]()
     of_studies = {name: need for name, need in NEEDS.items() if name not in Running.model_fields}
     for families in job.studies:
         first = len(setups)
-        ready += [list(map(study_and_store, family)) for family in families]
+        setups += [setup(request) for family in families for request in family]
         with _error_prefix(f"Study {families[0][0].study!r}"):
             refuse_ignored(setups[first:], of_studies)
     refuse_ignored(setups)
+    ready = [list(map(study_and_store, family)) for families in job.studies for family in families]
     return execute_distinct(ready, running, progress)
 
 

@@ -70,16 +70,16 @@ def _run_study(
     from everyk.studies.base.request import Request
     from everyk.tables.registry import summary_of_all
 
-    running, studies, setups = Running.parse(options), [], []
+    running, requests = Running.parse(options), []
     output.warn_of_file_name(out or "")
     for values, combination in combinations(options):
         title = "-".join(values)
         request = Request(kind, data, combination, test=test, name=name, study=title or None)
-        studies.append((study := request.ready(), f"{out}/{title}.zarr" if out and title else out))
-        setups.append(request.setup(study, running, has_store=bool(out)))
-    refuse_ignored(setups)
-    if out and len(studies) > 1:
+        requests.append((request, f"{out}/{title}.zarr" if out and title else out))
+    refuse_ignored([request.setup(running, has_store=bool(out)) for request, _ in requests])
+    if out and len(requests) > 1:
         require_folder(out)
+    studies = [(request.ready(running, store), store) for request, store in requests]
     with output.progress_bar() as progress:
         results = execute_distinct([studies], running, progress)
     output.show("\n\n".join(map(_dry_run_text, results)) if running.dry_run else summary_of_all(results))

@@ -8,7 +8,7 @@ import math
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -83,6 +83,25 @@ def _stored_result(study: Study, out: Location | None, running: Running) -> xr.D
     log.info("%s is finished already.", redact_url(os.fspath(out)))
     # The same run may be asked for under other names, or with another score in its settings.
     return open_store(out).assign_attrs({name: layout.attrs[name] for name in ("dataset", "study", "settings")})
+
+
+def is_finished(out: Location) -> bool:
+    from everyk.store.contents import store_state
+    from everyk.store.paths import StorePath
+
+    return store_state(StorePath.at(out)) == "finished"
+
+
+def finished_result(layout: Layout, out: Location, running: Running) -> xr.Dataset | None:
+    """Return the result in `out` if a run with this layout would only open it. Nothing is refused or changed."""
+    from everyk.store.paths import StorePath
+    from everyk.store.reading import open_store
+    from everyk.store.writing import holds_result
+
+    with suppress(EverykError):
+        if not running.dry_run and holds_result(StorePath.at(out), layout, running.overwrite):
+            return open_store(out)
+    return None
 
 
 class PlannedRun:

@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -20,8 +21,8 @@ from everyk.data import Examples, files, prepare
 from everyk.data.forms import input_forms
 from everyk.data.sources import FORMATS, is_built_in, is_location
 from everyk.errors import EverykError, option, redact_url
-from everyk.execution.run import execute
-from everyk.execution.schedulers import uses_cluster
+from everyk.execution.run import CopiedStudy, PlannedRun, execute, finished_result, is_finished
+from everyk.execution.schedulers import Threads, uses_cluster
 from everyk.execution.splits import goes_by_time
 from everyk.execution.steps import Study
 from everyk.options import Location, refuse_unknown
@@ -35,6 +36,7 @@ from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.given_graph import GraphData, Labelling
 from everyk.studies.base.input_warnings import auto_scale_warnings
+from everyk.studies.base.near_copies import SAMPLED_PAIRS
 from everyk.studies.base.pairwise import settle_metric
 from everyk.studies.neighbours import Nearest
 
@@ -64,29 +66,36 @@ class Request:
 
     def run(self, out: Location | None = None) -> xr.Dataset:
         """Run the study, into memory or into the store `out`, and return its result."""
-        running, study = Running.parse(self.options), self.ready()
-        refuse_ignored([self.setup(study, running, has_store=out is not None)])
-        return execute([(study, out)], running)[0]
+        running = Running.parse(self.options)
+        refuse_ignored([self.setup(running, has_store=out is not None)])
+        return execute([(self.ready(running, out), out)], running)[0]
 
-    def ready(self, running: Running | None = None) -> Study:
-        """Read and check the input, and return the study that `execute` takes. Near copies may take a search."""
-        make_study = getattr(self._spec.part("steps"), self._spec.steps)
-        graph = self._graph if self._spec.takes_graph else None
-        data, settings = self._graph_data(graph) if graph is not None else self.study_data()
-        keep_copies_apart(data, settings, running or Running.parse(self.options))
-        study = cast(Study, make_study(data, settings))
+    def ready(self, running: Running | None = None, out: Location | None = None) -> Study:
+        """Return the study that `execute` takes. Near copies may take a search, unless `out` is finished already."""
+        (data, settings), running = self._input, running or Running.parse(self.options)
+        study, seeks_copies = self._draft, self._seeks_copies
+        del vars(self)["_draft"], vars(self)["_input"]  # The copies change the input, and the draft takes memory.
+        if seeks_copies:
+            if out is not None and is_finished(out):
+                if (stored := finished_result(study.layout, out, running)) is not None:
+                    return CopiedStudy(study.layout, stored)
+            elif len(data.train) > SAMPLED_PAIRS and not (running.dry_run or uses_cluster(running)):
+                PlannedRun(study, out, Threads(running), running)  # This refuses a run that the memory cannot hold.
+            keep_copies_apart(data, settings, running)
+            study = self._make_study(data, settings)
         if self.warn_of_auto_scale and isinstance(data, StudyData) and type(self.data) in (np.ndarray, pd.DataFrame):
             for warning in auto_scale_warnings(data, settings):
                 log.warning("%s", warning)
         return study
 
-    def setup(self, study: Study, running: Running, has_store: bool) -> Setup:
-        """Describe the run of a study from `ready`, so that `refuse_ignored` can check its options."""
+    def setup(self, running: Running, has_store: bool) -> Setup:
+        """Read and check the input, and describe the run, so that `refuse_ignored` can check its options."""
+        layout = self._draft.layout
         settings, reading, arrays = self._parse_options()
         inputs = {"data": self.data, "y": self.y, self._second_input: self.test, **arrays}
         return Setup.of(
-            study.layout.attrs,
-            len(study.layout.known.get("class_name", ())),
+            layout.attrs,
+            len(layout.known.get("class_name", ())),
             given=changed_options(settings, reading, running),
             forms=input_forms(inputs, reading) if changed_options(reading) else {},
             has_store=has_store,
@@ -118,6 +127,34 @@ class Request:
         train, settings = settle_metric(train, settings)
         _refuse_unsupported_roles(self._spec, train, test)
         return train, test, settings, self._origin(reading)
+
+    @cached_property
+    def _input(self) -> tuple[StudyData | GraphData, Any]:
+        graph = self._graph if self._spec.takes_graph else None
+        return self._graph_data(graph) if graph is not None else self.study_data()
+
+    @cached_property
+    def _draft(self) -> Study:
+        """The study before its copies are known, so that what it refuses is refused before they are searched for.
+
+        It has the settings of a run that keeps copies apart. If none are sought, it is the study itself.
+        """
+        data, settings = self._input
+        if not self._seeks_copies:
+            return self._make_study(data, settings)
+        silent = copy(data)
+        silent.quiet, silent.notes, silent.warnings = True, [], []
+        silent.resolved = data.resolved | {"copies": settings.copies}
+        draft = self._make_study(silent, settings)
+        data.__dict__ = vars(silent) | vars(data)  # What the draft has cached, such as the metric, is not made again.
+        return draft
+
+    @property
+    def _seeks_copies(self) -> bool:
+        return getattr(self._input[1], "copies", "vote") != "vote"
+
+    def _make_study(self, data: StudyData | GraphData, settings: Any) -> Study:
+        return cast(Study, getattr(self._spec.part("steps"), self._spec.steps)(data, settings))
 
     def _graph_data(self, graph: xr.Dataset) -> tuple[GraphData, Any]:
         settings, reading, arrays = self._parse_options()
