@@ -40,7 +40,8 @@ def test_the_registries_agree():
 def test_scores_of_many_classes_agree_with_scikit_learn(how, monkeypatch):
     monkeypatch.setattr(runs, "CELLS", 400)
     monkeypatch.setattr(revoting, "MAX_FRACTIONS", 3000)
-    result = everyk.sweep(*TRAIN, test=TEST, k=[1, 12], rules=["majority", "triangular"], score="brier", **how)
+    monkeypatch.setattr(revoting, "K_AT_ONCE", 2)
+    result = everyk.sweep(*TRAIN, test=TEST, k=[1, 4, 12], rules=["majority", "triangular"], score="brier", **how)
     values = {score: tables.accuracy(result, score=score).set_index(["rule", "k"]) for score in PEERS}
     for rule, k in values["auc"].index:
         shares = everyk.predict(TRAIN, TEST[0], k=k, rule=rule, **how).filter(like="p_").to_numpy()

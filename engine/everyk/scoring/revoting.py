@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 MAX_FRACTIONS = 1 << 25
 """About this many vote fractions are held in memory at once."""
+K_AT_ONCE = 8
+"""One pass over the neighbours lists the fractions at this many values of k."""
 _TIES = ("tied_classes", "tied_weights")
 
 
@@ -80,7 +82,7 @@ def score_all_fractions(
     at, most = np.concatenate([block.at for block in blocks]), run.examples * min(len(run.classes), int(k.max()))
     scores, influence = np.empty(len(k)), np.empty((len(at), len(k)), np.float32)
     label, weight = run.label[at], np.ones(len(at)) if run.weight is None else run.weight[at]
-    for some in np.array_split(np.arange(len(k)), min(len(k), math.ceil(len(k) * most / MAX_FRACTIONS))):
+    for some in np.array_split(np.lexsort((k, rule)), min(len(k), math.ceil(len(k) * most / MAX_FRACTIONS))):
         revote, key = partial(_vote_fractions, run, k[some], rule[some], at), ("fractions", k[0], rule[0])
         # The scorecard asks for one candidate's fractions under each of several scores.
         by_candidate = run.cached(key, revote) if len(k) == 1 and run.has_room(key, 16 * most) else revote()
@@ -120,14 +122,17 @@ def _ties_not_stored(run: Run, name: str) -> NotApplicable:
 
 
 def _vote_fractions(run: Run, k: Array, rule: Array, at: Array) -> list[csr_array]:
-    """Return each candidate's (example, class) fractions of the vote, for the examples at the positions `at`."""
+    """Return each candidate's fractions of the vote, for the examples `at`. They must come by rule, and then by k."""
     from everyk.voting.votes import vote
 
     settings, voted, by_candidate = _voting_settings(run, vote_ties="abstain"), [], [list[csr_array]() for _ in k]
+    passes = np.split(np.arange(len(k)), np.union1d(np.unique(rule, return_index=True)[1], np.r_[: len(k) : K_AT_ONCE]))
     for rows, voters, counts in _stored_voters(run):
         queries = {"label": run.label[rows], "example": rows, "group": np.arange(len(rows)) * counts.timed}
-        for parts, one_k, one_rule in zip(by_candidate, k.tolist(), rule.tolist(), strict=True):
-            parts.append(vote(settings, (one_k,), (one_rule,), counts, voters, shares=True, **queries).fractions)
+        for some in passes[1:]:
+            votes = vote(settings, tuple(k[some]), (str(rule[some[0]]),), counts, voters, shares=True, **queries)
+            for place, each in enumerate(some):
+                by_candidate[each].append(votes.fractions_at(place))
         voted.append(rows)
     order = np.argsort(np.concatenate(voted))[at]
     return [vstack(by_candidate.pop(0), format="csr")[order] for _ in k]

@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 
 from everyk.arrays import Array
@@ -241,36 +240,36 @@ def _multiclass_top5(fractions: csr_array, label: Array, weight: Array) -> tuple
 def _multiclass_auc(fractions: csr_array, label: Array, weight: Array) -> tuple[float, Array]:
     """Average the AUC of each class against the rest, over the classes that have examples.
 
-    Each distinct fraction of each class is a bin. Fractions of 0 are counted and never listed, and all classes' bins
-    lie end to end, so the work follows the neighbours and not the classes.
+    A class's thresholds are 0 and its own examples' fractions, and all classes' bins lie end to end. Fractions of 0 are
+    counted and never listed, so the work follows the neighbours and not the classes.
     """
-    n, sizes = len(label), np.bincount(label, weight, fractions.shape[1])
+    from everyk.voting.thresholds import find_bins
+
+    (n, classes), sizes = fractions.shape, np.bincount(label, weight, fractions.shape[1])
     if (present := np.count_nonzero(sizes)) < 2:
         return np.nan, np.zeros(n)
-    row, classes = np.arange(n).repeat(np.diff(fractions.indptr)), np.arange(len(sizes))
-    level, levels = pd.factorize(np.append(0, np.rint(fractions.data * STEPS)), sort=True)
-    keys = np.append(classes, fractions.indices) * len(levels) + np.append(0 * classes, level[1:])
-    bin_of, bins = pd.factorize(keys, sort=True)
-    (at_zero, bin_of), class_of = np.split(bin_of, [len(sizes)]), bins // len(levels)
-    is_positive, others = label[row] == fractions.indices, sizes.sum() - sizes
+    support = np.append(np.zeros(classes), fractions[np.arange(n), label])
+    levels, level = np.unique(np.rint(support * STEPS), return_inverse=True)
+    keys, threshold = np.unique(np.append(np.arange(classes), label) * len(levels) + level, return_inverse=True)
+    (at_zero, own), class_of = np.split(2 * threshold, [classes]), (keys // len(levels)).repeat(2)
+    start, thresholds = np.append(at_zero // 2, len(keys)), levels[keys % len(levels)]
+    bins = find_bins(start, thresholds, fractions.indices.astype(np.int64, copy=False), np.rint(fractions.data * STEPS))
+    in_bin = csr_array((np.ones(len(bins)), bins, fractions.indptr), (n, len(class_of)))
+    positives, examples, others = np.bincount(own, weight, len(class_of)), weight @ in_bin, sizes.sum() - sizes
+    examples[at_zero] += sizes.sum() - np.bincount(class_of, examples)
 
-    def fraction_below(is_member: Array, totals: Array) -> tuple[Array, Array]:
-        """Count the positives, or negatives, in each bin. Return that, and the fraction below, with ties as halves."""
-        counts = np.bincount(bin_of, is_member * weight[row], len(bins))
-        counts[at_zero] += totals - np.bincount(class_of, counts)
+    def fraction_below(counts: Array, totals: Array) -> Array:
+        """Return the fraction of a class's positives, or negatives, that lie below each bin, with ties as halves."""
         earlier_classes = totals.cumsum() - totals
-        return counts, (counts.cumsum() - earlier_classes[class_of] - counts / 2) / _or_one(totals)[class_of]
+        return np.asarray((counts.cumsum() - earlier_classes[class_of] - counts / 2) / _or_one(totals)[class_of])
 
-    positives, positives_below = fraction_below(is_positive, sizes)
-    _, negatives_below = fraction_below(~is_positive, others)
+    negatives_below = fraction_below(examples - positives, others)
     score = np.bincount(class_of, positives * negatives_below) / _or_one(sizes)
-    # DeLong's influences in each bin. A class without examples has none.
-    as_negative = (1 - positives_below - score[class_of]) * ((sizes > 0) / others)[class_of]
+    # DeLong's influences. Each example is first taken as a negative of every class; then its own class is put right.
+    as_negative = (1 - fraction_below(positives, sizes) - score[class_of]) * ((sizes > 0) / others)[class_of]
     as_positive = (negatives_below - score[class_of]) / _or_one(sizes)[class_of]
-    at_none = as_negative[at_zero].sum() + (as_positive - as_negative)[at_zero[label]]
-    gains = np.stack([each - each[at_zero[class_of]] for each in (as_negative, as_positive)])
-    influence = at_none + np.bincount(row, gains[is_positive.astype(int), bin_of], n)
-    return float(score.sum() / present), influence / present
+    influence = as_negative[at_zero].sum() + in_bin @ (as_negative - as_negative[at_zero[class_of]])
+    return float(score.sum() / present), (influence + (as_positive - as_negative)[own]) / present
 
 
 def _rows_and_support(fractions: csr_array, label: Array) -> tuple[Array, Array]:

@@ -71,15 +71,20 @@ class VoteResults(NamedTuple):
     support: Array
     """(m, k, rule) the fraction of the vote for the query's true class."""
     listed: SparseCounts
-    """`fractions` as kernels write it, with zeros in the room that a query leaves. Empty unless it was asked for."""
+    """The fractions as kernels write them, if asked for: `column` and `value` have a row for each k, and 0 for none."""
     classes: int
+
+    def fractions_at(self, at: int) -> csr_array:
+        """Return every class's fraction at one position along k, (m, classes). Those above 0 are stored, unsorted."""
+        start, column, value = self.listed
+        fractions = csr_array((value[at], column[at], start), (len(start) - 1, self.classes), copy=True)
+        fractions.eliminate_zeros()
+        return fractions
 
     @property
     def fractions(self) -> csr_array:
-        """(m, classes) every class's fraction at the last k under the last rule. Only those above 0 are stored."""
-        start, column, value = self.listed
-        fractions = csr_array((value, column, start), (len(start) - 1, self.classes), copy=True)
-        fractions.eliminate_zeros()
+        """(m, classes) the fractions at the last k, with sorted indices."""
+        fractions = self.fractions_at(-1)
         fractions.sort_indices()
         return fractions
 
@@ -177,6 +182,8 @@ def _vote_one(
             true_slot = slot_of[query[0]] if query[0] >= 0 else -1
             out.predicted[i, at, r] = winner
             out.support[i, at, r] = table[SCORE, true_slot] / summed if true_slot >= 0 else 0.0
+            if out.listed.value.size:
+                list_fractions(out.listed, i, at, slots, class_of, table[SCORE], top, summed)
             at += 1
         if size == 1 and not silent:
             _close_tie(slot_of[labels[start]], weight, distance, table)
@@ -184,22 +191,21 @@ def _vote_one(
             for s in range(slots):
                 _close_tie(s, weight, distance, table)
         start = stop
-    list_fractions(out.listed, i, slots, class_of, table[SCORE], top, summed)
     for s in range(slots):
         slot_of[class_of[s]] = -1
 
 
 @inlined
 def list_fractions(
-    listed: SparseCounts, i: int, slots: int, class_of: Array, score: Array, top: float, summed: float
+    listed: SparseCounts, i: int, at: int, slots: int, class_of: Array, score: Array, top: float, summed: float
 ) -> None:
-    """Write query i's fractions of the vote, if they were asked for.
+    """Write query i's fractions of the vote at one position along k.
 
     Tied classes get one fraction, so that the first of the largest is the winner under `first`.
     """
-    for s in range(slots if len(listed.value) else 0):
-        listed.column[listed.start[i] + s] = class_of[s]
-        listed.value[listed.start[i] + s] = (top if score[s] >= top * (1 - TIE_TOLERANCE) else score[s]) / summed
+    for s in range(slots):
+        listed.column[at, listed.start[i] + s] = class_of[s]
+        listed.value[at, listed.start[i] + s] = (top if score[s] >= top * (1 - TIE_TOLERANCE) else score[s]) / summed
 
 
 @inlined

@@ -78,7 +78,7 @@ def vote(
     """Let each of m queries' neighbours vote, at each k and under each rule.
 
     `label` (m,) is each query's own class, `example` its number, which seeds random tie-breaks, and `group` its row of
-    `counts.excluded`. `shares` asks for every class's fraction of the vote, and is for one k and one rule.
+    `counts.excluded`. `shares` asks for every class's fraction of the vote, and is for one rule.
     """
     m, sizes, definitions = len(voters), counts.sizes.astype(np.float64), list(map(rule_named, rules))
     fast = [r for r, rule in enumerate(definitions) if rule.case is not None]
@@ -118,7 +118,7 @@ def _empty_results(config: VoteSettings, voters: Voters, rules: int, shares: boo
     if shares:
         further = np.zeros(m, int) if voters.further_ties is None else np.diff(voters.further_ties.indptr)
         start[1:] = np.minimum(depth + further, classes).cumsum()
-    listed = SparseCounts(start, np.zeros(start[-1], np.int64), np.zeros(start[-1]))
+    listed = SparseCounts(start, *(np.zeros((len(config.k), start[-1]), dtype) for dtype in (np.int64, np.float64)))
     return VoteResults(np.empty(shape, np.int32), np.empty(shape), listed, classes)
 
 
@@ -221,7 +221,8 @@ def _vote_by_weights(
                 winner, has_distances = break_tie(config, level, 1.0, 0.0, queries[i], slots, class_of, table), True
             out.predicted[i, at, rules[r]] = winner
             out.support[i, at, rules[r]] = score[true_slot] / summed if true_slot >= 0 else 0.0
-            list_fractions(out.listed, i, slots, class_of, score, top, summed)
+            if out.listed.value.size:
+                list_fractions(out.listed, i, at, slots, class_of, score, top, summed)
 
 
 @inlined
