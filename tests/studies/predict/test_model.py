@@ -69,6 +69,15 @@ def test_a_row_is_answered_alone_as_in_any_batch(options):
     pd.testing.assert_frame_equal(alone.drop(columns="example"), together.drop(columns="example"), check_exact=True)
 
 
+@pytest.mark.parametrize("top", [None, 2])
+def test_a_table_is_the_same_in_parts(top, monkeypatch):
+    model = EveryKClassifier(6, "inverse", calibrate=True, coverage=0.8).fit(X, Y)
+    whole = model.predict_table(ODD, top)
+    monkeypatch.setattr("everyk.studies.predict.table.CELLS", 0)
+    monkeypatch.setattr("everyk.studies.predict.table.LEAST_ROWS", 7)
+    pd.testing.assert_frame_equal(model.predict_table(ODD, top), whole, check_exact=True)
+
+
 def test_a_random_tie_break_ignores_the_order_of_the_batch():
     forwards, backwards = (everyk.predict((X, Y), new, k=2, vote_ties="random") for new in (NEW, NEW[::-1]))
     assert forwards.predicted.equals(backwards.predicted[::-1])

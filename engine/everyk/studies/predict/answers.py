@@ -1,6 +1,7 @@
 """A model's answers to a batch: the blend of its members' votes, before any calibration."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,13 @@ class Answers:
     """For the calibration of classes, likewise: from 1 for the class of the nearest row, to 0 for a far class."""
     spread: Array | None = None
     """For intervals: how far the neighbours' targets lie from the estimate."""
+
+    def parts(self, size: int) -> Iterator[tuple[slice, "Answers"]]:
+        """Yield runs of so many rows, and their answers. `blank` keeps its positions in the whole batch."""
+        m, by_row = len(self.predicted), {name: each for name, each in vars(self).items() if each is not None}
+        del by_row["blank"]
+        for rows in (slice(start, start + size) for start in range(0, m, size)):
+            yield rows, self if m <= size else replace(self, **{name: each[rows] for name, each in by_row.items()})
 
 
 def answer(

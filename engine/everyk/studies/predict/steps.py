@@ -180,8 +180,8 @@ class PredictStudy:
         computed = {name: object if kind.is_sparse else kind.dtype for name, kind in kinds.items()}
         declared = {name: Variable(("example", "nth")[: 1 + kind.by_place], name) for name, kind in kinds.items()}
         layout = data.layout(member.settings, "test", {"nth": np.arange(1, reduction.places + 1)}, computed)
-        computed = {name: layout.computed[name] for name in kinds}
-        self.layout = replace(layout, variables={**layout.variables, **declared}, computed=computed)
+        own = {name: layout.computed[name] for name in kinds}
+        self.layout = replace(layout, variables={**layout.variables, **declared}, computed=own)
         graph = NeighbourGraph(data, _SparseAsText(reduction))
         self.chunks, self.steps = graph.chunks, graph.steps
 

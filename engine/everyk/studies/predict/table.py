@@ -1,6 +1,7 @@
 """The table that `predict` returns: a line for each new row, with its answer and how far that can be trusted."""
 
 import logging
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -20,8 +21,8 @@ from everyk.studies.predict.uncertainty import check_assurance, decide
 
 log = logging.getLogger("everyk")
 
-SET_ROWS = 500
-"""Sets are made for so many rows at a time, since that takes several times the memory of the sets themselves."""
+CELLS, LEAST_ROWS = 1 << 19, 500
+"""The rows times classes, and the fewest rows, that are decided at once. That takes several times their memory."""
 
 
 def answer_table(
@@ -49,25 +50,30 @@ def answer_table(
 
 
 def _class_columns(model: Model, answers: Answers, top: int | None) -> dict[str, Any]:
-    classes, (predicted, probabilities, calibrated) = model.train.class_names.tolist(), decide(model, answers)
+    classes, m = model.train.class_names.tolist(), len(answers.predicted)
+    predicted, names, sets = np.empty(m, np.int32), np.array(classes, object), list[list[Any]]()
+    places = min(top or len(classes), len(classes))
+    codes, values = np.empty((m, places if top else 0), np.int32), np.empty((m, places))
+    for rows, part in answers.parts(max(LEAST_ROWS, CELLS // len(classes))):
+        predicted[rows], probabilities, calibrated = decide(model, part)
+        if top:
+            codes[rows], values[rows] = probabilities.top(top, predicted[rows])
+        else:
+            values[rows] = probabilities.dense()
+        if "sets" in model.learnt:
+            start, members = model.learnt["sets"](calibrated, predicted[rows])
+            sets += [names[members[first:stop]].tolist() for first, stop in pairwise(start.tolist())]
     if undecided := np.count_nonzero(predicted < 0):
         remedy = option("vote_ties", "first", bare=True)
         log.info("%d rows are undecided, and have no prediction. %s decides every tied vote.", undecided, remedy)
-    dtype = pd.CategoricalDtype(classes)
-    columns: dict[str, Any] = {"predicted": pd.Categorical.from_codes(predicted, dtype=dtype)}
+    as_classes = partial(pd.Categorical.from_codes, dtype=pd.CategoricalDtype(classes))
+    columns: dict[str, Any] = {"predicted": as_classes(predicted)}
     if top:
-        codes, values = probabilities.top(top, predicted)
         for place, (code, value) in enumerate(zip(codes.T, values.T, strict=True), 1):
-            columns |= {f"top{place}": pd.Categorical.from_codes(code, dtype=dtype), f"p_top{place}": value}
+            columns |= {f"top{place}": as_classes(code), f"p_top{place}": value}
     else:
-        columns |= {f"p_{name}": column for name, column in zip(classes, probabilities.dense().T, strict=True)}
-    if "sets" in model.learnt and calibrated is not None:
-        sets, names = list[list[Any]](), np.array(classes, object)
-        for rows in (slice(first, first + SET_ROWS) for first in range(0, len(predicted), SET_ROWS)):
-            start, codes = model.learnt["sets"](calibrated[rows], predicted[rows])
-            sets += [names[codes[first:stop]].tolist() for first, stop in pairwise(start.tolist())]
-        columns["set"] = pd.Series(sets, dtype=object)
-    return columns
+        columns |= {f"p_{name}": column for name, column in zip(classes, values.T, strict=True)}
+    return columns | ({"set": pd.Series(sets, dtype=object)} if sets else {})
 
 
 def _without_answers(table: pd.DataFrame, blank: Array) -> pd.DataFrame:
