@@ -40,12 +40,6 @@ class Probabilities:
         """Take the fractions of the vote as they are."""
         return cls(_keys(fractions), fractions.data, np.zeros(fractions.shape[0]), np.zeros(fractions.shape[1]))
 
-    def __getitem__(self, rows: slice) -> "Probabilities":
-        """Select consecutive rows."""
-        first, stop = np.multiply(rows.indices(len(self.scale))[:2], len(self.base))
-        cells = slice(*self.key.searchsorted([first, stop]))
-        return Probabilities(self.key[cells] - first, self.listed[cells], self.scale[rows], self.base)
-
     def dense(self) -> Array:
         """Return the whole matrix."""
         values = self.scale[:, None] * self.base
