@@ -136,12 +136,15 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.workers = workers
         self.scratch = scratch
 
-    def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None, sample_weight: Any = None) -> Self:
         """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the classes `y`, (n,).
 
         Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
         gave a role, such as `group` or `time`, have that role here too, and are no features. So do the
         identifiers and subjects that are found in a DataFrame. `groups="none"` makes no groups of those.
+
+        A row whose `sample_weight`, (n,), is 3 counts as three copies of it, and one of weight 0 is left out. Any other
+        weight is rounded to whole copies, at least one, which share it in the vote.
 
         `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
         are taken, except where a parameter is set away from its default.
@@ -157,7 +160,9 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self.classes_, label = np.unique(y, return_inverse=True)
         names = self.classes_.tolist()
         class_names = text_array(names) if isinstance(names[0], str) else np.array(names)
-        self._fit(replace(train, label=label.astype(np.int32), class_names=class_names), X, groups, from_)
+        self._fit(
+            replace(train, label=label.astype(np.int32), class_names=class_names), X, groups, from_, sample_weight
+        )
         return self
 
     def predict_proba(self, X: Any) -> Array:

@@ -225,7 +225,7 @@ class SweepingEstimator(NeighboursEstimator):
         """A choice needs a second row to vote for the first."""
         return 1 if Fitting(Sweep.parse({"k": self.k, "rules": self.rules}), self._running()).is_settled else 2
 
-    def _fit(self, train: Examples, X: Any, groups: Any, from_: Runs | None) -> None:
+    def _fit(self, train: Examples, X: Any, groups: Any, from_: Runs | None, sample_weight: Any) -> None:
         """Fit the model to labelled rows.
 
         The `groups`, and the roles that `X` remembers, decide who votes in the choice. Every row votes for a new one.
@@ -238,7 +238,7 @@ class SweepingEstimator(NeighboursEstimator):
             fitting = self._following(from_, options, fitting)
         else:
             self._refuse_ignored(fitting.settings, len(train.class_names))
-        model, run = fit_model(with_remembered_roles(train, X, groups), fitting)
+        model, run = fit_model(with_remembered_roles(train, X, groups, sample_weight), fitting)
         if run is not None:
             setattr(self, "sweep_" if kind_of(run) == "sweep" else "tuning_", run)
         self._adopt(model)

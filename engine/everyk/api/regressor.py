@@ -16,6 +16,7 @@ from everyk.data.target_values import LARGEST_TARGET
 from everyk.errors import EverykError, option
 from everyk.options import ByColumn, Location
 from everyk.options.reading import Reading
+from everyk.scoring.scores import mean_target, median_target
 from everyk.studies.predict.request import Runs
 
 
@@ -110,11 +111,14 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         self.workers = workers
         self.scratch = scratch
 
-    def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None, sample_weight: Any = None) -> Self:
         """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the numbers `y`, (n,).
 
         Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
         gave a role, such as `group` or `time`, have that role here too, and are no features.
+
+        A row whose `sample_weight`, (n,), is 3 counts as three copies of it, and one of weight 0 is left out. Any other
+        weight is rounded to whole copies, at least one, which share it in the vote.
 
         `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
         are taken, except where a parameter is set away from its default.
@@ -134,7 +138,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
                 f"Leave those rows out, or give {option('keep_values', codes[0])} if it is real."
             )
         numbers, label = np.unique(y + 0.0, return_inverse=True)
-        self._fit(replace(train, label=label.astype(np.int32), numbers=numbers), X, groups, from_)
+        self._fit(replace(train, label=label.astype(np.int32), numbers=numbers), X, groups, from_, sample_weight)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -151,5 +155,5 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         """Return the estimate for a row of which nothing is known."""
         train = self._model.train
         assert train.numbers is not None
-        targets = train.numbers[train.label]
-        return float(np.median(targets) if self._model.members[0].settings.score == "mae" else targets.mean())
+        constant = median_target if self._model.members[0].settings.score == "mae" else mean_target
+        return constant(train.numbers[train.label], train.weight)

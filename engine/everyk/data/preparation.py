@@ -308,7 +308,7 @@ def with_remembered_roles(train: Examples, X: Any, groups: Any, sample_weight: A
     if train.weight is not None and len(kept := np.flatnonzero(train.weight > 0)) < len(train):
         if not len(kept):
             raise EverykError(f"{option('sample_weight')}: every weight is zero. Give some rows a larger one.")
-        train = train.take(kept)
+        train = replace(train.take(kept), incomplete=len(train) - len(kept))
         train = train.with_roles(fold=None if train.fold is None else _renumbered(train.fold))
     if names.get("group") != NO_GROUPS and (train := with_groups([train], [source.roles])[0]).found_roles:
         log.info("Rows of one id or subject do not vote for each other while k is chosen; groups='none' lets them.")

@@ -122,7 +122,7 @@ class Choice(NamedTuple):
 def _best(sweep: xr.Dataset, settings: Sweep) -> Choice:
     """Return the best k and rule. Accuracy counts the user's class weights, or k would be too small for them to act."""
     if isinstance(settings, ClassWeighted) and settings.score == "accuracy" and len(set(settings.by_class)) > 1:
-        weight = np.array(settings.by_class)[sweep.label]
+        weight = np.array(settings.by_class)[sweep.label] * np.asarray(sweep.get("sample_weight", 1))
         gained = np.einsum("e,ekr->kr", weight, sweep.correct.values) / weight.sum()
         k, rule = np.unravel_index(gained.round(12).argmax(), gained.shape)
         return Choice(int(sweep.k[k]), str(sweep.rule[rule].item()), float(gained[k, rule]))

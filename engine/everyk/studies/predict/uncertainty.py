@@ -25,6 +25,7 @@ from everyk.studies.predict.answers import Answers, answer
 from everyk.studies.predict.model import Model
 from everyk.voting.calibration import Calibration, Probabilities
 from everyk.voting.conformal import ClassSets, Intervals, Novelty
+from everyk.voting.counts import class_sizes
 from everyk.voting.cutoffs import Cutoff
 
 log = logging.getLogger("everyk")
@@ -60,7 +61,8 @@ def _positive_class(train: Examples, positive: str | None) -> int:
             f"{option('cutoff')} sets one class against the rest, and the classes of {train.name} are not two but "
             f"{len(names):,}. Name that class with {option('positive')}."
         )
-    return int(2 * np.count_nonzero(train.label) <= len(train))
+    first, second = class_sizes(train.label, train.weight, 2)
+    return int(second <= first)
 
 
 def with_uncertainty(
