@@ -48,6 +48,17 @@ def test_every_query_is_exact_under_every_plan(plan, twist, small_shards, monkey
     assert_same(everyk.sweep(**options, block=block), expected)
 
 
+@pytest.mark.parametrize("twist", ["grid", pytest.param("sorted", marks=pytest.mark.slow)])
+def test_every_query_is_exact_in_shards_of_several_slabs(twist, small_shards, monkeypatch):
+    options, expected = checked_sweep(twist)
+    monkeypatch.setattr(plans, "PLANS", [plans.ShardedSymmetric])
+    monkeypatch.setattr(plans, "MAX_PAIRED_SHARDS", 4)
+    small_shards(1e7)
+    shards = spy(monkeypatch, plans, "_search_shard_pair")
+    assert_same(everyk.sweep(**options, block=350), expected)
+    assert len(shards) in (3 * 4 // 2, 4 * 5 // 2)
+
+
 @pytest.mark.parametrize("kind", [kind for kind in FUNCTIONS if kind not in UNSHARDED])
 def test_every_study_with_a_plan_can_be_sharded(kind, small_shards, monkeypatch):
     options = OPTIONS[kind] | ({"sizes": "50%", "repeats": 1} if kind == "bag" else {})
@@ -109,3 +120,9 @@ def test_all_workers_are_busy_with_short_tasks(rows, queries):
     assert max(step.cost.memory for step in steps.values()) < limits.memory
     if not queries:
         assert {step.method.rpartition(", ")[2] for step in steps.values()} == {"", "sharded and symmetric"}
+
+
+def test_rows_that_no_worker_can_keep_are_read_once_for_a_small_test_set():
+    steps, _ = planned("sweep", 100_000_000, 20_000, threads=100)
+    assert [name for name in steps if name.startswith("block")] == ["block-0"]
+    assert sum(name.startswith("shard") for name in steps) >= 100

@@ -11,6 +11,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
+from scipy.sparse import vstack
+
 from everyk.arrays import PIECE, Array
 from everyk.execution.steps import Cost, Step, barrier
 from everyk.metrics.distances import Points
@@ -23,6 +26,8 @@ from everyk.search.shortlist import Shortlist
 
 MAX_SYMMETRIC_BLOCKS = 128
 """The pairs of more blocks would crowd the graph."""
+MAX_PAIRED_SHARDS = 400
+"""So would the pairs of more shards: these make 100,000 tasks. Beyond that, tasks grow longer than a minute."""
 MIN_SHARD_ROWS = 2048
 MIN_SHARD_OPERATIONS = 5e8
 """A smaller shard, or less work, is not worth a task."""
@@ -349,37 +354,40 @@ def _search_shard(
 
 
 class ShardedSymmetric(Plan):
-    """Leave-one-out on more rows than a process can cache: one task for each pair of shards, which serves both."""
+    """Leave-one-out on more rows than a process can cache: one task for each pair of shards, which serves both.
+
+    A task holds one slab of each shard at a time. A shard is a single slab, unless that would make too many tasks.
+    """
 
     name = "sharded and symmetric"
 
     def suits(self) -> bool:
-        shard_rows = self._blocks_in_shard * self.work.block
-        return _symmetry_pays(self.work) and MIN_SHARD_ROWS <= shard_rows <= self.work.size.rows / 2
+        return _symmetry_pays(self.work) and MIN_SHARD_ROWS <= self._slab_rows <= self.work.size.rows / 2
 
     @property
-    def _blocks_in_shard(self) -> int:
+    def _slab_rows(self) -> int:
         work = self.work
         for_memory = work.budget.memory * 3 // 4 // (2 * _shard_pair_row_bytes(work))
         for_time = math.sqrt(1.5 * MINUTE / work.operations(1, 1))
         for_threads = max(work.block, work.size.rows / (2 * work.budget.threads) ** 0.5 / 2)
-        return int(min(for_memory, for_time, for_threads) / work.block)
+        return int(min(for_memory, for_time, for_threads) / work.block) * work.block
 
     def _steps(self, name: str, search: Search, needs: tuple[str, ...], index: str) -> dict[str, Step]:
-        work, blocks_in_shard = self.work, self._blocks_in_shard
-        size = blocks_in_shard * work.block
-        count = math.ceil(work.size.rows / size)
+        work, slab = self.work, self._slab_rows
+        mergeable = work.budget.memory // ((MERGED_AT_ONCE + 4) * work.neighbour_bytes(slab))
+        size = slab * max(1, min(mergeable, math.ceil(work.size.rows / slab / MAX_PAIRED_SHARDS)))
+        count, blocks_in_shard = math.ceil(work.size.rows / size), size // work.block
         steps: dict[str, Step] = {}
         merges = [_MergeTree(work, steps, f"{name}-{size}-{a}", search, needs, size) for a in range(count)]
         # The shards stand in a circle, and shard a is paired with the one `offset` places further on.
         for offsets in _rounds(count // 2 + 1, 1, ROUND_GROWTH // 2):
             radii = [merge.radius_key() for merge in merges] if offsets.start else []
             for offset in offsets:
-                cost = _shard_pair_cost(work, size, 2 if offset else 1, 2 * offsets.start - 1)
+                cost = _shard_pair_cost(work, size, slab, 2 if offset else 1, 2 * offsets.start - 1)
                 for a in range(count // 2 if 2 * offset == count else count):  # Opposite shards are paired only once.
                     b = (a + offset) % count
                     key, pair_radii = f"pair-{name}-{size}-{a}-{b}", (radii[a], radii[b]) if offset else ()
-                    task = partial(_search_shard_pair, search, work.size.depth, size, a, b, len(needs))
+                    task = partial(_search_shard_pair, search, work.size.depth, size, slab, a, b, len(needs))
                     steps[key] = Step(task, cost, (*needs, *pair_radii), checkpoint=True)
                     for side in {a, b}:
                         merges[side].parts.append(_PartialResult(key, f"{side}-"))
@@ -391,31 +399,54 @@ class ShardedSymmetric(Plan):
 
 
 def _shard_pair_row_bytes(work: Workload) -> int:
-    """Return the bytes of one row in a pair of shards: its index, its shortlist, and two copies of its neighbours."""
+    """Return the bytes of one row in a pair of slabs: its index, its shortlist, and two copies of its neighbours."""
     return work.row_bytes + 8 * work.capacity + 2 * work.neighbour_bytes(1)
 
 
-def _shard_pair_cost(work: Workload, size: int, sides: int, searched_before: int) -> Cost:
-    memory = 2 * size * _shard_pair_row_bytes(work) + batch_bytes(size, work.capacity, work.size.columns)
+def _shard_pair_cost(work: Workload, size: int, slab: int, sides: int, searched_before: int) -> Cost:
+    memory = 2 * slab * _shard_pair_row_bytes(work) + batch_bytes(slab, work.capacity, work.size.columns)
     result = sides * (work.neighbour_bytes(size) // max(1, searched_before))
-    return Cost(memory, result, operations=sides / 2 * work.operations(size, size))
+    operations = sides / 2 * work.operations(size, size)
+    return Cost(memory + 2 * work.neighbour_bytes(size - slab), result, operations=operations)
 
 
 def _search_shard_pair(
-    search: Search, depth: int, size: int, a: int, b: int, n_needs: int, *results: Any
+    search: Search, depth: int, size: int, slab: int, a: int, b: int, n_needs: int, *results: Any
 ) -> dict[str, Array]:
     """Return each shard's packed neighbours in the other. `results` are the plan's `needs`, and then any radii."""
-    index, radii = search.index(*results[:n_needs]), results[n_needs:]
+    index, radii = search.index(*results[:n_needs]), zip((a, b), results[n_needs:], strict=False)
+    slabs = {shard: range(shard * size, min((shard + 1) * size, len(index.rows)), slab) for shard in (a, b)}
+    # A slab goes by its first row.
+    within = {start: radius[start % size :][:slab] for shard, radius in radii for start in slabs[shard]}
+    nearest: dict[int, Neighbours] = {}
 
-    def searcher(shard: int) -> Searcher:
-        built = index.shard(shard * size, (shard + 1) * size, False).searcher(size, depth)
+    def searcher(start: int) -> Searcher:
+        built = index.shard(start, start + slab, False).searcher(slab, depth)
         assert isinstance(built, Searcher)
         return built
 
-    if a == b:
-        return search_itself(searcher(a), depth).shifted(a * size).packed(f"{a}-")
-    for_a, for_b = search_both(searcher(a), searcher(b), depth, *radii)
-    return for_a.shifted(b * size).packed(f"{a}-") | for_b.shifted(a * size).packed(f"{b}-")
+    def add(start: int, found: Neighbours) -> None:
+        nearest[start] = nearest[start].merged(found, index.labels) if start in nearest else found
+        within[start] = np.minimum(within.get(start, np.inf), nearest[start].radius)
+
+    def search_slab(one: int, ours: Searcher) -> None:
+        if a == b:
+            add(one, search_itself(ours, depth).shifted(one))
+        for other in slabs[b] if a != b else range(a * size, one, slab):
+            for_one, for_other = search_both(ours, searcher(other), depth, within[one], within[other])
+            add(one, for_one.shifted(other))
+            add(other, for_other.shifted(one))
+
+    for start in slabs[a]:
+        search_slab(start, searcher(start))
+    packed = (_stacked([nearest.pop(start) for start in slabs[shard]]).packed(f"{shard}-") for shard in slabs)
+    return {name: array for arrays in packed for name, array in arrays.items()}
+
+
+def _stacked(parts: list[Neighbours]) -> Neighbours:
+    """Return the neighbours of all the parts' queries, in order."""
+    row, distance, ties, exact = zip(*((part.row, part.distance, part.ties, part.exact) for part in parts), strict=True)
+    return Neighbours(np.concatenate(row), np.concatenate(distance), vstack(ties, format="csr"), all(exact))
 
 
 def _rounds(count: int, first: int, growth: int) -> Iterator[range]:

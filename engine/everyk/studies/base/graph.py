@@ -17,6 +17,7 @@ from everyk.execution.splits import Split, SplitSearch
 from everyk.execution.steps import Cost, Step, barrier
 from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.budget import Budget
+from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import MANY_LABELS, TIED_BYTES, Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.base.data import StudyData
@@ -58,7 +59,10 @@ class NeighbourGraph:
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         size = replace(self._size, queries=len(self.data.evaluated))
-        per_thread = 0 if self.refit else 4 if size.symmetric else 2 if self.data.timed else 1
+        # If a process cannot keep the index, every block reads all rows again. Then shards occupy the threads.
+        index_bytes = size.rows * index_row_bytes(None, self.data.metric, self._cpu_backend, consecutive=True)
+        is_kept = index_bytes <= budget.cache_bytes
+        per_thread = 0 if self.refit else 4 if size.symmetric else 2 if self.data.timed else 1 if is_kept else 0
         query_bytes = self.reduction.query_bytes + self._tie_bytes
         return {"example": block_size(self.data, budget, size, self._cpu_backend, query_bytes, per_thread)}
 
