@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
-from everyk.arrays import Array, Matrix
+from everyk.arrays import Array, Matrix, matrix_bytes
 from everyk.execution.process import cached_for_run
 from everyk.search.budget import Budget
 from everyk.search.index import NumberedRows
@@ -40,10 +40,14 @@ class TaskInputs:
         return cached_for_run(self.run_id, key, size, self.budget.cache_bytes, make)
 
     def matrix(self, name: str) -> Matrix:
+        """Return a matrix. A staged one that leaves most of the cache to its index is fetched only once."""
         if self.store is None or name in self.held:
             return self.held[name]
         store = self.store
-        return self.keep(("matrix", name), lambda: store.staged(name))
+        staged = self.keep(("matrix", name), lambda: store.staged(name))
+        if len(staged.shape) == 1 or (size := matrix_bytes(staged)) > self.budget.cache_bytes // 8:
+            return staged
+        return self.keep(("fetched", name), lambda: staged[:], size)
 
     def vector(self, name: str) -> Array:
         return self.held[name][:] if name in self.held else self.keep(("vector", name), lambda: self.matrix(name)[:])
