@@ -24,6 +24,8 @@ RUN_RECORD = f"{WORK}/run.json"
 LOCKS, STEPS, INPUT, PROBE = f"{WORK}/locks", f"{WORK}/steps", f"{WORK}/input", f"{WORK}/probe-"
 RECEIPTS = f"{WORK}/receipts"
 """The folder in which each task notes the checksums of the chunks that it wrote."""
+SCRATCH = f"{WORK}/scratch"
+"""The folder for the temporary stores of searches that come before the run itself."""
 REPLACEMENT = f"{WORK}/next"
 """The store that `overwrite` fills. Once finished, it replaces the result around it."""
 REPLACED = f"{WORK}/old"
@@ -101,7 +103,7 @@ def _is_damaged_store(store: StorePath, entries: list[str]) -> bool:
         return True
     # Otherwise only the work folder can show it, and only if nothing in the store could be the user's.
     work = {f"{WORK}/{name}" for name in (store / WORK).entries() if not name.endswith(PARTIAL)}
-    ours = (RUN_RECORD, LOCKS, f"{WORK}/lock", RECEIPTS, STEPS, INPUT, PROBE, REPLACEMENT, REPLACED)
+    ours = (RUN_RECORD, LOCKS, f"{WORK}/lock", RECEIPTS, STEPS, INPUT, PROBE, SCRATCH, REPLACEMENT, REPLACED)
     if WORK not in entries or not all(name.startswith(ours) for name in work):
         return False
     others = {name for name in entries if not name.endswith(PARTIAL)} - {WORK}

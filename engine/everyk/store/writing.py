@@ -52,11 +52,12 @@ from everyk.store.contents import (
     REPLACED,
     REPLACEMENT,
     RUN_RECORD,
+    SCRATCH,
     STEPS,
     WORK,
     ZARR_JSON,
 )
-from everyk.store.layout import Chunk, Layout, chunk_positions, chunk_slices, stored_bytes
+from everyk.store.layout import Chunk, Layout, chunk_positions, stored_bytes
 from everyk.store.legacy import is_same_input, upgrade_settings
 from everyk.store.locking import Lock, locked
 from everyk.store.paths import StorePath, map_concurrently
@@ -70,6 +71,8 @@ It is taken at import, so that a worker which outlives an upgrade does not pass 
 """
 CHUNK_BYTES = 1 << 23
 """The size of a chunk of the staged input, or of a variable that needs no task."""
+UPLOADS = 8
+"""So many chunks of the input go to an object store at once, since each mostly waits for the network."""
 SPARSE_PARTS, SPARSE_WIDTH = ("start", "column", "value"), "width.json"
 """Staged sparse rows are a folder of these three arrays and this file."""
 _ANOTHER_OUT = f"another {option('out')}"
@@ -78,9 +81,7 @@ log = logging.getLogger("everyk")
 
 def holds_result(store: StorePath, layout: Layout, overwrite: bool) -> bool:
     """Return whether the store holds this run's result already. Raise if the run may not write there."""
-    state = contents.store_state(store)
-    if state == "foreign":
-        raise EverykError(f"{store} exists and is not an everyk store, so it is left alone. Choose {_ANOTHER_OUT}.")
+    state = _own_state(store)
     if overwrite or state == "empty":
         return False
     attrs = contents.result_attrs(store) or contents.replacement_attrs(store)
@@ -93,6 +94,23 @@ def holds_result(store: StorePath, layout: Layout, overwrite: bool) -> bool:
             f"Choose {_ANOTHER_OUT}, or replace it with {option('overwrite', True)}."
         )
     return state == "finished"
+
+
+def _own_state(store: StorePath) -> str:
+    if (state := contents.store_state(store)) == "foreign":
+        raise EverykError(f"{store} exists and is not an everyk store, so it is left alone. Choose {_ANOTHER_OUT}.")
+    return state
+
+
+@contextmanager
+def scratch_within(store: StorePath) -> Iterator[str]:
+    """Lock the store, and yield a folder in it for temporary stores. It may be the only place that workers reach."""
+    _own_state(store)
+    with locked(store):
+        try:
+            yield (store / SCRATCH).url
+        finally:
+            (store / SCRATCH).remove()
 
 
 @contextmanager
@@ -174,11 +192,13 @@ class Writer:
         chunk_shape = tuple(max(1, length) for length in _whole_row_chunks(values))
         ensure_array(target, values.shape, chunk_shape, values.dtype, compress=False)
         array, files = open_array(target), target.file_sizes()
-        for position in chunk_positions(values.shape, chunk_shape):
-            if (key := chunk_key(position)) not in files or not checksum_ok((target / key).read()):
+        keys = list(map(chunk_key, chunk_positions(values.shape, chunk_shape)))
+        at_once = 1 if target.is_local else UPLOADS
+        for first in range(0, len(keys), at_once):
+            if not all(key in files and checksum_ok((target / key).read()) for key in keys[first : first + at_once]):
                 self.lock.require()
-                slices = chunk_slices(position, chunk_shape)
-                array[slices] = values[slices[0]]
+                rows = slice(first * chunk_shape[0], (first + at_once) * chunk_shape[0])
+                array[rows] = values[rows]
 
     def staged(self, name: str) -> Matrix:
         """Open an input that `stage` copied, lazily."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ import xarray as xr
 
 import everyk
 from everyk import tables
+from everyk.studies.base import near_copies
+from spying import spy
 
 N = 150
 ORIGINAL = np.tile(np.arange(N), 2)
@@ -121,3 +124,17 @@ def test_natural_neighbours_vote(X):
     result = everyk.sweep(X, np.random.default_rng(1).integers(2, size=400), k=1)
     assert setting(result) == "vote"
     assert "copy" not in tables.recommend(result).warnings
+
+
+def test_a_search_for_near_copies_that_outgrows_the_memory_works_within_the_runs_store(tmp_path, monkeypatch):
+    (X, y), out = twice(1e-3, n=600), tmp_path / "s.zarr"
+    np.save(tmp_path / "X.npy", X)
+    expected = everyk.sweep(X, y, k=3)
+    monkeypatch.setattr(near_copies, "LISTS_SHARE", 0)
+    stores = spy(monkeypatch, near_copies, "execute", lambda studies, running: studies[0][1])
+    xr.testing.assert_equal(everyk.sweep(tmp_path / "X.npy", y, k=3, out=out).load(), expected)
+    assert Path(stores[-1]).parent == out / "_work" / "scratch"
+    assert not (out / "_work").exists()
+    with pytest.raises(everyk.EverykError, match="not an everyk store"):
+        everyk.sweep(tmp_path / "X.npy", y, k=3, out=tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["X.npy", "s.zarr"]

@@ -14,6 +14,7 @@ from everyk.data.examples import Examples
 from everyk.data.matrices import Streamed
 from everyk.errors import EverykError, option
 from everyk.execution.splits import with_own_folds
+from everyk.options import Location
 from everyk.options.running import Running
 from everyk.options.studies import Scored
 from everyk.scoring.copies import cluster_pairs, describe_copies, merge_clusters, nearest_pairs
@@ -27,10 +28,12 @@ from everyk.studies.base.repeats import repeat_by_chance
 _NO_LINKS = Links(np.empty(0, int), np.empty(0, int), np.empty(0))
 
 
-def keep_copies_apart(data: StudyData | GraphData, settings: Any, running: Running, whole_folds: bool = False) -> None:
+def keep_copies_apart(
+    data: StudyData | GraphData, settings: Any, running: Running, whole_folds: bool = False, out: Location | None = None
+) -> None:
     """Find the copies of the examples, and change `data` so that they earn no score. A dry run finds only exact ones.
 
-    With `whole_folds`, copies that lie in several of the user's folds move into one of them.
+    With `whole_folds`, copies that lie in several of the user's folds move into one of them. `out` is the run's store.
     """
     if getattr(settings, "copies", "vote") == "vote":
         return
@@ -38,7 +41,7 @@ def keep_copies_apart(data: StudyData | GraphData, settings: Any, running: Runni
         exact, by_chance, near, unsure = _graph_copies(data)
     else:
         exact, by_chance = exact_copies(data, judge=settings.copies == "auto")
-        near, unsure = None if running.dry_run else search_near_copies(data, running), False
+        near, unsure = None if running.dry_run else search_near_copies(data, running, out), False
     by_chance &= settings.copies == "auto"
     found, apart = _joined(exact, near or _NO_LINKS), exact.where(~by_chance[exact.example])
     if near and len(near.example) and not unsure:

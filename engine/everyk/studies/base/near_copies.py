@@ -4,18 +4,22 @@ A sample is searched first. Only if it shows near copies are all rows searched, 
 """
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from dask.system import CPU_COUNT
 
-from everyk.arrays import Array
+from everyk.arrays import Array, in_memory
 from everyk.data.examples import Columns, Examples
 from everyk.data.matrices import Streamed
+from everyk.execution.memory import memory_limit
 from everyk.execution.run import execute
+from everyk.execution.schedulers import uses_cluster
 from everyk.execution.splits import Split
 from everyk.metrics.distances import metric_named
+from everyk.options import Location
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.scoring.copies import CHANCE, MAX_DEPTH, MIN_DEPTH, count_copies, covers_half_the_class, neighbour_pairs
@@ -37,6 +41,8 @@ SMALL_CLUSTER, CLUSTER_SHARE = 4, 0.025
 """A row with more near rows than both this number and this share of all rows lies in a natural cluster."""
 FEW_VALUES = 12
 """A column with no more values than this cuts the rows into cells."""
+LISTS_SHARE = 1 / 8
+"""Lists of neighbours that would take more of the driver's memory stay in a store, and are read a block at a time."""
 
 
 class Links(NamedTuple):
@@ -50,8 +56,11 @@ class Links(NamedTuple):
         return Links(*(each[kept] for each in self))
 
 
-def search_near_copies(data: StudyData, running: Running) -> Links | None:
-    """Return the near copies among the first rows of the sets of identical ones; or None if there is no sign of any."""
+def search_near_copies(data: StudyData, running: Running, out: Location | None = None) -> Links | None:
+    """Return the near copies among the first rows of the sets of identical ones; or None if there is no sign of any.
+
+    `out` is the store of the run that follows.
+    """
     distinct = [np.unique(data.profiles[0].first_copy), *([np.arange(len(data.test))] if data.test else [])]
     affordable = max(SAMPLED_SHARE, SMALL_SEARCH / (len(distinct[0]) * len(distinct[-1]) * data.width))
     share = math.sqrt(min(SAMPLED_PAIRS / len(distinct[-1]), affordable))
@@ -60,17 +69,27 @@ def search_near_copies(data: StudyData, running: Running) -> Links | None:
     local = running.model_copy(update=here)
     if len(distinct[0]) <= MIN_DEPTH:
         return None
-    if share >= 1:
-        return _search(data, distinct, MAX_DEPTH, local if len(distinct[0]) <= SAMPLED_PAIRS else running)
+    if share >= 1 and len(distinct[0]) <= SAMPLED_PAIRS:
+        return _search(data, distinct, MAX_DEPTH, local)
+    if share < 1 and not _sample_has_copies(data, distinct, share, local):
+        return None
+    if not out or (in_memory(data.train.values) and not uses_cluster(running)):
+        return _search(data, distinct, MAX_DEPTH, running)
+    from everyk.store.paths import StorePath
+    from everyk.store.writing import scratch_within
+
+    with scratch_within(StorePath.at(out)) as scratch:  # The rows may have to be staged, as the run's own are.
+        return _search(data, distinct, MAX_DEPTH, running.model_copy(update={"scratch": scratch}))
+
+
+def _sample_has_copies(data: StudyData, distinct: list[Array], share: float, running: Running) -> bool:
     sample = [  # The hashes choose it, so the order of the rows does not matter.
         np.sort(rows[np.argsort(profile.hashes[rows])[: max(MAX_DEPTH, math.ceil(share * len(rows)))]])
         for rows, profile in zip(distinct, data.profiles, strict=True)
     ]
-    links = _search(data, sample, min(MAX_DEPTH, SAMPLE_DEPTH + int(share * MAX_DEPTH)), local)
+    links = _search(data, sample, min(MAX_DEPTH, SAMPLE_DEPTH + int(share * MAX_DEPTH)), running)
     signs = 0 if links is None else len(np.unique(links.example)) / (1 if data.test else 2)  # A pair shows twice.
-    if signs < 1.5 + 2 * len(sample[-1]) / CHANCE:
-        return None
-    return _search(data, distinct, MAX_DEPTH, running)
+    return signs >= 1.5 + 2 * len(sample[-1]) / CHANCE
 
 
 def listed_copies(lists: Run, train: Examples, examples: Examples) -> Links:
@@ -111,8 +130,13 @@ def _search(data: StudyData, rows: list[Array], depth: int, running: Running) ->
 
 def _links(sets: list[Examples], settings: Nearest, depth: int, running: Running) -> Links:
     data = StudyData(sets[0], sets[1] if len(sets) > 1 else None, settings, Origin(), quiet=True)
-    lists = Run(execute([(_ListStudy(data, min(depth, data.fewest_voters())), None)], running)[0])
-    return listed_copies(lists, data.train, data.evaluated)
+    study, store = _ListStudy(data, min(depth, data.fewest_voters())), None
+    with ExitStack() as stack:
+        if study.layout.nbytes > LISTS_SHARE * memory_limit():
+            from everyk.store.paths import temporary_store
+
+            store = stack.enter_context(temporary_store(running.scratch)).url
+        return listed_copies(Run(execute([(study, store)], running)[0]), data.train, data.evaluated)
 
 
 def _finely_measured(data: StudyData) -> Array:
