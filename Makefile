@@ -6,7 +6,7 @@ TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 # The tests start many processes, and without bytecode each would compile everyk's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-lowest test-processors lint bench bench-gpu
+.PHONY: run test test-slow test-cluster test-lowest test-processors lint bench bench-gpu
 
 run: .venv/installed
 	$(BIN)/everyk run jobs/quickstart.toml
@@ -17,6 +17,11 @@ test: .venv/installed-test
 # The further cases of costly tests, which `make test` leaves out.
 test-slow: .venv/installed-test
 	$(BIN)/pytest -m slow $(TESTS)
+
+# Every study across six hosts in network namespaces. It needs Linux, root, and these Debian packages:
+# apt-get install iproute2 nftables vde-switch vde-wirefilter bubblewrap
+test-cluster: .venv/installed-test
+	$(BIN)/pytest -v tests/cluster
 
 # The tests, with every dependency at the lowest version that pyproject.toml allows.
 test-lowest: .venv/installed-lowest

@@ -9,6 +9,7 @@ import pytest
 
 import everyk
 
+collect_ignore = ["cluster"]  # It needs root, and runs only when it is named, as by `make test-cluster`.
 NO_TORCH = "The GPU's tests need PyTorch. Any build will do: pip install torch"
 
 
