@@ -61,7 +61,7 @@ def find_codes_by_column(
         least, greatest = np.fmin(least, np.fmin.reduce(block)), np.fmax(greatest, np.fmax.reduce(block))
     ends = enumerate(zip(least.tolist(), greatest.tolist(), strict=True))
     suspects = [at for at, pair in ends if any(_may_be_code(end, first[:, at]) for end in pair)]
-    codes, step = {}, max(1, GATHERED_CELLS // rows)
+    codes, step = dict[int, tuple[float, ...]](), max(1, GATHERED_CELLS // rows)
     for chosen in (suspects[start : start + step] for start in range(0, len(suspects), step)):
         columns = zip(chosen, np.concatenate([*blocks(chosen)]).T, strict=True)
         codes |= {at: found for at, values in columns if (found := find_missing_codes(values, kept))}

@@ -75,7 +75,7 @@ def _require_voting_roles(train: Input, test: Input, reading: Reading) -> None:
         if is_column and key not in test.roles and (value := ROLES[key].bars_nobody):
             raise EverykError(
                 f"{test.table.source} lacks the column {name!r}, by which {option(key)} decides who may vote for its "
-                f"rows. Add it, with {value} if all may vote; or give {option('drop', name)} in place of {option(key)}."
+                f"rows. Add it, with {value} if all may vote; or leave out {option(key)} and the column."
             )
 
 

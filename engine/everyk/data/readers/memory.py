@@ -234,13 +234,13 @@ def _as_floats(array: Any, source: str) -> Matrix:
     dtype, mapped = float_type(array.dtype), array
     while isinstance(getattr(mapped, "base", None), np.ndarray):
         mapped = mapped.base
-    file = mapped.base if isinstance(mapped, np.memmap) else None
+    file: Any = mapped.base if isinstance(mapped, np.memmap) else None
     if type(array) is np.ndarray and file is None:
         return np.ascontiguousarray(array, dtype)
 
     def read(start: int, stop: int) -> Any:
         if file is not None and file.size() < mapped.offset + mapped.nbytes:  # Reading there would end the process.
             raise files.changed_error(source)
-        return np.require(array[start:stop], dtype, "CEO")
+        return np.require(array[start:stop], dtype, ["C", "E", "O"])
 
     return Streamed(tuple(array.shape), dtype, read)
