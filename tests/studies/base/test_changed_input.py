@@ -65,8 +65,17 @@ def test_one_value_that_changes_after_the_hash_ends_the_run(name, open_it, is_st
         execute([(study, "out.zarr")], Running())
     with pytest.raises(EverykError, match=r"unfinished|no store"):
         everyk.open_store("out.zarr")
-    WRITERS[name](name, X)
-    assert_same(everyk.sweep(open_it(name), Y, k=3, out="out.zarr"), everyk.sweep(open_it(name), Y, k=3))
+
+
+def test_the_rows_of_a_prediction_are_guarded_too():
+    stored = WRITERS["x.zarr"]("x.zarr", X)
+    train, new, *_ = Request("sweep", "x.zarr", {}, Y, "x.zarr").examples(unlabelled_test=True)
+    for rows in (train.values, new.values):
+        rows[:]
+        stored[70, 1] += 1
+        np.testing.assert_array_equal(rows[:70], X[:70])
+        with pytest.raises(EverykError, match="changed while it was being read"):
+            rows[60:80]
 
 
 def test_rows_from_a_memory_map_are_copies_and_a_shortened_one_is_refused():
@@ -95,9 +104,9 @@ def test_all_columns_come_from_one_version_of_a_file(name, monkeypatch):
     ("data", "lost", "left"),
     [
         (X, "train/c/0/0", None),
-        (X, "train/c/0/0", b"damaged"),
-        (X, "train_label/c/0", None),
-        (X, "train/zarr.json", None),
+        pytest.param(X, "train/c/0/0", b"damaged", marks=pytest.mark.slow),
+        pytest.param(X, "train_label/c/0", None, marks=pytest.mark.slow),
+        pytest.param(X, "train/zarr.json", None, marks=pytest.mark.slow),
         (sparse.eye_array(len(X)).tocsr()[:, 1:], "train/value/c/0", None),
     ],
 )

@@ -242,9 +242,6 @@ class StudyData(StudyExamples):
         profile = sparse_profile if self.sparse else partial(Profile.of, distances=definition.takes == "distances")
         self.profiles = [profile(examples, self.refuses_empty) for examples in (train, test) if examples]
         """The profile of the training rows, and then that of any test set."""
-        self.train = self.profiles[0].guard(train)
-        self.test = test and self.profiles[1].guard(test)
-        self.evaluated = self.test or self.train
         weights = column_weights(train, settings)
         self.columns -= weights.count(0) if weights else 0
         self.metric_options = (SparseOptions if self.sparse else MetricOptions)(

@@ -42,7 +42,7 @@ from everyk.store.legacy import settings_of, upgrade_result
 from everyk.studies.base.data import Origin, StudyExamples
 from everyk.studies.base.graph import Reduction
 from everyk.studies.base.label_features import column_of_labels
-from everyk.studies.base.profile import as_hashed, hash_rows
+from everyk.studies.base.profile import as_first_read
 from everyk.studies.neighbours.ties import TiedSets, estimate_tie_counts
 from everyk.voting.rules import needs_next_neighbour
 
@@ -224,9 +224,10 @@ class GraphData(StudyExamples):
         """Hash the graph and the labels. On the way, refuse lists that a user's changes have spoilt."""
         identity = [self.graph.attrs["input_hash"], self.train.class_names.tolist()]
         checksum, step = hashlib.sha256(json.dumps(identity).encode()), max(1, PIECE // (8 * self.depth))
-        hashes: dict[str, list[Array]] = {"neighbour": [], "distance": []}
+        for name in ("neighbour", "distance"):
+            self.lists[name] = as_first_read(self.lists[name], f"The graph of {self.train.name}")
         for start in range(0, len(self.evaluated), step):
-            row, distance = (self.lists[name][start : start + step] for name in hashes)
+            row, distance = (self.lists[name][start : start + step] for name in ("neighbour", "distance"))
             is_valid = ((row >= 0) & (row < len(self.train)) & (distance >= 0)).all(axis=1)
             is_valid &= (distance[:, 1:] >= distance[:, :-1]).all(axis=1)
             if not is_valid.all():
@@ -234,11 +235,8 @@ class GraphData(StudyExamples):
                     f"In the graph of {self.train.name}, example {start + is_valid.argmin()} has a neighbour that is "
                     "no row, or distances that do not rise from 0. Give a changed graph to `from_neighbours`."
                 )
-            for parts, values in zip(hashes.values(), (row, distance), strict=True):
-                checksum.update(values.data)
-                parts.append(hash_rows(values))
-        for name, parts in hashes.items():
-            self.lists[name] = as_hashed(self.lists[name], np.concatenate(parts), f"The graph of {self.train.name}")
+            checksum.update(row.data)
+            checksum.update(distance.data)
         for examples in filter(None, (self.train, self.test)):
             for vector in (examples.label, examples.id):
                 for part in [b"-"] if vector is None else fixed_width_bytes(vector):

@@ -95,10 +95,6 @@ class Profile:
         finally:
             hashing.shutdown(wait=False)
 
-    def guard(self, examples: Examples) -> Examples:
-        """Return the profiled examples, such that reading them again gives the same features or an error."""
-        return replace(examples, values=as_hashed(examples.values, self.hashes, examples.name))
-
     def take(self, kept: Array) -> "Profile":
         """Return the profile with its copies and its sample restricted to the rows at some rising positions."""
         _, first, copies = np.unique(self.first_copy[kept], return_index=True, return_inverse=True)
@@ -112,22 +108,24 @@ class Profile:
         return bool((self.extent.present < len(self.first_copy)).any())
 
 
-def as_hashed(matrix: Matrix, hashes: Array, name: str) -> Matrix:
-    """Return a matrix that refuses to give any row but the one which was hashed, whatever becomes of its source."""
+def as_first_read(matrix: Matrix, name: str) -> Matrix:
+    """Return a matrix that gives each row as it first did, or else raises, whatever becomes of its source.
+
+    So the rows that are searched are those that were hashed for the store.
+    """
     if in_memory(matrix):
         return matrix
+    hashes = np.zeros(matrix.shape[0], np.uint64)
 
     def read(start: int, stop: int) -> Array:
-        rows = matrix[start:stop]
-        if not np.array_equal(hash_rows(rows), hashes[start:stop]):
+        rows, known = matrix[start:stop], hashes[start:stop]
+        found = np.concatenate([row_hashes(piece) for piece in pieces(rows)])
+        if ((known != 0) & (known != found)).any():
             raise changed_error(name)
+        known[:] = found
         return rows
 
     return Streamed(matrix.shape, matrix.dtype, read)
-
-
-def hash_rows(rows: Matrix) -> Array:
-    return np.concatenate([row_hashes(piece) for piece in pieces(rows)])
 
 
 def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
@@ -141,7 +139,7 @@ def sparse_profile(examples: Examples, refuses_empty: bool) -> Profile:
     checksum: Future[bytes] = Future()
     is_small = len(rows) * rows.width <= MAX_DENSE_HASH_CELLS
     checksum.set_result(_dense_checksum(examples) if is_small else _sparse_checksum(examples, rows))
-    hashes = hash_rows(rows)
+    hashes = np.concatenate([row_hashes(piece) for piece in pieces(rows)])
     extent, sample = SparseExtent.over(partial(pieces, rows)), random_sample(len(rows))
     empty, blank = int((rows.lengths == 0).sum()), examples.row[blank_rows(rows)]
     return Profile(checksum, extent, first_copies(hashes), sample, rows[sample], empty, blank, hashes)

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -38,6 +38,7 @@ from everyk.studies.base.given_graph import GraphData, Labelling
 from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.near_copies import SAMPLED_PAIRS
 from everyk.studies.base.pairwise import settle_metric
+from everyk.studies.base.profile import as_first_read
 from everyk.studies.neighbours import Nearest
 
 log = logging.getLogger("everyk")
@@ -124,6 +125,8 @@ class Request:
             name=self.name,
             **arrays,
         )
+        train = replace(train, values=as_first_read(train.values, train.name))
+        test = test and replace(test, values=as_first_read(test.values, test.name))
         train, settings = settle_metric(train, settings)
         _refuse_unsupported_roles(self._spec, train, test)
         return train, test, settings, self._origin(reading)
