@@ -22,7 +22,7 @@ from everyk.studies.base.request import Request
 from everyk.studies.tune import evaluation
 from everyk.studies.tune import search as tune_search
 from everyk.studies.tune import steps as tune
-from everyk.studies.tune.blends import blend_size, rank_candidates, winning_class
+from everyk.studies.tune.blends import blend_size, rank_candidates
 from everyk.studies.tune.folds import UNUSED, assign_inner_folds, inner_folds
 from everyk.studies.tune.spaces import mutual_information
 from everyk.tables.registry import all_tables, summary
@@ -311,7 +311,6 @@ def test_a_blend_takes_neither_repeats_nor_clearly_worse_members():
     errors[3] = errors[1]
     assert (order := rank_candidates(np.zeros(5), errors)).tolist() == [1, 2, 4, 0, 3]
     assert [blend_size(errors[order], most, np.square) for most in (12, 2)] == [3, 2]
-    assert winning_class(np.array([[0.4, 0.2, 0.4]] * 3), np.array([2, 1, -1])).tolist() == [2, 0, 0]
 
 
 @pytest.mark.parametrize(

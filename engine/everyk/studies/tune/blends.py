@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from everyk.arrays import Array
-from everyk.voting.one_pass import TIE_TOLERANCE
 
 
 def rank_candidates(shortfall: Array, errors: Array) -> Array:
@@ -37,9 +36,3 @@ def _is_repeat(errors: Array) -> Array:
 def blend_answers(answers: Sequence[Any]) -> Any:
     """Return the mean of the members' estimates, or of their vote fractions, which may be sparse."""
     return answers[0] if len(answers) == 1 else sum(answers) / len(answers)
-
-
-def winning_class(shares: Array, preferred: Array) -> Array:
-    """Return the class with the largest of `shares`, (m, classes). Of equals, it is the `preferred` or the first."""
-    top = shares >= shares.max(axis=1, keepdims=True) * (1 - TIE_TOLERANCE)
-    return np.where((preferred >= 0) & top[np.arange(len(top)), preferred], preferred, top.argmax(axis=1))

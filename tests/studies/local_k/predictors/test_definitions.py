@@ -37,6 +37,14 @@ def test_ridge_agrees_with_scikit_learn(degree, width):
     assert polynomial(new).tolist() == [polynomial(row[None])[0] for row in new]
 
 
+def test_ridge_multiplies_many_indicators_as_a_sparse_matrix():
+    rng = np.random.default_rng(0)
+    x, y = np.c_[rng.random(300), np.eye(40)[rng.integers(40, size=300)]], rng.random((2, 300))
+    ridge = Ridge.factorise(x := x - x.mean(axis=0), 1)
+    assert ridge.operator is not ridge.vectors
+    np.testing.assert_allclose(ridge.fitted(y, np.array(0.3)), RidgeCV([0.3]).fit(x, y.T).predict(x).T)
+
+
 def test_a_fit_with_too_many_terms_and_rows_takes_some_rows(monkeypatch):
     monkeypatch.setattr(regression, "MAX_ORDER", 15)
     case = plant(lambda rows: np.where(rows.nominal[:, :1], 9, 41) == K, n=100, p=0, levels=(2, 2, 2))
