@@ -155,8 +155,8 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         if form.is_array and hasattr(self, "feature_names_in_"):
             columns = replace(columns, numeric=tuple(self.feature_names_in_))
             form = replace(form, is_array=False, kinds=dict.fromkeys(columns.numeric, "numeric"))
-        if name := remembered_roles(X).get("id"):
-            form = replace(form, roles={"id": name})
+        if id_column := remembered_roles(X).get("id"):
+            form = replace(form, roles={"id": id_column})
         columns = replace(columns, tabular=bool(columns.nominal) or self.missing == "max")
         train = replace(train, values=_unshared(train.values, rows), columns=columns, format=form)
         if self.metric == "euclidean":  # A parameter does not show whether it was given, so minkowski is the way out.

@@ -298,10 +298,11 @@ def with_remembered_roles(train: Examples, X: Any, groups: Any, sample_weight: A
         source.roles["sample_weight"] = as_column(sample_weight, "sample_weight", source.table)
     (encoded,) = _encode_roles([source])
     for key, values in encoded.items():
-        role = ROLES[key]
+        if (role := ROLES[key]).if_missing == "allow":
+            continue
         # An estimator leaves a row out only if it is told to.
         is_missing = source.roles[key].isna().to_numpy() if key == "sample_weight" else role.is_missing(values)
-        if role.if_missing != "allow" and is_missing.any():
+        if is_missing.any():
             row = is_missing.argmax()
             raise EverykError(f"Row {row} of X has no {role.name}. Give every row one, or leave such rows out.")
     train = train.with_roles(**{ROLES[key].name: values for key, values in encoded.items()})

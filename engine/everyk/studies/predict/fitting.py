@@ -45,10 +45,10 @@ class Fitting:
     settings: Sweep
     """The options of the distance and the vote. Without a `source`, its `k` and `rules` are the ones to choose from."""
     running: Running
-    wanted: Assurance = field(default_factory=Assurance)
+    wanted: Assurance = field(default_factory=lambda: Assurance.parse({}))
     source: xr.Dataset | None = None
     """An earlier sweep or tuning, whose choice is taken. It is run again if the rows have changed."""
-    asked: Prediction = field(default_factory=Prediction)
+    asked: Prediction = field(default_factory=lambda: Prediction.parse({}))
     """The options that the user gave beside the `source`, which win over its choice."""
     check: Callable[[list[Sweep]], None] = lambda members: None
     """Refuses the options that the members cannot use. Without a `source` it is called before any search."""
@@ -98,7 +98,7 @@ def fit_model(train: Examples, fitting: Fitting, data: StudyData | None = None) 
     is_profiled = run is None or kind_of(run) == "sweep"
     model = Model.of(train, members, data if is_profiled else None)
     if fitting.wanted.needs_calibration_set and not fitting.running.dry_run:
-        model = with_uncertainty(model, fitting.wanted, fitting.running, fitting.progress, data and data.test)
+        model = with_uncertainty(model, fitting.wanted, fitting.running, fitting.progress, data.test if data else None)
     return model, run
 
 
@@ -158,7 +158,7 @@ def _tune(train: Examples, fitting: Fitting) -> tuple[xr.Dataset, list[Sweep]]:
     if tuning.balances:
         settings = settings.model_copy(update={"class_weight": "balanced"})
     run = fitting.run(TuneStudy(data, tuning, voting=settings))
-    return run, _blend(run, settings, Prediction())
+    return run, _blend(run, settings, Prediction.parse({}))
 
 
 def _blend(tuning: xr.Dataset, settings: Sweep, asked: Prediction) -> list[Sweep]:
