@@ -11,7 +11,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.scoring.intervals import EXPLAINED
-from everyk.scoring.runs import Run
+from everyk.scoring.runs import Run, train_positions
 from everyk.scoring.scores import Block, Score
 
 MUTUAL = 2 / 3
@@ -30,7 +30,7 @@ def fraction_from_voters(
     has_neighbours = all(map(run.has, ("neighbour", "train_row", f"train_{run.truth_name}")))
     if not has_neighbours or len(part) != len(run.train_truth) or k.min() < 1 or not len(sample.at):
         return np.ones(len(k))
-    neighbour = np.searchsorted(run.read("train_row"), run.read("neighbour", example=sample.at))
+    neighbour = train_positions(run, run.read("neighbour", example=sample.at))
     # Voters of one group are as one, so the lists are thinned by the number that a group usually supplies.
     step = max(1, round((part[neighbour] == part[neighbour[:, :1]]).sum(axis=1).mean()))
     voters = run.train_truth[neighbour[:, ::step]]

@@ -85,9 +85,11 @@ def score_all_fractions(
     for some in np.array_split(np.lexsort((k, rule)), min(len(k), math.ceil(len(k) * most / MAX_FRACTIONS))):
         revote, key = partial(_vote_fractions, run, k[some], rule[some], at), ("fractions", k[0], rule[0])
         # The scorecard asks for one candidate's fractions under each of several scores.
-        by_candidate = run.cached(key, revote) if len(k) == 1 and run.has_room(key, 16 * most) else revote()
+        is_kept = len(k) == 1 and run.has_room(key, 16 * most)
         stored = np.concatenate([block.values[:, some] for block in blocks])
-        for each, fractions, support in zip(some, by_candidate, stored.T, strict=True):
+        for each, fractions, support in zip(
+            some, run.cached(key, revote) if is_kept else revote(), stored.T, strict=True
+        ):
             if not np.allclose(fractions[np.arange(len(at)), label], support, rtol=0, atol=1e-8):
                 raise _ties_not_stored(run, name)
             scores[each], per_weight = score(fractions, label, weight)

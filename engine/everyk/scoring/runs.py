@@ -43,8 +43,6 @@ class Run:
     Tables that are given the same Run share what it has read and worked out.
     """
 
-    scheduler: str | None = None
-    """The Dask scheduler that reads a store. By default it is the active one."""
     room = 0
     """The bytes that may be spent, in all, on caching what is larger than `CACHED_BYTES`."""
 
@@ -89,11 +87,8 @@ class Run:
 
     def read(self, name: str, **where: Any) -> Array:
         """Return a variable, or its part at the slices or positions `where`, with the schema's dimensions in order."""
-        variable = self.loaded(self._variable(name).isel(where, missing_dims="ignore"))
+        variable = self._variable(name).isel(where, missing_dims="ignore").compute()
         return np.asarray(variable.set_dims(study_named(self.kind).variables[name].dims).values)  # type: ignore[no-untyped-call]
-
-    def loaded(self, variable: xr.Variable) -> xr.Variable:
-        return variable.to_base_variable().compute(scheduler=self.scheduler)
 
     def blocks(self, *names: str, **where: Any) -> Iterator[tuple[slice, list[Array]]]:
         """Yield slices of the examples, each with its part of the variables `names`.
@@ -101,7 +96,8 @@ class Run:
         The slices do not depend on how a store is chunked, so sums over them come out the same, bit for bit.
         """
         first = self._variable(names[0])
-        width = math.prod(np.arange(n)[where.get(dim, ...)].size for dim, n in first.sizes.items() if dim != "example")
+        sizes = {str(dim): n for dim, n in first.sizes.items() if dim != "example"}
+        width = math.prod([np.arange(n)[where.get(dim, ...)].size for dim, n in sizes.items()])
         step, n = max(1, CELLS // max(1, width)), self.examples
         # Each read covers at least a chunk, which would otherwise be decompressed once for each block.
         span = step * math.ceil(max(first.chunksizes.get("example", (1,))) / step)
@@ -255,8 +251,8 @@ class Run:
     def _variable(self, name: str) -> xr.Variable:
         if not self.has(name):
             raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
-        variable, key = self.result.variables[name], ("variable", name)
-        return self.cached(key, lambda: self.loaded(variable)) if self.has_room(key, variable.nbytes) else variable
+        variable, key = self.result.variables[name].to_base_variable(), ("variable", name)
+        return self.cached(key, variable.compute) if self.has_room(key, variable.nbytes) else variable
 
 
 Named = Mapping[Any, xr.Dataset | Iterable[xr.Dataset]]
@@ -375,7 +371,7 @@ def read_names(run: Run, variable: str) -> Any:
     def read() -> Any:
         step = max(1, TEXT_BYTES // stored.dtype.itemsize)
         parts = (stored[start : start + step] for start in range(0, max(1, len(stored)), step))
-        pieces = (run.loaded(part).values.astype(object) for part in parts)
+        pieces = (part.values.astype(object) for part in parts)
         return pd.concat([pd.Series(piece, dtype="str") for piece in pieces]).array
 
     return run.cached(("names", variable), read)

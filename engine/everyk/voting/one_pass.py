@@ -88,11 +88,6 @@ class VoteResults(NamedTuple):
         fractions.sort_indices()
         return fractions
 
-    @property
-    def shares(self) -> Array:
-        """`fractions` as a dense array."""
-        return np.asarray(self.fractions.toarray())
-
 
 @kernel
 def vote_all(

@@ -5,7 +5,8 @@ fraction of a query's k places that a class fills. Only the classes among a quer
 own, so many classes cost no more than the neighbours do.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from everyk.simd.compiling import inlined, kernel
 from everyk.simd.lanes import lowest_bit
 from everyk.voting.one_pass import TIE_TOLERANCE, random_draw
 from everyk.voting.voters import TIES_ALL, TIES_ORDER
+
+BATCH_ENTRIES = 1 << 13
+"""The entries that are fused at once, so that what the rules work on stays in the processor's cache."""
 
 
 class Entries(NamedTuple):
@@ -44,6 +48,16 @@ class Estimates(NamedTuple):
     entries: Entries
     values: Array
     """(member, k, entry)."""
+
+    def batches(self) -> Iterator[tuple[slice, "Estimates"]]:
+        """Yield runs of queries with about BATCH_ENTRIES entries together, and their estimates."""
+        start, label, classes = self.entries
+        for first, stop in pairwise(
+            np.unique([*start.searchsorted(range(0, len(label), BATCH_ENTRIES)), len(start) - 1])
+        ):
+            own = slice(start[first], start[stop])
+            entries = Entries(start[first : stop + 1] - own.start, label[own], classes)
+            yield slice(first, stop), Estimates(entries, self.values[..., own])
 
 
 def gather_queries(parts: Sequence[Estimates], queries: Array) -> Estimates:

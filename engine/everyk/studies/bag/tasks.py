@@ -191,9 +191,9 @@ class BagTasks:
             "vetoed": np.zeros(shape[:3], bool),
             "tested": np.zeros(shape[:2], bool),
         }
-        if len(queries):
-            for name, values in self._verdicts(trial, queries, join_members(by_search), best).items():
-                chunks[name][0, queries - start] = values
+        for part, estimates in join_members(by_search).batches():
+            for name, values in self._verdicts(trial, queries[part], estimates, best).items():
+                chunks[name][0, queries[part] - start] = values
         if block == 0:
             drawn = self._drawn(trial)
             has_one_class = np.array([np.ptp(drawn.label[count > 0]) == 0 for count in drawn.draw.counts])
