@@ -151,6 +151,12 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
             answers.predicted[answers.blank] = self._prior()
         return answers.predicted
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², the coefficient of determination, of the estimates for `X` against the true numbers `y`."""
+        refuse_unknown_container(to_pandas(y), "y")
+        refuse_unknown_container(to_pandas(sample_weight), "sample_weight")
+        return float(super().score(X, y, sample_weight))
+
     def _prior(self) -> float:
         """Return the estimate for a row of which nothing is known."""
         train = self._model.train

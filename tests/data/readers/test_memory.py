@@ -150,6 +150,8 @@ ENTRANCES = {
     "fit's numbers": lambda: everyk.EveryKRegressor().fit(ROWS, ODD),
     "fit's groups": lambda: everyk.EveryKClassifier().fit(ROWS, Y, groups=ODD),
     "predict": lambda: everyk.EveryKClassifier(k=1).fit(ROWS, Y).predict(ODD),
+    "fit's weights": lambda: everyk.EveryKClassifier().fit(ROWS, Y, sample_weight=ODD),
+    "score": lambda: everyk.EveryKRegressor(k=1).fit(ROWS, Y).score(ROWS, ODD),
     "transformer": lambda: everyk.NeighboursTransformer().fit(ODD),
 }
 
