@@ -69,13 +69,16 @@ def reduce_batch(
 ) -> list[Reduced]:
     """Find a batch's neighbours for all members, or for those at some positions, and reduce them block by block."""
     chosen = range(len(model.members)) if members is None else members
-    searches = [KeptSearch(model, at, model.queries(at, batch), make, running) for at in chosen]
-    if not any(search.needs_steps for search in searches):
-        return [Reduced(search.queries, search.run(progress)) for search in searches]
-    studies = [PredictStudy(model, search.at, batch, search.queries, make) for search in searches]
+    ready = {at: model.queries(at, batch) for at in chosen}
+    # Even a small batch goes to a cluster that was asked for, or for its GPUs, since this machine may have none.
+    if not (running.scheduler or running.processes or (running.device == "cuda" and uses_cluster(running))):
+        searches = [KeptSearch(model, at, queries, make, running) for at, queries in ready.items()]
+        if not any(search.needs_steps for search in searches):
+            return [Reduced(search.queries, search.run(progress)) for search in searches]
+    studies = [PredictStudy(model, at, batch, queries, make) for at, queries in ready.items()]
     results = execute([(study, None) for study in studies], running, progress)
-    parts = zip(searches, studies, results, strict=True)
-    return [Reduced(search.queries, study.values(result)) for search, study, result in parts]
+    parts = zip(ready.values(), studies, results, strict=True)
+    return [Reduced(queries, study.values(result)) for queries, study, result in parts]
 
 
 # In this process, with the model's own index
@@ -120,9 +123,7 @@ class KeptSearch:
             return True
         if not self.fits or (self.queries.metric.by_number and not in_memory(rows.values)):
             return True
-        # Even a small batch goes to a cluster that was asked for, or for its GPUs, since this machine may have none.
-        is_wanted = running.scheduler or running.processes or running.device == "cuda" or not self.is_small
-        return bool(is_wanted) and uses_cluster(running)
+        return not self.is_small and uses_cluster(running)
 
     def run(self, progress: Progress | None = None) -> dict[str, Any]:
         """Return the reduction's variables. Only a block of the batch is read at a time."""
