@@ -63,7 +63,7 @@ def measure(hosts: Hosts, work: Callable[[], Any]) -> tuple[Usage, Any]:
     return Usage(*increase(before, everywhere(stop)), *on_links), result
 
 
-def run_study(hosts: Hosts, study: Callable[..., Any], data: tuple[Any, ...], memory: str, **options: Any) -> Usage:
+def run_study(hosts: Hosts, study: Callable[..., Any], data: tuple[Any, ...], memory: str, **options: Any) -> None:
     """Measure a study on workers that are warm, and print a line of the table."""
 
     def run(*data: Any, **more: Any) -> Any:
@@ -88,21 +88,19 @@ def run_study(hosts: Hosts, study: Callable[..., Any], data: tuple[Any, ...], me
         f"{study.__name__}, {len(data[0]):,} x {data[0].shape[1]}, {memory}",
         f"{need.tasks.item()}",
         *(f"{size / 1e6:.1f}" for size in megabytes),
-        f"{1000 * used.seconds['scheduler'] / need.tasks.item():.1f}",
         " / ".join(f"{share:.0%}" for share in seconds / seconds.sum()),
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-    return used
 
 
 def sweep(hosts: Hosts) -> str:
     """Leave-one-out on more rows than a worker can keep, under the plan that 100 million rows get."""
     block = 2730  # These rows fill a chunk of the staged input, which is read whole.
     rows = 6 * block
-    used = run_study(hosts, everyk.sweep, gaussians(rows, projection.COLUMNS), "100MB", metric="cosine", block=block)
+    run_study(hosts, everyk.sweep, gaussians(rows, projection.COLUMNS), "100MB", metric="cosine", block=block)
     steps, _ = projection.planned(rows, None, Budget(len(WORKERS), 100_000_000, 1, block))
-    expected = projection.input_bytes(steps, rows, block)
-    return f"The sweep's plan reads {expected / 1e6:.0f} MB of input. The store sent {used.sent['s3'] / 1e6:.0f} MB."
+    read, saved = projection.input_bytes(steps, rows, block), projection.saved_bytes(steps)
+    return f"By its plan, the sweep reads {read / 1e6:.0f} MB of input, and saves {saved / 1e6:.0f} MB of steps."
 
 
 def scheduler(hosts: Hosts) -> str:
@@ -151,9 +149,9 @@ def value(hosts: Hosts) -> None:
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (sweep, scheduler, tune, value)}
     print(
-        f"{machine()} Sizes are in MB.\n\n| study and budget | tasks | input | driver sent | workers received | "
-        "workers sent | scheduler's link | projected memory | a worker's growth | scheduler, ms a task | "
-        "workers' CPU time |\n" + "| --- " * 11 + "|"
+        f"{machine()}. Sizes are in MB.\n\n| study and budget | tasks | input | driver sent | workers received | "
+        "workers sent | scheduler's link | projected memory | a worker's growth | "
+        "workers' CPU time |\n" + "| --- " * 10 + "|"
     )
     with start_hosts() as started:
         notes = [parts[name](started) for name in sys.argv[1:] or parts]

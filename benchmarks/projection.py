@@ -47,12 +47,16 @@ def input_bytes(steps: dict[str, Step], rows: int, block: int) -> int:
     return 4 * COLUMNS * read
 
 
+def saved_bytes(steps: dict[str, Step]) -> int:
+    return sum(step.cost.result for step in steps.values() if step.checkpoint)
+
+
 def figures(queries: int | None) -> list[str]:
     steps, layout = planned(ROWS, queries, BUDGET)
     minutes = [step.cost.operations / MINUTE for step in steps.values()]
     sizes = [
         input_bytes(steps, ROWS, layout.chunks["example"]),
-        sum(step.cost.result for step in steps.values() if step.checkpoint),
+        saved_bytes(steps),
         layout.nbytes,
         max(step.cost.memory for step in steps.values()),
     ]
@@ -60,15 +64,15 @@ def figures(queries: int | None) -> list[str]:
         f"{queries:,}" if queries else "leave-one-out",
         next(step.method for step in steps.values() if step.method),
         f"{len(steps):,}",
-        f"{max(minutes):.0f}",
-        f"{sum(minutes) / 60 / BUDGET.threads:.2f}",
+        f"{max(minutes):.1f}",
+        f"{sum(minutes) / BUDGET.threads:,.1f}",
         *(f"{size / 1e9:,.1f}" for size in sizes),
     ]
 
 
 if __name__ == "__main__":
     print(f"{WORKERS} workers of {THREADS} threads, each thread with {BUDGET.memory / 1e9:.1f} GB. Sizes are in GB.\n")
-    print("| test rows | search | tasks | longest, min | hours | input read | saved steps | result | largest step |")
+    print("| test rows | search | tasks | longest, min | all, min | input read | saved steps | result | largest step |")
     print("| --- " * 9 + "|")
     for count in (10_000, 1_000_000, None):
         print(f"| {' | '.join(figures(count))} |", flush=True)
