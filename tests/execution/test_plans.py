@@ -126,3 +126,13 @@ def test_rows_that_no_worker_can_keep_are_read_once_for_a_small_test_set():
     steps, _ = planned("sweep", 100_000_000, 20_000, threads=100)
     assert [name for name in steps if name.startswith("block")] == ["block-0"]
     assert sum(name.startswith("shard") for name in steps) >= 100
+
+
+@pytest.mark.parametrize("kind", UNSHARDED)
+def test_a_study_without_a_plan_spreads_over_many_workers(kind):
+    X, y = drawn(30_000, 8)
+    study, limits = Request(kind, X, {"copies": "vote"}, y).ready(), Budget(100, 2_000_000_000, threads_per_process=1)
+    steps = study.steps(TaskInputs(limits, {}), replace(study.layout, chunks=study.chunks(limits))).values()
+    operations = [step.cost.operations for step in steps]
+    assert max(operations) < sum(operations) / 50
+    assert max(step.cost.memory for step in steps) < limits.memory

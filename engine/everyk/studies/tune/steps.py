@@ -102,7 +102,9 @@ class TuneStudy:
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         n, models = len(self.data.evaluated), 3 + len(self.baselines) + len(self.left_out)
-        return {"example": budget.block_rows(n, self._query_bytes + 32 * models, 2.0 * n * (self.data.d + 8), 0)}
+        query_bytes, operations = self._query_bytes + 32 * models, 2.0 * n * (self.data.d + 8)
+        least = 1024 * max(1, len(self.training))  # A task indexes a fold's training rows for its part of one block.
+        return {"example": budget.block_rows(n, query_bytes, operations, 1, least)}
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, train, settings, steps = self.data, self.data.train, self.settings, dict[str, Step]()
