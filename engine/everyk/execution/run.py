@@ -35,6 +35,8 @@ from everyk.store.layout import Layout, MemorySink, chunk_slices
 if TYPE_CHECKING:
     from everyk.store.writing import Writer
 
+PROFILE_BYTES = 24
+"""The driver keeps about this much for each row, such as its hash and its first copy."""
 log = logging.getLogger("everyk")
 
 
@@ -214,8 +216,9 @@ def _dry_run(study: Study, scheduler: Scheduler, running: Running) -> xr.Dataset
     """Return the tasks, memory, disk and arithmetic that a study would need, added up from its steps' costs."""
     run = PlannedRun(study, None, scheduler, running)
     layout, steps = run.layout, run.footprint.steps.values()
-    # Every process reads the vectors, and makes about as many of its own.
+    # Every process reads the vectors, and makes about as many of its own. The driver adds each row's profile.
     vectors = 2 * sum(matrix_bytes(array) for array in study.arrays.values() if len(array.shape) == 1)
+    vectors += PROFILE_BYTES * sum(rows.shape[0] for name, rows in study.arrays.items() if name.endswith("_row"))
     figures = {
         "tasks": len(steps),
         "threads": scheduler.budget.threads,

@@ -7,6 +7,7 @@ A tree on noisy labels can be thousands of nodes deep, so nothing here recurses,
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -43,7 +44,8 @@ class ColumnTest(NamedTuple):
     def divide(self, columns: Array, rows: Array) -> dict[int, Array]:
         """Return the rows that take each branch. A branch that no row takes is left out."""
         if self.threshold is not None:
-            return {side: part for side, part in enumerate(_sides(columns, *self, rows)) if len(part)}
+            sides = _sides(columns, self.column, self.threshold, rows)
+            return {side: part for side, part in enumerate(sides) if len(part)}
         rows = rows[columns[self.column][rows].argsort()]
         codes, bounds = _runs(columns[self.column], np.nan, rows)
         return {code: rows[start:stop] for code, (start, stop) in zip(codes, pairwise(bounds), strict=True)}
@@ -358,4 +360,4 @@ def _pessimistic_errors(counts: Array) -> float:
     if not wrong:
         return float(n * (1 - CONFIDENCE ** (1 / n)))
     rate = (wrong + 0.5) / n  # The half is the correction for continuity.
-    return (n * rate + Z**2 / 2 + Z * np.sqrt(n * rate * (1 - rate) + Z**2 / 4)) / (1 + Z**2 / n)
+    return (n * rate + Z**2 / 2 + Z * sqrt(n * rate * (1 - rate) + Z**2 / 4)) / (1 + Z**2 / n)
