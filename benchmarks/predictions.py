@@ -1,4 +1,4 @@
-"""Whether coverage, calibration and novelty hold on new rows: python benchmarks/predictions.py
+"""Whether coverage, calibration, cutoffs and novelty hold on new rows: python benchmarks/predictions.py
 
 k and the rule are chosen by the sweep that `predict` runs, so the optimism of that choice is included. The real tables
 need EVERYK_DATA.
@@ -6,6 +6,7 @@ need EVERYK_DATA.
 
 import logging
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,10 @@ def shares_of(answers):
     return answers.filter(like="p_").to_numpy()
 
 
+def means_with_errors(trials):
+    return {name: f"{100 * each.mean():.1f} ± {100 * each.sem():.1f}" for name, each in pd.DataFrame(trials).items()}
+
+
 def simulated():
     cases = {"100 rows": (100, 1, False), "1,000 rows": (1000, 1, False)}
     cases |= {"100 groups of 5, with group": (500, 5, True), "the same, without group": (500, 5, False)}
@@ -68,10 +73,28 @@ def simulated():
                 if not numbers:
                     own["calibration error"] = calibration_error(shares_of(answers), truth)
             found.append(own)
-        frame = pd.DataFrame(found)
-        yield {"case": name} | {
-            each: f"{100 * frame[each].mean():.1f} ± {100 * frame[each].sem():.1f}" for each in frame
-        }
+        yield {"case": name} | means_with_errors(found)
+
+
+def rare_class(rows):
+    """One row in ten is positive. Each figure is of 1,000 new rows."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(TRIALS):
+        label = rng.random(rows + NEW) < 0.1
+        X, truth = rng.normal(size=(rows + NEW, 4)) + label[:, None], label[rows:]
+        how = {"k": 21, "calibrate": True, "workers": 1}
+        ask = partial(everyk.predict, (X[:rows], label[:rows].astype(int)), X[rows:], **how)
+        answers = ask(coverage=COVERAGE, cutoff="recall=0.8")
+        inside = covered(answers, truth)
+        found.append(
+            {
+                "rare class covered": inside[truth].mean(),
+                "common class covered": inside[~truth].mean(),
+                "recall=0.8": answers.predicted[truth].mean(),
+                "precision=0.6": truth[ask(cutoff="precision=0.6").predicted == 1].mean(),
+            }
+        )
+    return {"rows": rows} | means_with_errors(found)
 
 
 def real(name):
@@ -134,6 +157,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     print(pd.DataFrame(simulated()).to_string(index=False))
+    print(pd.DataFrame(map(rare_class, (1000, 4000))).to_string(index=False))
     print(pd.DataFrame(map(real, TABLES)).to_string(index=False))
     print(real_numbers())
     print(pd.DataFrame(map(held_out, ("iris", "wine", "glass", "vehicle"))).to_string(index=False))
