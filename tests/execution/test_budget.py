@@ -38,8 +38,6 @@ def test_a_file_larger_than_the_budget_is_never_held(tmp_path):
     np.save(tmp_path / "X.npy", X)
     options = {"test": (rng.random((300, 128), np.float32), y[:300]), "k": "1-9", "workers": 1}
     whole = everyk.sweep(X, y, **options)
-    np.save(tmp_path / "few.npy", X[:30_000])  # Compiling and importing take memory too.
-    everyk.sweep(tmp_path / "few.npy", y[:30_000], memory="16MB", **options)
     options |= {"memory": "32MB", "out": tmp_path / "s.zarr"}
     projected = everyk.sweep(tmp_path / "X.npy", y, dry_run=True, **options)
     assert not (tmp_path / "s.zarr").exists()
