@@ -87,7 +87,7 @@ class Run:
 
     def read(self, name: str, **where: Any) -> Array:
         """Return a variable, or its part at the slices or positions `where`, with the schema's dimensions in order."""
-        variable = self._variable(name).isel(where, missing_dims="ignore").compute()
+        variable = self._variable(name, where).isel(where, missing_dims="ignore").compute()
         return np.asarray(variable.set_dims(study_named(self.kind).variables[name].dims).values)  # type: ignore[no-untyped-call]
 
     def blocks(self, *names: str, **where: Any) -> Iterator[tuple[slice, list[Array]]]:
@@ -95,7 +95,7 @@ class Run:
 
         The slices do not depend on how a store is chunked, so sums over them come out the same, bit for bit.
         """
-        first = self._variable(names[0])
+        first = self._variable(names[0], where)
         sizes = {str(dim): n for dim, n in first.sizes.items() if dim != "example"}
         width = math.prod([np.arange(n)[where.get(dim, ...)].size for dim, n in sizes.items()])
         step, n = max(1, CELLS // max(1, width)), self.examples
@@ -248,10 +248,12 @@ class Run:
         """Return the distance within which rows count as copies: the reader's choice, or else `default`."""
         return default if self.near is None else self.near
 
-    def _variable(self, name: str) -> xr.Variable:
+    def _variable(self, name: str, where: Mapping[str, Any]) -> xr.Variable:
         if not self.has(name):
             raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
         variable, key = self.result.variables[name].to_base_variable(), ("variable", name)
+        if "k" in where and "rule" in where and key not in self._cache and variable.nbytes > CACHED_BYTES:
+            return variable  # Some k under one rule are too small a part to spend the room on the whole.
         return self.cached(key, variable.compute) if self.has_room(key, variable.nbytes) else variable
 
 
