@@ -20,6 +20,7 @@ _MODULES = {
     "compare": "everyk.tables",
     "explain": "everyk.studies.predict",
     "load": "everyk.data",
+    "open_model": "everyk.api.saving",
     "open_store": "everyk.store.reading",
     "open_stores": "everyk.store.reading",
     "predict": "everyk.studies.predict",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from everyk.api.estimator import SweepingEstimator
@@ -16,8 +16,11 @@ from everyk.arrays import Array
 from everyk.data.labels import text_array
 from everyk.data.preparation import with_found_roles
 from everyk.data.readers.memory import refuse_unknown_container, to_pandas
+from everyk.data.table import quote_few
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
+from everyk.studies.predict.additions import with_classes, with_rows
+from everyk.studies.predict.model import Model
 from everyk.studies.predict.request import Runs
 from everyk.studies.predict.uncertainty import decide
 from everyk.studies.sweep import ClassWeighted
@@ -29,7 +32,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     """k nearest neighbours, with k, the voting rule and the scale chosen in `fit` by leave-one-out.
 
     It takes arrays, and DataFrames with nominal columns and missing values. A tied vote goes to the first class, so
-    that `predict` agrees with `predict_proba`. A pickle of it is no storage format: fit it again in a new release.
+    that `predict` agrees with `predict_proba`. `save` keeps it for every later release, which a pickle does not.
 
     Parameters
     ----------
@@ -149,21 +152,53 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
         are taken, except where a parameter is set away from its default.
         """
-        if y is None:
-            raise EverykError("EveryKClassifier requires y to be passed, but the target y is None.")
-        refuse_unknown_container(to_pandas(y), "y")
+        _require_target(y)
         X = with_found_roles(X, groups)
         train = self._read_training(X, self._least_rows(), as_table=from_ is not None)
         y = column_or_1d(_unpadded(y), warn=True)
         check_consistent_length(train.row, y)
         check_classification_targets(y)
         self.classes_, label = np.unique(y, return_inverse=True)
-        names = self.classes_.tolist()
-        class_names = text_array(names) if isinstance(names[0], str) else np.array(names)
-        self._fit(
-            replace(train, label=label.astype(np.int32), class_names=class_names), X, groups, from_, sample_weight
-        )
+        train = replace(train, label=label.astype(np.int32), class_names=_class_names(self.classes_))
+        self._fit(train, X, groups, from_, sample_weight)
         return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows, in time that follows their number. They may bring new classes and categories.
+
+        The transform, k, the rule and any calibration stay as they are. A classifier that is not fitted is fitted to
+        the rows. `classes` may list every class of `y`, with others that are to have a column in `predict_proba`.
+        """
+        _require_target(y)
+        y = column_or_1d(_unpadded(y), warn=True)
+        check_classification_targets(y)
+        named = y if classes is None else column_or_1d(_unpadded(classes))
+        if unnamed := {*y.tolist()} - {*named.tolist()}:
+            raise EverykError(f"y has {quote_few(sorted(unnamed))}, which classes lacks. Add it, or leave classes out.")
+        if not self.__sklearn_is_fitted__():
+            model, every = self.fit(X, y, sample_weight=sample_weight)._with_classes(named)
+        else:
+            added, (model, every) = self._read_added(X, y, sample_weight), self._with_classes(named)
+            label = pd.Index(every).get_indexer(pd.Index(y[added.row].astype(every.dtype)))
+            model = with_rows(model, replace(added, label=label.astype(np.int32)), len(y))
+        self.classes_ = every
+        self._adopt(model)
+        return self
+
+    def _with_classes(self, named: Array) -> tuple[Model, Array]:
+        """Return the model, and all its classes, once it has those that are `named` too."""
+        known = self.classes_
+        if not (new := {*named.tolist()} - {*known.tolist()}):
+            return self._model, known
+        unique_labels(known, named)  # This refuses a mixture of text and numbers.
+        every = np.array(sorted([*known.tolist(), *new]), object)
+        is_narrow = known.dtype.kind != "U" and np.array_equal(every.astype(known.dtype), every)
+        every = every.astype(known.dtype if is_narrow else np.result_type(known, named))
+        given = self.class_weight if isinstance(self.class_weight, Mapping) else {}
+        weights = np.array([given.get(name, 1.0) for name in every.tolist()])
+        return with_classes(
+            self._model, _class_names(every), pd.Index(every).get_indexer(pd.Index(known)), weights
+        ), every
 
     def predict_proba(self, X: Any) -> Array:
         """Return each class's fraction of the vote, or with `calibrate` its probability, in the order of `classes_`."""
@@ -184,6 +219,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
             prior = self._prior()[None]
             best, cutoff = prior.argmax(axis=1), self._model.learnt.get("cutoff")
             predicted[answers.blank] = cutoff(Probabilities.of_votes(csr_array(prior)), best) if cutoff else best
+        if predicted.min() < 0:
+            raise EverykError("This model leaves some rows undecided, which predict cannot say. Use predict_table.")
         return np.asarray(self.classes_[predicted])
 
     @property
@@ -218,6 +255,18 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
                 "Use majority with a cutoff, or a threshold on predict_proba."
             )
         return settings
+
+
+def _require_target(y: Any) -> None:
+    if y is None:
+        raise EverykError("EveryKClassifier requires y to be passed, but the target y is None.")
+    refuse_unknown_container(to_pandas(y), "y")
+
+
+def _class_names(classes: Array) -> Array:
+    """Return scikit-learn's classes as `Examples` hold them."""
+    names = (classes.astype(str) if classes.dtype.kind == "M" else classes).tolist()
+    return text_array(names) if isinstance(names[0], str) else classes if classes.dtype == "u8" else np.array(names)
 
 
 def _unpadded(y: Any) -> Any:

@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
+from everyk.api.saving import estimator_attributes
 from everyk.arrays import Array, SparseRows
 from everyk.data.batches import is_records, read_features
 from everyk.data.examples import Examples
+from everyk.data.growing import appended
 from everyk.data.matrices import blank_warning
 from everyk.data.preparation import with_remembered_roles
 from everyk.data.readers.memory import NUMBER_KINDS, refuse_raw_bytes, refuse_unknown_container, to_pandas
@@ -27,7 +29,7 @@ from everyk.errors import EverykError, suggest
 from everyk.options import Location
 from everyk.options.choices import canonical_score
 from everyk.options.effects import Setup, changed_options, refuse_ignored
-from everyk.options.reading import Reading
+from everyk.options.reading import NO_GROUPS, Reading
 from everyk.options.running import Running
 from everyk.options.studies import StudyOptions
 from everyk.schema import kind_of
@@ -38,6 +40,7 @@ from everyk.studies.predict.answers import Answers, answer
 from everyk.studies.predict.explanations import explanation
 from everyk.studies.predict.fitting import Fitting, fit_model
 from everyk.studies.predict.frames import for_caller
+from everyk.studies.predict.layout import save_model
 from everyk.studies.predict.model import Model
 from everyk.studies.predict.reductions import Nearest
 from everyk.studies.predict.request import Runs, choose_run, inherit_options, open_runs
@@ -46,6 +49,8 @@ from everyk.studies.predict.table import answer_table
 from everyk.studies.sweep import Sweep
 
 log = logging.getLogger("everyk")
+
+REMEMBERED_SAVES = 1000
 
 
 class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
@@ -143,7 +148,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         them in; but not if they are to be read `as_table`, as a study does. An earlier fit is dropped first, so that a
         failed one leaves no mixture.
         """
-        for name in ("_model", "sweep_", "tuning_"):
+        for name in ("_model", "_saved_as", "sweep_", "tuning_"):
             self.__dict__.pop(name, None)
         rows = _as_frame_if_text(X)
         if isinstance(rows, pd.DataFrame) and (others := non_features(X)):
@@ -196,6 +201,8 @@ class SweepingEstimator(NeighboursEstimator):
     scoring: str
     scratch: Location | None
     tune: bool
+    _saved_as: tuple[str, ...]
+    """The digests of the stored models that this one was opened from or saved as."""
 
     def predict_table(self, X: Any, top: int | None = None) -> pd.DataFrame:
         """Return the table of `everyk.predict` for `X`, with any sets, intervals and novelty that were fitted.
@@ -209,6 +216,26 @@ class SweepingEstimator(NeighboursEstimator):
         """Return the table of `everyk.explain`: a line for each row of `X` and each training row that votes for it."""
         batch = self._read_batch(X, with_ids=True)
         return for_caller(explanation(self._model, batch, self._running()), X)
+
+    def save(self, path: Location, overwrite: bool = False) -> None:
+        """Save the fitted model as a Zarr store at a path or a URL, for `everyk.open_model` or `everyk predict`.
+
+        A kill at any moment leaves the old model or the new one. Only a model is ever replaced, and that takes
+        `overwrite`, unless this estimator has opened or saved just that model. Then only the added rows are written.
+        """
+        check_is_fitted(self)
+        own = getattr(self, "_saved_as", ())
+        digest = save_model(self._model, estimator_attributes(self), path, overwrite, own)
+        self._saved_as = (*own[-REMEMBERED_SAVES:], digest)
+
+    def _read_added(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+        """Read the rows of `partial_fit`, without those of weight 0. They have no labels yet."""
+        added, X = self._read_batch(X, with_ids=True), to_pandas(X)
+        check_consistent_length(added.row, y)
+        column = self._model.train.role_columns.get("sample_weight")
+        if sample_weight is None and isinstance(X, pd.DataFrame) and column in X:
+            sample_weight = X[column]
+        return added if sample_weight is None else with_remembered_roles(added, None, NO_GROUPS, sample_weight)
 
     def _options(self) -> dict[str, Any]:
         """Return the parameters under the names of a sweep's options."""
@@ -306,7 +333,7 @@ def _as_frame_if_text(X: Any) -> Any:
 
 
 def _unshared(values: Any, X: Any) -> Any:
-    """Return the features that were read from `X`, copied unless reading has made a copy already."""
+    """Return the features that were read from `X`, copied unless reading has done so. A copy has room to grow."""
     if issparse(X):
         theirs = [X.data, X.indices, X.indptr] if X.format == "csr" else []
     elif isinstance(X, pd.DataFrame):  # The features can be a view only of a frame that is one block of numbers.
@@ -315,7 +342,7 @@ def _unshared(values: Any, X: Any) -> Any:
         theirs = [np.asarray(X)]
 
     def own(part: Array) -> Array:
-        return part.copy() if any(np.may_share_memory(part, each) for each in theirs) else part
+        return appended(part[:0], part) if any(np.may_share_memory(part, each) for each in theirs) else part
 
     if isinstance(values, SparseRows):
         return SparseRows(own(values.start), own(values.column), own(values.value), values.width)

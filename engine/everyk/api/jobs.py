@@ -258,7 +258,7 @@ def require_folder(out: str) -> "StorePath":
     from everyk.store.paths import StorePath
 
     folder = StorePath.at(out)
-    if folder.is_file() or store_state(folder) in ("finished", "unfinished"):
+    if folder.is_file() or store_state(folder) in ("finished", "unfinished", "model"):
         raise EverykError(
             f"{folder} is a file or a store, and this run writes a folder of stores. Choose another {option('out')}."
         )

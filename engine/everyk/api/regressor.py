@@ -17,14 +17,15 @@ from everyk.errors import EverykError, option
 from everyk.options import ByColumn, Location
 from everyk.options.reading import Reading
 from everyk.scoring.scores import mean_target, median_target
+from everyk.studies.predict.additions import with_rows
 from everyk.studies.predict.request import Runs
 
 
 class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
     """k nearest neighbours for a number, with k, the rule and the scale chosen in `fit` by leave-one-out.
 
-    It takes arrays, and DataFrames with nominal columns and missing values. A pickle of it is no storage format: fit
-    it again in a new release.
+    It takes arrays, and DataFrames with nominal columns and missing values. `save` keeps it for every later
+    release, which a pickle does not.
 
     Parameters
     ----------
@@ -123,13 +124,32 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
         are taken, except where a parameter is set away from its default.
         """
+        numbers, label = self._read_targets(y)
+        X = with_found_roles(X, groups)
+        train = self._read_training(X, self._least_rows(), as_table=from_ is not None)
+        check_consistent_length(train.row, label)
+        self._fit(replace(train, label=label, numbers=numbers), X, groups, from_, sample_weight)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows, in time that follows their number. They may bring new categories.
+
+        The transform, k, the rule and any intervals stay as they are. A regressor that is not fitted is fitted to the
+        rows.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight=sample_weight)
+        numbers, label = self._read_targets(y)
+        added = self._read_added(X, label, sample_weight)
+        self._adopt(with_rows(self._model, replace(added, label=label[added.row], numbers=numbers), len(label)))
+        return self
+
+    def _read_targets(self, y: Any) -> tuple[Array, Array]:
+        """Return the distinct targets, and each row's position among them."""
         if y is None:
             raise EverykError("EveryKRegressor requires y to be passed, but the target y is None.")
         refuse_unknown_container(to_pandas(y), "y")
-        X = with_found_roles(X, groups)
-        train = self._read_training(X, self._least_rows(), as_table=from_ is not None)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
-        check_consistent_length(train.row, y)
         if np.abs(y).max() > LARGEST_TARGET:
             raise EverykError(f"y has a value past the limit of {LARGEST_TARGET:g}. Correct it, or leave its row out.")
         if codes := find_missing_codes(y, Reading.parse({"keep_values": self.keep_values}).keep_values):
@@ -138,8 +158,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
                 f"Leave those rows out, or give {option('keep_values', codes[0])} if it is real."
             )
         numbers, label = np.unique(y + 0.0, return_inverse=True)
-        self._fit(replace(train, label=label.astype(np.int32), numbers=numbers), X, groups, from_, sample_weight)
-        return self
+        return numbers, label.astype(np.int32)
 
     def predict(self, X: Any) -> Array:
         """Return the estimate for each row of `X`: a DataFrame, an array of shape (m, d), a list of dicts, or a file.

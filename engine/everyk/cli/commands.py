@@ -5,6 +5,7 @@ A command's docstring is its help. Each imports the engine only when it runs, so
 
 import json
 import warnings
+from contextlib import ExitStack
 from inspect import signature
 from itertools import chain
 from pathlib import Path
@@ -24,6 +25,8 @@ from everyk.options.running import Running
 from everyk.options.studies import KList, Nearness, Scored
 from everyk.registry import StudySpec, all_studies
 from everyk.studies.predict import Assurance, Prediction
+from everyk.studies.sweep import Sweep
+from everyk.studies.tune import Tune
 from everyk.studies.value import Keeping
 
 if TYPE_CHECKING:
@@ -37,6 +40,8 @@ _SECOND_INPUT_HELP = {
 }
 _SECOND_INPUT_OPTIONS = ("test_labels", "test_encoding")
 """The options of `Reading` that a command without a second input does not offer."""
+_NOT_FOR_MODELS = ("shots", "repeats", "peers", "leave_out", "top")
+"""The options of sweeps, tunings and predictions that only add to what those show."""
 
 
 # Commands that read data
@@ -106,7 +111,30 @@ def run(job: Path, out: str | None, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("train")
+@click.argument("data")
+@flag("--out", metavar="MODEL", required=True, help="Save the model in this Zarr store, a path or a URL.")
+@flag(
+    "--from",
+    "from_",
+    metavar="STORE|FOLDER",
+    help="Take the settings from a sweep or a tuning of DATA, or from a folder's best sweep.",
+)
+@flag("--tune", is_flag=True, help="Search scales, metrics and weights of the columns too, and blend the best.")
+@flags(Tune, Sweep, Assurance, Reading, Running, without=(*_NOT_FOR_MODELS, *_SECOND_INPUT_OPTIONS))
+def fit(data: str, out: str, from_: str | None, tune: bool | None, **options: Any) -> None:
+    """Fit a model to DATA and save it, for `everyk predict MODEL NEW` or `everyk.open_model`.
+
+    A sweep chooses k and the rule, unless --from or --tune does, or --k and --rules name one of each.
+    """
+    from everyk.studies.predict.saved import fit_and_save
+
+    with output.progress_bar() as progress:
+        outcome = fit_and_save(data, out, from_, bool(tune), given(options), progress)
+    output.show(outcome if isinstance(outcome, str) else _dry_run_text(outcome))
+
+
+@click.command()
+@click.argument("train", metavar="MODEL|TRAIN")
 @click.argument("new")
 @flag(
     "--from",
@@ -123,14 +151,14 @@ def run(job: Path, out: str | None, **options: Any) -> None:
 @flag("--explain", metavar="FILE", type=local_path, help="Write a line for each new row and voter to this CSV file.")
 @flags(Prediction, Assurance, Reading, Running, without=("overwrite",))
 def predict(train: str, new: str, from_: str | None, out: Path | None, explain: Path | None, **options: Any) -> None:
-    """Predict the classes or numbers of the rows of NEW by their neighbours in TRAIN.
+    """Predict the classes or numbers of the rows of NEW, with a MODEL of `everyk fit` or by their neighbours in TRAIN.
 
-    Without --from or --k, a leave-one-out sweep of TRAIN chooses k and the rule first.
+    A model has its settings, and takes only --top and the options for reading NEW and for running. With TRAIN, and
+    without --from or --k, a leave-one-out sweep chooses k and the rule first.
     """
-    from everyk.render.formats import to_csv
     from everyk.studies.predict.answers import dry_run
     from everyk.studies.predict.explanations import explanation
-    from everyk.studies.predict.request import model_and_batch
+    from everyk.studies.predict.saved import model_and_batches
     from everyk.studies.predict.table import answer_table
 
     if out and explain and out.resolve() == explain.resolve():
@@ -139,24 +167,26 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
         output.require_free(out, "predictions")
     if explain:
         output.require_free(explain, "explanation", "--explain")
-    with output.progress_bar() as progress:
-        running = Running.parse(given(options))
-        model, batch = model_and_batch(train, new, from_, given(options), progress)
-        if options["dry_run"]:
-            output.show(_dry_run_text(dry_run(model, batch, running)))
+    running, top = Running.parse(given(options)), Assurance.parse(options).top
+    with ExitStack() as stack:
+        progress = stack.enter_context(output.progress_bar())
+        model, batches = model_and_batches(train, new, from_, given(options), bool(explain), progress)
+        if running.dry_run:
+            output.show(_dry_run_text(dry_run(model, next(batches), running)))
             return
-        answers = answer_table(model, batch, running, progress, Assurance.parse(options).top)
-        votes = explanation(model, batch, running, progress) if explain else None
-    if "set" in answers:
-        answers["set"] = [json.dumps(classes, ensure_ascii=False) for classes in answers["set"]]
-    if explain and votes is not None:
-        output.write_csv(votes, explain)
-        output.note(f"Wrote {len(votes):,} votes to {explain}.")
+        answers = stack.enter_context(output.csv_writer(out))
+        votes = stack.enter_context(output.csv_writer(explain)) if explain else None
+        for batch in batches:
+            table = answer_table(model, batch, running, progress, top)
+            if "set" in table:
+                table["set"] = [json.dumps(classes, ensure_ascii=False) for classes in table["set"]]
+            if votes:
+                votes.write(explanation(model, batch, running, progress))
+            answers.write(table)
+    if votes:
+        output.note(f"Wrote {votes.lines:,} votes to {explain}.")
     if out:
-        output.write_csv(answers, out)
-        output.note(f"Wrote {len(answers):,} predictions to {out}.")
-    else:
-        output.show(to_csv(answers).rstrip("\n"))
+        output.note(f"Wrote {answers.lines:,} predictions to {out}.")
 
 
 @click.command()
@@ -192,20 +222,23 @@ def _dry_run_text(projection: "xr.Dataset") -> str:
 @click.command()
 @click.argument("store")
 def verify(store: str) -> None:
-    """Read all of a store, or of a folder of stores. Exits with 1 if any is unfinished, unreadable or damaged."""
+    """Read all of a store or a model, or of a folder of them. Exits with 1 if any is unfinished or damaged."""
     from everyk.store import contents, reading
 
-    damaged = unread = False
+    remedies, unread = set(), False
     for place in reading.find_stores(store):
         try:
             faults = reading.verify(place.url)
-            damaged |= bool(faults)
+            if faults:
+                remedies.add(
+                    contents.MODEL_REMEDY if contents.store_state(place) == "model" else contents.DAMAGE_REMEDY
+                )
         except (EverykError, OSError) as error:
             faults, unread = [str(error).removeprefix(f"{place} is ")], True
         output.show("\n".join(f"{place}: {fault}" for fault in faults or ["intact"]))
-    if damaged:
-        output.note(contents.DAMAGE_REMEDY)
-    if damaged or unread:
+    for remedy in sorted(remedies):
+        output.note(remedy)
+    if remedies or unread:
         raise SystemExit(1)
 
 
@@ -408,4 +441,16 @@ def _default_report_path(store: str) -> Path:
     return path.with_name(f"{path.name.removesuffix('.zarr')}.html")
 
 
-COMMANDS = [*map(_study_command, all_studies()), run, predict, inspect, verify, table, audit, keep, compare, report]
+COMMANDS = [
+    *map(_study_command, all_studies()),
+    run,
+    fit,
+    predict,
+    inspect,
+    verify,
+    table,
+    audit,
+    keep,
+    compare,
+    report,
+]

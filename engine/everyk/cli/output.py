@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -122,9 +123,32 @@ def require_free(out: Path, kind: str, flag: str = "--out") -> None:
 
 def write_csv(frame: "pd.DataFrame", out: Path) -> None:
     """Write a frame to a file, which is replaced whole or not at all."""
-    from everyk.render.formats import to_csv
+    with csv_writer(out) as writer:
+        writer.write(frame)
+
+
+@dataclass
+class CsvWriter:
+    """Writes frames that have the same columns as one table."""
+
+    put: Callable[[str], object]
+    lines: int = 0
+
+    def write(self, frame: "pd.DataFrame") -> None:
+        from everyk.render.formats import to_csv
+
+        for start in range(0, len(frame), _ROWS_AT_A_TIME):
+            self.put(to_csv(frame[start : start + _ROWS_AT_A_TIME], header=not self.lines + start))
+        self.lines += len(frame)
+
+
+@contextmanager
+def csv_writer(out: Path | None) -> Iterator[CsvWriter]:
+    """Yield a writer to a file, which is replaced whole or not at all; or else to standard output."""
     from everyk.store.atomic import output_file
 
+    if out is None:
+        yield CsvWriter(lambda text: show(text.removesuffix("\n")))
+        return
     with output_file(out) as file:
-        for start in range(0, len(frame), _ROWS_AT_A_TIME):
-            file.write(to_csv(frame[start : start + _ROWS_AT_A_TIME], header=not start).encode())
+        yield CsvWriter(lambda text: file.write(text.encode()))

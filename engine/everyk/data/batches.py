@@ -5,7 +5,7 @@ a service answers one row at a time.
 """
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,16 @@ import pandas as pd
 from everyk.arrays import Array, Matrix
 from everyk.data.cells import as_text
 from everyk.data.examples import Columns, Examples
+from everyk.data.files import as_location
 from everyk.data.inputs import open_test, open_training
 from everyk.data.labels import identifiers
 from everyk.data.matrices import float_type
 from everyk.data.missing import matrix_without_codes
 from everyk.data.notation import missing_words
 from everyk.data.readers.memory import to_pandas
+from everyk.data.readers.pieces import delimited_pieces
+from everyk.errors import EverykError
+from everyk.options import Location
 from everyk.options.reading import Reading
 
 FEW_CELLS = 1 << 14
@@ -68,7 +72,8 @@ class BatchReader:
         if is_plain and (plain := self._matrix_if_plain(new)) is not None:
             values = matrix_without_codes(plain, columns.missing_codes)
         else:
-            like = replace(self.format, reading=self.format.reading.model_copy(update=options))
+            named = {role: name for role, name in self.format.roles.items() if role not in options}
+            like = replace(self.format, reading=self.format.reading.model_copy(update=options), roles=named)
             rows = pd.DataFrame(new) if is_records(new) else new
             source = open_test(rows, like, columns.nominal, labelled=False, source="the batch", is_batch=True)
             found = source.features.categories
@@ -79,6 +84,20 @@ class BatchReader:
         m = values.shape[0]
         row, label = np.arange(m), np.full(m, -1, np.int32)
         return replace(self.train, values=values, columns=columns, row=row, label=label, roles=roles, notes=())
+
+    def read_pieces(self, location: Location, size: int, **options: Any) -> Iterator[Examples]:
+        """Do as `read`, but yield a large CSV file in pieces of about `size` bytes, with the rows' numbers in all."""
+        start = 0
+        for path, layout, skipped in delimited_pieces(location, self.format.reading.model_copy(update=options), size):
+            try:
+                piece = self.read(path, **options | layout)
+            except EverykError as error:
+                name = as_location(location) + f" (less its first {skipped:,} lines of data)" * bool(skipped)
+                raise EverykError(str(error).replace(str(path), name)) from None
+            yield replace(piece, row=start + piece.row)
+            start += len(piece)
+        if not start:
+            yield self.read(location, **options)
 
     def _matrix_if_plain(self, new: Any) -> Array | None:
         """Return the features if they are just numbers and known categories, and else None."""

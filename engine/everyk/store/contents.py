@@ -5,6 +5,7 @@ Both the reader and the writer ask these questions first. They must get an answe
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -31,16 +32,19 @@ REPLACEMENT = f"{WORK}/next"
 REPLACED = f"{WORK}/old"
 """The variables of the replaced result, until they are deleted."""
 DAMAGE_REMEDY = f"Restore it from a copy, or run the study again with {option('overwrite', True)}."
+MODEL_FORMAT, MODEL_PART = "model_format", re.compile(r"(features|rows|fit)-[0-9a-f]{16}")
+"""The attribute that marks a model, and the names of the groups in it. See `models.py`."""
+MODEL_REMEDY = f"Restore the model from a copy, or make it again with {option('overwrite', True)}."
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 """The errors that using damaged metadata can raise."""
 _MARKERS = {"format_version", "input_hash"}
 """The attributes that tell a result of everyk's from any other Zarr group."""
 
 
-def store_state(store: StorePath) -> Literal["empty", "foreign", "unfinished", "finished"]:
+def store_state(store: StorePath) -> Literal["empty", "foreign", "unfinished", "finished", "model"]:
     """Return what a path holds. Anything that everyk did not write is foreign.
 
-    A finished store may be damaged, or in the middle of being replaced.
+    A finished store may be damaged, or in the middle of being replaced. A model may be damaged, or lack its root.
     """
     if not (entries := store.entries()):
         return "foreign" if store.is_file() else "empty"
@@ -48,7 +52,7 @@ def store_state(store: StorePath) -> Literal["empty", "foreign", "unfinished", "
     if begun and "fingerprint" in (store / RUN_RECORD).read_json():
         return "unfinished"
     if not (ZARR_JSON in entries and result_attrs(store)) and not _is_damaged_store(store, entries):
-        return "foreign"
+        return "model" if _is_model(store, entries) else "foreign"
     lacks_result = WORK in entries and ZARR_JSON not in entries and not (store / REPLACEMENT).exists()
     return "unfinished" if begun or lacks_result else "finished"
 
@@ -91,6 +95,13 @@ def attrs_intact(attrs: Mapping[str, Any]) -> bool:
     except MALFORMED:
         return False
     return True
+
+
+def _is_model(store: StorePath, entries: list[str]) -> bool:
+    attrs = (store / ZARR_JSON).read_json().get("attributes") if ZARR_JSON in entries else None
+    others = {name for name in entries if not name.endswith(PARTIAL)} - {ZARR_JSON, WORK}
+    is_marked = isinstance(attrs, dict) and MODEL_FORMAT in attrs
+    return is_marked or (bool(others) and all(map(MODEL_PART.fullmatch, others)))
 
 
 def _is_damaged_store(store: StorePath, entries: list[str]) -> bool:

@@ -37,6 +37,7 @@ from everyk.store.contents import (
     store_state,
 )
 from everyk.store.layout import chunk_counts
+from everyk.store.models import model_faults
 from everyk.store.paths import StorePath, map_concurrently
 
 CHECK_AT_OPEN_BYTES = 50_000_000
@@ -100,11 +101,12 @@ def open_stores(location: str | os.PathLike[str]) -> list[xr.Dataset]:
     >>> [each.attrs["dataset"] for each in everyk.open_stores("runs")]
     ['iris']
     """
-    return [open_store(store.url) for store in find_stores(location)]
+    stores = find_stores(location)
+    return [open_store(store.url) for store in [each for each in stores if store_state(each) != "model"] or stores]
 
 
 def verify(location: str | os.PathLike[str]) -> list[str]:
-    """Check all metadata and every chunk of a store.
+    """Check all metadata and every chunk of a result's store, or of a model.
 
     Parameters
     ----------
@@ -123,12 +125,14 @@ def verify(location: str | os.PathLike[str]) -> list[str]:
     >>> everyk.verify("runs/iris.zarr")
     []
     """
-    inspection = _Inspection(_readable_result(StorePath.at(location)))
+    if store_state(store := StorePath.at(location)) == "model":
+        return model_faults(store)
+    inspection = _Inspection(_readable_result(store))
     return list(inspection.faults(read_chunks=True)) or [*inspection.changes(), *inspection.subtle_faults()]
 
 
 def find_stores(location: str | os.PathLike[str]) -> list[StorePath]:
-    """Return the store at `location`, or those below it, finished or not. Raise if there is none."""
+    """Return the store at `location`, or all results and models below it, finished or not. Raise if there is none."""
     folder = StorePath.at(location)
     if not folder.exists():
         raise EverykError(f"There is no store or folder {folder}. Check the path.")
@@ -144,7 +148,7 @@ def _stores_below(folder: StorePath, levels: int) -> Iterator[StorePath]:
         if levels == FOLDER_LEVELS:
             raise
         return  # A subfolder such as lost+found is skipped.
-    if state in ("finished", "unfinished"):
+    if state in ("finished", "unfinished", "model"):
         yield folder
     elif levels and ZARR_JSON not in (entries := folder.entries()):
         for name in entries:
@@ -159,6 +163,8 @@ def _readable_result(store: StorePath) -> StorePath:
         return store / REPLACEMENT  # In an object store the replacement is copied, so it stays whole meanwhile.
     if being_replaced or state == "unfinished":
         raise EverykError(f"{store} is unfinished. Repeat the command that began it, and it will carry on.")
+    if state == "model":
+        raise EverykError(f"{store} is a model, and no result of a study. Give it to `predict`, or to `open_model`.")
     if state != "finished":
         raise EverykError(
             f"{store} is not an everyk store." if store.exists() else f"There is no store {store}. Check the path."

@@ -97,8 +97,9 @@ def holds_result(store: StorePath, layout: Layout, overwrite: bool) -> bool:
 
 
 def _own_state(store: StorePath) -> str:
-    if (state := contents.store_state(store)) == "foreign":
-        raise EverykError(f"{store} exists and is not an everyk store, so it is left alone. Choose {_ANOTHER_OUT}.")
+    if (state := contents.store_state(store)) in ("foreign", "model"):
+        what = "holds a model" if state == "model" else "exists and is not an everyk store"
+        raise EverykError(f"{store} {what}, so it is left alone. Choose {_ANOTHER_OUT}.")
     return state
 
 

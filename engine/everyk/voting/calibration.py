@@ -87,7 +87,7 @@ class Calibration:
 
     slopes: Array
     base: Array
-    """Each class's probability for a row that no class is near."""
+    """Each class's probability for a row that no class is near. It is 0 for a class that was added after the fit."""
 
     @classmethod
     def fit(
@@ -138,7 +138,8 @@ class Calibration:
         """
         (m, classes), (key, share, near) = fractions.shape, _merged(fractions, closeness)
         (row, code), base = np.divmod(key, classes), np.zeros(classes)
-        base[: len(self.base)], added = self.base, code >= len(self.base)
+        base[: len(self.base)] = self.base
+        added = base[code] == 0
         rest = np.maximum(1 - np.bincount(row, share * added, m), 0)
         features = _features(np.minimum(share / np.maximum(rest[row], 1e-300), 1), near)
         gain = base[code] * expm1(sum(self.slopes[:, None] * features))

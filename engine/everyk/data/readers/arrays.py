@@ -151,6 +151,8 @@ def _open_zarr_arrays(location: str, allow_results: bool = False) -> dict[str, A
         store = zarr.storage.FsspecStore.from_url(url, storage_options(url), read_only=True)
         store.fs.invalidate_cache()  # Zarr has a file system of its own, with its own listings.
     node = zarr.open(store, mode="r")
+    if "model_format" in node.attrs:
+        raise EverykError(f"{location} is a model of everyk's, and no data. Give it to `predict`, or to `open_model`.")
     if {"kind", "input_hash"} <= {*node.attrs} and not allow_results:
         raise EverykError(
             f"{location} is a result of everyk, which holds no features. Give the data itself; `predict` takes a "

@@ -229,11 +229,19 @@ class StudyData(StudyExamples):
     """Examples with their features, in the form that the metric takes, and profiled in one pass."""
 
     def __init__(
-        self, train: Examples, test: Examples | None, settings: StudyOptions, origin: Origin, quiet: bool = False
+        self,
+        train: Examples,
+        test: Examples | None,
+        settings: StudyOptions,
+        origin: Origin,
+        quiet: bool = False,
+        sparse: bool | None = None,
     ) -> None:
+        """By default the rows' density decides whether they are searched as `sparse` ones."""
         self.settings, self.scale = settings, _resolve_scale(train, settings)
         definition, keeps_empty = metric_named(settings.metric), settings.empty_rows == "keep"
-        train = in_metric_form(sparse_or_dense(train, settings, self.scale), settings, training=True)
+        train = sparse_or_dense(train, settings, self.scale) if sparse is None else train if sparse else as_dense(train)
+        train = in_metric_form(train, settings, training=True)
         self.sparse = isinstance(train.values, SparseRows)
         test = self.like_training(test) if test else None
         super().__init__(train, test, settings, origin, quiet)

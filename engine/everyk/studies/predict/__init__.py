@@ -1,13 +1,14 @@
 """Prediction: the classes or numbers of new rows, and the training rows that voted for them.
 
 A `Model` gives every answer, to the functions here and to the estimators alike. Predictions are a DataFrame and have no
-store, so this folder declares no `STUDY`. See `docs/reference/predictions.md`.
+store, so this folder declares no `STUDY`. See `docs/predict.md`.
 
 | file | job |
 | --- | --- |
 | `request.py`, `changes.py` | From a user's arguments, and any earlier run, to rows and options. |
 | `fitting.py`, `scales.py`, `uncertainty.py` | From those to the `Model` of `model.py`, with any calibration. |
-| `reductions.py`, `steps.py` | What a block's neighbours become, and where that is computed. |
+| `layout.py`, `saved.py`, `additions.py` | A model's stored form, the commands' use of that, and adding rows. |
+| `reductions.py`, `steps.py`, `segments.py` | What a block's neighbours become, and how they are found. |
 | `answers.py`, `table.py`, `explanations.py`, `frames.py` | The members' blend, and the tables that users get. |
 """
 
@@ -28,6 +29,8 @@ from everyk.options.studies import RuleName, Scored, Voting
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+    from everyk.data.examples import Examples
 
 
 class Prediction(Scored, CopyOptions, Voting):
@@ -96,7 +99,8 @@ def predict(
     Parameters
     ----------
     train : (X, y), DataFrame or path
-        The n training rows with their targets, as `sweep` takes them.
+        The n training rows with their targets, as `sweep` takes them; or the path of a saved model, which takes
+        only `top` and the options for reading `new` and for running.
     new : DataFrame, array of shape (m, d), list of dicts, or path
         The rows to predict. Named columns may come in any order, and others are ignored.
     from_ : xarray.Dataset, several of them, or path, optional
@@ -166,10 +170,16 @@ def _fit_and_ask(
     from everyk.data.sources import is_location
     from everyk.studies.predict.answers import dry_run
     from everyk.studies.predict.frames import for_caller
-    from everyk.studies.predict.request import model_and_batch
+    from everyk.studies.predict.request import fit_and_read
+    from everyk.studies.predict.saved import open_if_model
 
-    (model, batch), running = model_and_batch(train, new, from_, options), Running.parse(options)
+    running, given = Running.parse(options), {name: value for name, value in options.items() if value is not None}
+    if opened := open_if_model(train, new, from_, given):
+        (model, estimator, _), read_as = opened
+        batch, from_file = model.read(new, **read_as), "classes_from_file" in estimator
+    else:
+        model, read, _, _ = fit_and_read(train, new, from_, options)
+        batch, from_file = cast("Examples", read), is_location(train[-1] if isinstance(train, tuple) else train)
     if running.dry_run:
         return cast("pd.DataFrame", dry_run(model, batch, running))  # A Dataset of the run's needs.
-    from_file = is_location(train[-1] if isinstance(train, tuple) else train)
     return for_caller(ask(model, batch, running), new, from_file)

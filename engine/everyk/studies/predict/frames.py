@@ -14,7 +14,7 @@ def for_caller(table: pd.DataFrame, new: Any, from_file: bool = False) -> pd.Dat
     """
     of_classes = table.select_dtypes("category")
     classes = of_classes.iloc[:, 0].cat.categories if of_classes.shape[1] else pd.Index([], dtype="str")
-    numbers = _as_numbers(classes) if from_file and classes.inferred_type == "string" else classes
+    numbers = as_numbers(classes) if from_file and classes.inferred_type == "string" else classes
     if numbers.dtype.kind in "iuf":
         for name, column in of_classes.items():
             values = numbers.array if column.notna().all() else pd.array(numbers.to_numpy())
@@ -25,7 +25,7 @@ def for_caller(table: pd.DataFrame, new: Any, from_file: bool = False) -> pd.Dat
     return table.set_axis(new.index[table["example"]]) if isinstance(new, pd.DataFrame | pd.Series) else table
 
 
-def _as_numbers(classes: pd.Index) -> pd.Index:
+def as_numbers(classes: pd.Index) -> pd.Index:
     """Return the classes as numbers, unless one is a word or a code such as `007`, or two would become one."""
     if not all(DECIMAL.fullmatch(name.removeprefix("+")) for name in classes):
         return classes

@@ -85,9 +85,9 @@ class Member:
     def sparse(self) -> bool:
         return isinstance(self.options, SparseOptions)
 
-    def in_form(self, rows: Examples, training: bool) -> Examples:
+    def in_form(self, rows: Examples) -> Examples:
         """Bring rows as they were read into the form that the metric takes, and refuse what it cannot take."""
-        return in_metric_form((as_sparse if self.sparse else as_dense)(rows), self.settings, training)
+        return in_metric_form((as_sparse if self.sparse else as_dense)(rows), self.settings, training=False)
 
 
 class Queries(NamedTuple):
@@ -129,7 +129,11 @@ class Model:
 
     def read(self, new: Any, with_ids: bool = True, **options: Any) -> Examples:
         """Read new rows like the training rows, as `BatchReader.read` describes."""
-        return self.derived.get("reader", partial(BatchReader, self.train)).read(new, with_ids, **options)
+        return self.reader.read(new, with_ids, **options)
+
+    @property
+    def reader(self) -> BatchReader:
+        return self.derived.get("reader", partial(BatchReader, self.train))
 
     @property
     def class_sizes(self) -> Array:
@@ -137,12 +141,17 @@ class Model:
         train = self.train
         return self.derived.get("class sizes", partial(class_sizes, train.label, train.weight, train.label_count))
 
-    def examples(self, at: int) -> StudyExamples:
-        """Return the training rows as the member at this position searches them."""
+    @property
+    def segments(self) -> dict[Hashable, Any]:
+        """The segments of each index that has been used. See `segments.py`."""
+        return self.derived.get("segments", dict)
+
+    def examples(self, at: int, in_form: Examples | None = None) -> StudyExamples:
+        """Return the training rows as the member at this position searches them. A caller may have them `in_form`."""
 
         def make() -> StudyExamples:
             member = self.members[at]
-            data = StudyExamples(member.in_form(self.train, training=True), None, member.settings, Origin(), quiet=True)
+            data = StudyExamples(in_form or member.in_form(self.train), None, member.settings, Origin(), quiet=True)
             data.columns = member.columns
             return data
 
@@ -154,7 +163,7 @@ class Model:
         A batch may need the metric in another form, which gives the same distances wherever the usual one gives any.
         """
         member = self.members[at]
-        rows, metric = member.in_form(batch, training=False), member.metric
+        rows, metric = member.in_form(batch), member.metric
         has_missing, blank = _check_values(rows, member.refuses_empty)
         if has_missing and not member.options.has_missing:
             metric = self.derived.get(("metric for missing values", at), partial(self._metric_for_missing, at))

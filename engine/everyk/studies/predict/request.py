@@ -5,9 +5,10 @@ With `from_`, an earlier sweep or tuning also gives the options that were left o
 
 import logging
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,10 +46,26 @@ log = logging.getLogger("everyk")
 Runs = xr.Dataset | Iterable[xr.Dataset] | Location
 
 
-def model_and_batch(
-    train: Any, new: Any, from_: Runs | None, options: Mapping[str, Any], progress: Progress | None = None
-) -> tuple[Model, Examples]:
-    """Read both sets of rows, and fit a model to the first.
+class Fitted(NamedTuple):
+    """A new model, and what came with it."""
+
+    model: Model
+    batch: Examples | None
+    source: xr.Dataset | None
+    """The earlier run that it was to follow."""
+    run: xr.Dataset | None
+    """The run that chose its settings. That is the `source`, unless there was none or the rows have changed."""
+
+
+def fit_and_read(
+    train: Any,
+    new: Any,
+    from_: Runs | None,
+    options: Mapping[str, Any],
+    progress: Progress | None = None,
+    checks_options: bool = True,
+) -> Fitted:
+    """Read the training rows and any `new` ones, and fit a model to the first.
 
     `options` holds only those that the user gave. The others come from the run `from_`, if there is one. The sets are
     read together, so that they share their groups and times, and a fault in the new rows is found before any search.
@@ -64,10 +81,9 @@ def model_and_batch(
     else:
         options |= {"k": asked.k, "rules": asked.rule or ("majority" if asked.k else None)}
     request = Request("sweep", X, options, y, pd.DataFrame(new) if is_records(new) else new)
-    rows, batch, settings, origin = request.examples(unlabelled_test=True)
-    assert batch is not None
+    rows, batch, settings, origin = request.examples(unlabelled_test=new is not None)
     data = StudyData(rows, batch, settings, origin)
-    if rows.id is not None and batch.id is None:
+    if batch and rows.id is not None and batch.id is None:
         log.info(
             "The batch has no identifiers, so its rows go by number. %s takes a table of them.", option("test_labels")
         )
@@ -75,13 +91,14 @@ def model_and_batch(
         for warning in auto_scale_warnings(data, settings):
             log.warning("%s", warning)
     check = partial(_refuse_ignored, {"data": X, "y": y, "test": new}, given, len(runs) > 1, data.classes, source)
-    model, _ = fit_model(rows, Fitting(settings, running, wanted, source, asked, check, progress=progress), data)
+    fitting = Fitting(settings, running, wanted, source, asked, progress=progress)
+    model, run = fit_model(rows, replace(fitting, check=check) if checks_options else fitting, data)
     (winner, *others) = model.members
-    if source is None or kind_of(source) == "sweep":
+    if batch and (source is None or kind_of(source) == "sweep"):
         log.info("Predicting with k=%d and the rule %s.", winner.k, winner.rule)
-    else:
+    elif batch:
         log.info("Predicting with %s.", f"a blend of {len(others) + 1} spaces" if others else "the tuning's winner")
-    return model, batch
+    return Fitted(model, batch, source, run)
 
 
 def _refuse_ignored(
@@ -106,7 +123,7 @@ def _refuse_ignored(
         "given": {name: value for name, value in changed.items() if name in NEEDS and value != stored.get(name)},
         "forms": input_forms(inputs | arrays, reading) if changed_options(reading) else {},
         "classes": classes,
-        "has_second_input": True,
+        "has_second_input": inputs["test"] is not None,
         "on_cluster": uses_cluster(running),
         "chooses": is_ranked or (is_open and (source is None or kind_of(source) == "sweep")),
         "sweeps_first": source is None and prediction.k is None,

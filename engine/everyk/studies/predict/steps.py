@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,8 +25,11 @@ from everyk.execution.process import one_blas_thread
 from everyk.execution.run import execute
 from everyk.execution.schedulers import Progress, local_budget, uses_cluster
 from everyk.execution.splits import Split, SplitSearch, goes_by_time
+from everyk.metrics.distances import Points
+from everyk.metrics.sparse import SparseMetric
 from everyk.options.running import Running
 from everyk.schema import Variable
+from everyk.search.index import Index
 from everyk.search.neighbours import MANY_LABELS, Neighbours
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.graph import NeighbourGraph
@@ -33,6 +37,7 @@ from everyk.studies.base.input_warnings import device_note
 from everyk.studies.base.profile import SAMPLE_SIZE
 from everyk.studies.predict.model import Derived, Model, Queries
 from everyk.studies.predict.reductions import BlockReduction, MakeReduction
+from everyk.studies.predict.segments import extended, search_segments
 
 T = TypeVar("T")
 
@@ -99,7 +104,7 @@ class KeptSearch:
 
     def __init__(self, model: Model, at: int, queries: Queries | None, make: MakeReduction, running: Running) -> None:
         member, data, budget = model.members[at], model.examples(at), local_budget(running)
-        self.at, self.running, self.train = at, running, data.train
+        self.at, self.running, self.train, self.segments = at, running, data.train, model.segments
         self.queries = queries or Queries(data.train, member.metric, np.empty(0, int))
         rows, metric, _ = self.queries
         self.reduction = reduction = make(data, member.settings, (member.k,), (member.rule,))
@@ -128,13 +133,13 @@ class KeptSearch:
     def run(self, progress: Progress | None = None) -> dict[str, Any]:
         """Return the reduction's variables. Only a block of the batch is read at a time."""
         inputs, m, depth = self.search.split.inputs, len(self.queries.rows), self.reduction.depth
-        index = replace(self.index, built=inputs.keep("searcher", self._build)) if self.fits else self.index
+        index, search = self.index, self._kept_search() if self.fits else self.index.search
         query_bytes = 8 * self.width + 24 * depth + 96 + self.reduction.query_bytes
         size, split = inputs.budget.block_rows(m, query_bytes, 1.0, 2, LEAST_BLOCK), self.search.split
 
         def reduce_block(start: int) -> list[dict[str, Any]]:
             queries = np.arange(start, min(start + size, m))
-            neighbours = index.search(split.points(index.metric, queries), depth)
+            neighbours = search(split.points(index.metric, queries), depth)
             parts = self.search.count_rest(neighbours, queries)
             return [self.reduction(split, queries[part], nearest) for part, nearest in parts]
 
@@ -153,12 +158,25 @@ class KeptSearch:
                     progress(done, len(starts))
         return parts[0] if len(parts) == 1 else {name: _stack([part[name] for part in parts]) for name in parts[0]}
 
-    def _build(self) -> Any:
-        device = self.index.cache.budget.device
+    def _kept_search(self) -> Callable[[Points, int], Neighbours]:
+        """Return the search of the model's own index, with each of its segments ready for this batch."""
+        index, inputs, metric = self.index, self.search.split.inputs, self.index.metric
+        # A model's index serves the models that are grown from it, as long as they search rows of the same form.
+        form: Hashable = inputs.run_id, type(metric), self.search.tie_labels[0]
+        if self.search.with_rest and isinstance(metric, SparseMetric):  # These bounds decide when all rows tie.
+            form = form, metric.largest_size, metric.most_entries, *map(len, metric.signed_columns or ())
+        segments = inputs.keep("segments", lambda: extended(self.segments.get(form, ()), index))
+        self.segments[form], may_scan = segments, self.search.split.source == "test" and inputs.budget.device == "cpu"
+        for segment in segments:
+            segment.prepare(index, len(self.queries.rows), may_scan, self._build)
+        return partial(search_segments, segments, index)
+
+    def _build(self, index: Index) -> Any:
+        device = index.cache.budget.device
         with one_blas_thread():
-            if device != "cpu" and (note := device_note(self.index.metric, self.train.values[:SAMPLE_SIZE], device)):
+            if device != "cpu" and (note := device_note(index.metric, self.train.values[:SAMPLE_SIZE], device)):
                 log.log(logging.WARNING if device == "cuda" else logging.INFO, "%s", note)
-            return self.index.searcher(USUAL_BATCH, self.reduction.depth)
+            return index.searcher(USUAL_BATCH, self.reduction.depth)
 
 
 def _stack(parts: Sequence[Any]) -> Any:
@@ -173,7 +191,7 @@ class PredictStudy:
 
     def __init__(self, model: Model, at: int, batch: Examples, queries: Queries, make: MakeReduction) -> None:
         member = model.members[at]
-        data = StudyData(model.train, batch, member.settings, Origin(), quiet=True)
+        data = StudyData(model.train, batch, member.settings, Origin(), quiet=True, sparse=member.sparse)
         data.metric, self.arrays = queries.metric, data.arrays()
         k = data.resolve_k((member.k,), range(1, 2), data.most_k())
         self.reduction = reduction = make(data, member.settings, k, (member.rule,))

@@ -42,7 +42,7 @@ def answer_table(
             columns |= {"low": answers.predicted - margin, "high": answers.predicted + margin}
     if "novelty" in learnt:
         columns["novelty"] = learnt["novelty"](answers.distance)
-    table = _without_answers(pd.DataFrame({**columns, "distance": answers.distance}), answers.blank)
+    table = _without_answers(pd.DataFrame({**columns, "distance": answers.distance}), batch.row[answers.blank])
     if cutoff := learnt.get("cutoff"):  # Plain lists, since Parquet keeps these as JSON.
         scores = {name: column.tolist() for name, column in cutoff.table().items()}
         table.attrs = {"cutoff": cutoff.value, "cutoff_table": scores}

@@ -1,0 +1,220 @@
+"""What the commands do with saved models: `fit` makes one and says what it chose, and `predict` answers with one."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any, cast
+
+import numpy as np
+import xarray as xr
+
+from everyk.data import files
+from everyk.data.examples import Examples
+from everyk.data.forms import input_forms
+from everyk.data.sources import FORMATS, is_built_in, is_location
+from everyk.errors import EverykError, option
+from everyk.execution.run import execute
+from everyk.execution.schedulers import Progress, local_budget, uses_cluster
+from everyk.options import Location, option_fields
+from everyk.options.effects import Setup, changed_options, refuse_ignored
+from everyk.options.reading import Reading
+from everyk.options.running import Running
+from everyk.schema import kind_of
+from everyk.scoring.recommendation import recommend
+from everyk.scoring.runs import as_runs
+from everyk.scoring.scores import SCORES
+from everyk.scoring.warnings import score_warnings
+from everyk.scoring.wording import counted, format_score, score_unit
+from everyk.store.contents import store_state
+from everyk.store.models import require_free
+from everyk.store.paths import StorePath
+from everyk.studies.base.request import Request
+from everyk.studies.predict import Assurance, Prediction
+from everyk.studies.predict.layout import Saved, load_model, save_model
+from everyk.studies.predict.model import Model
+from everyk.studies.predict.reductions import CLASS_DEPTH
+from everyk.studies.predict.request import Fitted, fit_and_read
+from everyk.studies.sweep import Sweep
+from everyk.studies.tune import Tune
+from everyk.studies.tune.tables import TUNING
+
+BATCH_OPTIONS = (
+    *("id", "test_labels", "encoding", "test_encoding", "sep", "decimal", "thousands", "date_format", "latest_year"),
+    *("skip_rows", "header", "sheet", "array"),
+)
+"""The options for reading in which a batch may differ from a saved model's training rows."""
+TEXT_OVERHEAD = 24
+"""Reading a piece of a CSV file takes up to about this many times its size."""
+_OF_A_SPACE = ("k", "rules", "metric", "p", "scale", "weights", "missing", "empty_rows")
+"""The options in which the members of a blend differ."""
+
+
+# Fitting
+
+
+def fit_and_save(
+    data: Location, out: Location, from_: Location | None, tune: bool, options: Mapping[str, Any], progress: Progress
+) -> str | xr.Dataset:
+    """Fit a model and save it. Return a few lines about it, or in a dry run what its sweep or tuning would need."""
+    running, wanted, store = Running.parse(options), Assurance.parse(options), StorePath.at(out)
+    options = {name: value for name, value in options.items() if name != "overwrite"}
+    if tune and from_:
+        raise EverykError(f"{option('from_')} takes the place of a search. Leave it or {option('tune')} out.")
+    if not tune and (unused := sorted(options.keys() & Tune.model_fields.keys() - Sweep.model_fields.keys())):
+        raise EverykError(f"{option(unused[0])} is for a tuning. Give {option('tune')}, or leave it out.")
+    require_free(store, running.overwrite)
+    sweep = Sweep.parse({name: options.get(name) for name in ("k", "rules")})
+    if from_ or (not tune and len(sweep.k or ()) == len(sweep.rules) == 1):
+        fitted = fit_and_read(data, None, from_, _for_one_choice(options, sweep), progress)
+        is_scored = not options.keys() & {*Prediction.model_fields, "rules"} - {"score", "positive"}
+    else:
+        run = _run_study(data, tune, options, progress)
+        if running.dry_run:
+            return run
+        kept = {*option_fields(Assurance, Reading, Running), "positive"}
+        rest = {name: value for name, value in options.items() if name in kept}
+        fitted, is_scored = fit_and_read(data, None, run, rest, progress, checks_options=False), True
+    model = fitted.model
+    if running.dry_run:
+        return f"A model of {counted(len(model.train), 'row')} would be saved, and k and the rule need no search."
+    estimator = {"parameters": _parameters(fitted, wanted), "classes_from_file": True}
+    save_model(model, estimator, out, running.overwrite)
+    rows = f"Saved a model of {counted(len(model.train), 'row')} to {store}."
+    return "\n".join([rows, _describe_choice(model), *_describe_score(fitted, is_scored)])
+
+
+def _for_one_choice(options: Mapping[str, Any], sweep: Sweep) -> dict[str, Any]:
+    """Turn a sweep's options into those of a prediction, which takes one k and one rule."""
+    chosen = {"k": sweep.k if "k" in options else None, "rule": sweep.rules if "rules" in options else None}
+    if "folds" in options or any(len(values or ()) > 1 for values in chosen.values()):
+        raise EverykError(
+            f"With {option('from_')}, or with one k and one rule, no sweep is run. So give no {option('folds')}, and "
+            f"at most one value of {option('k')} and of {option('rules')}."
+        )
+    others = {name: value for name, value in options.items() if name not in ("k", "rules")}
+    return others | {name: values[0] for name, values in chosen.items() if values}
+
+
+def _run_study(data: Location, tune: bool, options: Mapping[str, Any], progress: Progress) -> xr.Dataset:
+    """Run the sweep or the tuning that chooses. A tuning has outer folds, which alone tell what score to expect."""
+    running, wanted = Running.parse(options), Assurance.parse(options)
+    own = {name: value for name, value in options.items() if name not in Assurance.model_fields}
+    request = Request("tune" if tune else "sweep", data, own | ({"peers": "none", "leave_out": "none"} if tune else {}))
+    setup = request.setup(running, has_store=False)
+    given = {name: value for name, value in setup.given.items() if name != "seed" or not wanted.needs_calibration_set}
+    refuse_ignored([replace(setup, given=given, shows_all_scores=False, has_cutoff=wanted.cutoff is not None)])
+    return execute([(request.ready(running), None)], running, progress)[0]
+
+
+def _parameters(fitted: Fitted, wanted: Assurance) -> dict[str, Any]:
+    """Return the options with which an estimator would fit the same kind of model, under its parameters' names."""
+    is_tuned, settings = fitted.run is not None and kind_of(fitted.run) == "tune", fitted.model.members[0].settings
+    named = {name: value for name, value in settings.model_dump(mode="json").items() if value != _default(name)}
+    named |= {"k": settings.k, "rules": settings.rules, "scale": fitted.model.members[0].options.scale}
+    named = {name: value for name, value in named.items() if not (is_tuned and name in _OF_A_SPACE)}
+    named = {"scoring" if name == "score" else name: value for name, value in named.items()}
+    weights = {"weights": {"pairs": [*named["weights"].items()]}} if "weights" in named else {}
+    return named | weights | wanted.model_dump(mode="json") | {"tune": is_tuned}
+
+
+def _default(name: str) -> Any:
+    return Sweep.model_fields[name].default
+
+
+def _describe_choice(model: Model) -> str:
+    winner, *others = model.members
+    choice = f"k={winner.k}, rule {winner.rule}, metric {winner.settings.metric}, scale {winner.options.scale}"
+    choice += ", with weights of the columns" * bool(winner.settings.weights)
+    lead = f"It blends {len(others) + 1} kNNs, and the best has" if others else "It uses"
+    has = {"calibrated probabilities": model.calibrates, "sets of classes": "sets" in model.learnt}
+    has |= {name: name in model.learnt for name in ("intervals", "novelty")}
+    gives = [name for name in has if has[name]]
+    text = f"{lead} {choice}." + f" It gives {', '.join(gives)}." * bool(gives)
+    if cutoff := model.learnt.get("cutoff"):
+        positive = model.train.class_names.tolist()[cutoff.positive]
+        text += f" It predicts {positive!r} from a probability of {cutoff.value}."
+    return text
+
+
+def _describe_score(fitted: Fitted, is_scored: bool) -> Iterator[str]:
+    """Yield the score to expect, if the run has tested just this model, and any reason why that may mislead."""
+    model, result = fitted.model, fitted.run
+    if result is None or not is_scored or (kind_of(result) == "tune" and result is not fitted.source):
+        yield "No run has tested these settings on these rows, so there is no score to expect."
+        return
+    settings = model.members[0].settings
+    (run,) = as_runs(result, None, settings.score if "score" in settings.model_fields_set else None, settings.positive)
+    if kind_of(result) == "tune":
+        row, names = TUNING.rows([run])[0], ("value", "value_low", "value_high")
+    else:
+        row, names = asdict(recommend(run)), ("honest", "low", "high")
+    unit, is_changed = score_unit(row), model.calibrates or "cutoff" in model.learnt
+    yield (
+        f"Expect {SCORES[row['score']].title} {format_score(row, names[0])}{unit} on new rows (95% interval "
+        f"{format_score(row, *names[1:])}){', before any calibration or cutoff' * is_changed}."
+        + (f" A constant answer scores {format_score(row, 'baseline')}{unit}." if "baseline" in row else "")
+    )
+    yield from (f"Warning: {warning}" for warning in score_warnings(run))
+
+
+# Predicting
+
+
+def model_and_batches(
+    train: Location, new: Location, from_: Any, options: Mapping[str, Any], explains: bool, progress: Progress
+) -> tuple[Model, Iterator[Examples]]:
+    """Return a saved model or a new one, and the rows of a file in batches whose answers fit in the memory."""
+    running = Running.parse(options)
+    budget = local_budget(running.model_copy(update={"device": "cpu"}))  # The GPUs may be a cluster's.
+    if opened := open_if_model(train, new, from_, options):
+        (model, _, _), read_as = opened
+        size = sys.maxsize if running.dry_run else budget.cache_bytes // TEXT_OVERHEAD
+        pieces = model.reader.read_pieces(new, size, **read_as)
+    else:
+        model, batch, _, _ = fit_and_read(train, new, from_, options, progress)
+        pieces = iter([cast(Examples, batch)])
+    listed = Assurance.parse(options).top or len(model.train.class_names)
+    voters = sum(member.k + CLASS_DEPTH * bool(model.learnt) for member in model.members)
+    row_bytes = 256 + 32 * listed + 48 * voters + explains * 1024 * sum(member.k for member in model.members)
+    step = sys.maxsize if running.dry_run else max(1, budget.cache_bytes // 2 // row_bytes)
+
+    def batches() -> Iterator[Examples]:
+        for piece in pieces:
+            for start in range(0, len(piece), step):
+                yield piece.take(np.arange(start, min(start + step, len(piece))))
+
+    return model, batches()
+
+
+def open_if_model(
+    location: Any, new: Any, from_: Any, options: Mapping[str, Any]
+) -> tuple[Saved, dict[str, Any]] | None:
+    """Return the model at a location, and the options with which to read `new`; or None if there is no store."""
+    if not _is_store(location):
+        return None
+    running, reading = Running.parse(options), Reading.parse({name: options.get(name) for name in BATCH_OPTIONS})
+    saved = load_model(location, local_budget(running.model_copy(update={"device": "cpu"})).cache_bytes)
+    fixed = option_fields(Prediction, Assurance, Reading).keys() - {"top", *BATCH_OPTIONS}
+    if given := ["from_"] * (from_ is not None) + [name for name in options if name in fixed]:
+        raise EverykError(
+            f"{option(given[0])} would have no effect, as a saved model has its settings. Leave it out, or fit again."
+        )
+    facts: dict[str, Any] = {"has_second_input": True, "on_cluster": uses_cluster(running)}
+    facts |= {"given": changed_options(reading, running), "forms": input_forms({"test": new}, reading)}
+    refuse_ignored([Setup("predict", dict(member.settings), **facts) for member in saved.model.members])
+    read_as = {name: getattr(reading, name) for name in reading.model_fields_set}
+    return saved, read_as | ({"encoding": reading.test_encoding} if reading.test_encoding else {})
+
+
+def _is_store(location: Any) -> bool:
+    """Tell whether a location holds a model or a result. What cannot be read is left to the readers of data."""
+    if not is_location(location) or is_built_in(location):
+        return False
+    suffix = files.file_name(os.fspath(location)).suffix.lower()
+    is_file = suffix != ".zarr" and (suffix in FORMATS or suffix in files.COMPRESSIONS)
+    with suppress(OSError, EverykError):
+        store = StorePath.at(location)
+        return (store.is_local or not is_file) and store_state(store) in ("model", "finished", "unfinished")
+    return False
