@@ -78,7 +78,8 @@ def test_a_stored_graph_is_swept_under_an_active_client(data, cluster, tmp_path)
     with Client(cluster.address):
         graph = everyk.neighbours(frame, k=9, group="nest", out=tmp_path / "g.zarr", block=250)
         result = everyk.sweep(graph, frame["class"], block=170)
-    assert result.equals(everyk.sweep(frame, k="1-9", group="nest"))
+    # A graph cannot name a copy within the example's own group.
+    assert result.drop_vars("copy_of").equals(everyk.sweep(frame, k="1-9", group="nest").drop_vars("copy_of"))
 
 
 def test_predictions(data, cluster, tmp_path):

@@ -22,7 +22,7 @@ from everyk.scoring.runs import Run
 from everyk.search.duplicates import first_copies, row_hashes
 from everyk.studies.base.data import StudyData
 from everyk.studies.base.given_graph import GraphData
-from everyk.studies.base.near_copies import Links, are_many, listed_copies, search_near_copies
+from everyk.studies.base.near_copies import Links, are_many, listed_copies, outside_clusters, search_near_copies
 from everyk.studies.base.repeats import repeat_by_chance
 
 _NO_LINKS = Links(np.empty(0, int), np.empty(0, int), np.empty(0))
@@ -45,7 +45,7 @@ def keep_copies_apart(
     by_chance &= settings.copies == "auto"
     found, apart = _joined(exact, near or _NO_LINKS), exact.where(~by_chance[exact.example])
     if near and len(near.example) and not unsure:
-        unusual = near.where(~by_chance[near.example])
+        unusual = outside_clusters(near.where(~by_chance[near.example]), len(data.train))
         apart = _joined(apart, unusual) if settings.copies == "apart" or are_many(unusual, len(by_chance)) else apart
     if not len(exact.example) and near is None:
         return
@@ -60,7 +60,7 @@ def keep_copies_apart(
         distance = variables["copy_distance"][variables["copy_of"] >= 0]
         count = describe_copies(distance, len(by_chance), "test rows" if data.test else "examples", near is not None)
         affected = len(np.unique(apart.example if data.test else np.r_[apart.example, apart.row]))
-        chance = f", except for {len(distance) - affected:,} that chance explains" * (affected < len(distance))
+        chance = f", except for {len(distance) - affected:,} that chance may explain" * (affected < len(distance))
         data.note(f"{count} {changes}{chance}; {option('copies', 'vote', bare=True)} undoes that.")
 
 
@@ -103,7 +103,7 @@ def _graph_copies(data: GraphData) -> tuple[Links, Array, Links | None, bool]:
     else:  # Another program's graph has no features to judge by. But columns with few values give few distances.
         farthest = lists.read("distance", nth=data.depth - 1)[:, 0]
         by_chance = (distance == 0) & (2 * len(np.unique(farthest)) < len(np.unique(np.minimum(row, np.arange(m)))))
-    if unsure := "nominal" in data.kinds and are_many(near, m):
+    if unsure := "nominal" in data.kinds and are_many(outside_clusters(near, len(data.train)), m):
         data.warn(
             "Some rows may be near copies, and they vote: a graph cannot tell those from rows that only share rare "
             "categories. Sweep the rows themselves."

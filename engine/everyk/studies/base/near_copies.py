@@ -88,19 +88,24 @@ def _sample_has_copies(data: StudyData, distinct: list[Array], share: float, run
         for rows, profile in zip(distinct, data.profiles, strict=True)
     ]
     links = _search(data, sample, min(MAX_DEPTH, SAMPLE_DEPTH + int(share * MAX_DEPTH)), running)
-    signs = 0 if links is None else len(np.unique(links.example)) / (1 if data.test else 2)  # A pair shows twice.
+    examples = 0 if links is None else len(np.unique(outside_clusters(links, len(sample[0])).example))
+    signs = examples / (1 if data.test else 2)  # A pair shows twice.
     return signs >= 1.5 + 2 * len(sample[-1]) / CHANCE
 
 
 def listed_copies(lists: Run, train: Examples, examples: Examples) -> Links:
-    """Return the copies in some lists of neighbours, without natural clusters and tight classes."""
-    copies = count_copies(lists, "auto")
-    count = np.where(copies.all - copies.exact > max(SMALL_CLUSTER, CLUSTER_SHARE * len(train)), 0, copies.all)
+    """Return the copies in some lists of neighbours, without tight classes."""
+    count = count_copies(lists, "auto").all.copy()
     if train.target_kind == "classes":
         count[covers_half_the_class(lists, count, examples.label, train.label)] = 0
     empty = (np.empty(0, int), np.empty(0, int), np.empty(0))
     at, row, distance = map(np.concatenate, zip(empty, *neighbour_pairs(lists, count), strict=True))
     return Links(at, train_positions(lists, row), distance)
+
+
+def outside_clusters(links: Links, rows: int) -> Links:
+    """Drop the links of examples that lie in a natural cluster of so many training `rows`, as new rows will too."""
+    return links.where(np.bincount(links.example)[links.example] <= max(SMALL_CLUSTER, CLUSTER_SHARE * rows))
 
 
 def are_many(links: Links, examples: int) -> bool:
