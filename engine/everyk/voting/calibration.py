@@ -6,6 +6,7 @@ the other rows of its batch.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,7 +100,8 @@ class Calibration:
         key, share, near = _merged(fractions, closeness)
         step, classes = math.ceil(len(key) / FIT_ENTRIES), len(sizes)
         used = key // classes % step == 0
-        row, code, features = key[used] // classes // step, key[used] % classes, _features(share[used], near[used])
+        row, code = key[used] // classes // step, key[used] % classes
+        features = np.stack([*_features(share[used], near[used])])
         weight = (np.ones(len(label)) if weight is None else weight)[::step]
         label, n = label[::step], weight.sum() ** 2 / (weight**2).sum()
         weight, size = weight * (n / weight.sum()), np.log((sizes + 1) / (sizes.mean() + 1))
@@ -142,13 +144,17 @@ class Calibration:
         added = base[code] == 0
         rest = np.maximum(1 - np.bincount(row, share * added, m), 0)
         features = _features(np.minimum(share / np.maximum(rest[row], 1e-300), 1), near)
-        gain = base[code] * expm1(sum(self.slopes[:, None] * features))
+        gain = base[code] * expm1(sum(slope * each for slope, each in zip(self.slopes, features, strict=True)))
         scale = rest / (1 + np.bincount(row, gain, m))
         return Probabilities(key, np.where(added, share, np.minimum((base[code] + gain) * scale[row], 1)), scale, base)
 
 
-def _features(share: Array, near: Array) -> Array:
-    return np.array([share, log1p(share / 0.03), log1p(share / 1e-4) / 3, near, log1p(near / 0.03)])
+def _features(share: Array, near: Array) -> Iterator[Array]:
+    yield share
+    yield log1p(share / 0.03)
+    yield log1p(share / 1e-4) / 3
+    yield near
+    yield log1p(near / 0.03)
 
 
 def _keys(matrix: csr_array) -> Array:
