@@ -19,7 +19,7 @@ import psutil
 import xarray as xr
 from dask.utils import format_bytes
 
-from everyk.arrays import Array, Matrix, in_memory, matrix_bytes
+from everyk.arrays import PIECE, Array, Matrix, in_memory, matrix_bytes
 from everyk.errors import EverykError, option, redact_url
 from everyk.execution.budgeting import Footprint
 from everyk.execution.inputs import TaskInputs
@@ -219,11 +219,13 @@ def _dry_run(study: Study, scheduler: Scheduler, running: Running) -> xr.Dataset
     # Every process reads the vectors, and makes about as many of its own. The driver adds each row's profile.
     vectors = 2 * sum(matrix_bytes(array) for array in study.arrays.values() if len(array.shape) == 1)
     vectors += PROFILE_BYTES * sum(rows.shape[0] for name, rows in study.arrays.items() if name.endswith("_row"))
+    # Before any step runs, the driver stages the input. Reading, checking and encoding a piece make six copies of it.
+    staging = 6 * min(PIECE, max(map(matrix_bytes, run.staged.values()), default=0))
     figures = {
         "tasks": len(steps),
         "threads": scheduler.budget.threads,
         "block": layout.chunks["example"],
-        "process_memory": run.footprint.peak + vectors,
+        "process_memory": max(run.footprint.peak, staging) + vectors,
         "budget_kept": run.footprint.keeps_budget,
         "result_bytes": layout.nbytes,
         "scratch_bytes": sum(map(matrix_bytes, run.staged.values())) + run.saves_to_disk * run.saved_bytes,
