@@ -1,6 +1,7 @@
 """Races a fitted EveryKClassifier against scikit-learn's, at several sizes of batch: python benchmarks/estimator.py"""
 
 import argparse
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from race import Contender, gaussians, machine, race, timed
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
-from everyk import EveryKClassifier
+from everyk import EveryKClassifier, open_model
 
 K = 11
 CASES: dict[str, tuple[int, int, Callable[[np.ndarray], Any], Callable[[np.ndarray], Any]]] = {
@@ -40,12 +41,47 @@ def agree(ours: np.ndarray, theirs: np.ndarray) -> None:
     assert np.mean(ours == theirs) > 0.99
 
 
+def opening(turns: int, rows: int = 1_000_000, columns: int = 128) -> None:
+    """Time the way from a saved model to its first answer, with the files in the page cache; and then additions."""
+    import faiss
+
+    (X, y), (new, labels) = gaussians(rows, columns), gaussians(100 * turns, columns, seed=1)
+    with tempfile.TemporaryDirectory() as folder:
+        EveryKClassifier(K, "majority", scale="none").fit(X, y).save(store := f"{folder}/model.zarr")
+        (index := faiss.IndexFlatL2(columns)).add(X)
+        faiss.write_index(index, file := f"{folder}/index.faiss")
+        del X, index
+        outcome = race(
+            lambda threads: open_model(store).predict(new[:1]),
+            lambda threads: np.bincount(y[faiss.read_index(file).search(new[:1], K)[1][0]]).argmax(),
+            agree,
+            turns,
+        )
+        model = open_model(store)
+    print(
+        f"{rows:,} x {columns}, from the file to the first answer: everyk {outcome.ours:.2f} s, FAISS "
+        f"{outcome.theirs:.2f} s, so {outcome.ratio:.2f} times as fast (goal: 0.5)"
+    )
+    model.predict(new)
+
+    def add(start: int) -> None:
+        model.partial_fit(new[start : start + 100], labels[start : start + 100]).predict(new[:1])
+
+    times = [timed(add, start)[0] for start in range(0, len(new), 100)]
+    print(f"Adding 100 rows and answering one: {1000 * np.median(times):.0f} ms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--columns", type=int, default=256)
     parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--opening", action="store_true", help="race open_model against faiss.read_index instead")
     asked = parser.parse_args()
+    if asked.opening:
+        print(machine())
+        opening(asked.turns)
+        return
     X, y = gaussians(asked.rows, asked.columns)
     print(
         f"{machine()}\n{asked.rows:,} x {asked.columns} training rows, k={K}; milliseconds for each call of predict\n"

@@ -125,7 +125,9 @@ def test_an_addition_indexes_only_itself_and_a_first_row_needs_no_index(monkeypa
     model = EveryKClassifier(3, "majority").fit(X[:100], y[:100])
     model.predict(X[:1])
     assert built == []
+    first = model._model.train.values
     for start in range(100, 120, 5):
         model.predict(X[:9])
         model.partial_fit(X[start : start + 5], y[start : start + 5] + start)
     assert built == [100, 5, 10, 5]
+    assert np.shares_memory(first, model._model.train.values)

@@ -9,6 +9,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import everyk
+from saved_models import assert_same_answers, grid
 from store.small_runs import expected, interrupt_at, sweep
 from studies_in_small import assert_same, run, table
 
@@ -68,6 +69,17 @@ def test_a_second_overwrite_is_refused_by_a_service_without_conditional_writes(b
 
     monkeypatch.setattr(system, "_call_s3", plain)
     assert_same(sweep(url, 1, intrude, block=60, overwrite=True), expected())
+
+
+def test_a_model_is_saved_grown_and_replaced_in_s3(bucket):
+    (X, y), url = grid(), f"{bucket}/m.zarr"
+    everyk.EveryKClassifier(3, "inverse").fit(X[:100], y[:100]).save(url)
+    model = everyk.open_model(url).partial_fit(X[100:], y[100:] + 1)
+    model.save(url)
+    assert_same_answers(everyk.open_model(url), model, X)
+    assert len(everyk.predict(url, X)) == len(X)
+    assert everyk.verify(url) == []
+    assert len(fsspec.filesystem("s3").ls(url, refresh=True)) == 5
 
 
 def test_a_marked_folder_with_brackets_takes_a_store_and_its_replacement(bucket):

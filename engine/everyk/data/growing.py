@@ -15,13 +15,15 @@ _lock = threading.Lock()
 
 
 class _Room(np.ndarray[Any, Any]):
+    """The longer array. It owns its memory, so that NumPy keeps it in the chain of each view's `base`."""
+
     used: int
     """The rows that some array shows. Only an array of just those may grow into the rest."""
 
 
 def with_room(shape: tuple[int, ...], dtype: Any) -> Array:
     """Do as `np.empty`, but leave room for half as many rows again."""
-    room = np.empty((shape[0] + shape[0] // 2 + 16, *shape[1:]), dtype).view(_Room)
+    room = _Room((shape[0] + shape[0] // 2 + 16, *shape[1:]), dtype)
     room.used = shape[0]
     return np.asarray(room)[: shape[0]]
 
