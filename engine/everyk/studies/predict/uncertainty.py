@@ -176,8 +176,8 @@ def _sample(rows: Array, label: Array, seed: int) -> tuple[Array, Array]:
     Without a floor for each class, a rare one would have too few held-out rows for its coverage or its recall.
     """
     sizes = np.bincount(label)
-    floor = min(CLASS_ROWS, CALIBRATION_ROWS // np.count_nonzero(sizes))
-    wanted = np.clip(np.ceil(sizes * CALIBRATION_ROWS / len(rows)), floor, None).clip(max=sizes)
+    floor = min(CLASS_ROWS, CALIBRATION_ROWS // int(np.count_nonzero(sizes)))
+    wanted = np.minimum(np.maximum(np.ceil(sizes * CALIBRATION_ROWS / len(rows)), floor), sizes)
     order = np.lexsort((np.random.default_rng(seed).random(len(rows)), label))
     drawn = np.sort(order[np.arange(len(rows)) - (sizes.cumsum() - sizes)[label[order]] < wanted[label[order]]])
     return rows[drawn], sizes[label[drawn]] / wanted[label[drawn]]
