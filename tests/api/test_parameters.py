@@ -24,13 +24,17 @@ TAKE_EFFECT = {
     "tune": True,
     "calibrate": True,
     "coverage": 0.8,
+    "cutoff": 0.1,
     "novelty": True,
     "n_neighbors": 2,
     "mode": "connectivity",
 }
-CHANGE_NO_ANSWER = {"device", "workers", "scratch"}
+CHANGE_NO_ANSWER = {"device", "workers", "n_jobs", "scratch"}
 """These say where the work is done."""
+NEED_ANOTHER = {"temperature", "empty_rows", "scoring", "positive"}
+"""These take effect only beside another parameter."""
 REFUSED = [
+    {"positive": 0},
     {"temperature": 0.5},
     {"empty_rows": "keep"},
     {"tune": "glass.zarr"},
@@ -54,7 +58,7 @@ def outcome(estimator, **parameters):
 @each_estimator
 def test_a_changed_parameter_takes_effect(estimator):
     names, usual = estimator().get_params().keys(), outcome(estimator)
-    assert names <= {*TAKE_EFFECT, *CHANGE_NO_ANSWER, "temperature", "empty_rows", "scoring", "keep_values"}
+    assert names <= {*TAKE_EFFECT, *CHANGE_NO_ANSWER, *NEED_ANOTHER, "keep_values"}
     assert [name for name in names & TAKE_EFFECT if outcome(estimator, **{name: TAKE_EFFECT[name]}) == usual] == []
 
 
@@ -62,6 +66,10 @@ def test_a_changed_parameter_takes_effect(estimator):
 def test_the_score_and_the_temperature_take_effect(estimator, scoring):
     assert outcome(estimator, k=None, scoring=scoring)[0] != outcome(estimator, k=None)[0]
     assert outcome(estimator, rules="softmax", temperature=0.5) != outcome(estimator, rules="softmax")
+
+
+def test_the_positive_class_takes_effect():
+    assert outcome(EveryKClassifier, cutoff=0.1, positive=0) != outcome(EveryKClassifier, cutoff=0.1, positive=1)
 
 
 @each_estimator

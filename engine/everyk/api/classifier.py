@@ -1,7 +1,9 @@
 """A scikit-learn estimator that picks its own k and rule."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import cycle
 from typing import Any, Self, cast
 
 import numpy as np
@@ -9,23 +11,25 @@ import pandas as pd
 from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import check_consistent_length, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from everyk.api.estimator import SweepingEstimator
 from everyk.arrays import Array
 from everyk.data.labels import text_array
-from everyk.data.preparation import with_found_roles
-from everyk.data.readers.memory import refuse_unknown_container, to_pandas
 from everyk.data.table import quote_few
 from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
 from everyk.studies.predict.additions import with_classes, with_rows
+from everyk.studies.predict.answers import Answers
 from everyk.studies.predict.model import Model
 from everyk.studies.predict.request import Runs
 from everyk.studies.predict.uncertainty import decide
 from everyk.studies.sweep import ClassWeighted
 from everyk.voting.calibration import Probabilities
+from everyk.voting.counts import class_sizes
 from everyk.voting.cutoffs import Cutoff
+
+log = logging.getLogger("everyk")
 
 
 class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc]
@@ -56,7 +60,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         the sets and the novelty.
     cutoff, positive
         As for `everyk.predict`. `predict` gives the positive class where `predict_proba` reaches the cutoff.
-    workers : int, optional
+    workers, n_jobs : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
         A folder that all the workers of such a Client reach.
@@ -66,7 +70,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     k_, rule_
         What was chosen. With `tune`, these and `kneighbors` are the winner's.
     classes_ : array of shape (classes,)
-        The classes, sorted.
+        The classes, sorted. With several targets, a list of those of each.
     cutoff_ : float
         With `cutoff`: the probability from which the positive class is predicted.
     cutoff_table_ : DataFrame
@@ -76,6 +80,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         With one k and one rule, it is `none` if the columns spread alike, and else `minmax`.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen. With one k and one rule, `fit` searches nothing, and there is none.
+        With several targets, it is a list of a sweep for each.
     tuning_ : xarray.Dataset
         With `tune`, in its place: the search, for `tables.spaces` and `tables.winner`. It has no outer folds.
 
@@ -87,6 +92,10 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
     >>> model.predict(X[1::50]).tolist()
     ['Iris-setosa', 'Iris-versicolor', 'Iris-virginica']
     """
+
+    class_weight: str | Mapping[Any, float] | None
+    _classes: Array
+    """The classes of all targets, in the type that `y` had."""
 
     def __init__(
         self,
@@ -113,34 +122,15 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         positive: Any = None,
         novelty: bool = False,
         workers: int | None = None,
+        n_jobs: int | None = None,
         scratch: Location | None = None,
     ) -> None:
-        self.k = k
-        self.rules = rules
-        self.metric = metric
-        self.p = p
-        self.scale = scale
-        self.weights = weights
-        self.missing = missing
-        self.empty_rows = empty_rows
-        self.keep_values = keep_values
-        self.ties = ties
-        self.copies = copies
-        self.class_weight = class_weight
-        self.temperature = temperature
-        self.scoring = scoring
-        self.device = device
-        self.tune = tune
-        self.calibrate = calibrate
-        self.coverage = coverage
-        self.cutoff = cutoff
-        self.positive = positive
-        self.novelty = novelty
-        self.workers = workers
-        self.scratch = scratch
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None, sample_weight: Any = None) -> Self:
         """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the classes `y`, (n,).
+
+        Several targets or labels, (n, targets), share one search, and the k and the rule with the best mean score.
 
         Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
         gave a role, such as `group` or `time`, have that role here too, and are no features. So do the
@@ -152,15 +142,14 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
         are taken, except where a parameter is set away from its default.
         """
-        _require_target(y)
-        X = with_found_roles(X, groups)
-        train = self._read_training(X, self._least_rows(), as_table=from_ is not None)
-        y = column_or_1d(_unpadded(y), warn=True)
-        check_consistent_length(train.row, y)
+        y = self._read_y(y)
+        if y.ndim == 2 and y.dtype == object and len({isinstance(name, str) for name in y[0]}) > 1:
+            raise EverykError("Some targets in y are text, and others are not. Give y.astype(str).")
         check_classification_targets(y)
-        self.classes_, label = np.unique(y, return_inverse=True)
-        train = replace(train, label=label.astype(np.int32), class_names=_class_names(self.classes_))
-        self._fit(train, X, groups, from_, sample_weight)
+        self._classes, codes = np.unique(y, return_inverse=True)
+        codes = codes.astype(np.int32).reshape(y.shape)
+        target = {"label": codes} if y.ndim == 1 else {"label": codes[:, 0].copy(), "roles": {"targets": codes}}
+        self._fit(X, groups, from_, sample_weight, class_names=_class_names(self._classes), **target)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -169,10 +158,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         The transform, k, the rule and any calibration stay as they are. A classifier that is not fitted is fitted to
         the rows. `classes` may list every class of `y`, with others that are to have a column in `predict_proba`.
         """
-        _require_target(y)
-        y = column_or_1d(_unpadded(y), warn=True)
-        check_classification_targets(y)
-        named = y if classes is None else column_or_1d(_unpadded(classes))
+        check_classification_targets(y := column_or_1d(self._read_y(y)))
+        named = y if classes is None else self._read_y(classes)
         if unnamed := {*y.tolist()} - {*named.tolist()}:
             raise EverykError(f"y has {quote_few(sorted(unnamed))}, which classes lacks. Add it, or leave classes out.")
         if not self.__sklearn_is_fitted__():
@@ -181,13 +168,13 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
             added, (model, every) = self._read_added(X, y, sample_weight), self._with_classes(named)
             label = pd.Index(every).get_indexer(pd.Index(y[added.row].astype(every.dtype)))
             model = with_rows(model, replace(added, label=label.astype(np.int32)), len(y))
-        self.classes_ = every
+        self._classes = every
         self._adopt(model)
         return self
 
     def _with_classes(self, named: Array) -> tuple[Model, Array]:
         """Return the model, and all its classes, once it has those that are `named` too."""
-        known = self.classes_
+        known = self._classes
         if not (new := {*named.tolist()} - {*known.tolist()}):
             return self._model, known
         unique_labels(known, named)  # This refuses a mixture of text and numbers.
@@ -200,28 +187,51 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
             self._model, _class_names(every), pd.Index(every).get_indexer(pd.Index(known)), weights
         ), every
 
-    def predict_proba(self, X: Any) -> Array:
-        """Return each class's fraction of the vote, or with `calibrate` its probability, in the order of `classes_`."""
-        answers = self._answer(X)
-        probabilities = decide(self._model, answers).probabilities.dense()
-        if len(answers.blank):
-            probabilities[answers.blank] = self._prior()
-        return probabilities
+    def predict_proba(self, X: Any) -> Array | list[Array]:
+        """Return each class's fraction of the vote, or with `calibrate` its probability, in the order of `classes_`.
+
+        With several targets, it returns a list of one such array for each.
+        """
+        return self._by_target(self._answer(X, self._probabilities))
 
     def predict(self, X: Any) -> Array:
         """Return the class of each row of `X`: a DataFrame, an array of shape (m, d), a list of dicts, or a file.
 
         Named columns may come in any order, and others are ignored.
         """
-        answers = self._answer(X)
+        return self._predict(X, self._predicted)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _by_target(self, arrays: list[Array]) -> Array | list[Array]:
+        """Return the one target's array; or for several, each one's without the classes that only others have."""
+        if (targets := self._model.train.targets) is None:
+            return arrays[0]
+        own = self._model.derived.get("classes by target", lambda: [*map(np.unique, targets.T)])
+        return [array[..., codes] for array, codes in zip(cycle(arrays), own, strict=False)]
+
+    def _probabilities(self, answers: Answers, at: int) -> Array:
+        probabilities = decide(self._model, answers).probabilities.dense()
+        if len(answers.blank):
+            probabilities[answers.blank] = self._prior(at)
+        return probabilities
+
+    def _predicted(self, answers: Answers, at: int) -> Array:
         predicted = decide(self._model, answers).predicted
         if len(answers.blank):
-            prior = self._prior()[None]
+            prior = self._prior(at)[None]
             best, cutoff = prior.argmax(axis=1), self._model.learnt.get("cutoff")
             predicted[answers.blank] = cutoff(Probabilities.of_votes(csr_array(prior)), best) if cutoff else best
         if predicted.min() < 0:
             raise EverykError("This model leaves some rows undecided, which predict cannot say. Use predict_table.")
-        return np.asarray(self.classes_[predicted])
+        return np.asarray(self._classes[predicted])
+
+    @property
+    def classes_(self) -> Array | list[Array]:
+        return self._by_target([self._classes])
 
     @property
     def cutoff_(self) -> float:
@@ -236,18 +246,25 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
             raise AttributeError("This classifier was fitted without a cutoff.")
         return cast(Cutoff, self._model.learnt["cutoff"])
 
-    def _prior(self) -> Array:
-        """Return the probabilities for a row of which nothing is known."""
-        sizes, settings = self._model.class_sizes, self._model.members[0].settings
+    def _prior(self, at: int) -> Array:
+        """Return the probabilities of the target at a position, for a row of which nothing is known."""
+        train, sizes, settings = self._model.train, self._model.class_sizes, self._model.members[0].settings
+        if train.targets is not None:
+            sizes = class_sizes(train.targets[:, at], train.weight, len(sizes))
         votes = sizes if self._model.calibrates else sizes * settings.class_weights(sizes.tolist())
         return np.asarray(votes / votes.sum())
 
     def _settings(self, options: dict[str, Any]) -> ClassWeighted:
         given = options.get("class_weight")
         by_class, named = (given, None) if isinstance(given, Mapping) else ({}, given)
-        if by_class.keys() - set(self.classes_.tolist()) or not all(weight > 0 for weight in by_class.values()):
+        classes = self._classes.tolist()
+        absent = [name for name in by_class if name not in classes]
+        is_alike = all(isinstance(name, str) == isinstance(classes[0], str) for name in absent)
+        if not is_alike or not all(weight > 0 for weight in by_class.values()):
             raise EverykError("class_weight must map classes of y to positive numbers.")
-        weights = [by_class.get(name, 1.0) for name in self.classes_.tolist()]
+        if absent:  # A fold of a cross-validation may lack a class.
+            log.warning("class_weight names %s, which these rows do not have.", quote_few(absent))
+        weights = [by_class.get(name, 1.0) for name in classes]
         settings = ClassWeighted.parse(options | {"vote_ties": "first", "class_weight": named, "by_class": weights})
         if "threshold" in settings.rules:
             raise EverykError(
@@ -257,21 +274,7 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         return settings
 
 
-def _require_target(y: Any) -> None:
-    if y is None:
-        raise EverykError("EveryKClassifier requires y to be passed, but the target y is None.")
-    refuse_unknown_container(to_pandas(y), "y")
-
-
 def _class_names(classes: Array) -> Array:
     """Return scikit-learn's classes as `Examples` hold them."""
     names = (classes.astype(str) if classes.dtype.kind == "M" else classes).tolist()
     return text_array(names) if isinstance(names[0], str) else classes if classes.dtype == "u8" else np.array(names)
-
-
-def _unpadded(y: Any) -> Any:
-    """Turn text into Python strings where NumPy's fixed width would waste memory in `classes_` and in predictions."""
-    is_text = y.dtype.kind == "U" and y.ndim == 1 if isinstance(y, np.ndarray) else isinstance(y, list | tuple)
-    if not is_text or not all(isinstance(name, str) for name in y):
-        return y
-    return text_array(y.tolist() if isinstance(y, np.ndarray) else y)

@@ -4,6 +4,7 @@ An estimator answers a batch with the neighbours that a study would find with th
 """
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Integral
@@ -11,17 +12,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
+from dask.system import CPU_COUNT
+from scipy.sparse import csr_array, csr_matrix, issparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from everyk.api.saving import estimator_attributes
 from everyk.arrays import Array, SparseRows
 from everyk.data.batches import is_records, read_features
 from everyk.data.examples import Examples
 from everyk.data.growing import appended
+from everyk.data.labels import text_array
 from everyk.data.matrices import blank_warning
-from everyk.data.preparation import with_remembered_roles
+from everyk.data.preparation import with_found_roles, with_remembered_roles
 from everyk.data.readers.memory import NUMBER_KINDS, refuse_raw_bytes, refuse_unknown_container, to_pandas
 from everyk.data.roles import non_features, remembered_roles
 from everyk.data.sources import is_location
@@ -36,31 +40,36 @@ from everyk.schema import kind_of
 from everyk.scoring.scores import SCORES
 from everyk.studies.base.pairwise import refuse_as_features
 from everyk.studies.predict import Assurance, Prediction
-from everyk.studies.predict.answers import Answers, answer
+from everyk.studies.predict.answers import Answers, answer_each
 from everyk.studies.predict.explanations import explanation
 from everyk.studies.predict.fitting import Fitting, fit_model
 from everyk.studies.predict.frames import for_caller
+from everyk.studies.predict.graphs import graph_rows
 from everyk.studies.predict.layout import save_model
 from everyk.studies.predict.model import Model
 from everyk.studies.predict.reductions import Nearest
 from everyk.studies.predict.request import Runs, choose_run, inherit_options, open_runs
 from everyk.studies.predict.steps import KeptSearch
 from everyk.studies.predict.table import answer_table
+from everyk.studies.predict.targets import require_one_target, sweep_of_each
 from everyk.studies.sweep import Sweep
 
 log = logging.getLogger("everyk")
 
 REMEMBERED_SAVES = 1000
+MODES = ("distance", "connectivity")
 
 
 class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     """The base of all three estimators. `fit` keeps the rows, and the first search builds the index."""
 
     metric: str
+    p: float
     missing: str
     keep_values: Any
     device: str
     workers: int | None
+    n_jobs: int | None
     _model: Model
     """All that was fitted. The public attributes only show parts of it."""
 
@@ -68,6 +77,12 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def scale_(self) -> str:
         """The scaling in use, which tells what `auto` came to."""
         return self._model.members[0].options.scale
+
+    @property
+    def n_samples_fit_(self) -> int:
+        """The number of training rows, with any of weight 0."""
+        train = self._model.train
+        return len(train) + train.unlabelled + train.incomplete
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -112,25 +127,43 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         indices = train.row[found["voter"]].astype(np.intp, copy=False)
         return (found["voter_distance"], indices) if return_distance else indices
 
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> csr_matrix | csr_array:
+        """Return the lists of `kneighbors` as an (m, n) CSR matrix, of ones or in the `mode` `distance` of distances.
+
+        A row's entries rise by distance, and a 0 is kept.
+        """
+        has_distances = checked_mode(mode) == "distance"
+        distance, row = self.kneighbors(X, n_neighbors)
+        entries = distance.ravel() if has_distances else np.ones(row.size)
+        sparse = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
+        return sparse((entries, row.ravel(), np.arange(0, row.size + 1, row.shape[1])), (len(row), self.n_samples_fit_))
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = self.metric != "precomputed"
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.input_tags.pairwise = self.metric == "precomputed"  # So that cross-validation splits the columns too.
         return tags
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of `__init__` unchanged and under their own names, as scikit-learn requires."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
 
     def _default_neighbours(self) -> int:
         raise NotImplementedError
 
     def _options(self) -> dict[str, Any]:
         """Return the parameters as a study's options. The default metric counts as not given, so `p` can choose one."""
-        return dict(self.get_params(deep=False)) | ({"metric": None} if self.metric == "euclidean" else {})
+        options = dict(self.get_params(deep=False)) | ({"metric": None} if self.metric == "euclidean" else {})
+        is_largest = self.metric in ("euclidean", "minkowski") and isinstance(self.p, float) and self.p == np.inf
+        return options | ({"metric": "chebyshev", "p": 2} if is_largest else {})
 
     def _running(self) -> Running:
-        return _parse_running(self.device, self.workers, getattr(self, "scratch", None))
+        return _parse_running(self.device, self.workers, self.n_jobs, getattr(self, "scratch", None))
 
     def _refuse_ignored(self, settings: StudyOptions, classes: int, **unchanged: Any) -> None:
         """Refuse a parameter that cannot take effect. `unchanged` has the defaults that are not a study's."""
@@ -163,7 +196,9 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         if id_column := remembered_roles(X).get("id"):
             form = replace(form, roles={"id": id_column})
         columns = replace(columns, tabular=bool(columns.nominal) or self.missing == "max")
-        train = replace(train, values=_unshared(train.values, rows), columns=columns, format=form)
+        is_graph = self.metric == "precomputed" and issparse(features)
+        values = graph_rows(features) if is_graph else _unshared(train.values, rows)
+        train = replace(train, values=values, columns=columns, format=form)
         if self.metric == "euclidean":  # A parameter does not show whether it was given, so minkowski is the way out.
             refuse_as_features(train, "minkowski")
         return train
@@ -228,8 +263,25 @@ class SweepingEstimator(NeighboursEstimator):
         digest = save_model(self._model, estimator_attributes(self), path, overwrite, own)
         self._saved_as = (*own[-REMEMBERED_SAVES:], digest)
 
-    def _read_added(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _read_y(self, y: Any) -> Any:
+        """Return one target as an array of shape (n,), and several as (n, targets)."""
+        if y is None:
+            raise EverykError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        refuse_unknown_container(y := to_pandas(y), "y")
+        y = y.toarray() if issparse(y) else _unpadded(y)
+        if (shape := np.asarray(y).shape)[:1] == (0,):
+            raise EverykError("y is empty. Give a target for each row of X.")
+        return np.asarray(y) if len(shape) == 2 and shape[1] > 1 else column_or_1d(y, warn=True)
+
+    def _read_added(self, X: Any, y: Array, sample_weight: Any) -> Examples:
         """Read the rows of `partial_fit`, without those of weight 0. They have no labels yet."""
+        require_one_target(self._model.train, "partial_fit adds rows with")
+        column_or_1d(y)
         added, X = self._read_batch(X, with_ids=True), to_pandas(X)
         check_consistent_length(added.row, y)
         column = self._model.train.role_columns.get("sample_weight")
@@ -248,15 +300,17 @@ class SweepingEstimator(NeighboursEstimator):
     def _settings(self, options: dict[str, Any]) -> Sweep:
         return Sweep.parse(options)
 
-    def _least_rows(self) -> int:
-        """A choice needs a second row to vote for the first."""
-        return 1 if Fitting(Sweep.parse({"k": self.k, "rules": self.rules}), self._running()).is_settled else 2
-
-    def _fit(self, train: Examples, X: Any, groups: Any, from_: Runs | None, sample_weight: Any) -> None:
-        """Fit the model to labelled rows.
+    def _fit(self, X: Any, groups: Any, from_: Runs | None, sample_weight: Any, **target: Any) -> None:
+        """Fit the model to `X`, with the fields of `Examples` that hold its `target`.
 
         The `groups`, and the roles that `X` remembers, decide who votes in the choice. Every row votes for a new one.
         """
+        self.__dict__.pop("_model", None)  # If this fit fails, the old model must not meet the new classes.
+        X = with_found_roles(X, groups)
+        is_settled = Fitting(Sweep.parse({"k": self.k, "rules": self.rules}), self._running()).is_settled
+        train = self._read_training(X, least_rows=1 if is_settled else 2, as_table=from_ is not None)
+        check_consistent_length(train.row, target["label"])
+        train = replace(train, **target)
         options, running = self._options(), self._running()
         fitting = Fitting(
             self._settings(options), running, Assurance.parse(options), tunes=self.tune, tries_scales=True
@@ -267,7 +321,8 @@ class SweepingEstimator(NeighboursEstimator):
             self._refuse_ignored(fitting.settings, len(train.class_names))
         model, run = fit_model(with_remembered_roles(train, X, groups, sample_weight), fitting)
         if run is not None:
-            setattr(self, "sweep_" if kind_of(run) == "sweep" else "tuning_", run)
+            runs = sweep_of_each(run, model.train)
+            setattr(self, "sweep_" if kind_of(run) == "sweep" else "tuning_", runs if len(runs) > 1 else run)
         self._adopt(model)
 
     def _following(self, from_: Runs, options: dict[str, Any], fitting: Fitting) -> Fitting:
@@ -297,13 +352,20 @@ class SweepingEstimator(NeighboursEstimator):
         """Make a model the fitted state of this estimator."""
         self._model, self.k_, self.rule_ = model, model.members[0].k, model.members[0].rule
 
-    def _answer(self, X: Any) -> Answers:
-        """Return the model's votes. scikit-learn cannot leave `blank` rows unanswered, so callers fill them in."""
+    def _answer(self, X: Any, finish: Callable[[Answers, int], Array]) -> list[Array]:
+        """Return what `finish` makes of the votes on the target at each position.
+
+        scikit-learn cannot leave `blank` rows unanswered, so `finish` fills them in.
+        """
         batch = self._read_batch(X)
-        answers = answer(self._model, batch, self._running(), with_features=self._model.calibrates)
-        if len(answers.blank):
-            log.info("New rows without any feature, for which all training rows vote alike: %d.", len(answers.blank))
-        return answers
+        answers = answer_each(self._model, batch, self._running())
+        if blank := len(answers[0].blank):
+            log.info("New rows without any feature, for which all training rows vote alike: %d.", blank)
+        return [finish(each, at) for at, each in enumerate(answers)]
+
+    def _predict(self, X: Any, finish: Callable[[Answers, int], Array]) -> Array:
+        columns = self._answer(X, finish)
+        return np.column_stack(columns) if len(columns) > 1 else columns[0]
 
     def _default_neighbours(self) -> int:
         return self.k_
@@ -315,9 +377,29 @@ def checked_count(n_neighbors: Any) -> int:
     return int(n_neighbors)
 
 
+def checked_mode(mode: str) -> str:
+    if mode not in MODES:
+        raise EverykError(f"mode: {mode!r} is unknown. {suggest(str(mode), MODES)}")
+    return mode
+
+
 @lru_cache(typed=True)  # Parsing would take a good part of one row's answer.
-def _parse_running(device: Any, workers: Any, scratch: Any) -> Running:
+def _parse_running(device: Any, workers: Any, n_jobs: Any, scratch: Any) -> Running:
+    if n_jobs is not None:
+        if workers not in (None, n_jobs):
+            raise EverykError("n_jobs is scikit-learn's name for workers. Give only one of them.")
+        if not isinstance(n_jobs, Integral) or not n_jobs:
+            raise EverykError(f"n_jobs: {n_jobs!r} is no number of threads. Give 1 or more, or -1 for all cores.")
+        workers = int(n_jobs) if int(n_jobs) > 0 else max(1, CPU_COUNT + 1 + int(n_jobs))
     return Running.parse({"device": device, "workers": workers, "scratch": scratch})
+
+
+def _unpadded(y: Any) -> Any:
+    """Turn text into Python strings where NumPy's fixed width would waste memory in `classes_` and in predictions."""
+    is_text = y.dtype.kind == "U" and y.ndim == 1 if isinstance(y, np.ndarray) else isinstance(y, list | tuple)
+    if not is_text or not all(isinstance(name, str) for name in y):
+        return y
+    return text_array(y.tolist() if isinstance(y, np.ndarray) else y)
 
 
 def _as_frame_if_text(X: Any) -> Any:

@@ -5,12 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_array
 
 from everyk.api.estimator import SweepingEstimator
 from everyk.arrays import Array
 from everyk.data.missing import find_missing_codes
-from everyk.data.preparation import with_found_roles
 from everyk.data.readers.memory import refuse_unknown_container, to_pandas
 from everyk.data.target_values import LARGEST_TARGET
 from everyk.errors import EverykError, option
@@ -18,6 +17,7 @@ from everyk.options import ByColumn, Location
 from everyk.options.reading import Reading
 from everyk.scoring.scores import mean_target, median_target
 from everyk.studies.predict.additions import with_rows
+from everyk.studies.predict.answers import Answers
 from everyk.studies.predict.request import Runs
 
 
@@ -44,7 +44,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         `k`, `rules`, `metric` or `scale` that is not the default narrows the search.
     coverage, novelty
         As for `everyk.predict`. They are learnt in `fit`, and `predict_table` then has the intervals and the novelty.
-    workers : int, optional
+    workers, n_jobs : int, optional
         Threads. By default an active `distributed.Client`, or else one for each core, as with -1.
     scratch : path or URL, optional
         A folder that all the workers of such a Client reach.
@@ -58,6 +58,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         With one k and one rule, it is `none` if the columns spread alike, and else `minmax`.
     sweep_ : xarray.Dataset
         The sweep from which they were chosen. With one k and one rule, `fit` searches nothing, and there is none.
+        With several targets, it is a list of a sweep for each.
     tuning_ : xarray.Dataset
         With `tune`, in its place: the search, for `tables.spaces` and `tables.winner`. It has no outer folds.
 
@@ -90,30 +91,15 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         coverage: float | None = None,
         novelty: bool = False,
         workers: int | None = None,
+        n_jobs: int | None = None,
         scratch: Location | None = None,
     ) -> None:
-        self.k = k
-        self.rules = rules
-        self.metric = metric
-        self.p = p
-        self.scale = scale
-        self.weights = weights
-        self.missing = missing
-        self.empty_rows = empty_rows
-        self.keep_values = keep_values
-        self.ties = ties
-        self.copies = copies
-        self.temperature = temperature
-        self.scoring = scoring
-        self.device = device
-        self.tune = tune
-        self.coverage = coverage
-        self.novelty = novelty
-        self.workers = workers
-        self.scratch = scratch
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, groups: Any = None, from_: Runs | None = None, sample_weight: Any = None) -> Self:
         """Choose k and the rule for `X`, a DataFrame or an array of shape (n, d), with the numbers `y`, (n,).
+
+        Several targets, (n, targets), share one search, and the k and the rule with the best mean score.
 
         Rows that share one of the `groups`, (n,), do not vote for each other in that choice. Columns to which `load`
         gave a role, such as `group` or `time`, have that role here too, and are no features.
@@ -124,11 +110,7 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
         are taken, except where a parameter is set away from its default.
         """
-        numbers, label = self._read_targets(y)
-        X = with_found_roles(X, groups)
-        train = self._read_training(X, self._least_rows(), as_table=from_ is not None)
-        check_consistent_length(train.row, label)
-        self._fit(replace(train, label=label, numbers=numbers), X, groups, from_, sample_weight)
+        self._fit(X, groups, from_, sample_weight, **self._read_targets(self._read_y(y)))
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -139,36 +121,31 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight=sample_weight)
-        numbers, label = self._read_targets(y)
-        added = self._read_added(X, label, sample_weight)
-        self._adopt(with_rows(self._model, replace(added, label=label[added.row], numbers=numbers), len(label)))
+        added, target = self._read_added(X, y := self._read_y(y), sample_weight), self._read_targets(y)
+        added = replace(added, label=target["label"][added.row], numbers=target["numbers"])
+        self._adopt(with_rows(self._model, added, len(y)))
         return self
 
-    def _read_targets(self, y: Any) -> tuple[Array, Array]:
-        """Return the distinct targets, and each row's position among them."""
-        if y is None:
-            raise EverykError("EveryKRegressor requires y to be passed, but the target y is None.")
-        refuse_unknown_container(to_pandas(y), "y")
-        y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
+    def _read_targets(self, y: Array) -> dict[str, Any]:
+        """Check the targets, and return the fields of `Examples` that hold them."""
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y") + 0.0
+        columns, kept = y.reshape(len(y), -1).T, Reading.parse({"keep_values": self.keep_values}).keep_values
         if np.abs(y).max() > LARGEST_TARGET:
             raise EverykError(f"y has a value past the limit of {LARGEST_TARGET:g}. Correct it, or leave its row out.")
-        if codes := find_missing_codes(y, Reading.parse({"keep_values": self.keep_values}).keep_values):
+        if codes := [code for column in columns for code in find_missing_codes(column, kept)]:
             raise EverykError(
                 f"y holds {codes[0]:g}, far outside its other values, which looks like a code for a missing one. "
                 f"Leave those rows out, or give {option('keep_values', codes[0])} if it is real."
             )
-        numbers, label = np.unique(y + 0.0, return_inverse=True)
-        return numbers, label.astype(np.int32)
+        numbers, label = np.unique(columns[0], return_inverse=True)
+        return {"numbers": numbers, "label": label.astype(np.int32), "roles": {"targets": y} if y.ndim == 2 else {}}
 
     def predict(self, X: Any) -> Array:
         """Return the estimate for each row of `X`: a DataFrame, an array of shape (m, d), a list of dicts, or a file.
 
         Named columns may come in any order, and others are ignored.
         """
-        answers = self._answer(X)
-        if len(answers.blank):
-            answers.predicted[answers.blank] = self._prior()
-        return answers.predicted
+        return self._predict(X, self._estimates)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², the coefficient of determination, of the estimates for `X` against the true numbers `y`."""
@@ -176,9 +153,11 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         refuse_unknown_container(to_pandas(sample_weight), "sample_weight")
         return float(super().score(X, y, sample_weight))
 
-    def _prior(self) -> float:
-        """Return the estimate for a row of which nothing is known."""
-        train = self._model.train
-        assert train.numbers is not None
-        constant = median_target if self._model.members[0].settings.score == "mae" else mean_target
-        return constant(train.numbers[train.label], train.weight)
+    def _estimates(self, answers: Answers, at: int) -> Array:
+        if len(answers.blank):
+            train = self._model.train
+            assert train.numbers is not None
+            targets = train.numbers[train.label] if train.targets is None else train.targets[:, at]
+            constant = median_target if self._model.members[0].settings.score == "mae" else mean_target
+            answers.predicted[answers.blank] = constant(targets, train.weight)
+        return answers.predicted

@@ -59,7 +59,7 @@ def open_model(location: Location) -> "EveryKClassifier | EveryKRegressor":
         if classes.inferred_type == "string" and (numbers := as_numbers(classes)) is not classes:
             model = replace(model, train=replace(train, class_names=numbers.to_numpy()))
     if not train.is_regression:
-        estimator.classes_ = model.train.class_names.astype(saved.get("class_dtype", model.train.class_names.dtype))
+        estimator._classes = model.train.class_names.astype(saved.get("class_dtype", model.train.class_names.dtype))
     kinds = list(train.columns.kinds)
     estimator.n_features_in_ = saved.get("feature_count", len(kinds or train.columns.names))
     if names := saved.get("feature_names", not all(map(str.isdigit, kinds)) and kinds):
@@ -77,7 +77,7 @@ def estimator_attributes(estimator: Any) -> dict[str, Any]:
         "feature_count": estimator.n_features_in_,
         "feature_names": list(getattr(estimator, "feature_names_in_", ())),
     }
-    return attrs | ({"class_dtype": estimator.classes_.dtype.str} if hasattr(estimator, "classes_") else {})
+    return attrs | ({"class_dtype": estimator._classes.dtype.str} if hasattr(estimator, "_classes") else {})
 
 
 def _as_plain(name: str, value: Any) -> Any:

@@ -5,19 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix
-from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from everyk.api.estimator import NeighboursEstimator, checked_count
+from everyk.api.estimator import NeighboursEstimator, checked_count, checked_mode
 from everyk.data.preparation import with_found_roles
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError
 from everyk.options import ByColumn
 from everyk.options.studies import StudyOptions
 from everyk.studies.predict.fitting import Fitting, fit_model
 from everyk.studies.sweep import Sweep
-
-MODES = ("distance", "connectivity")
 
 
 class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighboursEstimator):  # type: ignore[misc]
@@ -35,7 +32,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         As for `everyk.sweep`, but by default numbers are not scaled, as in scikit-learn. `p=1` is Manhattan distance.
     device : {"cpu", "cuda", "auto"}, default "cpu"
         Where shortlists are made. A GPU needs the extra `gpu`, and changes no result.
-    workers : int, optional
+    workers, n_jobs : int, optional
         Threads. By default, or with -1, one for each core.
 
     Attributes
@@ -55,6 +52,9 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
            [0., 4., 0.]])
     """
 
+    n_neighbors: int
+    mode: str
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -69,18 +69,9 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         keep_values: Any = (),
         device: str = "cpu",
         workers: int | None = None,
+        n_jobs: int | None = None,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.mode = mode
-        self.metric = metric
-        self.p = p
-        self.scale = scale
-        self.weights = weights
-        self.missing = missing
-        self.empty_rows = empty_rows
-        self.keep_values = keep_values
-        self.device = device
-        self.workers = workers
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keep the rows of `X`, a DataFrame or an array of shape (n, d), and learn their scaling.
@@ -91,7 +82,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         settings = StudyOptions.parse(self._options())
         train = self._read_training(with_found_roles(X, None), least_rows=1)
         self._refuse_ignored(settings, classes=1, scale="none")
-        self.n_samples_fit_ = self._n_features_out = n = len(train)
+        self._n_features_out = n = len(train)
         # Its model has one class and one vote, and is asked only for neighbours.
         train = replace(train, label=np.zeros(n, np.int32), class_names=np.zeros(1, int))
         fitting = Fitting(Sweep.parse(self._options() | {"k": 1, "rules": "majority"}), self._running())
@@ -103,15 +94,10 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         check_is_fitted(self)
         if X is None:
             raise EverykError("transform needs rows. For the training rows' own neighbours, call kneighbors().")
-        distance, row = self.kneighbors(X, self._entries())
-        entries = distance.ravel() if self.mode == "distance" else np.ones(row.size)
-        sparse = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
-        return sparse((entries, row.ravel(), np.arange(0, row.size + 1, row.shape[1])), (len(row), self.n_samples_fit_))
+        return self.kneighbors_graph(X, self._entries(), self.mode)
 
     def _entries(self) -> int:
-        if self.mode not in MODES:
-            raise EverykError(f"mode: {self.mode!r} is unknown. {suggest(str(self.mode), MODES)}")
-        return checked_count(self.n_neighbors) + (self.mode == "distance")
+        return checked_count(self.n_neighbors) + (checked_mode(self.mode) == "distance")
 
     def _default_neighbours(self) -> int:
         return self.n_neighbors

@@ -120,6 +120,11 @@ class Examples:
         return self.roles.get("weight")
 
     @property
+    def targets(self) -> Array | None:
+        """If an estimator has several targets: (n, targets) float64 numbers, or int32 positions in `class_names`."""
+        return self.roles.get("targets")
+
+    @property
     def is_regression(self) -> bool:
         return self.numbers is not None
 

@@ -11,11 +11,11 @@ from typing import Any, Self
 from everyk.options import known_name, not_empty, unique_list
 
 METRICS = {
-    "euclidean": "root of the summed squared differences; a nominal column differs by 0 or 1",
-    "manhattan": "the summed absolute differences, with the same overlap",
+    "euclidean": "root of the summed squared differences; a nominal column differs by 0 or 1; also called `l2`",
+    "manhattan": "the summed absolute differences, with the same overlap; also called `l1` or `cityblock`",
     "cosine": "1 - cosine similarity; numeric columns only",
     "gower": "mean of difference / range or overlap, over the columns present in both rows",
-    "chebyshev": "the largest difference in any column",
+    "chebyshev": "the largest difference in any column; also called `infinity`",
     "minkowski": "the `p`-th root of the summed `p`-th powers of the differences",
     "correlation": "1 - Pearson's correlation of the two rows; numeric columns only",
     "hamming": "the share of the columns that differ",
@@ -23,7 +23,14 @@ METRICS = {
     "haversine": "kilometres over the Earth's surface, from latitude and longitude in degrees",
     "precomputed": "given: the input has a column for each training row",
 }
-METRIC_SYNONYMS = {"jaccard": "tanimoto"}
+METRIC_SYNONYMS = {
+    "jaccard": "tanimoto",
+    "l2": "euclidean",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+}
+"""Our name for each metric that scikit-learn also spells otherwise."""
 SCALES = {
     "auto": "`minmax` for tables and DataFrames; `none` for plain arrays, `cosine` and `correlation`",
     "minmax": "each column divided by its range on the training rows",

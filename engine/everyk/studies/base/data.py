@@ -33,7 +33,7 @@ from everyk.schema import FORMAT_VERSION
 from everyk.search.duplicates import has_many_duplicates
 from everyk.store.layout import Layout, LazyAttributes
 from everyk.studies.base.features_hash import features_hash
-from everyk.studies.base.input_form import in_metric_form, sparse_or_dense
+from everyk.studies.base.input_form import in_metric_form, refuse_sparse_distances, sparse_or_dense
 from everyk.studies.base.input_warnings import (
     device_note,
     flattened_columns,
@@ -106,6 +106,9 @@ class StudyExamples:
     @cached_property
     def row_weights(self) -> RowWeights | None:
         train = self.train
+        if train.targets is not None:  # Ties are then counted by all targets at once, as if those were one label.
+            lines, line = np.unique(train.targets, axis=0, return_inverse=True)
+            return RowWeights.of(line, np.ones(len(train)) if train.weight is None else train.weight, len(lines))
         return None if train.weight is None else RowWeights.of(train.label, train.weight, train.label_count)
 
     @property
@@ -272,6 +275,7 @@ class StudyData(StudyExamples):
 
     def like_training(self, examples: Examples) -> Examples:
         """Bring a test set or a batch into the form of the training rows, and refuse what the metric cannot take."""
+        examples = refuse_sparse_distances(examples, self.settings)
         return in_metric_form((as_sparse if self.sparse else as_dense)(examples), self.settings, training=False)
 
     def layout(self, *arguments: Any, **named: Any) -> Layout:

@@ -60,6 +60,7 @@ class Labelling:
     """What the user says about a graph's rows: their targets, those of its queries, and how to read them."""
 
     y: Any
+    """The targets, or the rows as `Examples` that have theirs already."""
     y_test: Any
     reading: Reading
     arrays: Mapping[str, Any]
@@ -70,7 +71,13 @@ class GraphData(StudyExamples):
     """The examples of a graph. Options that would change its neighbours are refused."""
 
     def __init__(
-        self, graph: xr.Dataset, labelling: Labelling, settings: StudyOptions, origin: Origin, name: str | None
+        self,
+        graph: xr.Dataset,
+        labelling: Labelling,
+        settings: StudyOptions,
+        origin: Origin,
+        name: str | None,
+        quiet: bool = False,
     ) -> None:
         _require_whole(graph := upgrade_result(graph))
         self.graph, self.depth, self.exact = graph, graph.sizes["nth"], is_checked(graph)
@@ -81,7 +88,8 @@ class GraphData(StudyExamples):
         self._refuse_other_rows(labelling)
         train, test = self._label(labelling, safe_name(name or graph.attrs["dataset"]))
         self._refuse_labels_among_features(train, labelling)
-        super().__init__(train, test, settings, replace(origin, graph={"checked": self.exact, "source": self.source}))
+        origin = replace(origin, graph={"checked": self.exact, "source": self.source})
+        super().__init__(train, test, settings, origin, quiet)
         self.columns = int(graph.attrs["columns"])
         self.kinds = set(json.loads(graph.attrs["column_names"]).get("features", {}).values())
         """The kinds of the columns, if the graph is of a table."""
@@ -110,7 +118,7 @@ class GraphData(StudyExamples):
         lists = Run(self.graph).blocks("neighbour")
         most = max(int((group[row] == group[rows, None]).sum(axis=1).max()) for rows, (row,) in lists)
         needed = (settings.k[-1] if settings.k else max(1, self.depth // 2)) + needs_next_neighbour(settings.rules)
-        self.barred = most if self.depth - most >= needed else 0
+        self.barred = most if self.depth - most >= needed else self.barred
         return self.barred == most
 
     def resolve_k(self, wanted: tuple[int, ...] | None, default: range, sees_next: bool) -> tuple[int, ...]:
@@ -184,6 +192,8 @@ class GraphData(StudyExamples):
 
     def _label(self, labelling: Labelling, name: str) -> tuple[Examples, Examples | None]:
         """Return the training rows and any queries, with the user's targets and the graph's groups."""
+        if isinstance(labelling.y, Examples):
+            return labelling.y, None
         queries = self.graph.sizes["example"] if self.graph.attrs["evaluation"] == "test" else None
         _require_labels(labelling, queries)
         keeps_ids = "id" not in labelling.arrays and labelling.reading.id in (None, self.source.get("id"))

@@ -202,15 +202,20 @@ def _name_of(examples: Examples, training: bool) -> str:
     return examples.name if training else "the new rows"
 
 
+def refuse_sparse_distances(examples: Examples, settings: StudyOptions) -> Examples:
+    """Return the examples, unless they are distances that were read as sparse rows, which keep no zeros."""
+    if isinstance(examples.values, SparseRows) and metric_named(settings.metric).takes == "distances":
+        raise EverykError(
+            f"{examples.name} is sparse, and precomputed would read what it leaves out as distances of 0. If it lists "
+            "each row's neighbours, give the matrix to from_neighbours or to an estimator; else write it out."
+        )
+    return examples
+
+
 def sparse_or_dense(train: Examples, settings: StudyOptions, scale: str) -> Examples:
     """Return the training rows, made dense if they have many entries or if the study cannot keep them sparse."""
-    if not isinstance(rows := train.values, SparseRows):
+    if not isinstance(rows := refuse_sparse_distances(train, settings).values, SparseRows):
         return train
-    if metric_named(settings.metric).takes == "distances":
-        raise EverykError(
-            f"{train.name} is sparse, and precomputed would read what it leaves out as distances of 0. "
-            "If it lists each row's neighbours, give it to from_neighbours; else write it out."
-        )
     if rows.width <= limits.COLUMNS and not is_sparse_enough(rows.entries, len(rows), rows.width):
         return as_dense(train)
     if (obstacle := _why_not_sparse(rows, len(train.columns.numeric), settings, scale)) is None:

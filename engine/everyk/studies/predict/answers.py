@@ -16,6 +16,7 @@ from everyk.options.running import Running
 from everyk.studies.predict.model import Model
 from everyk.studies.predict.reductions import Classes, ClassesWithCloseness, MakeReduction, Numbers, NumbersWithSpread
 from everyk.studies.predict.steps import PredictStudy, reduce_batch
+from everyk.studies.predict.targets import EachTarget, name_for
 from everyk.voting.one_pass import TIE_TOLERANCE
 
 
@@ -57,6 +58,15 @@ def answer(
             preferred = np.full(len(batch), -1) if settings.vote_ties == "first" else values["predicted"]
             values["predicted"] = _settle_ties(values["fractions"], preferred)
     return Answers(model.unanswered(queries), **values)
+
+
+def answer_each(model: Model, batch: Examples, running: Running) -> list[Answers]:
+    """Return the answers for each of the model's targets, with the features that its calibration needs."""
+    if (targets := model.train.targets) is None:
+        return [answer(model, batch, running, with_features=model.calibrates)]
+    ((queries, values),) = reduce_batch(model, batch, EachTarget.of, running)
+    blank, names = model.unanswered(queries), values.keys() & {"predicted", "distance", "fractions"}
+    return [Answers(blank, **{name: values[name_for(name, at)] for name in names}) for at in range(targets.shape[1])]
 
 
 def dry_run(model: Model, batch: Examples, running: Running) -> xr.Dataset:

@@ -5,12 +5,13 @@ k and the rule come from the user, from an earlier sweep or tuning, or from one 
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from everyk.arrays import Array
 from everyk.data.examples import Examples
 from everyk.errors import EverykError, option
 from everyk.execution.run import execute
@@ -19,23 +20,30 @@ from everyk.execution.steps import Study
 from everyk.options.choices import RULES, CustomRule
 from everyk.options.running import Running
 from everyk.schema import kind_of
+from everyk.scoring.candidates import main_candidates
 from everyk.scoring.recommendation import choose_best
-from everyk.scoring.runs import Run
+from everyk.scoring.runs import Run, as_runs
 from everyk.scoring.scores import SCORES
 from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
+from everyk.studies.base.given_graph import GraphData
 from everyk.studies.predict import Assurance, Prediction
 from everyk.studies.predict.changes import check_roles, repeat_run, what_changed
-from everyk.studies.predict.model import Model
+from everyk.studies.predict.graphs import graph_data, is_graph
+from everyk.studies.predict.model import Member, Model
 from everyk.studies.predict.scales import scale_trials
+from everyk.studies.predict.targets import TargetsSweep, require_one_target, sweep_of_each
 from everyk.studies.predict.uncertainty import HELD_OUT_OPTIONS, check_assurance, with_uncertainty
 from everyk.studies.sweep import ClassWeighted, Sweep
 from everyk.studies.sweep.steps import SweepStudy
 from everyk.studies.tune import Tune
 from everyk.studies.tune.steps import TuneStudy
 from everyk.studies.tune.tables import blend_members
+from everyk.voting.counts import copies_of
 
 log = logging.getLogger("everyk")
+
+_BEYOND_A_SWEEP = f"tune, from_, {HELD_OUT_OPTIONS}"
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,11 @@ class Fitting:
         """Whether the settings name one k and one rule, so that there is nothing to choose."""
         return len(self.settings.k or ()) == len(self.settings.rules) == 1
 
+    @property
+    def only_sweeps(self) -> bool:
+        """Whether no more is needed than, at most, a sweep of its own."""
+        return not (self.tunes or self.source is not None or self.wanted.needs_calibration_set)
+
     def run(self, study: Study) -> xr.Dataset:
         return execute([(study, None)], self.running, self.progress)[0]
 
@@ -76,7 +89,15 @@ def fit_model(train: Examples, fitting: Fitting, data: StudyData | None = None) 
     The rows' groups, folds and times decide who votes in a choice or a calibration. A dry run makes neither.
     """
     check_assurance(fitting.wanted, train, fitting.settings.positive)
+    voters = len(train) if train.weight is None else copies_of(train.weight).sum()
+    if fitting.settings.k == (voters,) and fitting.source is None and not (fitting.is_settled or fitting.tunes):
+        log.info("With k equal to the rows, none can be left out to choose a rule, so the first is taken.")
+        fitting = replace(fitting, settings=_with_choice(fitting.settings, int(voters), fitting.settings.rules[0]))
     settings, run = fitting.settings, fitting.source
+    if not fitting.only_sweeps:
+        require_one_target(train, f"{_BEYOND_A_SWEEP} take")
+    if data is None and is_graph(train, settings.metric):
+        return _fit_to_graph(train, fitting)
     if run is None:
         fitting.check([settings])
         if fitting.tries_scales and not fitting.tunes:
@@ -94,12 +115,23 @@ def fit_model(train: Examples, fitting: Fitting, data: StudyData | None = None) 
         swept = StudyData(train, None, settings, data.origin, quiet=True) if data.test else data
         swept.quiet = False
         run = _sweep(swept, settings, fitting)
-        members = [_with_choice(settings, *_best(run, settings)[:2])]
+        members = [_with_choice(settings, *_best(sweep_of_each(run, train), settings)[:2])]
     is_profiled = run is None or kind_of(run) == "sweep"
     model = Model.of(train, members, data if is_profiled else None)
     if fitting.wanted.needs_calibration_set and not fitting.running.dry_run:
         model = with_uncertainty(model, fitting.wanted, fitting.running, fitting.progress, data.test if data else None)
     return model, run
+
+
+def _fit_to_graph(train: Examples, fitting: Fitting) -> tuple[Model, xr.Dataset | None]:
+    """Do as `fit_model` for sparse distances, among whose listed neighbours k and the rule are chosen."""
+    if not fitting.only_sweeps:
+        raise EverykError(f"{_BEYOND_A_SWEEP} need more than a sparse graph holds. Fit to the rows themselves.")
+    member, run = Member.of_graph(train, fitting.settings), None
+    if not fitting.is_settled:
+        run = _sweep(graph_data(train, settings := member.settings), settings, fitting)
+        member = replace(member, settings=_with_choice(settings, *_best(sweep_of_each(run, train), settings)[:2]))
+    return Model(train, (member,)), run
 
 
 def _with_choice(settings: Sweep, k: int, rule: str) -> Sweep:
@@ -119,20 +151,33 @@ class Choice(NamedTuple):
     """Their score, with the sign by which more is better."""
 
 
-def _best(sweep: xr.Dataset, settings: Sweep) -> Choice:
-    """Return the best k and rule. Accuracy counts the user's class weights, or k would be too small for them to act."""
-    if isinstance(settings, ClassWeighted) and settings.score == "accuracy" and len(set(settings.by_class)) > 1:
-        weight = np.array(settings.by_class)[sweep.label] * np.asarray(sweep.get("sample_weight", 1))
-        gained = np.einsum("e,ekr->kr", weight, sweep.correct.values) / weight.sum()
-        k, rule = np.unravel_index(gained.round(12).argmax(), gained.shape)
-        return Choice(int(sweep.k[k]), str(sweep.rule[rule].item()), float(gained[k, rule]))
-    best = choose_best(sweep, settings.score if "score" in settings.model_fields_set else None, settings.positive)
-    return Choice(best.k, best.rule, SCORES[best.score].scale.sign * best.value)
+def _best(sweeps: list[xr.Dataset], settings: Sweep) -> Choice:
+    """Return the best k and rule, by the mean score of each target's sweep.
+
+    Accuracy counts the user's class weights, or k would be too small for them to act.
+    """
+    by_class = settings.by_class if isinstance(settings, ClassWeighted) and settings.score == "accuracy" else ()
+    runs = as_runs(sweeps, None, settings.score if "score" in settings.model_fields_set else None, settings.positive)
+    sign, weighs = SCORES[runs[0].score].scale.sign, len(set(by_class)) > 1
+
+    def merits(sweep: xr.Dataset, run: Run) -> Array:
+        if not weighs:
+            return sign * main_candidates(run).scores(run.score)
+        weight = np.array(by_class)[sweep.label] * np.asarray(sweep.get("sample_weight", 1))
+        return np.ravel(np.einsum("e,ekr->kr", weight, sweep.correct.values) / weight.sum())
+
+    if weighs or len(sweeps) > 1:  # A score may be undefined for some target, such as one that has only one class.
+        merit, sweep = np.ma.masked_invalid([*map(merits, sweeps, runs)]).mean(axis=0), sweeps[0]
+        if merit.count():
+            k, rule = divmod(at := merit.round(12).argmax(), sweep.sizes["rule"])
+            return Choice(int(sweep.k[k]), str(sweep.rule[rule].item()), float(merit[at]))
+    best = choose_best(runs[0])
+    return Choice(best.k, best.rule, sign * best.value)
 
 
-def _sweep(data: StudyData, settings: Sweep, fitting: Fitting) -> xr.Dataset:
+def _sweep(data: StudyData | GraphData, settings: Sweep, fitting: Fitting) -> xr.Dataset:
     keep_copies_apart(data, settings, fitting.running)
-    return fitting.run(SweepStudy(data, settings))
+    return fitting.run((SweepStudy if data.train.targets is None else TargetsSweep)(data, settings))
 
 
 def _with_best_scale(train: Examples, fitting: Fitting) -> Sweep:
@@ -143,7 +188,8 @@ def _with_best_scale(train: Examples, fitting: Fitting) -> Sweep:
         return trials[0]
 
     def merit(trial: Sweep) -> float:
-        return _best(_sweep(StudyData(sample, None, trial, Origin(), quiet=True), trial, fitting), trial).merit
+        sweep = _sweep(StudyData(sample, None, trial, Origin(), quiet=True), trial, fitting)
+        return _best(sweep_of_each(sweep, sample), trial).merit
 
     chosen = max(trials, key=merit)
     log.info("Of the scales %s, %s scores best. %s fixes one.", ", ".join(scales), chosen.scale, option("scale"))
@@ -192,7 +238,7 @@ def _recommended(sweep: xr.Dataset, settings: Sweep, asked: Prediction) -> Sweep
     """Take the sweep's best k and rule. If the user gave one of the two, take it with the best other."""
     fixed = {"k": asked.k, "rule": asked.rule}
     narrowed = sweep.sel({dim: [value] for dim, value in fixed.items() if value in sweep.indexes.get(dim, ())})
-    best = _best(narrowed, settings)
+    best = _best([narrowed], settings)
     k, rule = asked.k or best.k, asked.rule or best.rule
     if not (rule in RULES or isinstance(rule, CustomRule)):
         raise EverykError(

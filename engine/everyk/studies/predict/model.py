@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
+from scipy.sparse import issparse
 
 from everyk.arrays import Array, SparseRows, pieces
 from everyk.data.batches import BatchReader
@@ -20,9 +21,10 @@ from everyk.execution.splits import with_copies
 from everyk.metrics.fitted import FittedMetric, MetricOptions
 from everyk.metrics.sparse import SparseOptions
 from everyk.studies.base.data import Origin, StudyData, StudyExamples
-from everyk.studies.base.input_form import in_metric_form
+from everyk.studies.base.input_form import in_metric_form, refuse_sparse_distances
 from everyk.studies.base.profile import LARGEST, Profile, check_sparse_values
-from everyk.studies.base.validation import validate
+from everyk.studies.base.validation import check_score, validate
+from everyk.studies.predict.graphs import graph_rows, is_graph
 from everyk.studies.sweep import Sweep
 from everyk.voting.counts import class_sizes, copies_of
 
@@ -72,6 +74,15 @@ class Member:
         metric = data.metric if options == data.metric_options else data.fit(options)
         return cls(settings, metric, options, len(data.train), data.columns, data.refuses_empty, data.many_duplicates)
 
+    @classmethod
+    def of_graph(cls, train: Examples, settings: Sweep) -> Self:
+        """Check rows of sparse distances. They have nothing to be fitted."""
+        check_score(settings, in_metric_form(train, settings, training=True))
+        n, settings = len(train.columns.names), validate(settings, train, columns=0)
+        options = MetricOptions(settings.metric, "none", settings.missing, n, n, has_missing=False, compact=False)
+        metric = options.fit(partial(pieces, train.values))
+        return cls(settings, metric, options, len(train), columns=0, refuses_empty=False, many_duplicates=False)
+
     @property
     def k(self) -> int:
         assert self.settings.k is not None
@@ -87,7 +98,8 @@ class Member:
 
     def in_form(self, rows: Examples) -> Examples:
         """Bring rows as they were read into the form that the metric takes, and refuse what it cannot take."""
-        return in_metric_form((as_sparse if self.sparse else as_dense)(rows), self.settings, training=False)
+        is_sparse = self.sparse or is_graph(rows, self.settings.metric)
+        return in_metric_form((as_sparse if is_sparse else as_dense)(rows), self.settings, training=False)
 
 
 class Queries(NamedTuple):
@@ -129,7 +141,10 @@ class Model:
 
     def read(self, new: Any, with_ids: bool = True, **options: Any) -> Examples:
         """Read new rows like the training rows, as `BatchReader.read` describes."""
-        return self.reader.read(new, with_ids, **options)
+        batch, first = self.reader.read(new, with_ids, **options), self.members[0]
+        if first.metric.by_number and issparse(new):
+            return replace(batch, values=graph_rows(new))
+        return refuse_sparse_distances(batch, first.settings)
 
     @property
     def reader(self) -> BatchReader:

@@ -12,13 +12,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 from scipy.sparse import csr_array, vstack
 
-from everyk.arrays import Array, in_memory, width_of
+from everyk.arrays import Array, SparseRows, in_memory, width_of
 from everyk.data.examples import Examples
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.process import one_blas_thread
@@ -35,9 +35,11 @@ from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.graph import NeighbourGraph
 from everyk.studies.base.input_warnings import device_note
 from everyk.studies.base.profile import SAMPLE_SIZE
+from everyk.studies.predict.graphs import is_graph, listed_neighbours
 from everyk.studies.predict.model import Derived, Model, Queries
 from everyk.studies.predict.reductions import BlockReduction, MakeReduction
 from everyk.studies.predict.segments import extended, search_segments
+from everyk.studies.predict.targets import EachTarget, require_one_target
 
 T = TypeVar("T")
 
@@ -73,6 +75,8 @@ def reduce_batch(
     members: Iterable[int] | None = None,
 ) -> list[Reduced]:
     """Find a batch's neighbours for all members, or for those at some positions, and reduce them block by block."""
+    if make != EachTarget.of:
+        require_one_target(model.train, "Tables of predictions and explanations are for")
     chosen = range(len(model.members)) if members is None else members
     ready = {at: model.queries(at, batch) for at in chosen}
     # Even a small batch goes to a cluster that was asked for, or for its GPUs, since this machine may have none.
@@ -118,12 +122,17 @@ class KeptSearch:
         self.index = self.search.index()
         self.fits = len(self.train) * self.index.row_bytes <= budget.cache_bytes
         self.width = max(metric.width, width_of(rows.values)) if member.sparse else metric.width
+        self.is_listed = is_graph(rows, metric.name)
+        if self.is_listed:  # Sorting takes a few arrays as wide as the longest list.
+            self.width = 8 * int(cast(SparseRows, rows.values).lengths.max())
         self.is_small = len(rows) <= LEAST_BLOCK or len(rows) * len(self.train) * (self.width + 64) <= SMALL_SEARCH
 
     @property
     def needs_steps(self) -> bool:
         """Whether the search needs a plan: to keep groups or later rows from voting, for memory, or for a cluster."""
         running, rows = self.running, self.queries.rows
+        if self.is_listed or is_graph(self.train, self.queries.metric.name):
+            return False
         if (self.train.group is not None and rows.group is not None) or goes_by_time(self.train, rows):
             return True
         if not self.fits or (self.queries.metric.by_number and not in_memory(rows.values)):
@@ -133,13 +142,18 @@ class KeptSearch:
     def run(self, progress: Progress | None = None) -> dict[str, Any]:
         """Return the reduction's variables. Only a block of the batch is read at a time."""
         inputs, m, depth = self.search.split.inputs, len(self.queries.rows), self.reduction.depth
-        index, search = self.index, self._kept_search() if self.fits else self.index.search
+        index, rows = self.index, self.queries.rows
+        search = self._kept_search() if self.fits and not self.is_listed else index.search
         query_bytes = 8 * self.width + 24 * depth + 96 + self.reduction.query_bytes
         size, split = inputs.budget.block_rows(m, query_bytes, 1.0, 2, LEAST_BLOCK), self.search.split
 
         def reduce_block(start: int) -> list[dict[str, Any]]:
             queries = np.arange(start, min(start + size, m))
-            neighbours = search(split.points(index.metric, queries), depth)
+            if self.is_listed:
+                lists, own = rows.values[start : start + size], split.query_groups(queries)
+                neighbours = listed_neighbours(cast(SparseRows, lists), self.train.row, own, index.labels, depth)
+            else:
+                neighbours = search(split.points(index.metric, queries), depth)
             parts = self.search.count_rest(neighbours, queries)
             return [self.reduction(split, queries[part], nearest) for part, nearest in parts]
 
