@@ -124,6 +124,10 @@ class Plan(ABC):
 
     work: Workload
 
+    @property
+    def method(self) -> str:
+        return f"{self.work.backend.name}, {self.name}"
+
     @abstractmethod
     def suits(self) -> bool:
         """Return whether this plan is the one to use, unless a plan listed before it is."""
@@ -143,7 +147,7 @@ class Plan(ABC):
         if after:
             steps = {key: replace(step, after=step.after + after) for key, step in steps.items()}
         first = neighbours_key(name, 0)
-        return steps | {first: replace(steps[first], method=f"{self.work.backend.name}, {self.name}")}
+        return steps | {first: replace(steps[first], method=self.method)}
 
 
 class Direct(Plan):

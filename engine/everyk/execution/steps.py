@@ -46,6 +46,9 @@ class Step:
     """Steps that must be done first, though it does not take their results."""
     method: str = ""
     """The back end and plan of its search, for a dry run to print."""
+    lazy: tuple[str, ...] = ()
+    """Saved steps whose results may not fit in memory together. The function's first argument is then a list of
+    functions, each of which loads one."""
 
 
 class Study(Protocol):
@@ -94,7 +97,7 @@ class Graph:
             if key(name) in self.tasks:
                 continue
             step = steps[name]
-            dependencies = (*step.needs, *step.after)
+            dependencies = (*step.lazy, *step.needs, *step.after)
             arguments = (None if other in saved else TaskRef(key(other)) for other in dependencies)
             self.tasks[key(name)] = Task(key(name), partial(_run_step, name, step, sink), *arguments)
             if step.writes or (step.checkpoint and not isinstance(sink, MemorySink)):
@@ -106,10 +109,14 @@ def _run_step(name: str, step: Step, sink: Sink, *results: Any) -> Any:
     """Run one step, given the results of its dependencies. None stands for a result that is saved in the sink."""
     if step.checkpoint and sink.has(name):  # Dask repeats the finished tasks of a worker that is lost.
         return None
-    result = step.function(
-        *(sink.load(need) if given is None else given for need, given in zip(step.needs, results, strict=False))
-    )
+    needed = zip((*step.lazy, *step.needs), results, strict=False)
+    loaders, lazy = [partial(_load, sink, need, given) for need, given in needed], len(step.lazy)
+    result = step.function(*([loaders[:lazy]] if lazy else []), *(load() for load in loaders[lazy:]))
     if step.writes:
         sink.write({chunk: result[chunk[0]] for chunk in step.writes})
         return None
     return sink.save(name, result) if step.checkpoint else result
+
+
+def _load(sink: Sink, name: str, given: Any) -> Any:
+    return sink.load(name) if given is None else given

@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from everyk.arrays import Array, concatenate_by_name
+from everyk.execution.approximate import Approximate
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.plans import Workload, neighbours_key, plan_for
 from everyk.execution.splits import Split, SplitSearch
@@ -21,7 +22,7 @@ from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import MANY_LABELS, TIED_BYTES, Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.base.data import StudyData
-from everyk.studies.base.planning import backend_for, block_size, fit_step, tie_bytes, workload
+from everyk.studies.base.planning import approximate_speedup, backend_for, block_size, fit_step, tie_bytes, workload
 from everyk.studies.base.temporal import temporal_steps
 
 
@@ -56,6 +57,13 @@ class NeighbourGraph:
     """Whether each fold needs a metric of its own, and therefore a search of its own."""
     reads_rest: bool = False
     """Whether the reduction understands the tie label `rest`, which says that all further rows tie."""
+    recall: float | None = None
+    """The share of the neighbours that an approximate graph must find. Give it only if `speedup` has an answer."""
+    seed: int = 0
+
+    def speedup(self, recall: float) -> float | None:
+        """Return about how many times as fast an approximate graph would be, or None if there can be none."""
+        return approximate_speedup(self.data, self._size, recall)
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         size = replace(self._size, queries=len(self.data.evaluated))
@@ -63,6 +71,7 @@ class NeighbourGraph:
         index_bytes = size.rows * index_row_bytes(None, self.data.metric, self._cpu_backend, consecutive=True)
         is_kept = index_bytes <= budget.cache_bytes
         per_thread = 0 if self.refit else 4 if size.symmetric else 2 if self.data.timed else 1 if is_kept else 0
+        per_thread = 4 if self.recall else per_thread
         query_bytes = self.reduction.query_bytes + self._tie_bytes
         return {"example": block_size(self.data, budget, size, self._cpu_backend, query_bytes, per_thread)}
 
@@ -74,7 +83,8 @@ class NeighbourGraph:
         backend = self._cpu_backend if device == "cpu" else backend_for(data, self._size, device)
         search = SplitSearch(split, self.reduction.tie_labels, backend, data.many_duplicates, with_rest=self._with_rest)
         work = workload(data, search, self._size, searches=self.folds if self.folds and self.refit else 1)
-        plan = plan_for(replace(work, tie_bytes=self._tie_bytes))
+        work = replace(work, tie_bytes=self._tie_bytes)
+        plan = Approximate(work, self.recall, self.seed) if self.recall else plan_for(work)
         if self.folds and self.refit:
             splits = {f"fold{fold}": split.holding_out("train_fold", fold) for fold in range(self.folds)}
             searches = {name: replace(search, split=fold) for name, fold in splits.items()}
@@ -110,9 +120,10 @@ class NeighbourGraph:
         """The size of each search."""
         data, depth, n = self.data, self.reduction.depth, len(self.data.train)
         if self.folds and self.refit:
-            held_out = math.ceil(n / self.folds)
-            return SearchSize(held_out, n - held_out, data.width, depth)
-        return SearchSize(len(data.evaluated), n, data.width, depth, symmetric=not (data.test or data.timed))
+            held_out = math.ceil(len(data.evaluated) / self.folds)
+            return SearchSize(held_out, n - math.ceil(n / self.folds), data.width, depth)
+        symmetric = not (data.test or data.timed) and data.positions is None
+        return SearchSize(len(data.evaluated), n, data.width, depth, symmetric)
 
     @cached_property
     def _cpu_backend(self) -> type[Backend]:

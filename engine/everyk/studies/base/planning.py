@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from everyk.arrays import PIECE, SPARSE_PIECE, SparseRows
+from everyk.execution import approximate
 from everyk.execution.plans import Workload
 from everyk.execution.process import one_blas_thread
 from everyk.execution.splits import Split, SplitSearch
@@ -15,7 +16,8 @@ from everyk.execution.steps import Cost, Step
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.transform import KNOTS, SORTED_VALUES
 from everyk.search.backends import choose_backend
-from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.backend import Backend, Exhaustive, SearchSize
+from everyk.search.backends.int8 import Int8Products
 from everyk.search.budget import Budget
 from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import TieLabels
@@ -37,6 +39,15 @@ def backend_for(
     data.note_device(device)
     with one_blas_thread():
         return choose_backend(metric, metric.points(data.profiles[0].sampled), size, device)
+
+
+def approximate_speedup(data: StudyData, size: SearchSize, recall: float) -> float | None:
+    """Return about how many times as fast as the exact search the approximate one is, or None if it does not serve."""
+    if data.sparse or data.timed or not Int8Products.supports(data.metric):
+        return None
+    backend = backend_for(data, size)
+    exact = backend.operations(size) / (2 if size.symmetric and issubclass(backend, Exhaustive) else 1)
+    return exact / approximate.operations(size, recall)
 
 
 def block_size(

@@ -1,0 +1,348 @@
+"""The kernels of the approximate search: rows rounded to bytes, k-means cells, and probes of the cells near a query.
+
+Rows are rounded alike on every processor, their products are exact, and no float operation is fused. A shortlist holds
+the rows below its final limit, in whatever order they came. So the result depends only on the rows and the seed.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from everyk.arrays import Array, frozen
+from everyk.metrics.distances import Points
+from everyk.metrics.fitted import FittedMetric
+from everyk.search.backends.float32 import centre_row
+from everyk.search.shortlist import Shortlist, key_estimate, key_row, offer, trim_all
+from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.integers import CACHE_LINE, RUN_COLUMNS, SIGNED_ROWS, byte_products, quickselect
+from everyk.simd.lanes import (
+    WIDTH,
+    aligned_empty,
+    broadcast,
+    less_mask,
+    load,
+    lowest_bit,
+    max_lanes,
+    maximum,
+    prefetch,
+    round_lanes,
+    store,
+    sum_lanes,
+)
+
+OFFSET = 64
+"""Integers lie strictly between -OFFSET and OFFSET. Adding it makes them unsigned, and leaves them below 128."""
+MAX_RUN_NORM = 108.0
+"""The largest norm of a run of a row's integers, before rounding adds up to 2.
+
+Some processors add eight products (u + OFFSET) s in 16 bits. Their sum is at most 110^2 + OFFSET sqrt(8) 110.
+"""
+NEAR_CELLS = 8
+"""A query probes so many cells first. Its reach is a multiple of its estimate for the farthest of them."""
+K_MEANS_ROUNDS = 4
+TILES_AT_ONCE = 16
+QUERIES_AT_ONCE = 1 << 14
+
+
+class RoundedRows(NamedTuple):
+    """Centred rows, each as small integers times a step of its own. An estimate is the squared distance of two."""
+
+    words: Array
+    """(n, columns / 4) uint32, each of which holds the signed bytes of four columns."""
+    step: Array
+    square: Array
+    """(n,) the squared norms. A centre's is raised by half its cell's variance, as a wide cell has fewer near rows."""
+    correction: Array
+    """(n,) what must be added to a row's products to cancel the other side's OFFSET."""
+    group: Array
+
+    @classmethod
+    def of(cls, metric: FittedMetric, points: Points) -> "RoundedRows":
+        return _round(points, metric.centre, metric.weight * metric.gain)
+
+    @staticmethod
+    def row_bytes(columns: int) -> int:
+        return math.ceil(columns / RUN_COLUMNS) * RUN_COLUMNS + 16
+
+    def take(self, rows: Array | slice) -> "RoundedRows":
+        return RoundedRows(*(array[rows] for array in self))
+
+    def estimates(self, other: "RoundedRows") -> Array:
+        """Return the estimate of each row and the same row of `other`."""
+        products = np.einsum("ij,ij->i", self.words.view(np.int8), other.words.view(np.int8), dtype=np.float64)
+        return np.asarray(self.square - 2 * products * self.step * other.step + other.square)
+
+
+class Tiles(NamedTuple):
+    """Rounded rows as the unsigned side of `byte_products`. An empty place has an infinite square."""
+
+    packed: Array
+    """(tiles, columns / 4, 4 WIDTH) uint8."""
+    step: Array
+    square: Array
+    group: Array
+    row: Array
+    """The number that the row in each place has on a shortlist."""
+
+    @classmethod
+    def empty(cls, tiles: int, columns: int) -> "Tiles":
+        words = math.ceil(columns / RUN_COLUMNS) * RUN_COLUMNS // 4
+        zeros, n = aligned_empty((tiles, words, 4 * WIDTH), np.uint8), tiles * WIDTH
+        zeros[:] = 0
+        return cls(zeros, np.zeros(n, np.float32), np.full(n, np.inf, np.float32), *np.zeros((2, n), np.int32))
+
+    @classmethod
+    def of(cls, rows: RoundedRows) -> "Tiles":
+        n, words = rows.words.shape
+        tiles = cls.empty(math.ceil(n / WIDTH), 4 * words)
+        fill_tiles(tiles, rows, np.arange(n), np.arange(n), 0)
+        return tiles
+
+
+def k_means(sample: RoundedRows, cells: int) -> RoundedRows:
+    """Return the centres of up to so many cells. The sample is in random order, and its first rows start the search."""
+    centres = sample.take(slice(cells))._replace(group=np.full(min(cells, len(sample.step)), -2, np.int32))
+    for _ in range(K_MEANS_ROUNDS):
+        used, cell = np.unique(nearest_cells(sample, centres), return_inverse=True)
+        mean, variance = _cell_moments(sample, cell, len(used))
+        points = Points(frozen(mean), np.empty(0), centres.group[used])  # No query is of the group -2.
+        centres = _round(points, np.zeros(mean.shape[1]), np.ones(mean.shape[1]))
+        centres.square[:] += variance / 2
+    return centres
+
+
+def nearest_cells(rows: RoundedRows, centres: RoundedRows) -> Array:
+    return _nearest_centres(rows, centres, 1).keys[:, 0].astype(np.int32)  # A key's lower half is its row.
+
+
+def near_estimates(queries: RoundedRows, centres: RoundedRows) -> Array:
+    """Return the estimate below which each query has NEAR_CELLS cells. It is infinite if there are no more cells."""
+    return _nearest_centres(queries, centres, NEAR_CELLS).limit[: len(queries.step)]
+
+
+def _nearest_centres(rows: RoundedRows, centres: RoundedRows, count: int) -> Shortlist:
+    lists = Shortlist.empty(np.full(len(rows.step), np.inf), 2 * count)
+    _offer_all(rows, Tiles.of(centres), lists)
+    trim_all(lists, count)
+    return lists
+
+
+def probe(
+    queries: RoundedRows, near: Array, reach: float, centres: RoundedRows, start: Array, rows: Tiles, lists: Shortlist
+) -> int:
+    """Offer each query the rows of the cells whose estimate is at most `reach` times its `near` one.
+
+    Cell c has the tiles of `rows` from `start[c]` to `start[c + 1]`. Return the number of pairs that were estimated.
+    """
+    far, tiled = np.nextafter(near * np.float32(reach), np.float32(np.inf)), Tiles.of(centres)
+    batches = (slice(first, first + QUERIES_AT_ONCE) for first in range(0, len(near), QUERIES_AT_ONCE))
+    return sum(_probe(queries.take(at), near[at], far[at], tiled, start, rows, lists.take(at)) for at in batches)
+
+
+@kernel
+def candidates(queries: RoundedRows, lists: Shortlist, depth: int) -> Array:
+    """Return the listed rows that may be among each query's nearest, in rising order and then -1s.
+
+    A query gets none if its estimates cannot tell: its rows are too few, or they tie up to the limit, as duplicates do,
+    or they are nearer than the rounding can resolve.
+    """
+    m, room = len(queries.step), lists.keys.shape[1] // 2
+    rows = np.full((m, room), -1, np.int32)
+    for i in range(m):
+        keys, listed, count = lists.keys[i], int(lists.filled[i]), 0
+        if listed < depth or lists.limit[i] < _resolution(queries, i):
+            continue
+        quickselect(keys, listed, depth - 1)
+        last = key_estimate(keys[depth - 1])
+        # Rounding gives the difference of two estimates a standard deviation of about 1.2 step sqrt(estimate).
+        most = last + 4 * queries.step[i] * np.sqrt(last)
+        for key in keys[: listed if last < lists.limit[i] else 0]:
+            if key_estimate(key) <= most and key_estimate(key) < lists.limit[i]:
+                place, count = count, count + 1
+                while place and rows[i, place - 1] > key_row(key):
+                    rows[i, place], place = rows[i, place - 1], place - 1
+                rows[i, place] = key_row(key)
+    return rows
+
+
+@inlined
+def _resolution(queries: RoundedRows, i: int) -> float:
+    """Return the least estimate that is worth ranking: six times what rounding adds to that of two like rows."""
+    return 4 * queries.words.shape[1] * queries.step[i] * queries.step[i]  # type: ignore[no-any-return]
+
+
+@kernel
+def _round(points: Points, centre: Array, weight: Array) -> RoundedRows:
+    n, d = points.values.shape
+    columns, padded = (d + RUN_COLUMNS - 1) // RUN_COLUMNS * RUN_COLUMNS, (d + WIDTH - 1) // WIDTH * WIDTH
+    integers, row = np.empty((n, columns), np.int8), np.zeros(padded, np.float32)
+    steps, squares, correction = np.empty(n, np.float32), np.empty(n, np.float32), np.empty(n, np.int32)
+    first_run = np.where(np.arange(WIDTH) < RUN_COLUMNS, np.float32(1), np.float32(0))
+    for i in range(n):
+        centre_row(points, i, centre, weight, row, 0)
+        peaks, run = broadcast(np.float32(0)), np.float32(0)
+        for c in range(0, padded, WIDTH):
+            both = load(row, c) * load(row, c)
+            first = both * load(first_run, 0)
+            peaks, run = maximum(peaks, abs(load(row, c))), max(run, sum_lanes(first), sum_lanes(both - first))
+        step = np.float32(max(max_lanes(peaks) / (OFFSET - 1), math.sqrt(run) / MAX_RUN_NORM, 1e-18))
+        summed = square = broadcast(np.float32(0))
+        for c in range(0, padded, WIDTH):
+            rounded = round_lanes(load(row, c) * broadcast(np.float32(1) / step))
+            store(row, c, rounded)
+            summed, square = summed + rounded, square + rounded * rounded
+        out = integers[i]
+        for c in range(columns):
+            out[c] = np.int32(row[c])
+        steps[i], squares[i], correction[i] = step, sum_lanes(square) * step * step, -OFFSET * sum_lanes(summed)
+    return RoundedRows(integers.view(np.uint32), steps, squares, correction, points.group.astype(np.int32))
+
+
+@kernel
+def fill_tiles(tiles: Tiles, rows: RoundedRows, chosen: Array, places: Array, first: int) -> None:
+    """Put the `chosen` rows into their `places`. They are numbered from `first`."""
+    packed = tiles.packed.view(np.uint32)
+    for at in range(len(chosen)):
+        i, place = chosen[at], places[at]
+        tile, words = packed[place // WIDTH, :, place % WIDTH :], rows.words[i]
+        for c in range(len(words)):
+            tile[c, 0] = (words[c] ^ 0x80808080) - 0x01010101 * (128 - OFFSET)  # This adds OFFSET to each byte.
+        tiles.step[place], tiles.square[place] = rows.step[i], rows.square[i]
+        tiles.group[place], tiles.row[place] = rows.group[i], first + i
+
+
+@kernel
+def _cell_moments(rows: RoundedRows, cell: Array, cells: int) -> tuple[Array, Array]:
+    """Return each cell's mean, and the mean squared distance of its rows from that."""
+    integers, size = rows.words.view(np.int8), np.bincount(cell)
+    mean, variance = np.zeros((cells, integers.shape[1])), np.zeros(cells)
+    for i in range(len(cell)):
+        summed, row, step = mean[cell[i]], integers[i], np.float64(rows.step[i]) / size[cell[i]]
+        for c in range(len(row)):
+            summed[c] += step * row[c]
+        variance[cell[i]] += rows.square[i] / size[cell[i]]
+    for at in range(cells):
+        for value in mean[at]:
+            variance[at] -= value * value
+    return mean, variance
+
+
+class _Buffers(NamedTuple):
+    """SIGNED_ROWS queries as the signed side of `byte_products`, and the vectors of estimates that hold a hit."""
+
+    words: Array
+    signed: Array
+    """The same memory as `words`, in bytes."""
+    correction: Array
+    terms: Array
+    """(3, SIGNED_ROWS) float32: each query's square, twice its step, and its limit."""
+    estimates: Array
+    hits: Array
+
+
+@kernel
+def _buffers(columns: int) -> _Buffers:
+    words, vectors = np.empty(columns * SIGNED_ROWS, np.uint32), TILES_AT_ONCE * SIGNED_ROWS + 1
+    terms, estimates = np.empty((3, SIGNED_ROWS), np.float32), np.empty((vectors, WIDTH), np.float32)
+    return _Buffers(
+        words, words.view(np.int8), np.empty(SIGNED_ROWS, np.int32), terms, estimates, np.empty(vectors, np.int64)
+    )
+
+
+@inlined
+def _gather(queries: RoundedRows, which: Array, first: int, limit: Array, out: _Buffers) -> None:
+    """Copy the queries from `which[first]` on, and prefetch the next. Repeats of the last admit nothing."""
+    width, last = queries.words.shape[1], len(which) - 1
+    for place in range(SIGNED_ROWS):
+        i, later = np.uint64(which[min(first + place, last)]), which[min(first + place + SIGNED_ROWS, last)]
+        for c in range(0, width, CACHE_LINE // 4):
+            prefetch(queries.words, later * width + c)
+        out.correction[place], out.terms[0, place] = queries.correction[i], queries.square[i]
+        out.terms[1, place], out.terms[2, place] = 2 * queries.step[i], limit[i] if first + place <= last else -np.inf
+        for c in range(np.uint64(width)):
+            out.words[c * np.uint64(SIGNED_ROWS) + np.uint64(place)] = queries.words[i, c]
+
+
+@inlined
+def _products(buffers: _Buffers, rows: Tiles, tile: int) -> Any:
+    runs = 4 * rows.packed.shape[1] // RUN_COLUMNS
+    return byte_products(buffers.signed, 0, rows.packed, tile, runs, buffers.correction)
+
+
+@inlined
+def _estimates(products: Any, buffers: _Buffers, place: int, rows: Tiles, tile: int) -> Any:
+    squares = load(rows.square, tile * WIDTH) + broadcast(buffers.terms[0, place])
+    return squares - products * load(rows.step, tile * WIDTH) * broadcast(buffers.terms[1, place])
+
+
+@helper
+def _offer_tiles(
+    queries: RoundedRows, which: Array, rows: Tiles, start: int, stop: int, lists: Shortlist, buffers: _Buffers
+) -> None:
+    """Offer the rows of at most TILES_AT_ONCE tiles to some of the queries."""
+    for first in range(0, len(which), SIGNED_ROWS):
+        _gather(queries, which, first, lists.limit, buffers)
+        n_hits = np.uint64(0)
+        for tile in range(start, stop):
+            sums = _products(buffers, rows, tile)
+            for place in range(SIGNED_ROWS):  # Without a branch, record each vector with an estimate below the limit.
+                vector = _estimates(sums[place], buffers, place, rows, tile)
+                store(buffers.estimates, n_hits * WIDTH, vector)
+                buffers.hits[n_hits] = tile * SIGNED_ROWS + place
+                n_hits += np.uint64(less_mask(vector, broadcast(buffers.terms[2, place])) != 0)
+        for hit in range(n_hits):
+            left, i = buffers.hits[hit] // SIGNED_ROWS * WIDTH, which[first + buffers.hits[hit] % SIGNED_ROWS]
+            lanes = less_mask(load(buffers.estimates, hit * WIDTH), broadcast(lists.limit[i]))
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                if queries.group[i] != rows.group[left + lane]:
+                    offer(lists, i, buffers.estimates[hit, lane], rows.row[left + lane])
+
+
+@kernel
+def _offer_all(queries: RoundedRows, rows: Tiles, lists: Shortlist) -> None:
+    which, buffers, tiles = np.arange(len(queries.step)), _buffers(queries.words.shape[1]), len(rows.packed)
+    for first in range(0, len(which), 512):
+        for at in range(0, tiles, TILES_AT_ONCE):
+            _offer_tiles(queries, which[first : first + 512], rows, at, min(at + TILES_AT_ONCE, tiles), lists, buffers)
+
+
+@kernel
+def _probe(
+    queries: RoundedRows, near: Array, far: Array, centres: Tiles, start: Array, rows: Tiles, lists: Shortlist
+) -> int:
+    """Carry out `probe`, one cell at a time. The near cells go first, so that limits are low for all the others."""
+    m, buffers, pairs = len(near), _buffers(queries.words.shape[1]), 0
+    which, masks = np.arange(m), np.empty((2, len(centres.packed), m + SIGNED_ROWS), np.uint32)
+    for first in range(0, m, SIGNED_ROWS):
+        _gather(queries, which, first, far, buffers)
+        for tile in range(len(centres.packed)):
+            sums = _products(buffers, centres, tile)
+            for place in range(SIGNED_ROWS):
+                vector = _estimates(sums[place], buffers, place, centres, tile)
+                masks[0, tile, first + place] = inner = less_mask(vector, broadcast(near[min(first + place, m - 1)]))
+                masks[1, tile, first + place] = less_mask(vector, broadcast(buffers.terms[2, place])) & ~inner
+    probing, count = np.empty((WIDTH, m + SIGNED_ROWS), np.int64), np.empty(WIDTH, np.int64)
+    for ring in masks:
+        for tile in range(len(ring)):
+            count[:] = 0
+            for i in range(m):
+                lanes = np.int64(ring[tile, i])
+                while lanes:
+                    lane = lowest_bit(lanes)
+                    lanes &= lanes - 1
+                    probing[lane, count[lane]] = i
+                    count[lane] += 1
+            for lane in range(min(WIDTH, len(start) - 1 - tile * WIDTH)):
+                cell, which = tile * WIDTH + lane, probing[lane, : count[lane]]
+                for at in range(start[cell], start[cell + 1], TILES_AT_ONCE):
+                    # A query that `candidates` will give up goes no further, or a cell of n duplicates would cost n^2.
+                    left, stop = 0, min(at + TILES_AT_ONCE, start[cell + 1])
+                    for i in which:
+                        which[left] = i
+                        left += lists.limit[i] >= _resolution(queries, i)
+                    which, pairs = which[:left], pairs + left * (stop - at) * WIDTH
+                    _offer_tiles(queries, which, rows, at, stop, lists, buffers)
+    return pairs
