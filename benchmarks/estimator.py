@@ -3,11 +3,13 @@
 import argparse
 import tempfile
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from race import Contender, gaussians, machine, race, timed
+from race import Contender, Outcome, gaussians, machine, race, timed
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
@@ -71,13 +73,69 @@ def opening(turns: int, rows: int = 1_000_000, columns: int = 128) -> None:
     print(f"Adding 100 rows and answering one: {1000 * np.median(times):.0f} ms")
 
 
+def report(work: str, peer: str, outcome: Outcome, calls: int, goal: float) -> None:
+    ours, theirs, missed = 1000 * outcome.ours / calls, 1000 * outcome.theirs / calls, outcome.ratio < goal
+    spread = f"{min(outcome.ratios):.2f}-{max(outcome.ratios):.2f}"
+    figures = f"{ours:.1f} | {theirs:.1f} | {outcome.ratio:.2f} | {spread} | {goal:.2g}{', missed' * missed}"
+    print(f"| {work} | {peer} | {figures} |", flush=True)
+
+
+def against_faiss(turns: int, rows: int = 1_000_000, columns: int = 128) -> None:
+    """Both indexes are built before the timing. FAISS's time includes a vote, which is next to nothing."""
+    import faiss
+
+    X, y = gaussians(rows, columns)
+    (index := faiss.IndexFlatL2(columns)).add(X)
+    model = EveryKClassifier(K, "majority", scale="none").fit(X, y)
+    peer = SimpleNamespace(predict=lambda new: [np.bincount(each).argmax() for each in y[index.search(new, K)[1]]])
+    for size, calls in ((100, 1), (1, 20)):
+        batches = np.split(gaussians(size * calls, columns, seed=1)[0], calls)
+        outcome = race(contender(model, batches), contender(peer, batches), agree, turns)
+        report(f"{size} against {rows:,} x {columns}", "`faiss.IndexFlatL2`", outcome, calls, 4)
+
+
+def mixed_table(rows: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """A table like one of customers: 12 measurements, one of them with gaps, 11 counts, 3 categories and a date."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({f"measure{at}": rng.normal(size=rows) for at in range(12)})
+    table = table.assign(**{f"count{at}": rng.lognormal(2, 1, rows).round().astype(int) for at in range(11)})
+    table = table.assign(**{f"kind{at}": pd.Categorical(rng.choice([*"abcdef"], rows)) for at in range(3)})
+    table["joined"] = pd.Timestamp("2012-01-01") + pd.to_timedelta(rng.integers(700, size=rows), "D")
+    table.loc[::90, "measure0"] = np.nan
+    return table, np.asarray(table.measure1 + table.measure2 + (table.kind0 == "a") + rng.normal(size=rows) > 1.5)
+
+
+def against_boosting(turns: int, rows: int = 2000, calls: int = 50) -> None:
+    """Each call gets a DataFrame of one row. The peer cannot read dates, so it is given them as numbers."""
+    table, y = mixed_table(rows + calls)
+    numbers = table.assign(joined=table.joined.astype("int64"))
+    peer = HistGradientBoostingClassifier().fit(numbers[:rows], y[:rows])
+    theirs, ours = ([each[at : at + 1] for at in range(rows, rows + calls)] for each in (numbers, table))
+
+    def are_alike(one: np.ndarray, other: np.ndarray) -> None:
+        assert np.mean(one == other) > 0.7  # They are different models.
+
+    for tune, goal in ((False, 1), (True, 1 / 3)):
+        model = EveryKClassifier(calibrate=True, tune=tune).fit(table[:rows], y[:rows])
+        outcome = race(contender(model, ours), contender(peer, theirs), are_alike, turns)
+        blend = f", a blend of {int(model.tuning_.blended.sum())}" if tune else ""
+        work = f"1 against {rows:,} x {table.shape[1]}, mixed, calibrated{blend}"
+        report(work, "`HistGradientBoostingClassifier`", outcome, calls, goal)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--columns", type=int, default=256)
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--opening", action="store_true", help="race open_model against faiss.read_index instead")
+    parser.add_argument("--serving", action="store_true", help="race FAISS's index and gradient boosting instead")
     asked = parser.parse_args()
+    if asked.serving:
+        print(f"{machine()}\n| rows | peer | everyk ms | peer ms | times as fast | range | goal |\n{'| --- ' * 7}|")
+        against_faiss(asked.turns)
+        against_boosting(asked.turns)
+        return
     if asked.opening:
         print(machine())
         opening(asked.turns)

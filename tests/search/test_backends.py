@@ -16,6 +16,7 @@ from everyk.search.backends.pruned import PrunedProducts
 from everyk.search.neighbours import TieLabels
 from everyk.search.searcher import Searcher, search_both, search_itself
 from everyk.simd.integers import HAS_VNNI, INT16_SUMS
+from everyk.simd.threads import searching_on
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
 from search.hard_data import METRIC_INPUTS, ROUNDING, TWISTS, drawn
 from slow_cases import slow_except
@@ -147,6 +148,25 @@ def test_every_query_is_exact_with_groups_and_radii(backend, metric, twist):
         index.search(points, DEPTH, within), distance, y, excluded | (distance > within[:, None] * (1 + 1e-12))
     )
     assert_neighbours(index.search(points.take(slice(9)), ROWS), distance[:9], y, excluded[:9])
+
+
+@for_each_backend(
+    "euclidean",
+    "manhattan",
+    "chebyshev",
+    "tanimoto",
+    "hamming of bits",
+    among=[each for each in BACKENDS if issubclass(each, Exhaustive)],
+)
+def test_threads_may_share_the_reference_rows(backend, metric, monkeypatch):
+    X, y = drawn(ROWS, 20, "grid")
+    X, group = as_metric_input(metric, X), np.arange(ROWS) % 300
+    index = build_searcher(backend, fit_metric(metric, X), X, y, group)
+    monkeypatch.setattr("everyk.search.backends.backend.VALUES_PER_THREAD", 1)
+    assert len(index.backend.split_reference(3)) == (1 if backend.__name__ == "ListedBits" else 3)
+    with searching_on(3):
+        found = index.search(index.points.take(slice(40)), DEPTH)
+    assert_neighbours(found, exact_distances(metric, X[:40], X), y, group[:40, None] == group)
 
 
 @for_each_backend(

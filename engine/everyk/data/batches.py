@@ -5,8 +5,11 @@ a service answers one row at a time.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from calendar import timegm
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,7 @@ from everyk.data.missing import matrix_without_codes
 from everyk.data.notation import missing_words
 from everyk.data.readers.memory import to_pandas
 from everyk.data.readers.pieces import delimited_pieces
+from everyk.data.table import normalise_name
 from everyk.errors import EverykError
 from everyk.options import Location
 from everyk.options.reading import Reading
@@ -53,7 +57,11 @@ class BatchReader:
     def __init__(self, train: Examples) -> None:
         assert train.format is not None
         self.train, self.format, columns = train, train.format, train.columns
-        self._is_plain = {*self.format.kinds.values()} <= {"numeric", "nominal"} and not self.format.reading.na_values
+        kinds, formats = self.format.kinds, self.format.formats.date_formats
+        self._is_plain = {*kinds.values()} <= {"numeric", "nominal", "date"} and not self.format.reading.na_values
+        dates = [at for at, name in enumerate(columns.numeric) if kinds.get(name) == "date"] if kinds else []
+        self._dates = {at: formats.get(normalise_name(columns.numeric[at])) for at in dates}
+        """The positions of the columns of dates, each with the format that its text had."""
         doubtful = missing_words(self.format.reading)  # Whether these are categories depends on a column's type.
         self._codes = [
             {name: code for code, name in enumerate(known) if name not in doubtful and name == name.strip()}
@@ -67,10 +75,13 @@ class BatchReader:
         training row may vote for them. `options` of `Reading` replace those that the training rows were read with.
         """
         new, columns, roles = to_pandas(new), self.train.columns, {}
-        is_plain = self._is_plain and not options and not (with_ids and "id" in self.format.roles)
+        id_column = self.format.roles.get("id") if with_ids else None
+        ids = None if id_column is None else _named_column(new, id_column)
+        is_plain = self._is_plain and not options and (id_column is None or ids is not None)
         values: Matrix
         if is_plain and (plain := self._matrix_if_plain(new)) is not None:
             values = matrix_without_codes(plain, columns.missing_codes)
+            roles = {} if ids is None else {"id": identifiers(ids)}
         else:
             named = {role: name for role, name in self.format.roles.items() if role not in options}
             like = replace(self.format, reading=self.format.reading.model_copy(update=options), roles=named)
@@ -100,10 +111,10 @@ class BatchReader:
             yield self.read(location, **options)
 
     def _matrix_if_plain(self, new: Any) -> Array | None:
-        """Return the features if they are just numbers and known categories, and else None."""
+        """Return the features if they are just numbers, clear dates and known categories, and else None."""
         columns, names = self.train.columns, self.train.columns.names
         if type(new) is np.ndarray:
-            return _numbers_if_plain(new, {new.dtype}, columns)
+            return None if self._dates else _numbers_if_plain(new, {new.dtype}, columns)
         if self.format.is_array:
             return None
         if is_records(new) and len(new) * len(names) <= FEW_CELLS:
@@ -114,16 +125,20 @@ class BatchReader:
         if type(new) is not pd.DataFrame:
             return None
         given = new.columns.tolist()
-        if not columns.nominal and tuple(map(str, given)) == names:
+        if not columns.nominal and not self._dates and tuple(map(str, given)) == names:
             return _numbers_if_plain(new, set(new.dtypes.tolist()), columns)
         position = {name: at for at, name in enumerate(given)}
         if 0 < new.size <= FEW_CELLS and len(position) == len(given) and all(name in position for name in names):
             return self._cells_if_plain(new.to_numpy(object)[:, [position[name] for name in names]].tolist())
         return None
 
-    def _cells_if_plain(self, rows: Iterable[Sequence[Any]]) -> Array | None:
+    def _cells_if_plain(self, rows: Iterable[list[Any]]) -> Array | None:
         p, cells = len(self.train.columns.numeric), []
         for row in rows:
+            for at, pattern in self._dates.items():
+                if (days := _days_if_plain(row[at], pattern)) is None:
+                    return None
+                row[at] = days
             if not all(cell is None or isinstance(cell, int | float | np.integer | np.floating) for cell in row[:p]):
                 return None
             codes = [
@@ -134,9 +149,29 @@ class BatchReader:
                 return None
             cells.append([*row[:p], *codes])
         values = np.array(cells, np.float64)
-        with np.errstate(over="ignore"):  # Training rows in float32 need a second index for a batch in float64.
+        with np.errstate(over="ignore"):  # Sparse rows in float32 need a second index for a batch in float64.
             narrow = values.astype(np.float32)
         return narrow if np.array_equal(narrow, values, equal_nan=True) else values
+
+
+def _named_column(new: Any, name: str) -> pd.Series | None:
+    """Return the one column of a DataFrame or of records that has just this name, or else None."""
+    if is_records(new):
+        return pd.Series([row[name] for row in new], name=name) if all(name in row for row in new) else None
+    is_named = type(new) is pd.DataFrame and new.columns.tolist().count(name) == 1
+    return new[name] if is_named and not isinstance(new[name].dtype, pd.SparseDtype) else None
+
+
+def _days_if_plain(cell: Any, pattern: str | None) -> float | None:
+    """Return a date as `to_days` would, if it is a `datetime` or written just as the training rows' were; else None."""
+    if isinstance(cell, str) and pattern and "%y" not in pattern:
+        pattern = "%Y-%m-%d" + " %H:%M:%S" * (len(cell) > 10) if pattern == "ISO8601" else pattern
+        with suppress(ValueError):
+            cell = parsed if (parsed := datetime.strptime(cell, pattern)).strftime(pattern) == cell else None
+    if cell is pd.NaT or not isinstance(cell, datetime) or cell.microsecond or getattr(cell, "nanosecond", 0):
+        return None
+    seconds = timegm(cell.utctimetuple())
+    return seconds / 86400 if abs(seconds) < 4e9 else None  # Beyond that, a float cannot hold the nanoseconds.
 
 
 def _numbers_if_plain(new: Any, dtypes: set[Any], columns: Columns) -> Array | None:

@@ -1,8 +1,10 @@
 """Splitting one piece of work, such as building an index, among threads that would otherwise wait for it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
 
@@ -11,6 +13,18 @@ VALUES_PER_RANGE = 1 << 19
 """The number of values in a range of rows: enough to be worth a call, and few enough for the cache."""
 ROW_ALIGNMENT = 64
 """Every range begins at a multiple of this many rows, so that no vector of rows is split."""
+SEARCH_THREADS = ContextVar("search threads", default=1)
+"""How many threads a search in this thread may use. A task has one, since Dask keeps the others busy."""
+
+
+@contextmanager
+def searching_on(threads: int) -> Iterator[None]:
+    """Let the searches of the calling thread split their reference rows among so many threads."""
+    token = SEARCH_THREADS.set(threads)
+    try:
+        yield
+    finally:
+        SEARCH_THREADS.reset(token)
 
 
 def map_row_ranges(work: Callable[[int, int], T], rows: int, columns: int, threads: int) -> list[T]:

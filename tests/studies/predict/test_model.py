@@ -56,6 +56,30 @@ def test_every_form_of_new_rows_gets_the_same_bits(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("form", [None, "%d-%m-%Y", "%Y-%m-%d %H:%M:%S"])
+def test_dates_and_identifiers_are_read_alike_the_short_way(form, monkeypatch):
+    days = pd.Series(pd.Timestamp("1969-06-01 07:30") + pd.to_timedelta(np.arange(200) * 97, "h"))
+    rows = ROWS.assign(joined=days.dt.strftime(form) if form else days, id=[f"n{at}" for at in range(200)])
+    model, parsed = EveryKClassifier(5, "inverse").fit(rows[:160], Y), spy(monkeypatch, batches, "open_test")
+    tables = [model.predict_table(new) for new in (rows[160:], rows[160:].to_dict("records"))]
+    assert not parsed
+    monkeypatch.setattr(batches, "FEW_CELLS", 0)
+    expected = model.predict_table(rows[160:])
+    assert parsed
+    for table in tables:
+        pd.testing.assert_frame_equal(table.set_axis(expected.index), expected, check_exact=True)
+
+
+def test_one_index_serves_queries_of_either_float_and_with_gaps(monkeypatch):
+    rows, new = NUMBERS.astype(np.float32), NUMBERS[:20] + 1e-6
+    new[3, 0], built = np.nan, spy(monkeypatch, Searcher, "__init__")
+    model = EveryKRegressor(3, "inverse", scale="none").fit(rows, Y)
+    answers = [model.predict(batch) for batch in (rows[:20], new[4:], new)]
+    assert len(built) == 1
+    wide = EveryKRegressor(3, "inverse", scale="none").fit(rows.astype(float), Y)
+    np.testing.assert_array_equal(np.concatenate(answers[1:]), wide.predict(np.vstack([new[4:], new])))
+
+
 def test_named_numbers_may_come_in_any_order():
     model = EveryKRegressor(3, "majority").fit(X[["pay", "kids"]], Y)
     np.testing.assert_array_equal(model.predict(NEW[["owner", "kids", "pay"]]), model.predict(NEW[["pay", "kids"]]))

@@ -10,6 +10,8 @@ is proved exact. Otherwise the query is searched again with a higher limit.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,9 +20,12 @@ from everyk.arrays import Array
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.shortlist import Shortlist, trim_all
+from everyk.simd.threads import SEARCH_THREADS, run_on_threads
 
 MIN_ROWS_TO_SAMPLE = 1536
 """With fewer reference rows, guessing limits from a sample costs more than it saves."""
+VALUES_PER_THREAD = 1 << 24
+"""Comparing fewer reference values with eight queries takes less time than it costs to start a thread."""
 
 
 @dataclass(frozen=True)
@@ -160,9 +165,23 @@ class Exhaustive(Backend):
         """
 
     def shortlist(self, queries: Any, depth: int, capacity: int, limit: Array | None) -> Shortlist:
-        lists = Shortlist.empty(self.limits(queries, depth) if limit is None else limit, capacity)
-        self.offer(Side(queries, lists, 0), Side(self.reference, lists, 0), both=False)
-        return lists
+        limit = self.limits(queries, depth) if limit is None else limit
+
+        def among(rows: Any, first: int) -> Shortlist:
+            lists = Shortlist.empty(limit, capacity)
+            self.offer(Side(queries, lists, 0), Side(rows, lists, first), both=False)
+            return lists
+
+        values = self.n_rows * self.metric.width * math.ceil(len(limit) / 8)
+        threads = min(SEARCH_THREADS.get(), values // VALUES_PER_THREAD)
+        if threads < 2:
+            return among(self.reference, 0)
+        parts = run_on_threads([partial(among, *part) for part in self.split_reference(threads)], threads)
+        return Shortlist.joined([part.packed() for part in parts], capacity)
+
+    def split_reference(self, parts: int) -> list[tuple[Any, int]]:
+        """Return the prepared reference rows in at most so many parts, each with the `first` of its `Side`."""
+        return [(self.reference, 0)]
 
     def shortlist_both(
         self, a: Any, b: Any, first: tuple[int, int], limits: tuple[Array, Array], depth: int
@@ -193,6 +212,11 @@ class Exhaustive(Backend):
         self.offer(Side(queries, lists, 0), Side(self.sample, lists, 0), both=False)
         trim_all(lists, keep)
         return lists.limit[: len(unlimited)]
+
+
+def even_spans(count: int, parts: int) -> list[tuple[int, int]]:
+    """Return the starts and stops of at most so many `parts` of `count` things, none of them empty."""
+    return list(pairwise(sorted({count * part // parts for part in range(parts + 1)})))
 
 
 def empty_shortlists(n_queries: int, limit: Array | None, capacity: int) -> Shortlist:

@@ -110,6 +110,9 @@ class ListedBits(PackedBits):
         start = np.append(0, length.cumsum()).astype(np.int64)
         return BitLists(start, _list_set_bits(queries.values, words, int(start[-1])), square, length, queries.group)
 
+    def split_reference(self, parts: int) -> list[tuple[Any, int]]:
+        return [(self.reference, 0)]  # These rows are no `Panel`.
+
     def offer(self, a: Side, b: Side, both: bool) -> None:
         expanded = aligned_empty((32 * self.metric.words, WIDTH), np.uint32)
         expanded[:] = 0

@@ -83,6 +83,9 @@ class Differences(Exhaustive):
     def prepare(self, queries: Points, threads: int = 1) -> Panel:
         return Panel.pack(self.metric, queries, threads=threads)
 
+    def split_reference(self, parts: int) -> list[tuple[Any, int]]:
+        return [*self.reference.split(parts)]
+
     def offer(self, a: Side, b: Side, both: bool) -> None:
         _offer_sums(ColumnTerms.from_metric(self.metric), a, b, both, *allocate_tile(a, b))
 

@@ -17,7 +17,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.metrics.distances import Points, row_factor
 from everyk.metrics.fitted import FittedMetric
-from everyk.search.backends.backend import SearchSize, Side
+from everyk.search.backends.backend import SearchSize, Side, even_spans
 from everyk.search.shortlist import offer
 from everyk.simd.compiling import inlined, kernel
 from everyk.simd.lanes import (
@@ -126,6 +126,14 @@ class Panel(NamedTuple):
             lambda start, stop: _pack_panel(terms, metric.centre, weight, points, panel, start, stop), n, d, threads
         )
         return panel
+
+    def split(self, parts: int) -> list[tuple["Panel", int]]:
+        """Return views of at most so many runs of tiles, each with the position of its first row."""
+        height, views = self.tiles.shape[2], []
+        for start, stop in even_spans(len(self.tiles), parts):
+            by_row = (each[start * height : stop * height] for each in (self.square, self.length, self.group))
+            views.append((Panel(self.tiles[start:stop], *by_row), start * height))
+        return views
 
 
 @kernel

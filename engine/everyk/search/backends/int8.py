@@ -19,6 +19,7 @@ So the computed estimate is at most the squared distance of the float32 rows, wh
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ import numpy as np
 from everyk.arrays import Array
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
-from everyk.search.backends.backend import Backend, Exhaustive, SearchSize, Side
+from everyk.search.backends.backend import Backend, Exhaustive, SearchSize, Side, even_spans
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import ROUNDOFF, SampledPairs, centre_row, difference_bound
 from everyk.search.shortlist import Shortlist, offer
@@ -71,7 +72,8 @@ class Int8Products(Exhaustive):
     @classmethod
     def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """Return whether the faster products save more time than the further exact distances cost."""
-        too_small = size.columns < 32 or size.queries < 512 or size.rows * size.columns < 1 << 20
+        least_values = 1 << 20 if size.queries >= 512 else 1 << 23  # Few queries repay only the quicker packing.
+        too_small = size.columns < 32 or size.rows * size.columns < least_values
         if too_small or not (HAS_VNNI or INT16_SUMS):
             return False
         pairs, rows = SampledPairs.measure(metric, sample, size), QuantisedRows(metric, sample.take(slice(256)))
@@ -106,7 +108,12 @@ class Int8Products(Exhaustive):
         return QuantisedRows(self.metric, queries, threads)
 
     def offer(self, a: Side, b: Side, both: bool) -> None:
-        _offer(a.rows.signed, a.lists, a.first, b.rows.unsigned, b.lists, b.first, both)
+        tiles = b.rows.tiles or (0, len(b.rows.unsigned.packed))
+        _offer(a.rows.signed, a.lists, a.first, b.rows.unsigned, b.lists, b.first, tiles, both)
+
+    def split_reference(self, parts: int) -> list[tuple[Any, int]]:
+        spans = even_spans(len(self.reference.unsigned.packed), parts)
+        return [(SimpleNamespace(unsigned=self.reference.unsigned, tiles=span), 0) for span in spans]
 
     def limits(self, queries: "QuantisedRows", depth: int) -> Array:
         """Raise the sampled limits by the residual terms, which is about how far an estimate is below its distance."""
@@ -143,6 +150,8 @@ class QuantisedRows:
     metric: FittedMetric
     points: Points
     threads: int = 1
+    tiles: tuple[int, int] | None = None
+    """The start and stop of the unsigned tiles that are to be compared, if not all of them are."""
 
     @property
     def group(self) -> Array:
@@ -260,9 +269,16 @@ def _slab_rows(runs: int) -> int:
 
 @kernel
 def _offer(
-    a: QuantisedTiles, a_lists: Shortlist, a_first: int, b: QuantisedTiles, b_lists: Shortlist, b_first: int, both: bool
+    a: QuantisedTiles,
+    a_lists: Shortlist,
+    a_first: int,
+    b: QuantisedTiles,
+    b_lists: Shortlist,
+    b_first: int,
+    tiles: tuple[int, int],
+    both: bool,
 ) -> None:
-    """Carry out `Exhaustive.offer`, for one slab of a's rows against one tile of b's at a time."""
+    """Carry out `Exhaustive.offer`, for one slab of a's rows against one of b's `tiles` at a time."""
     m, runs, same_rows = len(a.length), 4 * a.packed.shape[1] // RUN_COLUMNS, both and a_first == b_first
     slab, signed, unsigned = _slab_rows(runs), a.packed.view(np.int8), b.packed.view(np.uint8)
     estimates, hits, side_hits = (
@@ -271,7 +287,7 @@ def _offer(
         np.empty((slab + 1, 2), np.int64),
     )
     for top in range(0, m, slab):
-        for t in range(top // WIDTH if same_rows else 0, len(b.packed)):
+        for t in range(top // WIDTH if same_rows else tiles[0], tiles[1]):
             left, n_hits = t * WIDTH, np.uint64(0)
             b_limits, terms = (
                 load(b_lists.limit, left) if both else broadcast(np.float32(-np.inf)),

@@ -53,6 +53,9 @@ class Float32Products(Exhaustive):
         # A tile of estimates fits the L1 cache. With BLAS it is larger, to amortise each call, and fits L2.
         return Panel.pack(self.metric, queries, 13 if USE_BLAS else 3, threads)
 
+    def split_reference(self, parts: int) -> list[tuple[Any, int]]:
+        return [*self.reference.split(parts)]
+
     def offer(self, a: Side, b: Side, both: bool) -> None:
         offer_pairs = _offer_by_blas if USE_BLAS else _offer
         offer_pairs(a, b, both, *allocate_tile(a, b))

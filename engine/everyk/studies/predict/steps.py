@@ -31,6 +31,7 @@ from everyk.options.running import Running
 from everyk.schema import Variable
 from everyk.search.index import Index
 from everyk.search.neighbours import MANY_LABELS, Neighbours
+from everyk.simd.threads import searching_on
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.graph import NeighbourGraph
 from everyk.studies.base.input_warnings import device_note
@@ -113,7 +114,9 @@ class KeptSearch:
         rows, metric, _ = self.queries
         self.reduction = reduction = make(data, member.settings, (member.k,), (member.rule,))
         held = data.arrays() | {"test": rows.values, "test_row": rows.row, "test_label": rows.label}
-        # Metrics that differ only in what they would impute share an index, as then no training row lacks a value.
+        # An index of dense rows serves queries of either float, and imputed ones, as then no training row has a gap.
+        is_alike = type(metric) is type(member.metric) and metric.has_missing == member.metric.has_missing
+        metric = member.metric if is_alike and not member.sparse else metric
         name = f"{at} {metric.has_missing} {metric.dtype.char} {budget.device}"
         inputs = _KeptInputs(budget, held, run_id=name, derived=model.derived)
         split = Split(inputs, "test" if queries else "train", weighted=data.train.weight is not None)
@@ -153,7 +156,8 @@ class KeptSearch:
                 lists, own = rows.values[start : start + size], split.query_groups(queries)
                 neighbours = listed_neighbours(cast(SparseRows, lists), self.train.row, own, index.labels, depth)
             else:
-                neighbours = search(split.points(index.metric, queries), depth)
+                with searching_on(inputs.budget.threads // len(starts)):  # Threads without a block help to search.
+                    neighbours = search(split.points(self.queries.metric, queries), depth)
             parts = self.search.count_rest(neighbours, queries)
             return [self.reduction(split, queries[part], nearest) for part, nearest in parts]
 
