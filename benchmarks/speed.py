@@ -109,6 +109,19 @@ def hold_out(rows: int, queries: int, columns: int, goal: float | None) -> Row:
     return against_faiss(work, goal, gaussians(rows, columns), gaussians(queries, columns, seed=1))
 
 
+def one_call(function: str) -> Row:
+    """`neighbours` or `predict` on rows that everyk has not seen before, against FAISS's search for as many."""
+    (X, y), queries = gaussians(500_000, 384), gaussians(100, 384, seed=1)[0]
+
+    def ours(threads: int) -> np.ndarray:
+        if function == "neighbours":
+            return everyk.neighbours(X, queries, k=11, workers=threads).distance.values[:, 0]
+        return everyk.predict((X, y), queries, k=11, workers=threads).distance.to_numpy()
+
+    theirs, agree = limited(lambda: np.sqrt(faiss.knn(queries, X, 11)[0][:, 0])), np.testing.assert_allclose
+    return Row(f"`{function}`, 500,000 + 100 x 384", "`faiss.knn`", 1, ours, theirs, partial(agree, rtol=2e-3))
+
+
 def against_sklearn(work: str, goal: float, columns: int, rows: int, metric: str) -> Row:
     X, y = gaussians(rows, columns)
     asked, peer = share_of(X, 4096), NearestNeighbors(n_neighbors=52, algorithm="brute", metric=metric).fit(X)
@@ -287,6 +300,9 @@ ROWS: dict[str, Callable[[], Row]] = {
     "sklearn": partial(against_sklearn, "the same", 5, 64, 60_000, "euclidean"),
     "hold-out": partial(hold_out, 100_000, 10_000, 128, 1.5),
     "few-queries": partial(hold_out, 1_000_000, 100, 128, None),
+    "few-queries-wide": partial(hold_out, 500_000, 100, 384, 1),
+    "few-queries-neighbours": partial(one_call, "neighbours"),
+    "few-queries-predict": partial(one_call, "predict"),
     "tree": few_columns,
     "folds": folds,
     "letter": letter,

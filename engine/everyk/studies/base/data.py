@@ -40,7 +40,7 @@ from everyk.studies.base.input_warnings import (
     in_fullest_columns,
     shifted_columns,
 )
-from everyk.studies.base.profile import Profile, sparse_profile, written_hash
+from everyk.studies.base.profile import Profile, is_condensed, sparse_profile, written_hash
 from everyk.studies.base.projection import principal_components
 from everyk.studies.base.validation import check_score, column_weights
 from everyk.voting.counts import copies_of
@@ -211,7 +211,7 @@ class StudyExamples:
             "published": json.dumps(list(origin.published)),
             "columns": self.columns,
             "column_names": json.dumps(names | ({"found": train.found_roles} if train.found_roles else {})),
-            "input_hash": self.input_hash if train.numbers is None else self._hash_with_targets,
+            "input_hash": partial(self._hash_with_targets, self.input_hash),
             "features_hash": self.features_hash(),
             "versions": _versions(),
             **({} if origin.graph is None else {"graph": json.dumps(origin.graph)}),
@@ -221,11 +221,10 @@ class StudyExamples:
         """Return the hash of the training features, or an empty string if they are not at hand."""
         return ""
 
-    def _hash_with_targets(self) -> str:
+    def _hash_with_targets(self, of_rows: str | Callable[[], str]) -> str:
         """Add a regression's targets to the hash, which otherwise covers only their ranks."""
-        assert self.train.numbers is not None
-        of_rows = self.input_hash() if callable(self.input_hash) else self.input_hash
-        return hashlib.sha256(of_rows.encode() + self.train.numbers.tobytes()).hexdigest()
+        text, numbers = of_rows() if callable(of_rows) else of_rows, self.train.numbers
+        return text if numbers is None else hashlib.sha256(text.encode() + numbers.tobytes()).hexdigest()
 
 
 class StudyData(StudyExamples):
@@ -269,6 +268,8 @@ class StudyData(StudyExamples):
         )
         checksums = [profile.checksum for profile in self.profiles]
         self.input_hash = lambda: hashlib.sha256(b"".join(each.result() for each in checksums)).hexdigest()
+        self._as_hashed = train, test
+        """The sets before any copies have changed their groups."""
         self.resolved = {"scale": self.scale}
         self._device_noted = False
         self._describe()
@@ -280,8 +281,10 @@ class StudyData(StudyExamples):
 
     def layout(self, *arguments: Any, **named: Any) -> Layout:
         layout = super().layout(*arguments, **named)
-        if self.sparse and self.d <= limits.COLUMNS and self.train.numbers is None:
-            return replace(layout, former_hash=cache(partial(written_hash, self.train, self.test)))
+        was_dense = self.sparse and self.d <= limits.COLUMNS and self.train.numbers is None
+        if was_dense or any(is_condensed(each) for each in self._as_hashed if each):
+            of_rows = partial(written_hash, *self._as_hashed)
+            return replace(layout, former_hash=cache(partial(self._hash_with_targets, of_rows)))
         return layout
 
     def features_hash(self) -> str:

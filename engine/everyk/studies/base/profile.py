@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from everyk.arrays import Array, Matrix, SparseRows, in_memory, pieces
 from everyk.data import Examples
@@ -31,6 +32,8 @@ LARGEST = 1e150
 """The largest value that a feature may have. Squares of larger values overflow."""
 MAX_DENSE_HASH_CELLS = 1 << 22
 """Sparse rows with at most this many cells are hashed as dense ones, so they get the checksum of the same array."""
+MAX_SHA_CELLS = 1 << 24
+"""More dense values are first condensed by the 128-bit XXH3, since SHA-256 would take longer than a small search."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Profile:
     """What one pass over a set of examples has found."""
 
     checksum: Future[bytes]
-    """SHA-256 cannot be split, so for rows in memory it goes on in a thread of its own while the search runs."""
+    """It is worked out in a thread of its own, which for rows in memory goes on while the search runs."""
     extent: Extent
     """Each column's range, and how many rows have a value in it."""
     first_copy: Array
@@ -64,6 +67,7 @@ class Profile:
         values, n, d = examples.values, len(examples), len(examples.columns.names)
         sample, sampled_columns = random_sample(n), random_sample(d) if distances else slice(None)
         checksum, hashes = _start_checksum(examples), np.empty(n, np.uint64)
+        of_values = xxhash.xxh3_128() if is_condensed(examples) else checksum
         hash_of_zeros = row_hashes(np.zeros((1, d), np.promote_types(values.dtype, np.float32)))
         sampled: list[Array] = []
         blank: list[Array] = []
@@ -74,7 +78,7 @@ class Profile:
                 is_view = isinstance(values, np.ndarray) and np.may_share_memory(piece, values)
                 if last_update and not is_view:
                     last_update.result()  # Pieces that were read or converted must not pile up.
-                stop, last_update = start + len(piece), hashing.submit(checksum.update, piece.data)
+                stop, last_update = start + len(piece), hashing.submit(of_values.update, piece.data)
                 hashes[start:stop] = row_hashes(piece)
                 sampled.append(piece[sample[(start <= sample) & (sample < stop)] - start][:, sampled_columns])
                 blank.append(examples.row[start + blank_rows(piece)])
@@ -89,6 +93,8 @@ class Profile:
             if len(empty) and refuses_empty:
                 raise _zero_rows_error(examples, empty)
             first_copy = np.arange(n) if distances else first_copies(hashes)
+            if of_values is not checksum:
+                hashing.submit(lambda: checksum.update(of_values.digest()))
             digest = hashing.submit(_finish_checksum, checksum, examples)
             rows, blanks = np.concatenate(sampled), np.concatenate(blank)
             return cls(digest, extent, first_copy, sample, rows, len(empty), blanks, hashes)
@@ -188,6 +194,11 @@ def empty_rows_error(fault: str, rows: Array, total: int) -> EverykError:
     )
 
 
+def is_condensed(examples: Examples) -> bool:
+    """Tell whether the checksum of these rows goes through XXH3, and so is not the one that 1.1.0 gave them."""
+    return not isinstance(examples.values, SparseRows) and len(examples) * examples.values.shape[1] > MAX_SHA_CELLS
+
+
 def _start_checksum(examples: Examples) -> Any:
     """Return a SHA-256 of the columns and classes, to which the caller adds the bytes of the features."""
     columns, classes = examples.columns, class_names_to_hash(examples.class_names)
@@ -228,5 +239,5 @@ def _dense_checksum(examples: Examples) -> bytes:
 
 
 def written_hash(train: Examples, test: Examples | None) -> str:
-    """Return the `input_hash` that sparse rows would have as dense ones. Stores of 1.0.0 know them by it."""
+    """Return the SHA-256 of all values as dense ones. By it, 1.0.0 knew sparse rows, and 1.1.0 large dense ones."""
     return hashlib.sha256(b"".join(_dense_checksum(each) for each in (train, test) if each)).hexdigest()
