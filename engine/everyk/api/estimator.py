@@ -49,6 +49,7 @@ from everyk.studies.predict.layout import save_model
 from everyk.studies.predict.model import Model
 from everyk.studies.predict.reductions import Nearest
 from everyk.studies.predict.request import Runs, choose_run, inherit_options, open_runs
+from everyk.studies.predict.short_explanations import short_explanation
 from everyk.studies.predict.steps import KeptSearch
 from everyk.studies.predict.table import answer_table
 from everyk.studies.predict.targets import require_one_target, sweep_of_each
@@ -247,10 +248,13 @@ class SweepingEstimator(NeighboursEstimator):
         batch = self._read_batch(X, with_ids=True)
         return for_caller(answer_table(self._model, batch, self._running(), top=top), X)
 
-    def explain(self, X: Any) -> pd.DataFrame:
-        """Return the table of `everyk.explain`: a line for each row of `X` and each training row that votes for it."""
+    def explain(self, X: Any, short: bool = False) -> pd.DataFrame:
+        """Return the table of `everyk.explain`: a line for each row of `X` and each training row that votes for it.
+
+        The `short` form has only the five weightiest voters, with the answer and the columns that most favour it.
+        """
         batch = self._read_batch(X, with_ids=True)
-        return for_caller(explanation(self._model, batch, self._running()), X)
+        return for_caller((short_explanation if short else explanation)(self._model, batch, self._running()), X)
 
     def save(self, path: Location, overwrite: bool = False) -> None:
         """Save the fitted model as a Zarr store at a path or a URL, for `everyk.open_model` or `everyk predict`.

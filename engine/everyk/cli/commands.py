@@ -148,7 +148,15 @@ def fit(data: str, out: str, from_: str | None, tune: bool | None, **options: An
     type=local_path,
     help="Write the predictions to this CSV file, not to standard output.",
 )
-@flag("--explain", metavar="FILE", type=local_path, help="Write a line for each new row and voter to this CSV file.")
+@flag(
+    "--explain",
+    metavar="[FILE]",
+    type=local_path,
+    is_flag=False,
+    flag_value="-",
+    help="Print each row's answer, the columns that favour it and its five weightiest voters, in place of the CSV. "
+    "With FILE, write every voter to that CSV file, and print only the first five rows' explanations.",
+)
 @flags(Prediction, Assurance, Reading, Running, without=("overwrite",))
 def predict(train: str, new: str, from_: str | None, out: Path | None, explain: Path | None, **options: Any) -> None:
     """Predict the classes or numbers of the rows of NEW, with a MODEL of `everyk fit` or by their neighbours in TRAIN.
@@ -156,11 +164,16 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
     A model has its settings, and takes only --top and the options for reading NEW and for running. With TRAIN, and
     without --from or --k, a leave-one-out sweep chooses k and the rule first.
     """
+    import numpy as np
+
     from everyk.studies.predict.answers import dry_run
     from everyk.studies.predict.explanations import explanation
     from everyk.studies.predict.saved import model_and_batches
+    from everyk.studies.predict.short_explanations import as_text, short_explanation
     from everyk.studies.predict.table import answer_table
 
+    is_printed = explain is not None and explain.name == "-"
+    explain = None if is_printed else explain
     if out and explain and out.resolve() == explain.resolve():
         raise EverykError(f"--out and --explain both name {out}. Give each a file of its own.")
     if out:
@@ -168,24 +181,33 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
     if explain:
         output.require_free(explain, "explanation", "--explain")
     running, top = Running.parse(given(options)), Assurance.parse(options).top
+    first: list[str] = []
     with ExitStack() as stack:
         progress = stack.enter_context(output.progress_bar())
-        model, batches = model_and_batches(train, new, from_, given(options), bool(explain), progress)
+        model, batches = model_and_batches(train, new, from_, given(options), is_printed or bool(explain), progress)
         if running.dry_run:
             output.show(_dry_run_text(dry_run(model, next(batches), running)))
             return
-        answers = stack.enter_context(output.csv_writer(out))
+        answers = stack.enter_context(output.csv_writer(out)) if out or not is_printed else None
         votes = stack.enter_context(output.csv_writer(explain)) if explain else None
         for batch in batches:
-            table = answer_table(model, batch, running, progress, top)
-            if "set" in table:
-                table["set"] = [json.dumps(classes, ensure_ascii=False) for classes in table["set"]]
+            if answers:
+                table = answer_table(model, batch, running, progress, top)
+                if "set" in table:
+                    table["set"] = [json.dumps(classes, ensure_ascii=False) for classes in table["set"]]
+            if is_printed:
+                for line in as_text(short_explanation(model, batch, running, progress)):
+                    output.show(line)
             if votes:
+                first = first or [*as_text(short_explanation(model, batch.take(np.arange(len(batch))[:5]), running))]
                 votes.write(explanation(model, batch, running, progress))
-            answers.write(table)
+            if answers:
+                answers.write(table)
+    for line in first:
+        output.note(line)
     if votes:
         output.note(f"Wrote {votes.lines:,} votes to {explain}.")
-    if out:
+    if out and answers:
         output.note(f"Wrote {answers.lines:,} predictions to {out}.")
 
 

@@ -9,7 +9,8 @@ store, so this folder declares no `STUDY`. See `docs/predict.md`.
 | `fitting.py`, `scales.py`, `uncertainty.py` | From those to the `Model` of `model.py`, with any calibration. |
 | `layout.py`, `saved.py`, `additions.py` | A model's stored form, the commands' use of that, and adding rows. |
 | `reductions.py`, `steps.py`, `segments.py` | What a block's neighbours become, and how they are found. |
-| `answers.py`, `table.py`, `explanations.py`, `frames.py` | The members' blend, and the tables that users get. |
+| `answers.py`, `table.py`, `frames.py` | The members' blend, and the table of answers that users get. |
+| `explanations.py`, `short_explanations.py` | Every voter; and the five weightiest, with the columns that count. |
 """
 
 from collections.abc import Callable, Iterable
@@ -135,7 +136,12 @@ def predict(
 
 @takes_options(Prediction, Reading, Running, inherited=(Prediction, Reading))
 def explain(
-    train: Any, new: Any, *, from_: "xr.Dataset | Iterable[xr.Dataset] | Location | None" = None, **options: Any
+    train: Any,
+    new: Any,
+    *,
+    from_: "xr.Dataset | Iterable[xr.Dataset] | Location | None" = None,
+    short: bool = False,
+    **options: Any,
 ) -> "pd.DataFrame":
     """The training rows that vote for each new row when `predict` gets the same arguments.
 
@@ -143,6 +149,9 @@ def explain(
     ----------
     train, new, from_
         As for `predict`.
+    short : bool, default False
+        List only each row's five weightiest voters, merged over a blend, and add `predicted` and `favoured_by`, the
+        columns that most favour that answer. No columns are named for an embedding, and a blend has no `distance`.
 
     Returns
     -------
@@ -160,8 +169,9 @@ def explain(
     'petalwidth: 0.2 vs 0.1; sepallength: 4.9 vs 4.8'
     """
     from everyk.studies.predict.explanations import explanation
+    from everyk.studies.predict.short_explanations import short_explanation
 
-    return _fit_and_ask(explanation, train, new, from_, options)
+    return _fit_and_ask(short_explanation if short else explanation, train, new, from_, options)
 
 
 def _fit_and_ask(

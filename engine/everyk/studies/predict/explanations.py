@@ -4,9 +4,8 @@ Each line also names the columns in which the two rows differ most, under their 
 """
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +44,7 @@ BATCH_CELLS = 1 << 20
 def explanation(model: Model, batch: Examples, running: Running, progress: Progress | None = None) -> pd.DataFrame:
     """List the voters. A blend's are listed for each `member`, and a row's weights sum to 1 over all members."""
     frames = [
-        _describe_voters(model.examples(at).train, *find_voters(model, at, batch, running, progress))
+        describe_voters(model.examples(at).train, *find_voters(model, at, batch, running, progress))
         for at in range(len(model.members))
     ]
     if len(frames) == 1:
@@ -56,7 +55,8 @@ def explanation(model: Model, batch: Examples, running: Running, progress: Progr
     return pd.concat(frames).sort_values("example", kind="stable", ignore_index=True)
 
 
-def _describe_voters(train: Examples, queries: Queries, lines: pd.DataFrame) -> pd.DataFrame:
+def describe_voters(train: Examples, queries: Queries, lines: pd.DataFrame, with_columns: bool = True) -> pd.DataFrame:
+    """Return the table for lines such as `find_voters` gives."""
     batch, query, voter = queries.rows, lines["query"].to_numpy(), lines["voter"].to_numpy()
     columns: dict[str, Any] = {"example": batch.row[query]}
     columns |= {} if batch.id is None else {"id": batch.id[query]}
@@ -67,7 +67,7 @@ def _describe_voters(train: Examples, queries: Queries, lines: pd.DataFrame) -> 
     else:
         columns["target"] = train.numbers[train.label[voter]]
     columns |= {"distance": lines["voter_distance"].to_numpy(), "weight": lines["weight"].to_numpy()}
-    if queries.metric.definition.takes != "distances":
+    if with_columns and queries.metric.definition.takes != "distances":
         columns["differs"] = describe_differences(train, queries, query, voter) if len(query) else []
     return pd.DataFrame(columns)
 
@@ -175,33 +175,33 @@ class _ListVoters(BlockReduction):
 
 def describe_differences(train: Examples, batch: Queries, example: Array, voter: Array) -> list[str]:
     """Return text such as `age: 54 vs 31; sex: f vs m` for each pair of a query's and a training row's position."""
-    query_rows, example = _load_rows(batch.rows, example)
-    voter_rows, voter = _load_rows(train, voter)
+    query_rows, example = load_rows(batch.rows, example)
+    voter_rows, voter = load_rows(train, voter)
     step = max(1, BATCH_CELLS // max(width_of(query_rows), width_of(voter_rows)))
     is_sparse = isinstance(voter_rows, SparseRows)
-    measure = _sparse_differences if is_sparse else _dense_differences
-    formatter = cache(partial(_formatter, batch.rows))
     phrases: list[list[str]] = [[] for _ in example]
     for start in range(0, len(example), step):
         queries, voters = query_rows[example[start : start + step]], voter_rows[voter[start : start + step]]
-        pairs, columns = _largest(measure(batch.metric, queries, voters))
+        pairs, columns = largest_entries(difference_sizes(batch.metric, queries, voters))
         if not len(pairs):
             continue
         values = ((rows.csr() if is_sparse else rows)[pairs, columns] for rows in (queries, voters))
         for pair, column, one, other in zip((pairs + start).tolist(), columns.tolist(), *values, strict=True):
-            phrases[pair].append(formatter(column)(one, other))
+            phrases[pair].append(_comparison(batch.rows, column, one, other))
     return ["; ".join(of_pair) for of_pair in phrases]
 
 
-def _load_rows(examples: Examples, wanted: Array) -> tuple[Any, Array]:
+def load_rows(examples: Examples, wanted: Array) -> tuple[Any, Array]:
     """Return the `wanted` rows in memory, once each, and where each entry of `wanted` is among them."""
     distinct, at = np.unique(wanted, return_inverse=True)
     parts = list(pieces(examples.values, distinct))
     return (SparseRows.joined(parts) if isinstance(examples.values, SparseRows) else np.concatenate(parts)), at
 
 
-def _dense_differences(metric: FittedMetric, queries: Array, voters: Array) -> coo_array:
-    """Return, as (pairs, columns), how much each pair's few largest differences count under the metric."""
+def difference_sizes(metric: FittedMetric, queries: Any, voters: Any) -> Any:
+    """Return, as (pairs, columns), how much each pair's differences count under the metric. Sparse rows give COO."""
+    if isinstance(voters, SparseRows):
+        return _sparse_differences(metric, queries, voters)
     takes = metric.definition.takes
     if takes == "bits":
         sizes = ((queries != 0) != (voters != 0)) * 1.0
@@ -218,9 +218,7 @@ def _dense_differences(metric: FittedMetric, queries: Array, voters: Array) -> c
         importance = np.ones(sizes.shape[1]) if metric.importance is None else metric.importance
         sizes = np.hstack([sizes[:, :p] * metric.weight, sizes[:, p:].clip(0, 1) * importance[p:]])
         sizes = np.where(np.isnan(sizes), 0 if metric.definition.skips_missing else importance, sizes)
-    column = np.argsort(-sizes, axis=1, kind="stable")[:, :MAX_NAMED]
-    pair = np.arange(len(sizes)).repeat(column.shape[1])
-    return coo_array((sizes[pair, column.ravel()], (pair, column.ravel())), sizes.shape)
+    return sizes
 
 
 def _sparse_differences(metric: Any, queries: Any, voters: Any) -> coo_array:
@@ -237,8 +235,12 @@ def _sparse_differences(metric: Any, queries: Any, voters: Any) -> coo_array:
     return coo_array((size, differences.coords), differences.shape)
 
 
-def _largest(sizes: coo_array) -> tuple[Array, Array]:
-    """Return the pair and the column of each pair's largest differences, in order. Of equals, the first columns."""
+def largest_entries(sizes: Any) -> tuple[Array, Array]:
+    """Return the row and the column of each row's largest positive entries, in order. Of equals, the first columns."""
+    if isinstance(sizes, np.ndarray):
+        column = np.argsort(-sizes, axis=1, kind="stable")[:, :MAX_NAMED]
+        pair = np.arange(len(sizes)).repeat(column.shape[1])
+        sizes = coo_array((sizes[pair, column.ravel()], (pair, column.ravel())), sizes.shape)
     order = np.lexsort((sizes.col, -sizes.data, sizes.row))
     order = order[sizes.data[order] > 0]
     pair = sizes.row[order]
@@ -246,26 +248,23 @@ def _largest(sizes: coo_array) -> tuple[Array, Array]:
     return pair[named], sizes.col[order[named]]
 
 
-def _formatter(examples: Examples, column: int) -> Callable[[Any, Any], str]:
-    """Return a function that writes two values of a column as `name: one vs other`."""
+def value_text(examples: Examples, column: int, value: Any, digits: int = 6) -> str:
+    """Write one value of a column as the user knows it."""
     columns, nominal = examples.columns, column - len(examples.columns.numeric)
     name = columns.names[column]
-    counts_from_omitted = nominal >= 0 and columns.omitted and isinstance(examples.values, SparseRows)
-    first = columns.omitted[nominal] if counts_from_omitted else 0
+    if value != value:
+        return "?"
+    if nominal >= 0:
+        counts_from_omitted = columns.omitted and isinstance(examples.values, SparseRows)
+        return columns.nominal[name][int(value) + (columns.omitted[nominal] if counts_from_omitted else 0)]
+    if columns.kinds.get(name) == "date":
+        return str(pd.Timestamp(round(value * 86400), unit="s")).removesuffix(" 00:00:00")
+    return f"{value:z.{digits}g}"
 
-    def text(value: Any, digits: int) -> str:
-        if value != value:
-            return "?"
-        if nominal >= 0:
-            return columns.nominal[name][int(value) + first]
-        if columns.kinds.get(name) == "date":
-            return str(pd.Timestamp(round(value * 86400), unit="s")).removesuffix(" 00:00:00")
-        return f"{value:z.{digits}g}"
 
-    def compare(one: Any, other: Any) -> str:
-        left, right = text(one, 6), text(other, 6)
-        if left == right and one != other:
-            left, right = text(one, 15), text(other, 15)
-        return f"{name}: {left} vs {right}"
-
-    return compare
+def _comparison(examples: Examples, column: int, one: Any, other: Any) -> str:
+    """Write two values of a column as `name: one vs other`."""
+    left, right = value_text(examples, column, one), value_text(examples, column, other)
+    if left == right and one != other:
+        left, right = value_text(examples, column, one, 15), value_text(examples, column, other, 15)
+    return f"{examples.columns.names[column]}: {left} vs {right}"
