@@ -16,19 +16,12 @@ from typing import Any, TypeVar
 
 import fsspec
 from fsspec.spec import AbstractBufferedFile
-from tenacity import (
-    RetryCallState,
-    Retrying,
-    retry_if_exception,
-    stop_after_attempt,
-    stop_after_delay,
-    wait_exponential,
-)
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_exponential
 
 from everyk.errors import EverykError, redact_url, without_secrets
 
 FIRST_WAIT = 0.1
-"""Seconds before the first retry. Each later wait is twice as long."""
+"""Seconds before the second retry. Each later wait is twice as long."""
 RETRY_SECONDS = 30.0
 """How long after its first attempt an operation may still be retried."""
 SILENT_SECONDS = 20
@@ -63,7 +56,14 @@ def storage_options(url: str) -> dict[str, Any]:
 
 def retried(url: str, operation: Callable[[], T]) -> T:
     """Call an operation on `url` that is safe to repeat, and repeat it after a fault that may pass."""
-    return _retry_policy(FIRST_WAIT, RETRY_SECONDS)(lambda _: operation(), url)
+    # tenacity keeps an error in a reference cycle with every caller's arrays, and a missing file is a common error.
+    try:
+        return operation()
+    except Exception as error:
+        if not _is_transient(error):
+            raise
+        log.warning("Trying %s again after an error: %s", redact_url(url), reason_of(error, url))
+    return _retry_policy(FIRST_WAIT, RETRY_SECONDS)(operation)
 
 
 class RemoteFile(AbstractBufferedFile):  # type: ignore[misc]
@@ -112,8 +112,7 @@ def _retry_policy(first_wait: float, seconds: float) -> Retrying:
     return Retrying(
         retry=retry_if_exception(_is_transient),
         wait=wait_exponential(multiplier=first_wait, max=8),
-        stop=stop_after_delay(seconds) & stop_after_attempt(3),  # One attempt at a large download may take longer.
-        before_sleep=_warn_of_retry,
+        stop=stop_after_delay(seconds) & stop_after_attempt(2),  # One attempt at a large download may take longer.
         reraise=True,
     )
 
@@ -134,8 +133,3 @@ def _is_transient(error: BaseException | None) -> bool:
         return not isinstance(error, PERMANENT_ERRORS) and error.errno not in _PERMANENT_CODES + _UNSUPPORTED_CODES
     # The clients of object stores wrap a lost connection in errors of their own.
     return _is_transient(error.__cause__ or error.__context__)
-
-
-def _warn_of_retry(state: RetryCallState) -> None:
-    if state.attempt_number == 1 and state.outcome and (error := state.outcome.exception()):
-        log.warning("Trying %s again after an error: %s", redact_url(state.args[0]), reason_of(error, state.args[0]))
