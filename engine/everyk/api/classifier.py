@@ -146,8 +146,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         if y.ndim == 2 and y.dtype == object and len({isinstance(name, str) for name in y[0]}) > 1:
             raise EverykError("Some targets in y are text, and others are not. Give y.astype(str).")
         check_classification_targets(y)
-        self._classes, codes = np.unique(y, return_inverse=True)
-        codes = codes.astype(np.int32).reshape(y.shape)
+        self._classes, position = np.unique(y, return_inverse=True)
+        codes = position.astype(np.int32).reshape(y.shape)
         target = {"label": codes} if y.ndim == 1 else {"label": codes[:, 0].copy(), "roles": {"targets": codes}}
         self._fit(X, groups, from_, sample_weight, class_names=_class_names(self._classes), **target)
         return self

@@ -77,7 +77,7 @@ class EachTarget(BlockReduction):
         return cls(**votes, one=one, count=train.targets.shape[1])
 
     @classmethod
-    def of(cls, data: StudyExamples, *arguments: Any) -> Self:  # type: ignore[override]
+    def of(cls, data: StudyExamples, *arguments: Any) -> Self:
         return cls.around((Numbers if data.train.is_regression else Classes).of(data, *arguments), data.train)
 
     def for_all(self, by_name: Mapping[str, T]) -> dict[str, T]:
@@ -93,7 +93,7 @@ class EachTarget(BlockReduction):
         return self.for_all(self.one.variables)
 
     def __call__(self, split: Split, queries: Array, neighbours: Neighbours) -> dict[str, Any]:
-        values = {}
+        values: dict[str, Any] = {}
         for at in range(self.count):
             inputs = split.inputs.keep(("target", at), partial(_TargetInputs.of, split.inputs, at))
             numbers = inputs.held.get("distinct_targets")
