@@ -152,7 +152,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__` unchanged and under their own names, as scikit-learn requires."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _default_neighbours(self) -> int:
         raise NotImplementedError
