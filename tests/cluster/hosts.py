@@ -36,7 +36,7 @@ PROGRAMS = {
 WORKERS = ("worker1", "worker2", "worker3")
 ADDRESS = {name: f"10.77.0.{at}" for at, name in enumerate(("scheduler", "driver", "s3", *WORKERS), 1)}
 SCHEDULER, BUCKET = f"tcp://{ADDRESS['scheduler']}:8786", "s3://results"
-DELAY = "4+2"
+DELAY = "2+1"
 """Milliseconds and jitter, on each host's link and in each direction. A round trip crosses four such."""
 PATIENCE = 400
 """The most seconds that anything is waited for."""

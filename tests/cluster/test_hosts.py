@@ -17,7 +17,6 @@ from cluster.hosts import ADDRESS, BUCKET, SCHEDULER, WORKERS, DriverError, miss
 from everyk.registry import KINDS
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, run, table
 
-SCRATCH = f"{BUCKET}/scratch"
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # The driver cannot import this file by pytest's name.
 
 
@@ -49,7 +48,7 @@ def files_in(url):
 
 
 def workers_that_wrote(hosts, url):
-    """Return the workers from which the S3 mock has received a chunk or a saved step of a store."""
+    """Return the workers from which the S3 mock has received a chunk or a saved step. `url` is a pattern."""
     writers = re.findall(rf"^(\S+) .*PUT {url.removeprefix('s3:/')}/(?:\w+/c|_work/steps)/", hosts.log("s3"), re.M)
     return tuple(host for host in WORKERS if ADDRESS[host] in writers)
 
@@ -83,7 +82,7 @@ def test_the_hosts_share_no_folder_and_their_links_are_slow(hosts):
     hosts.on_workers(leave_files)
     assert hosts.on_workers(find_files) == {host: {f"left-by-{host}"} for host in WORKERS}
     assert not any(hosts.on_workers(lambda: os.access(everyk.__file__, os.W_OK)).values())
-    assert min(hosts.on_workers(time_to_connect).values()) > 0.008
+    assert min(hosts.on_workers(time_to_connect).values()) > 0.004
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -98,10 +97,11 @@ def test_a_study_equals_a_local_run_and_uses_every_worker(hosts, kind):
 @pytest.mark.parametrize("options", [{"k": 5}, {"coverage": 0.9}], ids=str)
 def test_predictions_equal_local_ones(hosts, options):
     train, new = table(), table(200, seed=1).drop(columns="class")
-    expected = everyk.predict(train, new, **options)
-    answers = hosts.call(everyk.predict, train, new, scheduler=SCHEDULER, scratch=SCRATCH, block=100, **options)
+    expected, scratch = everyk.predict(train, new, **options), f"{BUCKET}/scratch-{next(iter(options))}"
+    answers = hosts.call(everyk.predict, train, new, scheduler=SCHEDULER, scratch=scratch, block=100, **options)
     pd.testing.assert_frame_equal(answers, expected, check_exact=True)
-    assert not hosts.call(files_in, SCRATCH)
+    assert not hosts.call(files_in, scratch)
+    assert len(workers_that_wrote(hosts, rf"{scratch}/[^/]+")) > 1
 
 
 def test_a_folder_of_the_drivers_is_refused_by_name(hosts):

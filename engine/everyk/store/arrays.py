@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import threading
 import warnings
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ CHECKSUM_BYTES = 4
 """A chunk ends in the CRC-32C of the rest of it."""
 CHECKSUMS = "checksums.json"
 """The list of all checksums. It lies in the first variable's folder, since at the root Zarr would warn of it."""
+_FILTERS_LOCK = threading.Lock()
+"""Arrays are created side by side, and two threads would leave the process's filters of warnings in disorder."""
 
 
 class ZarrAdapter(Store):
@@ -143,7 +146,7 @@ def ensure_array(
     files: dict[str, Buffer] = {}
     stored = np.dtypes.StringDType() if dtype.kind == "O" else np.dtype(dtype.str)  # Zarr knows no `long long`.
     codecs = [*([ZstdCodec(level=1)] if compress else []), Crc32cCodec()]
-    with ignore_zarr_warnings():
+    with _FILTERS_LOCK, ignore_zarr_warnings():
         zarr.create_array(files, shape=shape, chunks=chunks, dtype=stored, compressors=codecs, **metadata)
     wanted, existing = json.loads(files[ZARR_JSON].to_bytes()), (path / ZARR_JSON).read_json()
     if existing != wanted:

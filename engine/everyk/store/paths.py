@@ -82,6 +82,10 @@ class StorePath:
     def is_local(self) -> bool:
         return "://" not in self.url
 
+    def each(self, operation: Callable[[S], T], items: Iterable[S]) -> list[T]:
+        """Apply an operation within this folder to each item: in turn on a disk, and side by side over a network."""
+        return list(map(operation, items)) if self.is_local else map_concurrently(operation, items)
+
     @_retried
     def exists(self) -> bool:
         return self._type() is not None

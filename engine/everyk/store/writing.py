@@ -18,6 +18,7 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, cast
@@ -121,8 +122,7 @@ def open_writer(store: StorePath, layout: Layout, overwrite: bool) -> Iterator[t
         holds_result(store, layout, overwrite)  # Another run may have come and gone before the lock was taken.
         target = store / REPLACEMENT if contents.store_state(store) == "finished" else store
         writer, layout = _begin_or_resume(target, layout, lock)
-        for name in layout.computed:
-            _ensure_variable(target, layout, name)
+        target.each(partial(_ensure_variable, target, layout), layout.computed)
         yield writer, layout
 
 
@@ -155,10 +155,8 @@ class Writer:
 
     def write(self, chunks: Mapping[Chunk, Array]) -> None:
         self.lock.require()
-        checksums: dict[str, str] = {}
-        for (name, position), values in chunks.items():
-            checksums |= self._write_variable(name, values, position)
-        self._write_receipt(checksums)
+        written = self.store.each(lambda chunk: self._write_variable(chunk[0], chunks[chunk], chunk[1]), chunks)
+        self._write_receipt({path: checksum for checksums in written for path, checksum in checksums.items()})
 
     def save(self, key: str, arrays: dict[str, Array]) -> None:
         self.lock.require()
@@ -213,11 +211,10 @@ class Writer:
         """Write the variables that need no task, the checksums and the root's metadata, and delete the work folder."""
         self.lock.require()
         store, declared, receipts = self.store, layout.variables, self._receipts()
-        arrays = {}
-        for name, values in layout.known.items():
-            arrays[name] = _ensure_variable(store, layout, name)
-            receipts.update(self._write_variable(name, values).items())
-        arrays |= {name: _ensure_variable(store, layout, name) for name in layout.computed}
+        names = [*layout.known, *layout.computed]
+        arrays = dict(zip(names, store.each(partial(_ensure_variable, store, layout), names), strict=True))
+        for written in store.each(lambda name: self._write_variable(name, layout.known[name]), layout.known):
+            receipts.update(written.items())
         attrs = dict(layout.attrs)
         # xarray learns from this attribute which variables are coordinates without being dimensions.
         if coordinates := [
@@ -342,9 +339,8 @@ def _read_record(store: StorePath) -> dict[str, Any]:
 
 def _clear_work(store: StorePath, keep: Collection[str] = ()) -> None:
     """Empty the work folder, but for `keep` and the locks."""
-    for name in (store / WORK).entries():
-        if f"{WORK}/{name}" not in (LOCKS, *keep):
-            (store / WORK / name).remove()
+    paths = [f"{WORK}/{name}" for name in (store / WORK).entries()]
+    store.each(StorePath.remove, [store / path for path in paths if path not in (LOCKS, *keep)])
 
 
 def _read_step(file: StorePath) -> dict[str, Array] | None:
