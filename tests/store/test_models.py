@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,6 +124,17 @@ def test_damage_to_any_file_is_noticed_and_can_be_saved_over(saved):
     assert everyk.verify(saved) == [f"{second.relative_to(saved)} is damaged"]
     fitted().save(saved, overwrite=True)
     assert everyk.verify(saved) == []
+
+
+@pytest.mark.parametrize(("name", "new"), [("classifier", "new.csv"), ("regressor", "new.csv"), ("sparse", "new.npz")])
+def test_models_of_format_1_give_their_recorded_answers(name, new, tmp_path):
+    """Release 2.0.0 wrote them. The classifier is a calibrated blend with a cutoff, and has rows that were added."""
+    shutil.unpack_archive(Path(__file__).with_name("models-1.zip"), tmp_path)
+    assert everyk.verify(tmp_path / f"{name}.zarr") == []
+    table = everyk.open_model(tmp_path / f"{name}.zarr").predict_table(tmp_path / new)
+    for column, recorded in json.loads((tmp_path / "answers.json").read_text())[name].items():
+        is_number = table[column].dtype.kind == "f"
+        assert table[column].tolist() == (pytest.approx(recorded, rel=1e-12) if is_number else recorded)
 
 
 def test_a_newer_format_is_refused(saved):

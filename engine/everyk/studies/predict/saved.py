@@ -131,7 +131,7 @@ def _describe_choice(model: Model) -> str:
     has = {"calibrated probabilities": model.calibrates, "sets of classes": "sets" in model.learnt}
     has |= {name: name in model.learnt for name in ("intervals", "novelty")}
     gives = [name for name in has if has[name]]
-    text = f"{lead} {choice}." + f" It gives {', '.join(gives)}." * bool(gives)
+    text = f"{lead} {choice}." + f" It also gives: {', '.join(gives)}." * bool(gives)
     if cutoff := model.learnt.get("cutoff"):
         positive = model.train.class_names.tolist()[cutoff.positive]
         text += f" It predicts {positive!r} from a probability of {cutoff.value}."
