@@ -284,7 +284,7 @@ def _shared_parts(old: StoredModel, name: str, series: Series) -> list[dict[str,
     A part that is no longer than all that follows it is written again with that. So the parts stay few, and a row is
     written again only when its part has doubled.
     """
-    parts, start = [], 0
+    parts, start = list[dict[str, Any]](), 0
     for part in old.attrs["parts"].get(name, ()):
         stop = start + part["length"]
         if not 0 <= series.length - stop < part["length"] or not old.holds(part["group"], series.between(start, stop)):

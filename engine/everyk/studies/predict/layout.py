@@ -201,7 +201,7 @@ class _Record(NamedTuple):
 
     def unpack(self, attrs: Mapping[str, Any], arrays: _Arrays, **given: Any) -> Any:
         for name, field in self.fields.items():
-            each = attrs[name] if name in attrs else arrays.by_name[arrays.prefix + name]
+            each: Any = attrs[name] if name in attrs else arrays.by_name[arrays.prefix + name]
             if each is not None and not isinstance(field, str):
                 each = field.unpack(each) if isinstance(field, _As) else field.record.unpack(each, arrays.under(name))
             given[field if isinstance(field, str) else field.field] = each
@@ -232,7 +232,8 @@ def _pack_options(options: Options) -> dict[str, Any]:
 
 def _unpack_options(kind: type[AnyOptions], stored: Mapping[str, Any]) -> AnyOptions:
     """They were checked when the model was fitted, and a later release's stricter checks must not refuse them."""
-    return kind.model_construct(**{name: tuple(each) if type(each) is list else each for name, each in stored.items()})
+    values: dict[str, Any] = {name: tuple(each) if type(each) is list else each for name, each in stored.items()}
+    return kind.model_construct(**values)
 
 
 def _unpack_settings(stored: Mapping[str, Any]) -> Sweep:

@@ -180,7 +180,7 @@ class KeptSearch:
         """Return the search of the model's own index, with each of its segments ready for this batch."""
         index, inputs, metric = self.index, self.search.split.inputs, self.index.metric
         # A model's index serves the models that are grown from it, as long as they search rows of the same form.
-        form: Hashable = inputs.run_id, type(metric), self.search.tie_labels[0]
+        form: tuple[Any, ...] = inputs.run_id, type(metric), self.search.tie_labels[0]
         if self.search.with_rest and isinstance(metric, SparseMetric):  # These bounds decide when all rows tie.
             form = form, metric.largest_size, metric.most_entries, *map(len, metric.signed_columns or ())
         segments = inputs.keep("segments", lambda: extended(self.segments.get(form, ()), index))
