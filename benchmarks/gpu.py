@@ -6,7 +6,6 @@ The full size needs about 24 GB of the host's memory and 16 GB of the card's. To
 """
 
 import argparse
-import hashlib
 import os
 import statistics
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from unittest.mock import patch
 import faiss
 import numpy as np
 import torch
+import xxhash
 from race import CORES, gaussians, machine, timed
 from real_data import FASHION, fashion_mnist
 from threadpoolctl import threadpool_limits
@@ -147,7 +147,7 @@ def compared(case: Case, turns: int, rate: float) -> list[str]:
     ]
     ratios = [single / ours for ours, single, _ in times]
     searching, sent = on_the_card(lambda: case.study(device="cuda"))
-    hashing, _ = timed(lambda: hashlib.sha256(case.train[0].data))
+    hashing, _ = timed(lambda: xxhash.xxh3_128(case.train[0].data))
     return [
         f"{case.name}, {n:,}{f' + {m:,}' if case.test else ''} x {d}, {case.metric}, k={case.k}",
         *(f"{statistics.median(seconds):.2f}" for seconds in zip(*times, strict=True)),
