@@ -39,6 +39,9 @@ UNCHECKED_WARNING = (
     "everyk did not check these neighbours: another program found them. It may have missed nearer rows, and rows that "
     "tie with the last."
 )
+APPROXIMATE_NOTE = "The neighbours are approximate, for a recall of {}. The table approximation says what that costs."
+EXACT = "exact_"
+"""The prefix of the variables that hold what the exact search gives for a sample of an approximate run's examples."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,17 @@ GRAPH_VARIABLES = {
 }
 
 
+def exact_variables(variables: Mapping[str, Variable], *names: str) -> dict[str, Variable]:
+    """Declare the sample by which an approximate run is measured, and the exact values of some variables for it."""
+    checked = Variable(("checked",), "with recall: the examples that were searched exactly too", True, optional=True)
+    return {"checked": checked} | {
+        EXACT + name: Variable(
+            ("checked", *variables[name].dims[1:]), f"with recall: their exact {name}", optional=True
+        )
+        for name in names
+    }
+
+
 def kind_of(result: "xr.Dataset") -> str:
     """Return the study that made a result. Refuse what is not a result, or is one of a newer format."""
     attrs = getattr(result, "attrs", {})
@@ -118,7 +132,7 @@ def refuse_newer_format(attrs: Mapping[str, Any]) -> None:
 
 
 def is_checked(result: "xr.Dataset") -> bool:
-    """Return whether everyk's own exact search found a result's neighbours, and not another program."""
+    """Return whether everyk's own search found a result's neighbours, and not another program."""
     return bool(json.loads(result.attrs.get("graph", "{}")).get("checked", True))
 
 

@@ -128,6 +128,8 @@ def _takes_scales(metrics: Collection[str], scales: Collection[str]) -> bool:
 
 
 def _draws(run: Setup) -> object:
+    if run.kind == "neighbours" or (run["recall"] and run.searches):
+        return run["recall"]
     if run.kind == "sweep":  # With classes, the table `bound` shuffles them.
         return run.classes or (run["folds"] and not run["own_folds"])
     if run.kind == "predict":
@@ -181,6 +183,9 @@ NEEDS = {
     ),
     "floor": _rule("mproduct"),
     "seed": Need(_draws, "nothing in this run is drawn at random. Leave it out"),
+    "recall": Need(
+        lambda run: run.searches, "the graph has its neighbours already. Give it to `neighbours`, or leave it out"
+    ),
     "repeats": Need(
         lambda run: run.kind != "sweep" or run["shots"],
         f"a sweep repeats only its draws of a few rows. Give {option('shots')}, or leave it out",

@@ -91,6 +91,18 @@ class Voting(Classifying):
         return [rows / (size or 1) if self.class_weight == "balanced" else 1.0 for size in sizes]
 
 
+class Approximating(Options):
+    """The option of the studies that can do with an approximate graph."""
+
+    recall: float | None = Field(
+        None,
+        ge=0.5,
+        lt=1,
+        description="Find only about this share of the neighbours, from 0.5 to below 1, wherever that saves time, and "
+        "measure what is lost. By default the search is exact.",
+    )
+
+
 class Scored(Options):
     """The options by which tables judge a result."""
 

@@ -26,8 +26,9 @@ from everyk.report import published, recipe
 from everyk.schema import UNCHECKED_WARNING, is_checked
 from everyk.scoring.runs import Results, Run, as_runs, group_runs
 from everyk.scoring.scores import SCORES
-from everyk.scoring.wording import Row, counted, format_score, score_unit, short_list
+from everyk.scoring.wording import Row, counted, format_score, percent, score_unit, short_list
 from everyk.studies.clean import report as faults
+from everyk.tables.approximation import APPROXIMATION
 from everyk.tables.ranking import COMPARISON, ranking_verdict, ranking_warnings, rankings_of
 
 MAX_FIGURES, MAX_BYTES = 60, 2_200_000
@@ -114,6 +115,10 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
     if unchecked := [name for name, run in zip(run_names(runs), runs, strict=True) if not is_checked(run.result)]:
         which = [f"That concerns {short_list(unchecked)}."] * (len(runs) > 1)
         yield Answer("Are the neighbours exact?", "Not checked by everyk", [UNCHECKED_WARNING, *which], "data")
+    if rows := APPROXIMATION.rows(runs):
+        recalls = dict.fromkeys(percent(end(row["recall"] for row in rows)) for end in (min, max))
+        details = [note for sheet in APPROXIMATION.layout(rows) for note in sheet.notes]
+        yield Answer("Are the neighbours exact?", f"No: the recall is {' to '.join(recalls)}%", details, "data")
     for _, group in chapters(runs):
         if rankings := rankings_of(group):
             yield Answer(f"Which {_noun(group[0])} is best?", *_best_run(rankings), _ranking_id(group[0]))

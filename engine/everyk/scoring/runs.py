@@ -3,6 +3,7 @@
 Every public table turns its argument into `Run`s with `as_runs`, and stacks their rows with `gather_table`.
 """
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from everyk.arrays import Array
 from everyk.errors import EverykError, suggest
 from everyk.options.studies import Near, Nearness, Scored, k_list
 from everyk.registry import study_named
-from everyk.schema import kind_of, source_of_rows
+from everyk.schema import APPROXIMATE_NOTE, kind_of, source_of_rows
 from everyk.scoring.scores import SCORES
 from everyk.store.legacy import settings_of, upgrade_result
 from everyk.voting.counts import TemporalCounts, class_sizes, summable
@@ -31,6 +32,8 @@ TEXT_BYTES = 1 << 23
 NO_CLASSES = "A neighbour graph has no classes: sweep it first, with `everyk sweep GRAPH --labels FILE`."
 
 T = TypeVar("T")
+
+log = logging.getLogger("everyk")
 
 
 class NotApplicable(EverykError):
@@ -269,6 +272,9 @@ def as_runs(
     if not (given := flatten_results(results)):
         raise EverykError("There are no results. Pass a Dataset from a study or from open_store, or several.")
     runs = [each if isinstance(each, Run) else Run(each, k, score, positive, near) for each in given]
+    for run, each in zip(runs, given, strict=True):
+        if run is not each and run.settings.get("recall"):
+            log.info("%s", APPROXIMATE_NOTE.format(run.settings["recall"]), extra={"dataset": run.dataset})
     score = score and Scored.parse({"score": score}).score
     if score is not None and any(run.target_kind == SCORES[score].target for run in runs):
         for run in runs:  # Among classes and numbers together, a score is meant for those that it fits.

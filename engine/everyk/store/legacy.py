@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 _DISTANCE_OPTIONS = {"p": 2.0, "weights": None, "empty_rows": "refuse"}
 _COPIES = {"copies": "vote"}
 FORMER_VALUES: dict[str, dict[str, Any]] = {
-    "sweep": _DISTANCE_OPTIONS | _COPIES | {"shots": None, "repeats": None},
+    "sweep": _DISTANCE_OPTIONS | _COPIES | {"shots": None, "repeats": None, "recall": None},
+    "neighbours": {"recall": None, "seed": 0},
     "bag": _DISTANCE_OPTIONS | _COPIES,
     "local-k": _DISTANCE_OPTIONS | _COPIES,
     "tune": _COPIES | {"choose_by": "squared-error"},

@@ -18,11 +18,13 @@ from everyk.studies.sweep.tables_bounds import bayes, bound, common_k
 from everyk.studies.sweep.tables_recommendation import confusion, recall, recommendation, scorecard
 from everyk.studies.tune.tables import features, spaces, tuning, winner
 from everyk.studies.value.tables import class_values, keep, removal, values
+from everyk.tables.approximation import approximation
 from everyk.tables.published import published
 from everyk.tables.registry import all_tables
 
 __all__ = [
     "accuracy",
+    "approximation",
     "audit",
     "average",
     "bayes",

@@ -28,6 +28,7 @@ from everyk.scoring.recommendation import recommend
 from everyk.scoring.runs import Run
 from everyk.studies.clean import tables as faults
 from everyk.studies.sweep.tables_recommendation import recommendation_sentences
+from everyk.tables.approximation import APPROXIMATION
 from everyk.tables.published import PUBLISHED
 from everyk.tables.ranking import ranking_sheets, rankings_of
 
@@ -42,14 +43,14 @@ _ORDER = (
 def all_tables() -> dict[str, Table]:
     """Return every table by its name, in the order in which jobs print them."""
     of_studies = [table for study in all_studies() for table in study.part("tables").TABLES]
-    tables = {table.name: table for table in (*of_studies, *faults.TABLES, PUBLISHED)}
+    tables = {table.name: table for table in (*of_studies, *faults.TABLES, PUBLISHED, APPROXIMATION)}
     return {name: tables[name] for name in _ORDER} | tables
 
 
 def summary(result: xr.Dataset, score: str | None = None, positive: Any = None) -> str:
     """Return what a study prints when it ends: its main tables and its verdict, without a last line break."""
     run = Run(result, None, score, positive)
-    sheets = list(study_named(run.kind).part("tables").summary(run))
+    sheets = [*study_named(run.kind).part("tables").summary(run), *APPROXIMATION.sheets([run])]
     return render_sheets(sheets if is_checked(result) else [*sheets, Sheet(notes=(UNCHECKED_WARNING,))])
 
 
@@ -65,4 +66,4 @@ def summary_of_all(results: Sequence[xr.Dataset]) -> str:
     if not best.has("k"):  # It chose more than a k and a rule, as a tuning does.
         return "\n\n".join([title, summary(best.result), render_sheets(ranking_sheets(runs))])
     verdict = Sheet(title, notes=tuple(recommendation_sentences(asdict(recommend(best)))))
-    return render_sheets([verdict, *ranking_sheets(runs)])
+    return render_sheets([verdict, *ranking_sheets(runs), *APPROXIMATION.sheets(runs)])

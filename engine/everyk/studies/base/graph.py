@@ -16,8 +16,8 @@ from everyk.execution.inputs import TaskInputs
 from everyk.execution.plans import Workload, neighbours_key, plan_for
 from everyk.execution.splits import Split, SplitSearch
 from everyk.execution.steps import Cost, Step, barrier
-from everyk.search.backends.backend import Backend, SearchSize
-from everyk.search.budget import Budget
+from everyk.search.backends.backend import Backend, Exhaustive, SearchSize
+from everyk.search.budget import MINUTE, Budget
 from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import MANY_LABELS, TIED_BYTES, Neighbours
 from everyk.store.layout import Layout

@@ -29,9 +29,10 @@ from everyk.options import Location, refuse_unknown
 from everyk.options.effects import Setup, changed_options, refuse_ignored
 from everyk.options.reading import ROLE_OPTIONS, Reading, is_name
 from everyk.options.running import Running
-from everyk.options.studies import StudyOptions
+from everyk.options.studies import Approximating, StudyOptions
 from everyk.registry import StudySpec, all_studies, study_named
 from everyk.schema import kind_of
+from everyk.studies.base.approximation import GraphStudy, measured, suggest_recall
 from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.given_graph import GraphData, Labelling
@@ -76,6 +77,8 @@ class Request:
         (data, settings), running = self._input, running or Running.parse(self.options)
         study, seeks_copies = self._draft, self._seeks_copies
         del vars(self)["_draft"], vars(self)["_input"]  # The copies change the input, and the draft takes memory.
+        if isinstance(settings, Approximating) and (running.overwrite or out is None or not is_finished(out)):
+            suggest_recall(cast(GraphStudy, study), running)
         if seeks_copies:
             if out is not None and is_finished(out):
                 if (stored := finished_result(study.layout, out, running)) is not None:
@@ -157,7 +160,8 @@ class Request:
         return getattr(self._input[1], "copies", "vote") != "vote"
 
     def _make_study(self, data: StudyData | GraphData, settings: Any) -> Study:
-        return cast(Study, getattr(self._spec.part("steps"), self._spec.steps)(data, settings))
+        study = getattr(self._spec.part("steps"), self._spec.steps)(data, settings)
+        return measured(study) if isinstance(settings, Approximating) else cast(Study, study)
 
     def _graph_data(self, graph: xr.Dataset) -> tuple[GraphData, Any]:
         settings, reading, arrays = self._parse_options()

@@ -12,9 +12,9 @@ from everyk.options import Location, takes_options
 from everyk.options.effects import Setup, changed_options, refuse_ignored
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import StudyOptions
+from everyk.options.studies import Approximating, StudyOptions
 from everyk.registry import StudySpec
-from everyk.schema import EXAMPLE_VARIABLES, GRAPH_VARIABLES, Variable
+from everyk.schema import EXAMPLE_VARIABLES, GRAPH_VARIABLES, Variable, exact_variables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["from_neighbours", "neighbours"]
 
 
-class Nearest(StudyOptions):
+class Nearest(Approximating, StudyOptions):
     """The options of a neighbour graph."""
 
     kind = "neighbours"
@@ -30,13 +30,14 @@ class Nearest(StudyOptions):
     k: int | None = Field(
         None, ge=1, description="The neighbours to find for each row. By default 51, as far as the rows allow."
     )
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the approximate search of `recall`.")
 
 
 @takes_options(Nearest, Reading, Running)
 def neighbours(
     X: Any, queries: Any = None, *, out: Location | None = None, name: str | None = None, **options: Any
 ) -> "xr.Dataset":
-    """Find the exact `k` nearest rows of `X`, for each of its rows or for each query. No labels are needed.
+    """Find the `k` nearest rows of `X` for each of its rows, or for each query: exactly, unless `recall` is given.
 
     The result keeps the ties at its edge, so `sweep(graph, y)` equals `sweep(X, y)` and does not search again.
 
@@ -147,6 +148,7 @@ VARIABLES = {
     "train_first_copy": Variable(("train_row",), "the first training row whose features equal this one's"),
     "train_group": Variable(("train_row",), "the training row's group, numbered as group is; only with groups"),
 }
+VARIABLES |= exact_variables(VARIABLES, "neighbour", "distance", "tied")
 
 
 STUDY = StudySpec(
@@ -154,7 +156,7 @@ STUDY = StudySpec(
     VARIABLES,
     steps="NeighboursStudy",
     noun="neighbour graph",
-    help="Find the exact nearest neighbours of each row, or of each query. No labels are needed.\n\n"
+    help="Find the nearest neighbours of each row, or of each query. No labels are needed.\n\n"
     "A column named by --target, or else one called class, label or target, is left out of the distance. "
     "`everyk sweep` takes the store in place of the data.",
     target="none",

@@ -8,6 +8,7 @@ from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.execution.splits import Split
 from everyk.search.neighbours import Neighbours
+from everyk.studies.base.approximation import with_recall
 from everyk.studies.base.copies import exact_copies
 from everyk.studies.base.data import StudyData
 from everyk.studies.base.graph import NeighbourGraph
@@ -39,9 +40,10 @@ class NeighboursStudy:
         patterns = column_patterns(train, data.profiles[0])
         graph_record = {"checked": True, "source": dict(data.origin.source), "patterns": patterns}
         data.origin = replace(data.origin, graph=graph_record)
-        evaluation = "test" if data.test else "leave-one-out"
-        self.layout = data.layout(settings.model_copy(update={"k": depth}), evaluation, known, computed)
         graph = NeighbourGraph(data, _KeepNeighbours(depth, len(train)), reads_rest=True)
+        self.graph = graph = with_recall(graph, settings.recall, settings.seed)
+        settings = settings.model_copy(update={"k": depth, "seed": graph.seed})  # An exact graph has no seed.
+        self.layout = data.layout(settings, "test" if data.test else "leave-one-out", known, computed)
         self.chunks, self.steps = graph.chunks, graph.steps
 
 

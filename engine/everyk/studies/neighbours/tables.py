@@ -93,8 +93,8 @@ def _measure_graph(run: Run, k: Array, depth: int) -> dict[str, Any]:
         for at, between in enumerate(np.split(neighbour, k, axis=1)[:-1]):
             np.add.at(occurrences[at], between.ravel(), np.int32(1))
     occurrences = occurrences.cumsum(axis=0, dtype=np.int32)
-    if k[-1] == depth:  # Only everyk's own search has seen what follows the last neighbour.
-        is_known = is_checked(run.result) and depth == run.settings["k"]
+    if k[-1] == depth:  # Only everyk's exact search has seen what follows the last neighbour.
+        is_known = is_checked(run.result) and not run.settings["recall"] and depth == run.settings["k"]
         tied[-1] = np.count_nonzero(run.read("tied") != "") if is_known else np.nan
     return {
         "k": k,

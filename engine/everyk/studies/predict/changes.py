@@ -18,6 +18,7 @@ from everyk.options.choices import RULES
 from everyk.options.running import Running
 from everyk.schema import kind_of
 from everyk.store.legacy import settings_of, upgrade_result
+from everyk.studies.base.approximation import measured
 from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import StudyData
 from everyk.studies.predict import Prediction
@@ -91,8 +92,8 @@ def repeat_run(
         log.info(
             "The sweep was of other %s, so it is run again. %s with %s skips that.", change, *map(option, ("k", "rule"))
         )
-        sweep = Sweep.parse(settings.model_dump(exclude_unset=True) | grid)
-        return SweepStudy(training(sweep), sweep)
+        sweep = Sweep.parse(settings.model_dump(exclude_unset=True) | grid | {"recall": stored["recall"]})
+        return measured(SweepStudy(training(sweep), sweep))
     log.info("The tuning was of other %s, so its search is run again. Its winner's options skip that.", change)
     lists = {f"{name}s": [given[name]] for name in ("scale", "metric") if name in given}
     tuning = Tune.parse(stored | given | lists | grid | dict.fromkeys(("scale", "metric", "folds")))

@@ -15,9 +15,17 @@ from everyk.options.choices import parse_rules
 from everyk.options.copies import CopyOptions
 from everyk.options.reading import Reading
 from everyk.options.running import Running
-from everyk.options.studies import KList, RuleName, Scored, Voting, VotingByClass, k_list
+from everyk.options.studies import Approximating, KList, RuleName, Scored, Voting, VotingByClass, k_list
 from everyk.registry import StudySpec
-from everyk.schema import CLASS_VARIABLES, GRAPH_VARIABLES, SUPPORT_MEANING, Variable, axis, prediction_variables
+from everyk.schema import (
+    CLASS_VARIABLES,
+    GRAPH_VARIABLES,
+    SUPPORT_MEANING,
+    Variable,
+    axis,
+    exact_variables,
+    prediction_variables,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -34,7 +42,7 @@ def _parse_shots(value: Any) -> tuple[int, ...]:
         raise ValueError(f"{value!r} is not understood. Write whole numbers from 1, as in 1,5,10.") from None
 
 
-class Sweep(Scored, CopyOptions, Voting):
+class Sweep(Scored, CopyOptions, Approximating, Voting):
     """The options of a sweep."""
 
     kind = "sweep"
@@ -155,6 +163,17 @@ VARIABLES = {
     **_REVOTING,
     **_SHOTS,
 }
+VARIABLES |= exact_variables(
+    VARIABLES,
+    "neighbour",
+    "distance",
+    "predicted",
+    "support",
+    "estimate",
+    "next_distance",
+    "tied_classes",
+    "tied_weights",
+)
 
 
 STUDY = StudySpec(

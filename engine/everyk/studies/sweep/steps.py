@@ -14,6 +14,7 @@ from everyk.options.choices import SCORES_OF_ALL_CLASSES, CustomRule, rule_check
 from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours
 from everyk.store.layout import Layout
+from everyk.studies.base.approximation import with_recall
 from everyk.studies.base.data import StudyData, StudyExamples, target_variable
 from everyk.studies.base.given_graph import GivenGraph, GraphData
 from everyk.studies.base.graph import NeighbourGraph
@@ -46,7 +47,8 @@ class SweepStudy:
             reduction = _reduction(data, settings, data.fewest_voters(fold))
             # If no fold has distances or class weights of its own, all folds share one search.
             refit = bool(settings.folds) and (data.metric_options.learns or settings.class_weight != "none")
-            self.graph = NeighbourGraph(data, reduction, settings.folds, refit or data.copies_cross_folds)
+            graph = NeighbourGraph(data, reduction, settings.folds, refit or data.copies_cross_folds)
+            self.graph = with_recall(graph, settings.recall, settings.seed)
             self.shots = FewShots(data, settings) if settings.shots else None
         self.layout = _layout(data, settings, reduction, fold)
         self.arrays = data.arrays() | reduction.arrays(data) | ({} if fold is None else {"train_fold": fold})
