@@ -152,6 +152,21 @@ def test_predictions_from_an_approximate_sweep_are_exact(lossy, caplog):
     assert recall_of(everyk.EveryKClassifier().fit(X[1:], Y[1:], from_=sweep).sweep_) == 0.9  # It is run again.
 
 
+@pytest.mark.parametrize(("options", "recall"), [({}, 0.9), ({"time": np.arange(2 * ROWS)}, None)])
+def test_near_copies_are_sought_as_the_graph_is(options, recall, lossy, monkeypatch):
+    steps, searches = NeighbourGraph.steps, {}
+
+    def spy(graph, *arguments):
+        searches[graph.reduction.depth, len(graph.data.evaluated)] = graph.recall
+        return steps(replace(graph, recall=None), *arguments)
+
+    monkeypatch.setattr(NeighbourGraph, "steps", spy)
+    monkeypatch.setattr(NeighbourGraph, "speedup", lambda graph, recall: None if graph.data.timed else 100)
+    result = everyk.sweep(np.r_[X, X + 1e-6], np.r_[Y, Y], k=3, recall=0.9, **options)
+    assert "copy_cluster" in result
+    assert searches[51, 2 * ROWS] == recall_of(result) == recall
+
+
 def test_a_tie_at_the_edge_counts_as_found_but_hides_no_nearer_row():
     exact = np.array([[0, 0, 1, 1.0]] * 3)
     assert found_share(np.array([[0, 0, 1, 1], [1, 1, 1, 1], [0, 1, 2, 2.0]]), exact).tolist() == [1, 0.5, 0.5]

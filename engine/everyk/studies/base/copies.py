@@ -41,7 +41,8 @@ def keep_copies_apart(
         exact, by_chance, near, unsure = _graph_copies(data)
     else:
         exact, by_chance = exact_copies(data, judge=settings.copies == "auto")
-        near, unsure = None if running.dry_run else search_near_copies(data, running, out), False
+        recall = getattr(settings, "recall", None)
+        near, unsure = None if running.dry_run else search_near_copies(data, running, out, recall), False
     by_chance &= settings.copies == "auto"
     found, apart = _joined(exact, near or _NO_LINKS), exact.where(~by_chance[exact.example])
     if near and len(near.example) and not unsure:

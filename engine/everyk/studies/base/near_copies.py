@@ -25,6 +25,7 @@ from everyk.options.studies import StudyOptions
 from everyk.scoring.copies import CHANCE, MAX_DEPTH, MIN_DEPTH, count_copies, covers_half_the_class, neighbour_pairs
 from everyk.scoring.runs import Run, train_positions
 from everyk.search.neighbours import Neighbours
+from everyk.studies.base.approximation import with_recall
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.graph import NeighbourGraph
 from everyk.studies.neighbours import Nearest
@@ -56,12 +57,13 @@ class Links(NamedTuple):
         return Links(*(each[kept] for each in self))
 
 
-def search_near_copies(data: StudyData, running: Running, out: Location | None = None) -> Links | None:
+def search_near_copies(data: StudyData, running: Running, out: Location | None = None, recall: float | None = None) -> Links | None:
     """Return the near copies among the first rows of the sets of identical ones; or None if there is no sign of any.
 
-    `out` is the store of the run that follows.
+    `out` is the store of the run that follows. If that has a `recall`, so has the search of all rows here.
     """
-    distinct = [np.unique(data.profiles[0].first_copy), *([np.arange(len(data.test))] if data.test else [])]
+    first = data.profiles[0].first_copy
+    distinct = [np.flatnonzero(first == np.arange(len(first))), *([np.arange(len(data.test))] if data.test else [])]
     affordable = max(SAMPLED_SHARE, SMALL_SEARCH / (len(distinct[0]) * len(distinct[-1]) * data.width))
     share = math.sqrt(min(SAMPLED_PAIRS / len(distinct[-1]), affordable))
     # Small searches stay in this process, which may lack the GPU that the workers have.
@@ -74,12 +76,12 @@ def search_near_copies(data: StudyData, running: Running, out: Location | None =
     if share < 1 and not _sample_has_copies(data, distinct, share, local):
         return None
     if not out or (in_memory(data.train.values) and not uses_cluster(running)):
-        return _search(data, distinct, MAX_DEPTH, running)
+        return _search(data, distinct, MAX_DEPTH, running, recall)
     from everyk.store.paths import StorePath
     from everyk.store.writing import scratch_within
 
     with scratch_within(StorePath.at(out)) as scratch:  # The rows may have to be staged, as the run's own are.
-        return _search(data, distinct, MAX_DEPTH, running.model_copy(update={"scratch": scratch}))
+        return _search(data, distinct, MAX_DEPTH, running.model_copy(update={"scratch": scratch}), recall)
 
 
 def _sample_has_copies(data: StudyData, distinct: list[Array], share: float, running: Running) -> bool:
@@ -114,12 +116,12 @@ def are_many(links: Links, examples: int) -> bool:
     return count > FEW_ROWS and count >= FEW_SHARE * examples
 
 
-def _search(data: StudyData, rows: list[Array], depth: int, running: Running) -> Links | None:
+def _search(data: StudyData, rows: list[Array], depth: int, running: Running, recall: float | None = None) -> Links | None:
     """Search some training rows for themselves, or for some test rows. Return None if no neighbour stands out."""
     given = [each for each in (data.train, data.test) if each]
     sets = [replace(each, roles={}, notes=(), warnings=()).take(at) for each, at in zip(given, rows, strict=True)]
     options = {name: getattr(data.settings, name) for name in StudyOptions.model_fields}
-    settings = Nearest.model_construct(None, **options | {"scale": data.scale, "empty_rows": "keep"})
+    settings = Nearest.model_construct(None, **options | {"scale": data.scale, "empty_rows": "keep", "recall": recall})
     links, metric = _links(sets, settings, depth, running), metric_named(settings.metric)
     if metric.takes != "distances" and not metric.unit_rows:  # The metric ignores what tells these rows apart.
         links = links.where(links.distance > 0)
@@ -135,7 +137,7 @@ def _search(data: StudyData, rows: list[Array], depth: int, running: Running) ->
 
 def _links(sets: list[Examples], settings: Nearest, depth: int, running: Running) -> Links:
     data = StudyData(sets[0], sets[1] if len(sets) > 1 else None, settings, Origin(), quiet=True)
-    study, store = _ListStudy(data, min(depth, data.fewest_voters())), None
+    study, store = _ListStudy(data, min(depth, data.fewest_voters()), settings), None
     with ExitStack() as stack:
         if study.layout.nbytes > LISTS_SHARE * memory_limit():
             from everyk.store.paths import temporary_store
@@ -163,11 +165,12 @@ def _only(examples: Examples, columns: Array) -> Examples:
 class _ListStudy:
     """A search that keeps only the neighbours and their distances."""
 
-    def __init__(self, data: StudyData, depth: int) -> None:
+    def __init__(self, data: StudyData, depth: int, settings: Nearest) -> None:
         known = {"nth": np.arange(1, depth + 1), "train_row": data.train.row}
         computed = {"neighbour": np.int32, "distance": np.float64}
-        self.layout = data.layout(data.settings, "test" if data.test else "leave-one-out", known, computed)
+        self.layout = data.layout(settings, "test" if data.test else "leave-one-out", known, computed)
         graph = NeighbourGraph(data, _KeepLists(depth, ("train_label", data.train.label_count)))
+        graph = with_recall(graph, settings.recall, settings.seed)
         self.arrays, self.chunks, self.steps = data.arrays(), graph.chunks, graph.steps
 
 

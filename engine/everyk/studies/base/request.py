@@ -85,7 +85,9 @@ class Request:
                     return CopiedStudy(study.layout, stored)
             elif len(data.train) > SAMPLED_PAIRS and not (running.dry_run or uses_cluster(running)):
                 PlannedRun(study, out, Threads(running), running)  # This refuses a run that the memory cannot hold.
-            keep_copies_apart(data, settings, running, out=out)
+            # A result that says that its search was exact has found its copies so too.
+            is_exact = isinstance(settings, Approximating) and "checked" not in study.layout.known
+            keep_copies_apart(data, settings.model_copy(update={"recall": None} if is_exact else {}), running, out=out)
             study = self._make_study(data, settings)
         if self.warn_of_auto_scale and isinstance(data, StudyData) and type(self.data) in (np.ndarray, pd.DataFrame):
             for warning in auto_scale_warnings(data, settings):
