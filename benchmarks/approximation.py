@@ -13,7 +13,10 @@ from everyk.studies.base import approximation
 
 ROWS, SAMPLE = 40_000, approximation.CHECKED
 DRAWS = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-approximation.CHECKED, approximation.measured_speedup = ROWS, lambda graph, recall: 2  # The exact search is as fast here.
+approximation.CHECKED, approximation.measured_speedup = (
+    ROWS,
+    lambda graph, recall: 2,
+)  # The exact search is as fast here.
 
 rng = np.random.default_rng(0)
 hidden = rng.normal(size=(ROWS, 12))
@@ -37,8 +40,9 @@ for wanted in (0.5, 0.9, 0.995):
             table = everyk.tables.approximation(samples, score=score)
             recalls = np.mean((table.recall_low <= recall) & (recall <= table.recall_high))
             changes = np.mean((table.low <= change) & (change <= table.high))
+            margin, unseen = np.median(table.high - table.change), np.mean(table.change == 0)
             print(
                 f"recall {recall:.4f} covered {recalls:.1%}; {name}, {score}: change {change:+.5f} covered "
-                f"{changes:.1%}, margin {np.median(table.high - table.change):.5f}, none seen {np.mean(table.change == 0):.0%}",
+                f"{changes:.1%}, margin {margin:.5f}, none seen {unseen:.0%}",
                 flush=True,
             )

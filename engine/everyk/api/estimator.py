@@ -116,7 +116,8 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         depth = checked_count(self._default_neighbours() if n_neighbors is None else n_neighbors)
         model, train = self._model, self._model.train
-        queries = None if X is None else model.queries(0, self._read_batch(X))
+        batch = None if X is None else self._read_batch(X)
+        queries = None if batch is None else model.queries(0, batch)
         if queries and len(queries.blank):
             log.warning("%s", blank_warning(queries.blank, len(queries.rows), "new rows"))
         if depth > (most := len(train) - (queries is None)):
@@ -124,9 +125,11 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
                 f"n_neighbors: {depth} neighbours are needed, but only {most} of the n_samples_fit = "
                 f"{len(train)} training rows can be a row's neighbours. Ask for fewer."
             )
-        found = KeptSearch(model, 0, queries, partial(Nearest.counting, depth), self._running()).run()
-        indices = train.row[found["voter"]].astype(np.intp, copy=False)
-        return (found["voter_distance"], indices) if return_distance else indices
+        if (lists := self._approximate(batch, depth)) is None:
+            found = KeptSearch(model, 0, queries, partial(Nearest.counting, depth), self._running()).run()
+            lists = found["voter_distance"], found["voter"]
+        indices = train.row[lists[1]].astype(np.intp, copy=False)
+        return (lists[0], indices) if return_distance else indices
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
@@ -135,9 +138,14 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
 
         A row's entries rise by distance, and a 0 is kept.
         """
-        has_distances = checked_mode(mode) == "distance"
-        distance, row = self.kneighbors(X, n_neighbors)
-        entries = distance.ravel() if has_distances else np.ones(row.size)
+        return self._as_graph(checked_mode(mode), *self.kneighbors(X, n_neighbors))
+
+    def _approximate(self, batch: Examples | None, depth: int) -> tuple[Array, Array] | None:
+        """Return approximate neighbours' distances and positions, or None if the search is to be exact."""
+        return None
+
+    def _as_graph(self, mode: str, distance: Array, row: Array) -> csr_matrix | csr_array:
+        entries = distance.ravel() if mode == "distance" else np.ones(row.size)
         sparse = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
         return sparse((entries, row.ravel(), np.arange(0, row.size + 1, row.shape[1])), (len(row), self.n_samples_fit_))
 

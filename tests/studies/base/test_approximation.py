@@ -167,6 +167,30 @@ def test_near_copies_are_sought_as_the_graph_is(options, recall, lossy, monkeypa
     assert searches[51, 2 * ROWS] == recall_of(result) == recall
 
 
+@pytest.mark.parametrize("queries", [None, X[:400] + 0.3])
+def test_the_sweep_of_an_approximate_graph_is_measured_as_that_of_the_rows(queries, lossy, tmp_path):
+    graph = everyk.neighbours(X, queries, k=5, recall=0.9, out=tmp_path / "graph.zarr")
+    options, labels = {"k": "1-5", "copies": "vote"}, None if queries is None else Y[:400]
+    result = everyk.sweep(graph, Y, test=labels, block=64, **options)
+    assert result.equals(
+        everyk.sweep(X, Y, test=labels if labels is None else (queries, labels), recall=0.9, **options)
+    )
+    assert recall_of(result) == 0.9 and "exact neighbours" not in result.attrs["notes"]
+    with pytest.raises(EverykError, match="would have no effect"):
+        everyk.sweep(graph, Y, test=labels, recall=0.9)
+
+
+def test_the_transformer_measures_its_graph(lossy):
+    transformer = everyk.NeighboursTransformer(n_neighbors=4, recall=0.9)
+    graph, lists = transformer.fit_transform(X), everyk.neighbours(X, k=4, recall=0.9)
+    np.testing.assert_array_equal(graph.indices.reshape(ROWS, 5), np.c_[np.arange(ROWS), lists.neighbour])
+    np.testing.assert_array_equal(graph.data.reshape(ROWS, 5), np.c_[np.zeros(ROWS), lists.distance])
+    assert transformer.approximation_.recall.equals(everyk.tables.approximation(lists).recall)
+    lists = everyk.neighbours(X, X + 0.1, k=5, recall=0.9)
+    np.testing.assert_array_equal(transformer.transform(X + 0.1).indices, lists.neighbour.values.ravel())
+    assert transformer.transform(X[:9])[:, :9].diagonal().tolist() == [0] * 9 and transformer.approximation_ is None
+
+
 def test_a_tie_at_the_edge_counts_as_found_but_hides_no_nearer_row():
     exact = np.array([[0, 0, 1, 1.0]] * 3)
     assert found_share(np.array([[0, 0, 1, 1], [1, 1, 1, 1], [0, 1, 2, 2.0]]), exact).tolist() == [1, 0.5, 0.5]

@@ -41,7 +41,13 @@ NOT_SERVED = (
 class GraphStudy(Study, Protocol):
     """A study that reduces one neighbour graph."""
 
-    graph: NeighbourGraph | GivenGraph
+    @property
+    def graph(self) -> NeighbourGraph | GivenGraph: ...
+
+
+def is_few(examples: int) -> bool:
+    """Say whether the sample that measures an approximate graph would hold all its examples."""
+    return examples <= CHECKED
 
 
 def measured_speedup(graph: NeighbourGraph, recall: float) -> float | None:

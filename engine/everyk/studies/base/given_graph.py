@@ -6,6 +6,7 @@ that `NeighbourGraph` would have found, without a search.
 
 import hashlib
 import json
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -33,7 +34,7 @@ from everyk.metrics.distances import metric_named
 from everyk.options.reading import NO_GROUPS, Reading
 from everyk.options.studies import StudyOptions
 from everyk.registry import study_named
-from everyk.schema import UNCHECKED_WARNING, is_checked
+from everyk.schema import APPROXIMATE_NOTE, EXACT, UNCHECKED_WARNING, is_checked
 from everyk.scoring.runs import Run
 from everyk.search.budget import Budget
 from everyk.search.neighbours import Neighbours, TieLabels, tie_batches
@@ -80,28 +81,37 @@ class GraphData(StudyExamples):
         quiet: bool = False,
     ) -> None:
         _require_whole(graph := upgrade_result(graph))
-        self.graph, self.depth, self.exact = graph, graph.sizes["nth"], is_checked(graph)
+        self.graph, self.depth, self.is_own = graph, graph.sizes["nth"], is_checked(graph)
         self.source = json.loads(graph.attrs["source"])
         made_with = settings_of(graph)
         self.resolved = {name: made_with[name] for name in StudyOptions.model_fields}
         self._refuse_other_distances(settings)
+        self.resolved["recall"] = recall = made_with["recall"]
+        self.checked = self._read("checked") if recall else None
+        """The positions of the examples whose exact neighbours an approximate graph holds too."""
         self._refuse_other_rows(labelling)
         train, test = self._label(labelling, safe_name(name or graph.attrs["dataset"]))
         self._refuse_labels_among_features(train, labelling)
-        origin = replace(origin, graph={"checked": self.exact, "source": self.source})
+        origin = replace(origin, graph={"checked": self.is_own, "source": self.source})
         super().__init__(train, test, settings, origin, quiet)
         self.columns = int(graph.attrs["columns"])
         self.kinds = set(json.loads(graph.attrs["column_names"]).get("features", {}).values())
         """The kinds of the columns, if the graph is of a table."""
         self.barred = 0
         """The most neighbours of an example that are its copies, and so may not vote."""
-        if self.exact:
-            self.note(f"No search: the graph holds each example's {self.depth:,} exact neighbours.")
+        if self.is_own:
+            self.note(f"No search: the graph holds each example's {self.depth:,}{' exact' * (not recall)} neighbours.")
+            if recall:
+                self.log(APPROXIMATE_NOTE.format(recall), logging.INFO)
             self.notes += [f"The graph: {note}" for note in json.loads(graph.attrs["notes"])]
             self.warnings += [f"The graph: {text}" for text in json.loads(graph.attrs["warnings"])]
         else:
             self.warn(UNCHECKED_WARNING, beside_scores=False)
-        self.lists = {name: _as_matrix(graph[name], np.dtype(dtype)) for name, dtype in LISTS.items()}
+        self.lists = {
+            prefix + name: _as_matrix(graph[prefix + name], np.dtype(dtype))
+            for name, dtype in LISTS.items()
+            for prefix in (("", EXACT) if recall else ("",))
+        }
         self.input_hash = self._check_and_hash()
 
     def arrays(self) -> dict[str, Matrix]:
@@ -143,7 +153,7 @@ class GraphData(StudyExamples):
         for name, stored in self.resolved.items():
             if name not in settings.model_fields_set or (wanted := getattr(settings, name)) in (stored, "auto"):
                 continue
-            if not self.exact:
+            if not self.is_own:
                 raise EverykError(f"{name}={wanted} cannot change the distances of a given graph. Leave it out.")
             if name != "scale" or not metric_named(self.resolved["metric"]).scale:
                 raise EverykError(
@@ -267,7 +277,9 @@ class GivenGraph:
 
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         data, size = self.data, layout.chunks["example"]
-        reduce = partial(_reduce_block, data.split(inputs, size), self.reduction, data.exact)
+        prefix = "" if data.positions is None else EXACT  # Only the checked examples are ever evaluated alone.
+        exact = data.is_own and (data.checked is None or bool(prefix))
+        reduce = partial(_reduce_block, data.split(inputs, size), self.reduction, prefix, exact)
         cached = (("tied sets", SET_BYTES * len(data.train)),)
         cost = Cost(size * self._query_bytes, cached=cached, operations=OPERATIONS * self.reduction.depth * size)
         return {
@@ -285,9 +297,10 @@ class GivenGraph:
         return 48 * self.data.depth + self.reduction.query_bytes
 
 
-def _reduce_block(split: Split, reduction: Reduction, exact: bool, block: int) -> dict[str, Array]:
+def _reduce_block(split: Split, reduction: Reduction, prefix: str, exact: bool, block: int) -> dict[str, Array]:
     queries, parts = split.queries_in(block), []
-    row, distance, tied = (split.inputs.matrix(name)[int(queries[0]) : int(queries[-1]) + 1] for name in LISTS)
+    start = block * split.block
+    row, distance, tied = (split.inputs.matrix(prefix + name)[start : start + len(queries)] for name in LISTS)
     barred = np.zeros(row.shape, bool)
     if split.apart:  # The graph lists copies, though they are in the example's group. They go last.
         barred = split.vector("train_group")[row] == split.of_queries("group", queries)[:, None]
@@ -318,7 +331,8 @@ def _count_ties(
 
 def _require_whole(graph: xr.Dataset) -> None:
     """Refuse a selection of a graph, since its ties were recorded for all its rows and at its full depth."""
-    for name in ("example", "nth", "train_row", "train_first_copy", "first_copy", *LISTS):
+    of_sample = ["checked", *(EXACT + name for name in LISTS)] if settings_of(graph)["recall"] else []
+    for name in ("example", "nth", "train_row", "train_first_copy", "first_copy", *LISTS, *of_sample):
         if name not in graph.variables:
             raise EverykError(f"This graph lacks the variable {name!r}. Pass the whole Dataset.")
     declared = study_named("neighbours").variables

@@ -57,7 +57,9 @@ class Links(NamedTuple):
         return Links(*(each[kept] for each in self))
 
 
-def search_near_copies(data: StudyData, running: Running, out: Location | None = None, recall: float | None = None) -> Links | None:
+def search_near_copies(
+    data: StudyData, running: Running, out: Location | None = None, recall: float | None = None
+) -> Links | None:
     """Return the near copies among the first rows of the sets of identical ones; or None if there is no sign of any.
 
     `out` is the store of the run that follows. If that has a `recall`, so has the search of all rows here.
@@ -116,7 +118,9 @@ def are_many(links: Links, examples: int) -> bool:
     return count > FEW_ROWS and count >= FEW_SHARE * examples
 
 
-def _search(data: StudyData, rows: list[Array], depth: int, running: Running, recall: float | None = None) -> Links | None:
+def _search(
+    data: StudyData, rows: list[Array], depth: int, running: Running, recall: float | None = None
+) -> Links | None:
     """Search some training rows for themselves, or for some test rows. Return None if no neighbour stands out."""
     given = [each for each in (data.train, data.test) if each]
     sets = [replace(each, roles={}, notes=(), warnings=()).take(at) for each, at in zip(given, rows, strict=True)]
