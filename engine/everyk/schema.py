@@ -108,7 +108,7 @@ def exact_variables(variables: Mapping[str, Variable], *names: str) -> dict[str,
     checked = Variable(("checked",), "with recall: the examples that were searched exactly too", True, optional=True)
     return {"checked": checked} | {
         EXACT + name: Variable(
-            ("checked", *variables[name].dims[1:]), f"with recall: their exact {name}", optional=True
+            ("checked", *variables[name].dims[1:]), f"with recall: as {name}, if exact", optional=True
         )
         for name in names
     }

@@ -58,7 +58,7 @@ def outcome(estimator, **parameters):
 @each_estimator
 def test_a_changed_parameter_takes_effect(estimator):
     names, usual = estimator().get_params().keys(), outcome(estimator)
-    assert names <= {*TAKE_EFFECT, *CHANGE_NO_ANSWER, *NEED_ANOTHER, "keep_values"}
+    assert names <= {*TAKE_EFFECT, *CHANGE_NO_ANSWER, *NEED_ANOTHER, "keep_values", "recall"}
     assert [name for name in names & TAKE_EFFECT if outcome(estimator, **{name: TAKE_EFFECT[name]}) == usual] == []
 
 

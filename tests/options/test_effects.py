@@ -60,6 +60,7 @@ CASES = {
     "score": case("f1"),
     "positive": case("well", score="f1"),
     "copies": case("vote", data="copied.csv"),
+    "recall": case(0.5, data="wide.npz", dry_run=True),
     "k": case(3),
     "rule": case("dudani"),
     "rules": case("dudani"),
@@ -140,6 +141,7 @@ CASES |= {  # These are for one function alone.
     "predict.positive": case("well", score="f1", **BY_CHOICE),
     "predict.copies": case("vote", data="copied.csv", **BY_CHOICE),
     "predict.test_labels": case("labels.csv", id="name", second="unlabelled.csv"),
+    "neighbours.seed": case(1, data="wide.npz", recall=0.5),
     "neighbours.labels": case("names.csv", id="name"),
 }
 IN_THE_SURROUNDINGS = {"device", "scheduler", "timeout", "scratch"}
@@ -196,6 +198,7 @@ def folder(tmp_path_factory):
         tables["new"].to_excel(book, sheet_name="second", index=False)
     np.savez(folder / "arrays.npz", first=rows[["a", "c"]], second=rows[["a", "b"]], label=sick)
     np.savez(folder / "large.npz", X=rng.random((20_000, 2)), label=rng.integers(2, size=20_000))
+    np.savez(folder / "wide.npz", X=rng.random((40_000, 32), np.float32), label=rng.integers(2, size=40_000))
     return folder
 
 
@@ -280,7 +283,8 @@ IGNORED = {
 }
 """Where an option of `NEEDS` can have no effect, if the plain small run is not such a place."""
 ONLY_IN = {
-    "seed": {"sweep", "value", "predict", "explain"},
+    "recall": set(),  # It has none for the sweep of a graph, which is tested with the option.
+    "seed": {"sweep", "neighbours", "value", "predict", "explain"},
     "repeats": {"sweep"},
     "scratch": SMALL.keys() - {"predict", "explain", "load"},
     "test_labels": SMALL.keys() - {"predict", "explain"},

@@ -19,6 +19,7 @@ from everyk.scoring.intervals import Z
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 from everyk.scoring.scores import SCORES
 from everyk.scoring.wording import Row, counted, format_score, percent, percent_range
+from everyk.search.recall import recall_of
 
 
 def approximation(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
@@ -39,6 +40,13 @@ def approximation(results: Results, *, k: Any = None, score: str | None = None, 
         A row for each result: the `recall` of so many `neighbours` with `recall_low` and `recall_high`, the recall
         that was `wanted`, and the examples that were `checked`. For a sweep's best `k` and `rule`, `change` is its
         score less that of the exact sweep, with `low` and `high`.
+
+    Examples
+    --------
+    >>> import everyk
+    >>> result = everyk.sweep("uci:iris", k=5, recall=0.95)  # So few rows are searched exactly all the same.
+    >>> everyk.tables.approximation(result) if "checked" in result else "exact"
+    'exact'
     """
 
     def rows(run: Run) -> Iterator[dict[str, Any]]:
@@ -46,7 +54,7 @@ def approximation(results: Results, *, k: Any = None, score: str | None = None, 
             raise NotApplicable(f"{run.dataset} has no approximation to measure. This table needs a run with recall.")
         (approximate, exact), depth = _sample_runs(run), stored_depth(run)
         depth = min(depth, run.k[-1] if run.kind == "sweep" else max(run.only_k or [depth]))
-        found = found_share(*(each.read("distance", nth=slice(depth)) for each in (approximate, exact)))
+        found = recall_of(*(each.read("distance", nth=slice(depth)) for each in (approximate, exact)))
         recall, m = found.mean(), len(found)
         low, high = np.clip(sample_interval(recall, (found - recall) / m, 1 / m), 0, 1)
         row = {"wanted": run.settings["recall"], "checked": [m], "neighbours": depth}
@@ -56,16 +64,6 @@ def approximation(results: Results, *, k: Any = None, score: str | None = None, 
     return gather_table(
         as_runs(results, k, score, positive), "sweep or neighbours", rows, ("classes", "numbers", "none")
     )
-
-
-def found_share(listed: Array, exact: Array) -> Array:
-    """Return the share of its exact neighbours that each example's list holds, from their (m, depth) distances.
-
-    Rows that tie with the last exact neighbour are as good as each other, but none makes up for a nearer row.
-    """
-    radius = exact[:, -1:]
-    at_radius = np.minimum((listed == radius).sum(axis=1), (exact == radius).sum(axis=1))
-    return np.asarray(((listed < radius).sum(axis=1) + at_radius) / exact.shape[1])
 
 
 def sample_interval(estimate: float, influences: Array, one_example: float) -> tuple[float, float]:

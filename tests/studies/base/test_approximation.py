@@ -15,9 +15,10 @@ from everyk.errors import EverykError
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
 from everyk.search.neighbours import Neighbours
+from everyk.search.recall import recall_of
 from everyk.studies.base import approximation
 from everyk.studies.base.graph import NeighbourGraph
-from everyk.tables.approximation import found_share, sample_interval
+from everyk.tables.approximation import sample_interval
 
 ROWS, CHECKED = 600, 150
 rng = np.random.default_rng(0)
@@ -54,7 +55,7 @@ def lossy(monkeypatch):
     monkeypatch.setattr(approximation, "CHECKED", CHECKED)
 
 
-def recall_of(result):
+def stored_recall(result):
     return json.loads(result.attrs["settings"])["recall"]
 
 
@@ -122,11 +123,11 @@ def test_a_job_and_its_report_state_the_recall(lossy, command):
 
 def test_a_search_that_is_exact_after_all_says_so_and_is_the_exact_run(tmp_path):
     everyk.neighbours(X, k=5, out=tmp_path / "s.zarr")
-    assert recall_of(everyk.neighbours(X, k=5, recall=0.9, seed=1, out=tmp_path / "s.zarr")) is None
+    assert stored_recall(everyk.neighbours(X, k=5, recall=0.9, seed=1, out=tmp_path / "s.zarr")) is None
     for options in ({"metric": "manhattan"}, {"time": np.arange(ROWS)}):
         result = everyk.sweep(X, Y, k=3, recall=0.9, **options)
         assert "The search is exact: --recall serves only" in result.attrs["notes"]
-        assert recall_of(result) is None and "checked" not in result
+        assert stored_recall(result) is None and "checked" not in result
 
 
 @pytest.mark.parametrize("recall", [0.4, 1, 95, "high"])
@@ -149,7 +150,7 @@ def test_predictions_from_an_approximate_sweep_are_exact(lossy, caplog):
     best = everyk.tables.recommend(sweep)
     expected = everyk.predict((X, Y), X + 0.1, k=best.k, rule=best.rule)
     assert everyk.predict((X, Y), X + 0.1, from_=sweep).equals(expected)
-    assert recall_of(everyk.EveryKClassifier().fit(X[1:], Y[1:], from_=sweep).sweep_) == 0.9  # It is run again.
+    assert stored_recall(everyk.EveryKClassifier().fit(X[1:], Y[1:], from_=sweep).sweep_) == 0.9  # It is run again.
 
 
 @pytest.mark.parametrize(("options", "recall"), [({}, 0.9), ({"time": np.arange(2 * ROWS)}, None)])
@@ -164,7 +165,7 @@ def test_near_copies_are_sought_as_the_graph_is(options, recall, lossy, monkeypa
     monkeypatch.setattr(NeighbourGraph, "speedup", lambda graph, recall: None if graph.data.timed else 100)
     result = everyk.sweep(np.r_[X, X + 1e-6], np.r_[Y, Y], k=3, recall=0.9, **options)
     assert "copy_cluster" in result
-    assert searches[51, 2 * ROWS] == recall_of(result) == recall
+    assert searches[51, 2 * ROWS] == stored_recall(result) == recall
 
 
 @pytest.mark.parametrize("queries", [None, X[:400] + 0.3])
@@ -175,7 +176,7 @@ def test_the_sweep_of_an_approximate_graph_is_measured_as_that_of_the_rows(queri
     assert result.equals(
         everyk.sweep(X, Y, test=labels if labels is None else (queries, labels), recall=0.9, **options)
     )
-    assert recall_of(result) == 0.9 and "exact neighbours" not in result.attrs["notes"]
+    assert stored_recall(result) == 0.9 and "exact neighbours" not in result.attrs["notes"]
     with pytest.raises(EverykError, match="would have no effect"):
         everyk.sweep(graph, Y, test=labels, recall=0.9)
 
@@ -193,7 +194,7 @@ def test_the_transformer_measures_its_graph(lossy):
 
 def test_a_tie_at_the_edge_counts_as_found_but_hides_no_nearer_row():
     exact = np.array([[0, 0, 1, 1.0]] * 3)
-    assert found_share(np.array([[0, 0, 1, 1], [1, 1, 1, 1], [0, 1, 2, 2.0]]), exact).tolist() == [1, 0.5, 0.5]
+    assert recall_of(np.array([[0, 0, 1, 1], [1, 1, 1, 1], [0, 1, 2, 2.0]]), exact).tolist() == [1, 0.5, 0.5]
 
 
 @pytest.mark.parametrize("rate", [0, 0.0005, 0.001, 0.0019, 0.0021, 0.0027, 0.005, 0.02, 0.3])

@@ -16,13 +16,21 @@ from everyk.execution.inputs import TaskInputs
 from everyk.execution.plans import Workload, neighbours_key, plan_for
 from everyk.execution.splits import Split, SplitSearch
 from everyk.execution.steps import Cost, Step, barrier
-from everyk.search.backends.backend import Backend, Exhaustive, SearchSize
+from everyk.search.backends.backend import Backend, SearchSize
 from everyk.search.budget import MINUTE, Budget
 from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import MANY_LABELS, TIED_BYTES, Neighbours
 from everyk.store.layout import Layout
 from everyk.studies.base.data import StudyData
-from everyk.studies.base.planning import approximate_speedup, backend_for, block_size, fit_step, tie_bytes, workload
+from everyk.studies.base.planning import (
+    approximate_speedup,
+    backend_for,
+    block_size,
+    exact_operations,
+    fit_step,
+    tie_bytes,
+    workload,
+)
 from everyk.studies.base.temporal import temporal_steps
 
 
@@ -64,6 +72,12 @@ class NeighbourGraph:
     def speedup(self, recall: float) -> float | None:
         """Return about how many times as fast an approximate graph would be, or None if there can be none."""
         return approximate_speedup(self.data, self._size, recall)
+
+    @property
+    def exact_minutes(self) -> float:
+        """Roughly how long the exact search takes one core."""
+        searches = self.folds if self.folds and self.refit else 1
+        return searches * exact_operations(self._cpu_backend, self._size) / MINUTE
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         size = replace(self._size, queries=len(self.data.evaluated))

@@ -45,9 +45,11 @@ def approximate_speedup(data: StudyData, size: SearchSize, recall: float) -> flo
     """Return about how many times as fast as the exact search the approximate one is, or None if it does not serve."""
     if data.sparse or data.timed or not Int8Products.supports(data.metric):
         return None
-    backend = backend_for(data, size)
-    exact = backend.operations(size) / (2 if size.symmetric and issubclass(backend, Exhaustive) else 1)
-    return exact / approximate.operations(size, recall)
+    return exact_operations(backend_for(data, size), size) / approximate.operations(size, recall)
+
+
+def exact_operations(backend: type[Backend], size: SearchSize) -> float:
+    return backend.operations(size) / (2 if size.symmetric and issubclass(backend, Exhaustive) else 1)
 
 
 def block_size(
