@@ -10,6 +10,7 @@ from everyk import report as report
 from everyk import tables as tables
 from everyk.api.classifier import EveryKClassifier as EveryKClassifier
 from everyk.api.regressor import EveryKRegressor as EveryKRegressor
+from everyk.api.saving import open_model as open_model
 from everyk.api.transformer import NeighboursTransformer as NeighboursTransformer
 from everyk.errors import EverykError as EverykError
 from everyk.options import Location
@@ -28,8 +29,8 @@ import xarray as xr
 __version__: str
 __all__ = [
     "EveryKClassifier", "EveryKRegressor", "EverykError", "NeighboursTransformer", "audit", "bag", "bag_draws",
-    "compare", "explain", "from_neighbours", "load", "local_k", "neighbours", "open_store", "open_stores", "predict",
-    "report", "sweep", "tables", "tune", "value", "verify",
+    "compare", "explain", "from_neighbours", "load", "local_k", "neighbours", "open_model", "open_store",
+    "open_stores", "predict", "report", "sweep", "tables", "tune", "value", "verify",
 ]
 
 def bag(
@@ -87,21 +88,22 @@ def bag_draws(
     """The random draws that `bag` makes with the same arguments, without running it."""
 
 def explain(
-    train: Any, new: Any, *, from_: xr.Dataset | Iterable[xr.Dataset] | Location | None = None, k: int | None = None,
-    rule: str | Callable[[Any], Any] | None = None, metric: str | None = None, p: float | None = None,
-    scale: str | None = None, weights: Mapping[Any, float] | str | None = None, missing: str | None = None,
-    empty_rows: str | None = None, ties: str | None = None, seed: int | None = None, vote_ties: str | None = None,
-    class_weight: str | None = None, temperature: float | None = None, threshold: float | None = None,
-    copies: str | None = None, score: str | None = None, positive: Any = None, target: str | int | None = None,
-    task: str | None = None, labels: str | PathLike[str] | None = None, test_labels: str | PathLike[str] | None = None,
-    relabel: Mapping[Any, Any] | str | None = None, group: Any = None, id: Any = None, time: Any = None,
-    fold_column: Any = None, sample_weight: Any = None, drop: str | int | Iterable[Any] | None = None,
-    nominal: str | int | Iterable[Any] | None = None, numeric: str | int | Iterable[Any] | None = None,
-    na_values: str | int | Iterable[Any] | None = None, keep_values: str | int | Iterable[Any] | None = None,
-    encoding: str | None = None, test_encoding: str | None = None, sep: str | None = None, decimal: str | None = None,
-    thousands: str | None = None, date_format: str | None = None, latest_year: int | None = None,
-    skip_rows: int | None = None, header: str | bool | None = None, sheet: str | int | None = None,
-    array: str | None = None, device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
+    train: Any, new: Any, *, from_: xr.Dataset | Iterable[xr.Dataset] | Location | None = None, short: bool = False,
+    k: int | None = None, rule: str | Callable[[Any], Any] | None = None, metric: str | None = None,
+    p: float | None = None, scale: str | None = None, weights: Mapping[Any, float] | str | None = None,
+    missing: str | None = None, empty_rows: str | None = None, ties: str | None = None, seed: int | None = None,
+    vote_ties: str | None = None, class_weight: str | None = None, temperature: float | None = None,
+    threshold: float | None = None, copies: str | None = None, score: str | None = None, positive: Any = None,
+    target: str | int | None = None, task: str | None = None, labels: str | PathLike[str] | None = None,
+    test_labels: str | PathLike[str] | None = None, relabel: Mapping[Any, Any] | str | None = None, group: Any = None,
+    id: Any = None, time: Any = None, fold_column: Any = None, sample_weight: Any = None,
+    drop: str | int | Iterable[Any] | None = None, nominal: str | int | Iterable[Any] | None = None,
+    numeric: str | int | Iterable[Any] | None = None, na_values: str | int | Iterable[Any] | None = None,
+    keep_values: str | int | Iterable[Any] | None = None, encoding: str | None = None,
+    test_encoding: str | None = None, sep: str | None = None, decimal: str | None = None, thousands: str | None = None,
+    date_format: str | None = None, latest_year: int | None = None, skip_rows: int | None = None,
+    header: str | bool | None = None, sheet: str | int | None = None, array: str | None = None,
+    device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
     scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
     block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
     dry_run: bool | None = False,
@@ -151,23 +153,24 @@ def local_k(
 
 def neighbours(
     X: Any, queries: Any = None, *, out: Location | None = None, name: str | None = None, k: int | None = None,
-    metric: str | None = 'euclidean', p: float | None = 2.0, scale: str | None = 'auto',
+    seed: int | None = 0, metric: str | None = 'euclidean', p: float | None = 2.0, scale: str | None = 'auto',
     weights: Mapping[Any, float] | str | None = None, missing: str | None = 'impute',
-    empty_rows: str | None = 'refuse', target: str | int | None = None, task: str | None = 'auto',
-    labels: str | PathLike[str] | None = None, test_labels: str | PathLike[str] | None = None,
-    relabel: Mapping[Any, Any] | str | None = None, group: Any = None, id: Any = None, time: Any = None,
-    fold_column: Any = None, sample_weight: Any = None, drop: str | int | Iterable[Any] | None = (),
-    nominal: str | int | Iterable[Any] | None = (), numeric: str | int | Iterable[Any] | None = (),
-    na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
-    encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
-    decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
-    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
-    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
-    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
-    overwrite: bool | None = False, dry_run: bool | None = False,
+    empty_rows: str | None = 'refuse', recall: float | None = None, target: str | int | None = None,
+    task: str | None = 'auto', labels: str | PathLike[str] | None = None,
+    test_labels: str | PathLike[str] | None = None, relabel: Mapping[Any, Any] | str | None = None, group: Any = None,
+    id: Any = None, time: Any = None, fold_column: Any = None, sample_weight: Any = None,
+    drop: str | int | Iterable[Any] | None = (), nominal: str | int | Iterable[Any] | None = (),
+    numeric: str | int | Iterable[Any] | None = (), na_values: str | int | Iterable[Any] | None = (),
+    keep_values: str | int | Iterable[Any] | None = (), encoding: str | None = 'utf-8',
+    test_encoding: str | None = None, sep: str | None = None, decimal: str | None = None, thousands: str | None = None,
+    date_format: str | None = None, latest_year: int | None = None, skip_rows: int | None = None,
+    header: str | bool | None = 'auto', sheet: str | int | None = None, array: str | None = None,
+    device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
+    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
+    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
+    dry_run: bool | None = False,
 ) -> xr.Dataset:
-    """Find the exact `k` nearest rows of `X`, for each of its rows or for each query. No labels are needed.
+    """Find the `k` nearest rows of `X` for each of its rows, or for each query: exactly, unless `recall` is given.
 
     The result keeps the ties at its edge, so `sweep(graph, y)` equals `sweep(X, y)` and does not search again."""
 
@@ -203,20 +206,21 @@ def sweep(
     p: float | None = 2.0, scale: str | None = 'auto', weights: Mapping[Any, float] | str | None = None,
     missing: str | None = 'impute', empty_rows: str | None = 'refuse', ties: str | None = 'share',
     seed: int | None = 0, vote_ties: str | None = 'nearest', class_weight: str | None = 'none',
-    temperature: float | None = 0.07, threshold: float | None = 0.5, copies: str | None = 'auto',
-    score: str | None = 'accuracy', positive: Any = None, target: str | int | None = None, task: str | None = 'auto',
-    labels: str | PathLike[str] | None = None, test_labels: str | PathLike[str] | None = None,
-    relabel: Mapping[Any, Any] | str | None = None, group: Any = None, id: Any = None, time: Any = None,
-    fold_column: Any = None, sample_weight: Any = None, drop: str | int | Iterable[Any] | None = (),
-    nominal: str | int | Iterable[Any] | None = (), numeric: str | int | Iterable[Any] | None = (),
-    na_values: str | int | Iterable[Any] | None = (), keep_values: str | int | Iterable[Any] | None = (),
-    encoding: str | None = 'utf-8', test_encoding: str | None = None, sep: str | None = None,
-    decimal: str | None = None, thousands: str | None = None, date_format: str | None = None,
-    latest_year: int | None = None, skip_rows: int | None = None, header: str | bool | None = 'auto',
-    sheet: str | int | None = None, array: str | None = None, device: str | None = 'cpu', workers: int | None = None,
-    processes: bool | None = False, scheduler: str | PathLike[str] | None = None, timeout: float | None = 30,
-    memory: str | float | None = None, block: int | None = None, scratch: str | PathLike[str] | None = None,
-    overwrite: bool | None = False, dry_run: bool | None = False,
+    temperature: float | None = 0.07, threshold: float | None = 0.5, recall: float | None = None,
+    copies: str | None = 'auto', score: str | None = 'accuracy', positive: Any = None, target: str | int | None = None,
+    task: str | None = 'auto', labels: str | PathLike[str] | None = None,
+    test_labels: str | PathLike[str] | None = None, relabel: Mapping[Any, Any] | str | None = None, group: Any = None,
+    id: Any = None, time: Any = None, fold_column: Any = None, sample_weight: Any = None,
+    drop: str | int | Iterable[Any] | None = (), nominal: str | int | Iterable[Any] | None = (),
+    numeric: str | int | Iterable[Any] | None = (), na_values: str | int | Iterable[Any] | None = (),
+    keep_values: str | int | Iterable[Any] | None = (), encoding: str | None = 'utf-8',
+    test_encoding: str | None = None, sep: str | None = None, decimal: str | None = None, thousands: str | None = None,
+    date_format: str | None = None, latest_year: int | None = None, skip_rows: int | None = None,
+    header: str | bool | None = 'auto', sheet: str | int | None = None, array: str | None = None,
+    device: str | None = 'cpu', workers: int | None = None, processes: bool | None = False,
+    scheduler: str | PathLike[str] | None = None, timeout: float | None = 30, memory: str | float | None = None,
+    block: int | None = None, scratch: str | PathLike[str] | None = None, overwrite: bool | None = False,
+    dry_run: bool | None = False,
 ) -> xr.Dataset:
     """Predict each example's class or number at each k under each rule: by leave-one-out, folds, `time` or `test`."""
 
