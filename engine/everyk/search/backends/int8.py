@@ -72,7 +72,7 @@ class Int8Products(Exhaustive):
     @classmethod
     def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """Return whether the faster products save more time than the further exact distances cost."""
-        least_values = 1 << 20 if size.queries >= 512 else 1 << 23  # Few queries repay only the quicker packing.
+        least_values = 1 << 20 if size.queries >= 512 else 1 << 26  # Few queries repay only the quicker packing.
         too_small = size.columns < 32 or size.rows * size.columns < least_values
         if too_small or not (HAS_VNNI or INT16_SUMS):
             return False
