@@ -29,7 +29,7 @@ ATTRIBUTES = {
     "notes": "JSON: the notes and warnings of the run",
     "warnings": "JSON: those of the notes that warn of the input; not in stores of 1.0.0",
     "published": "JSON: a paper's figures for this data set, one object a row; empty unless a job gave some",
-    "input_hash": "SHA-256 of the features, labels, row numbers, groups, identifiers, times and own folds",
+    "input_hash": "A hash of the features, labels, row numbers, groups, identifiers, times and own folds",
     "features_hash": "a hash of a sample of the training features; empty for a graph's sweep; not before 2.0.0",
     "versions": "JSON: the versions of everyk and its main libraries",
     "graph": "JSON, only in a neighbour graph and its sweeps: whether everyk searched (checked), and for what "

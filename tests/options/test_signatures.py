@@ -39,6 +39,7 @@ def test_a_signature_has_just_the_options_of_its_models_with_their_defaults(name
     expected = {option: field.default for group in OPTIONS[name] for option, field in group.model_fields.items()}
     if name in ("predict", "explain"):  # What is left out comes from the sweep.
         expected |= dict.fromkeys([*Prediction.model_fields, *Reading.model_fields])
+    expected |= {"short": False} if name == "explain" else {}
     parameters = inspect.signature(PUBLIC[name]).parameters
     assert {option: each.default for option, each in parameters.items() if option not in ARGUMENTS} == expected
 

@@ -65,7 +65,8 @@ def upgrade_settings(kind: str, stored: Mapping[str, Any]) -> dict[str, Any]:
 def is_same_input(stored_hash: str | None, input_hash: str, former_hash: Callable[[], str] | None) -> bool:
     """Return whether a store's hash is that of this run's input.
 
-    Release 1.0.0 made sparse rows dense before it hashed them. `former_hash` does so too, which may take long.
+    Release 1.0.0 made sparse rows dense before it hashed them, and up to 1.1.0 large dense rows went through SHA-256
+    alone. `former_hash` does the same, which may take long.
     """
     if stored_hash == input_hash:
         return True

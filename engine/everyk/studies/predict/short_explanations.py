@@ -108,7 +108,8 @@ def _sides(train: Examples, predicted: pd.Series) -> Iterator[tuple[Array, Array
     if train.numbers is None:
         codes = predicted.cat.codes.to_numpy()
         for code in np.unique(codes[codes >= 0]):
-            yield np.flatnonzero(codes == code), *map(np.flatnonzero, (train.label == code, train.label != code))
+            agrees = train.label == code
+            yield np.flatnonzero(codes == code), np.flatnonzero(agrees), np.flatnonzero(~agrees)
         return
     targets, estimate = train.numbers[train.label], predicted.to_numpy(float, na_value=np.nan)
     centres = np.unique(np.quantile(targets, np.linspace(0.05, 0.95, 10), method="nearest"))
