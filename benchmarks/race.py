@@ -14,6 +14,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_info
 
+from everyk.simd import interpreting
+
+interpreting.MAX_TURNS = 0  # Warming up on a few rows must compile the kernels.
 CORES = len(os.sched_getaffinity(0))
 Contender = Callable[[int], Any]
 """Does the work on a number of threads, and returns its answer."""

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import everyk
+from everyk.simd import interpreting
 
 collect_ignore = ["cluster"]  # It needs root, and runs only when it is named, as by `make test-cluster`.
 NO_TORCH = "The GPU's tests need PyTorch. Any build will do: pip install torch"
@@ -15,6 +16,7 @@ NO_TORCH = "The GPU's tests need PyTorch. Any build will do: pip install torch"
 
 def pytest_configure():
     gc.set_threshold(50_000)  # As the program does. At the default, much time goes into searching modules for garbage.
+    interpreting.MAX_TURNS = 0  # Small inputs must test the compiled kernels, whatever the cache holds.
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -14,6 +14,7 @@ import numpy as np
 
 from everyk.arrays import Array, frozen
 from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.interpreting import interpretable
 from everyk.simd.lanes import WIDTH, broadcast, count_bits, load, prefetch, sum_lanes, widen
 
 EARTH_RADIUS = 6371.0088
@@ -204,10 +205,15 @@ def _largest_difference(columns: ColumnWeights, query: Array, row: Array, steps:
     return np.int64(largest).view(np.float64)
 
 
+def _measuring_turns(columns: ColumnWeights, queries: Array, reference: Points, pairs: Pairs, out: Array) -> int:
+    """Count eight columns of a pair as one turn. The reference counts too, since Python would index it in 32 bits."""
+    return int(len(out) * (queries.shape[1] + 8) + reference.values.size) // 8
+
+
 # The metrics. Each kernel is a `Metric.measure`.
 
 
-@kernel
+@interpretable(_measuring_turns)
 def _euclidean(columns: ColumnWeights, queries: Array, reference: Points, pairs: Pairs, out: Array) -> None:
     for i in range(len(queries)):
         for at in range(pairs.start[i], pairs.start[i + 1]):
@@ -228,7 +234,7 @@ def _tiny_euclidean(weight: Array, queries: Array, i: int, reference: Points, j:
     return math.sqrt(summed) * 2.0**-600
 
 
-@kernel
+@interpretable(_measuring_turns)
 def _manhattan(columns: ColumnWeights, queries: Array, reference: Points, pairs: Pairs, out: Array) -> None:
     for i in range(len(queries)):
         for at in range(pairs.start[i], pairs.start[i + 1]):
@@ -236,7 +242,7 @@ def _manhattan(columns: ColumnWeights, queries: Array, reference: Points, pairs:
             out[at] = rounded(_sum_differences(columns, queries, i, reference, j, False, False, 1.0)[0])
 
 
-@kernel
+@interpretable(_measuring_turns)
 def _cosine(columns: ColumnWeights, queries: Array, reference: Points, pairs: Pairs, out: Array) -> None:
     """Measure 1 - cosine similarity as half the squared distance of the unit rows, which cancels no digits.
 
@@ -274,7 +280,7 @@ def _cosine_in_norm(distance: Array, columns: float, has_missing: bool) -> Array
     return np.asarray(np.sqrt(2 * distance) + _unit_row_error.py_func(columns))  # type: ignore[attr-defined]
 
 
-@kernel
+@interpretable(_measuring_turns)
 def _gower(columns: ColumnWeights, queries: Array, reference: Points, pairs: Pairs, out: Array) -> None:
     """Measure the mean difference over the columns that both rows have, each in units of its range."""
     for i in range(len(queries)):

@@ -13,6 +13,7 @@ import numpy as np
 from everyk.arrays import Array, frozen
 from everyk.metrics.distances import METRICS, Metric, Points
 from everyk.simd.compiling import kernel
+from everyk.simd.interpreting import interpretable
 
 Pieces = Callable[[], Iterable[Array]]
 """Each call yields the training rows, a piece at a time."""
@@ -292,7 +293,7 @@ class Extent:
         return cls(np.where(present, least, 0), np.where(present, greatest, 0), present)
 
 
-@kernel
+@interpretable(lambda values, *_: values.size)
 def _update_extent(values: Array, least: Array, greatest: Array, present: Array) -> None:
     """The loop works in the values' own type, and with 32-bit counts, so that it fills its vectors."""
     low, high, count = least.astype(values.dtype), greatest.astype(values.dtype), np.zeros(len(least), np.int32)

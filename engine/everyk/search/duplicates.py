@@ -19,6 +19,7 @@ from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.search.sparse import searcher_class
 from everyk.simd.compiling import kernel
 from everyk.simd.integers import scramble
+from everyk.simd.interpreting import interpretable
 
 MIN_ROWS_TO_COLLAPSE = 1536
 """Among fewer rows, duplicates cost too little to look for."""
@@ -144,7 +145,7 @@ def _hash_keys(words: int) -> Array:
     return np.random.default_rng(0).integers(1 << 32, size=(2, words), dtype=np.uint32)
 
 
-@kernel
+@interpretable(lambda values, _: values.size)
 def _dense_hashes(values: Array, keys: Array) -> Array:
     """Hash by two sums of a row's 32-bit words times random keys. Different rows share each with a chance of 2^-32."""
     hashes = np.empty(len(values), np.uint64)

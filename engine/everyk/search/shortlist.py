@@ -13,6 +13,7 @@ from everyk.arrays import Array
 from everyk.metrics.distances import Pairs
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.integers import quickselect
+from everyk.simd.interpreting import interpretable
 from everyk.simd.lanes import WIDTH, broadcast, count_bits, less_mask, load
 
 PADDING = 512
@@ -157,7 +158,7 @@ def rank(
     return Ranked(proven, radius, tie_query[proven[tie_query]], tie_row[proven[tie_query]])
 
 
-@kernel
+@interpretable(lambda lists, _: lists.keys.size)
 def _best_estimates(lists: Shortlist, depth: int) -> Pairs:
     """Move each list's `depth` best estimates to its front, and return their rows."""
     m = len(lists.filled)
@@ -173,7 +174,7 @@ def _best_estimates(lists: Shortlist, depth: int) -> Pairs:
     return Pairs(pairs.start, pairs.row[: pairs.start[m]])
 
 
-@kernel
+@interpretable(lambda best, *_: len(best.row))
 def _first_radii(best: Pairs, distance: Array, depth: int, within: Array) -> Array:
     """Return `within`, lowered to the farthest of a query's best rows wherever it has `depth` of them."""
     radius = within.copy()
@@ -186,7 +187,7 @@ def _first_radii(best: Pairs, distance: Array, depth: int, within: Array) -> Arr
     return radius
 
 
-@kernel
+@interpretable(lambda lists, *_: lists.keys.size)
 def _other_candidates(lists: Shortlist, depth: int, bound: Array) -> Pairs:
     """Return the rows behind each list's front whose estimates are within the bound."""
     m = len(lists.filled)
@@ -199,7 +200,7 @@ def _other_candidates(lists: Shortlist, depth: int, bound: Array) -> Pairs:
     return Pairs(start, row[: start[m]])
 
 
-@kernel
+@interpretable(lambda best, _, others, *rest: 2 * len(best.row) + len(others.row))
 def _finish(
     best: Pairs,
     best_distance: Array,

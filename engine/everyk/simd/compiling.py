@@ -17,12 +17,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import llvmlite
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import platformdirs
-from numba.core import caching, compiler, event, serialize, sigutils
+from numba.core import caching, compiler, event, registry, serialize, sigutils
 from numba.core.codegen import get_host_cpu_features
 from numba.core.types.containers import BaseNamedTuple, BaseTuple
+from numba.core.types.scalars import IntegerLiteral
 
 F = TypeVar("F", bound=Callable[..., Any])
 _TOOL_VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
@@ -36,7 +38,7 @@ _IMPORT = re.compile(r"\n *(?:from (\.*)([\w.]*) )?import (\((?:[^#)]|#.*\n)*|[^
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls: on first use, without fast-math or the GIL, and cached on disk."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled._cache = KernelCache(function)
     return cast(F, compiled)
 
@@ -60,9 +62,29 @@ def cpu_has(feature: str) -> bool:
     return f"+{feature}" in features.split(",")
 
 
+def arm_assembly(code: str) -> str:
+    """Return the instructions that some LLVM code becomes on this ARM processor, or nothing on any other.
+
+    On ARM, LLVM takes most features from the processor's name and does not list them, so `cpu_has` would miss them.
+    """
+    triple, name, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    if not triple.startswith(("aarch64", "arm64")):
+        return ""
+    machine = llvm.Target.from_triple(triple).create_target_machine(name, features)
+    return str(machine.emit_assembly(llvm.parse_assembly(code)))
+
+
 def _compile_helper(function: Callable[..., Any], forceinline: bool) -> Any:
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(error_model="numpy", _nrt=False, forceinline=forceinline, **unwrapped)(function)
+    compiled = numba.njit(error_model="numpy", _nrt=False, forceinline=forceinline, **unwrapped)(function)
+    template_for = compiled.get_call_template
+
+    def without_constants(types: Any, named: Any) -> Any:
+        """Numba would compile it again for each constant integer, such as the first value of a caller's counter."""
+        return template_for([t.literal_type if isinstance(t, IntegerLiteral) else t for t in types], named)
+
+    compiled.get_call_template = without_constants
+    return compiled
 
 
 class _CompileAnnouncer(event.Listener):  # type: ignore[misc]

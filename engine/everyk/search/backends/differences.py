@@ -27,6 +27,7 @@ from everyk.search.backends.float32 import (
 )
 from everyk.search.shortlist import Shortlist
 from everyk.simd.compiling import helper, inlined, kernel
+from everyk.simd.interpreting import interpretable
 from everyk.simd.lanes import (
     MIN_EXPONENT,
     POWER_SHIFT,
@@ -141,7 +142,7 @@ class MinkowskiDifferences(ChebyshevDifferences):
         return 8 * super().operations(size)
 
 
-@kernel
+@interpretable(lambda terms, a, b, *_: a.rows.square.size * b.rows.square.size * (len(terms.penalty) + 24) // 24)
 def _offer_sums(terms: ColumnTerms, a: Side, b: Side, both: bool, tile: Array, hits: Array) -> None:
     for t in range(len(b.rows.tiles)):
         for s in range(tiles_to_compare(a, b, t, both)):

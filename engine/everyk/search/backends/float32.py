@@ -20,6 +20,7 @@ from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import SearchSize, Side, even_spans
 from everyk.search.shortlist import offer
 from everyk.simd.compiling import inlined, kernel
+from everyk.simd.interpreting import interpretable
 from everyk.simd.lanes import (
     WIDTH,
     aligned_empty,
@@ -136,7 +137,7 @@ class Panel(NamedTuple):
         return views
 
 
-@kernel
+@interpretable(lambda _, centre, weight, points, *rest: points.values.size)
 def _pack_panel(
     terms: ColumnTerms, centre: Array, weight: Array, points: Points, panel: Panel, start: int, stop: int
 ) -> None:
