@@ -84,8 +84,8 @@ def _run_study(
     refuse_ignored([request.setup(running, has_store=bool(out)) for request, _ in requests])
     if out and len(requests) > 1:
         require_folder(out)
-    studies = [(request.ready(running, store), store) for request, store in requests]
     with output.progress_bar() as progress:
+        studies = [(request.ready(running, store), store) for request, store in requests]  # It may search for copies.
         results = execute_distinct([studies], running, progress)
     output.show("\n\n".join(map(_dry_run_text, results)) if running.dry_run else summary_of_all(results))
 

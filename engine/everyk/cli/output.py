@@ -3,6 +3,8 @@
 import logging
 import re
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from everyk.errors import EverykError, with_flags
 if TYPE_CHECKING:
     import pandas as pd
 
+QUIET_SECONDS = 20.0
+"""A log gets a line of progress this often, or after a tenth of the time so far if that is longer."""
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 """The control characters other than the newline, and the marks that change the direction of text."""
 
@@ -66,21 +70,40 @@ def printing_notes() -> Iterator[None]:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """Yield a function that shows progress: by a bar on a terminal, and in a log by a line for each tenth."""
+    """Yield a function that shows progress: by a bar on a terminal, and else by lines for a log."""
     if not sys.stderr.isatty():
-
-        def print_tenths(done: int, total: int) -> None:
-            if total >= 20 and 10 * done // total > 10 * (done - 1) // total:
-                print(f"{done:,} of {total:,} parts done.", file=sys.stderr)
-
-        yield print_tenths
+        with _progress_lines() as progress:
+            yield progress
         return
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress, TimeElapsedColumn
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Searching", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def _progress_lines() -> Iterator[Callable[[int, int], None]]:
+    """Print a line for each tenth of many parts. Parts may be few and long, so print one by the clock as well."""
+    start, ended, state = time.monotonic(), threading.Event(), "Working, with no parts done"
+
+    def print_tenths(done: int, total: int) -> None:
+        nonlocal state
+        state = f"{done:,} of {total:,} parts done"
+        if total >= 20 and 10 * done // total > 10 * (done - 1) // total:
+            note(f"{state}.")
+
+    def print_now_and_then() -> None:
+        while not ended.wait(max(QUIET_SECONDS, (time.monotonic() - start) / 10)):
+            note(f"{state} after {time.monotonic() - start:,.0f} s.")
+
+    threading.Thread(target=print_now_and_then, name="everyk-progress", daemon=True).start()
+    try:
+        yield print_tenths
+    finally:
+        ended.set()
 
 
 # CSV files
