@@ -18,6 +18,7 @@ from typing import Any
 import faiss
 import numpy as np
 import pandas as pd
+import torch
 from race import CORES, Contender, gaussians, low_dimensional, machine, peak_memory, race, timed
 from real_data import fashion_mnist, wordnet
 from scipy.spatial import cKDTree
@@ -93,6 +94,28 @@ def against_panorama(work: str, train: Data, test: Data, levels: int) -> Row:
     theirs = limited(lambda: np.sqrt(index.search(asked, 51)[0].clip(0)))
     ours, share = sweep(*train, test=test), len(asked) / len(test[0])
     return Row(work, "`IndexFlatL2Panorama`", None, ours, theirs, same_distances, share)
+
+
+def against_torch(work: str, train: Data, test: Data | None = None) -> Row:
+    """PyTorch's float32 `addmm` and `topk`, whose BLAS is newer than that of FAISS's wheel. Its tiles are 64 MB."""
+    X, queries = (torch.from_numpy(np.ascontiguousarray(rows, np.float32)) for rows in (train[0], (test or train)[0]))
+    asked, k = share_of(queries), 51 if test else 52
+
+    def nearest(chunk: torch.Tensor, squares: torch.Tensor) -> torch.Tensor:
+        tiles = zip(squares.split(1 << 14), X.split(1 << 14), strict=True)
+        estimates = (torch.addmm(square, chunk, rows.T, alpha=-2) for square, rows in tiles)
+        best = torch.cat(
+            [each.topk(min(k, each.shape[1]), largest=False, sorted=False).values for each in estimates], 1
+        )
+        return best.topk(k, largest=False).values + chunk.square().sum(1, keepdim=True)
+
+    def theirs(threads: int) -> np.ndarray:
+        torch.set_num_threads(threads)
+        squares = torch.linalg.vector_norm(X, dim=1).square()
+        return torch.cat([nearest(chunk, squares) for chunk in asked.split(1024)]).clamp(0).sqrt().numpy()
+
+    ours = sweep(*train, test=test, metric="euclidean")
+    return Row(work, "PyTorch's `addmm` and `topk`", None, ours, theirs, same_distances, len(asked) / len(queries))
 
 
 def fashion(dtype: type = np.float32) -> tuple[Data, Data]:
@@ -284,6 +307,7 @@ def rearranged(how: str) -> Row:
 ROWS: dict[str, Callable[[], Row]] = {
     "fashion": lambda: against_faiss("Fashion-MNIST, hold-out", 3, *fashion()),
     "fashion-panorama": lambda: against_panorama("the same", *fashion(), levels=28),
+    "fashion-torch": lambda: against_torch("the same", *fashion()),
     "fashion-uint8": lambda: against_faiss("the same, as uint8", None, *fashion(np.uint8)),
     "fashion-float16": lambda: against_faiss("the same, as float16", None, *fashion(np.float16)),
     "fashion-all": lambda: against_faiss("Fashion-MNIST, leave-one-out", 7, fashion_mnist("train")),
@@ -293,10 +317,12 @@ ROWS: dict[str, Callable[[], Row]] = {
     "sentences-hold-out": lambda: against_faiss("WordNet, 25,000 and 5,000", None, *sentences(), metric="cosine"),
     "sentences-panorama": lambda: against_panorama("the same", *sentences(), levels=12),
     "wide": partial(hold_out, 100_000, 10_000, 384, 1.8),
+    "wide-torch": lambda: against_torch("the same", gaussians(100_000, 384), gaussians(10_000, 384, seed=1)),
     "cosine": lambda: against_faiss(
         "leave-one-out, 30,000 x 384, cosine", 3.5, gaussians(30_000, 384), metric="cosine"
     ),
     "faiss": lambda: against_faiss("leave-one-out, 60,000 x 64", 4, gaussians(60_000, 64)),
+    "torch": lambda: against_torch("the same", gaussians(60_000, 64)),
     "sklearn": partial(against_sklearn, "the same", 5, 64, 60_000, "euclidean"),
     "hold-out": partial(hold_out, 100_000, 10_000, 128, 1.5),
     "few-queries": partial(hold_out, 1_000_000, 100, 128, None),
