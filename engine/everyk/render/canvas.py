@@ -6,7 +6,7 @@ Nothing here touches pyplot or a backend.
 import io
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -22,6 +22,7 @@ from matplotlib.ticker import MaxNLocator
 
 from everyk.errors import EverykError
 from everyk.render.formats import escape_unprintable
+from everyk.scoring.public import Function, documented
 from everyk.scoring.runs import Results, Run, as_runs
 from everyk.store.atomic import output_file
 
@@ -71,6 +72,12 @@ def styled() -> Iterator[None]:
     """Apply everyk's style, as a context or a decorator. The caller's Matplotlib settings neither apply nor change."""
     with matplotlib.style.context(_style(), after_reset=True):
         yield
+
+
+def public_figure(**meanings: str) -> Callable[[Function], Function]:
+    """Make a function draw in everyk's style, and complete its docstring. `meanings` are as for `documented`."""
+    document = documented("matplotlib.figure.Figure\n    For `everyk.report.save`.", **meanings)
+    return lambda draw: styled()(document(draw))
 
 
 def runs_of_kind(kind: str, results: Results) -> list[Run]:

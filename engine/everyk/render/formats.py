@@ -2,21 +2,19 @@
 
 import re
 import textwrap
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import pandas as pd
+from rich.cells import cell_len
 
 from everyk.render.sheets import NUMBER, Sheet, is_number
 
 WIDTH = 110
 """The characters across a table of text or Markdown. A wider one goes on in further panels."""
 
-# Control characters, and marks that break a line or reverse the writing direction.
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-# Those, and what XML or UTF-8 cannot hold.
-_UNPRINTABLE = re.compile(rf"{_CONTROL.pattern}|[\ud800-\udfff\ufffe\uffff]")
+# Control characters, marks that break a line or reverse the writing direction, and what XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # Where a spreadsheet expects semicolons or tabs, a cell begins after those too.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[\s\"]*[=+\-@])")
 _MARKDOWN = str.maketrans({mark: f"\\{mark}" for mark in "\\`*_[]|~$#"} | {"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -40,23 +38,16 @@ def to_csv(frame: pd.DataFrame, header: bool = True) -> str:
 
 
 def escape_unprintable(text: object) -> str:
-    """Write the characters that a page or a figure cannot show as Python's escapes."""
-    return _UNPRINTABLE.sub(_as_escape, str(text))
-
-
-def _as_escape(match: re.Match[str]) -> str:
-    return ascii(match[0])[1:-1]
+    """Write the characters that a table, a page or a figure cannot show as Python's escapes."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def _escape_controls(sheet: Sheet) -> Sheet:
-    def escape(text: str) -> str:
-        return _CONTROL.sub(_as_escape, text)
-
     return sheet._replace(
-        title=escape(sheet.title),
-        rows=[list(map(escape, row)) for row in sheet.rows],
-        notes=tuple(map(escape, sheet.notes)),
-        code=escape(sheet.code),
+        title=escape_unprintable(sheet.title),
+        rows=[list(map(escape_unprintable, row)) for row in sheet.rows],
+        notes=tuple(map(escape_unprintable, sheet.notes)),
+        code=escape_unprintable(sheet.code),
     )
 
 
@@ -72,7 +63,7 @@ def _disarm_formula(cell: Any) -> Any:
 class Column(NamedTuple):
     cells: list[str]
     width: int
-    """The width of its widest cell, in characters."""
+    """The width of its widest cell in a terminal, where an East Asian character takes two places."""
     is_numeric: bool
     """Whether it holds numbers, and so is aligned on the right."""
     winners: frozenset[int]
@@ -90,7 +81,7 @@ def split_into_panels(
     for at, cells in enumerate(zip(*sheet.rows, strict=True)):
         is_numeric = at >= sheet.stub and all(is_number(cell) for cell in cells[1:] if cell)
         winners = frozenset(row for row, column in sheet.winners if column == at)
-        columns.append(Column(list(cells), max(map(_display_width, cells)), is_numeric, winners))
+        columns.append(Column(list(cells), max(map(cell_len, cells)), is_numeric, winners))
     sizes = [measure(column) + gap for column in columns]
     panels = list(_fill_panels(sizes, sheet.stub, width + gap))
     if len(panels) > 1 and len(panels[-1]) == sheet.stub + 1:
@@ -115,17 +106,10 @@ def _aligned_lines(panel: list[Column], separator: str) -> list[str]:
     """Return a panel's lines, with the cells of each column padded to one width."""
     padded = []
     for column in panel:
-        width = max(map(_display_width, column.cells))
-        pads = [(cell, " " * (width - _display_width(cell))) for cell in column.cells]
+        width = max(map(cell_len, column.cells))
+        pads = [(cell, " " * (width - cell_len(cell))) for cell in column.cells]
         padded.append([pad + cell if column.is_numeric else cell + pad for cell, pad in pads])
     return [separator.join(row) for row in zip(*padded, strict=True)]
-
-
-def _display_width(text: str) -> int:
-    """In a terminal, a combining mark takes no place, and an East Asian character takes two."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 # Text and Markdown.

@@ -68,6 +68,12 @@ def run_name(row: Row, rows: list[Row]) -> str:
     return ", ".join(row[key] for key in ["dataset", *study_column(rows)])
 
 
+def rows_by_run(rows: list[Row]) -> Iterator[tuple[str, list[Row]]]:
+    """Yield each run's name and its rows."""
+    for run_rows in group_rows(rows, ["dataset", "study"]).values():
+        yield run_name(run_rows[0], rows), run_rows
+
+
 def is_clearly_better(row: Row, level: float) -> bool:
     """Say whether a row's whole interval is better than `level`."""
     return bool(all(SCORES[row["score"]].scale.sign * (row[end] - level) > 0 for end in ("low", "high")))

@@ -2,9 +2,9 @@
 
 A study declares its tables in its `tables.py`, each beside its computation and layout:
 
-    RECALL = Table("recall", "each class's recall and precision", recall, _recall_sheets)
+    BOUND = Table("bound", "the share that no k gets right", bound, _bound_sheets)
 
-`everyk.tables.registry` says what else that file offers, and how it is found.
+`everyk.scoring.public.tidy_table` makes such a computation. `everyk.tables.registry` says what else that file offers.
 """
 
 from collections.abc import Callable, Iterable
@@ -17,7 +17,6 @@ import pandas as pd
 from everyk.render.formats import render_sheets, to_csv
 from everyk.render.sheets import Sheet, records
 from everyk.scoring.runs import NotApplicable, Run
-from everyk.scoring.wording import Row
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,8 @@ class Table:
     """Takes one result or several, and returns the tidy frame. It raises `NotApplicable` if it fits none of them."""
     layout: Callable[[list[Any]], Iterable[Sheet]]
     """Takes what `to_rows` made of one run's frame or of several, and returns the sheets."""
-    printed_by_jobs: bool = False
+    printed_by_jobs: bool = True
     """Whether a job prints it, besides writing its files."""
-    headline: Callable[[list[Row]], str] = lambda rows: ""
-    """Takes the rows, and returns their verdict in a line. Most tables have none."""
     to_rows: Callable[[pd.DataFrame], list[Any]] = records
     """Turns a frame into its rows, as dictionaries. A long list of examples passes on only those that are shown."""
     excerpt: Callable[[pd.DataFrame], pd.DataFrame] = lambda frame: frame

@@ -16,20 +16,20 @@ from everyk.render.canvas import (
     legend_marker,
     new_figure,
     percent_axis,
+    public_figure,
     safe_label,
     single_run,
-    styled,
 )
 from everyk.render.chapters import Answer, FigureSpec, Section, figure_per_run
 from everyk.scoring.runs import Results, Run, as_runs
 from everyk.studies.bag.report import size_axis
-from everyk.tables.published import PUBLISHED
+from everyk.tables.published import PUBLISHED, agreement_headline
 
 
 def answers(runs: list[Run]) -> Iterator[Answer]:
     if rows := PUBLISHED.rows(runs):
         notes = [sheet.notes[-1] for sheet in PUBLISHED.sheets(runs)]
-        yield Answer("Do the published figures come out again?", PUBLISHED.headline(rows), notes, "published")
+        yield Answer("Do the published figures come out again?", agreement_headline(rows), notes, "published")
 
 
 def sections(runs: list[Run]) -> Iterator[Section]:
@@ -48,22 +48,9 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         yield Section("published", "Published and reproduced", reading, figures, folded=sheets)
 
 
-@styled()
+@public_figure(results="Results of the 2003 paper's job file, which puts its figures in the attribute `published`.")
 def published_accuracy(results: Results, *, title: str | None = None) -> Figure:
     """For each cell of the 2003 paper's Table 1, our accuracy less the published one.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of the 2003 paper's job file, which puts its figures in the attribute `published`. Those of other
-        studies are skipped.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -83,10 +70,8 @@ def published_accuracy(results: Results, *, title: str | None = None) -> Figure:
     farthest = cells.iloc[int(cells["difference"].abs().argmax())]
     if not farthest["agrees"]:
         side = 1 if farthest["published"] < (cells["published"].min() + cells["published"].max()) / 2 else -1
-        place, name = (
-            (farthest["published"], farthest["difference"]),
-            f"{safe_label(farthest['dataset'])}, k={farthest['k']}",
-        )
+        place = farthest["published"], farthest["difference"]
+        name = f"{safe_label(farthest['dataset'])}, k={farthest['k']}"
         ha = "left" if side > 0 else "right"
         axes.annotate(name, place, (6 * side, 0), textcoords="offset points", ha=ha, va="center", color=GREY)
     percent_axis(axes, "x", "published accuracy (%)")
@@ -95,21 +80,9 @@ def published_accuracy(results: Results, *, title: str | None = None) -> Figure:
     return figure
 
 
-@styled()
+@public_figure(result="One result of the 2005 paper's job file, which puts its figures in the attribute `published`.")
 def published_improvement(result: Results, *, title: str | None = None) -> Figure:
     """The gain of `mproduct` over the single classifier, ours and the 2005 paper's, each with its significance.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of the 2005 paper's job file, which puts its figures in the attribute `published`.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------

@@ -138,7 +138,6 @@ class Candidates:
             untested = 1 - tests.sum() / len(scores) / len(run.label)
             training = (np.var(scores, axis=0, ddof=1) - untested * sampling_variance / len(scores)).clip(0)
             extra_variance = extra_variance + min(1, self.about["train_size"] / len(run.label)) * training
-        weights, sample_size = tests / tests.sum(), min(sample_size, freedom + 1)
         mutual = MUTUAL if run.evaluation in ("leave-one-out", "folds") else 0.0
         if mutual and score.needs_all_fractions(len(run.classes)):
             from_voters = self.intervals("accuracy").from_voters
@@ -147,7 +146,15 @@ class Candidates:
         else:
             from_voters = np.ones(len(self.k))
         return Intervals.from_repeats(
-            np.array(scores), halves, extra_variance, weights, freedom, sample_size, score.scale, mutual, from_voters
+            np.array(scores),
+            halves,
+            score.scale,
+            extra_variance=extra_variance,
+            weights=tests / tests.sum(),
+            freedom=freedom,
+            sample_size=min(sample_size, freedom + 1),
+            mutual=mutual,
+            from_voters=from_voters,
         )
 
 

@@ -65,18 +65,7 @@ class Intervals:
     """(candidates,) the fraction of the variance that comes from who votes. In a difference, all of it is taken to."""
 
     @classmethod
-    def from_repeats(
-        cls,
-        scores: Array,
-        halves: Array,
-        extra_variance: Array,
-        weights: Array,
-        freedom: float,
-        sample_size: float,
-        scale: Scale,
-        mutual: float,
-        from_voters: Array,
-    ) -> "Intervals":
+    def from_repeats(cls, scores: Array, halves: Array, scale: Scale, **fields: Any) -> "Intervals":
         """Combine each repeat's scores, and the parts' influences summed over the even and over the odd repeats."""
         repeats, mean = len(scores), scores.mean(axis=0)
         noise = rounds = scores[:0]
@@ -84,10 +73,7 @@ class Intervals:
             noise = (halves[0] / (repeats - odd) - halves[1] / odd) * (odd * (repeats - odd)) ** 0.5 / repeats
             rounds = (scores - mean) / (repeats * (repeats - 1)) ** 0.5
         unit = 1.0 if scale.is_fraction else float(np.abs(mean).max()) or 1.0
-        parts = halves.sum(axis=0) / repeats
-        return cls(
-            mean, parts, noise, rounds, extra_variance, weights, freedom, sample_size, scale, unit, mutual, from_voters
-        )
+        return cls(mean, halves.sum(axis=0) / repeats, noise, rounds, scale=scale, unit=unit, **fields)
 
     def __getitem__(self, at: Any) -> "Intervals":
         """Select the candidates at some positions."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from everyk.render.sheets import Sheet, group_rows, list_sheet, pivot_sheet, study_column
 from everyk.render.table import Table
+from everyk.scoring.public import documented
 from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
 from everyk.scoring.wording import Row, counted, percent
 from everyk.studies.bag.tables import best_rule, improvement, initials_legend, rule_initials
@@ -31,6 +32,7 @@ COLUMNS = {
 }
 
 
+@documented(results="Results of the papers' job files, which put the published figures in the attribute `published`.")
 def published(results: Results, *, k: Any = None) -> pd.DataFrame:
     """A row for each published cell that the results cover.
 
@@ -39,14 +41,6 @@ def published(results: Results, *, k: Any = None) -> pd.DataFrame:
     - `accuracy` (2003, Table 1; majority vote): ours, cut off as the paper's are, has the same printed digits;
     - `improvement` (2005, Table 2; mproduct): both lie above, within or below their own significance;
     - `best_rules` (2005, Table 3): our best is one of the paper's. `among`: none of the paper's is clearly worse.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of the papers' job files, which put the published figures in the attribute `published`. Those of other
-        studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
 
     Returns
     -------
@@ -188,16 +182,9 @@ def _best_rules_sheet(rows: list[Row]) -> Sheet:
     )
 
 
-def _agreement(rows: list[Row]) -> str:
+def agreement_headline(rows: list[Row]) -> str:
     cells = [row for row in rows if row["measure"] != "significance"]
     return f"Agreement in {sum(row['agrees'] for row in cells)} of {counted(len(cells), 'cell')}"
 
 
-PUBLISHED = Table(
-    "published",
-    "a paper's figures beside ours",
-    published,
-    _published_sheets,
-    printed_by_jobs=True,
-    headline=_agreement,
-)
+PUBLISHED = Table("published", "a paper's figures beside ours", published, _published_sheets)

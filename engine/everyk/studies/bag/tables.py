@@ -22,8 +22,9 @@ from everyk.render.sheets import (
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates, candidate_sets, main_candidates
 from everyk.scoring.intervals import EQUAL_DECIMALS, Intervals
+from everyk.scoring.public import Batches, tidy_table
 from everyk.scoring.recommendation import recommend
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.scores import SCORES
 from everyk.scoring.wording import Row, percent, percent_range
 from everyk.studies.sweep.tables_recommendation import recommendation_sentences
@@ -66,17 +67,9 @@ def candidates(run: Run) -> list[Candidates]:
     return sets
 
 
-def fusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("bag", takes=("k", "score", "positive"))
+def fusion(run: Run) -> Batches:
     """Return each rule's mean error over the repeats, with its interval. `value` holds the chosen score.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `bag`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -91,28 +84,24 @@ def fusion(results: Results, *, k: Any = None, score: str | None = None, positiv
     >>> everyk.tables.fusion(result).rule.tolist()
     ['single', 'sum', 'vote']
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        for setting in candidate_sets(run):
-            accuracy, scores = setting.intervals("accuracy"), setting.intervals()
-            (low, high), (value_low, value_high) = accuracy.interval(), scores.interval()
-            yield _with_setting(
-                setting,
-                slice(None),
-                rule=setting.rule,
-                error=1 - accuracy.estimate,
-                low=1 - high,
-                high=1 - low,
-                undecided=setting.undecided(),
-                vetoed=np.repeat(_vetoed_shares(setting), len(run.rules)),
-                one_class=run.read("one_class", trial=_trials(setting)).mean(),
-                score=run.score,
-                value=scores.estimate,
-                value_low=value_low,
-                value_high=value_high,
-            )
-
-    return gather_table(as_runs(results, k, score, positive), "bag", rows)
+    for setting in candidate_sets(run):
+        accuracy, scores = setting.intervals("accuracy"), setting.intervals()
+        (low, high), (value_low, value_high) = accuracy.interval(), scores.interval()
+        yield _with_setting(
+            setting,
+            slice(None),
+            rule=setting.rule,
+            error=1 - accuracy.estimate,
+            low=1 - high,
+            high=1 - low,
+            undecided=setting.undecided(),
+            vetoed=np.repeat(_vetoed_shares(setting), len(run.rules)),
+            one_class=run.read("one_class", trial=_trials(setting)).mean(),
+            score=run.score,
+            value=scores.estimate,
+            value_low=value_low,
+            value_high=value_high,
+        )
 
 
 def _fusion_sheets(rows: list[Row]) -> list[Sheet]:
@@ -149,22 +138,14 @@ def _mean_sheets(title: str, rows: list[Row], value: str) -> Iterator[Sheet]:
             yield pivot_sheet(f"{title}: {about}", means, ["dataset"], "rule", value, average=True)
 
 
-FUSION = Table("fusion", "the error of each fusion rule", fusion, _fusion_sheets, printed_by_jobs=True)
+FUSION = Table("fusion", "the error of each fusion rule", fusion, _fusion_sheets)
 
 
-def improvement(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("bag", takes=("k", "score", "positive"))
+def improvement(run: Run) -> Batches:
     """Return the single classifier's error less each rule's, with the paper's significance and a paired interval.
 
     `ratio` divides the improvement by the single classifier's error. `gain` is the improvement in the chosen score.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `bag`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -179,33 +160,29 @@ def improvement(results: Results, *, k: Any = None, score: str | None = None, po
     >>> everyk.tables.improvement(result).rule.tolist()
     ['sum', 'vote']
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        if "single" not in run.rules or len(run.rules) < 2:
-            raise NotApplicable(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
-        for setting in candidate_sets(run):
-            fused = np.flatnonzero(setting.rule != "single")
-            single = np.flatnonzero(setting.rule == "single")[fused // len(run.rules)]  # These have the same k.
-            accuracy, scores = setting.intervals("accuracy"), setting.intervals()
-            single_error = 1 - accuracy.estimate[single]
-            saved, gain = accuracy[fused] - accuracy[single], scores[fused] - scores[single]
-            (low, high), (gain_low, gain_high) = saved.span(), gain.span()
-            yield _with_setting(
-                setting,
-                fused,
-                rule=setting.rule[fused],
-                improvement=saved.estimate,
-                significance=np.sqrt(single_error * (1 - single_error) * len(setting.rounds) / _test_rows(setting)),
-                ratio=saved.estimate / np.where(single_error, single_error, np.nan),
-                low=low,
-                high=high,
-                score=run.score,
-                gain=gain.estimate,
-                gain_low=gain_low,
-                gain_high=gain_high,
-            )
-
-    return gather_table(as_runs(results, k, score, positive), "bag", rows)
+    if "single" not in run.rules or len(run.rules) < 2:
+        raise NotApplicable(f"An improvement needs the rule single and another. Keep both for {run.dataset}.")
+    for setting in candidate_sets(run):
+        fused = np.flatnonzero(setting.rule != "single")
+        single = np.flatnonzero(setting.rule == "single")[fused // len(run.rules)]  # These have the same k.
+        accuracy, scores = setting.intervals("accuracy"), setting.intervals()
+        single_error = 1 - accuracy.estimate[single]
+        saved, gain = accuracy[fused] - accuracy[single], scores[fused] - scores[single]
+        (low, high), (gain_low, gain_high) = saved.span(), gain.span()
+        yield _with_setting(
+            setting,
+            fused,
+            rule=setting.rule[fused],
+            improvement=saved.estimate,
+            significance=np.sqrt(single_error * (1 - single_error) * len(setting.rounds) / _test_rows(setting)),
+            ratio=saved.estimate / np.where(single_error, single_error, np.nan),
+            low=low,
+            high=high,
+            score=run.score,
+            gain=gain.estimate,
+            gain_low=gain_low,
+            gain_high=gain_high,
+        )
 
 
 def gain_verdict(row: Row) -> str:
@@ -250,21 +227,17 @@ def _improvement_verdicts(rows: list[Row]) -> Iterator[str]:
 
 
 IMPROVEMENT = Table(
-    "improvement", "each fusion rule's gain over the single classifier", improvement, _improvement_sheets
+    "improvement",
+    "each fusion rule's gain over the single classifier",
+    improvement,
+    _improvement_sheets,
+    printed_by_jobs=False,
 )
 
 
-def best_rule(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("bag", takes=("k", "score", "positive"))
+def best_rule(run: Run) -> Batches:
     """Return the best fusion rules, and those that are not clearly worse.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `bag`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -279,15 +252,11 @@ def best_rule(results: Results, *, k: Any = None, score: str | None = None, posi
     >>> everyk.tables.best_rule(result).train_size.tolist()
     [30]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        for setting in candidate_sets(run):
-            starts = np.arange(0, len(setting.k), len(run.rules))  # The rules of one k lie together.
-            ranked = [_rank_rules(setting.intervals()[at : at + len(run.rules)], run.rules) for at in starts]
-            not_worse, best, value = zip(*ranked, strict=True)
-            yield _with_setting(setting, starts, rules=not_worse, best=best, score=run.score, value=value)
-
-    return gather_table(as_runs(results, k, score, positive), "bag", rows)
+    for setting in candidate_sets(run):
+        starts = np.arange(0, len(setting.k), len(run.rules))  # The rules of one k lie together.
+        ranked = [_rank_rules(setting.intervals()[at : at + len(run.rules)], run.rules) for at in starts]
+        not_worse, best, value = zip(*ranked, strict=True)
+        yield _with_setting(setting, starts, rules=not_worse, best=best, score=run.score, value=value)
 
 
 def _rank_rules(intervals: Intervals, rules: Array) -> tuple[str, str, float]:
@@ -327,13 +296,7 @@ def initials_legend(rule_lists: Iterable[str]) -> str:
     return ", ".join(f"{initial}: {rule}" for rule, initial in RULE_INITIALS.items() if rule in used) + "."
 
 
-BEST_RULE = Table(
-    "best-rule",
-    "the fusion rules that cannot be told from the best",
-    best_rule,
-    _best_rule_sheets,
-    printed_by_jobs=True,
-)
+BEST_RULE = Table("best-rule", "the fusion rules that cannot be told from the best", best_rule, _best_rule_sheets)
 
 TABLES = (FUSION, IMPROVEMENT, BEST_RULE)
 

@@ -23,7 +23,7 @@ from everyk.scoring.runs import Results, Run, as_runs, read_names, train_positio
 from everyk.scoring.wording import Row, format_k_list, format_number, percent
 from everyk.studies.clean.duplicates import find_conflicts, label_conflicts
 from everyk.studies.clean.noise import SUSPECT_SCORE, audit_depth, label_noise, outvoted, target_noise
-from everyk.studies.clean.tables import conflict_sheet, fault_sheets
+from everyk.studies.clean.tables import FAULTS
 
 log = logging.getLogger("everyk")
 
@@ -198,7 +198,7 @@ def full_audit_sheets(run: Run, rule: str | None, top: int) -> Iterator[Sheet]:
         yield Sheet(notes=(f"Warning: {weakness}",))
     yield from audit_sheets(run, rule, top)
     if len(conflicts := gather_findings(find_conflicts, run)):
-        yield from fault_sheets(conflict_sheet, conflicts, top)
+        yield from FAULTS["conflicts"].sheets(conflicts, top)
 
 
 def audit_sheets(run: Run, rule: str | None = None, top: int = 20) -> Iterator[Sheet]:

@@ -54,9 +54,8 @@ def find_duplicates(run: Run) -> Finding:
         columns |= describe_rows(run, pd.Index(example).get_indexer(pd.Index(neighbour[at])), "", "neighbour_")
     else:
         columns |= describe_rows(run, train_positions(run, neighbour[at]), "train_", "neighbour_")
-        if np.array_equal(near.all, near.exact) and not run.has(
-            "copy_cluster"
-        ):  # Otherwise near copies may have joined clusters of exact ones.
+        # Where there are near copies, they may have joined clusters of exact ones.
+        if np.array_equal(near.all, near.exact) and not run.has("copy_cluster"):
             meaning = near.meaning_for(distance[at])
 
     headline = f"{count_of_examples(len(at), run, 'has', 'have')} a duplicate{exact_and_near(distance[at])}"

@@ -6,29 +6,14 @@ from typing import NamedTuple
 
 from everyk.render.chapters import Answer, Section, run_names
 from everyk.render.sheets import Sheet
-from everyk.scoring.findings import Finder, gather_findings
+from everyk.scoring.findings import gather_findings
 from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.wording import counted, short_list
-from everyk.studies.clean.duplicates import find_conflicts, find_duplicates, find_leakage
-from everyk.studies.clean.tables import (
-    FaultLayout,
-    conflict_sheet,
-    duplicate_sheet,
-    fault_sheets,
-    find_outliers,
-    leakage_sheet,
-    outlier_sheet,
-)
+from everyk.studies.clean.tables import FAULTS
 
 REPORTED_LINES = 10
 """A list in the report has at most this many lines."""
 NO_COPIES = "No copies found"
-FAULTS: dict[str, tuple[Finder, FaultLayout]] = {
-    "leakage": (find_leakage, leakage_sheet),
-    "duplicates": (find_duplicates, duplicate_sheet),
-    "conflicts": (find_conflicts, conflict_sheet),
-    "outliers": (find_outliers, outlier_sheet),
-}
 
 
 class FaultSummary(NamedTuple):
@@ -108,14 +93,14 @@ def _faults_by_run(runs: list[Run]) -> list[tuple[str, RunFaults]]:
 
 def _summarise_faults(run: Run) -> RunFaults:
     faults = {}
-    for kind, (find, lay_out) in FAULTS.items():
+    for kind, fault in FAULTS.items():
         if kind == "leakage" and run.evaluation != "test":
             continue  # Without a test set, the rows that leak are among the duplicates.
         try:
-            frame = gather_findings(find, run)
+            frame = gather_findings(fault.find, run)
         except NotApplicable:
             continue
-        (sheet,) = fault_sheets(lay_out, frame, REPORTED_LINES)
+        (sheet,) = fault.sheets(frame, REPORTED_LINES)
         count = int(frame["outlier"].sum()) if kind == "outliers" else len(frame)
         headline, sheet = frame.attrs["notes"][0]["headline"], sheet._replace(title=kind.capitalize())
         faults[kind] = FaultSummary(count, headline, sheet)

@@ -6,7 +6,7 @@ of copy is in `duplicates.py`, and a function that lays out the first few of the
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,8 @@ from everyk.render.sheets import Sheet, records, run_name, sheets_by_dataset, va
 from everyk.render.table import Table
 from everyk.scoring.copies import stored_depth
 from everyk.scoring.findings import Finder, Finding, count_of_examples, describe_rows, gather_findings, log_warnings
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, count_earlier_rows, gather_table, train_positions
+from everyk.scoring.public import Batches, documented, tidy_table
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, count_earlier_rows, train_positions
 from everyk.scoring.wording import Row
 from everyk.studies.clean.duplicates import find_conflicts, find_duplicates, find_leakage
 
@@ -34,44 +35,46 @@ TUKEY_FENCE = 1.5
 """An outlier lies more than this many interquartile ranges above the upper quartile."""
 RETRIEVAL_TITLES = {"recall": "Recall@k", "precision": "Precision@k", "mrr": "MRR", "map": "MAP@k"}
 RETRIEVAL_MEASURES = (*RETRIEVAL_TITLES, "retrieved")
-
-FaultLayout = Callable[[pd.DataFrame, int], tuple[Sheet, int]]
-"""It takes one run's faults and a limit. It returns a sheet with that many lines, and the full count."""
+_WITH_NEIGHBOURS = "Sweeps or neighbour graphs. Other results are skipped."
 
 
-def fault_sheets(lay_out: FaultLayout, frame: pd.DataFrame, top: int = PRINTED_LINES) -> Iterator[Sheet]:
-    """Yield a sheet for each run in a list of faults, with its first `top` lines and the notes in `frame.attrs`."""
-    notes = frame.attrs["notes"]
-    for note in notes:
-        faults = frame[(frame["dataset"] == note["dataset"]) & (frame["study"] == note["study"])]
-        if len(faults):
-            faults = faults.dropna(axis=1, how="all")  # These columns come from other runs.
-        sheet, count = lay_out(faults, top)
-        headline = note["headline"] + (f" These are the first {top}; CSV has all." if count > top else "")
-        title = f"{sheet.title}: {run_name(note, notes)}"
-        yield Sheet(title, sheet.rows if count else [], notes=(headline, note["meaning"], *note["lacks"]))
+class Fault(NamedTuple):
+    """One kind of faulty example."""
+
+    meaning: str
+    find: Finder
+    lay_out: Callable[[pd.DataFrame, int], tuple[Sheet, int]]
+    """It takes one run's faults and a limit. It returns a sheet with that many lines, and the full count."""
+
+    def sheets(self, frame: pd.DataFrame, top: int = PRINTED_LINES) -> Iterator[Sheet]:
+        """Yield a sheet for each run in a list of faults, with its first `top` lines and the notes in `frame.attrs`."""
+        notes = frame.attrs["notes"]
+        for note in notes:
+            faults = frame[(frame["dataset"] == note["dataset"]) & (frame["study"] == note["study"])]
+            if len(faults):
+                faults = faults.dropna(axis=1, how="all")  # These columns come from other runs.
+            sheet, count = self.lay_out(faults, top)
+            headline = note["headline"] + (f" These are the first {top}; CSV has all." if count > top else "")
+            title = f"{sheet.title}: {run_name(note, notes)}"
+            yield Sheet(title, sheet.rows if count else [], notes=(headline, note["meaning"], *note["lacks"]))
+
+    def table(self, name: str) -> Table:
+        """Declare the list. Its layout takes whole frames, since a list may be long and has notes in `attrs`."""
+        return Table(
+            name,
+            self.meaning,
+            partial(gather_findings, self.find),
+            lambda frames: [sheet for frame in frames for sheet in self.sheets(frame)],
+            printed_by_jobs=False,
+            to_rows=lambda frame: [frame],
+        )
 
 
-def _fault_table(name: str, meaning: str, find: Finder, lay_out: FaultLayout) -> Table:
-    """Declare a list of faults. Its layout takes whole frames, since a list may be long and has notes in `attrs`."""
-
-    def layout(frames: list[pd.DataFrame]) -> list[Sheet]:
-        return [sheet for frame in frames for sheet in fault_sheets(lay_out, frame)]
-
-    return Table(name, meaning, partial(gather_findings, find), layout, to_rows=lambda frame: [frame])
-
-
+@documented(results=_WITH_NEIGHBOURS)
 def duplicates(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     """Return the examples that have an exact or a near duplicate, in clusters, the largest first.
 
     Duplicates of duplicates are one cluster. To keep one row of each, drop those with `example != cluster`.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Sweeps or neighbour graphs. Other results are skipped.
-    near : float or "auto"
-        Rows within this distance are duplicates. `auto` takes those that are nearer than chance can explain.
 
     Returns
     -------
@@ -89,7 +92,7 @@ def duplicates(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     return log_warnings(gather_findings(find_duplicates, as_runs(results, near=near)))
 
 
-def duplicate_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
+def _duplicate_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     """Lay out the first `top` clusters of duplicates, and count all clusters."""
     clusters, truth_columns = frame["cluster"].unique(), _truth_columns(frame)
     lines = [["rows", "size", "greatest distance", *(f"{name}s" for name in truth_columns)]]
@@ -100,20 +103,11 @@ def duplicate_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     return Sheet("Duplicates", lines), len(clusters)
 
 
-DUPLICATES = _fault_table("duplicates", "exact and near duplicates, in clusters", find_duplicates, duplicate_sheet)
-
-
+@documented(results=_WITH_NEIGHBOURS)
 def leakage(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     """Return the test rows, or queries, that copy a training row, exactly or nearly. The nearest come first.
 
     Without a test set, they are the examples that `duplicates` lists.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Sweeps or neighbour graphs. Other results are skipped.
-    near : float or "auto"
-        As for `duplicates`.
 
     Returns
     -------
@@ -131,25 +125,16 @@ def leakage(results: Results, *, near: Near = "auto") -> pd.DataFrame:
     return log_warnings(gather_findings(find_leakage, as_runs(results, near=near)))
 
 
-def leakage_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
+def _leakage_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     """Lay out the first `top` examples that copy a training row, and count all of them."""
     return _pair_sheet("Leakage", frame.head(top), _pair_columns(frame, "neighbour", "copy of")), len(frame)
 
 
-LEAKAGE = _fault_table("leakage", "the test rows that copy a training row", find_leakage, leakage_sheet)
-
-
+@documented(result="A result of sweep, or an iterable of them. Others are skipped.")
 def conflicts(result: Results, *, near: Near = "auto") -> pd.DataFrame:
     """Return the examples that have a copy with another label or target: an identical row, or one that is near.
 
     `twin` is one such row's number in the input that `twin_in` names: `train`, or a separate `test` set.
-
-    Parameters
-    ----------
-    result : xarray.Dataset, or an iterable of them
-        Results of `sweep`. Other results are skipped.
-    near : float or "auto"
-        Rows within this distance are copies. `auto` takes those that are nearer than chance can explain.
 
     Returns
     -------
@@ -167,7 +152,7 @@ def conflicts(result: Results, *, near: Near = "auto") -> pd.DataFrame:
     return log_warnings(gather_findings(find_conflicts, as_runs(result, near=near)))
 
 
-def conflict_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
+def _conflict_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     """Lay out the first `top` label conflicts, and count all of them."""
     columns = _pair_columns(frame, "twin", "twin")
     if (frame["twin_in"] == "test").any():
@@ -175,18 +160,9 @@ def conflict_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     return _pair_sheet("Conflicts", frame.head(top), columns), len(frame)
 
 
-CONFLICTS = _fault_table(
-    "conflicts", "the examples that have a copy with another label", find_conflicts, conflict_sheet
-)
-
-
+@documented(results=_WITH_NEIGHBOURS)
 def outliers(results: Results) -> pd.DataFrame:
     """Return every example, those that lie farthest from their neighbours first.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Sweeps or neighbour graphs. Other results are skipped.
 
     Returns
     -------
@@ -232,7 +208,7 @@ def find_outliers(run: Run) -> Finding:
     return Finding(frame, f"{count} unusually far from the nearest rows.", meaning, warnings)
 
 
-def outlier_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
+def _outlier_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     """Lay out the first `top` examples beyond the fence, and count all of those."""
     unusual, truth_columns = frame[frame["outlier"]], _truth_columns(frame)
     lines = [[_name_column(frame), *truth_columns, "score", "distance"]]
@@ -242,22 +218,11 @@ def outlier_sheet(frame: pd.DataFrame, top: int) -> tuple[Sheet, int]:
     return Sheet("Outliers", lines), len(unusual)
 
 
-OUTLIERS = _fault_table(
-    "outliers", "the examples that lie farthest from their neighbours", find_outliers, outlier_sheet
-)
-
-
-def retrieval(results: Results, *, k: Any = None) -> pd.DataFrame:
+@tidy_table("sweep", takes=("k",), k="Any values up to the sweep's largest k. By default those of the sweep.")
+def retrieval(run: Run) -> Batches:
     """Return recall@k, precision@k, MRR and MAP@k. A row is relevant if it has the example's class and may vote for it.
 
     The definitions are pytorch-metric-learning's. As there, an example without a relevant row is left out.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` with classes. Others are skipped.
-    k : int, iterable of int or str, optional
-        Any values up to the sweep's largest k. By default those of the sweep.
 
     Returns
     -------
@@ -273,27 +238,21 @@ def retrieval(results: Results, *, k: Any = None) -> pd.DataFrame:
     >>> everyk.tables.retrieval(result, k=[1, 10]).recall.round(3).tolist()
     [0.96, 1.0]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        if run.has("train_weight"):
-            raise NotApplicable(f"Retrieval cannot weigh rows. Sweep {run.dataset} without {option('sample_weight')}.")
-        depth, relevant = stored_depth(run), _relevant_counts(run)
-        chosen = np.array([each for each in run.only_k or run.k if each <= depth])
-        if not len(chosen):
-            raise NotApplicable(
-                f"The sweep of {run.dataset} holds {depth} neighbours of each example. Keep k within that."
-            )
-        examples = np.count_nonzero(relevant)
-        if not examples:
-            raise NotApplicable(f"No example of {run.dataset} has a row of its class to retrieve.")
-        sums = np.zeros((len(RETRIEVAL_MEASURES), chosen[-1]))
-        for block, (neighbour,) in run.blocks("neighbour", nth=slice(chosen[-1])):
-            is_hit = run.train_truth[train_positions(run, neighbour)] == run.label[block, None]
-            sums += _retrieval_sums(is_hit, relevant[block])
-        means = dict(zip(RETRIEVAL_MEASURES, sums[:, chosen - 1] / examples, strict=True))
-        yield {"k": chosen, **means, "examples": examples}
-
-    return gather_table(as_runs(results, k), "sweep", rows)
+    if run.has("train_weight"):
+        raise NotApplicable(f"Retrieval cannot weigh rows. Sweep {run.dataset} without {option('sample_weight')}.")
+    depth, relevant = stored_depth(run), _relevant_counts(run)
+    chosen = np.array([each for each in run.only_k or run.k if each <= depth])
+    if not len(chosen):
+        raise NotApplicable(f"The sweep of {run.dataset} holds {depth} neighbours of each example. Keep k within that.")
+    examples = np.count_nonzero(relevant)
+    if not examples:
+        raise NotApplicable(f"No example of {run.dataset} has a row of its class to retrieve.")
+    sums = np.zeros((len(RETRIEVAL_MEASURES), chosen[-1]))
+    for block, (neighbour,) in run.blocks("neighbour", nth=slice(chosen[-1])):
+        is_hit = run.train_truth[train_positions(run, neighbour)] == run.label[block, None]
+        sums += _retrieval_sums(is_hit, relevant[block])
+    means = dict(zip(RETRIEVAL_MEASURES, sums[:, chosen - 1] / examples, strict=True))
+    yield {"k": chosen, **means, "examples": examples}
 
 
 def _retrieval_sums(is_hit: Array, relevant: Array) -> Array:
@@ -333,9 +292,17 @@ def _retrieval_sheets(rows: list[Row]) -> list[Sheet]:
     )
 
 
-RETRIEVAL = Table("retrieval", "recall@k, precision@k, MRR and MAP@k", retrieval, _retrieval_sheets)
+RETRIEVAL = Table(
+    "retrieval", "recall@k, precision@k, MRR and MAP@k", retrieval, _retrieval_sheets, printed_by_jobs=False
+)
 
-TABLES = (RETRIEVAL, DUPLICATES, LEAKAGE, CONFLICTS, OUTLIERS)
+FAULTS = {
+    "leakage": Fault("the test rows that copy a training row", find_leakage, _leakage_sheet),
+    "duplicates": Fault("exact and near duplicates, in clusters", find_duplicates, _duplicate_sheet),
+    "conflicts": Fault("the examples that have a copy with another label", find_conflicts, _conflict_sheet),
+    "outliers": Fault("the examples that lie farthest from their neighbours", find_outliers, _outlier_sheet),
+}
+TABLES = (RETRIEVAL, *(fault.table(name) for name, fault in FAULTS.items()))
 
 
 def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:

@@ -18,8 +18,8 @@ from everyk.render.canvas import (
     name_rows,
     new_figure,
     percent_axis,
+    public_figure,
     runs_of_kind,
-    styled,
 )
 from everyk.render.chapters import Answer, FigureSpec, Section, chance_note, gains_headline, run_names, warning_details
 from everyk.render.sheets import group_rows, run_name
@@ -87,21 +87,9 @@ def sections(runs: list[Run]) -> Iterator[Section]:
     )
 
 
-@styled()
+@public_figure(results="Results of local-k. Others are skipped.")
 def predictor_gains(results: Results, *, title: str | None = None) -> Figure:
     """Draw each predictor's accuracy less that of a fixed k: with its 95% interval, or a mark for each result.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `local_k`. Those of other studies are skipped.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------

@@ -1,10 +1,8 @@
 """The table of a local-k study: whether a k that is predicted for each example beats one fixed k."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from everyk.errors import option, with_flags
 from everyk.render.sheets import (
@@ -19,7 +17,8 @@ from everyk.render.sheets import (
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates, main_candidates
 from everyk.scoring.intervals import EQUAL_DECIMALS
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.public import Batches, tidy_table
+from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.warnings import score_warnings
 from everyk.scoring.wording import Row, percent, percent_range
 
@@ -56,13 +55,9 @@ def candidates(run: Run) -> Iterator[Candidates]:
     yield Candidates(run, rounds, np.zeros(len(names)), names, {})
 
 
-def local_k(results: Results) -> pd.DataFrame:
+@tidy_table("local-k")
+def local_k(run: Run) -> Batches:
     """Return each predictor's accuracy, its paired `difference` from `fixed`, and its share of the gap to `oracle`.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `local_k`. Those of other studies are skipped.
 
     Returns
     -------
@@ -76,26 +71,22 @@ def local_k(results: Results) -> pd.DataFrame:
     >>> everyk.tables.local_k(result).predictor.tolist()
     ['fixed', 'oracle', 'nearest']
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        predictors = main_candidates(run)
-        names, accuracy = predictors.rule.tolist(), predictors.intervals("accuracy")
-        if not {"fixed", "oracle"} <= set(names):
-            raise NotApplicable(f"The table needs the predictors fixed and oracle. Keep both for {run.dataset}.")
-        gain = accuracy - accuracy[[names.index("fixed")]]
-        oracle_gain = gain.estimate[names.index("oracle")]
-        low, high = gain.span()
-        yield {
-            "protocol": run.settings["protocol"],
-            "predictor": predictors.rule,
-            "accuracy": accuracy.estimate,
-            "difference": gain.estimate,
-            "low": low,
-            "high": high,
-            "gap_closed": gain.estimate / (oracle_gain if round(oracle_gain, EQUAL_DECIMALS) else np.nan),
-        }
-
-    return gather_table(as_runs(results), "local-k", rows)
+    predictors = main_candidates(run)
+    names, accuracy = predictors.rule.tolist(), predictors.intervals("accuracy")
+    if not {"fixed", "oracle"} <= set(names):
+        raise NotApplicable(f"The table needs the predictors fixed and oracle. Keep both for {run.dataset}.")
+    gain = accuracy - accuracy[[names.index("fixed")]]
+    oracle_gain = gain.estimate[names.index("oracle")]
+    low, high = gain.span()
+    yield {
+        "protocol": run.settings["protocol"],
+        "predictor": predictors.rule,
+        "accuracy": accuracy.estimate,
+        "difference": gain.estimate,
+        "low": low,
+        "high": high,
+        "gap_closed": gain.estimate / (oracle_gain if round(oracle_gain, EQUAL_DECIMALS) else np.nan),
+    }
 
 
 def _local_k_sheets(rows: list[Row]) -> Iterator[Sheet]:
@@ -130,6 +121,6 @@ def _several_datasets_sheet(about: str, rows: list[Row]) -> Sheet:
     return with_winners(sheet, 1, only="mean difference", without=("oracle",))
 
 
-LOCAL_K = Table("local-k", "each predictor of k against one fixed k", local_k, _local_k_sheets, printed_by_jobs=True)
+LOCAL_K = Table("local-k", "each predictor of k against one fixed k", local_k, _local_k_sheets)
 
 TABLES = (LOCAL_K,)

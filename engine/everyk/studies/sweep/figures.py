@@ -27,6 +27,7 @@ from everyk.render.canvas import (
     name_rows,
     new_figure,
     percent_axis,
+    public_figure,
     runs_of_kind,
     safe_label,
     single_run,
@@ -53,23 +54,11 @@ RIGHT, WRONG = "#e2eef6", "#27496d"
 DASHES = ("-", (0, (4, 1.2)), (0, (1, 1)), (0, (5, 1, 1, 1)))
 
 
-@styled()
+@public_figure(result="One result of sweep.")
 def score_curve(result: Results, *, title: str | None = None) -> Figure:
     """A sweep's score against k under each rule, the best rule's 95% band, its bound, and that with shuffled labels.
 
     The bound is one on accuracy, so under another score it gets a second panel.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `sweep`.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -100,21 +89,9 @@ def score_curve(result: Results, *, title: str | None = None) -> Figure:
     return figure
 
 
-@styled()
+@public_figure(results="Results of sweep. Others are skipped.")
 def score_overview(results: Results, *, title: str | None = None) -> Figure:
     """A row for each sweep: the accuracy at its recommended k and rule, the bound, and its chance level.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep`. Those of other studies are skipped.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -149,21 +126,9 @@ def score_overview(results: Results, *, title: str | None = None) -> Figure:
     return figure
 
 
-@styled()
+@public_figure(result="One result of sweep, with numbers for targets.")
 def error_curve(result: Results, *, title: str | None = None) -> Figure:
     """A regression's score against k under each rule, the best rule's 95% band, and the score of answering the mean.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `sweep`, with numbers for targets.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -217,25 +182,11 @@ def shot_curves(runs: list[Run], names: list[str]) -> Figure:
     return figure
 
 
-@styled()
+@public_figure(result="One result of sweep.")
 def correctness_map(result: Results, rule: str | None = None, *, title: str | None = None) -> Figure:
     """Whether each example is right at each k, in order of need. By default under the recommended rule.
 
     Of the examples that every k gets right, only as many are shown as fill a fifth of the map.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `sweep`.
-    rule : str, optional
-        One of the sweep's rules.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -273,26 +224,12 @@ def correctness_map(result: Results, rule: str | None = None, *, title: str | No
     return figure
 
 
-@styled()
+@public_figure(result="One result of sweep.")
 def point_map(result: Results, rule: str | None = None, *, title: str | None = None) -> Figure:
     """Central and border points on the first two principal components. By default under the recommended rule.
 
     Colours tell the classes, or the kinds of point where there are more than eight classes. The legend's shares are
     of all examples, also where the result keeps the positions of a sample only.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `sweep`.
-    rule : str, optional
-        One of the sweep's rules.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -339,23 +276,9 @@ def point_map(result: Results, rule: str | None = None, *, title: str | None = N
     return figure
 
 
-@styled()
+@public_figure(result="One result of sweep, with numbers for targets.")
 def estimate_plot(result: Results, rule: str | None = None, *, title: str | None = None) -> Figure:
     """Each example's estimate against its target, at the best k. By default under the recommended rule.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `sweep`, with numbers for targets.
-    rule : str, optional
-        One of the sweep's rules.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------

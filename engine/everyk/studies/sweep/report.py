@@ -195,10 +195,8 @@ def _suspect_labels(runs: list[Run]) -> Verdict:
 def _suspect_targets(runs: list[Run]) -> Verdict:
     counts = [int(np.count_nonzero(target_noise(run).score > SUSPECT_SCORE)) for run in runs]
     fractions = [count / run.examples for count, run in zip(counts, runs, strict=True)]
-    start, far = (
-        _where_to_start(runs),
-        f"lies over {SUSPECT_SCORE:g} typical errors from the median of its neighbours' targets",
-    )
+    start = _where_to_start(runs)
+    far = f"lies over {SUSPECT_SCORE:g} typical errors from the median of its neighbours' targets"
     if not any(counts):
         return _NO_SUSPECTS, [start, f"No target {far}, but a wrong one can lie nearer."]
     details = [start, f"A suspect {far}. That is no count of wrong targets: a true extreme is suspect too."]
@@ -329,10 +327,8 @@ def _suspect_targets_section(runs: list[Run]) -> Section:
         "These targets lie farthest from those of their neighbours. Rows are named by their identifier, or else by "
         "their number in the input, from 0."
     )
-    section, lists = (
-        Section("suspect-targets", "Suspect targets", reading, command=_AUDIT_COMMAND),
-        _suspect_lists(runs),
-    )
+    section = Section("suspect-targets", "Suspect targets", reading, command=_AUDIT_COMMAND)
+    lists = _suspect_lists(runs)
     if len(runs) > 1:
         return section._replace(folded=lists, fold="Each regression's suspects")
     if weakness := weak_features_note(runs[0]):

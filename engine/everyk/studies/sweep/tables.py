@@ -6,7 +6,6 @@
 
 from collections.abc import Iterator
 from math import isnan
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,16 +27,10 @@ from everyk.render.sheets import (
 )
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates, main_candidates
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.public import Batches, tidy_table
+from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.scores import SCORES
-from everyk.scoring.wording import (
-    Row,
-    flag,
-    format_score,
-    percent,
-    score_formatter,
-    score_unit,
-)
+from everyk.scoring.wording import Row, flag, format_score, percent, score_formatter, score_unit
 from everyk.studies.sweep.tables_bounds import BAYES, BOUND, COMMON_K, by_rule, k_limits
 from everyk.studies.sweep.tables_recommendation import CONFUSION, RECALL, RECOMMENDATION, SCORECARD
 
@@ -58,17 +51,9 @@ def variant(run: Run) -> str:
     return "regression" if run.target_kind == "numbers" else ""
 
 
-def accuracy(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("sweep", takes=("k", "score", "positive"))
+def accuracy(run: Run) -> Batches:
     """The share correct at each k under each rule, with its interval. `value` holds the chosen score.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -83,16 +68,12 @@ def accuracy(results: Results, *, k: Any = None, score: str | None = None, posit
     >>> everyk.tables.accuracy(result).query("rule == 'majority'").k.tolist()
     [1, 3, 5]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        tried = main_candidates(run)
-        accuracies, scores = tried.intervals("accuracy"), tried.intervals()
-        (low, high), (value_low, value_high) = accuracies.interval(), scores.interval()
-        columns = {"accuracy": accuracies.estimate, "low": low, "high": high, "undecided": tried.undecided()}
-        columns |= {"score": np.full(len(tried.k), run.score), "value": scores.estimate}
-        yield _sorted_by_rule(tried, columns | {"value_low": value_low, "value_high": value_high})
-
-    return gather_table(as_runs(results, k, score, positive), "sweep", rows)
+    tried = main_candidates(run)
+    accuracies, scores = tried.intervals("accuracy"), tried.intervals()
+    (low, high), (value_low, value_high) = accuracies.interval(), scores.interval()
+    columns = {"accuracy": accuracies.estimate, "low": low, "high": high, "undecided": tried.undecided()}
+    columns |= {"score": np.full(len(tried.k), run.score), "value": scores.estimate}
+    yield _sorted_by_rule(tried, columns | {"value_low": value_low, "value_high": value_high})
 
 
 def _accuracy_sheets(rows: list[Row]) -> Iterator[Sheet]:
@@ -106,17 +87,16 @@ def _accuracy_sheets(rows: list[Row]) -> Iterator[Sheet]:
         yield from with_notes(sheets, note) if most["undecided"] and SCORES[score].variable == "predicted" else sheets
 
 
-def error(results: Results, *, k: Any = None, score: str | None = None) -> pd.DataFrame:
+@tidy_table(
+    "sweep",
+    takes=("k", "score"),
+    targets=("numbers",),
+    results="Results of sweep with numbers for targets. Others are skipped.",
+)
+def error(run: Run) -> Batches:
     """A regression's scores at each k under each rule. `value` holds the chosen one, with its 95% interval.
 
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` with numbers for targets. Others are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score : str, optional
-        `rmse`, `mae` or `r2`. By default the result's own.
+    `score` is `rmse`, `mae` or `r2`.
 
     Returns
     -------
@@ -131,16 +111,12 @@ def error(results: Results, *, k: Any = None, score: str | None = None) -> pd.Da
     >>> everyk.tables.error(result).mae.tolist()
     [2.0]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        tried = main_candidates(run)
-        scores = tried.intervals()
-        low, high = scores.interval()
-        columns = {name: tried.scores(name) for name in ERRORS}
-        columns |= {"score": np.full(len(tried.k), run.score), "value": scores.estimate, "low": low, "high": high}
-        yield _sorted_by_rule(tried, columns)
-
-    return gather_table(as_runs(results, k, score), "sweep", rows, targets=("numbers",))
+    tried = main_candidates(run)
+    scores = tried.intervals()
+    low, high = scores.interval()
+    columns = {name: tried.scores(name) for name in ERRORS}
+    columns |= {"score": np.full(len(tried.k), run.score), "value": scores.estimate, "low": low, "high": high}
+    yield _sorted_by_rule(tried, columns)
 
 
 def _error_sheets(rows: list[Row]) -> Iterator[Sheet]:
@@ -150,17 +126,9 @@ def _error_sheets(rows: list[Row]) -> Iterator[Sheet]:
         yield from with_notes(sheets, *plain_mean_note(group))
 
 
-def average(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("sweep", takes=("k", "score", "positive"))
+def average(run: Run) -> Batches:
     """The mean accuracy over the odd k up to each `k_max`. `value` holds the mean of the chosen score.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -174,28 +142,22 @@ def average(results: Results, *, k: Any = None, score: str | None = None, positi
     >>> everyk.tables.average(result)[["k_max", "k_count"]].values.tolist()
     [[5, 3], [5, 3]]
     """
+    is_odd = run.k % 2 == 1
+    if not is_odd.any():
+        raise NotApplicable(f"The average is over odd k, and the sweep of {run.dataset} has none. Sweep some odd k.")
+    k_max = k_limits(run.k, run.k[is_odd][0])
+    included = is_odd & (run.k <= k_max[:, None])
 
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        is_odd = run.k % 2 == 1
-        if not is_odd.any():
-            raise NotApplicable(
-                f"The average is over odd k, and the sweep of {run.dataset} has none. Sweep some odd k."
-            )
-        k_max = k_limits(run.k, run.k[is_odd][0])
-        included = is_odd & (run.k <= k_max[:, None])
+    def mean(score: str) -> Array:
+        by_k = main_candidates(run).intervals(score).estimate.reshape(len(run.k), -1)
+        return np.asarray((included @ by_k).T / included.sum(axis=1)).ravel()
 
-        def mean(score: str) -> Array:
-            by_k = main_candidates(run).intervals(score).estimate.reshape(len(run.k), -1)
-            return np.asarray((included @ by_k).T / included.sum(axis=1)).ravel()
-
-        yield by_rule(run, "k_max", k_max) | {
-            "accuracy": mean("accuracy"),
-            "score": run.score,
-            "value": mean(run.score),
-            "k_count": np.tile(included.sum(axis=1), len(run.rules)),
-        }
-
-    return gather_table(as_runs(results, k, score, positive), "sweep", rows)
+    yield by_rule(run, "k_max", k_max) | {
+        "accuracy": mean("accuracy"),
+        "score": run.score,
+        "value": mean(run.score),
+        "k_count": np.tile(included.sum(axis=1), len(run.rules)),
+    }
 
 
 def _average_sheets(rows: list[Row]) -> Iterator[Sheet]:
@@ -212,20 +174,12 @@ def _average_sheets(rows: list[Row]) -> Iterator[Sheet]:
         yield from with_notes(sheets, note) if sparsest["k_count"] < all_odd_k(sparsest) else sheets
 
 
-def shots(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("sweep", takes=("k", "score", "positive"), results="Results of sweep with `shots`. Others are skipped.")
+def shots(run: Run) -> Batches:
     """The few-shot curve: the best k and rule for each number of training rows of a class, averaged over the draws.
 
-    The 95% interval covers both the luck of the draws and that of the examples.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` with `shots`. Others are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own. Accuracy stands in for
-        `brier` and `log-loss`, and beyond two classes for `auc` and `top5`.
+    The 95% interval covers both the luck of the draws and that of the examples. Accuracy stands in for the scores
+    `brier` and `log-loss`, and beyond two classes for `auc` and `top5`.
 
     Returns
     -------
@@ -241,10 +195,6 @@ def shots(results: Results, *, k: Any = None, score: str | None = None, positive
     >>> everyk.tables.shots(result).train_size.tolist()
     [3, 15]
     """
-    return gather_table(as_runs(results, k, score, positive), "sweep", _shot_rows)
-
-
-def _shot_rows(run: Run) -> Iterator[dict[str, Any]]:
     if not run.has("shots"):
         raise NotApplicable(
             f"The sweep of {run.dataset} drew no shots. Run it with {option('shots')}, as in "
@@ -252,11 +202,8 @@ def _shot_rows(run: Run) -> Iterator[dict[str, Any]]:
         )
     wanted = SCORES[run.score]
     score = run.score if wanted.scale.is_fraction and not wanted.needs_all_fractions(len(run.classes)) else "accuracy"
-    with_all_rows, trials, counts = (
-        main_candidates(run).intervals(score),
-        _draws_as_trials(run, score),
-        run.read("shots"),
-    )
+    with_all_rows = main_candidates(run).intervals(score)
+    trials, counts = _draws_as_trials(run, score), run.read("shots")
     for count in np.unique(counts).tolist():
         draws = np.flatnonzero(counts == count)
         size = int(run.read("shot_drawn", draw=draws[:1]).sum())
@@ -337,23 +284,9 @@ def _one_screen_wide(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 ACCURACY = Table(
-    "accuracy",
-    "the accuracy, or the chosen score, at each k",
-    accuracy,
-    _accuracy_sheets,
-    printed_by_jobs=True,
-    excerpt=_one_screen_wide,
+    "accuracy", "the accuracy, or the chosen score, at each k", accuracy, _accuracy_sheets, excerpt=_one_screen_wide
 )
-AVERAGE = Table(
-    "average", "its mean over the odd k up to 11, 31 and 51", average, _average_sheets, printed_by_jobs=True
-)
-ERROR = Table(
-    "error",
-    "a regression's RMSE, MAE and R2 at each k",
-    error,
-    _error_sheets,
-    printed_by_jobs=True,
-    excerpt=_one_screen_wide,
-)
-SHOTS = Table("shots", "the score from a few training rows of each class", shots, _shot_sheets, printed_by_jobs=True)
+AVERAGE = Table("average", "its mean over the odd k up to 11, 31 and 51", average, _average_sheets)
+ERROR = Table("error", "a regression's RMSE, MAE and R2 at each k", error, _error_sheets, excerpt=_one_screen_wide)
+SHOTS = Table("shots", "the score from a few training rows of each class", shots, _shot_sheets)
 TABLES = (ACCURACY, AVERAGE, BOUND, COMMON_K, BAYES, ERROR, RECOMMENDATION, RECALL, CONFUSION, SCORECARD, SHOTS)

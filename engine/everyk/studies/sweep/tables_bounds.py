@@ -12,23 +12,13 @@ import pandas as pd
 from everyk.arrays import Array
 from everyk.errors import EverykError, option
 from everyk.options.choices import RULES
-from everyk.render.sheets import (
-    Sheet,
-    group_rows,
-    list_sheet,
-    sheets_by_dataset,
-    study_column,
-    with_notes,
-)
+from everyk.render.sheets import Sheet, group_rows, list_sheet, sheets_by_dataset, study_column, with_notes
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates
+from everyk.scoring.public import Batches, tidy_table
 from everyk.scoring.revoting import holds_neighbours, make_voters, vote_again
-from everyk.scoring.runs import CELLS, NotApplicable, Results, Run, as_runs, gather_table, train_positions
-from everyk.scoring.wording import (
-    Row,
-    percent,
-    percent_range,
-)
+from everyk.scoring.runs import CELLS, NotApplicable, Run, train_positions
+from everyk.scoring.wording import Row, percent, percent_range
 from everyk.voting.counts import effective_size, shuffle_count
 
 K_LIMITS = (11, 31, 51)
@@ -39,19 +29,13 @@ MAX_SAMPLE = 10_000
 """The most examples whose neighbours vote again with shuffled labels."""
 
 
-def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
+@tidy_table("sweep", takes=("k",))
+def bound(run: Run) -> Batches:
     """The share of examples that no k up to `k_max` gets right.
 
     `shuffled` is that share when the stored neighbours vote again with the labels shuffled, and `revoted` when they do
     so with the real labels. Both use `ties=order` and the same `sampled` examples. They are missing for a rule that
     neither everyk nor the result knows. Where examples have weights, `sampled` is their effective sample size.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
 
     Returns
     -------
@@ -65,16 +49,12 @@ def bound(results: Results, *, k: Any = None) -> pd.DataFrame:
     >>> (everyk.tables.bound(result).unclassifiable < 0.05).tolist()
     [True, True]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        k_max = k_limits(run.k, run.k[0])
-        last = np.searchsorted(run.k, k_max, side="right") - 1
-        counts = (_count_never_right(correct, last, run.weight_at(at)) for at, (correct,) in run.blocks("correct"))
-        total = len(run.label) if run.weight is None else run.weight.sum()
-        columns = by_rule(run, "k_max", k_max) | {"unclassifiable": sum(counts) / total}
-        yield columns | _shuffled_columns(run, last)
-
-    return gather_table(as_runs(results, k), "sweep", rows)
+    k_max = k_limits(run.k, run.k[0])
+    last = np.searchsorted(run.k, k_max, side="right") - 1
+    counts = (_count_never_right(correct, last, run.weight_at(at)) for at, (correct,) in run.blocks("correct"))
+    total = len(run.label) if run.weight is None else run.weight.sum()
+    columns = by_rule(run, "k_max", k_max) | {"unclassifiable": sum(counts) / total}
+    yield columns | _shuffled_columns(run, last)
 
 
 def is_at_chance(row: Row) -> bool:
@@ -157,15 +137,9 @@ def _bound_sheets(rows: list[Row]) -> list[Sheet]:
     return with_notes(sheets_by_dataset(title, cells, "rule", "column", "share"), *notes)
 
 
-def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
+@tidy_table("sweep", takes=("k",), results="Results of sweep by leave-one-out. Others are skipped.")
+def common_k(run: Run) -> Batches:
     """The share of examples for which `at_least` values of k are right for them and for their nearest neighbour.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` by leave-one-out. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
 
     Returns
     -------
@@ -179,23 +153,19 @@ def common_k(results: Results, *, k: Any = None) -> pd.DataFrame:
     >>> everyk.tables.common_k(result).at_least.tolist()[:3]
     [1, 3, 5]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        if run.evaluation != "leave-one-out":
-            raise NotApplicable(
-                f"common-k needs leave-one-out. Sweep {run.dataset} without {option('folds')}, {option('time')} and "
-                f"{option('test')}."
-            )
-        nearest, fractions = _nearest_example(run), []
-        for rule in range(len(run.rules)):
-            common = np.zeros(len(nearest), np.uint16)
-            for first in range(0, len(run.k), 64):
-                right = _correct_bits(run, rule, np.arange(first, min(first + 64, len(run.k))))
-                common += np.bitwise_count(right & right[nearest])
-            fractions += [np.average(common >= count, weights=run.weight) for count in COMMON_COUNTS]
-        yield by_rule(run, "at_least", np.array(COMMON_COUNTS)) | {"share": fractions}
-
-    return gather_table(as_runs(results, k), "sweep", rows)
+    if run.evaluation != "leave-one-out":
+        raise NotApplicable(
+            f"common-k needs leave-one-out. Sweep {run.dataset} without {option('folds')}, {option('time')} and "
+            f"{option('test')}."
+        )
+    nearest, fractions = _nearest_example(run), []
+    for rule in range(len(run.rules)):
+        common = np.zeros(len(nearest), np.uint16)
+        for first in range(0, len(run.k), 64):
+            right = _correct_bits(run, rule, np.arange(first, min(first + 64, len(run.k))))
+            common += np.bitwise_count(right & right[nearest])
+        fractions += [np.average(common >= count, weights=run.weight) for count in COMMON_COUNTS]
+    yield by_rule(run, "at_least", np.array(COMMON_COUNTS)) | {"share": fractions}
 
 
 def _nearest_example(run: Run) -> Array:
@@ -219,16 +189,12 @@ def _common_k_sheets(rows: list[Row]) -> Iterator[Sheet]:
     return sheets_by_dataset(title, rows, "rule", "at_least", "share", heading=">={}")
 
 
-def bayes(results: Results) -> pd.DataFrame:
+@tidy_table("sweep")
+def bayes(run: Run) -> Batches:
     """Cover and Hart's bracket on the Bayes error, from the error of the nearest neighbour.
 
     `low` and `high` are widened by that error's interval. The lower end assumes independent rows, and enough of them
     that an example and its neighbour have the same class probabilities; with too few it is too high.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep`. Those of other studies are skipped.
 
     Returns
     -------
@@ -243,27 +209,23 @@ def bayes(results: Results) -> pd.DataFrame:
     >>> everyk.tables.bayes(result).nearest_error.round(3).tolist()
     [0.04]
     """
+    nearest = run.read("train_label")[train_positions(run, run.read("neighbour", nth=[0]))]
+    # A sweep of the one candidate 1-NN, whatever values of k the run has.
+    one_nn = Run(run.result.drop_dims(["k", "rule"], errors="ignore").assign(predicted=("example", nearest[:, 0])))
+    accuracy = Candidates(one_nn, [{}], np.array([1]), np.array(["majority"]), {}).intervals("accuracy")
+    error, (most_error, least_error) = 1 - accuracy.estimate, (1 - end for end in accuracy.interval())
+    chance_error = 1 - 1 / max(2, int(np.count_nonzero(run.sizes)))
 
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        nearest = run.read("train_label")[train_positions(run, run.read("neighbour", nth=[0]))]
-        # A sweep of the one candidate 1-NN, whatever values of k the run has.
-        one_nn = Run(run.result.drop_dims(["k", "rule"], errors="ignore").assign(predicted=("example", nearest[:, 0])))
-        accuracy = Candidates(one_nn, [{}], np.array([1]), np.array(["majority"]), {}).intervals("accuracy")
-        error, (most_error, least_error) = 1 - accuracy.estimate, (1 - end for end in accuracy.interval())
-        chance_error = 1 - 1 / max(2, int(np.count_nonzero(run.sizes)))
+    def lower_bound(error: Array) -> Array:
+        return np.asarray(chance_error * (1 - np.sqrt((1 - error / chance_error).clip(0))))
 
-        def lower_bound(error: Array) -> Array:
-            return np.asarray(chance_error * (1 - np.sqrt((1 - error / chance_error).clip(0))))
-
-        yield {
-            "nearest_error": error,
-            "low": lower_bound(least_error),
-            "high": most_error.clip(max=chance_error),
-            "plain_low": lower_bound(error),
-            "plain_high": error.clip(max=chance_error),
-        }
-
-    return gather_table(as_runs(results), "sweep", rows)
+    yield {
+        "nearest_error": error,
+        "low": lower_bound(least_error),
+        "high": most_error.clip(max=chance_error),
+        "plain_low": lower_bound(error),
+        "plain_high": error.clip(max=chance_error),
+    }
 
 
 def _bayes_sheets(rows: list[Row]) -> list[Sheet]:
@@ -289,18 +251,8 @@ def by_rule(run: Run, name: str, values: Array) -> dict[str, Any]:
     return {"rule": np.repeat(run.rules, len(values)), name: np.tile(values, len(run.rules))}
 
 
-BOUND = Table(
-    "bound",
-    "the share that no k gets right, beside that share with shuffled labels",
-    bound,
-    _bound_sheets,
-    printed_by_jobs=True,
-)
+BOUND = Table("bound", "the share that no k gets right, beside that share with shuffled labels", bound, _bound_sheets)
 COMMON_K = Table(
-    "common-k",
-    "the share that has values of k in common with its nearest neighbour",
-    common_k,
-    _common_k_sheets,
-    printed_by_jobs=True,
+    "common-k", "the share that has values of k in common with its nearest neighbour", common_k, _common_k_sheets
 )
-BAYES = Table("bayes", "the Cover-Hart bracket on the Bayes error", bayes, _bayes_sheets)
+BAYES = Table("bayes", "the Cover-Hart bracket on the Bayes error", bayes, _bayes_sheets, printed_by_jobs=False)

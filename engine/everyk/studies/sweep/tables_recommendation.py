@@ -21,6 +21,7 @@ from everyk.render.sheets import (
     list_sheet,
     pivot_sheet,
     plain_mean_note,
+    rows_by_run,
     run_name,
     study_column,
     varying_columns,
@@ -30,17 +31,11 @@ from everyk.render.sheets import (
 )
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates, main_candidates
+from everyk.scoring.public import Batches, documented, tidy_table
 from everyk.scoring.recommendation import Recommendation, baseline_score, best_constant, class_counts, recommend
 from everyk.scoring.runs import Results, Run, as_runs, gather_table, read_names
 from everyk.scoring.scores import SCORES, TOP_CLASSES
-from everyk.scoring.wording import (
-    Row,
-    flag,
-    format_number,
-    format_score,
-    percent,
-    score_unit,
-)
+from everyk.scoring.wording import Row, flag, format_number, format_score, percent, score_unit
 
 MAX_MATRIX_CLASSES = 20
 """With more classes, a list of the commonest mistakes takes the place of the confusion matrix."""
@@ -54,17 +49,9 @@ _BASELINE_BY_SCORE = {
 """The baseline's answer, for the scores under which that is not one class."""
 
 
+@documented(results="Results of sweep or bag. Others are skipped.")
 def recommendation(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
     """The best k and rule of each result, and how far to trust the choice.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` or `bag`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -81,7 +68,7 @@ def recommendation(results: Results, *, k: Any = None, score: str | None = None,
     names = [field.name for field in fields(Recommendation)]
     class_fields = names[names.index("commonest") : names.index("mean")]
 
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
+    def rows(run: Run) -> Batches:
         omitted = class_fields if run.target_kind == "numbers" else ["mean", "median"]
         yield {name: [value] for name, value in asdict(recommend(run)).items() if name not in omitted}
 
@@ -192,17 +179,11 @@ def _k_in_words(k: str) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def scorecard(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("sweep", takes=("k", "score", "positive"), results="Results of sweep with classes. Others are skipped.")
+def scorecard(run: Run) -> Batches:
     """Every score that applies, such as top-5 accuracy, AUC, Brier score and log loss, at the recommended k and rule.
 
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` with classes. Others are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score that picks k and the rule, and its positive class. By default the result's own.
+    The keyword `score` says which one picks k and the rule.
 
     Returns
     -------
@@ -217,33 +198,28 @@ def scorecard(results: Results, *, k: Any = None, score: str | None = None, posi
     >>> everyk.tables.scorecard(result).score.tolist()
     ['accuracy', 'balanced', 'f1', 'auc', 'top5', 'brier', 'log-loss']
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        tried = main_candidates(run)
-        best, classes = tried.intervals().best, len(run.classes)
-        at_k, at_rule = np.unravel_index([best], (len(run.k), len(run.rules)))
-        chosen = Candidates(run, [{"k": at_k, "rule": at_rule}], tried.k[[best]], tried.rule[[best]], {})
-        # With few classes top-5 accuracy is always 100%, and with more than two F1 is macro F1.
-        is_redundant = {"top5": classes <= TOP_CLASSES, "macro-f1": classes != 2}
-        for name in SCORES:
-            if SCORES[name].target != "classes" or is_redundant.get(name):
-                continue
-            with suppress(EverykError):
-                scores = chosen.intervals(name)
-                low, high = scores.interval()
-                yield {
-                    "rule": chosen.rule,
-                    "k": chosen.k,
-                    "score": name,
-                    "value": scores.estimate,
-                    "low": low,
-                    "high": high,
-                    "baseline": baseline_score(
-                        run, name, np.bincount(run.label[run.counted], run.weight_at(run.counted), len(run.classes))
-                    ),
-                }
-
-    return gather_table(as_runs(results, k, score, positive), "sweep", rows)
+    tried = main_candidates(run)
+    best, classes = tried.intervals().best, len(run.classes)
+    at_k, at_rule = np.unravel_index([best], (len(run.k), len(run.rules)))
+    chosen = Candidates(run, [{"k": at_k, "rule": at_rule}], tried.k[[best]], tried.rule[[best]], {})
+    sizes = np.bincount(run.label[run.counted], run.weight_at(run.counted), classes)
+    # With few classes top-5 accuracy is always 100%, and with more than two F1 is macro F1.
+    is_redundant = {"top5": classes <= TOP_CLASSES, "macro-f1": classes != 2}
+    for name in SCORES:
+        if SCORES[name].target != "classes" or is_redundant.get(name):
+            continue
+        with suppress(EverykError):
+            scores = chosen.intervals(name)
+            low, high = scores.interval()
+            yield {
+                "rule": chosen.rule,
+                "k": chosen.k,
+                "score": name,
+                "value": scores.estimate,
+                "low": low,
+                "high": high,
+                "baseline": baseline_score(run, name, sizes),
+            }
 
 
 def _scorecard_sheets(rows: list[Row]) -> list[Sheet]:
@@ -260,17 +236,9 @@ def _scorecard_sheets(rows: list[Row]) -> list[Sheet]:
     return with_notes([sheet], "Less is better for the Brier score and log loss. CSV has intervals and baselines.")
 
 
-def recall(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("sweep or bag", takes=("k", "score", "positive"))
+def recall(run: Run) -> Batches:
     """Each class's recall and precision at the best k and rule. Bagging pools its largest size's trials.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` or `bag`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -285,23 +253,19 @@ def recall(results: Results, *, k: Any = None, score: str | None = None, positiv
     >>> everyk.tables.recall(result).examples.tolist()
     [50, 50, 50]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        candidates = main_candidates(run)
-        best = candidates.intervals().best
-        sizes, hits, predictions = class_counts(candidates, best)
-        present = np.flatnonzero(sizes)
-        sizes, hits, predictions = sizes[present], hits[present, 0], predictions[present, 0]
-        yield {
-            "rule": candidates.rule[best],
-            "k": candidates.k[best],
-            "label": read_names(run, "class_name")[present],
-            "recall": hits / sizes,
-            "precision": hits / np.where(predictions, predictions, np.nan),
-            "examples": sizes,
-        }
-
-    return gather_table(as_runs(results, k, score, positive), "sweep or bag", rows)
+    candidates = main_candidates(run)
+    best = candidates.intervals().best
+    sizes, hits, predictions = class_counts(candidates, best)
+    present = np.flatnonzero(sizes)
+    sizes, hits, predictions = sizes[present], hits[present, 0], predictions[present, 0]
+    yield {
+        "rule": candidates.rule[best],
+        "k": candidates.k[best],
+        "label": read_names(run, "class_name")[present],
+        "recall": hits / sizes,
+        "precision": hits / np.where(predictions, predictions, np.nan),
+        "examples": sizes,
+    }
 
 
 def _recall_sheets(rows: list[Row]) -> Iterator[Sheet]:
@@ -310,25 +274,17 @@ def _recall_sheets(rows: list[Row]) -> Iterator[Sheet]:
         "recall": lambda row: percent(row["recall"]),
         "precision": lambda row: percent(row["precision"]),
     }
-    for group in group_rows(rows, ["dataset", "study"]).values():
-        title, notes = _title("Recall and precision (%)", group[0], rows), []
+    for run, group in rows_by_run(rows):
+        title, notes = _title("Recall and precision (%)", run, group[0]), []
         if len(group) > LISTED:
             notes.append(f"These are the worst of {len(group):,} classes; CSV has all.")
             group = sorted(group, key=lambda row: row["recall"])[:LISTED]
         yield list_sheet(title, group, ["label"], columns)._replace(notes=tuple(notes))
 
 
-def confusion(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("sweep or bag", takes=("k", "score", "positive"))
+def confusion(run: Run) -> Batches:
     """The cells of the confusion matrix that are not 0, as for `recall`. `predicted` is missing where undecided.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `sweep` or `bag`. Those of other studies are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -342,36 +298,30 @@ def confusion(results: Results, *, k: Any = None, score: str | None = None, posi
     >>> int(everyk.tables.confusion(result)["count"].sum())
     150
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        candidates, width = main_candidates(run), len(run.classes) + 1
-        best, counts = candidates.intervals().best, pd.Series(dtype=float)
-        for _, label, values, weight in candidates.blocks():
-            # An undecided vote, -1, goes into a last column.
-            cell = label.astype(np.int64) * width + values[:, best].astype(np.int64) % width
-            counts = counts.add(pd.Series(1 if weight is None else weight, cell).groupby(level=0).sum(), fill_value=0)
-        counts = counts.sort_index()
-        (label, predicted), count = (
-            np.divmod(counts.index.to_numpy(int), width),
-            counts.to_numpy(int if run.weight is None else float),
-        )
-        yield {
-            "rule": candidates.rule[best],
-            "k": candidates.k[best],
-            "label": read_names(run, "class_name")[label],
-            "predicted": pd.Series(np.array([*run.classes.tolist(), None], object)[predicted], dtype=object),
-            "count": count,
-            "share": count / np.bincount(label, count)[label],
-        }
-
-    return gather_table(as_runs(results, k, score, positive), "sweep or bag", rows)
+    candidates, width = main_candidates(run), len(run.classes) + 1
+    best, counts = candidates.intervals().best, pd.Series(dtype=float)
+    for _, label, values, weight in candidates.blocks():
+        # An undecided vote, -1, goes into a last column.
+        cell = label.astype(np.int64) * width + values[:, best].astype(np.int64) % width
+        counts = counts.add(pd.Series(1 if weight is None else weight, cell).groupby(level=0).sum(), fill_value=0)
+    counts = counts.sort_index()
+    label, predicted = np.divmod(counts.index.to_numpy(int), width)
+    count = counts.to_numpy(int if run.weight is None else float)
+    yield {
+        "rule": candidates.rule[best],
+        "k": candidates.k[best],
+        "label": read_names(run, "class_name")[label],
+        "predicted": pd.Series(np.array([*run.classes.tolist(), None], object)[predicted], dtype=object),
+        "count": count,
+        "share": count / np.bincount(label, count)[label],
+    }
 
 
 def _confusion_sheets(rows: list[Row]) -> Iterator[Sheet]:
     def name(answer: object) -> str:
         return "(undecided)" if answer is None else str(answer)
 
-    for group in group_rows(rows, ["dataset", "study"]).values():
+    for run, group in rows_by_run(rows):
         counts: dict[tuple[object, object], int] = {
             (row["label"], None if pd.isna(row["predicted"]) else row["predicted"]): row["count"] for row in group
         }
@@ -381,7 +331,7 @@ def _confusion_sheets(rows: list[Row]) -> Iterator[Sheet]:
             body = [
                 [str(label), *(_format_count(counts.get((label, answer), 0)) for answer in answers)] for label in labels
             ]
-            yield Sheet(_title("Confusion", group[0], rows), [["label, taken for", *map(name, answers)], *body])
+            yield Sheet(_title("Confusion", run, group[0]), [["label, taken for", *map(name, answers)], *body])
         else:
             mistakes = sorted((pair for pair in counts if pair[0] != pair[1]), key=lambda pair: -counts[pair])
             body = [
@@ -389,7 +339,7 @@ def _confusion_sheets(rows: list[Row]) -> Iterator[Sheet]:
             ]
             note = f"{len(body)} of {len(mistakes):,} kinds of mistake; CSV has all."
             header = ["label", "taken for", "examples"]
-            yield Sheet(_title("Commonest mistakes", group[0], rows), [header, *body], stub=2, notes=(note,))
+            yield Sheet(_title("Commonest mistakes", run, group[0]), [header, *body], stub=2, notes=(note,))
 
 
 def _format_count(count: float) -> str:
@@ -397,21 +347,25 @@ def _format_count(count: float) -> str:
     return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
 
 
-def _title(subject: str, row: Row, rows: list[Row]) -> str:
-    return f"{subject}: {run_name(row, rows)}, k={row['k']}, {row['rule']}"
+def _title(subject: str, run: str, row: Row) -> str:
+    return f"{subject}: {run}, k={row['k']}, {row['rule']}"
 
 
 RECOMMENDATION = Table(
-    "recommendation",
-    "the best k and rule, and how far to trust the choice",
-    recommendation,
-    _recommendation_sheets,
-    printed_by_jobs=True,
+    "recommendation", "the best k and rule, and how far to trust the choice", recommendation, _recommendation_sheets
 )
-SCORECARD = Table(
-    "scorecard", "every score at the recommended k and rule", scorecard, _scorecard_sheets, printed_by_jobs=True
+SCORECARD = Table("scorecard", "every score at the recommended k and rule", scorecard, _scorecard_sheets)
+RECALL = Table(
+    "recall",
+    "each class's recall and precision at the recommended k and rule",
+    recall,
+    _recall_sheets,
+    printed_by_jobs=False,
 )
-RECALL = Table("recall", "each class's recall and precision at the recommended k and rule", recall, _recall_sheets)
 CONFUSION = Table(
-    "confusion", "which class is taken for which, at the recommended k and rule", confusion, _confusion_sheets
+    "confusion",
+    "which class is taken for which, at the recommended k and rule",
+    confusion,
+    _confusion_sheets,
+    printed_by_jobs=False,
 )

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from everyk.errors import EverykError
 from everyk.render.canvas import (
     BLUE,
     FAINT,
@@ -18,11 +17,12 @@ from everyk.render.canvas import (
     name_rows,
     new_figure,
     percent_axis,
-    styled,
+    public_figure,
+    single_run,
 )
 from everyk.render.chapters import MAX_DETAILED, Answer, Section, figure_per_run, run_names, warning_details
 from everyk.render.sheets import is_clearly_behind, run_name
-from everyk.scoring.runs import Results, Run, as_runs
+from everyk.scoring.runs import Results, Run
 from everyk.scoring.scores import SCORES
 from everyk.scoring.wording import Row, format_score, score_unit, short_list
 from everyk.studies.tune import PEERS
@@ -33,7 +33,9 @@ from everyk.studies.tune.tables import (
     TUNING,
     beats_tuned,
     column_verdicts,
+    features_headline,
     name_peers,
+    tuning_headline,
     tuning_verdicts,
     winner_sheet,
 )
@@ -48,7 +50,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
     """Yield the answers to how good the tuned kNN is and, if any run left columns out, which of them matter."""
     models = TUNING.rows(runs)
     details = _one_run_details(models) if len(runs) == 1 else list(_baseline_tallies(models))
-    yield Answer("How good is a tuned kNN?", TUNING.headline(models), details + warning_details(runs), "tuning")
+    yield Answer("How good is a tuned kNN?", tuning_headline(models), details + warning_details(runs), "tuning")
     if columns := FEATURES.rows(runs):
         details = [
             (f"{name}: " if len(runs) > 1 else "") + column_verdicts(rows)
@@ -57,7 +59,7 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
         ][:MAX_DETAILED]
         if len(columns) > 1 and any(row["verdict"] == "adds" for row in columns):
             details.append(CHANCE_NOTE)
-        yield Answer("Which columns matter?", FEATURES.headline(columns), details, "features")
+        yield Answer("Which columns matter?", features_headline(columns), details, "features")
 
 
 def _one_run_details(rows: list[Row]) -> list[str]:
@@ -109,21 +111,9 @@ def sections(runs: list[Run]) -> Iterator[Section]:
         )
 
 
-@styled()
+@public_figure(result="One result of tune.")
 def model_scores(result: Results, *, title: str | None = None) -> Figure:
     """Draw the nested estimates of the tuned kNN, the default one and the baselines, with their 95% intervals.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `tune`.
-    title : str, optional
-        In place of the data set's name.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -131,7 +121,7 @@ def model_scores(result: Results, *, title: str | None = None) -> Figure:
     >>> result = everyk.tune("uci:iris", scale="minmax", metric="manhattan", folds=2, peers="none", leave_out="none")
     >>> figure = everyk.report.model_scores(result)
     """
-    run = _single_tuning(result)
+    run = single_run("tune", result)
     table = TUNING.frame(run)
     figure = new_figure(title or run.dataset, 1.1 + 0.32 * len(table))
     axes, at = figure.subplots(), np.arange(len(table))
@@ -144,23 +134,11 @@ def model_scores(result: Results, *, title: str | None = None) -> Figure:
     return figure
 
 
-@styled()
+@public_figure(result="One result of tune.")
 def feature_gains(result: Results, *, title: str | None = None) -> Figure:
     """Draw what each column adds to the default kNN or costs it, with the paired 95% interval, and its tuned weight.
 
     Of many columns it shows the 30 that make the largest difference. To the right is always better.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `tune`.
-    title : str, optional
-        In place of the data set's name.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------
@@ -168,7 +146,7 @@ def feature_gains(result: Results, *, title: str | None = None) -> Figure:
     >>> result = everyk.tune("uci:iris", scale="minmax", metric="manhattan", folds=2, peers="none")
     >>> figure = everyk.report.feature_gains(result)
     """
-    run = _single_tuning(result)
+    run = single_run("tune", result)
     every_column, score = FEATURES.frame(run), SCORES[run.score]
     table = every_column.loc[every_column["difference"].abs().nlargest(MAX_COLUMNS).index.sort_values()]
     subset = f", {len(table)} of {len(every_column):,} columns" if len(table) < len(every_column) else ""
@@ -188,13 +166,6 @@ def feature_gains(result: Results, *, title: str | None = None) -> Figure:
     _score_axis(gains, run, f"{score.title} {'added' if score.scale.sign > 0 else 'saved'}", "points")
     add_legend(figure, [(legend_marker(*style), verdict) for verdict, style in VERDICT_STYLES.items()], 3)
     return figure
-
-
-def _single_tuning(result: Results) -> Run:
-    run, *others = as_runs(result)
-    if others or run.kind != "tune":
-        raise EverykError("This figure shows one result of tune. Pass such a result.")
-    return run
 
 
 def _score_axis(axes: Axes, run: Run, label: str, unit: str) -> None:

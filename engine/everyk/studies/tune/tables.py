@@ -5,8 +5,7 @@ best space is the winner, and the tuned kNN is the blend, which averages the vot
 """
 
 import shlex
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -23,7 +22,7 @@ from everyk.render.sheets import (
     is_clearly_better,
     list_sheet,
     pivot_sheet,
-    run_name,
+    rows_by_run,
     score_title,
     study_column,
     with_winners,
@@ -31,10 +30,11 @@ from everyk.render.sheets import (
 from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates
 from everyk.scoring.intervals import Intervals
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.public import Batches, documented, tidy_table
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs
 from everyk.scoring.scores import SCORES
 from everyk.scoring.warnings import score_warnings
-from everyk.scoring.wording import Row, counted, format_score, score_formatter, score_unit
+from everyk.scoring.wording import Row, counted, format_score, score_formatter, score_unit, short_list
 from everyk.studies.tune import PEERS
 
 MODEL_TITLES = {
@@ -47,8 +47,6 @@ MODEL_TITLES = {
 }
 WITHOUT = "without "
 """A stored model whose name is this and a column's name is the default kNN without that column."""
-NAMED_COLUMNS = 6
-"""A verdict names at most this many columns."""
 TARGET_KINDS = ("classes", "numbers")
 
 
@@ -68,15 +66,9 @@ def candidates(run: Run) -> Iterator[Candidates]:
     yield Candidates(run, [{"model": [_model_names(run).index("blend")]}], k, np.array(["blend"]), {})
 
 
-def tuning(results: Results, *, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("tune", takes=("score", "positive"), targets=TARGET_KINDS)
+def tuning(run: Run) -> Batches:
     """Return the nested estimate of the tuned kNN, beside those of the default kNN and the baselines on the same folds.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `tune`. Those of other studies are skipped.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -91,24 +83,20 @@ def tuning(results: Results, *, score: str | None = None, positive: Any = None) 
     >>> everyk.tables.tuning(result).model.tolist()
     ['blend', 'winner', 'default']
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        names = [name for name in _model_names(run) if not name.startswith(WITHOUT)]
-        intervals = _model_intervals(run, ["blend", *names])
-        scores, difference = intervals[1:], intervals[1:] - intervals[:1]
-        (value_low, value_high), (low, high) = scores.interval(), difference.span()
-        yield {
-            "model": names,
-            "score": run.score,
-            "value": scores.estimate,
-            "value_low": value_low,
-            "value_high": value_high,
-            "difference": difference.estimate,
-            "low": low,
-            "high": high,
-        }
-
-    return gather_table(as_runs(results, None, score, positive), "tune", rows, TARGET_KINDS)
+    names = [name for name in _model_names(run) if not name.startswith(WITHOUT)]
+    intervals = _model_intervals(run, ["blend", *names])
+    scores, difference = intervals[1:], intervals[1:] - intervals[:1]
+    (value_low, value_high), (low, high) = scores.interval(), difference.span()
+    yield {
+        "model": names,
+        "score": run.score,
+        "value": scores.estimate,
+        "value_low": value_low,
+        "value_high": value_high,
+        "difference": difference.estimate,
+        "low": low,
+        "high": high,
+    }
 
 
 def _tuning_sheets(rows: list[Row]) -> Iterator[Sheet]:
@@ -139,7 +127,7 @@ def _tuning_title(row: Row) -> str:
     return f"{score_title(row)} by nested folds{score_unit(row, ' ({})')}"
 
 
-def _tuning_headline(rows: list[Row]) -> str:
+def tuning_headline(rows: list[Row]) -> str:
     """Return the tuned kNN's score in one run, or how often it beats the default kNN in several."""
     runs = group_rows(rows, ["dataset", "study"])
     if len(runs) == 1:
@@ -179,26 +167,15 @@ def name_peers(models: list[str]) -> str:
 
 
 TUNING = Table(
-    "tuning",
-    "the tuned kNN beside the default, a linear model, a forest and boosting",
-    tuning,
-    _tuning_sheets,
-    printed_by_jobs=True,
-    headline=_tuning_headline,
+    "tuning", "the tuned kNN beside the default, a linear model, a forest and boosting", tuning, _tuning_sheets
 )
 
 
-def features(results: Results, *, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table("tune", takes=("score", "positive"), targets=TARGET_KINDS)
+def features(run: Run) -> Batches:
     """Return what each column adds or costs: the default kNN with all columns, against the same without that one.
 
     Both meet the same outer folds, so the difference is paired. Of two columns that say the same, neither adds.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `tune`. Those of other studies are skipped.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -214,34 +191,29 @@ def features(results: Results, *, score: str | None = None, positive: Any = None
     >>> sorted(everyk.tables.features(result).column)
     ['petallength', 'petalwidth', 'sepallength', 'sepalwidth']
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        models = [name for name in _model_names(run) if name.startswith(WITHOUT)]
-        if not models:
-            raise NotApplicable(
-                f"The tuning of {run.dataset} left no column out. Run it with {option('leave_out', 'all')}, or with "
-                "names."
-            )
-        columns = [name.removeprefix(WITHOUT) for name in models]
-        intervals, weights = _model_intervals(run, ["default", *models]), _blend_weights(run)
-        gain = intervals[:1] - intervals[1:]
-        span, sign = np.array(gain.span()), gain.scale.sign
-        low, high = np.sort(sign * span, axis=0)
-        merit = gain.merit(span)
-        frame = {
-            "column": columns,
-            "score": run.score,
-            "without": intervals.estimate[1:],
-            "difference": sign * gain.estimate,
-            "low": low,
-            "high": high,
-            "verdict": np.select([merit.min(axis=0) > 0, merit.max(axis=0) < 0], ["adds", "costs"], "not clear"),
-            "weight": [weights[column] for column in columns],
-        }
-        order = np.lexsort((-np.array(frame["weight"]), -gain.merit(gain.estimate)))
-        yield dict(pd.DataFrame(frame).iloc[order].reset_index(drop=True))
-
-    return gather_table(as_runs(results, None, score, positive), "tune", rows, TARGET_KINDS)
+    models = [name for name in _model_names(run) if name.startswith(WITHOUT)]
+    if not models:
+        raise NotApplicable(
+            f"The tuning of {run.dataset} left no column out. Run it with {option('leave_out', 'all')}, or with names."
+        )
+    columns = [name.removeprefix(WITHOUT) for name in models]
+    intervals, weights = _model_intervals(run, ["default", *models]), _blend_weights(run)
+    gain = intervals[:1] - intervals[1:]
+    span, sign = np.array(gain.span()), gain.scale.sign
+    low, high = np.sort(sign * span, axis=0)
+    merit = gain.merit(span)
+    frame = {
+        "column": columns,
+        "score": run.score,
+        "without": intervals.estimate[1:],
+        "difference": sign * gain.estimate,
+        "low": low,
+        "high": high,
+        "verdict": np.select([merit.min(axis=0) > 0, merit.max(axis=0) < 0], ["adds", "costs"], "not clear"),
+        "weight": [weights[column] for column in columns],
+    }
+    order = np.lexsort((-np.array(frame["weight"]), -gain.merit(gain.estimate)))
+    yield dict(pd.DataFrame(frame).iloc[order].reset_index(drop=True))
 
 
 def _blend_weights(run: Run) -> dict[str, float]:
@@ -256,7 +228,7 @@ def _blend_weights(run: Run) -> dict[str, float]:
 
 
 def _feature_sheets(rows: list[Row]) -> Iterator[Sheet]:
-    for run_rows in group_rows(rows, ["dataset", "study"]).values():
+    for run, run_rows in rows_by_run(rows):
         first = run_rows[0]
         score = SCORES[first["score"]]
         gain_heading = "it adds" if score.scale.sign > 0 else f"{score.title} saved"
@@ -268,7 +240,7 @@ def _feature_sheets(rows: list[Row]) -> Iterator[Sheet]:
             "tuned weight": lambda row: f"{row['weight']:.2f}",
         }
         title = f"What each column does to the default kNN's {score.title}{score_unit(first, ' ({})')}"
-        yield list_sheet(f"{title}: {run_name(first, rows)}", run_rows, ["column"], columns)
+        yield list_sheet(f"{title}: {run}", run_rows, ["column"], columns)
 
 
 def column_verdicts(rows: list[Row]) -> str:
@@ -276,12 +248,11 @@ def column_verdicts(rows: list[Row]) -> str:
     sentences = []
     for verdict, effect in (("adds", "clearly add to"), ("costs", "clearly cost")):
         if names := [row["column"] for row in rows if row["verdict"] == verdict]:
-            more = f" and {len(names) - NAMED_COLUMNS:,} more" if len(names) > NAMED_COLUMNS else ""
-            sentences.append(f"Columns that {effect} the default kNN: {', '.join(names[:NAMED_COLUMNS])}{more}.")
+            sentences.append(f"Columns that {effect} the default kNN: {short_list(names)}.")
     return " ".join(sentences) or "No single column clearly adds to the default kNN, or costs it."
 
 
-def _features_headline(rows: list[Row]) -> str:
+def features_headline(rows: list[Row]) -> str:
     verdicts, columns = [row["verdict"] for row in rows], counted(len(rows), "column")
     useful, harmful = verdicts.count("adds"), verdicts.count("costs")
     if useful or harmful:
@@ -289,23 +260,12 @@ def _features_headline(rows: list[Row]) -> str:
     return f"No clear effect in {columns}"
 
 
-FEATURES = Table(
-    "features",
-    "what each column adds or costs against using all of them",
-    features,
-    _feature_sheets,
-    printed_by_jobs=True,
-    headline=_features_headline,
-)
+FEATURES = Table("features", "what each column adds or costs against using all of them", features, _feature_sheets)
 
 
-def spaces(results: Results) -> pd.DataFrame:
+@tidy_table("tune", targets=TARGET_KINDS)
+def spaces(run: Run) -> Batches:
     """Return every space that the search on all rows tried, best first, each at its best k and rule.
-
-    Parameters
-    ----------
-    results : xarray.Dataset, or an iterable of them
-        Results of `tune`. Those of other studies are skipped.
 
     Returns
     -------
@@ -321,37 +281,28 @@ def spaces(results: Results) -> pd.DataFrame:
     >>> everyk.tables.spaces(result).place.tolist()
     [1, 2, 3, 4, 5, 6]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        order = np.argsort(run.read("place"))
-        yield {
-            **{name: run.read(name)[order] for name in ("place", "scale", "missing", "metric", "weighting")},
-            "columns": np.count_nonzero(run.read("weight"), axis=1)[order],
-            "k": run.read("best_k")[order],
-            "rule": run.rules[run.read("best_rule")[order]],
-            **{name: run.read(name)[order] for name in ("inner_score", "loss", "blended", "dropped") if run.has(name)},
-            "options": [_format_flags(_prediction_options(run, space)) for space in order],
-        }
-
-    return gather_table(as_runs(results), "tune", rows, TARGET_KINDS)
+    order = np.argsort(run.read("place"))
+    yield {
+        **{name: run.read(name)[order] for name in ("place", "scale", "missing", "metric", "weighting")},
+        "columns": np.count_nonzero(run.read("weight"), axis=1)[order],
+        "k": run.read("best_k")[order],
+        "rule": run.rules[run.read("best_rule")[order]],
+        **{name: run.read(name)[order] for name in ("inner_score", "loss", "blended", "dropped") if run.has(name)},
+        "options": [_format_flags(_prediction_options(run, space)) for space in order],
+    }
 
 
 def _space_sheets(rows: list[Row]) -> Iterator[Sheet]:
-    def use(row: Row) -> str:
-        if row["blended"]:
-            return "blended"
-        return "dropped early" if row["dropped"] else ""
-
-    columns: dict[str, Callable[[Row], Any]] = {
-        **{name: itemgetter(name) for name in ("scale", "missing", "metric", "weighting", "columns", "k", "rule")},
-    }
-    for run_rows in group_rows(rows, ["dataset", "study"]).values():
-        title = f"The spaces that were tried, best first: {run_name(run_rows[0], rows)}"
-        heading, name = (
-            ("inner loss", "loss") if pd.isna(run_rows[0].get("inner_score")) else ("inner score", "inner_score")
-        )
-        ranked_by: dict[str, Any] = {heading: partial(lambda name, row: f"{row[name]:.4f}", name), "use": use}
-        sheet = list_sheet(title, run_rows, ["place"], columns | ranked_by)
+    for run, run_rows in rows_by_run(rows):
+        # The spaces of an older tuning were ranked by their loss alone.
+        ranked_by = "loss" if pd.isna(run_rows[0].get("inner_score")) else "inner_score"
+        heading = {"loss": "inner loss", "inner_score": "inner score"}[ranked_by]
+        columns: dict[str, Any] = {
+            **{name: itemgetter(name) for name in ("scale", "missing", "metric", "weighting", "columns", "k", "rule")},
+            heading: lambda row, name=ranked_by: f"{row[name]:.4f}",
+            "use": lambda row: "blended" if row["blended"] else "dropped early" * row["dropped"],
+        }
+        sheet = list_sheet(f"The spaces that were tried, best first: {run}", run_rows, ["place"], columns)
         yield sheet._replace(winners=frozenset({(1, sheet.rows[0].index(heading))}))
 
 
@@ -367,20 +318,22 @@ def winner_sheet(rows: list[Row], title: str = "The winner, as options") -> Shee
     return Sheet(title, code=rows[0]["options"], notes=tuple(map(with_flags, notes)))
 
 
-SPACES = Table("spaces", "every space that a tuning tried, best first, as options to paste", spaces, _space_sheets)
+SPACES = Table(
+    "spaces",
+    "every space that a tuning tried, best first, as options to paste",
+    spaces,
+    _space_sheets,
+    printed_by_jobs=False,
+)
 
 TABLES = (TUNING, SPACES, FEATURES)
 
 
+@documented(result="One result of tune.")
 def winner(result: Results) -> dict[str, Any]:
     """Return the best single space of a tuning, with its k and rule, as keyword options for `everyk.predict`.
 
     Its weights have seen the targets, so a sweep of the same rows under them flatters. `tuning` has its fair estimate.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        One result of `tune`.
 
     Returns
     -------

@@ -6,11 +6,30 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from everyk.render.canvas import BLUE, GREY, INK, RED, add_legend, new_figure, percent_axis, single_run, styled
+from everyk.render.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    RED,
+    add_legend,
+    new_figure,
+    percent_axis,
+    public_figure,
+    single_run,
+    styled,
+)
 from everyk.render.chapters import MAX_DETAILED, Answer, Section, figure_per_run, run_names
 from everyk.scoring.runs import Results, Run
 from everyk.scoring.wording import counted, percent
-from everyk.studies.value.tables import CLASS_VALUES, REMOVAL, VALUES, best_removal, removal_evidence, total_value_notes
+from everyk.studies.value.tables import (
+    CLASS_VALUES,
+    REMOVAL,
+    VALUES,
+    best_removal,
+    removal_evidence,
+    removal_headline,
+    total_value_notes,
+)
 
 MAX_STEPS = 400
 """The curve of the values has at most this many steps."""
@@ -31,11 +50,11 @@ def answers(runs: list[Run]) -> Iterator[Answer]:
     if not curves:
         return
     if len(runs) == 1:
-        headline, details = REMOVAL.headline(curves[runs[0]]), list(removal_evidence(curves[runs[0]]))
+        headline, details = removal_headline(curves[runs[0]]), list(removal_evidence(curves[runs[0]]))
     else:
         helped = sum(best_removal(curve)["low"] > 0 for curve in curves.values())
         headline = f"Clearly in {helped:,} of {counted(len(curves), 'valuation')}"
-        details = [f"{prefix[run]}{REMOVAL.headline(curve)}." for run, curve in curves.items()][:MAX_DETAILED]
+        details = [f"{prefix[run]}{removal_headline(curve)}." for run, curve in curves.items()][:MAX_DETAILED]
     yield Answer("Does removing the lowest help?", headline, details, "removal")
 
 
@@ -83,21 +102,9 @@ def value_curve(result: Results, *, title: str | None = None) -> Figure:
     return figure
 
 
-@styled()
+@public_figure(result="One result of value.")
 def removal_curve(result: Results, *, title: str | None = None) -> Figure:
     """Draw the held-out accuracy as training rows are removed, lowest value first and at random.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        A result of `value`.
-    title : str, optional
-        In place of the usual title.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-        For `everyk.report.save`.
 
     Examples
     --------

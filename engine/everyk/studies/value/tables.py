@@ -10,9 +10,10 @@ import xarray as xr
 
 from everyk.arrays import Array
 from everyk.errors import EverykError, option, with_flags
-from everyk.render.sheets import Sheet, group_rows, list_sheet, records, run_name, with_winners
+from everyk.render.sheets import Sheet, list_sheet, records, rows_by_run, with_winners
 from everyk.render.table import Table
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table, read_names
+from everyk.scoring.public import Batches, tidy_table
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, read_names
 from everyk.scoring.wording import Row, format_k_list, percent, percent_range
 from everyk.studies.value import Keeping
 
@@ -30,15 +31,9 @@ def summary(run: Run) -> Iterator[Sheet]:
     yield Sheet(notes=(advice,))
 
 
-def values(results: Results, *, k: Any = None) -> pd.DataFrame:
+@tidy_table("value", takes=("k",))
+def values(run: Run) -> Batches:
     """Return each training row's Shapley value, lowest first.
-
-    Parameters
-    ----------
-    results : Dataset or iterable of Datasets
-        Results of `value`. Other results are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
 
     Returns
     -------
@@ -53,17 +48,13 @@ def values(results: Results, *, k: Any = None) -> pd.DataFrame:
     >>> everyk.tables.values(result).train_row.tolist()
     [1, 3, 2, 0]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        chosen_k, by_k = _values_by_k(run)
-        value = by_k.mean(axis=1)
-        order = value.argsort(kind="stable")
-        columns = _describe_rows(run, order) | {"value": value[order]}
-        if len(chosen_k) > 1:
-            columns |= {f"value_k{each}": by_k[order, at] for at, each in enumerate(chosen_k)}
-        yield columns
-
-    return gather_table(as_runs(results, k), "value", rows)
+    chosen_k, by_k = _values_by_k(run)
+    value = by_k.mean(axis=1)
+    order = value.argsort(kind="stable")
+    columns = _describe_rows(run, order) | {"value": value[order]}
+    if len(chosen_k) > 1:
+        columns |= {f"value_k{each}": by_k[order, at] for at, each in enumerate(chosen_k)}
+    yield columns
 
 
 def _lowest_rows(frame: pd.DataFrame) -> list[Row]:
@@ -72,7 +63,7 @@ def _lowest_rows(frame: pd.DataFrame) -> list[Row]:
 
 def _value_sheets(rows: list[Row]) -> Iterator[Sheet]:
     columns = {"value": lambda row: f"{row['value']:.3e}"}
-    for name, run_rows in _rows_by_run(rows):
+    for name, run_rows in rows_by_run(rows):
         has_ids = all(pd.notna(row.get("id")) for row in run_rows)  # A run without ids gets NaN beside others.
         stub = ["train_row", "id", "label"] if has_ids else ["train_row", "label"]
         yield list_sheet(f"The rows of lowest value: {name}", run_rows, stub, columns)
@@ -84,18 +75,13 @@ VALUES = Table(
     values,
     _value_sheets,
     to_rows=_lowest_rows,
+    printed_by_jobs=False,
 )
 
 
-def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
+@tidy_table("value", takes=("k",))
+def class_values(run: Run) -> Batches:
     """Return the values of each class's training rows. A rare class often gets low ones, and so is removed first.
-
-    Parameters
-    ----------
-    results : Dataset or iterable of Datasets
-        Results of `value`. Other results are skipped.
-    k : int, iterable of int or str, optional
-        Use only these of the stored values of k.
 
     Returns
     -------
@@ -109,23 +95,19 @@ def class_values(results: Results, *, k: Any = None) -> pd.DataFrame:
     >>> everyk.tables.class_values(everyk.value("uci:iris")).rows.tolist()
     [50, 50, 50]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        chosen_k, by_k = _values_by_k(run)
-        value, label, depth = by_k.mean(axis=1), run.read("train_label"), run.settings["depth"]
-        present, sizes = np.unique(label, return_counts=True)
-        total = np.bincount(label, value)[present]
-        yield {
-            "label": read_names(run, "class_name")[present],
-            "rows": sizes,
-            "total": total,
-            "mean": total / sizes,
-            "negative": np.bincount(label, value < 0)[present] / sizes,
-            "k": format_k_list(chosen_k.tolist()),
-            "error_bound": 1 / depth if depth else 0.0,
-        }
-
-    return gather_table(as_runs(results, k), "value", rows)
+    chosen_k, by_k = _values_by_k(run)
+    value, label, depth = by_k.mean(axis=1), run.read("train_label"), run.settings["depth"]
+    present, sizes = np.unique(label, return_counts=True)
+    total = np.bincount(label, value)[present]
+    yield {
+        "label": read_names(run, "class_name")[present],
+        "rows": sizes,
+        "total": total,
+        "mean": total / sizes,
+        "negative": np.bincount(label, value < 0)[present] / sizes,
+        "k": format_k_list(chosen_k.tolist()),
+        "error_bound": 1 / depth if depth else 0.0,
+    }
 
 
 def _class_value_sheets(rows: list[Row]) -> Iterator[Sheet]:
@@ -135,7 +117,7 @@ def _class_value_sheets(rows: list[Row]) -> Iterator[Sheet]:
         "total (%)": lambda row: percent(row["total"]),
         "negative (%)": lambda row: percent(row["negative"]),
     }
-    for name, classes in _rows_by_run(rows):
+    for name, classes in rows_by_run(rows):
         sheet = list_sheet(f"Values by class: {name}", classes, ["label"], columns)
         yield sheet._replace(notes=tuple(total_value_notes(classes)))
 
@@ -155,20 +137,14 @@ def total_value_notes(classes: list[Row]) -> Iterator[str]:
         )
 
 
-CLASS_VALUES = Table(
-    "class-values", "the Shapley values of each class", class_values, _class_value_sheets, printed_by_jobs=True
-)
+CLASS_VALUES = Table("class-values", "the Shapley values of each class", class_values, _class_value_sheets)
 
 
-def removal(results: Results) -> pd.DataFrame:
+@tidy_table("value")
+def removal(run: Run) -> Batches:
     """Return the accuracy after removing the training rows of lowest value, and after removing as many at random.
 
     Each example is judged under values that its fold had no part in. With several k, the accuracy is their mean.
-
-    Parameters
-    ----------
-    results : Dataset or iterable of Datasets
-        Results of `value`. Other results are skipped.
 
     Returns
     -------
@@ -183,35 +159,29 @@ def removal(results: Results) -> pd.DataFrame:
     >>> everyk.tables.removal(everyk.value("uci:iris")).removed.tolist()
     [0.0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        if not run.has("credit"):
-            raise NotApplicable(f"Removal was not judged on {run.dataset}. That needs two or more examples, and folds.")
-        if run.only_k and not set(run.settings["k"]) <= set(run.only_k):
-            raise NotApplicable(
-                f"Removal was judged for all k of {run.dataset} together. Run `everyk value` with those k."
-            )
-        removed = run.read("removed")
-        if removed[0] or run.read("order").tolist() != ["lowest", "random"]:
-            raise NotApplicable(f"This selection of {run.dataset} lacks a part of `credit`. Pass the whole Dataset.")
-        lowest, random = run.read("credit").astype(float).transpose(2, 0, 1)
-        group = np.arange(run.examples) if (given := run.groups()) is None else given
-        gain, low, high = _paired_intervals(lowest - lowest[:, :1], group)
-        lead, lead_low, lead_high = _paired_intervals(lowest - random, group)
-        yield {
-            "removed": removed / 100,
-            "accuracy": lowest.mean(axis=0),
-            "balanced": np.average(lowest, axis=0, weights=1 / run.sizes[run.label]),
-            "random": random.mean(axis=0),
-            "gain": gain,
-            "low": low,
-            "high": high,
-            "lead": lead,
-            "lead_low": lead_low,
-            "lead_high": lead_high,
-        }
-
-    return gather_table(as_runs(results), "value", rows)
+    if not run.has("credit"):
+        raise NotApplicable(f"Removal was not judged on {run.dataset}. That needs two or more examples, and folds.")
+    if run.only_k and not set(run.settings["k"]) <= set(run.only_k):
+        raise NotApplicable(f"Removal was judged for all k of {run.dataset} together. Run `everyk value` with those k.")
+    removed = run.read("removed")
+    if removed[0] or run.read("order").tolist() != ["lowest", "random"]:
+        raise NotApplicable(f"This selection of {run.dataset} lacks a part of `credit`. Pass the whole Dataset.")
+    lowest, random = run.read("credit").astype(float).transpose(2, 0, 1)
+    group = np.arange(run.examples) if (given := run.groups()) is None else given
+    gain, low, high = _paired_intervals(lowest - lowest[:, :1], group)
+    lead, lead_low, lead_high = _paired_intervals(lowest - random, group)
+    yield {
+        "removed": removed / 100,
+        "accuracy": lowest.mean(axis=0),
+        "balanced": np.average(lowest, axis=0, weights=1 / run.sizes[run.label]),
+        "random": random.mean(axis=0),
+        "gain": gain,
+        "low": low,
+        "high": high,
+        "lead": lead,
+        "lead_low": lead_low,
+        "lead_high": lead_high,
+    }
 
 
 def _paired_intervals(difference: Array, group: Array) -> tuple[Array, Array, Array]:
@@ -238,7 +208,7 @@ def _removal_sheets(rows: list[Row]) -> Iterator[Sheet]:
         "95% interval": lambda row: percent_range(row["low"], row["high"], "+") if row["removed"] else "",
         "balanced, lowest first": lambda row: percent(row["balanced"]),
     }
-    for name, curve in _rows_by_run(rows):
+    for name, curve in rows_by_run(rows):
         lines = [row | {"rows_removed": f"{row['removed']:.0%}"} for row in curve]
         sheet = list_sheet(f"Accuracy (%) on held-out examples: {name}", lines, ["rows_removed"], columns)
         notes = (f"{removal_headline(curve)}.", *removal_evidence(curve))
@@ -275,14 +245,7 @@ def removal_evidence(curve: list[Row]) -> Iterator[str]:
         yield "Another k may gain as much with all rows kept; a sweep would show."
 
 
-REMOVAL = Table(
-    "removal",
-    "held-out accuracy as the rows of lowest value are removed",
-    removal,
-    _removal_sheets,
-    printed_by_jobs=True,
-    headline=removal_headline,
-)
+REMOVAL = Table("removal", "held-out accuracy as the rows of lowest value are removed", removal, _removal_sheets)
 
 TABLES = (VALUES, CLASS_VALUES, REMOVAL)
 
@@ -358,8 +321,3 @@ def _describe_rows(run: Run, at: Array) -> dict[str, Any]:
         **({"id": read_names(run, "train_id")[at]} if run.has("train_id") else {}),
         "label": read_names(run, "class_name")[run.read("train_label")[at]],
     }
-
-
-def _rows_by_run(rows: list[Row]) -> Iterator[tuple[str, list[Row]]]:
-    for run_rows in group_rows(rows, ["dataset", "study"]).values():
-        yield run_name(run_rows[0], rows), run_rows
