@@ -14,7 +14,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from everyk.metrics.distances import Pairs, Points
 from everyk.search.backends.backend import SearchSize
 from everyk.search.backends.int8 import Int8Products
 from everyk.search.cells import (
+    K_MEANS_ROUNDS,
+    NEAR_CELLS,
     QUERIES_AT_ONCE,
     RoundedRows,
     Tiles,
@@ -43,12 +45,17 @@ from everyk.simd.lanes import WIDTH
 
 SAMPLED_PER_CELL = 32
 """k-means sees so many rows for each cell."""
+VARIANCE_WEIGHT = 0.35
+"""A wide cell holds fewer near rows, so this much of its variance is added to a query's estimate for it."""
 MARGIN = 3.0
 """The sample's recall must exceed the one asked for by so many standard errors."""
 MOST_PROBED = 0.75
 """The exact search is as fast as probing this share of all pairs."""
+USUAL_DIMENSION = 26.0
+"""The local dimension that a sample of text embeddings shows."""
 MOST_QUERIES = 1 << 18
 """A task of more queries would save little reading, and show little progress."""
+T = TypeVar("T", Points, RoundedRows, Tiles)
 Saved = dict[str, Array]
 Loader = Callable[[], Saved]
 
@@ -63,16 +70,18 @@ def sample_size(size: SearchSize, recall: float) -> int:
     return min(size.queries, max(1000, min(round(100 / (1 - recall)), size.queries // 20)))
 
 
-def probed_share(size: SearchSize, recall: float) -> float:
-    """Guess the share of all pairs that the probes estimate. The constants are fitted to embeddings of text."""
-    return min(1.0, 0.1 * (cell_count(size) / 1800) ** -0.7 * (0.05 / (1 - recall)) ** 0.6)
+def operations(size: SearchSize, recall: float, dimension: float = USUAL_DIMENSION) -> float:
+    """Guess the time of an approximate search, in the units of `Backend.operations`, for rows of a local `dimension`.
 
-
-def operations(size: SearchSize, recall: float) -> float:
-    """Return the time of an approximate search, in the units of `Backend.operations`."""
-    cells, pair = cell_count(size), Int8Products.operations(replace(size, queries=1, rows=1))
-    pairs = (size.queries * probed_share(size, recall) + sample_size(size, recall)) * size.rows
-    return pair * (pairs + cells * (size.rows + 2 * size.queries + 4 * SAMPLED_PER_CELL * cells))
+    The share of the pairs that are probed is a fit to images, text and Gaussian rows, and is good to a factor of two.
+    """
+    cells = cell_count(size)
+    pruning = 8 * math.exp(-dimension / 17) * (math.log(cells) / 7) ** 2 * ((1 - recall) / 0.05) ** (1 / 3)
+    share = math.exp(-pruning) + NEAR_CELLS / cells
+    pairs = (size.queries * share + sample_size(size, recall)) * size.rows
+    pairs += cells * (size.rows + 2 * size.queries + K_MEANS_ROUNDS * min(size.rows, SAMPLED_PER_CELL * cells))
+    ranking = 250 * size.queries * size.depth * (size.columns + 64)
+    return pairs * Int8Products.operations(SearchSize(1, 1, size.columns + 32, 1)) + ranking
 
 
 @dataclass(frozen=True)
@@ -188,13 +197,13 @@ class _Tasks:
         n, rng = len(self.source.split.rows), np.random.default_rng([self.seed, 0])
         chosen = np.sort(rng.choice(n, min(n, SAMPLED_PER_CELL * cells), replace=False))
         taken = (rows.take(chosen[at] - first)._asdict() for first, rows, at in _among_parts(parts, chosen))
-        return k_means(
-            RoundedRows(**concatenate_by_name(list(taken))).take(rng.permutation(len(chosen))), cells
-        )._asdict()
+        sample = RoundedRows(**concatenate_by_name(list(taken))).take(rng.permutation(len(chosen)))
+        centres, variance = k_means(sample, cells)
+        return centres._asdict() | {"probed": centres.square + (VARIANCE_WEIGHT * variance).astype(np.float32)}
 
     @staticmethod
     def assign(part: Saved, centres: Saved, *needed: Any) -> Saved:
-        return {"cell": nearest_cells(RoundedRows(**part), RoundedRows(**centres))}
+        return {"cell": nearest_cells(RoundedRows(**part), _unpacked(RoundedRows, centres))}
 
     def order(self, *results: Any) -> Saved:
         """Return each row's cell, and the rows in the order of their cells."""
@@ -223,7 +232,7 @@ class _Tasks:
     def reach(self, shards: list[Loader], centres: Saved, order: Saved, sample: Saved, *needed: Any) -> Saved:
         """Return the least reach at which a search of the sample shows the recall, or infinity for the exact search."""
         index, exact = self.source.index(*needed), Neighbours.unpacked(sample, "exact-")
-        queries, cells = Points(*(sample[name] for name in Points._fields)).take(slice(None)), RoundedRows(**centres)
+        queries, cells = _unpacked(Points, sample).take(slice(None)), _as_probed(centres)
         rounded = RoundedRows.of(index.metric, queries)
         # The reach at which each query probes the cell of each of its exact neighbours.
         estimates = np.column_stack([rounded.estimates(cells.take(order["cell"][row])) for row in exact.row.T])
@@ -251,7 +260,7 @@ class _Tasks:
             return Neighbours.none(0, self.depth, index.labels.size).packed()
         if reach["reach"][0] == np.inf:
             return index.search(queries, self.depth).packed()
-        return self.search(index, queries, RoundedRows(**centres), shards, reach["reach"][0])[0].packed()
+        return self.search(index, queries, _as_probed(centres), shards, reach["reach"][0])[0].packed()
 
     def take(self, first: int, block: int, found: Saved) -> Neighbours:
         """Return one block's neighbours, given those of the blocks from `first` on."""
@@ -282,7 +291,7 @@ class _Tasks:
         lists = Shortlist.empty(np.full(len(near), np.inf), 2 * length)
         for load in shards:
             shard = load()
-            tiles = Tiles(*(shard[name] for name in Tiles._fields))
+            tiles = _unpacked(Tiles, shard)
             pairs += probe(queries, near, reach, centres.take(shard["cell"]), shard["start"], tiles, lists)
         trim_all(lists, length)
         return candidates(queries, lists, self.depth), pairs
@@ -317,6 +326,15 @@ def _least_recall(sampled: Array) -> float:
     """
     recall = np.append(sampled, 0)
     return float(recall.mean() - MARGIN * recall.std() / math.sqrt(len(recall)))
+
+
+def _unpacked(kind: type[T], saved: Saved) -> T:
+    return kind(*(saved[name] for name in kind._fields))
+
+
+def _as_probed(centres: Saved) -> RoundedRows:
+    """Return the centres with each cell's variance counted in, as queries see them."""
+    return _unpacked(RoundedRows, centres)._replace(square=centres["probed"])
 
 
 def _pieces(index: Index, start: int, stop: int, size: int) -> Iterator[tuple[int, Points]]:

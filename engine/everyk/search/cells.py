@@ -13,6 +13,7 @@ from everyk.arrays import Array, frozen
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.float32 import centre_row
+from everyk.search.searcher import limit_above
 from everyk.search.shortlist import Shortlist, key_estimate, key_row, offer, trim_all
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.integers import CACHE_LINE, RUN_COLUMNS, SIGNED_ROWS, byte_products, quickselect
@@ -48,11 +49,11 @@ QUERIES_AT_ONCE = 1 << 14
 class RoundedRows(NamedTuple):
     """Centred rows, each as small integers times a step of its own. An estimate is the squared distance of two."""
 
-    words: Array
-    """(n, columns / 4) uint32, each of which holds the signed bytes of four columns."""
+    integers: Array
+    """(n, columns with padding) int8."""
     step: Array
     square: Array
-    """(n,) the squared norms. A centre's is raised by half its cell's variance, as a wide cell has fewer near rows."""
+    """(n,) the squared norms."""
     correction: Array
     """(n,) what must be added to a row's products to cancel the other side's OFFSET."""
     group: Array
@@ -70,7 +71,7 @@ class RoundedRows(NamedTuple):
 
     def estimates(self, other: "RoundedRows") -> Array:
         """Return the estimate of each row and the same row of `other`."""
-        products = np.einsum("ij,ij->i", self.words.view(np.int8), other.words.view(np.int8), dtype=np.float64)
+        products = np.einsum("ij,ij->i", self.integers, other.integers, dtype=np.float64)
         return np.asarray(self.square - 2 * products * self.step * other.step + other.square)
 
 
@@ -94,22 +95,21 @@ class Tiles(NamedTuple):
 
     @classmethod
     def of(cls, rows: RoundedRows) -> "Tiles":
-        n, words = rows.words.shape
-        tiles = cls.empty(math.ceil(n / WIDTH), 4 * words)
+        n, columns = rows.integers.shape
+        tiles = cls.empty(math.ceil(n / WIDTH), columns)
         fill_tiles(tiles, rows, np.arange(n), np.arange(n), 0)
         return tiles
 
 
-def k_means(sample: RoundedRows, cells: int) -> RoundedRows:
-    """Return the centres of up to so many cells. The sample is in random order, and its first rows start the search."""
+def k_means(sample: RoundedRows, cells: int) -> tuple[RoundedRows, Array]:
+    """Return the centres and variances of up to so many cells. The sample's first rows are the first centres."""
     centres = sample.take(slice(cells))._replace(group=np.full(min(cells, len(sample.step)), -2, np.int32))
     for _ in range(K_MEANS_ROUNDS):
         used, cell = np.unique(nearest_cells(sample, centres), return_inverse=True)
         mean, variance = _cell_moments(sample, cell, len(used))
         points = Points(frozen(mean), np.empty(0), centres.group[used])  # No query is of the group -2.
         centres = _round(points, np.zeros(mean.shape[1]), np.ones(mean.shape[1]))
-        centres.square[:] += variance / 2
-    return centres
+    return centres, variance
 
 
 def nearest_cells(rows: RoundedRows, centres: RoundedRows) -> Array:
@@ -135,7 +135,7 @@ def probe(
 
     Cell c has the tiles of `rows` from `start[c]` to `start[c + 1]`. Return the number of pairs that were estimated.
     """
-    far, tiled = np.nextafter(near * np.float32(reach), np.float32(np.inf)), Tiles.of(centres)
+    far, tiled = limit_above(near.astype(np.float64) * reach), Tiles.of(centres)
     batches = (slice(first, first + QUERIES_AT_ONCE) for first in range(0, len(near), QUERIES_AT_ONCE))
     return sum(_probe(queries.take(at), near[at], far[at], tiled, start, rows, lists.take(at)) for at in batches)
 
@@ -156,7 +156,7 @@ def candidates(queries: RoundedRows, lists: Shortlist, depth: int) -> Array:
         quickselect(keys, listed, depth - 1)
         last = key_estimate(keys[depth - 1])
         # Rounding gives the difference of two estimates a standard deviation of about 1.2 step sqrt(estimate).
-        most = last + 4 * queries.step[i] * np.sqrt(last)
+        most = last + 3 * queries.step[i] * np.sqrt(last + _resolution(queries, i))
         for key in keys[: listed if last < lists.limit[i] else 0]:
             if key_estimate(key) <= most and key_estimate(key) < lists.limit[i]:
                 place, count = count, count + 1
@@ -169,7 +169,7 @@ def candidates(queries: RoundedRows, lists: Shortlist, depth: int) -> Array:
 @inlined
 def _resolution(queries: RoundedRows, i: int) -> float:
     """Return the least estimate that is worth ranking: six times what rounding adds to that of two like rows."""
-    return 4 * queries.words.shape[1] * queries.step[i] * queries.step[i]  # type: ignore[no-any-return]
+    return queries.integers.shape[1] * queries.step[i] * queries.step[i]  # type: ignore[no-any-return]
 
 
 @kernel
@@ -196,16 +196,16 @@ def _round(points: Points, centre: Array, weight: Array) -> RoundedRows:
         for c in range(columns):
             out[c] = np.int32(row[c])
         steps[i], squares[i], correction[i] = step, sum_lanes(square) * step * step, -OFFSET * sum_lanes(summed)
-    return RoundedRows(integers.view(np.uint32), steps, squares, correction, points.group.astype(np.int32))
+    return RoundedRows(integers, steps, squares, correction, points.group.astype(np.int32))
 
 
 @kernel
 def fill_tiles(tiles: Tiles, rows: RoundedRows, chosen: Array, places: Array, first: int) -> None:
     """Put the `chosen` rows into their `places`. They are numbered from `first`."""
-    packed = tiles.packed.view(np.uint32)
+    packed, all_words = tiles.packed.view(np.uint32), rows.integers.view(np.uint32)
     for at in range(len(chosen)):
         i, place = chosen[at], places[at]
-        tile, words = packed[place // WIDTH, :, place % WIDTH :], rows.words[i]
+        tile, words = packed[place // WIDTH, :, place % WIDTH :], all_words[i]
         for c in range(len(words)):
             tile[c, 0] = (words[c] ^ 0x80808080) - 0x01010101 * (128 - OFFSET)  # This adds OFFSET to each byte.
         tiles.step[place], tiles.square[place] = rows.step[i], rows.square[i]
@@ -215,7 +215,7 @@ def fill_tiles(tiles: Tiles, rows: RoundedRows, chosen: Array, places: Array, fi
 @kernel
 def _cell_moments(rows: RoundedRows, cell: Array, cells: int) -> tuple[Array, Array]:
     """Return each cell's mean, and the mean squared distance of its rows from that."""
-    integers, size = rows.words.view(np.int8), np.bincount(cell)
+    integers, size = rows.integers, np.bincount(cell)
     mean, variance = np.zeros((cells, integers.shape[1])), np.zeros(cells)
     for i in range(len(cell)):
         summed, row, step = mean[cell[i]], integers[i], np.float64(rows.step[i]) / size[cell[i]]
@@ -229,12 +229,9 @@ def _cell_moments(rows: RoundedRows, cell: Array, cells: int) -> tuple[Array, Ar
 
 
 class _Buffers(NamedTuple):
-    """SIGNED_ROWS queries as the signed side of `byte_products`, and the vectors of estimates that hold a hit."""
+    """The SIGNED_ROWS queries in hand, and the vectors of their estimates that hold a hit."""
 
-    words: Array
-    signed: Array
-    """The same memory as `words`, in bytes."""
-    correction: Array
+    query: Array
     terms: Array
     """(3, SIGNED_ROWS) float32: each query's square, twice its step, and its limit."""
     estimates: Array
@@ -242,32 +239,28 @@ class _Buffers(NamedTuple):
 
 
 @kernel
-def _buffers(columns: int) -> _Buffers:
-    words, vectors = np.empty(columns * SIGNED_ROWS, np.uint32), TILES_AT_ONCE * SIGNED_ROWS + 1
+def _buffers() -> _Buffers:
+    vectors = TILES_AT_ONCE * SIGNED_ROWS + 1
     terms, estimates = np.empty((3, SIGNED_ROWS), np.float32), np.empty((vectors, WIDTH), np.float32)
-    return _Buffers(
-        words, words.view(np.int8), np.empty(SIGNED_ROWS, np.int32), terms, estimates, np.empty(vectors, np.int64)
-    )
+    return _Buffers(np.empty(SIGNED_ROWS, np.int64), terms, estimates, np.empty(vectors, np.int64))
 
 
 @inlined
-def _gather(queries: RoundedRows, which: Array, first: int, limit: Array, out: _Buffers) -> None:
-    """Copy the queries from `which[first]` on, and prefetch the next. Repeats of the last admit nothing."""
-    width, last = queries.words.shape[1], len(which) - 1
+def _take_queries(queries: RoundedRows, which: Array, first: int, limit: Array, out: _Buffers) -> None:
+    """Take the queries from `which[first]` on, and prefetch the next. Repeats of the last admit nothing."""
+    columns, last = queries.integers.shape[1], len(which) - 1
     for place in range(SIGNED_ROWS):
         i, later = np.uint64(which[min(first + place, last)]), which[min(first + place + SIGNED_ROWS, last)]
-        for c in range(0, width, CACHE_LINE // 4):
-            prefetch(queries.words, later * width + c)
-        out.correction[place], out.terms[0, place] = queries.correction[i], queries.square[i]
-        out.terms[1, place], out.terms[2, place] = 2 * queries.step[i], limit[i] if first + place <= last else -np.inf
-        for c in range(np.uint64(width)):
-            out.words[c * np.uint64(SIGNED_ROWS) + np.uint64(place)] = queries.words[i, c]
+        for c in range(0, columns + CACHE_LINE - 1, CACHE_LINE):
+            prefetch(queries.integers, later * columns + min(c, columns - 1))
+        out.query[place], out.terms[0, place], out.terms[1, place] = i, queries.square[i], 2 * queries.step[i]
+        out.terms[2, place] = limit[i] if first + place <= last else -np.inf
 
 
 @inlined
-def _products(buffers: _Buffers, rows: Tiles, tile: int) -> Any:
-    runs = 4 * rows.packed.shape[1] // RUN_COLUMNS
-    return byte_products(buffers.signed, 0, rows.packed, tile, runs, buffers.correction)
+def _products(queries: RoundedRows, buffers: _Buffers, rows: Tiles, tile: int) -> Any:
+    runs = queries.integers.shape[1] // RUN_COLUMNS
+    return byte_products(queries.integers, buffers.query, rows.packed, tile, runs, queries.correction)
 
 
 @inlined
@@ -282,10 +275,10 @@ def _offer_tiles(
 ) -> None:
     """Offer the rows of at most TILES_AT_ONCE tiles to some of the queries."""
     for first in range(0, len(which), SIGNED_ROWS):
-        _gather(queries, which, first, lists.limit, buffers)
+        _take_queries(queries, which, first, lists.limit, buffers)
         n_hits = np.uint64(0)
         for tile in range(start, stop):
-            sums = _products(buffers, rows, tile)
+            sums = _products(queries, buffers, rows, tile)
             for place in range(SIGNED_ROWS):  # Without a branch, record each vector with an estimate below the limit.
                 vector = _estimates(sums[place], buffers, place, rows, tile)
                 store(buffers.estimates, n_hits * WIDTH, vector)
@@ -303,7 +296,7 @@ def _offer_tiles(
 
 @kernel
 def _offer_all(queries: RoundedRows, rows: Tiles, lists: Shortlist) -> None:
-    which, buffers, tiles = np.arange(len(queries.step)), _buffers(queries.words.shape[1]), len(rows.packed)
+    which, buffers, tiles = np.arange(len(queries.step)), _buffers(), len(rows.packed)
     for first in range(0, len(which), 512):
         for at in range(0, tiles, TILES_AT_ONCE):
             _offer_tiles(queries, which[first : first + 512], rows, at, min(at + TILES_AT_ONCE, tiles), lists, buffers)
@@ -314,12 +307,12 @@ def _probe(
     queries: RoundedRows, near: Array, far: Array, centres: Tiles, start: Array, rows: Tiles, lists: Shortlist
 ) -> int:
     """Carry out `probe`, one cell at a time. The near cells go first, so that limits are low for all the others."""
-    m, buffers, pairs = len(near), _buffers(queries.words.shape[1]), 0
+    m, buffers, pairs = len(near), _buffers(), 0
     which, masks = np.arange(m), np.empty((2, len(centres.packed), m + SIGNED_ROWS), np.uint32)
     for first in range(0, m, SIGNED_ROWS):
-        _gather(queries, which, first, far, buffers)
+        _take_queries(queries, which, first, far, buffers)
         for tile in range(len(centres.packed)):
-            sums = _products(buffers, centres, tile)
+            sums = _products(queries, buffers, centres, tile)
             for place in range(SIGNED_ROWS):
                 vector = _estimates(sums[place], buffers, place, centres, tile)
                 masks[0, tile, first + place] = inner = less_mask(vector, broadcast(near[min(first + place, m - 1)]))

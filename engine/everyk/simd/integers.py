@@ -99,7 +99,10 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
     Return a float32 vector for each signed row: its dot products, plus its entry in the int32 array `start`. `signed`
     has the shape (rows / SIGNED_ROWS, columns / 4, SIGNED_ROWS, 4), and `unsigned` (tiles, columns / 4, WIDTH, 4).
     There are `runs` times RUN_COLUMNS columns.
+
+    `first` may instead be an int64 array of any SIGNED_ROWS rows' numbers. `signed` is then a plain (rows, columns).
     """
+    gathers = isinstance(first, types.Array)
     register, steps = ir.VectorType(_I32, _REGISTER_ROWS), RUN_COLUMNS // 4
     # Two sums for each of these rows fill half of the registers.
     rows_per_pass = SIGNED_ROWS if REGISTER_BITS == 512 else SIGNED_ROWS // 2
@@ -108,25 +111,27 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
         def offset(base: Any, times: Any, plus: int = 0) -> Any:
             return builder.add(builder.mul(base, _I64(times) if isinstance(times, int) else times), _I64(plus))
 
-        rows = pointer_to(context, builder, signed, args[0], offset(args[1], offset(args[4], RUN_COLUMNS)))
+        if gathers:
+            listed, stride = pointer_to(context, builder, first, args[1], _I64(0)), 4
+            numbers = [_load(builder, listed, _I64(i), _I64) for i in range(SIGNED_ROWS)]
+            origins = [offset(number, offset(args[4], RUN_COLUMNS)) for number in numbers]
+        else:
+            numbers, stride = [offset(args[1], 1, i) for i in range(SIGNED_ROWS)], 4 * SIGNED_ROWS
+            origins = [offset(args[1], offset(args[4], RUN_COLUMNS), 4 * i) for i in range(SIGNED_ROWS)]
+        rows = [pointer_to(context, builder, signed, args[0], origin) for origin in origins]
         others = pointer_to(context, builder, unsigned, args[2], offset(args[3], offset(args[4], RUN_COLUMNS * WIDTH)))
-        starts = pointer_to(context, builder, start, args[5], args[1])
+        starts = pointer_to(context, builder, start, args[5], _I64(0))
         sums = [
             [
-                cgutils.alloca_once_value(
-                    builder, _splat(builder, _load(builder, starts, _I64(i), _I32), _REGISTER_ROWS)
-                )
+                cgutils.alloca_once_value(builder, _splat(builder, _load(builder, starts, i, _I32), _REGISTER_ROWS))
                 for _ in range(WIDTH // _REGISTER_ROWS)
             ]
-            for i in range(SIGNED_ROWS)
+            for i in numbers
         ]
         for top in range(0, SIGNED_ROWS, rows_per_pass):
             for left in range(0, WIDTH // _REGISTER_ROWS, 2):
                 with cgutils.for_range(builder, args[4]) as run:
-                    tile_at, rows_at = (
-                        builder.gep(base, [offset(run.index, RUN_COLUMNS * size)])
-                        for base, size in ((others, WIDTH), (rows, SIGNED_ROWS))
-                    )
+                    tile_at = builder.gep(others, [offset(run.index, RUN_COLUMNS * WIDTH)])
                     loaded = {
                         j: [
                             _load(builder, tile_at, _I64(4 * (s * WIDTH + j * _REGISTER_ROWS)), register)
@@ -135,9 +140,8 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
                         for j in (left, left + 1)
                     }
                     for i in range(top, top + rows_per_pass):
-                        signed_words = [
-                            _load(builder, rows_at, _I64(4 * (s * SIGNED_ROWS + i)), _I32) for s in range(steps)
-                        ]
+                        row_at = builder.gep(rows[i], [offset(run.index, steps * stride)])
+                        signed_words = [_load(builder, row_at, _I64(s * stride), _I32) for s in range(steps)]
                         broadcasts = [_splat(builder, four, _REGISTER_ROWS) for four in signed_words]
                         for j, registers in loaded.items():
                             builder.store(
@@ -155,7 +159,7 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
         return context.make_tuple(builder, signature.return_type, vectors)
 
     return types.UniTuple(Lanes(types.float32), SIGNED_ROWS)(
-        signed, types.intp, unsigned, types.intp, types.intp, start
+        signed, first if gathers else types.intp, unsigned, types.intp, types.intp, start
     ), emit
 
 
