@@ -40,6 +40,7 @@ from everyk.search.cells import (
 )
 from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, count_pairs
+from everyk.search.recall import recall_of
 from everyk.search.shortlist import Shortlist, trim_all
 from everyk.simd.lanes import WIDTH
 
@@ -310,13 +311,6 @@ class _Tasks:
                 distance[at][inside] = index.metric.distances_from(queries.take(at), slab)(pairs)
             del slab
         return distance
-
-
-def recall_of(found: Array, exact: Array) -> Array:
-    """Return each query's recall, given its neighbours' distances. Rows that tie at the edge are all as good."""
-    radius = exact[:, -1:]
-    at_edge = np.minimum((found == radius).sum(axis=1), (exact == radius).sum(axis=1))
-    return np.asarray(((found < radius).sum(axis=1) + at_edge) / exact.shape[1])
 
 
 def _least_recall(sampled: Array) -> float:
