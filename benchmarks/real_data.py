@@ -1,6 +1,7 @@
-"""Real data for the benchmarks, from Debian's packages `dataset-fashion-mnist` and `wordnet-base`.
+"""Real data for the benchmarks, from Debian's packages `dataset-fashion-mnist`, `wordnet-base` and `dict-gcide`.
 
-Fashion-MNIST is by Xiao, Rasul and Vollgraf (Zalando Research); WordNet is Princeton University's.
+Fashion-MNIST is by Xiao, Rasul and Vollgraf (Zalando Research); WordNet is Princeton University's; GCIDE is the
+GNU Collaborative International Dictionary of English.
 `python benchmarks/real_data.py` embeds WordNet's definitions into the user's cache folder, which takes a few minutes.
 """
 
@@ -9,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import platformdirs
+from scipy.sparse import csr_array
 
 FASHION, WORDNET = Path("/usr/share/datasets/fashion-mnist"), Path("/usr/share/wordnet")
+GCIDE, TOKEN_MODEL = Path("/usr/share/dictd/gcide.dict.dz"), "sentence-transformers/all-MiniLM-L6-v2"
 MODEL, TEXTS = "Xenova/all-MiniLM-L6-v2", 30_000
 EMBEDDED = platformdirs.user_cache_path("everyk") / f"wordnet-{TEXTS}.npz"
 
@@ -58,6 +61,36 @@ def embedded(texts: list[str]) -> np.ndarray:
             given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
             vectors[batch] = model.run(None, given)[0].mean(axis=1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def dictionary_tokens() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """GCIDE's 693,001 distinct lines, shuffled: where each starts, all their tokens, and the model's token vectors."""
+    if not (path := EMBEDDED.with_name("gcide-tokens.npz")).exists():
+        from huggingface_hub import hf_hub_download
+        from safetensors.numpy import load_file
+        from tokenizers import Tokenizer
+
+        vectors = load_file(hf_hub_download(TOKEN_MODEL, "model.safetensors"))["embeddings.word_embeddings.weight"]
+        tokenizer = Tokenizer.from_file(hf_hub_download(TOKEN_MODEL, "tokenizer.json")).compile()
+        with gzip.open(GCIDE, "rt", errors="replace") as file:
+            lines = sorted({" ".join(line.lower().split()) for line in file} - {""})
+        encodings = (tokenizer.encode(lines[at]) for at in np.random.default_rng(0).permutation(len(lines)))
+        ids = [np.array(each.ids[1 : sum(each.attention_mask) - 1], np.int32) for each in encodings]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, start=np.cumsum([0, *map(len, ids)]), ids=np.concatenate(ids), vectors=vectors)
+    with np.load(path) as stored:
+        return stored["start"], stored["ids"], stored["vectors"]
+
+
+def unit_sums(start: np.ndarray, ids: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The mean of the token vectors from each `start` to the next, scaled to length 1."""
+    X = csr_array((np.ones(len(ids), np.float32), ids, start), (len(start) - 1, len(vectors))) @ vectors
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+def dictionary_lines(count: int) -> np.ndarray:
+    start, ids, vectors = dictionary_tokens()
+    return unit_sums(start[: count + 1], ids[: start[count]], vectors)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from everyk.arrays import PIECE, Array, concatenate_by_name
+from everyk.errors import option
 from everyk.execution.plans import Plan, Search, Workload, neighbours_key
 from everyk.execution.splits import SplitSearch
 from everyk.execution.steps import Cost, Step
@@ -126,7 +127,8 @@ class Approximate(Plan):
         centres = add("centres", partial(tasks.centres, cells), cost, lazy=rounded)
         cost = Cost(3 * part_bytes + 3 * centre_bytes, 4 * size.rows // parts)
         assigned = [add(f"assign-{a}-of-{parts}", tasks.assign, cost, (rounded[a], centres)) for a in range(parts)]
-        order = add("order", tasks.order, Cost(28 * size.rows, 8 * size.rows), assigned)
+        cost = Cost(28 * size.rows, 8 * size.rows, cause=("sorting the rows by cell", f"leave out {option('recall')}"))
+        order = add("order", tasks.order, cost, assigned)
         cost = Cost(3 * shard_bytes + 2 * part_bytes + 16 * size.rows, shard_bytes)
         packed = [add(f"pack-{a}-of-{shards}", partial(tasks.pack, a), cost, [order], rounded) for a in range(shards)]
         kept = index if work.fits else None

@@ -17,6 +17,7 @@ from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.transform import KNOTS, SORTED_VALUES
 from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, Exhaustive, SearchSize
+from everyk.search.backends.float32 import SAMPLED_QUERIES, SampledPairs
 from everyk.search.backends.int8 import Int8Products
 from everyk.search.budget import Budget
 from everyk.search.index import index_row_bytes
@@ -26,6 +27,8 @@ from everyk.studies.base.data import StudyData
 
 TIE_BYTES = 40
 """The bytes for one tied row, whose count is copied several times as the counts are added up."""
+MANY_ROWS = 1_000_000
+"""A sample cannot see the fine structure of more rows, and to miss it would cost hours. So some is assumed."""
 
 
 def backend_for(
@@ -45,7 +48,28 @@ def approximate_speedup(data: StudyData, size: SearchSize, recall: float) -> flo
     """Return about how many times as fast as the exact search the approximate one is, or None if it does not serve."""
     if data.sparse or data.timed or not Int8Products.supports(data.metric):
         return None
-    return exact_operations(backend_for(data, size), size) / approximate.operations(size, recall)
+    if size.rows < 4 * SAMPLED_QUERIES:
+        return 0.1
+    backend, profile = backend_for(data, size), data.profiles[0]
+    exact = exact_operations(backend, size)
+    if data.many_duplicates:  # The exact search then takes each distinct row once, but each pair twice.
+        distinct = float(np.mean(profile.first_copy == np.arange(len(profile.first_copy))))
+        exact = backend.operations(size) * (distinct if data.test else distinct**2)
+    with one_blas_thread():
+        dimension = _local_dimension(SampledPairs.measure(data.metric, data.metric.points(profile.sampled), size))
+    if size.rows > MANY_ROWS:
+        dimension = min(dimension, approximate.USUAL_DIMENSION)
+    return exact / approximate.operations(size, recall, dimension)
+
+
+def _local_dimension(pairs: SampledPairs) -> float:
+    """Estimate by maximum likelihood in how many dimensions a row's six nearest rows lie.
+
+    Pairs that are too near for bytes to resolve are left out. Where they are many, the rest then looks flat.
+    """
+    resolved = np.where(pairs.square > pairs.norms / 400, pairs.square, np.finfo(float).max)
+    nearest = np.log(np.sort(resolved)[:, :6])
+    return 2 / max(float(np.mean((nearest[:, -1:] - nearest[:, :-1]).clip(max=4))), 1e-3)
 
 
 def exact_operations(backend: type[Backend], size: SearchSize) -> float:
