@@ -1,4 +1,7 @@
-"""The Zarr side of a store, which its reader and writer share: arrays, their metadata, and their chunks' checksums."""
+"""The Zarr side of a store, which its reader and writer share: arrays, their metadata, and their chunks' checksums.
+
+Zarr makes the metadata and reads the chunks. They are encoded here, since Zarr takes milliseconds for the smallest.
+"""
 
 import asyncio
 import hashlib
@@ -7,46 +10,45 @@ import threading
 import warnings
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any
 
 import google_crc32c
 import numpy as np
 import zarr
+from numcodecs import VLenUTF8, Zstd
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, cpu
+from zarr.dtype import parse_dtype
 
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.store.contents import ZARR_JSON
-from everyk.store.layout import chunk_positions, chunk_slices
+from everyk.store.layout import chunk_positions
 from everyk.store.paths import NOT_FOUND, StorePath, map_concurrently
 
 CHECKSUM_BYTES = 4
 """A chunk ends in the CRC-32C of the rest of it."""
 CHECKSUMS = "checksums.json"
 """The list of all checksums. It lies in the first variable's folder, since at the root Zarr would warn of it."""
+ZSTD_LEVEL = 1
 _FILTERS_LOCK = threading.Lock()
 """Arrays are created side by side, and two threads would leave the process's filters of warnings in disorder."""
 
 
 class ZarrAdapter(Store):
-    """Lets Zarr read and write through a `StorePath`.
+    """Lets Zarr read through a `StorePath`. Its own `FsspecStore` caches listings and retries nothing."""
 
-    Zarr's own stores would not do: `LocalStore` never flushes a file to the disk, and `FsspecStore` deletes by
-    pattern, caches listings and retries nothing. A `WrapperStore` around them would have to replace every method.
-    """
+    supports_writes = supports_deletes = False
+    supports_listing = True
 
-    supports_writes = supports_deletes = supports_listing = True
-
-    def __init__(self, root: StorePath, read_only: bool = False) -> None:
-        super().__init__(read_only=read_only)
+    def __init__(self, root: StorePath) -> None:
+        super().__init__(read_only=True)
         self.root = root
-        self.written: dict[str, str] = {}
-        """The checksum of each chunk that was written through this adapter."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ZarrAdapter) and (self.root, self.read_only) == (other.root, other.read_only)
+        return isinstance(other, ZarrAdapter) and self.root == other.root
 
     def __repr__(self) -> str:
         return str(self.root)
@@ -71,12 +73,9 @@ class ZarrAdapter(Store):
 
     async def set(self, key: str, value: Buffer) -> None:
         self._check_writable()
-        await asyncio.to_thread((self.root / key).write, value.as_numpy_array().data)
-        self.written[key] = value.as_numpy_array()[-CHECKSUM_BYTES:].tobytes().hex()
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        await asyncio.to_thread((self.root / key).remove)
 
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")
@@ -99,11 +98,6 @@ def _as_slice(request: ByteRequest | None) -> slice:
     return slice(request.offset if isinstance(request, OffsetByteRequest) else -request.suffix, None)
 
 
-def open_array(path: StorePath) -> "zarr.Array[Any]":
-    """Open an array for writing. It gets empty chunks too, so that a missing one means damage or unfinished work."""
-    return zarr.open_array(ZarrAdapter(path), mode="r+", zarr_format=3).with_config({"write_empty_chunks": True})
-
-
 class _WorkAdapter(ZarrAdapter):
     """Reads an array that a run has written for its steps. Zarr would read a missing chunk as zeros."""
 
@@ -116,44 +110,57 @@ class _WorkAdapter(ZarrAdapter):
 
 def open_written(path: StorePath) -> Any:
     """Open a whole array for reading. A chunk that is missing or damaged raises an error when it is read."""
-    return zarr.open_array(_WorkAdapter(path, read_only=True), mode="r", zarr_format=3)
+    return zarr.open_array(_WorkAdapter(path), mode="r", zarr_format=3)
 
 
 def lost_work_error(file: StorePath) -> EverykError:
     return EverykError(f"{file} is missing or damaged. Repeat the command, and it will be made again.")
 
 
-def write_chunks(path: StorePath, values: Array, position: tuple[int, ...] | None = None) -> dict[str, str]:
-    """Write one chunk of an array, or without a `position` all of them. Return their checksums, by their keys."""
-    array = open_array(path)
-    array[... if position is None else chunk_slices(position, array.chunks)] = values
-    return cast(ZarrAdapter, array.store).written
-
-
-def ensure_array(
-    path: StorePath,
+@lru_cache(256)
+def array_metadata(
     shape: tuple[int, ...],
     chunks: tuple[int, ...],
     dtype: np.dtype[Any],
-    compress: bool = True,
-    **metadata: Any,
+    compress: bool = False,
+    dims: tuple[str, ...] | None = None,
+    meaning: str | None = None,
 ) -> bytes:
-    """Create an array with checksums and no group above it, and return its `zarr.json`.
-
-    Existing chunks stay, unless they are encoded otherwise. A `dtype` of objects stands for Python strings, which are
-    stored as UTF-8 of variable length.
-    """
+    """Return the `zarr.json` of an array with checksums. A `dtype` of objects stands for text of variable length."""
     files: dict[str, Buffer] = {}
     stored = np.dtypes.StringDType() if dtype.kind == "O" else np.dtype(dtype.str)  # Zarr knows no `long long`.
-    codecs = [*([ZstdCodec(level=1)] if compress else []), Crc32cCodec()]
+    codecs = [*([ZstdCodec(level=ZSTD_LEVEL)] if compress else []), Crc32cCodec()]
+    named: dict[str, Any] = {"dimension_names": dims, "attributes": {"long_name": meaning} if meaning else None}
     with _FILTERS_LOCK, ignore_zarr_warnings():
-        zarr.create_array(files, shape=shape, chunks=chunks, dtype=stored, compressors=codecs, **metadata)
-    wanted, existing = json.loads(files[ZARR_JSON].to_bytes()), (path / ZARR_JSON).read_json()
+        zarr.create_array(files, shape=shape, chunks=chunks, dtype=stored, compressors=codecs, **named)
+    return files[ZARR_JSON].to_bytes()
+
+
+def ensure_array(path: StorePath, metadata: bytes) -> None:
+    """Create an array with this `zarr.json`. Existing chunks stay, unless they are encoded otherwise."""
+    wanted, existing = json.loads(metadata), (path / ZARR_JSON).read_json()
     if existing != wanted:
         if existing and not same_encoding(existing, wanted):
             path.remove()
-        (path / ZARR_JSON).write(files[ZARR_JSON].to_bytes())
-    return files[ZARR_JSON].to_bytes()
+        (path / ZARR_JSON).write(metadata)
+
+
+def encode_chunk(array: Mapping[str, Any], position: tuple[int, ...], values: Array) -> bytes:
+    """Return a chunk as the array's codecs make it. The `values` fill it as far as the array goes."""
+    shape, dtype = chunk_shape_of(array), dtype_of(array)
+    chunk = np.full(shape, "", object) if dtype.kind == "O" else np.zeros(shape, dtype.newbyteorder("<"))
+    edges = zip(array["shape"], position, shape, strict=True)
+    chunk[tuple(slice(length - at * size) for length, at, size in edges)] = values
+    content = VLenUTF8().encode(chunk.ravel()) if dtype.kind == "O" else chunk.ravel().view(np.uint8)
+    if any(codec["name"] == "zstd" for codec in array["codecs"]):
+        content = Zstd(ZSTD_LEVEL).encode(content)
+    return b"".join([content, checksum_of(np.frombuffer(content, np.uint8))])
+
+
+def write_chunk(path: StorePath, array: Mapping[str, Any], position: tuple[int, ...], values: Array) -> str:
+    """Write one chunk of the array at `path`, given its metadata, and return the chunk's checksum."""
+    (path / chunk_key(position)).write(content := encode_chunk(array, position, values))
+    return content[-CHECKSUM_BYTES:].hex()
 
 
 def consolidated_metadata(attrs: Mapping[str, Any], arrays: Mapping[str, bytes]) -> bytes:
@@ -182,6 +189,12 @@ def chunk_shape_of(array: Mapping[str, Any]) -> list[int]:
     return list(array["chunk_grid"]["configuration"]["chunk_shape"])
 
 
+def dtype_of(array: Mapping[str, Any]) -> np.dtype[Any]:
+    if array["data_type"] == "string":
+        return np.dtype(object)
+    return np.dtype(parse_dtype(array["data_type"], zarr_format=3).to_native_dtype()).newbyteorder("=")
+
+
 def chunk_key(position: tuple[int, ...]) -> str:
     """Return a chunk's path within its array."""
     return "/".join(["c", *map(str, position)])
@@ -194,9 +207,13 @@ def chunk_keys(arrays: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"{name}/{chunk_key(position)}" for position in positions)
 
 
+def checksum_of(content: bytes | Array) -> bytes:
+    return int(google_crc32c.value(content)).to_bytes(CHECKSUM_BYTES, "little")
+
+
 def checksum_ok(chunk: bytes) -> bool:
     body, checksum = chunk[:-CHECKSUM_BYTES], chunk[-CHECKSUM_BYTES:]
-    return bool(body) and google_crc32c.value(body) == int.from_bytes(checksum, "little")
+    return bool(body) and checksum_of(body) == checksum
 
 
 def read_checksums(store: StorePath, keys: Collection[str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ A series is cut into parts. Each part is a Zarr group with a random name, which 
 root's `zarr.json` lists the parts and their checksums, so one atomic write of that file replaces the whole model. Parts
 that the new model shares with the old one stay, and the others are deleted afterwards.
 
-Chunks are not compressed, and are encoded here and not by Zarr, so that opening a model costs little more than a copy.
+Chunks are not compressed, and are decoded here and not by Zarr, so that opening a model costs little more than a copy.
 """
 
 import json
@@ -15,22 +15,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
-import google_crc32c
 import numpy as np
-import zarr
 from numcodecs import VLenUTF8
-from zarr.codecs import Crc32cCodec
-from zarr.core.buffer import Buffer
-from zarr.dtype import parse_dtype
 
 from everyk.arrays import Array, Matrix
 from everyk.errors import EverykError, option
 from everyk.store.arrays import (
     CHECKSUM_BYTES,
+    array_metadata,
+    checksum_of,
     chunk_key,
     chunk_shape_of,
     consolidated_metadata,
-    ignore_zarr_warnings,
+    dtype_of,
+    encode_chunk,
     json_hash,
 )
 from everyk.store.atomic import PARTIAL
@@ -112,7 +110,7 @@ class StoredModel:
     def describe(self, series: str, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
         """Return the shape and the type of an array, over all its parts."""
         arrays = [self.nodes[path] for path in self._paths(series, name)]
-        return (sum(array["shape"][0] for array in arrays), *arrays[0]["shape"][1:]), _dtype_of(arrays[0])
+        return (sum(array["shape"][0] for array in arrays), *arrays[0]["shape"][1:]), dtype_of(arrays[0])
 
     def read(
         self, series: str, name: str, start: int = 0, stop: int | None = None, empty: Callable[..., Array] = np.empty
@@ -183,7 +181,7 @@ class StoredModel:
         except (*NOT_FOUND, IsADirectoryError):
             return np.empty(0), f"{key} is missing"
         content, own = chunk[:-CHECKSUM_BYTES], chunk[-CHECKSUM_BYTES:].tobytes()
-        is_intact = _checksum(content) == own and own.hex() == self.attrs["checksums"][key]
+        is_intact = checksum_of(content) == own and own.hex() == self.attrs["checksums"][key]
         return content, None if is_intact else f"{key} is damaged"
 
 
@@ -322,7 +320,7 @@ def _files(part: str, variables: Mapping[str, Variable]) -> dict[str, Callable[[
         metadata = json.loads(content := _metadata(dims, values))
         files[f"{part}/{name}/{ZARR_JSON}"] = partial(bytes, content)
         for key, first, last in _chunks(f"{part}/{name}", metadata):
-            files[key] = partial(_encode, values, first, last, chunk_shape_of(metadata)[0])
+            files[key] = partial(_encode, metadata, values, first, last)
     return files
 
 
@@ -331,19 +329,7 @@ def _metadata(dims: tuple[str, ...], values: Matrix) -> bytes:
     (length, *rest), is_text = values.shape, values.dtype.kind == "O"
     most = max(1, CHUNK_BYTES // max(1, math.prod(rest) * (64 if is_text else values.dtype.itemsize)))
     chunks = tuple(max(1, size) for size in (math.ceil(length / math.ceil(max(1, length) / most)), *rest))
-    dtype = np.dtypes.StringDType() if is_text else np.dtype(values.dtype.newbyteorder("<").str)
-    files: dict[str, Buffer] = {}
-    with ignore_zarr_warnings():
-        zarr.create_array(
-            files, shape=values.shape, chunks=chunks, dtype=dtype, compressors=[Crc32cCodec()], dimension_names=dims
-        )
-    return files[ZARR_JSON].to_bytes()
-
-
-def _dtype_of(array: Mapping[str, Any]) -> np.dtype[Any]:
-    if array["data_type"] == "string":
-        return np.dtype(object)
-    return np.dtype(parse_dtype(array["data_type"], zarr_format=3).to_native_dtype()).newbyteorder("=")
+    return array_metadata(values.shape, chunks, values.dtype, dims=dims)
 
 
 def _chunks(path: str, array: Mapping[str, Any]) -> Iterator[tuple[str, int, int]]:
@@ -353,15 +339,6 @@ def _chunks(path: str, array: Mapping[str, Any]) -> Iterator[tuple[str, int, int
         yield f"{path}/{chunk_key((at, *[0] * len(rest)))}", first, min(first + step, length)
 
 
-def _encode(values: Matrix, first: int, last: int, rows: int) -> bytes:
-    """Return a chunk of so many `rows`, as Zarr's codecs `bytes` or `vlen-utf8`, and then `crc32c`, make it."""
-    chunk = np.zeros((rows, *values.shape[1:]), values.dtype.newbyteorder("<"))
-    chunk[: last - first] = values[first:last]
-    if chunk.dtype.kind == "O":
-        chunk[last - first :] = ""
-    content = np.frombuffer(VLenUTF8().encode(chunk.ravel()) if chunk.dtype.kind == "O" else chunk.tobytes(), np.uint8)
-    return b"".join([content.data, _checksum(content)])
-
-
-def _checksum(content: Array) -> bytes:
-    return int(google_crc32c.value(content)).to_bytes(CHECKSUM_BYTES, "little")
+def _encode(array: Mapping[str, Any], values: Matrix, first: int, last: int) -> bytes:
+    position = (first // chunk_shape_of(array)[0], *[0] * len(values.shape[1:]))
+    return encode_chunk(array, position, values[first:last])

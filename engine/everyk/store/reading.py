@@ -176,7 +176,7 @@ class _CheckingAdapter(ZarrAdapter):
     """Checks each chunk as it is read. Zarr would read a missing chunk as zeros, and would not name a damaged one."""
 
     def __init__(self, root: StorePath, arrays: Collection[str], checksums: dict[str, str]) -> None:
-        super().__init__(root, read_only=True)
+        super().__init__(root)
         self.arrays, self.checksums = sorted(arrays), checksums
 
     def read(self, key: str) -> bytes | None:

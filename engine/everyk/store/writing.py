@@ -31,6 +31,7 @@ from everyk.options.studies import Scored
 from everyk.store import contents
 from everyk.store.arrays import (
     CHECKSUM_BYTES,
+    array_metadata,
     checksum_ok,
     chunk_key,
     chunk_keys,
@@ -38,11 +39,10 @@ from everyk.store.arrays import (
     ensure_array,
     json_hash,
     lost_work_error,
-    open_array,
     open_written,
     read_checksums,
     write_checksums,
-    write_chunks,
+    write_chunk,
 )
 from everyk.store.atomic import PARTIAL
 from everyk.store.contents import (
@@ -58,7 +58,7 @@ from everyk.store.contents import (
     WORK,
     ZARR_JSON,
 )
-from everyk.store.layout import Chunk, Layout, chunk_positions, stored_bytes
+from everyk.store.layout import Chunk, Layout, chunk_positions, chunk_slices, stored_bytes
 from everyk.store.legacy import is_same_input, upgrade_settings
 from everyk.store.locking import Lock, locked
 from everyk.store.paths import StorePath, map_concurrently
@@ -155,8 +155,7 @@ class Writer:
 
     def write(self, chunks: Mapping[Chunk, Array]) -> None:
         self.lock.require()
-        written = self.store.each(lambda chunk: self._write_variable(chunk[0], chunks[chunk], chunk[1]), chunks)
-        self._write_receipt({path: checksum for checksums in written for path, checksum in checksums.items()})
+        self._write_receipt(self._write_chunks(chunks))
 
     def save(self, key: str, arrays: dict[str, Array]) -> None:
         self.lock.require()
@@ -189,15 +188,15 @@ class Writer:
             (target / SPARSE_WIDTH).write_json({"width": values.width})
             return
         chunk_shape = tuple(max(1, length) for length in _whole_row_chunks(values))
-        ensure_array(target, values.shape, chunk_shape, values.dtype, compress=False)
-        array, files = open_array(target), target.file_sizes()
-        keys = list(map(chunk_key, chunk_positions(values.shape, chunk_shape)))
+        ensure_array(target, metadata := array_metadata(values.shape, chunk_shape, values.dtype))
+        array, files = json.loads(metadata), target.file_sizes()
+        positions = {chunk_key(position): position for position in chunk_positions(values.shape, chunk_shape)}
+        missing = [at for key, at in positions.items() if not (key in files and checksum_ok((target / key).read()))]
         at_once = 1 if target.is_local else UPLOADS
-        for first in range(0, len(keys), at_once):
-            if not all(key in files and checksum_ok((target / key).read()) for key in keys[first : first + at_once]):
-                self.lock.require()
-                rows = slice(first * chunk_shape[0], (first + at_once) * chunk_shape[0])
-                array[rows] = values[rows]
+        for first in range(0, len(missing), at_once):
+            self.lock.require()
+            rows = [(at, values[chunk_slices(at, chunk_shape)[0]]) for at in missing[first : first + at_once]]
+            target.each(lambda chunk: write_chunk(target, array, *chunk), rows)
 
     def staged(self, name: str) -> Matrix:
         """Open an input that `stage` copied, lazily."""
@@ -213,8 +212,11 @@ class Writer:
         store, declared, receipts = self.store, layout.variables, self._receipts()
         names = [*layout.known, *layout.computed]
         arrays = dict(zip(names, store.each(partial(_ensure_variable, store, layout), names), strict=True))
-        for written in store.each(lambda name: self._write_variable(name, layout.known[name]), layout.known):
-            receipts.update(written.items())
+        known = {}
+        for name, values in layout.known.items():
+            shape = _whole_row_chunks(values)
+            known |= {(name, at): values[chunk_slices(at, shape)] for at in chunk_positions(values.shape, shape)}
+        receipts.update(self._write_chunks(known).items())
         attrs = dict(layout.attrs)
         # xarray learns from this attribute which variables are coordinates without being dimensions.
         if coordinates := [
@@ -245,9 +247,16 @@ class Writer:
     def _step_file(self, key: str) -> StorePath:
         return self.store / STEPS / f"{self._scope}-{key}.npz"
 
-    def _write_variable(self, name: str, values: Array, position: tuple[int, ...] | None = None) -> dict[str, str]:
-        written = write_chunks(self.store / name, values, position)
-        return {f"{name}/{key}": checksum for key, checksum in written.items()}
+    def _write_chunks(self, chunks: Mapping[Chunk, Array]) -> dict[str, str]:
+        """Write some chunks of the result, and return their checksums by their paths."""
+
+        def write(chunk: Chunk) -> tuple[str, str]:
+            name, position = chunk
+            if not (array := (self.store / name / ZARR_JSON).read_json()):
+                raise lost_work_error(self.store / name / ZARR_JSON)
+            return f"{name}/{chunk_key(position)}", write_chunk(self.store / name, array, position, chunks[chunk])
+
+        return dict(self.store.each(write, chunks))
 
     def _write_receipt(self, checksums: dict[str, str]) -> None:
         (self.store / RECEIPTS / self.run / f"{json_hash(checksums)[:32]}.json").write_json(checksums)
@@ -359,8 +368,9 @@ def _ensure_variable(store: StorePath, layout: Layout, name: str) -> bytes:
         shape, chunks, dtype = layout.shape(name), layout.chunk_shape(name), layout.computed[name]
     else:
         shape, chunks, dtype = known.shape, _whole_row_chunks(known), known.dtype
-    attributes = {"long_name": declared.meaning}
-    return ensure_array(store / name, shape, chunks, dtype, dimension_names=declared.dims, attributes=attributes)
+    metadata = array_metadata(shape, chunks, dtype, compress=True, dims=declared.dims, meaning=declared.meaning)
+    ensure_array(store / name, metadata)
+    return metadata
 
 
 def _whole_row_chunks(values: Matrix) -> tuple[int, ...]:
