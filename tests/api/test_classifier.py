@@ -13,9 +13,17 @@ from everyk import EveryKClassifier
 from studies_in_small import table
 
 
-@pytest.mark.parametrize("estimator", [EveryKClassifier, everyk.EveryKRegressor])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        EveryKClassifier(),
+        everyk.EveryKRegressor(scale="none"),
+        pytest.param(everyk.EveryKRegressor(), marks=pytest.mark.slow),
+    ],
+    ids=repr,
+)
 def test_scikit_learns_own_checks_pass(estimator):
-    assert {check["status"] for check in check_estimator(estimator(), on_skip=None)} <= {"passed", "skipped"}
+    assert {check["status"] for check in check_estimator(estimator, on_skip=None)} <= {"passed", "skipped"}
 
 
 def test_it_picks_the_best_of_its_sweep_and_predicts_as_scikit_learn_does():

@@ -11,6 +11,7 @@ from everyk.api.jobs import read_job
 from studies_in_small import assert_same, chunk_times, table
 
 JOBS = Path(__file__).parents[2] / "jobs"
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 @pytest.mark.parametrize("job", sorted(JOBS.glob("*.toml")), ids=lambda job: job.name)
@@ -99,8 +100,8 @@ def test_a_job_replaces_no_report_of_the_users(command):
     assert Path("report.html").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["Zu\u0308rich", "हिन्दी", "R&D #2 [50%] (new)"])
-def test_a_study_may_be_named_in_any_script(name, command):
+def test_a_study_may_be_named_in_any_script(command):
+    name = "Zu\u0308rich हिन्दी R&D #2 [50%] (new)"
     Path("job.toml").write_text(f'[[study]]\nname = "{name}"\nk = 1\ndata = ["uci:iris"]', "utf-8")
     command("run", "job.toml", "--out", "out")
     assert everyk.open_store(f"out/{name}/iris.zarr").sizes["example"] == 150

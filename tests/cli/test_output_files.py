@@ -30,7 +30,7 @@ def full_disk(_):
         ("report {}", '<meta name="generator" content="everyk report">'),
     ],
 )
-def test_a_full_disk_leaves_the_earlier_file(words, earlier, store, command, monkeypatch):
+def test_a_full_disk_leaves_the_earlier_file(words, earlier, store, command, monkeypatch, no_figures):
     Path("mine").write_text(earlier)
     monkeypatch.setattr(os, "fsync", full_disk)
     assert "mine" in command(*words.format(store).split(), "--out", "mine", code=2).err

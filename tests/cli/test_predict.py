@@ -48,7 +48,7 @@ def test_mistakes(command, files):
     before = Path("unlabelled.csv").read_text()
     assert "left alone" in command("predict", "train.csv", "unlabelled.csv", "--out", "unlabelled.csv", code=2).err
     assert Path("unlabelled.csv").read_text() == before
-    command("bag", "uci:iris", "--out", "bag.zarr")
+    command("bag", "uci:iris", "--repeats", 1, "--replicas", 2, "--out", "bag.zarr")
     assert "from a sweep" in command("predict", "train.csv", "new.csv", "--from", "bag.zarr", code=2).err
     command("sweep", "new.csv", *SETTINGS, "--out", "other.zarr")
     assert (
@@ -67,7 +67,7 @@ def test_only_the_batch_needs_identifiers(command):
 
 @pytest.mark.parametrize("words", [["audit", "s.zarr"], ["predict", "train.csv", "new.csv", "--from", "s.zarr"]])
 def test_an_output_replaces_only_an_earlier_one(command, files, words):
-    command("sweep", "train.csv", *SETTINGS, "--out", "s.zarr")
+    command("sweep", "train.csv", *SETTINGS, "--k", "1-5", "--out", "s.zarr")
     for _ in range(2):
         command(*words, "--out", "out.csv")
     pd.read_csv("out.csv").assign(checked="yes").to_csv("annotated.csv", index=False)

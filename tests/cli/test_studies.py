@@ -8,7 +8,10 @@ import pandas as pd
 import pytest
 
 import everyk
+from slow_cases import slow_except
 from studies_in_small import assert_same, table
+
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def test_a_sweep_prints_its_results_and_notes_apart(command):
@@ -67,7 +70,7 @@ def test_lists_make_a_store_for_each_combination(command):
     assert_same(results["manhattan-none"], everyk.sweep("uci:iris", metric="manhattan", scale="none"))
 
 
-@pytest.mark.parametrize("kind", ["sweep", "bag"])
+@pytest.mark.parametrize("kind", slow_except(["sweep", "bag"], "sweep"))
 def test_several_runs_end_with_their_ranking_and_equal_ones_run_once(kind, command):
     printed = command(kind, "uci:iris", "--metric", "euclidean,gower", "--scale", "minmax,standard", "--out", "all")
     assert "gower-standard comes to the same as gower-minmax" in printed.err

@@ -8,6 +8,8 @@ import pytest
 from studies_in_small import table
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+DASK = "import gc; gc.set_threshold(50_000); from dask.__main__ import main; main()"
+"""The command `dask`, which starts faster so."""
 
 
 class RealCluster:
@@ -41,7 +43,7 @@ class RealCluster:
             time.sleep(0.005)
 
     def _start(self, role, *arguments, **popen):
-        command = [sys.executable, "-m", "dask", role, "--scheduler-file", self.file, *LOOPBACK, *arguments]
+        command = [sys.executable, "-c", DASK, role, "--scheduler-file", self.file, *LOOPBACK, *arguments]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         return subprocess.Popen(command, **({"env": self.env, "cwd": self.file.parent} | quiet | popen))
 

@@ -14,6 +14,7 @@ from everyk.search.index import Index
 from everyk.studies.base.request import Request
 from search.brute import assert_exact
 from search.hard_data import drawn
+from slow_cases import slow_except
 from spying import spy
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, table
 
@@ -38,7 +39,7 @@ def checked_sweep(twist):
     return options, result
 
 
-@pytest.mark.parametrize("twist", ["grid", "sorted"])
+@pytest.mark.parametrize("twist", slow_except(["grid", "sorted"], "grid"))
 @pytest.mark.parametrize("plan", plans.PLANS, ids=lambda plan: plan.__name__)
 def test_every_query_is_exact_under_every_plan(plan, twist, small_shards, monkeypatch):
     (options, expected), block = checked_sweep(twist), 350 if "Symm" in plan.__name__ else 2100
@@ -48,7 +49,7 @@ def test_every_query_is_exact_under_every_plan(plan, twist, small_shards, monkey
     assert_same(everyk.sweep(**options, block=block), expected)
 
 
-@pytest.mark.parametrize("twist", ["grid", pytest.param("sorted", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("twist", slow_except(["grid", "sorted"], "grid"))
 def test_every_query_is_exact_in_shards_of_several_slabs(twist, small_shards, monkeypatch):
     options, expected = checked_sweep(twist)
     monkeypatch.setattr(plans, "PLANS", [plans.ShardedSymmetric])

@@ -26,11 +26,14 @@ def on_threads(data):
     return cache(lambda kind: run(kind, data))
 
 
-@pytest.mark.parametrize("kinds", [("sweep", "neighbours"), pytest.param(OPTIONS, marks=pytest.mark.slow)])
-def test_local_processes(kinds, data, on_threads):
+@pytest.mark.parametrize(
+    ("kinds", "workers"), [(("sweep", "neighbours"), 1), pytest.param(OPTIONS, 2, marks=pytest.mark.slow)]
+)
+def test_local_processes(kinds, workers, data, on_threads):
     expected = [on_threads(kind) for kind in kinds]  # First, so that the workers find the kernels compiled.
     studies = [(Request(kind, data, OPTIONS[kind]).ready(), None) for kind in kinds]
-    for ours, theirs in zip(execute(studies, Running(processes=True, workers=2, block=250)), expected, strict=True):
+    results = execute(studies, Running(processes=True, workers=workers, block=250))
+    for ours, theirs in zip(results, expected, strict=True):
         assert_same(ours, theirs)
 
 
@@ -40,7 +43,7 @@ def test_a_cluster_by_its_scheduler_file(kind, data, cluster, on_threads, tmp_pa
     assert_same(FUNCTIONS[kind](data, **OPTIONS[kind], scheduler=cluster.file, out=tmp_path / "s.zarr"), expected)
 
 
-@pytest.mark.parametrize("target", ["class", "a"])
+@pytest.mark.parametrize("target", slow_except(["class", "a"], "a"))
 def test_kernels_and_a_function_for_classes_and_numbers(target, data, cluster):
     width = 0.3
     options = {"target": target, "k": "1-9", "rules": ["triweight", lambda distance: np.exp(-distance / width)]}
@@ -106,7 +109,7 @@ def test_a_killed_worker_costs_only_time_and_a_new_one_joins(kind, data, cluster
 @a_sweep_then_each_study
 def test_a_killed_driver_carries_on(kind, data, cluster, on_threads, tmp_path):
     store = tmp_path / "s.zarr"
-    arguments = flags(OPTIONS[kind] | {"scheduler": cluster.address, "out": store, "block": 25})
+    arguments = flags(OPTIONS[kind] | {"scheduler": cluster.address, "out": store, "block": 50})
     driver = subprocess.Popen([sys.executable, "-m", "everyk", kind, data, *arguments], stderr=subprocess.DEVNULL)
     cluster.until(lambda: len(chunk_times(store)) >= 3 or driver.poll() is not None)
     driver.kill()

@@ -22,6 +22,7 @@ from everyk.studies.base.request import Request
 from release_1.interface import interface
 
 HERE = Path(__file__).parent
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 @pytest.fixture

@@ -29,9 +29,11 @@ def assert_alike(again, result):
         ("sweep", {"k": "1,2,5-11:2", "test": "-my $data.csv", "drop": "a,b", "sep": "tab", "name": "it's"}),
         ("sweep", {"metric": "gower", "folds": 3, "rules": "dudani", "score": "balanced", "seed": 4}),
         ("bag", {"sizes": "20,50%", "repeats": 2, "replicas": 3, "replace": False, "stratify": True, "draw": "50%"}),
-        ("bag", {"test": "-my $data.csv", "replicas": 3, "k": "1,sqrt", "copies": "vote"}),
+        pytest.param(
+            "bag", {"test": "-my $data.csv", "replicas": 3, "k": "1,sqrt", "copies": "vote"}, marks=pytest.mark.slow
+        ),
         ("local-k", {"k": "1-9:2", "folds": 3, "predictors": "linear", "protocol": "lookup"}),
-        ("tune", TUNING | {"scales": "rank"}),
+        pytest.param("tune", TUNING | {"scales": "rank"}, marks=pytest.mark.slow),
         ("tune", TUNING | {"scale": "rank", "scales": "rank,none", "metric": "manhattan"}),
     ],
 )

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,9 @@ def stored(patients, tmp_path_factory):
     return [folder / "a.zarr", folder / "b.zarr"]
 
 
-@pytest.mark.parametrize("opened", [everyk.open_store, lambda path: xr.open_zarr(path, chunks=None)])
+@pytest.mark.parametrize(
+    "opened", [everyk.open_store, pytest.param(partial(xr.open_zarr, chunks=None), marks=pytest.mark.slow)]
+)
 def test_small_blocks_of_a_store_give_the_numbers_of_memory(stored, opened, monkeypatch):
     expected = everything([xr.open_zarr(path).load() for path in stored])
     monkeypatch.setattr(runs, "CELLS", 600)

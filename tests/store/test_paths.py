@@ -11,12 +11,13 @@ from fsspec.implementations.memory import MemoryFileSystem
 import everyk
 from everyk import remote
 from everyk.store.paths import StorePath
+from slow_cases import slow_except
 from spying import spy
 from store.small_runs import expected, sweep
 from studies_in_small import assert_same, table
 
 
-@pytest.mark.parametrize("name", ["run?.zarr", "run[1].zarr", "run*"])
+@pytest.mark.parametrize("name", slow_except(["run?.zarr", "run[1].zarr", "run*"], "run[1].zarr"))
 def test_a_name_is_no_pattern(name, memory):
     for key in ("zarr.json", "correct/c/0/0/0", "_work/run.json"):
         StorePath.at(f"{memory}/run1.zarr/{key}").write(b"mine")

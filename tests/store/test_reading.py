@@ -15,12 +15,10 @@ from studies_in_small import FUNCTIONS, OPTIONS, run, table
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", OPTIONS)
 def test_plain_xarray_reads_what_was_computed(kind, tmp_path):
-    frame = table(180).assign(
-        name=lambda frame: [f"é{row}" for row in frame.index], nest=lambda frame: frame.index // 3
-    )
+    frame = table(90).assign(name=lambda frame: [f"é{row}" for row in frame.index], nest=lambda frame: frame.index // 3)
     options = OPTIONS[kind] | {"id": "name", "group": "nest"}
     in_memory = FUNCTIONS[kind](frame, **options)
-    FUNCTIONS[kind](frame, **options, out=tmp_path / "s.zarr", block=77)
+    FUNCTIONS[kind](frame, **options, out=tmp_path / "s.zarr", block=47)
     stored = xr.open_zarr(tmp_path / "s.zarr")
     xr.testing.assert_identical(stored, in_memory)
     fixed = [name for name in stored.variables if in_memory[name].dtype != object]  # Zarr has its own type for text.
@@ -31,45 +29,38 @@ def test_plain_xarray_reads_what_was_computed(kind, tmp_path):
     assert stored.attrs.keys() | {"graph"} == ATTRIBUTES.keys()
 
 
-@pytest.fixture
-def store(tmp_path):
-    run("sweep", table(), tmp_path / "s.zarr", block=200)
-    assert everyk.verify(tmp_path / "s.zarr") == []
-    return tmp_path / "s.zarr"
-
-
-def test_a_missing_chunk(store):
-    opened = everyk.open_store(store)
-    (store / "correct/c/1/0/0").unlink()
-    assert everyk.verify(store) == ["correct/c/1/0/0 is missing"]
+def test_a_missing_chunk(stored):
+    opened = everyk.open_store(stored)
+    (stored / "correct/c/1/0/0").unlink()
+    assert everyk.verify(stored) == ["correct/c/1/0/0 is missing"]
     with pytest.raises(EverykError, match="correct/c/1/0/0"):
-        everyk.open_store(store)
+        everyk.open_store(stored)
     with pytest.raises(EverykError, match=r"correct/c/1/0/0 .* is missing"):
         everyk.tables.bound(opened)
 
 
 @pytest.mark.parametrize("harm", [lambda chunk: chunk[:20] + bytes([chunk[20] ^ 1]) + chunk[21:], lambda chunk: b""])
-def test_a_damaged_chunk(store, harm):
-    chunk, opened = store / "correct/c/2/0/0", everyk.open_store(store)
+def test_a_damaged_chunk(stored, harm):
+    chunk, opened = stored / "correct/c/2/0/0", everyk.open_store(stored)
     chunk.write_bytes(harm(chunk.read_bytes()))
-    assert everyk.verify(store) == ["correct/c/2/0/0 is damaged"]
+    assert everyk.verify(stored) == ["correct/c/2/0/0 is damaged"]
     with pytest.raises(EverykError, match="correct/c/2/0/0 is damaged"):
-        everyk.open_store(store)
+        everyk.open_store(stored)
     with pytest.raises(EverykError, match=r"correct/c/2/0/0 .* is damaged"):
         everyk.tables.bound(opened)
 
 
-def test_a_newer_format_is_refused_by_name(store):
-    group = json.loads((store / "zarr.json").read_text())
+def test_a_newer_format_is_refused_by_name(stored):
+    group = json.loads((stored / "zarr.json").read_text())
     group["attributes"] = {"format_version": 2, "input_hash": ""}
-    (store / "zarr.json").write_text(json.dumps(group))
+    (stored / "zarr.json").write_text(json.dumps(group))
     for use in (everyk.open_store, everyk.verify, lambda out: run("sweep", table(), out)):
         with pytest.raises(EverykError, match="format version 2"):
-            use(store)
+            use(stored)
 
 
-def test_a_folder_of_stores_is_opened_by_name(store, tmp_path):
-    run("bag", table(), tmp_path / "deeper" / "b.zarr")
+def test_a_folder_of_stores_is_opened_by_name(stored, tmp_path):
+    run("bag", table(), tmp_path / "deeper" / "b.zarr", options={"repeats": 1, "replicas": 2})
     (tmp_path / "notes.txt").write_text("mine")
     assert [result.kind for result in everyk.open_stores(tmp_path)] == ["bag", "sweep"]
     with pytest.raises(EverykError, match="holds no everyk store"):

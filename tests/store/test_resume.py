@@ -23,7 +23,14 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize(("kind", "task"), [("sweep", 14), ("bag", 300), ("local-k", 70)])
+@pytest.mark.parametrize(
+    ("kind", "task"),
+    [
+        ("sweep", 14),
+        pytest.param("bag", 300, marks=pytest.mark.slow),
+        pytest.param("local-k", 70, marks=pytest.mark.slow),
+    ],
+)
 def test_finished_work_is_not_repeated(kind, task, tmp_path, monkeypatch):
     store = tmp_path / "s.zarr"
     with pytest.raises(KeyboardInterrupt):
@@ -59,20 +66,23 @@ def test_shared_tiles_are_saved_as_they_are_done(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("stop", "code"), [(signal.SIGINT, 130), pytest.param(signal.SIGKILL, -9, marks=pytest.mark.slow)]
 )
-def test_the_same_command_carries_on_after_a_signal(stop, code, tmp_path):
+def test_the_same_command_carries_on_after_a_signal(stop, code, tmp_path, command):
     store, data = tmp_path / "s.zarr", tmp_path / "data.csv"
     table().to_csv(data, index=False)
-    command = [sys.executable, "-m", "everyk", "sweep", data, *flags(OPTIONS["sweep"] | {"out": store, "block": 20})]
+    words = ["sweep", data, *flags(OPTIONS["sweep"] | {"out": store, "block": 20})]
     # A shell that starts tests in the background makes its children ignore Ctrl-C.
     first = subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        [sys.executable, "-m", "everyk", *words],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while len(chunk_times(store)) < 3 and first.poll() is None:
         time.sleep(0.005)
     first.send_signal(stop)
     assert "Traceback" not in first.communicate()[1]
     assert first.returncode == code
-    assert "Resuming" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "Resuming" in command(*words).err
     assert_same(everyk.open_store(store), run("sweep", data))
 
 
@@ -109,7 +119,8 @@ def test_other_data_or_settings_are_refused_until_overwrite(finished, tmp_path):
     with pytest.raises(EverykError, match="another study"):
         run("bag", table(), store)
     assert snapshot(store) == before
-    assert_same(run("bag", changed, store, overwrite=True), run("bag", changed))
+    few = {"repeats": 1, "replicas": 2}
+    assert_same(run("bag", changed, store, options=few, overwrite=True), run("bag", changed, options=few))
     assert (store / "notes.txt").read_text() == "mine"
     assert not (store / "neighbour").exists()
 
@@ -151,7 +162,7 @@ def test_a_second_run_on_one_store_is_refused(overwrite, tmp_path):
             other.start()
             other.join()
 
-    assert_same(run("sweep", table(), tmp_path / "s.zarr", meanwhile, block=100), run("sweep", table()))
+    assert_same(run("sweep", table(), tmp_path / "s.zarr", meanwhile, block=300), run("sweep", table()))
     assert len(refusals) == 1
 
 

@@ -35,12 +35,19 @@ def bucket(monkeypatch):
     server.stop()
 
 
+def mark_folder(url):
+    """Put the empty object by which S3's console shows a folder."""
+    name, key = url.removeprefix("s3://").split("/", 1)
+    fsspec.filesystem("s3").call_s3("put_object", Bucket=name, Key=f"{key}/", Body=b"")
+
+
 def test_a_run_resumes_in_s3_on_other_processes(bucket):
     def interrupt(done, total):
         if done == 4:
             raise KeyboardInterrupt
 
-    url = f"{bucket}/runs/s.zarr"
+    url = f"{bucket}/runs/s[1].zarr"
+    mark_folder(url)
     with pytest.raises(KeyboardInterrupt):
         run("sweep", table(), url, interrupt, block=200, workers=1)
     with pytest.raises(everyk.EverykError, match="other data"):
@@ -48,7 +55,7 @@ def test_a_run_resumes_in_s3_on_other_processes(bucket):
     assert_same(run("sweep", table(), url, processes=True, workers=1), run("sweep", table()))
     assert everyk.verify(url) == []
     assert np.isfinite(everyk.tables.accuracy(everyk.open_stores(f"{bucket}/runs")).accuracy).all()
-    fsspec.filesystem("s3").rm(f"{url}/support/c/1/0/0")
+    fsspec.filesystem("s3").rm_file(f"{url}/support/c/1/0/0")
     assert everyk.verify(url) == ["support/c/1/0/0 is missing"]
 
 
@@ -82,8 +89,9 @@ def test_a_model_is_saved_grown_and_replaced_in_s3(bucket):
     assert len(fsspec.filesystem("s3").ls(url, refresh=True)) == 5
 
 
+@pytest.mark.slow
 def test_a_marked_folder_with_brackets_takes_a_store_and_its_replacement(bucket):
-    fsspec.filesystem("s3").call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key="run[1].zarr/", Body=b"")
+    mark_folder(f"{bucket}/run[1].zarr")
     sweep(f"{bucket}/run[1].zarr", block=60)
     assert_same(sweep(f"{bucket}/run[1].zarr", 3, block=60, overwrite=True), expected(3))
     assert not [key for key in fsspec.filesystem("s3").find(bucket) if "_work" in key]

@@ -1,5 +1,6 @@
 """Small random inputs full of ties, copies, gaps and offsets, in the forms of the package and of the reference."""
 
+import math
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -26,8 +27,9 @@ NUMBERS = {
 
 
 def seeded(examples):
+    """Try so many examples, or the share of them that `conftest.py` sets for `make test`."""
     return settings(
-        max_examples=examples,
+        max_examples=math.ceil(examples * settings().max_examples / 100),
         derandomize=True,
         database=None,
         deadline=None,

@@ -221,6 +221,8 @@ def _holds_quantity(source: Input, reading: Reading) -> bool | None:
         return True
     if column.dtype.kind not in "iufOU":
         return False
+    if column.dtype.kind in "OU" and not any(re.search(r"\d", as_text(cell)) for cell in column.unique()):
+        return False  # Parsing takes milliseconds, and would find no number.
     values, is_word = parse_numbers(source, reading)
     if is_word.sum() >= np.isfinite(values).sum():
         return False

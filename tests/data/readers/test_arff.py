@@ -5,13 +5,14 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from data.reading_checks import read, read_both, refusal
 from everyk.data.readers.arff import read_arff
 from everyk.errors import EverykError
 from everyk.options.reading import Reading
+from studies.awkward import seeded
 
 WORDS = st.text("ab ?%{},'\"\\\n\té@1", max_size=5)
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False) | st.just(0.0)
@@ -56,7 +57,7 @@ def tables(draw):
     return kinds, draw(st.lists(row.map(list), min_size=1, max_size=5))
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
+@seeded(100)
 @given(table=tables(), sparse=st.booleans())
 def test_a_written_table_comes_back(parse, table, sparse):
     kinds, rows = table
@@ -73,7 +74,7 @@ def test_a_written_table_comes_back(parse, table, sparse):
     assert cells(frame) == rows
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@seeded(300)
 @given(at=st.integers(0, len(SAMPLE)), cut=st.integers(0, 12), junk=WORDS)
 def test_damaged_text_is_read_or_refused_with_its_line(parse, at, cut, junk):
     text = SAMPLE[:at] + junk + SAMPLE[at + cut :]

@@ -13,6 +13,7 @@ import reference
 from everyk.options.choices import PREDICTORS, PROTOCOLS
 from everyk.studies.local_k import predictors, steps, tasks
 from search.brute import distances
+from slow_cases import slow_except
 from spying import spy
 from studies.awkward import CLASS_RULES, assert_same, cases, one_of, seeded, votings
 
@@ -107,7 +108,7 @@ def test_every_row_or_no_row_may_have_a_good_k(good):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("sample", [None, 25])
+@pytest.mark.parametrize("sample", slow_except([None, 25], 25))
 def test_blocks_and_workers_change_nothing(monkeypatch, protocol, sample):
     if sample:
         monkeypatch.setattr(tasks, "SAMPLE", sample)

@@ -55,7 +55,7 @@ def test_many_duplicates_and_no_search(group, monkeypatch):
     assert_same_bits(everyk.sweep(graph, y, group=group, block=700, copies="vote"), of_rows)
 
 
-def test_a_store_is_swept_by_commands_and_jobs(command):
+def test_a_store_is_swept_by_commands_and_jobs(command, no_figures):
     frame = table(90).dropna(subset="class").rename(columns={"class": "insect"})
     frame = frame.assign(name=[f"é{row}" for row in frame.index], nest=frame.index // 3)
     frame[::2].to_csv("train.csv", index=False)

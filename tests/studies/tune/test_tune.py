@@ -26,6 +26,7 @@ from everyk.studies.tune.blends import blend_size, rank_candidates
 from everyk.studies.tune.folds import UNUSED, assign_inner_folds, inner_folds
 from everyk.studies.tune.spaces import mutual_information
 from everyk.tables.registry import all_tables, summary
+from slow_cases import slow_except
 from studies_in_small import assert_same, table
 
 SEARCH = {"scale": "rank", "metric": "manhattan", "missing": "category", "k": "1,3,7,14", "workers": 1}
@@ -110,7 +111,7 @@ def test_a_peer_is_scikit_learns_on_the_same_folds(name, peer):
     np.testing.assert_array_equal(result.predicted.sel(model=name), expected)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", slow_except(TARGETS, "classes"))
 def test_a_forest_that_is_grown_in_parts_answers_as_the_whole(target, monkeypatch):
     tune = partial(everyk.tune, X[:120], TARGETS[target][:120], **QUICK | {"peers": "forest"})
     whole = tune()
@@ -138,7 +139,7 @@ def test_it_says_when_boosting_is_clearly_better():
     assert "Boosting is clearly better" in summary(result)
 
 
-@pytest.mark.parametrize("score", ["accuracy", "f1", "auc", "log-loss", "mae"])
+@pytest.mark.parametrize("score", slow_except(["accuracy", "f1", "auc", "log-loss", "mae"], "f1", "log-loss", "mae"))
 def test_the_score_chooses_for_the_search_and_for_the_default(score):
     rng, rows = np.random.default_rng(2), X[["u"]]
     y = X.u + rng.standard_cauchy(len(X)) if score == "mae" else X.u + rng.normal(size=len(X)) > 1
@@ -196,7 +197,9 @@ def test_the_users_own_folds_are_the_outer_ones():
     np.testing.assert_array_equal(result.fold, fold)
 
 
-@pytest.mark.parametrize("group", [None, np.arange(120) % 12, np.arange(120) // 9])
+@pytest.mark.parametrize(
+    "group", [None, np.arange(120) % 12, pytest.param(np.arange(120) // 9, marks=pytest.mark.slow)]
+)
 def test_by_time_nothing_later_changes_an_answer(group):
     rows, y, time = X[:120].copy(), TARGETS["numbers"][:120].copy(), np.arange(120) // 2
     result = everyk.tune(rows, y, **QUICK | {"peers": "linear"}, time=time, group=group)
