@@ -44,7 +44,9 @@ def filesystem_at(url: str) -> tuple[Any, str]:
 
 def storage_options(url: str) -> dict[str, Any]:
     """Return fsspec's options for a URL, under which web requests follow `http_proxy` and its kin."""
-    options = {}
+    options: dict[str, Any] = {}
+    if re.search("(^|::)s3://", url):  # Otherwise s3fs asks for every file's size first, which doubles the requests.
+        options["s3"] = {"max_concurrency": fsspec.config.conf.get("s3", {}).get("max_concurrency", 1)}
     for protocol in re.findall("(?:^|::)(https?)://", url):
         from aiohttp import ClientTimeout
 

@@ -9,7 +9,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import everyk
+from everyk.store.paths import StorePath
 from saved_models import assert_same_answers, grid
+from spying import spy
 from store.small_runs import expected, interrupt_at, sweep
 from studies_in_small import assert_same, run, table
 
@@ -42,17 +44,13 @@ def mark_folder(url):
 
 
 def test_a_run_resumes_in_s3_on_other_processes(bucket):
-    def interrupt(done, total):
-        if done == 4:
-            raise KeyboardInterrupt
-
     url = f"{bucket}/runs/s[1].zarr"
     mark_folder(url)
     with pytest.raises(KeyboardInterrupt):
-        run("sweep", table(), url, interrupt, block=200, workers=1)
+        sweep(url, 1, interrupt_at(2))
     with pytest.raises(everyk.EverykError, match="other data"):
         run("sweep", table(seed=1), url)
-    assert_same(run("sweep", table(), url, processes=True, workers=1), run("sweep", table()))
+    assert_same(sweep(url, processes=True), expected())
     assert everyk.verify(url) == []
     assert np.isfinite(everyk.tables.accuracy(everyk.open_stores(f"{bucket}/runs")).accuracy).all()
     fsspec.filesystem("s3").rm_file(f"{url}/support/c/1/0/0")
@@ -76,6 +74,12 @@ def test_a_second_overwrite_is_refused_by_a_service_without_conditional_writes(b
 
     monkeypatch.setattr(system, "_call_s3", plain)
     assert_same(sweep(url, 1, intrude, block=60, overwrite=True), expected())
+
+
+def test_a_read_takes_one_request(bucket, monkeypatch):
+    (file := StorePath.at(f"{bucket}/empty")).write(b"")
+    requests = spy(monkeypatch, fsspec.get_filesystem_class("s3"), "_call_s3", lambda system, method, *_, **__: method)
+    assert (file.read(), requests) == (b"", ["get_object"])
 
 
 def test_a_model_is_saved_grown_and_replaced_in_s3(bucket):

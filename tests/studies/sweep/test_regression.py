@@ -80,7 +80,7 @@ def test_ties_far_larger_than_the_list():
 
 
 def test_equal_targets_give_just_that_target():
-    result = everyk.sweep(HOUSES.assign(price=0.1), **OPTIONS, k="1-9")
+    result = everyk.sweep(HOUSES.assign(price=0.1), target="price", **OPTIONS, k="1-9")
     assert (result.estimate == 0.1).all()
     assert "the same in every row" in result.attrs["notes"]
 
