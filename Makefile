@@ -14,9 +14,9 @@ run: .venv/installed
 test: .venv/installed-test
 	$(BIN)/pytest -m "not slow" $(TESTS)
 
-# The further cases of costly tests, which `make test` leaves out.
+# The further cases of costly tests, and all random examples, of which `make test` tries two in five.
 test-slow: .venv/installed-test
-	$(BIN)/pytest -m slow $(TESTS)
+	$(BIN)/pytest -m "slow or hypothesis" $(TESTS)
 
 # Every study across six hosts in network namespaces. It needs Linux, root, and these Debian packages:
 # apt-get install iproute2 nftables vde-switch vde-wirefilter bubblewrap

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import settings
 
 import everyk
 from everyk.simd import interpreting
@@ -14,9 +15,17 @@ collect_ignore = ["cluster"]  # It needs root, and runs only when it is named, a
 NO_TORCH = "The GPU's tests need PyTorch. Any build will do: pip install torch"
 
 
-def pytest_configure():
+def pytest_configure(config):
     gc.set_threshold(50_000)  # As the program does. At the default, much time goes into searching modules for garbage.
     interpreting.MAX_TURNS = 0  # Small inputs must test the compiled kernels, whatever the cache holds.
+    os.fsync = lambda descriptor: None  # Only a power cut could tell, and a small store would wait for fifty of them.
+    if config.option.markexpr == "not slow":
+        settings.register_profile("quick", max_examples=40)  # `seeded` takes it for a percentage.
+        settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tests stay to the end.
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -64,6 +73,12 @@ def command(capsys, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Reports leave out their figures, which take most of a small job's time."""
+    monkeypatch.setattr("everyk.report.page.MAX_FIGURES", 0)
 
 
 @pytest.fixture(scope="session")
