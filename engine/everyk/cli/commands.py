@@ -342,10 +342,11 @@ def audit(store: str, out: Path | None, **options: Any) -> None:
     """Rank a sweep's examples by how suspect their labels or targets are."""
     auditing = Auditing.parse(options)
     from everyk.render.formats import render_sheets
+    from everyk.scoring.runs import only_run
     from everyk.store.reading import open_stores
-    from everyk.studies.clean.audit import full_audit_sheets, rank_suspects, single_sweep
+    from everyk.studies.clean.audit import full_audit_sheets, rank_suspects
 
-    run = single_sweep(open_stores(store), "An audit")
+    run = only_run(open_stores(store), "sweep", "An audit")
     if out:
         output.require_free(out, "audit")
     text = render_sheets(full_audit_sheets(run, auditing.rule, auditing.top))

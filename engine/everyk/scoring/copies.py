@@ -19,7 +19,7 @@ from scipy.sparse import coo_array
 from everyk.arrays import Array
 from everyk.errors import option
 from everyk.options.studies import Near
-from everyk.scoring.runs import CELLS, NotApplicable, Run, train_positions
+from everyk.scoring.runs import CELLS, NotApplicable, Run, once_per_run, train_positions
 from everyk.scoring.wording import flag
 
 CHANCE = 10_000
@@ -61,23 +61,20 @@ class FoundCopies(NamedTuple):
     """(examples,) the first row of those that are joined to it by copies; with a test set, `row`."""
 
 
-def find_copies(run: Run, near: Near = "auto") -> FoundCopies:
+@once_per_run
+def find_copies(run: Run, near: Near) -> FoundCopies:
     """Find each example's copy: an identical row, or one within `near`, or with `auto` one that stands out."""
-
-    def find() -> FoundCopies:
-        if run.evaluation == "test":
-            row, distance = nearest_pairs(copy_pairs(run, near), run.examples)
-            return FoundCopies(row, distance, row)
-        example = run.read("example")
-        pairs = ((example[at], row, distance) for at, row, distance in copy_pairs(run, near))
-        rows = int(run.read("train_row").max()) + 1
-        cluster, row, distance = cluster_pairs(chain([identical_pairs(run)], pairs), rows)
-        if near == "auto" and run.has("copy_cluster"):
-            first = run.read("copy_cluster")
-            cluster = merge_clusters(cluster, [np.stack([example, np.where(first < 0, example, first)])])
-        return FoundCopies(row[example], distance[example], cluster[example])
-
-    return run.cached(("found copies", near), find)
+    if run.evaluation == "test":
+        row, distance = nearest_pairs(copy_pairs(run, near), run.examples)
+        return FoundCopies(row, distance, row)
+    example = run.read("example")
+    pairs = ((example[at], row, distance) for at, row, distance in copy_pairs(run, near))
+    rows = int(run.read("train_row").max()) + 1
+    cluster, row, distance = cluster_pairs(chain([identical_pairs(run)], pairs), rows)
+    if near == "auto" and run.has("copy_cluster"):
+        first = run.read("copy_cluster")
+        cluster = merge_clusters(cluster, [np.stack([example, np.where(first < 0, example, first)])])
+    return FoundCopies(row[example], distance[example], cluster[example])
 
 
 def copy_pairs(run: Run, near: Near) -> Iterator[Pairs]:
@@ -105,28 +102,9 @@ def exact_and_near(distance: Array) -> str:
     return f" ({len(distance) - near:,} exact, {near:,} near)" if near else ""
 
 
+@once_per_run
 def count_copies(run: Run, near: Near) -> Copies:
     """Count each example's copies: the neighbours within the distance `near`, or with `auto` those that stand out."""
-    return run.cached(("copies", near), lambda: _count_copies(run, near))
-
-
-def stored_depth(run: Run) -> int:
-    """Return how many neighbours are stored for each example. A selection must have kept the nearest."""
-    nth = run.read("nth")
-    if not len(nth) or not np.array_equal(nth, np.arange(1, len(nth) + 1)):
-        raise NotApplicable(f"This selection of {run.dataset} lacks some of the nearer neighbours. Keep all of nth.")
-    return len(nth)
-
-
-def neighbour_pairs(run: Run, count: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """Pair each example with its first `count` neighbours. Yield batches of its position, the row and the distance."""
-    if depth := int(count.max()):
-        for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=slice(depth)):
-            at, nth = np.nonzero(np.arange(depth) < count[rows, None])
-            yield rows.start + at, neighbour[at, nth], distance[at, nth]
-
-
-def _count_copies(run: Run, near: Near) -> Copies:
     depth = stored_depth(run)
     if near != "auto":
         meaning = f"Near: within a distance of {near:g}." if near else "Only rows at distance 0 count as copies."
@@ -155,6 +133,22 @@ def _count_copies(run: Run, near: Near) -> Copies:
     if near == "auto" and run.target_kind == "classes":
         count[covers_half_the_class(run, np.where(count > exact, count, 0), run.label, run.train_truth)] = 0
     return Copies(exact, np.maximum(exact, count), meaning)
+
+
+def stored_depth(run: Run) -> int:
+    """Return how many neighbours are stored for each example. A selection must have kept the nearest."""
+    nth = run.read("nth")
+    if not len(nth) or not np.array_equal(nth, np.arange(1, len(nth) + 1)):
+        raise NotApplicable(f"This selection of {run.dataset} lacks some of the nearer neighbours. Keep all of nth.")
+    return len(nth)
+
+
+def neighbour_pairs(run: Run, count: Array) -> Iterator[tuple[Array, Array, Array]]:
+    """Pair each example with its first `count` neighbours. Yield batches of its position, the row and the distance."""
+    if depth := int(count.max()):
+        for rows, (neighbour, distance) in run.blocks("neighbour", "distance", nth=slice(depth)):
+            at, nth = np.nonzero(np.arange(depth) < count[rows, None])
+            yield rows.start + at, neighbour[at, nth], distance[at, nth]
 
 
 def _jump_factor(run: Run, depth: int) -> float:

@@ -10,6 +10,7 @@ import xarray as xr
 from everyk.arrays import Array
 from everyk.errors import EverykError
 from everyk.scoring.candidates import Candidates, main_candidates
+from everyk.scoring.public import documented
 from everyk.scoring.runs import Results, Run, as_runs
 from everyk.scoring.scores import SCORES, TOP_CLASSES, Block, ClassTally, count_classes, mean_target, median_target
 from everyk.scoring.warnings import warning_lines
@@ -64,15 +65,9 @@ class Recommendation:
     """Why the score may mislead, such as a column that gives the class away: a line for each reason."""
 
 
+@documented(result="A result of sweep or bag.")
 def recommend(result: xr.Dataset | Run, score: str | None = None, positive: Any = None) -> Recommendation:
     """The best k and rule of a sweep, or of bagging's largest size. Of equals: the smallest k, then the first rule.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        A result of `sweep` or `bag`.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------

@@ -7,8 +7,8 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ TEXT_BYTES = 1 << 23
 NO_CLASSES = "A neighbour graph has no classes: sweep it first, with `everyk sweep GRAPH --labels FILE`."
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 log = logging.getLogger("everyk")
 
@@ -265,6 +266,16 @@ Named = Mapping[Any, xr.Dataset | Iterable[xr.Dataset]]
 Results = xr.Dataset | Run | Iterable[xr.Dataset | Run] | Named
 
 
+def once_per_run(compute: Callable[Concatenate[Run, P], T]) -> Callable[Concatenate[Run, P], T]:
+    """Cache a function's value in the run that is its first argument. Callers must not change that value."""
+
+    @wraps(compute)
+    def cached(run: Run, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run.cached((compute, *args, *kwargs.items()), lambda: compute(run, *args, **kwargs))
+
+    return cached
+
+
 def as_runs(
     results: Results, k: Any = None, score: str | None = None, positive: Any = None, near: Any = None
 ) -> list[Run]:
@@ -286,6 +297,17 @@ def as_runs(
             for run, name in zip(namesakes, number_repeats(names), strict=True):
                 run.study = name
     return runs
+
+
+def only_run(results: Results, kinds: str, purpose: str) -> Run:
+    """Return the one run in `results`, which must be of `kinds`, as in `sweep or bag`. An error names the `purpose`."""
+    run, *others = as_runs(results)
+    if others or run.kind not in kinds.split(" or "):
+        wanted = " or ".join(study_named(kind).noun for kind in kinds.split(" or "))
+        given = f"{len(others) + 1} results" if others else f"that of {run.kind}"
+        remedy = run.remedy if run.remedy and not others else f" Pass one {wanted}'s result or store."
+        raise EverykError(f"{purpose} needs the result of one {wanted}, not {given}.{remedy}")
+    return run
 
 
 def gather_table(

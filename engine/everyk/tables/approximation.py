@@ -1,6 +1,5 @@
 """What an approximate graph has cost, by the sample of its examples that was searched exactly too."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from math import isnan
 from typing import Any
@@ -16,23 +15,22 @@ from everyk.schema import EXACT
 from everyk.scoring.candidates import main_candidates
 from everyk.scoring.copies import stored_depth
 from everyk.scoring.intervals import Z
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.public import Batches, tidy_table
+from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.scores import SCORES
 from everyk.scoring.wording import Row, counted, format_score, percent, percent_range
 from everyk.search.recall import recall_of
 
 
-def approximation(results: Results, *, k: Any = None, score: str | None = None, positive: Any = None) -> pd.DataFrame:
+@tidy_table(
+    "sweep or neighbours",
+    takes=("k", "score", "positive"),
+    targets=("classes", "numbers", "none"),
+    results="Approximate graphs and sweeps. Others are skipped.",
+    k="Use only these values of k, and the neighbours up to the largest.",
+)
+def approximation(run: Run) -> Batches:
     """Return the recall of a graph that was made with `recall`, and what that changes in a sweep's best score.
-
-    Parameters
-    ----------
-    results : Dataset or iterable of Datasets
-        Approximate graphs and sweeps. Other results are skipped.
-    k : int, iterable or str, optional
-        Use only these values of k, and the neighbours up to the largest.
-    score, positive : optional
-        The score and its positive class, as for `everyk.sweep`. By default the result's own.
 
     Returns
     -------
@@ -48,22 +46,16 @@ def approximation(results: Results, *, k: Any = None, score: str | None = None, 
     >>> everyk.tables.approximation(result) if "checked" in result else "exact"
     'exact'
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        if not run.has("checked"):
-            raise NotApplicable(f"{run.dataset} has no approximation to measure. This table needs a run with recall.")
-        (approximate, exact), depth = _sample_runs(run), stored_depth(run)
-        depth = min(depth, run.k[-1] if run.kind == "sweep" else max(run.only_k or [depth]))
-        found = recall_of(*(each.read("distance", nth=slice(depth)) for each in (approximate, exact)))
-        recall, m = found.mean(), len(found)
-        low, high = np.clip(sample_interval(recall, (found - recall) / m, 1 / m), 0, 1)
-        row = {"wanted": run.settings["recall"], "checked": [m], "neighbours": depth}
-        row |= {"recall": recall, "recall_low": low, "recall_high": high}
-        yield row | (_score_change(run, approximate, exact) if run.kind == "sweep" else {})
-
-    return gather_table(
-        as_runs(results, k, score, positive), "sweep or neighbours", rows, ("classes", "numbers", "none")
-    )
+    if not run.has("checked"):
+        raise NotApplicable(f"{run.dataset} has no approximation to measure. This table needs a run with recall.")
+    (approximate, exact), depth = _sample_runs(run), stored_depth(run)
+    depth = min(depth, run.k[-1] if run.kind == "sweep" else max(run.only_k or [depth]))
+    found = recall_of(*(each.read("distance", nth=slice(depth)) for each in (approximate, exact)))
+    recall, m = found.mean(), len(found)
+    low, high = np.clip(sample_interval(recall, (found - recall) / m, 1 / m), 0, 1)
+    row = {"wanted": run.settings["recall"], "checked": [m], "neighbours": depth}
+    row |= {"recall": recall, "recall_low": low, "recall_high": high}
+    yield row | (_score_change(run, approximate, exact) if run.kind == "sweep" else {})
 
 
 def sample_interval(estimate: float, influences: Array, one_example: float) -> tuple[float, float]:
@@ -132,9 +124,5 @@ def _sheets(rows: list[Row]) -> list[Sheet]:
 
 
 APPROXIMATION = Table(
-    "approximation",
-    "the recall of an approximate graph, and the change in a sweep's score",
-    approximation,
-    _sheets,
-    printed_by_jobs=True,
+    "approximation", "the recall of an approximate graph, and the change in a sweep's score", approximation, _sheets
 )

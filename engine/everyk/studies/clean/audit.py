@@ -19,7 +19,7 @@ from everyk.errors import EverykError
 from everyk.render.sheets import Sheet, group_rows, list_sheet, records
 from everyk.scoring.candidates import main_candidates
 from everyk.scoring.findings import gather_findings, weak_features_note
-from everyk.scoring.runs import Results, Run, as_runs, read_names, train_positions
+from everyk.scoring.runs import Run, once_per_run, only_run, read_names, train_positions
 from everyk.scoring.wording import Row, format_k_list, format_number, percent
 from everyk.studies.clean.duplicates import find_conflicts, label_conflicts
 from everyk.studies.clean.noise import SUSPECT_SCORE, audit_depth, label_noise, outvoted, target_noise
@@ -69,21 +69,11 @@ def audit(result: xr.Dataset | Run, *, rule: str | None = None, top: int | None 
     >>> len(everyk.audit(result)), len(everyk.audit(result, top=2))
     (150, 6)
     """
-    run = single_sweep(result, "An audit")
+    run = only_run(result, "sweep", "An audit")
     frame = rank_suspects(run, rule, top)
     if weakness := weak_features_note(run):
         log.warning("%s", weakness, extra={"dataset": run.dataset})
     return frame
-
-
-def single_sweep(result: Results, purpose: str) -> Run:
-    """Return the one sweep in `result`. If it holds anything else, the error says that `purpose` needs one sweep."""
-    run, *others = as_runs(result)
-    if others or run.kind != "sweep":
-        given = f"{len(others) + 1} results" if others else f"that of {run.kind}"
-        remedy = run.remedy if run.remedy and not others else " Pass one sweep's result or store."
-        raise EverykError(f"{purpose} needs the result of one sweep, not {given}.{remedy}")
-    return run
 
 
 def rank_suspects(run: Run, rule: str | None, top: int | None = None) -> pd.DataFrame:
@@ -95,14 +85,11 @@ def rank_suspects(run: Run, rule: str | None, top: int | None = None) -> pd.Data
     return pd.DataFrame(rank(run, rule_at, top))
 
 
+@once_per_run
 def example_kinds(run: Run, rule_at: int) -> Array:
     """Return each example's kind, as a position in KINDS, under the rule at position `rule_at`."""
-
-    def blocks() -> Iterator[Array]:
-        for _, (correct,) in run.blocks("correct", rule=[rule_at]):
-            yield np.asarray(np.int8(2) - correct[..., 0].any(axis=1) - correct[..., 0].all(axis=1))
-
-    return run.cached(("kinds", rule_at), lambda: np.concatenate(list(blocks())))
+    by_k = (correct[..., 0] for _, (correct,) in run.blocks("correct", rule=[rule_at]))
+    return np.concatenate([np.int8(2) - right.any(axis=1) - right.all(axis=1) for right in by_k])
 
 
 def best_estimates(run: Run, rule_at: int) -> tuple[int, Array]:

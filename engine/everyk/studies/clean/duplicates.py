@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from everyk.arrays import Array
-from everyk.options.studies import Near
 from everyk.scoring.copies import (
     Pairs,
     cluster_pairs,
@@ -21,7 +20,7 @@ from everyk.scoring.copies import (
     identical_pairs,
 )
 from everyk.scoring.findings import Finding, count_of_examples, describe_rows
-from everyk.scoring.runs import NO_CLASSES, NotApplicable, Run, train_positions
+from everyk.scoring.runs import NO_CLASSES, NotApplicable, Run, once_per_run, train_positions
 from everyk.scoring.wording import counted
 
 TEST_SET_WARNING = (
@@ -83,17 +82,16 @@ def find_conflicts(run: Run) -> Finding:
     """Find the examples that have a copy with another label or target."""
     if not run.labelled:
         raise NotApplicable(NO_CLASSES)
-    limit = run.near_or("auto")
-    near, conflicts = count_copies(run, limit), label_conflicts(run)
+    near, conflicts = count_copies(run, run.near_or("auto")), label_conflicts(run)
     at, distance = conflicts.index.to_numpy(), conflicts["distance"].to_numpy()
     examples = pd.DataFrame({"example": run.read("example")[at], **describe_rows(run, at)})
     frame = examples.join(conflicts.reset_index(drop=True))
     count = count_of_examples(len(at), run, "has", "have")
     headline = f"{count} a copy with another {run.truth_name}{exact_and_near(distance)}."
-    meaning = near.meaning_for(distance)
-    return Finding(frame, headline, meaning, (near.warning,) if near.warning else ())
+    return Finding(frame, headline, near.meaning_for(distance), (near.warning,) if near.warning else ())
 
 
+@once_per_run
 def label_conflicts(run: Run) -> pd.DataFrame:
     """Return the nearest copy with another label or target, in a row for each example that has such a copy.
 
@@ -101,22 +99,17 @@ def label_conflicts(run: Run) -> pd.DataFrame:
     example comes before a stored neighbour.
     """
 
-    near = run.near_or("auto")
-
     def describe(at: Array, copy_at: Array, distance: Array, source: str, among: str) -> pd.DataFrame:
         details, truth = describe_rows(run, copy_at, among, "twin_"), f"twin_{run.truth_name}"
         row = run.read("train_row" if among else "example")[copy_at]
         columns = {"twin": row, truth: details.pop(truth), "twin_in": source, **details, "distance": distance}
         return pd.DataFrame(columns, index=at)
 
-    def find() -> pd.DataFrame:
-        at, copy_at = _conflicts_among_examples(run)
-        frames = [describe(at, copy_at, np.zeros(len(at)), "test" if run.evaluation == "test" else "train", "")]
-        frames += [describe(*batch, "train", "train_") for batch in _conflicts_with_neighbours(run, near)]
-        nearest_first = pd.concat(frames).sort_values("distance", kind="stable")
-        return nearest_first[~nearest_first.index.duplicated()].sort_index()
-
-    return run.cached(("label_conflicts", near), find)
+    at, copy_at = _conflicts_among_examples(run)
+    frames = [describe(at, copy_at, np.zeros(len(at)), "test" if run.evaluation == "test" else "train", "")]
+    frames += [describe(*batch, "train", "train_") for batch in _conflicts_with_neighbours(run)]
+    nearest_first = pd.concat(frames).sort_values("distance", kind="stable")
+    return nearest_first[~nearest_first.index.duplicated()].sort_index()
 
 
 def _conflicts_among_examples(run: Run) -> tuple[Array, Array]:
@@ -131,9 +124,9 @@ def _conflicts_among_examples(run: Run) -> tuple[Array, Array]:
     return at[differs], copy_at[differs]
 
 
-def _conflicts_with_neighbours(run: Run, near: Near) -> Iterator[Pairs]:
+def _conflicts_with_neighbours(run: Run) -> Iterator[Pairs]:
     """Yield batches that pair an example's position with that of its nearest conflicting training row."""
-    for at, row, distance in copy_pairs(run, near):
+    for at, row, distance in copy_pairs(run, run.near_or("auto")):
         train_at = train_positions(run, row)
         conflicting = np.flatnonzero(run.train_truth[train_at] != run.truth[at])
         first = conflicting[np.diff(at[conflicting], prepend=-1) > 0]

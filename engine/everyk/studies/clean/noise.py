@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 
 from everyk.arrays import Array
 from everyk.scoring.recommendation import choose_best
-from everyk.scoring.runs import CELLS, Run, train_positions
+from everyk.scoring.runs import CELLS, Run, once_per_run, train_positions
 
 MAX_DEPTH = 51
 """At most this many neighbours judge a label or a target."""
@@ -57,35 +57,9 @@ class TargetNoise(NamedTuple):
     """How many neighbours were used."""
 
 
+@once_per_run
 def label_noise(run: Run) -> LabelNoise:
-    """Return the estimate of a sweep's label noise, which is computed once for each run."""
-    return run.cached("label_noise", lambda: _estimate_label_noise(run))
-
-
-def target_noise(run: Run) -> TargetNoise:
-    """Return the estimate of a regression's target noise, which is computed once for each run."""
-    return run.cached("target_noise", lambda: _estimate_target_noise(run))
-
-
-def audit_depth(run: Run) -> int:
-    """Return how many of each example's neighbours judge its label."""
-    return min(MAX_DEPTH, len(run.read("nth")))
-
-
-def outvoted(run: Run) -> Array:
-    """Return whether over half of each example's neighbours have one other class. This uses no estimate of noise."""
-
-    def blocks() -> Iterator[Array]:
-        train_label, depth = run.read("train_label"), audit_depth(run)
-        for rows, (neighbour,) in run.blocks("neighbour", nth=slice(depth)):
-            votes = np.sort(train_label[train_positions(run, neighbour)], axis=1)
-            middle = votes[:, depth // 2]  # A class that has over half of the sorted votes has the middle one.
-            yield (middle != run.label[rows]) & (2 * np.count_nonzero(votes == middle[:, None], axis=1) > depth)
-
-    return run.cached("outvoted", lambda: np.concatenate(list(blocks())))
-
-
-def _estimate_label_noise(run: Run) -> LabelNoise:
+    """Estimate a sweep's label noise."""
     prior = np.bincount(run.read("train_label"), minlength=len(run.classes)).clip(1)
     # The fits are needed twice. Unless they are too many to keep, they are made once.
     is_small = run.examples * min(len(prior), audit_depth(run)) <= 8 * CELLS
@@ -107,6 +81,38 @@ def _estimate_label_noise(run: Run) -> LabelNoise:
         rival[rows], _ = _row_maxima(fit)
         suggested[rows] = np.where(odds_wrong > odds_right, rival[rows], likeliest)
     return LabelNoise(score, rival, suggested)
+
+
+@once_per_run
+def target_noise(run: Run) -> TargetNoise:
+    """Estimate a regression's target noise."""
+    depth = min(int(np.clip(choose_best(run).k, MIN_TARGET_DEPTH, MAX_DEPTH)), len(run.read("nth")))
+    suggested, local_spread = np.empty((2, run.examples))
+    for rows, (neighbour,) in run.blocks("neighbour", nth=slice(depth)):
+        targets = run.train_truth[train_positions(run, neighbour)]
+        suggested[rows] = np.median(targets, axis=1)
+        local_spread[rows] = np.median(np.abs(targets - suggested[rows, None]), axis=1)
+    error = np.abs(run.truth - suggested)
+    overall_spread = np.median(error) or error.mean() or 1.0  # The median is 0 where most targets are met exactly.
+    # The variance of a typical error is the mean of two: that of all examples, and that of this one's neighbours.
+    typical_error = MAD_TO_SIGMA * np.hypot(local_spread, overall_spread) / np.sqrt(2)
+    return TargetNoise(error / typical_error, suggested, depth)
+
+
+def audit_depth(run: Run) -> int:
+    """Return how many of each example's neighbours judge its label."""
+    return min(MAX_DEPTH, len(run.read("nth")))
+
+
+@once_per_run
+def outvoted(run: Run) -> Array:
+    """Return whether over half of each example's neighbours have one other class. This uses no estimate of noise."""
+    is_outvoted, depth = np.empty(run.examples, bool), audit_depth(run)
+    for rows, (neighbour,) in run.blocks("neighbour", nth=slice(depth)):
+        votes = np.sort(run.train_truth[train_positions(run, neighbour)], axis=1)
+        middle = votes[:, depth // 2]  # A class that has over half of the sorted votes has the middle one.
+        is_outvoted[rows] = (middle != run.label[rows]) & (2 * (votes == middle[:, None]).sum(axis=1) > depth)
+    return is_outvoted
 
 
 def _class_fits(run: Run, prior: Array) -> Iterator[tuple[slice, csr_array]]:
@@ -158,17 +164,3 @@ def _estimate_noise_rates(run: Run, prior: Array, fits: Iterable[tuple[slice, cs
     true_class, label = best_class[is_clear], run.label[is_clear]
     counts = csr_array((np.ones(len(label)), (true_class, label)), (len(prior), len(prior)))
     return _NoiseRates(counts, (np.count_nonzero(true_class != label) + 1) / (len(label) + 2))
-
-
-def _estimate_target_noise(run: Run) -> TargetNoise:
-    depth = min(int(np.clip(choose_best(run).k, MIN_TARGET_DEPTH, MAX_DEPTH)), len(run.read("nth")))
-    suggested, local_spread = np.empty((2, run.examples))
-    for rows, (neighbour,) in run.blocks("neighbour", nth=slice(depth)):
-        targets = run.train_truth[train_positions(run, neighbour)]
-        suggested[rows] = np.median(targets, axis=1)
-        local_spread[rows] = np.median(np.abs(targets - suggested[rows, None]), axis=1)
-    error = np.abs(run.truth - suggested)
-    overall_spread = np.median(error) or error.mean() or 1.0  # The median is 0 where most targets are met exactly.
-    # The variance of a typical error is the mean of two: that of all examples, and that of this one's neighbours.
-    typical_error = MAD_TO_SIGMA * np.hypot(local_spread, overall_spread) / np.sqrt(2)
-    return TargetNoise(error / typical_error, suggested, depth)

@@ -1,13 +1,12 @@
 """The report's chapter on copies and outliers. It is given all runs, and covers those that hold neighbours."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from everyk.render.chapters import Answer, Section, run_names
 from everyk.render.sheets import Sheet
 from everyk.scoring.findings import gather_findings
-from everyk.scoring.runs import NotApplicable, Run
+from everyk.scoring.runs import NotApplicable, Run, once_per_run
 from everyk.scoring.wording import counted, short_list
 from everyk.studies.clean.tables import FAULTS
 
@@ -87,10 +86,11 @@ def _without_repeated_notes(sheets: list[Sheet]) -> Iterator[Sheet]:
 
 def _faults_by_run(runs: list[Run]) -> list[tuple[str, RunFaults]]:
     """Return the name and the faults of each run that can show any."""
-    by_run = {run: faults for run in runs if (faults := run.cached("faults", partial(_summarise_faults, run)))}
+    by_run = {run: faults for run in runs if (faults := _summarise_faults(run))}
     return list(zip(run_names(list(by_run)), by_run.values(), strict=True))
 
 
+@once_per_run
 def _summarise_faults(run: Run) -> RunFaults:
     faults = {}
     for kind, fault in FAULTS.items():

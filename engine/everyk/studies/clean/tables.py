@@ -16,13 +16,12 @@ from scipy.sparse import csr_matrix
 from everyk.arrays import Array
 from everyk.errors import EverykError, option
 from everyk.options.studies import Near
-from everyk.registry import study_named
 from everyk.render.sheets import Sheet, records, run_name, sheets_by_dataset, varying_columns, with_notes
 from everyk.render.table import Table
 from everyk.scoring.copies import stored_depth
 from everyk.scoring.findings import Finder, Finding, count_of_examples, describe_rows, gather_findings, log_warnings
 from everyk.scoring.public import Batches, documented, tidy_table
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, count_earlier_rows, train_positions
+from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, count_earlier_rows, only_run, train_positions
 from everyk.scoring.wording import Row
 from everyk.studies.clean.duplicates import find_conflicts, find_duplicates, find_leakage
 
@@ -331,10 +330,7 @@ def neighbour_graph(result: xr.Dataset, k: int | None = None) -> csr_matrix:
     >>> graph.shape, graph.nnz
     ((150, 150), 300)
     """
-    run, *others = as_runs(result)
-    if others or "neighbour" not in study_named(run.kind).variables:
-        given = f"{len(others) + 1} results" if others else f"that of {run.kind}"
-        raise EverykError(f"A neighbour graph needs the result of one sweep or of neighbours, not {given}.")
+    run = only_run(result, "sweep or neighbours", "A sparse graph")
     depth = len(run.read("nth"))
     k = depth if k is None else k
     if not 1 <= k <= depth:

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from everyk.arrays import Array
 from everyk.errors import option, with_flags
 from everyk.render.sheets import Sheet, list_sheet, study_column, varying_columns, with_notes
 from everyk.render.table import Table
 from everyk.schema import is_checked
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs, gather_table
+from everyk.scoring.copies import stored_depth
+from everyk.scoring.public import Batches, tidy_table
+from everyk.scoring.runs import NotApplicable, Run
 from everyk.scoring.wording import Row, counted, percent
 
 DEFAULT_K = [step * 10**power for power in range(10) for step in (1, 2, 5)]
@@ -41,15 +42,9 @@ def describe_graph(run: Run) -> str:
     return f"The graph holds {nearest} of each of {run.examples:,} rows."
 
 
-def distances(results: Results, *, k: Any = None) -> pd.DataFrame:
+@tidy_table("neighbours", takes=("k",), k="By default 1, 2, 5, 10, 20, 50 and so on, and the graph's depth.")
+def distances(run: Run) -> Batches:
     """Return for each k the distance to the k-th neighbour, and how evenly the first k cover the training rows.
-
-    Parameters
-    ----------
-    results : Dataset or iterable of Datasets
-        Neighbour graphs. Other results are skipped.
-    k : int, iterable or str, optional
-        By default 1, 2, 5, 10, 20, 50 and so on, and the graph's depth.
 
     Returns
     -------
@@ -65,21 +60,12 @@ def distances(results: Results, *, k: Any = None) -> pd.DataFrame:
     >>> everyk.tables.distances(everyk.neighbours("uci:iris", k=7)).k.tolist()
     [1, 2, 5, 7]
     """
-
-    def rows(run: Run) -> Iterator[dict[str, Any]]:
-        nth = run.read("nth")
-        depth = len(nth)
-        if not np.array_equal(nth, np.arange(1, depth + 1)):
-            raise NotApplicable(
-                f"This selection of {run.dataset} lacks some of the nearer neighbours. Choose with k instead."
-            )
-        chosen = sorted({each for each in run.only_k or (*DEFAULT_K, depth) if each <= depth})
-        if not chosen:
-            raise NotApplicable(f"The graph of {run.dataset} has none of those values of k. Choose from 1 to {depth}.")
-        for start in range(0, len(chosen), K_PER_PASS):
-            yield _measure_graph(run, np.array(chosen[start : start + K_PER_PASS]), depth)
-
-    return gather_table(as_runs(results, k), "neighbours", rows)
+    depth = stored_depth(run)
+    chosen = sorted({each for each in run.only_k or (*DEFAULT_K, depth) if each <= depth})
+    if not chosen:
+        raise NotApplicable(f"The graph of {run.dataset} has none of those values of k. Choose from 1 to {depth}.")
+    for start in range(0, len(chosen), K_PER_PASS):
+        yield _measure_graph(run, np.array(chosen[start : start + K_PER_PASS]), depth)
 
 
 def _measure_graph(run: Run, k: Array, depth: int) -> dict[str, Any]:
@@ -126,11 +112,7 @@ def _distance_sheets(rows: list[Row]) -> list[Sheet]:
 
 
 DISTANCES = Table(
-    "distances",
-    "how far the k-th neighbour in a graph is, with its ties and hubs",
-    distances,
-    _distance_sheets,
-    printed_by_jobs=True,
+    "distances", "how far the k-th neighbour in a graph is, with its ties and hubs", distances, _distance_sheets
 )
 
 TABLES = (DISTANCES,)

@@ -179,7 +179,7 @@ def _audit(runs: list[Run], verdict: Callable[[list[Run]], Verdict]) -> Verdict:
 
 
 def _suspect_labels(runs: list[Run]) -> Verdict:
-    counts = [_count_outvoted(run) for run in runs]
+    counts = [int(outvoted(run).sum()) for run in runs]
     fractions = [count / len(run.label) for count, run in zip(counts, runs, strict=True)]
     details = [_where_to_start(runs), outvoted_note(runs)]
     if not any(counts):
@@ -211,10 +211,6 @@ def _where_to_start(runs: list[Run]) -> str:
     top = rank_suspects(runs[0], None, SUSPECTS_IN_ANSWER).head(SUSPECTS_IN_ANSWER)
     names = ", ".join(map(str, top["id" if "id" in top else "example"].tolist()))
     return f"Check the most suspect examples first: {names}."
-
-
-def _count_outvoted(run: Run) -> int:
-    return int(np.count_nonzero(outvoted(run)))
 
 
 def _with_unit(row: Row, column: str) -> str:
@@ -266,7 +262,13 @@ def _class_sections(runs: list[Run]) -> Iterator[Section]:
             "view keeps only the two directions of greatest spread, so points that touch may lie far apart.",
             figure_per_run(point_map, projected),
         )
-    yield _suspect_labels_section(runs)
+    yield _suspects_section(
+        runs,
+        "suspects",
+        "Suspect examples",
+        "The most suspect come first, each with the class that its neighbours suggest. A good k gets the example "
+        "right, and the neighbours against it are the nearest training rows of the likeliest other class.",
+    )
     yield _classes_section(runs)
 
 
@@ -288,7 +290,9 @@ def _regression_sections(runs: list[Run]) -> Iterator[Section]:
         "range, so the lowest targets come out too high and the highest too low.",
         figure_per_run(estimate_plot, runs),
     )
-    yield _suspect_targets_section(runs)
+    yield _suspects_section(
+        runs, "suspect-targets", "Suspect targets", "These targets lie farthest from those of their neighbours."
+    )
 
 
 def _few_shots_section(runs: list[Run]) -> Section:
@@ -308,32 +312,16 @@ def _few_shots_section(runs: list[Run]) -> Section:
     )
 
 
-def _suspect_labels_section(runs: list[Run]) -> Section:
-    reading = (
-        "The most suspect come first, each with the class that its neighbours suggest. A good k gets "
-        "the example right, and the neighbours against it are the nearest training rows of the likeliest other class. "
-        "Rows are named by their identifier, or else by their number in the input, from 0."
-    )
-    section, lists = Section("suspects", "Suspect examples", reading, command=_AUDIT_COMMAND), _suspect_lists(runs)
+def _suspects_section(runs: list[Run], id: str, title: str, reading: str) -> Section:
+    reading += " Rows are named by their identifier, or else by their number in the input, from 0."
+    section, lists = Section(id, title, reading, command=_AUDIT_COMMAND), _suspect_lists(runs)
     if len(runs) > 1:
-        return section._replace(sheets=[_outvoted_sheet(runs)], folded=lists, fold="Each sweep's suspects")
+        counts = [_outvoted_sheet(runs)] if runs[0].target_kind == "classes" else []
+        return section._replace(sheets=counts, folded=lists, fold=f"Each {runs[0].variant or 'sweep'}'s suspects")
     if weakness := weak_features_note(runs[0]):
-        return section._replace(reading=weakness, command="", folded=lists, fold="The lists, which say little")
+        fold = "The lists, which say little" if lists[1:] else "The list, which says little"
+        return section._replace(reading=weakness, command="", folded=lists, fold=fold)
     return section._replace(sheets=lists[:1], folded=lists[1:], fold="Suspects by class")
-
-
-def _suspect_targets_section(runs: list[Run]) -> Section:
-    reading = (
-        "These targets lie farthest from those of their neighbours. Rows are named by their identifier, or else by "
-        "their number in the input, from 0."
-    )
-    section = Section("suspect-targets", "Suspect targets", reading, command=_AUDIT_COMMAND)
-    lists = _suspect_lists(runs)
-    if len(runs) > 1:
-        return section._replace(folded=lists, fold="Each regression's suspects")
-    if weakness := weak_features_note(runs[0]):
-        return section._replace(reading=weakness, command="", folded=lists, fold="The list, which says little")
-    return section._replace(sheets=lists)
 
 
 def _suspect_lists(runs: list[Run]) -> list[Sheet]:
@@ -348,7 +336,7 @@ def _suspect_lists(runs: list[Run]) -> list[Sheet]:
 def _outvoted_sheet(runs: list[Run]) -> Sheet:
     lines = [["dataset", "examples", "outvoted", "outvoted (%)", "features"]]
     for name, run in zip(run_names(runs), runs, strict=True):
-        n, count = len(run.label), _count_outvoted(run)
+        n, count = len(run.label), int(outvoted(run).sum())
         cells = ["", "", "too weak to audit"] if weak_features_note(run) else [f"{count:,}", percent(count / n), ""]
         lines.append([name, f"{n:,}", *cells])
     if not any(map(weak_features_note, runs)):

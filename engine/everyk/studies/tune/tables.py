@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from everyk.errors import EverykError, option, with_flags
+from everyk.errors import option, with_flags
 from everyk.options.effects import Setup, has_effect
 from everyk.options.studies import Voting, can_write_weights, weights_option, weights_text
 from everyk.render.sheets import (
@@ -31,7 +31,7 @@ from everyk.render.table import Table
 from everyk.scoring.candidates import Candidates
 from everyk.scoring.intervals import Intervals
 from everyk.scoring.public import Batches, documented, tidy_table
-from everyk.scoring.runs import NotApplicable, Results, Run, as_runs
+from everyk.scoring.runs import NotApplicable, Results, Run, only_run
 from everyk.scoring.scores import SCORES
 from everyk.scoring.warnings import score_warnings
 from everyk.scoring.wording import Row, counted, format_score, score_formatter, score_unit, short_list
@@ -348,9 +348,7 @@ def winner(result: Results) -> dict[str, Any]:
     >>> everyk.predict((X, y), X[:1], **everyk.tables.winner(result)).predicted.tolist()
     ['Iris-setosa']
     """
-    run, *others = as_runs(result)
-    if others or run.kind != "tune":
-        raise EverykError("A winner needs one result of tune. Pass such a result.")
+    run = only_run(result, "tune", "A winner")
     return _prediction_options(run, int(run.read("place").argmin()))
 
 
