@@ -151,7 +151,7 @@ def encode_chunk(array: Mapping[str, Any], position: tuple[int, ...], values: Ar
     chunk = np.full(shape, "", object) if dtype.kind == "O" else np.zeros(shape, dtype.newbyteorder("<"))
     edges = zip(array["shape"], position, shape, strict=True)
     chunk[tuple(slice(length - at * size) for length, at, size in edges)] = values
-    content = VLenUTF8().encode(chunk.ravel()) if dtype.kind == "O" else chunk.ravel().view(np.uint8)
+    content: Any = VLenUTF8().encode(chunk.ravel()) if dtype.kind == "O" else chunk.ravel().view(np.uint8)
     if any(codec["name"] == "zstd" for codec in array["codecs"]):
         content = Zstd(ZSTD_LEVEL).encode(content)
     return b"".join([content, checksum_of(np.frombuffer(content, np.uint8))])

@@ -212,7 +212,7 @@ class Writer:
         store, declared, receipts = self.store, layout.variables, self._receipts()
         names = [*layout.known, *layout.computed]
         arrays = dict(zip(names, store.each(partial(_ensure_variable, store, layout), names), strict=True))
-        known = {}
+        known: dict[Chunk, Array] = {}
         for name, values in layout.known.items():
             shape = _whole_row_chunks(values)
             known |= {(name, at): values[chunk_slices(at, shape)] for at in chunk_positions(values.shape, shape)}
