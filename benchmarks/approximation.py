@@ -25,7 +25,7 @@ signal = hidden[:, 0] + hidden[:, 1] * hidden[:, 2] / 2 + rng.normal(size=ROWS) 
 TARGETS = {
     "five classes": (np.digitize(signal, [-1, -0.3, 0.3, 1]), ["accuracy", "log-loss"]),
     "2% positive": (signal > np.quantile(signal, 0.98), ["accuracy", "f1", "auc"]),
-    "a skewed number": (np.exp(signal / 2), ["rmse"]),
+    "a skewed number": (np.exp(signal / 2), ["rmse", "mae"]),
 }
 
 for wanted in (0.5, 0.9, 0.995):

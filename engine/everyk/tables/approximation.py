@@ -88,13 +88,15 @@ def _score_change(run: Run, approximate: Run, exact: Run) -> dict[str, Any]:
     best, figures = tried.intervals().best, (np.nan, np.nan, np.nan)
     with suppress(EverykError):
         ours, theirs = (main_candidates(each).intervals()[best] for each in (approximate, exact))
-        one_example = np.ptp([ours.parts, theirs.parts])
-        if ours.scale.is_fraction:  # The sample may hold no wrong answer, or no example of a rare class.
+        influences, one_example = ours.parts - theirs.parts, np.ptp([ours.parts, theirs.parts])
+        if run.target_kind == "numbers":  # An outlying target keeps most of its error, whoever its neighbours are.
+            one_example = max(np.abs(influences).max(), ours.parts.std())
+        elif ours.scale.is_fraction:  # The sample may hold no wrong answer, or no example of a rare class.
             sizes = run.sizes[run.sizes > 0] * approximate.examples / run.examples
             by_class = 0 if run.score in ("accuracy", "top5") else 1 / (len(sizes) * max(1, sizes.min()))
             one_example = max(one_example, 1 / approximate.examples, by_class)
         change = float(ours.estimate - theirs.estimate)
-        figures = change, *sample_interval(change, ours.parts - theirs.parts, one_example)
+        figures = change, *sample_interval(change, influences, one_example)
     columns = dict(zip(("change", "low", "high"), figures, strict=True))
     return {"score": run.score, "k": tried.k[best], "rule": str(tried.rule[best]), **columns}
 
