@@ -32,14 +32,15 @@ def assert_same(ours, theirs):
             np.testing.assert_array_equal(one, other, strict=True)
 
 
-@pytest.mark.parametrize("y", [NUMBERS, LABELS, NAMES], ids=["numbers", "labels", "names"])
+@pytest.mark.parametrize("y", [NUMBERS, NUMBERS[:, :1], LABELS, NAMES], ids=["numbers", "column", "labels", "names"])
 def test_several_targets_are_scikit_learns_and_can_be_saved(y, tmp_path):
-    ours, theirs = (EveryKRegressor, KNeighborsRegressor) if y is NUMBERS else (EveryKClassifier, KNeighborsClassifier)
+    is_number = y.dtype == float
+    ours, theirs = (EveryKRegressor, KNeighborsRegressor) if is_number else (EveryKClassifier, KNeighborsClassifier)
     model, peer = ours(5, "inverse").fit(X, y), theirs(5, weights="distance").fit(X, y)
     model.save(tmp_path / "model.zarr")
     for each in (model, everyk.open_model(tmp_path / "model.zarr")):
         assert_same(each.predict(NEW), peer.predict(NEW))
-        if y is not NUMBERS:
+        if not is_number:
             assert_same(each.predict_proba(NEW), peer.predict_proba(NEW))
             assert_same(each.classes_, peer.classes_)
 

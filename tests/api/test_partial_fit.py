@@ -131,3 +131,14 @@ def test_an_addition_indexes_only_itself_and_a_first_row_needs_no_index(monkeypa
         model.partial_fit(X[start : start + 5], y[start : start + 5] + start)
     assert built == [100, 5, 10, 5]
     assert np.shares_memory(first, model._model.train.values)
+
+
+def test_added_rows_bring_their_column_of_weights_in_any_form(tmp_path):
+    X, y = mixed()
+    X.assign(w=1 + np.arange(150) % 3, y=y).to_csv(tmp_path / "known.csv", index=False)
+    X, y = everyk.load(tmp_path / "known.csv", sample_weight="w")
+    EveryKClassifier(5, "majority").fit(X[:100], y[:100]).save(tmp_path / "m")
+    X[100:].to_csv(tmp_path / "more.csv", index=False)
+    for more in (X[100:], X[100:].to_dict("records"), tmp_path / "more.csv"):
+        model = everyk.open_model(tmp_path / "m").partial_fit(more, y[100:])
+        assert model._model.train.weight.tolist() == X.w.tolist()

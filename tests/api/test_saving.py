@@ -22,14 +22,15 @@ def reopened(model, folder):
 
 
 def test_the_format_has_a_place_for_every_field():
-    for record in layout.RECORDS:
+    named = [each for each in vars(layout).values() if isinstance(each, layout._Record)]
+    for record in (records := [*named, *layout._LEARNT.values(), *layout._TRANSFORMS.values()]):
         stored = {field if isinstance(field, str) else field.field for field in record.fields.values()}
         assert {*stored, *record.elsewhere} == {field.name for field in fields(record.kind)}, record.kind
 
     def family(kind):
         return {kind}.union(*map(family, kind.__subclasses__()))
 
-    assert family(FittedMetric) <= {record.kind for record in layout.RECORDS}
+    assert family(FittedMetric) <= {record.kind for record in records}
 
 
 def test_a_calibrated_classifier_of_a_table_comes_back_whole(tmp_path):
@@ -117,7 +118,7 @@ def test_a_function_is_refused_and_nothing_is_written(tmp_path):
     def nearer(distance):
         return 1 / (1 + distance)
 
-    with pytest.raises(EverykError, match="'nearer' is a function"):
+    with pytest.raises(EverykError, match="rules: a function cannot be saved"):
         EveryKClassifier(3, nearer).fit(*grid()).save(tmp_path / "m.zarr")
     assert not any(tmp_path.iterdir())
 

@@ -60,9 +60,10 @@ def test_probabilities_are_calibrated_and_read_alike_in_every_way():
 def test_an_added_class_keeps_its_votes_and_changes_no_other_row():
     calibration, sets = fitted(np.random.default_rng(0), 500, np.array([0.5, 0.5]))
     old, new = csr_array([[0.25, 0.75]]), csr_array([[0.25, 0.75, 0], [0.125, 0.375, 0.5], [0, 0, 1]])
-    before, after = calibration(old, 0 * old).dense(), calibration(new, 0 * new)
+    before = calibration(old, 0 * old).dense()
+    after = Calibration(calibration.slopes, np.append(calibration.base, 0))(new, 0 * new)
     np.testing.assert_allclose(after.dense(), [[*before[0], 0], [*before[0] / 2, 0.5], [0, 0, 1]])
-    start, codes = sets(after, np.array([1, 1, 2]))
+    start, codes = ClassSets(np.append(sets.thresholds, np.finfo(float).max))(after, np.array([1, 1, 2]))
     assert [2 in each for each in np.split(codes, start[1:-1])] == [False, True, True]
 
 

@@ -21,8 +21,9 @@ from everyk.errors import EverykError
 from everyk.options import ByColumn, Location
 from everyk.studies.predict.additions import with_classes, with_rows
 from everyk.studies.predict.answers import Answers
+from everyk.studies.predict.earlier_runs import Runs
 from everyk.studies.predict.model import Model
-from everyk.studies.predict.request import Runs
+from everyk.studies.predict.table import as_numbers
 from everyk.studies.predict.uncertainty import decide
 from everyk.studies.sweep import ClassWeighted
 from everyk.voting.calibration import Probabilities
@@ -159,7 +160,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         the rows. `classes` may list every class of `y`, with others that are to have a column in `predict_proba`.
         """
         check_classification_targets(y := column_or_1d(self._read_y(y)))
-        named = y if classes is None else self._read_y(classes)
+        y = self._like_classes(y)
+        named = y if classes is None else self._like_classes(self._read_y(classes))
         if unnamed := {*y.tolist()} - {*named.tolist()}:
             raise EverykError(f"y has {quote_few(sorted(unnamed))}, which classes lacks. Add it, or leave classes out.")
         if not self.__sklearn_is_fitted__():
@@ -172,6 +174,15 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         self._adopt(model)
         return self
 
+    def _like_classes(self, y: Array) -> Array:
+        """Return `y` as the fitted classes are written. From one file, readers give `TRUE` or True, and `1` or 1."""
+        if not self.__sklearn_is_fitted__() or isinstance(y.flat[0], str) == isinstance(self._classes[0], str):
+            return y
+        check_classification_targets(y)
+        known = {str(name).lower(): name for name in self._classes.tolist()}
+        names, position = np.unique(y, return_inverse=True)
+        return np.array([known.get(str(name).lower(), name) for name in as_numbers(pd.Index(names))])[position]
+
     def _with_classes(self, named: Array) -> tuple[Model, Array]:
         """Return the model, and all its classes, once it has those that are `named` too."""
         known = self._classes
@@ -183,9 +194,8 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         every = every.astype(known.dtype if is_narrow else np.result_type(known, named))
         given = self.class_weight if isinstance(self.class_weight, Mapping) else {}
         weights = np.array([given.get(name, 1.0) for name in every.tolist()])
-        return with_classes(
-            self._model, _class_names(every), pd.Index(every).get_indexer(pd.Index(known)), weights
-        ), every
+        moved = pd.Index(every).get_indexer(pd.Index(known))
+        return with_classes(self._model, _class_names(every), moved, weights), every
 
     def predict_proba(self, X: Any) -> Array | list[Array]:
         """Return each class's fraction of the vote, or with `calibrate` its probability, in the order of `classes_`.
@@ -200,6 +210,10 @@ class EveryKClassifier(ClassifierMixin, SweepingEstimator):  # type: ignore[misc
         Named columns may come in any order, and others are ignored.
         """
         return self._predict(X, self._predicted)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of the predictions for `X` against the true classes `y`."""
+        return float(super().score(X, self._like_classes(self._read_y(y)), sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -4,7 +4,7 @@ An estimator answers a batch with the neighbours that a study would find with th
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Integral
@@ -15,7 +15,7 @@ import pandas as pd
 from dask.system import CPU_COUNT
 from scipy.sparse import csr_array, csr_matrix, issparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from everyk.api.saving import estimator_attributes
@@ -30,7 +30,7 @@ from everyk.data.readers.memory import NUMBER_KINDS, refuse_raw_bytes, refuse_un
 from everyk.data.roles import non_features, remembered_roles
 from everyk.data.sources import is_location
 from everyk.errors import EverykError, suggest
-from everyk.options import Location
+from everyk.options import Location, Options
 from everyk.options.choices import canonical_score
 from everyk.options.effects import Setup, changed_options, refuse_ignored
 from everyk.options.reading import NO_GROUPS, Reading
@@ -41,17 +41,16 @@ from everyk.scoring.scores import SCORES
 from everyk.studies.base.pairwise import refuse_as_features
 from everyk.studies.predict import Assurance, Prediction
 from everyk.studies.predict.answers import Answers, answer_each
+from everyk.studies.predict.earlier_runs import Runs, choose_run, inherit_options, open_runs
 from everyk.studies.predict.explanations import explanation
 from everyk.studies.predict.fitting import Fitting, fit_model
-from everyk.studies.predict.frames import for_caller
 from everyk.studies.predict.graphs import graph_rows
 from everyk.studies.predict.layout import save_model
 from everyk.studies.predict.model import Model
 from everyk.studies.predict.reductions import Nearest
-from everyk.studies.predict.request import Runs, choose_run, inherit_options, open_runs
 from everyk.studies.predict.short_explanations import short_explanation
 from everyk.studies.predict.steps import KeptSearch
-from everyk.studies.predict.table import answer_table
+from everyk.studies.predict.table import answer_table, for_caller
 from everyk.studies.predict.targets import require_one_target, sweep_of_each
 from everyk.studies.sweep import Sweep
 
@@ -126,7 +125,7 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
                 f"{len(train)} training rows can be a row's neighbours. Ask for fewer."
             )
         if (lists := self._approximate(batch, depth)) is None:
-            found = KeptSearch(model, 0, queries, partial(Nearest.counting, depth), self._running()).run()
+            found = KeptSearch(model, 0, queries, partial(Nearest.of_member, count=depth), self._running()).run()
             lists = found["voter_distance"], found["voter"]
         indices = train.row[lists[1]].astype(np.intp, copy=False)
         return (lists[0], indices) if return_distance else indices
@@ -174,14 +173,12 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
     def _running(self) -> Running:
         return _parse_running(self.device, self.workers, self.n_jobs, getattr(self, "scratch", None))
 
-    def _refuse_ignored(self, settings: StudyOptions, classes: int, **unchanged: Any) -> None:
-        """Refuse a parameter that cannot take effect. `unchanged` has the defaults that are not a study's."""
-        changed = changed_options(settings, Running.parse({"device": self.device}))
-        given = {name: value for name, value in changed.items() if name not in unchanged or value != unchanged[name]}
-        refuse_ignored([Setup("sweep", dict(settings), given, classes=classes, has_cutoff=self._has_cutoff())])
-
-    def _has_cutoff(self) -> bool:
-        return getattr(self, "cutoff", None) is not None
+    def _refuse_ignored(self, given: Options, members: Sequence[StudyOptions], classes: int, **unchanged: Any) -> None:
+        """Refuse what is `given` if no member can use it. `unchanged` has the defaults that are not a study's."""
+        changed = changed_options(given, Running.parse({"device": self.device}))
+        changed = {name: value for name, value in changed.items() if name not in unchanged or value != unchanged[name]}
+        cuts = getattr(self, "cutoff", None) is not None
+        refuse_ignored([Setup("sweep", dict(each), changed, classes=classes, has_cutoff=cuts) for each in members])
 
     def _read_training(self, X: Any, least_rows: int, as_table: bool = False) -> Examples:
         """Return the rows of `fit` without labels, in memory that the caller cannot change.
@@ -202,8 +199,8 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         if form.is_array and hasattr(self, "feature_names_in_"):
             columns = replace(columns, numeric=tuple(self.feature_names_in_))
             form = replace(form, is_array=False, kinds=dict.fromkeys(columns.numeric, "numeric"))
-        if id_column := remembered_roles(X).get("id"):
-            form = replace(form, roles={"id": id_column})
+        of_new_rows = {role: name for role, name in remembered_roles(X).items() if role in ("id", "sample_weight")}
+        form = replace(form, roles=of_new_rows)
         columns = replace(columns, tabular=bool(columns.nominal) or self.missing == "max")
         is_graph = self.metric == "precomputed" and issparse(features)
         values = graph_rows(features) if is_graph else _unshared(train.values, rows)
@@ -216,6 +213,8 @@ class NeighboursEstimator(BaseEstimator):  # type: ignore[misc]
         """Read new rows. Files and named columns go by the model's own rules, and others by scikit-learn's first."""
         check_is_fitted(self)
         X, model = to_pandas(X), self._model
+        if type(X) is dict or (isinstance(X, pd.Series) and X.index.inferred_type == "string"):
+            raise EverykError("X must hold rows. Pass a DataFrame or a list of dicts; for one row, [dict(row)].")
         has_names = isinstance(X, pd.DataFrame) and len(X.columns) and isinstance(X.columns[0], str)
         if not (is_location(X) or is_records(X) or (has_names and hasattr(self, "feature_names_in_"))):
             X = self._validate(_as_frame_if_text(X), bool(model.train.columns.kinds), reset=False)
@@ -281,24 +280,26 @@ class SweepingEstimator(NeighboursEstimator):
         return tags
 
     def _read_y(self, y: Any) -> Any:
-        """Return one target as an array of shape (n,), and several as (n, targets)."""
+        """Return one target as an array of shape (n,), and several as (n, targets).
+
+        As in scikit-learn, a regressor keeps the shape (n, 1), and a classifier warns of it.
+        """
         if y is None:
             raise EverykError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         refuse_unknown_container(y := to_pandas(y), "y")
         y = y.toarray() if issparse(y) else _unpadded(y)
         if (shape := np.asarray(y).shape)[:1] == (0,):
             raise EverykError("y is empty. Give a target for each row of X.")
-        return np.asarray(y) if len(shape) == 2 and shape[1] > 1 else column_or_1d(y, warn=True)
+        is_table = len(shape) == 2 and shape[1] >= (1 if is_regressor(self) else 2)
+        return np.asarray(y) if is_table else column_or_1d(y, warn=True)
 
     def _read_added(self, X: Any, y: Array, sample_weight: Any) -> Examples:
         """Read the rows of `partial_fit`, without those of weight 0. They have no labels yet."""
         require_one_target(self._model.train, "partial_fit adds rows with")
         column_or_1d(y)
-        added, X = self._read_batch(X, with_ids=True), to_pandas(X)
+        added = self._read_batch(X, with_ids=True)
         check_consistent_length(added.row, y)
-        column = self._model.train.role_columns.get("sample_weight")
-        if sample_weight is None and isinstance(X, pd.DataFrame) and column in X:
-            sample_weight = X[column]
+        sample_weight = self._model.reader.weights(X) if sample_weight is None else sample_weight
         return added if sample_weight is None else with_remembered_roles(added, None, NO_GROUPS, sample_weight)
 
     def _options(self) -> dict[str, Any]:
@@ -330,7 +331,7 @@ class SweepingEstimator(NeighboursEstimator):
         if from_ is not None:
             fitting = self._following(from_, options, fitting)
         else:
-            self._refuse_ignored(fitting.settings, len(train.class_names))
+            self._refuse_ignored(fitting.settings, [fitting.settings], len(train.class_names))
         model, run = fit_model(with_remembered_roles(train, X, groups, sample_weight), fitting)
         if run is not None:
             runs = sweep_of_each(run, model.train)
@@ -352,12 +353,7 @@ class SweepingEstimator(NeighboursEstimator):
         own = {name: options[name] for name in options.keys() & given.keys() - {"k"}}
         own |= {"class_weight": options["class_weight"]} if "by_class" in given else {}
         inherited = inherit_options(source, None, None, dict.fromkeys(Reading.model_fields) | own)
-
-        def check(members: list[Sweep]) -> None:
-            changed = changed_options(asked, Running.parse({"device": self.device}))
-            facts: dict[str, Any] = {"classes": 2, "has_cutoff": self._has_cutoff()}
-            refuse_ignored([Setup("sweep", dict(member), changed, **facts) for member in members])
-
+        check = partial(self._refuse_ignored, asked, classes=2)
         return replace(fitting, settings=self._settings(inherited | own), source=source, asked=asked, check=check)
 
     def _adopt(self, model: Model) -> None:

@@ -18,7 +18,7 @@ from everyk.options.reading import Reading
 from everyk.scoring.scores import mean_target, median_target
 from everyk.studies.predict.additions import with_rows
 from everyk.studies.predict.answers import Answers
-from everyk.studies.predict.request import Runs
+from everyk.studies.predict.earlier_runs import Runs
 
 
 class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
@@ -70,6 +70,9 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
     [15.0, 60.0]
     """
 
+    _target_is_column: bool
+    """Whether `y` had the shape (n, 1), which the predictions then have too."""
+
     def __init__(
         self,
         k: Any = None,
@@ -110,11 +113,12 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
         `from_` is a sweep or a tuning of these rows, or its store, as for `everyk.predict`. Its settings and its choice
         are taken, except where a parameter is set away from its default.
         """
-        self._fit(X, groups, from_, sample_weight, **self._read_targets(self._read_y(y)))
+        self._fit(X, groups, from_, sample_weight, **self._read_targets(y := self._read_y(y)))
+        self._target_is_column = y.shape[1:] == (1,)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows, in time that follows their number. They may bring new categories.
+        """Add rows, which may bring new categories. Only they are read and indexed.
 
         The transform, k, the rule and any intervals stay as they are. A regressor that is not fitted is fitted to the
         rows.
@@ -137,15 +141,17 @@ class EveryKRegressor(RegressorMixin, SweepingEstimator):  # type: ignore[misc]
                 f"y holds {codes[0]:g}, far outside its other values, which looks like a code for a missing one. "
                 f"Leave those rows out, or give {option('keep_values', codes[0])} if it is real."
             )
+        roles = {"targets": y} if len(columns) > 1 else {}
         numbers, label = np.unique(columns[0], return_inverse=True)
-        return {"numbers": numbers, "label": label.astype(np.int32), "roles": {"targets": y} if y.ndim == 2 else {}}
+        return {"numbers": numbers, "label": label.astype(np.int32), "roles": roles}
 
     def predict(self, X: Any) -> Array:
         """Return the estimate for each row of `X`: a DataFrame, an array of shape (m, d), a list of dicts, or a file.
 
         Named columns may come in any order, and others are ignored.
         """
-        return self._predict(X, self._estimates)
+        estimates = self._predict(X, self._estimates)
+        return estimates[:, None] if self._target_is_column else estimates
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², the coefficient of determination, of the estimates for `X` against the true numbers `y`."""

@@ -12,8 +12,8 @@ from everyk.errors import EverykError
 from everyk.execution.schedulers import local_budget
 from everyk.options import Location
 from everyk.options.running import Running
-from everyk.studies.predict.frames import as_numbers
-from everyk.studies.predict.layout import function_error, load_model
+from everyk.studies.predict.layout import load_model
+from everyk.studies.predict.table import as_numbers
 
 if TYPE_CHECKING:
     from everyk.api.classifier import EveryKClassifier
@@ -54,11 +54,12 @@ def open_model(location: Location) -> "EveryKClassifier | EveryKRegressor":
     train, kind = model.train, EveryKRegressor if model.train.is_regression else EveryKClassifier
     known = signature(kind).parameters
     estimator = kind(**{name: _from_plain(value) for name, value in saved["parameters"].items() if name in known})
-    if saved.get("classes_from_file") and not train.is_regression:
-        classes = pd.Index(train.class_names)
-        if classes.inferred_type == "string" and (numbers := as_numbers(classes)) is not classes:
+    if isinstance(estimator, EveryKRegressor):
+        estimator._target_is_column = saved.get("target_is_column", False)
+    else:
+        classes = pd.Index(train.class_names, object)
+        if saved.get("classes_from_file") and (numbers := as_numbers(classes)) is not classes:
             model = replace(model, train=replace(train, class_names=numbers.to_numpy()))
-    if not train.is_regression:
         estimator._classes = model.train.class_names.astype(saved.get("class_dtype", model.train.class_names.dtype))
     kinds = list(train.columns.kinds)
     estimator.n_features_in_ = saved.get("feature_count", len(kinds or train.columns.names))
@@ -77,21 +78,21 @@ def estimator_attributes(estimator: Any) -> dict[str, Any]:
         "feature_count": estimator.n_features_in_,
         "feature_names": list(getattr(estimator, "feature_names_in_", ())),
     }
-    return attrs | ({"class_dtype": estimator._classes.dtype.str} if hasattr(estimator, "_classes") else {})
+    if estimator._model.train.is_regression:
+        return attrs | {"target_is_column": estimator._target_is_column}
+    return attrs | {"class_dtype": estimator._classes.dtype.str}
 
 
 def _as_plain(name: str, value: Any) -> Any:
     """Return a parameter as JSON holds it. A mapping becomes pairs, so that its keys keep their types."""
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    if callable(value) and name == "rules":
-        raise function_error(getattr(value, "__name__", "?"))
     if isinstance(value, str | int | float | None):
         return value
     if hasattr(value, "items"):
         return {"pairs": [[_as_plain(name, key), _as_plain(name, each)] for key, each in value.items()]}
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [_as_plain(name, each) for each in value]
-    raise EverykError(f"{name}: a {type(value).__name__} cannot be saved. Give numbers, text, or lists of those.")
+    raise EverykError(f"{name}: a {type(value).__name__} cannot be saved, only numbers, text and lists of those.")
 
 
 def _from_plain(value: Any) -> Any:

@@ -100,7 +100,7 @@ class NeighboursTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         self._entries()
         settings = StudyOptions.parse(self._options())
         train = self._read_training(with_found_roles(X, None), least_rows=1)
-        self._refuse_ignored(settings, classes=1, scale="none")
+        self._refuse_ignored(settings, [settings], classes=1, scale="none")
         self._n_features_out = n = len(train)
         # Its model has one class and one vote, and is asked only for neighbours.
         train = replace(train, label=np.zeros(n, np.int32), class_names=np.zeros(1, int))

@@ -126,7 +126,7 @@ def fit(data: str, out: str, from_: str | None, tune: bool | None, **options: An
 
     A sweep chooses k and the rule, unless --from or --tune does, or --k and --rules name one of each.
     """
-    from everyk.studies.predict.saved import fit_and_save
+    from everyk.studies.predict.fit_command import fit_and_save
 
     with output.progress_bar() as progress:
         outcome = fit_and_save(data, out, from_, bool(tune), given(options), progress)
@@ -168,7 +168,7 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
 
     from everyk.studies.predict.answers import dry_run
     from everyk.studies.predict.explanations import explanation
-    from everyk.studies.predict.saved import model_and_batches
+    from everyk.studies.predict.request import open_or_fit
     from everyk.studies.predict.short_explanations import as_text, short_explanation
     from everyk.studies.predict.table import answer_table
 
@@ -184,13 +184,14 @@ def predict(train: str, new: str, from_: str | None, out: Path | None, explain: 
     first: list[str] = []
     with ExitStack() as stack:
         progress = stack.enter_context(output.progress_bar())
-        model, batches = model_and_batches(train, new, from_, given(options), is_printed or bool(explain), progress)
+        ready = open_or_fit(train, new, from_, given(options), progress, in_pieces=not running.dry_run)
+        model = ready.model
         if running.dry_run:
-            output.show(_dry_run_text(dry_run(model, next(batches), running)))
+            output.show(_dry_run_text(dry_run(model, next(ready.pieces), running)))
             return
         answers = stack.enter_context(output.csv_writer(out)) if out or not is_printed else None
         votes = stack.enter_context(output.csv_writer(explain)) if explain else None
-        for batch in batches:
+        for batch in ready.batches(running, top, explains=is_printed or bool(explain)):
             if answers:
                 table = answer_table(model, batch, running, progress, top)
                 if "set" in table:

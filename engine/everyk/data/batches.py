@@ -5,6 +5,7 @@ a service answers one row at a time.
 """
 
 import logging
+import os
 from calendar import timegm
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ import pandas as pd
 from everyk.arrays import Array, Matrix
 from everyk.data.cells import as_text
 from everyk.data.examples import Columns, Examples
-from everyk.data.files import as_location
+from everyk.data.files import as_location, file_name
 from everyk.data.inputs import open_test, open_training
 from everyk.data.labels import identifiers
 from everyk.data.matrices import float_type
@@ -26,6 +27,8 @@ from everyk.data.missing import matrix_without_codes
 from everyk.data.notation import missing_words
 from everyk.data.readers.memory import to_pandas
 from everyk.data.readers.pieces import delimited_pieces
+from everyk.data.roles import remembered_roles
+from everyk.data.sources import is_location, open_table
 from everyk.data.table import normalise_name
 from everyk.errors import EverykError
 from everyk.options import Location
@@ -94,7 +97,19 @@ class BatchReader:
             roles = {"id": identifiers(source.roles["id"])} if with_ids and "id" in source.roles else {}
         m = values.shape[0]
         row, label = np.arange(m), np.full(m, -1, np.int32)
-        return replace(self.train, values=values, columns=columns, row=row, label=label, roles=roles, notes=())
+        name = file_name(os.fspath(new)).name if is_location(new) else "X"
+        return replace(
+            self.train, name=name, values=values, columns=columns, row=row, label=label, roles=roles, notes=()
+        )
+
+    def weights(self, new: Any) -> pd.Series | None:
+        """Return the column of weights that `new` remembers, or else the one that the training rows had, if any."""
+        new = pd.DataFrame(new) if is_records(new) else to_pandas(new)
+        name = remembered_roles(new).get("sample_weight") or self.format.roles.get("sample_weight")
+        if name is None or not (is_location(new) or isinstance(new, pd.DataFrame)):
+            return None
+        table = open_table(new, self.format.reading).with_empty_rows()
+        return table.column(found) if (found := table.find(name)) else None
 
     def read_pieces(self, location: Location, size: int, **options: Any) -> Iterator[Examples]:
         """Do as `read`, but yield a large CSV file in pieces of about `size` bytes, with the rows' numbers in all."""
@@ -105,7 +120,7 @@ class BatchReader:
             except EverykError as error:
                 name = as_location(location) + f" (less its first {skipped:,} lines of data)" * bool(skipped)
                 raise EverykError(str(error).replace(str(path), name)) from None
-            yield replace(piece, row=start + piece.row)
+            yield replace(piece, name=file_name(os.fspath(location)).name, row=start + piece.row)
             start += len(piece)
         if not start:
             yield self.read(location, **options)

@@ -89,8 +89,12 @@ class DetectedFormats:
     """The separator of the file in which they were detected."""
 
     def for_table(self, other: RawTable) -> "DetectedFormats":
-        """Return the formats that bear on `other`. A file with another separator has another origin."""
-        return self if self.sep == other.sep else DetectedFormats(latest_years=self.latest_years)
+        """Return the formats that bear on `other`. A file with another separator has another origin.
+
+        Rows in memory have no separator, and one request to a service is too little to settle a doubt by itself.
+        """
+        is_alike = self.sep == other.sep or None in (self.sep, other.sep)
+        return self if is_alike else DetectedFormats(latest_years=self.latest_years)
 
 
 class Parser:

@@ -138,9 +138,9 @@ class Calibration:
 
         A class that was added after the fit keeps its fraction of the vote, and the fitted classes share the rest.
         """
-        (m, classes), (key, share, near) = fractions.shape, _merged(fractions, closeness)
-        (row, code), base = np.divmod(key, classes), np.zeros(classes)
-        base[: len(self.base)] = self.base
+        key, share, near = _merged(fractions, closeness)
+        m, base = fractions.shape[0], self.base
+        row, code = np.divmod(key, len(base))
         added = base[code] == 0
         rest = np.maximum(1 - np.bincount(row, share * added, m), 0)
         features = _features(np.minimum(share / np.maximum(rest[row], 1e-300), 1), near)

@@ -122,13 +122,9 @@ class ClassSets:
         It has a class that was added after the fit if that class has a vote.
         """
         m, classes = len(predicted), len(probabilities.base)
-        first = (
-            predicted
-            if predicted.min() >= 0
-            else np.where(predicted < 0, probabilities.likeliest(predicted), predicted)
-        )
+        first = np.where(predicted < 0, probabilities.likeliest(predicted), predicted) if -1 in predicted else predicted
         code, listed = probabilities.key % classes, probabilities.listed
-        passes = (listed > 0) & (listed >= self.thresholds.take(code, mode="clip") * probabilities.base[code])
+        passes = (listed > 0) & (listed >= self.thresholds[code] * probabilities.base[code])
         counts = self._far_classes(probabilities)
         far = self._by_threshold[np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)]
         starts = np.arange(m) * classes

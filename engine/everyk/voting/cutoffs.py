@@ -53,9 +53,8 @@ class Cutoff:
         curve = _scores(rows, is_positive, levels)
         value = cutoff_at(_choose(wanted, curve, rows, is_positive)) if isinstance(wanted, str) else wanted
         shown = [cutoff_at(int(np.count_nonzero(curve["recall"] >= recall - 1e-9)) - 1) for recall in RECALLS]
-        return cls(
-            value, positive, np.column_stack([*_scores(rows, is_positive, np.unique([*shown, value, 0.5])).values()])
-        )
+        table = _scores(rows, is_positive, np.unique([*shown, value, 0.5]))
+        return cls(value, positive, np.column_stack([*table.values()]))
 
     def table(self) -> dict[str, Array]:
         """Return the held-out scores by cutoff. The precision is NaN where no row is called positive."""
@@ -80,9 +79,8 @@ def _scores(rows: Sample, is_positive: Array, cutoffs: Array) -> dict[str, Array
     with np.errstate(invalid="ignore"):
         precision, recall = true / (true + false), true / positives
     f1, balanced = 2 * true / (true + false + positives), (recall + 1 - false / negatives) / 2
-    return dict(
-        zip(COLUMNS, (cutoffs, precision, recall, f1, balanced, (true + false) / (positives + negatives)), strict=True)
-    )
+    flagged = (true + false) / (positives + negatives)
+    return dict(zip(COLUMNS, (cutoffs, precision, recall, f1, balanced, flagged), strict=True))
 
 
 def _choose(wanted: str, curve: dict[str, Array], rows: Sample, is_positive: Array) -> int:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import everyk
 from everyk.data.readers import pieces
-from everyk.studies.predict import saved
+from everyk.studies.predict import request
 from saved_models import mixed
 
 
@@ -38,6 +38,7 @@ def test_a_model_answers_as_its_training_rows_do_and_needs_no_other_file(command
     np.testing.assert_allclose(model.predict_table("new.csv").p_1, table.p_1, rtol=1e-12)
     assert model.classes_.tolist() == [0, 1]
     assert model.score(known, known.churn) > 0.7
+    assert model.copies == "auto"
     assert clone(model).fit(known.drop(columns="churn"), known.churn).k_ == best.k
     model.partial_fit(known[:2], [2, 1]).save("m.zarr")
     assert "p_2" in command("predict", "m.zarr", "new.csv", "--id", "plan").out
@@ -69,6 +70,38 @@ def test_a_tuned_model_on_a_cluster(command):
     assert command("predict", "m.zarr", "new.csv", "--processes", "--workers", 1).out == direct
 
 
+def test_a_batch_may_have_a_word_of_its_own_for_a_missing_value(command):
+    command("fit", "known.csv", "--k", 3, "--rules", "inverse", "--na-values", "void", "--out", "m")
+    new = mixed(30, seed=1)[0]
+    new.assign(age=[None, None, *new.age[2:]]).to_csv("gaps.csv", index=False)
+    new.assign(age=["void", "ask", *new.age[2:]]).to_csv("words.csv", index=False)
+    assert "--na-values 'ask'" in command("predict", "m", "words.csv", code=2).err
+    assert command("predict", "m", "words.csv", "--na-values", "ask").out == command("predict", "m", "gaps.csv").out
+
+
+def test_one_request_is_read_as_the_training_file_was(command):
+    Path("de.csv").write_text("day;cost;kind\n02/13/2024;1.234,5;x\n02/01/2024;5.250;y\n01/02/2024;5,25;z\n")
+    command("fit", "de.csv", "--k", 1, "--rules", "majority", "--out", "m")
+    model, row = everyk.open_model("m"), {"day": "02/01/2024", "cost": "5.250"}
+    assert model.predict_table([row])[["predicted", "distance"]].values.tolist() == [["y", 0]]
+    for one in (row, pd.Series(row)):
+        with pytest.raises(everyk.EverykError, match=r"for one row, \[dict"):
+            model.predict(one)
+    with pytest.raises(everyk.EverykError, match="In X, column 'cost', row 0 is infinite"):
+        model.predict([row | {"cost": np.inf}])
+
+
+@pytest.mark.parametrize("classes", [("FALSE", "TRUE"), ("-1", "+1"), ("0.0", "1.0")])
+def test_a_files_classes_are_known_however_a_reader_types_them(command, classes):
+    X, y = mixed()
+    X.assign(churn=np.take(classes, y == "yes")).to_csv("t.csv", index=False)
+    command("fit", "t.csv", "--k", 1, "--rules", "majority", "--out", "m")
+    model = everyk.open_model("m")
+    for labels in (pd.read_csv("t.csv").churn, everyk.load("t.csv")[1]):
+        assert model.score(X, labels) == 1
+        assert len(model.partial_fit(X, labels).classes_) == 2
+
+
 def test_what_cannot_take_effect_is_refused(command):
     assert "no score to expect" in command("fit", "known.csv", "--k", 3, "--rules", "inverse", "--out", "m").out
     refusals = {
@@ -95,7 +128,7 @@ def test_a_large_batch_is_answered_in_pieces(command, monkeypatch):
     sizes, read = [], pieces.Piece
     monkeypatch.setattr(pieces, "Piece", lambda path, *others: sizes.append(path.stat().st_size) or read(path, *others))
     monkeypatch.setattr(pieces, "HEAD_BYTES", 500)
-    monkeypatch.setattr(saved, "TEXT_OVERHEAD", 20_000)
+    monkeypatch.setattr(request, "TEXT_OVERHEAD", 20_000)
     small = ("--memory", "16MB", "--workers", 1)
     assert command("predict", "m", "new.csv.gz", "--explain", "b.csv", *small).out == whole
     assert Path("a.csv").read_text() == Path("b.csv").read_text()

@@ -11,6 +11,8 @@ from scipy.sparse import csr_array
 import everyk
 from everyk import EveryKClassifier, EverykError, EveryKRegressor, NeighboursTransformer
 from everyk.data import batches
+from everyk.execution.schedulers import local_budget
+from everyk.search.index import Index
 from everyk.search.searcher import Searcher
 from everyk.studies.predict import steps
 from spying import spy
@@ -118,6 +120,19 @@ def test_steps_give_the_bits_of_the_kept_index(tuning, monkeypatch):
     for ask, table in zip(asks, expected, strict=True):
         pd.testing.assert_frame_equal(ask(ODD), table, check_exact=True)
     assert runs
+
+
+def test_a_search_that_would_break_the_budget_runs_as_steps_which_check_it(tuning, monkeypatch):
+    blend, runs = EveryKClassifier().fit(X, Y, from_=tuning), spy(monkeypatch, steps, "execute")
+    with monkeypatch.context() as patch:  # The cache now holds the index of any one member, but not those of all.
+        patch.setattr(Index, "row_bytes", local_budget(blend._running()).cache_bytes // len(X))
+        EveryKClassifier(5, "inverse").fit(X, Y).predict(NEW)
+        assert not runs
+        blend.predict(NEW)
+        assert runs
+    rows = RNG.normal(size=(30_000, 2))
+    with pytest.raises(EverykError, match="The run needs"):
+        everyk.predict((rows, rows[:, 0] > 0), rows, k=3000, block=30_000, memory="16MB", workers=1)
 
 
 def test_an_earlier_run_becomes_an_estimator(tuning, tmp_path, monkeypatch):

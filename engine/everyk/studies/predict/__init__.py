@@ -5,11 +5,12 @@ store, so this folder declares no `STUDY`. See `docs/predict.md`.
 
 | file | job |
 | --- | --- |
-| `request.py`, `changes.py` | From a user's arguments, and any earlier run, to rows and options. |
+| `request.py`, `earlier_runs.py`, `fit_command.py` | From arguments and any earlier run, to rows and options. |
 | `fitting.py`, `scales.py`, `uncertainty.py` | From those to the `Model` of `model.py`, with any calibration. |
-| `layout.py`, `saved.py`, `additions.py` | A model's stored form, the commands' use of that, and adding rows. |
+| `layout.py`, `additions.py` | A model's stored form, and adding rows. |
 | `reductions.py`, `steps.py`, `segments.py` | What a block's neighbours become, and how they are found. |
-| `answers.py`, `table.py`, `frames.py` | The members' blend, and the table of answers that users get. |
+| `targets.py`, `graphs.py` | Several targets from one search, and sparse distances in place of rows. |
+| `answers.py`, `table.py` | The members' blend, and the table of answers that users get. |
 | `explanations.py`, `short_explanations.py` | Every voter; and the five weightiest, with the columns that count. |
 """
 
@@ -30,8 +31,6 @@ from everyk.options.studies import RuleName, Scored, Voting
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
-
-    from everyk.data.examples import Examples
 
 
 class Prediction(Scored, CopyOptions, Voting):
@@ -177,19 +176,12 @@ def explain(
 def _fit_and_ask(
     ask: Callable[..., "pd.DataFrame"], train: Any, new: Any, from_: Any, options: dict[str, Any]
 ) -> "pd.DataFrame":
-    from everyk.data.sources import is_location
     from everyk.studies.predict.answers import dry_run
-    from everyk.studies.predict.frames import for_caller
-    from everyk.studies.predict.request import fit_and_read
-    from everyk.studies.predict.saved import open_if_model
+    from everyk.studies.predict.request import open_or_fit
+    from everyk.studies.predict.table import for_caller
 
     running, given = Running.parse(options), {name: value for name, value in options.items() if value is not None}
-    if opened := open_if_model(train, new, from_, given):
-        (model, estimator, _), read_as = opened
-        batch, from_file = model.read(new, **read_as), "classes_from_file" in estimator
-    else:
-        model, read, _, _ = fit_and_read(train, new, from_, options)
-        batch, from_file = cast("Examples", read), is_location(train[-1] if isinstance(train, tuple) else train)
+    model, (batch,), classes_from_file = open_or_fit(train, new, from_, given)
     if running.dry_run:
         return cast("pd.DataFrame", dry_run(model, batch, running))  # A Dataset of the run's needs.
-    return for_caller(ask(model, batch, running), new, from_file)
+    return for_caller(ask(model, batch, running), new, classes_from_file)

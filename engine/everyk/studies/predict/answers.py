@@ -52,7 +52,7 @@ def answer(
     results = reduce_batch(model, batch, _reduction(model, with_features), running, progress)
     (queries, values), settings = results[0], model.members[0].settings
     if len(results) > 1:
-        averaged = values.keys() - {"distance"} - ({"predicted"} if "fractions" in values else set())
+        averaged = values.keys() - ({"distance", "predicted"} if "fractions" in values else {"distance"})
         values = values | {name: _mean([each.values[name] for each in results]) for name in averaged}
         if "fractions" in values:
             preferred = np.full(len(batch), -1) if settings.vote_ties == "first" else values["predicted"]
@@ -64,7 +64,7 @@ def answer_each(model: Model, batch: Examples, running: Running) -> list[Answers
     """Return the answers for each of the model's targets, with the features that its calibration needs."""
     if (targets := model.train.targets) is None:
         return [answer(model, batch, running, with_features=model.calibrates)]
-    ((queries, values),) = reduce_batch(model, batch, EachTarget.of, running)
+    ((queries, values),) = reduce_batch(model, batch, EachTarget.of_member, running)
     blank, names = model.unanswered(queries), values.keys() & {"predicted", "distance", "fractions"}
     return [Answers(blank, **{name: values[name_for(name, at)] for name in names}) for at in range(targets.shape[1])]
 
@@ -77,8 +77,8 @@ def dry_run(model: Model, batch: Examples, running: Running) -> xr.Dataset:
 
 def _reduction(model: Model, with_features: bool) -> MakeReduction:
     if model.train.is_regression:
-        return NumbersWithSpread.of if with_features else Numbers.of
-    return ClassesWithCloseness.of if with_features else Classes.of
+        return (NumbersWithSpread if with_features else Numbers).of_member
+    return (ClassesWithCloseness if with_features else Classes).of_member
 
 
 def _mean(parts: list[Any]) -> Any:

@@ -6,7 +6,7 @@ Each line also names the columns in which the two rows differ most, under their 
 import logging
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from everyk.search.neighbours import Neighbours
 from everyk.studies.predict.model import Model, Queries
 from everyk.studies.predict.reductions import BlockReduction, Output
 from everyk.studies.predict.steps import reduce_batch
+from everyk.studies.predict.targets import require_one_target
 from everyk.voting.counts import class_sizes, copies_of, listed_copies
 from everyk.voting.rules import voter_weights
 from everyk.voting.voters import Voters
@@ -43,6 +44,7 @@ BATCH_CELLS = 1 << 20
 
 def explanation(model: Model, batch: Examples, running: Running, progress: Progress | None = None) -> pd.DataFrame:
     """List the voters. A blend's are listed for each `member`, and a row's weights sum to 1 over all members."""
+    require_one_target(model.train, "Explanations are for")
     frames = [
         describe_voters(model.examples(at).train, *find_voters(model, at, batch, running, progress))
         for at in range(len(model.members))
@@ -79,13 +81,13 @@ def find_voters(
 
     Rows with more than k voters are searched again, deeply enough to name them, and apart if they have many.
     """
-    ((queries, result),) = reduce_batch(model, batch, _ListVoters.of, running, progress, [at])
+    ((queries, result),) = reduce_batch(model, batch, _ListVoters.of_member, running, progress, [at])
     tied = (result["voters"] - model.members[at].k).clip(0)  # Fewer than k rows vote if they have weights.
     tied[model.unanswered(queries)] = -1  # So they are neither listed nor searched again.
     parts = [_as_lines(result, np.arange(len(tied)), tied == 0)]
     for least, most in ((1, 32), (33, np.inf)):
         if len(again := np.flatnonzero((least <= tied) & (tied <= most))):
-            deeper = partial(_ListVoters.deeper, int(min(tied[again].max(), MOST_TIED)))
+            deeper = partial(_ListVoters.of_member, beyond=int(min(tied[again].max(), MOST_TIED)))
             ((_, result),) = reduce_batch(model, batch.take(again), deeper, running, progress, [at])
             parts.append(_as_lines(result, again, np.ones(len(again), bool)))
     if cut := np.count_nonzero(tied > MOST_TIED):
@@ -110,10 +112,6 @@ class _ListVoters(BlockReduction):
 
     beyond: int = 0
     """The places that are listed beyond the k-th, for rows that tie with it."""
-
-    @classmethod
-    def deeper(cls, beyond: int, *arguments: Any) -> Self:
-        return replace(cls.of(*arguments), beyond=beyond)
 
     @property
     def places(self) -> int:

@@ -28,7 +28,7 @@ from everyk.studies.base.copies import keep_copies_apart
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.given_graph import GraphData
 from everyk.studies.predict import Assurance, Prediction
-from everyk.studies.predict.changes import check_roles, repeat_run, what_changed
+from everyk.studies.predict.earlier_runs import check_roles, repeat_run, what_changed
 from everyk.studies.predict.graphs import graph_data, is_graph
 from everyk.studies.predict.model import Member, Model
 from everyk.studies.predict.scales import scale_trials
@@ -93,29 +93,21 @@ def fit_model(train: Examples, fitting: Fitting, data: StudyData | None = None) 
     if fitting.settings.k == (voters,) and fitting.source is None and not (fitting.is_settled or fitting.tunes):
         log.info("With k equal to the rows, none can be left out to choose a rule, so the first is taken.")
         fitting = replace(fitting, settings=_with_choice(fitting.settings, int(voters), fitting.settings.rules[0]))
-    settings, run = fitting.settings, fitting.source
     if not fitting.only_sweeps:
         require_one_target(train, f"{_BEYOND_A_SWEEP} take")
-    if data is None and is_graph(train, settings.metric):
+    if data is None and is_graph(train, fitting.settings.metric):
         return _fit_to_graph(train, fitting)
-    if run is None:
-        fitting.check([settings])
-        if fitting.tries_scales and not fitting.tunes:
-            settings = _with_best_scale(train, fitting)
-    # A tuning checks the rows for itself, under options of its own.
-    if not fitting.tunes:
-        data = data or StudyData(train, None, settings, Origin())
-    if data is None or fitting.tunes:
+    run: xr.Dataset | None
+    if fitting.tunes:  # A tuning checks the rows for itself, under options of its own.
         run, members = _tune(train, fitting)
-    elif run is not None:
-        run, members = _follow(run, data, fitting)
-    elif fitting.is_settled or fitting.running.dry_run:
-        members = [_with_choice(settings, (settings.k or (1,))[-1], settings.rules[0])]
+    elif fitting.source is not None:
+        data = data or StudyData(train, None, fitting.settings, Origin())
+        run, members = _follow(fitting.source, data, fitting)
     else:
-        swept = StudyData(train, None, settings, data.origin, quiet=True) if data.test else data
-        swept.quiet = False
-        run = _sweep(swept, settings, fitting)
-        members = [_with_choice(settings, *_best(sweep_of_each(run, train), settings)[:2])]
+        fitting.check([fitting.settings])
+        settings = _with_best_scale(train, fitting) if fitting.tries_scales else fitting.settings
+        data = data or StudyData(train, None, settings, Origin())
+        run, members = _choose(train, data, settings, fitting)
     is_profiled = run is None or kind_of(run) == "sweep"
     model = Model.of(train, members, data if is_profiled else None)
     if fitting.wanted.needs_calibration_set and not fitting.running.dry_run:
@@ -129,8 +121,8 @@ def _fit_to_graph(train: Examples, fitting: Fitting) -> tuple[Model, xr.Dataset 
         raise EverykError(f"{_BEYOND_A_SWEEP} need more than a sparse graph holds. Fit to the rows themselves.")
     member, run = Member.of_graph(train, fitting.settings), None
     if not fitting.is_settled:
-        run = _sweep(graph_data(train, settings := member.settings), settings, fitting)
-        member = replace(member, settings=_with_choice(settings, *_best(sweep_of_each(run, train), settings)[:2]))
+        run, best = _sweep(graph_data(train, member.settings), member.settings, fitting)
+        member = replace(member, settings=_with_choice(member.settings, best.k, best.rule))
     return Model(train, (member,)), run
 
 
@@ -175,9 +167,23 @@ def _best(sweeps: list[xr.Dataset], settings: Sweep) -> Choice:
     return Choice(best.k, best.rule, sign * best.value)
 
 
-def _sweep(data: StudyData | GraphData, settings: Sweep, fitting: Fitting) -> xr.Dataset:
+def _sweep(data: StudyData | GraphData, settings: Sweep, fitting: Fitting) -> tuple[xr.Dataset, Choice]:
     keep_copies_apart(data, settings, fitting.running)
-    return fitting.run((SweepStudy if data.train.targets is None else TargetsSweep)(data, settings))
+    run = fitting.run((SweepStudy if data.train.targets is None else TargetsSweep)(data, settings))
+    return run, _best(sweep_of_each(run, data.train), settings)
+
+
+def _choose(
+    train: Examples, data: StudyData, settings: Sweep, fitting: Fitting
+) -> tuple[xr.Dataset | None, list[Sweep]]:
+    """Return a sweep of the training rows, if there is anything to choose, and the settings of the one member."""
+    if fitting.is_settled or fitting.running.dry_run:
+        return None, [_with_choice(settings, (settings.k or (1,))[-1], settings.rules[0])]
+    if data.test:  # The batch takes no part, and the notes on the training rows have been given.
+        data = StudyData(train, None, settings, data.origin, quiet=True)
+        data.quiet = False
+    run, best = _sweep(data, settings, fitting)
+    return run, [_with_choice(settings, best.k, best.rule)]
 
 
 def _with_best_scale(train: Examples, fitting: Fitting) -> Sweep:
@@ -188,8 +194,7 @@ def _with_best_scale(train: Examples, fitting: Fitting) -> Sweep:
         return trials[0]
 
     def merit(trial: Sweep) -> float:
-        sweep = _sweep(StudyData(sample, None, trial, Origin(), quiet=True), trial, fitting)
-        return _best(sweep_of_each(sweep, sample), trial).merit
+        return _sweep(StudyData(sample, None, trial, Origin(), quiet=True), trial, fitting)[1].merit
 
     chosen = max(trials, key=merit)
     log.info("Of the scales %s, %s scores best. %s fixes one.", ", ".join(scales), chosen.scale, option("scale"))

@@ -54,7 +54,7 @@ def save_model(
 ) -> str:
     """Write a model, and return its digest. One with a digest in `own` may be replaced without `overwrite`."""
     if any(isinstance(member.rule, CustomRule) for member in model.members):
-        raise function_error(model.members[0].rule)
+        raise EverykError("The rule is a function, and a saved model holds no code. Use a rule that has a name.")
     train, arrays = model.train, _Arrays({})
     attrs = {
         "kind": "model",
@@ -91,12 +91,6 @@ def load_model(location: Location, memory: int) -> Saved:
         return Saved(model, attrs["estimator"], stored.digest)
 
     return read_model(StorePath.at(location), load)
-
-
-def function_error(rule: str) -> EverykError:
-    return EverykError(
-        f"The rule {str(rule)!r} is a function, and a saved model holds no code. Use rules that everyk has by name."
-    )
 
 
 # The series `features` and `rows`
@@ -389,10 +383,6 @@ _MEMBER = _Record(
         "many_duplicates": "many_duplicates",
     },
     elsewhere=("metric",),
-)
-RECORDS = (
-    *(_COLUMNS, _NOTATION, _DETECTED, _READING, _DATA, _MODEL, _FITTED_WITH, _MEMBER),
-    *(*_LEARNT.values(), *_TRANSFORMS.values()),
 )
 
 

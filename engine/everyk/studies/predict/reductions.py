@@ -22,8 +22,8 @@ from everyk.voting.weights import RowWeights
 CLASS_DEPTH, NUMBER_DEPTH = 64, 32
 """The calibration features look at this many neighbours, unless k is larger."""
 
-MakeReduction = Callable[[StudyExamples, Sweep, tuple[int, ...], tuple[str, ...]], "BlockReduction"]
-"""Makes a member's reduction from its rows, its settings, its k and its rule, as `BlockReduction.of` does."""
+MakeReduction = Callable[[StudyExamples, Sweep], "BlockReduction"]
+"""Makes a member's reduction from its rows and its settings, as `BlockReduction.of_member` does."""
 
 
 class Output(NamedTuple):
@@ -41,6 +41,12 @@ NUMBER, BY_CLASS = Output(np.float64), Output(np.float64, is_sparse=True)
 
 class BlockReduction(Votes, ABC):
     """The reduction of one member, with its one k and one rule."""
+
+    @classmethod
+    def of_member(cls, data: StudyExamples, settings: Sweep, **own: Any) -> Self:
+        """Make the reduction for a member's settings. `own` has the fields that a subclass adds."""
+        assert settings.k is not None
+        return replace(cls.of(data, settings, settings.k, settings.rules), **own)
 
     @property
     @abstractmethod
@@ -60,10 +66,6 @@ class Nearest(BlockReduction):
     """Gives the `count` nearest rows' positions and distances."""
 
     count: int = 1
-
-    @classmethod
-    def counting(cls, count: int, *arguments: Any) -> Self:
-        return replace(cls.of(*arguments), count=count)
 
     @property
     def places(self) -> int:

@@ -1,13 +1,11 @@
-"""From the arguments of `predict` or `explain` to a `Model`, and the batch that it is to answer.
-
-With `from_`, an earlier sweep or tuning also gives the options that were left out, and the roles of the columns.
-"""
+"""From the arguments of `fit`, `predict` or `explain` to a `Model`, saved or new, and the rows that it is to answer."""
 
 import logging
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,34 +14,110 @@ import xarray as xr
 
 from everyk.data.batches import is_records
 from everyk.data.examples import Examples
-from everyk.data.files import file_name, is_url
+from everyk.data.files import COMPRESSIONS, file_name
 from everyk.data.forms import input_forms
-from everyk.data.quantities import ALWAYS_CLASSES
 from everyk.data.readers.memory import to_pandas
-from everyk.data.sources import is_location, open_table
-from everyk.errors import SECRET, EverykError, option, redact_url, without_secrets
-from everyk.execution.schedulers import Progress, uses_cluster
-from everyk.options import Location
+from everyk.data.sources import FORMATS, is_built_in, is_location
+from everyk.errors import EverykError, option
+from everyk.execution.schedulers import Progress, local_budget, uses_cluster
+from everyk.options import option_fields
 from everyk.options.effects import NEEDS, Setup, changed_options, refuse_ignored
 from everyk.options.reading import ROLE_OPTIONS, Reading, is_name
 from everyk.options.running import Running
-from everyk.schema import is_checked, kind_of, source_of_rows
-from everyk.scoring.ranking import best_result
-from everyk.scoring.runs import Run
+from everyk.schema import kind_of, source_of_rows
+from everyk.store.contents import store_state
 from everyk.store.legacy import settings_of
+from everyk.store.paths import StorePath
 from everyk.studies.base.data import StudyData
 from everyk.studies.base.input_warnings import auto_scale_warnings
 from everyk.studies.base.request import Request
 from everyk.studies.predict import Assurance, Prediction
-from everyk.studies.predict.changes import column_names
+from everyk.studies.predict.earlier_runs import Runs, choose_run, inherit_options, open_runs
 from everyk.studies.predict.fitting import Fitting, fit_model
+from everyk.studies.predict.layout import load_model
 from everyk.studies.predict.model import Model
+from everyk.studies.predict.reductions import CLASS_DEPTH
 from everyk.studies.sweep import Sweep
-from everyk.studies.tune.tables import blend_members
 
 log = logging.getLogger("everyk")
 
-Runs = xr.Dataset | Iterable[xr.Dataset] | Location
+BATCH_OPTIONS = (
+    *("id", "test_labels", "encoding", "test_encoding", "sep", "decimal", "thousands", "date_format", "latest_year"),
+    *("skip_rows", "header", "sheet", "array", "na_values"),
+)
+"""The options for reading in which a batch may differ from a saved model's training rows."""
+TEXT_OVERHEAD = 24
+"""Reading a piece of a CSV file takes up to about this many times its size."""
+
+
+class Ready(NamedTuple):
+    """A model, and the new rows as it has read them."""
+
+    model: Model
+    pieces: Iterator[Examples]
+    classes_from_file: bool
+    """Whether the classes were read from a file, which does not tell text from numbers."""
+
+    def batches(self, running: Running, top: int | None, explains: bool) -> Iterator[Examples]:
+        """Yield the rows in batches whose answers, with any explanations, fit in the memory."""
+        members, classes = self.model.members, top or len(self.model.train.class_names)
+        voters = sum(member.k for member in members)
+        searched = voters + CLASS_DEPTH * len(members) * bool(self.model.learnt)
+        step = max(1, _cache_bytes(running) // 2 // (256 + 32 * classes + 48 * searched + 1024 * voters * explains))
+        for piece in self.pieces:
+            for start in range(0, len(piece), step):
+                yield piece.take(np.arange(start, min(start + step, len(piece))))
+
+
+def open_or_fit(
+    train: Any,
+    new: Any,
+    from_: Runs | None,
+    options: Mapping[str, Any],
+    progress: Progress | None = None,
+    in_pieces: bool = False,
+) -> Ready:
+    """Open the model that is saved at `train`, or fit one to those rows. `options` holds only those that were given.
+
+    The `new` rows come as one piece, unless a saved model is to read a large file `in_pieces`.
+    """
+    if not _is_store(train):
+        model, batch, _, _ = fit_and_read(train, new, from_, options, progress)
+        assert batch is not None
+        return Ready(model, iter([batch]), is_location(train[-1] if isinstance(train, tuple) else train))
+    running, reading = Running.parse(options), Reading.parse({name: options.get(name) for name in BATCH_OPTIONS})
+    model, estimator, _ = load_model(train, memory := _cache_bytes(running))
+    fixed = option_fields(Prediction, Assurance, Reading).keys() - {"top", *BATCH_OPTIONS}
+    if given := ["from_"] * (from_ is not None) + [name for name in options if name in fixed]:
+        raise EverykError(
+            f"{option(given[0])} would have no effect, as a saved model has its settings. Leave it out, or fit again."
+        )
+    facts: dict[str, Any] = {"has_second_input": True, "on_cluster": uses_cluster(running)}
+    facts |= {"given": changed_options(reading, running), "forms": input_forms({"test": new}, reading)}
+    refuse_ignored([Setup("predict", dict(member.settings), **facts) for member in model.members])
+    read_as = {name: getattr(reading, name) for name in reading.model_fields_set}
+    read_as |= {"encoding": reading.test_encoding} if reading.test_encoding else {}
+    if reading.na_values:  # The training rows' words for a missing value still count.
+        read_as["na_values"] = (*model.reader.format.reading.na_values, *reading.na_values)
+    size = memory // TEXT_OVERHEAD
+    pieces = model.reader.read_pieces(new, size, **read_as) if in_pieces else iter([model.read(new, **read_as)])
+    return Ready(model, pieces, "classes_from_file" in estimator)
+
+
+def _cache_bytes(running: Running) -> int:
+    return local_budget(running.model_copy(update={"device": "cpu"})).cache_bytes  # The GPUs may be a cluster's.
+
+
+def _is_store(location: Any) -> bool:
+    """Tell whether a location holds a model or a result. What cannot be read is left to the readers of data."""
+    if not is_location(location) or is_built_in(location):
+        return False
+    suffix = file_name(os.fspath(location)).suffix.lower()
+    is_file = suffix != ".zarr" and (suffix in FORMATS or suffix in COMPRESSIONS)
+    with suppress(OSError, EverykError):
+        store = StorePath.at(location)
+        return (store.is_local or not is_file) and store_state(store) in ("model", "finished", "unfinished")
+    return False
 
 
 class Fitted(NamedTuple):
@@ -131,106 +205,3 @@ def _refuse_ignored(
         "has_cutoff": given.get("cutoff") is not None,
     }
     refuse_ignored([Setup("predict", dict(member), **facts) for member in members])
-
-
-def open_runs(source: Runs, X: Any) -> list[xr.Dataset]:
-    """Return the sweeps and tunings in `source`: those of the file `X`, if any are."""
-    results: Any = source
-    if is_location(source):
-        from everyk.store.reading import open_stores
-
-        results = open_stores(results)
-    results = list(results) if isinstance(results, Iterable) and not hasattr(results, "attrs") else [results]
-    runs: list[xr.Dataset] = [each for each in results if kind_of(each) in ("sweep", "tune")]
-    if not runs:
-        kinds = " and ".join(dict.fromkeys(map(kind_of, results))) or "nothing"
-        raise EverykError(f"Predictions take their settings from a sweep or a tuning, and this result is of {kinds}.")
-    return [each for each in runs if _same_file(source_of_rows(each), X)] or runs
-
-
-def choose_run(runs: list[xr.Dataset], asked: Prediction) -> xr.Dataset:
-    """Return the best of some sweeps, or the one sweep or tuning."""
-    if len(runs) == 1:
-        return runs[0]
-    if any(kind_of(each) == "tune" for each in runs):
-        raise EverykError(f"A tuning is not ranked against other runs. Give {option('from_')} one store.")
-    score = asked.score if "score" in asked.model_fields_set else None
-    best = best_result(runs, score, asked.positive)
-    log.info("Taking the best run: %s.", best.encoding.get("source") or best.attrs["study"])
-    return best
-
-
-def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Return the run's values for the options that the caller did not give."""
-    if not is_checked(run) and "metric" not in options:
-        raise EverykError(
-            f"The sweep was of another program's graph, whose distance is unknown. Give {option('metric')}."
-        )
-    stored = source_of_rows(run) | settings_of(run) | (blend_members(Run(run))[0] if kind_of(run) == "tune" else {})
-    wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", "test_encoding", *options}
-    wanted -= {"copies"} if run.attrs["evaluation"] == "test" else set()  # It judged only the test rows' copies.
-    wanted -= {"labels"} if y is not None else set()
-    wanted -= {"metric"} if "metric" in Prediction.parse(options).model_fields_set else set()  # `p` may imply it.
-    inherited = {name: value for name, value in stored.items() if name in wanted}
-    _check_files(inherited)
-    if not _same_file(stored, X):
-        by_name = _options_from_columns(run, X, y, options | inherited)
-        inherited |= {name: value for name, value in by_name.items() if name in wanted}
-    if read_as := {name: value for name, value in inherited.items() if name in Reading.model_fields}:
-        listed = ", ".join(f"{name}={value!r}" for name, value in read_as.items())
-        log.info("Read as in the sweep: %s.", without_secrets(listed))
-    if "task" in wanted and run.sizes.get("class_name", 0) > ALWAYS_CLASSES:
-        inherited.setdefault("task", "classification")  # Other rows, or another release, might suggest a quantity.
-    return inherited
-
-
-def _options_from_columns(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Return the options under which `X` has the run's features and roles, as when the run was of a DataFrame."""
-    features, roles = column_names(run)
-    if not features or not (is_location(X) or isinstance(X, pd.DataFrame)):
-        return {}
-    named = {name: value for name, value in options.items() if name not in ROLE_OPTIONS or is_name(value)}
-    reading = Reading.parse(named)
-    table = open_table(X, reading)
-    feature_columns = {name: table.find(name) for name in features}
-    if table.array is not None or not table.named or None in feature_columns.values():
-        return {}
-    given_roles = table.find_all([name for role in ("target", *ROLE_OPTIONS) if (name := getattr(reading, role))])
-    role_columns = {
-        role: column
-        for role, name in roles.items()
-        if role not in options and (column := table.find(name)) and column not in feature_columns.values()
-    }
-    if y is not None or reading.labels:
-        role_columns.pop("target", None)
-        if not is_location(X):
-            return role_columns  # A frame beside its classes holds the features that the caller chose.
-    elif "target" not in role_columns and reading.target is None:
-        return role_columns  # Any other column may be the target.
-    used = {*feature_columns.values(), *given_roles, *role_columns.values()}
-    lists: dict[str, list[Any]] = {
-        "drop": [name for name in table.names if name not in used],
-        "nominal": [
-            column
-            for name, column in feature_columns.items()
-            if features[name] == "nominal" and column not in reading.numeric and table.frame[column].dtype != "category"
-        ],
-    }
-    return role_columns | {key: [*getattr(reading, key), *names] for key, names in lists.items() if names}
-
-
-def _same_file(stored: dict[str, Any], X: Any) -> bool:
-    return bool(stored.get("data")) and is_location(X) and file_name(stored["data"]) == file_name(str(X))
-
-
-def _check_files(inherited: dict[str, Any]) -> None:
-    """Refuse an inherited file that cannot be opened from here. A sweep keeps its files' names as they were typed."""
-    files = Reading.parse(inherited).role_files
-    if inherited.get("labels"):
-        files = files | {"labels": inherited["labels"]}
-    for name, file in files.items():
-        origin = f"The sweep read its {'classes' if name == 'labels' else option(name)} from {file}"
-        if is_url(file) and SECRET in file and file == redact_url(file):
-            raise EverykError(f"{origin}, and a store keeps no user, password or query. Give {option(name)}.")
-        if name == "labels" and not is_url(file) and not Path(file).expanduser().exists():
-            raise EverykError(f"{origin}, which is not there from here. Give {option(name)}.")

@@ -40,7 +40,6 @@ from everyk.studies.predict.graphs import is_graph, listed_neighbours
 from everyk.studies.predict.model import Derived, Model, Queries
 from everyk.studies.predict.reductions import BlockReduction, MakeReduction
 from everyk.studies.predict.segments import extended, search_segments
-from everyk.studies.predict.targets import EachTarget, require_one_target
 
 T = TypeVar("T")
 
@@ -76,8 +75,6 @@ def reduce_batch(
     members: Iterable[int] | None = None,
 ) -> list[Reduced]:
     """Find a batch's neighbours for all members, or for those at some positions, and reduce them block by block."""
-    if make != EachTarget.of:
-        require_one_target(model.train, "Tables of predictions and explanations are for")
     chosen = range(len(model.members)) if members is None else members
     ready = {at: model.queries(at, batch) for at in chosen}
     # Even a small batch goes to a cluster that was asked for, or for its GPUs, since this machine may have none.
@@ -112,7 +109,7 @@ class KeptSearch:
         self.at, self.running, self.train, self.segments = at, running, data.train, model.segments
         self.queries = queries or Queries(data.train, member.metric, np.empty(0, int))
         rows, metric, _ = self.queries
-        self.reduction = reduction = make(data, member.settings, (member.k,), (member.rule,))
+        self.reduction = reduction = make(data, member.settings)
         held = data.arrays() | {"test": rows.values, "test_row": rows.row, "test_label": rows.label}
         # An index of dense rows serves queries of either float, and imputed ones, as then no training row has a gap.
         is_alike = type(metric) is type(member.metric) and metric.has_missing == member.metric.has_missing
@@ -123,12 +120,16 @@ class KeptSearch:
         with_rest = member.sparse and reduction.tie_labels[1] > MANY_LABELS
         self.search = SplitSearch(split, reduction.tie_labels, None, member.many_duplicates, metric, with_rest)
         self.index = self.search.index()
-        self.fits = len(self.train) * self.index.row_bytes <= budget.cache_bytes
-        self.width = max(metric.width, width_of(rows.values)) if member.sparse else metric.width
+        # The model keeps the indexes of all its members.
+        self.fits = len(model.members) * len(self.train) * self.index.row_bytes <= budget.cache_bytes
+        width = max(metric.width, width_of(rows.values)) if member.sparse else metric.width
         self.is_listed = is_graph(rows, metric.name)
         if self.is_listed:  # Sorting takes a few arrays as wide as the longest list.
-            self.width = 8 * int(cast(SparseRows, rows.values).lengths.max())
-        self.is_small = len(rows) <= LEAST_BLOCK or len(rows) * len(self.train) * (self.width + 64) <= SMALL_SEARCH
+            width = 8 * int(cast(SparseRows, rows.values).lengths.max())
+        query_bytes = 8 * width + 24 * reduction.depth + 96 + reduction.query_bytes
+        self.block = budget.block_rows(len(rows), query_bytes, 1.0, 2, LEAST_BLOCK)
+        self.block_fits = self.block * query_bytes <= budget.memory // 2
+        self.is_small = len(rows) <= LEAST_BLOCK or len(rows) * len(self.train) * (width + 64) <= SMALL_SEARCH
 
     @property
     def needs_steps(self) -> bool:
@@ -138,17 +139,15 @@ class KeptSearch:
             return False
         if (self.train.group is not None and rows.group is not None) or goes_by_time(self.train, rows):
             return True
-        if not self.fits or (self.queries.metric.by_number and not in_memory(rows.values)):
+        if not (self.fits and self.block_fits) or (self.queries.metric.by_number and not in_memory(rows.values)):
             return True
         return not self.is_small and uses_cluster(running)
 
     def run(self, progress: Progress | None = None) -> dict[str, Any]:
         """Return the reduction's variables. Only a block of the batch is read at a time."""
         inputs, m, depth = self.search.split.inputs, len(self.queries.rows), self.reduction.depth
-        index, rows = self.index, self.queries.rows
+        index, rows, size, split = self.index, self.queries.rows, self.block, self.search.split
         search = self._kept_search() if self.fits and not self.is_listed else index.search
-        query_bytes = 8 * self.width + 24 * depth + 96 + self.reduction.query_bytes
-        size, split = inputs.budget.block_rows(m, query_bytes, 1.0, 2, LEAST_BLOCK), self.search.split
 
         def reduce_block(start: int) -> list[dict[str, Any]]:
             queries = np.arange(start, min(start + size, m))
@@ -211,8 +210,8 @@ class PredictStudy:
         member = model.members[at]
         data = StudyData(model.train, batch, member.settings, Origin(), quiet=True, sparse=member.sparse)
         data.metric, self.arrays = queries.metric, data.arrays()
-        k = data.resolve_k((member.k,), range(1, 2), data.most_k())
-        self.reduction = reduction = make(data, member.settings, k, (member.rule,))
+        data.resolve_k((member.k,), range(1, 2), data.most_k())  # Groups or times may leave too few rows to vote.
+        self.reduction = reduction = make(data, member.settings)
         kinds = reduction.variables
         computed = {name: object if kind.is_sparse else kind.dtype for name, kind in kinds.items()}
         declared = {name: Variable(("example", "nth")[: 1 + kind.by_place], name) for name, kind in kinds.items()}

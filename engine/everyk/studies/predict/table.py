@@ -10,6 +10,7 @@ import pandas as pd
 
 from everyk.arrays import Array
 from everyk.data.examples import Examples
+from everyk.data.labels import DECIMAL
 from everyk.data.table import quote_few
 from everyk.errors import option
 from everyk.execution.schedulers import Progress
@@ -17,6 +18,7 @@ from everyk.options.running import Running
 from everyk.studies.predict import Assurance
 from everyk.studies.predict.answers import Answers, answer
 from everyk.studies.predict.model import Model
+from everyk.studies.predict.targets import require_one_target
 from everyk.studies.predict.uncertainty import check_assurance, decide
 
 log = logging.getLogger("everyk")
@@ -29,6 +31,7 @@ def answer_table(
     model: Model, batch: Examples, running: Running, progress: Progress | None = None, top: int | None = None
 ) -> pd.DataFrame:
     """Answer a batch, with all that the model has learnt. `top` lists only so many classes for each row."""
+    require_one_target(model.train, "Tables of predictions are for")
     check_assurance(Assurance.parse({"top": top}), model.train)
     learnt = model.learnt
     answers = answer(model, batch, running, progress, with_features=bool(learnt.keys() & {"calibration", "intervals"}))
@@ -87,3 +90,29 @@ def _without_answers(table: pd.DataFrame, blank: Array) -> pd.DataFrame:
         if "set" in table:
             table["set"] = [[] if empty else names for empty, names in zip(is_blank, table["set"], strict=True)]
     return table
+
+
+def for_caller(table: pd.DataFrame, new: Any, from_file: bool = False) -> pd.DataFrame:
+    """Give the answers or the explanation for the rows `new` their index, and turn numbered classes into numbers.
+
+    Only classes that came `from_file` may turn from text into numbers. Those that the caller passed must equal theirs.
+    """
+    of_classes = table.select_dtypes("category")
+    classes = of_classes.iloc[:, 0].cat.categories if of_classes.shape[1] else pd.Index([], dtype="str")
+    numbers = as_numbers(classes) if from_file else classes
+    if numbers.dtype.kind in "iuf":
+        for name, column in of_classes.items():
+            values = numbers.array if column.notna().all() else pd.array(numbers.to_numpy())
+            table[name] = values.take(column.cat.codes.to_numpy(), allow_fill=True)
+        if "set" in table:
+            number_of = dict(zip(classes.tolist(), numbers.tolist(), strict=True))
+            table["set"] = table["set"].map(lambda names: [number_of[name] for name in names])
+    return table.set_axis(new.index[table["example"]]) if isinstance(new, pd.DataFrame | pd.Series) else table
+
+
+def as_numbers(classes: pd.Index) -> pd.Index:
+    """Return the classes as numbers, unless one is a word or a code such as `007`, or two would become one."""
+    if classes.inferred_type != "string" or not all(DECIMAL.fullmatch(name.removeprefix("+")) for name in classes):
+        return classes
+    numbers = pd.Index([float(name) if "." in name else int(name) for name in classes])
+    return numbers if numbers.is_unique else classes

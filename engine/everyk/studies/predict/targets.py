@@ -77,8 +77,9 @@ class EachTarget(BlockReduction):
         return cls(**votes, one=one, count=train.targets.shape[1])
 
     @classmethod
-    def of(cls, data: StudyExamples, *arguments: Any) -> Self:
-        return cls.around((Numbers if data.train.is_regression else Classes).of(data, *arguments), data.train)
+    def of_member(cls, data: StudyExamples, settings: Sweep, **own: Any) -> Self:
+        one = (Numbers if data.train.is_regression else Classes).of_member(data, settings, **own)
+        return cls.around(one, data.train)
 
     def for_all(self, by_name: Mapping[str, T]) -> dict[str, T]:
         """Repeat what is said of one target's variables for the variables of all."""

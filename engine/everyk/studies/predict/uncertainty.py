@@ -73,8 +73,8 @@ def with_uncertainty(
     if batch and goes_by_time(train, batch) and train.time is not None and batch.time is not None:
         earlier = np.flatnonzero(train.time < batch.time.min())  # If none is, the prediction will be refused.
         train = train.take(earlier) if len(earlier) else train
-    teacher = model if train is model.train else Model.of(train, [member.settings for member in model.members])
-    held = held_out_answers(teacher, wanted.calibrate or bool(wanted.coverage), running, progress)
+    tried = model if train is model.train else Model.of(train, [member.settings for member in model.members])
+    held = held_out_answers(tried, wanted.calibrate or bool(wanted.coverage), running, progress)
     answers, label, counts = held.answers, held.label, (held.weight, held.unit)
     learnt: dict[str, Any] = {"novelty": Novelty.fit(answers.distance, held.weight)}
     if answers.spread is not None and train.numbers is not None and wanted.coverage:
@@ -83,7 +83,7 @@ def with_uncertainty(
     if answers.closeness is not None:
         with one_blas_thread():
             features = answers.fractions, answers.closeness
-            learnt["calibration"] = calibration = Calibration.fit(*features, label, teacher.class_sizes, held.weight)
+            learnt["calibration"] = calibration = Calibration.fit(*features, label, tried.class_sizes, held.weight)
         calibrated = calibration(*features)
         if wanted.coverage:
             learnt["sets"] = ClassSets.fit(calibrated, label, wanted.coverage, held.class_groups, *counts)

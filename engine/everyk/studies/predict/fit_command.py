@@ -1,24 +1,16 @@
-"""What the commands do with saved models: `fit` makes one and says what it chose, and `predict` answers with one."""
+"""What `everyk fit` does: it runs any sweep or tuning, saves the model, and says what was chosen."""
 
-import os
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from everyk.data import files
-from everyk.data.examples import Examples
-from everyk.data.forms import input_forms
-from everyk.data.sources import FORMATS, is_built_in, is_location
 from everyk.errors import EverykError, option
 from everyk.execution.run import execute
-from everyk.execution.schedulers import Progress, local_budget, uses_cluster
+from everyk.execution.schedulers import Progress
 from everyk.options import Location, option_fields
-from everyk.options.effects import Setup, changed_options, refuse_ignored
+from everyk.options.effects import refuse_ignored
 from everyk.options.reading import Reading
 from everyk.options.running import Running
 from everyk.schema import kind_of
@@ -27,38 +19,26 @@ from everyk.scoring.runs import as_runs
 from everyk.scoring.scores import SCORES
 from everyk.scoring.warnings import score_warnings
 from everyk.scoring.wording import counted, format_score, score_unit
-from everyk.store.contents import store_state
 from everyk.store.models import require_free
 from everyk.store.paths import StorePath
 from everyk.studies.base.request import Request
 from everyk.studies.predict import Assurance, Prediction
-from everyk.studies.predict.layout import Saved, load_model, save_model
+from everyk.studies.predict.layout import save_model
 from everyk.studies.predict.model import Model
-from everyk.studies.predict.reductions import CLASS_DEPTH
 from everyk.studies.predict.request import Fitted, fit_and_read
 from everyk.studies.sweep import Sweep
 from everyk.studies.tune import Tune
 from everyk.studies.tune.tables import TUNING
 
-BATCH_OPTIONS = (
-    *("id", "test_labels", "encoding", "test_encoding", "sep", "decimal", "thousands", "date_format", "latest_year"),
-    *("skip_rows", "header", "sheet", "array"),
-)
-"""The options for reading in which a batch may differ from a saved model's training rows."""
-TEXT_OVERHEAD = 24
-"""Reading a piece of a CSV file takes up to about this many times its size."""
 _OF_A_SPACE = ("k", "rules", "metric", "p", "scale", "weights", "missing", "empty_rows")
 """The options in which the members of a blend differ."""
-
-
-# Fitting
 
 
 def fit_and_save(
     data: Location, out: Location, from_: Location | None, tune: bool, options: Mapping[str, Any], progress: Progress
 ) -> str | xr.Dataset:
     """Fit a model and save it. Return a few lines about it, or in a dry run what its sweep or tuning would need."""
-    running, wanted, store = Running.parse(options), Assurance.parse(options), StorePath.at(out)
+    running, store = Running.parse(options), StorePath.at(out)
     options = {name: value for name, value in options.items() if name != "overwrite"}
     if tune and from_:
         raise EverykError(f"{option('from_')} takes the place of a search. Leave it or {option('tune')} out.")
@@ -79,7 +59,7 @@ def fit_and_save(
     model = fitted.model
     if running.dry_run:
         return f"A model of {counted(len(model.train), 'row')} would be saved, and k and the rule need no search."
-    estimator = {"parameters": _parameters(fitted, wanted), "classes_from_file": True}
+    estimator = {"parameters": _parameters(fitted, options), "classes_from_file": True}
     save_model(model, estimator, out, running.overwrite)
     rows = f"Saved a model of {counted(len(model.train), 'row')} to {store}."
     return "\n".join([rows, _describe_choice(model), *_describe_score(fitted, is_scored)])
@@ -108,19 +88,19 @@ def _run_study(data: Location, tune: bool, options: Mapping[str, Any], progress:
     return execute([(request.ready(running), None)], running, progress)[0]
 
 
-def _parameters(fitted: Fitted, wanted: Assurance) -> dict[str, Any]:
+def _parameters(fitted: Fitted, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options with which an estimator would fit the same kind of model, under its parameters' names."""
-    is_tuned, settings = fitted.run is not None and kind_of(fitted.run) == "tune", fitted.model.members[0].settings
-    named = {name: value for name, value in settings.model_dump(mode="json").items() if value != _default(name)}
-    named |= {"k": settings.k, "rules": settings.rules, "scale": fitted.model.members[0].options.scale}
+    is_tuned, winner = fitted.run is not None and kind_of(fitted.run) == "tune", fitted.model.members[0]
+    settings, fields = winner.settings.model_dump(mode="json"), Sweep.model_fields
+    named = {name: value for name, value in settings.items() if value != fields[name].default}
+    named |= {"k": settings["k"], "rules": settings["rules"], "scale": winner.options.scale}
+    named["copies"] = options.get("copies", "auto")  # These rows may have had none, but the next may.
+    if "score" in named:
+        named["scoring"] = named.pop("score")
+    if "weights" in named:
+        named["weights"] = {"pairs": [*named["weights"].items()]}
     named = {name: value for name, value in named.items() if not (is_tuned and name in _OF_A_SPACE)}
-    named = {"scoring" if name == "score" else name: value for name, value in named.items()}
-    weights = {"weights": {"pairs": [*named["weights"].items()]}} if "weights" in named else {}
-    return named | weights | wanted.model_dump(mode="json") | {"tune": is_tuned}
-
-
-def _default(name: str) -> Any:
-    return Sweep.model_fields[name].default
+    return named | Assurance.parse(options).model_dump(mode="json") | {"tune": is_tuned}
 
 
 def _describe_choice(model: Model) -> str:
@@ -157,64 +137,3 @@ def _describe_score(fitted: Fitted, is_scored: bool) -> Iterator[str]:
         + (f" A constant answer scores {format_score(row, 'baseline')}{unit}." if "baseline" in row else "")
     )
     yield from (f"Warning: {warning}" for warning in score_warnings(run))
-
-
-# Predicting
-
-
-def model_and_batches(
-    train: Location, new: Location, from_: Any, options: Mapping[str, Any], explains: bool, progress: Progress
-) -> tuple[Model, Iterator[Examples]]:
-    """Return a saved model or a new one, and the rows of a file in batches whose answers fit in the memory."""
-    running = Running.parse(options)
-    budget = local_budget(running.model_copy(update={"device": "cpu"}))  # The GPUs may be a cluster's.
-    if opened := open_if_model(train, new, from_, options):
-        (model, _, _), read_as = opened
-        size = sys.maxsize if running.dry_run else budget.cache_bytes // TEXT_OVERHEAD
-        pieces = model.reader.read_pieces(new, size, **read_as)
-    else:
-        model, batch, _, _ = fit_and_read(train, new, from_, options, progress)
-        pieces = iter([cast(Examples, batch)])
-    listed = Assurance.parse(options).top or len(model.train.class_names)
-    voters = sum(member.k + CLASS_DEPTH * bool(model.learnt) for member in model.members)
-    row_bytes = 256 + 32 * listed + 48 * voters + explains * 1024 * sum(member.k for member in model.members)
-    step = sys.maxsize if running.dry_run else max(1, budget.cache_bytes // 2 // row_bytes)
-
-    def batches() -> Iterator[Examples]:
-        for piece in pieces:
-            for start in range(0, len(piece), step):
-                yield piece.take(np.arange(start, min(start + step, len(piece))))
-
-    return model, batches()
-
-
-def open_if_model(
-    location: Any, new: Any, from_: Any, options: Mapping[str, Any]
-) -> tuple[Saved, dict[str, Any]] | None:
-    """Return the model at a location, and the options with which to read `new`; or None if there is no store."""
-    if not _is_store(location):
-        return None
-    running, reading = Running.parse(options), Reading.parse({name: options.get(name) for name in BATCH_OPTIONS})
-    saved = load_model(location, local_budget(running.model_copy(update={"device": "cpu"})).cache_bytes)
-    fixed = option_fields(Prediction, Assurance, Reading).keys() - {"top", *BATCH_OPTIONS}
-    if given := ["from_"] * (from_ is not None) + [name for name in options if name in fixed]:
-        raise EverykError(
-            f"{option(given[0])} would have no effect, as a saved model has its settings. Leave it out, or fit again."
-        )
-    facts: dict[str, Any] = {"has_second_input": True, "on_cluster": uses_cluster(running)}
-    facts |= {"given": changed_options(reading, running), "forms": input_forms({"test": new}, reading)}
-    refuse_ignored([Setup("predict", dict(member.settings), **facts) for member in saved.model.members])
-    read_as = {name: getattr(reading, name) for name in reading.model_fields_set}
-    return saved, read_as | ({"encoding": reading.test_encoding} if reading.test_encoding else {})
-
-
-def _is_store(location: Any) -> bool:
-    """Tell whether a location holds a model or a result. What cannot be read is left to the readers of data."""
-    if not is_location(location) or is_built_in(location):
-        return False
-    suffix = files.file_name(os.fspath(location)).suffix.lower()
-    is_file = suffix != ".zarr" and (suffix in FORMATS or suffix in files.COMPRESSIONS)
-    with suppress(OSError, EverykError):
-        store = StorePath.at(location)
-        return (store.is_local or not is_file) and store_state(store) in ("model", "finished", "unfinished")
-    return False
