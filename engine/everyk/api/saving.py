@@ -57,7 +57,7 @@ def open_model(location: Location) -> "EveryKClassifier | EveryKRegressor":
     if isinstance(estimator, EveryKRegressor):
         estimator._target_is_column = saved.get("target_is_column", False)
     else:
-        classes = pd.Index(train.class_names, object)
+        classes = pd.Index(train.class_names, dtype="O")
         if saved.get("classes_from_file") and (numbers := as_numbers(classes)) is not classes:
             model = replace(model, train=replace(train, class_names=numbers.to_numpy()))
         estimator._classes = model.train.class_names.astype(saved.get("class_dtype", model.train.class_names.dtype))

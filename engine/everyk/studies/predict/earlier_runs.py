@@ -6,6 +6,7 @@ What that run chose, such as k or the weights of the columns, suits only its own
 import json
 import logging
 from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ Runs = xr.Dataset | Iterable[xr.Dataset] | Location
 
 def open_runs(source: Runs, X: Any) -> list[xr.Dataset]:
     """Return the sweeps and tunings in `source`: those of the file `X`, if any are."""
-    results: Any = open_stores(source) if is_location(source) else source
+    results: Any = open_stores(source) if isinstance(source, str | PathLike) else source
     results = list(results) if isinstance(results, Iterable) and not hasattr(results, "attrs") else [results]
     runs: list[xr.Dataset] = [each for each in results if kind_of(each) in ("sweep", "tune")]
     if not runs:
