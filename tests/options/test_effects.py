@@ -116,6 +116,7 @@ CASES = {
     "header": case("yes", data="headless.csv"),
     "sheet": case("second", data="book.xlsx"),
     "array": case("second", data="arrays.npz"),
+    "short": case(True),
     # Running
     "workers": case(3, dry_run=True),
     "memory": case("16MB", dry_run=True, data="large.npz", workers=1),

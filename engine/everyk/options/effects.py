@@ -234,7 +234,7 @@ UNCONDITIONAL = frozenset(
         *("metric", "metrics", "weights", "k", "rule", "rules", "ties", "vote_ties", "class_weight", "folds", "shots"),
         *("blend", "choose_by", "peers", "leave_out", "predictors", "protocol", "depth"),
         *("sizes", "replicas", "features", "test_size", "draw", "replace", "stratify", "keep", "subspace"),
-        *("calibrate", "coverage", "cutoff", "novelty", "top"),
+        *("calibrate", "coverage", "cutoff", "novelty", "top", "short"),
         *("target", "labels", "group", "id", "time", "fold_column", "sample_weight"),
         *("drop", "nominal", "numeric", "na_values", "keep_values"),
         *("workers", "processes", "scheduler", "memory", "block", "dry_run"),
