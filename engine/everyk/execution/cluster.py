@@ -19,6 +19,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import dask.config
@@ -34,6 +35,7 @@ from everyk.execution.schedulers import Probe, Progress, local_workers
 from everyk.execution.stalls import POLL_SECONDS, RECOVERY_SECONDS, Watchdog, lost_scheduler_error
 from everyk.execution.steps import Graph
 from everyk.options.running import Running
+from everyk.search.backends.int8 import BYTE_SPEED
 from everyk.search.budget import Budget
 from everyk.search.gpu import gpu_fault
 from everyk.store.writing import BUILD
@@ -69,6 +71,7 @@ def connect(running: Running, active: Client | None) -> Iterator["Cluster"]:
             client = active
         cluster = Cluster(client, running)
         stack.callback(cluster.release_workers)
+        stack.callback(BYTE_SPEED.reset, BYTE_SPEED.set(cluster.byte_speed()))
         yield cluster
 
 
@@ -180,6 +183,10 @@ class Cluster:
             raise EverykError(f"These workers have no GPU: {', '.join(faults)}. {next(iter(faults.values()))}")
         return "cpu"
 
+    def byte_speed(self) -> float:
+        """Return the workers' mean `BYTE_SPEED`. They share a back end, since they rank each other's shortlists."""
+        return fmean(self._run_on_workers(_worker_byte_speed).values() or [BYTE_SPEED.get()])
+
     def _check_builds(self) -> None:
         def describe_build() -> str:  # It is nested, so that it travels by value to workers that lack everyk.
             if find_spec("everyk") is None:
@@ -226,6 +233,10 @@ def _probe_fault(probes: Sequence[Probe]) -> str:
     except Exception as error:
         return str(error) or repr(error)
     return ""
+
+
+def _worker_byte_speed() -> float:
+    return BYTE_SPEED.get()
 
 
 async def _worker_gpu_fault() -> str:

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from everyk.arrays import Array
-from everyk.simd.compiling import cpu_has, helper, inlined
+from everyk.simd.compiling import arm_assembly, cpu_has, helper, inlined
 from everyk.simd.lanes import WIDTH, Lanes, instruction, pointer_to
 
 RUN_COLUMNS = 16
@@ -20,7 +20,17 @@ SIGNED_ROWS = 8
 """The number of signed rows that `byte_products` takes at a time."""
 CACHE_LINE = 64
 """The bytes in a cache line, which is the number of columns that `byte_dot` takes at a time."""
-REGISTER_BITS = 512 if cpu_has("avx512bw") else 256
+_SQUARED_BYTES = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @sum(<16 x i8> %bytes) {
+  %wide = sext <16 x i8> %bytes to <16 x i32>
+  %squares = mul <16 x i32> %wide, %wide
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %squares)
+  ret i32 %sum
+}"""
+HAS_SDOT = "sdot" in arm_assembly(_SQUARED_BYTES)
+"""Whether ARM's instruction for dot products of bytes is there. It reads the "unsigned" side as signed too."""
+REGISTER_BITS = 512 if cpu_has("avx512bw") else 128 if HAS_SDOT else 256
 HAS_VNNI = cpu_has("avx512vnni") if REGISTER_BITS == 512 else cpu_has("avxvnni")
 """Whether one instruction multiplies bytes and adds them to 32-bit sums (VNNI)."""
 INT16_SUMS = cpu_has("avx2") and not HAS_VNNI
@@ -62,9 +72,9 @@ def _add_adjacent(builder: Any, vector: Any) -> Any:
     return builder.add(*(_shuffle(builder, vector, vector, range(first, vector.type.count, 2)) for first in (0, 1)))
 
 
-def _call_x86(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     shape = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.x86.{name}"), arguments)
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}"), arguments)
 
 
 def _add_run(builder: Any, sums: Any, unsigned: list[Any], signed: list[Any]) -> Any:
@@ -72,19 +82,23 @@ def _add_run(builder: Any, sums: Any, unsigned: list[Any], signed: list[Any]) ->
     as_bytes, words = ir.VectorType(_I8, REGISTER_BITS // 8), ir.VectorType(_I16, REGISTER_BITS // 16)
     if HAS_VNNI:
         for a, b in zip(unsigned, signed, strict=True):
-            sums = _call_x86(builder, f"avx512.vpdpbusd.{REGISTER_BITS}", sums.type, sums, a, b)
+            sums = _call(builder, f"x86.avx512.vpdpbusd.{REGISTER_BITS}", sums.type, sums, a, b)
         return sums
     pairs = [[builder.bitcast(each, as_bytes) for each in pair] for pair in zip(unsigned, signed, strict=True)]
+    if HAS_SDOT:
+        for pair in pairs:
+            sums = _call(builder, "aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *pair)
+        return sums
     if INT16_SUMS:
         multiply, widen = (
-            ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+            ("x86.avx512.pmaddubs.w.512", "x86.avx512.pmaddw.d.512")
             if REGISTER_BITS == 512
-            else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+            else ("x86.avx2.pmadd.ub.sw", "x86.avx2.pmadd.wd")
         )
-        narrow = _call_x86(builder, multiply, words, *pairs[0])
+        narrow = _call(builder, multiply, words, *pairs[0])
         for pair in pairs[1:]:
-            narrow = builder.add(narrow, _call_x86(builder, multiply, words, *pair))
-        return builder.add(sums, _call_x86(builder, widen, sums.type, narrow, words([1] * words.count)))
+            narrow = builder.add(narrow, _call(builder, multiply, words, *pair))
+        return builder.add(sums, _call(builder, widen, sums.type, narrow, words([1] * words.count)))
     wide = ir.VectorType(_I32, as_bytes.count)
     for a, b in pairs:
         products = builder.mul(builder.zext(a, wide), builder.sext(b, wide))
@@ -105,7 +119,7 @@ def byte_products(_: Any, signed: Any, first: Any, unsigned: Any, tile: Any, run
     gathers = isinstance(first, types.Array)
     register, steps = ir.VectorType(_I32, _REGISTER_ROWS), RUN_COLUMNS // 4
     # Two sums for each of these rows fill half of the registers.
-    rows_per_pass = SIGNED_ROWS if REGISTER_BITS == 512 else SIGNED_ROWS // 2
+    rows_per_pass = SIGNED_ROWS // 2 if REGISTER_BITS == 256 else SIGNED_ROWS
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def offset(base: Any, times: Any, plus: int = 0) -> Any:

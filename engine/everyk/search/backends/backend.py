@@ -40,6 +40,13 @@ class SearchSize:
     symmetric: bool = False
     """Whether the queries are the reference rows themselves, in their order."""
 
+    def product_work(self, multiplications: float) -> float:
+        """Return one query's work if it meets every row, in float32 multiply-adds, of which a pair takes so many.
+
+        Testing a pair against its limit is worth 14 more. A symmetric search has half the pairs, with two limits.
+        """
+        return self.rows * (multiplications / 2 + 9 if self.symmetric else multiplications + 14)
+
 
 class Backend(ABC):
     """One way to shortlist reference rows. It decides the speed of a search, and never its result.

@@ -17,6 +17,7 @@ So the computed estimate is at most the squared distance of the float32 rows, wh
 """
 
 import math
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -32,7 +33,7 @@ from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import ROUNDOFF, SampledPairs, centre_row, difference_bound
 from everyk.search.shortlist import Shortlist, offer
 from everyk.simd.compiling import inlined, kernel
-from everyk.simd.integers import HAS_VNNI, INT16_SUMS, RUN_COLUMNS, SIGNED_ROWS, byte_products
+from everyk.simd.integers import HAS_SDOT, HAS_VNNI, INT16_SUMS, RUN_COLUMNS, SIGNED_ROWS, byte_products
 from everyk.simd.lanes import (
     WIDTH,
     aligned_empty,
@@ -50,8 +51,13 @@ from everyk.simd.lanes import (
 )
 from everyk.simd.threads import map_row_ranges
 
-OFFSET = 64 if INT16_SUMS else 128
-"""The processor multiplies signed by unsigned bytes. This is added to one side's integers to make them unsigned."""
+OFFSET = 0 if HAS_SDOT else 64 if INT16_SUMS else 128
+"""This is added to one side's integers, where the processor multiplies signed bytes only by unsigned ones."""
+BYTE_SPEED = ContextVar("BYTE_SPEED", default=3.0 if HAS_VNNI else 1.7 if INT16_SUMS or HAS_SDOT else 0.3)
+"""How many times as fast as floats bytes are multiplied where the search runs: here, or on a connected cluster.
+
+ARM's speed has not been measured, and is taken to be AVX2's.
+"""
 MAX_RUN_NORM = 96.0
 """Under INT16_SUMS, the largest norm of the eight integers of an unsigned row that share a sum, without OFFSET."""
 MAX_COLUMNS = 1 << 15
@@ -73,8 +79,8 @@ class Int8Products(Exhaustive):
     def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
         """Return whether the faster products save more time than the further exact distances cost."""
         least_values = 1 << 20 if size.queries >= 512 else 1 << 26  # Few queries repay only the quicker packing.
-        too_small = size.columns < 32 or size.rows * size.columns < least_values
-        if too_small or not (HAS_VNNI or INT16_SUMS):
+        values, saving = size.rows * size.columns, size.product_work(size.columns) - cls.product_work(size)
+        if (values < least_values and size.queries * values < 1 << 32) or saving < 3 * size.rows:
             return False
         pairs, rows = SampledPairs.measure(metric, sample, size), QuantisedRows(metric, sample.take(slice(256)))
         both_forms = rows.signed.terms[:, :256], rows.unsigned.terms[:, :256]
@@ -82,8 +88,12 @@ class Int8Products(Exhaustive):
         measured = pairs.fraction_within_radius(pairs.square - 4 * relative_residual * pairs.norms) * size.rows
         fits = measured < 0.4 * cls.capacity(size.depth, size.columns)
         cost = 20 * (measured - size.depth) * (size.columns + 64)
-        saving = (0.7 if HAS_VNNI else 0.4) * size.rows * size.columns / (2 if size.symmetric else 1)
         return fits and cost < saving
+
+    @staticmethod
+    def product_work(size: SearchSize) -> float:
+        """Return the work of one query's products, in the units of `SearchSize.product_work`."""
+        return size.product_work(_padded_columns(size.columns) / BYTE_SPEED.get())
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
@@ -91,7 +101,7 @@ class Int8Products(Exhaustive):
 
     @classmethod
     def operations(cls, size: SearchSize) -> float:
-        return super().operations(size) * (0.35 if HAS_VNNI else 0.6)
+        return super().operations(size) / BYTE_SPEED.get()
 
     @classmethod
     def capacity(cls, depth: int, columns: int) -> int:
@@ -194,7 +204,7 @@ def _quantise(points: Points, centre: Array, weight: Array, out: QuantisedTiles,
     _, n_words, height = out.packed.shape
     signed, padded = height == SIGNED_ROWS, (4 * n_words + WIDTH - 1) // WIDTH * WIDTH
     row, integers, as_bytes = np.zeros(padded, np.float32), np.empty(padded, np.float32), np.empty(padded, np.uint8)
-    largest, packed = np.float32(127 if signed else OFFSET - 1), as_bytes.view(np.uint32)
+    largest, packed = np.float32(OFFSET - 1 if OFFSET and not signed else 127), as_bytes.view(np.uint32)
     for i in range(start, stop):
         square, out.length[i] = centre_row(points, i, centre, weight, row, 0)
         step = np.float32(max(_smallest_step(row, largest, signed) * 1.0001, 1e-18))

@@ -4,8 +4,9 @@ Most studies need no steps of their own: they write a `Reduction`, and hand it t
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from everyk.execution.plans import Workload, neighbours_key, plan_for
 from everyk.execution.splits import Split, SplitSearch
 from everyk.execution.steps import Cost, Step, barrier
 from everyk.search.backends.backend import Backend, SearchSize
+from everyk.search.backends.int8 import BYTE_SPEED
 from everyk.search.budget import MINUTE, Budget
 from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import MANY_LABELS, TIED_BYTES, Neighbours
@@ -139,9 +141,14 @@ class NeighbourGraph:
         symmetric = not (data.test or data.timed) and data.positions is None
         return SearchSize(len(data.evaluated), n, data.width, depth, symmetric)
 
-    @cached_property
+    @property
     def _cpu_backend(self) -> type[Backend]:
-        return backend_for(self.data, self._size)
+        return self._backend_at(BYTE_SPEED.get())
+
+    @cached_property
+    def _backend_at(self) -> Callable[[float], type[Backend]]:
+        """It is chosen once for each speed, since a cluster that is connected later may have other processors."""
+        return cache(lambda speed: backend_for(self.data, self._size))
 
     @property
     def _with_rest(self) -> bool:
