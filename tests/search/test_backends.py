@@ -11,11 +11,10 @@ from everyk.options.choices import METRICS
 from everyk.search import shortlist
 from everyk.search.backends import BACKENDS, choose_backend
 from everyk.search.backends.backend import MIN_ROWS_TO_SAMPLE, Exhaustive, SearchSize
-from everyk.search.backends.int8 import Int8Products
+from everyk.search.backends.int8 import BYTE_SPEED, Int8Products
 from everyk.search.backends.pruned import PrunedProducts
 from everyk.search.neighbours import TieLabels
 from everyk.search.searcher import Searcher, search_both, search_itself
-from everyk.simd.integers import HAS_VNNI, INT16_SUMS
 from everyk.simd.threads import searching_on
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
 from search.hard_data import METRIC_INPUTS, ROUNDING, TWISTS, drawn
@@ -125,8 +124,17 @@ def test_the_choice_follows_the_data(twist, best):
     X = X[:, :8] @ np.random.default_rng(0).normal(size=(8, 256)) if best is PrunedProducts else X
     metric = fit_metric("euclidean", X)
     chosen = choose_backend(metric, metric.points(X), SearchSize(50_000, 50_000, 256, 51))
-    assert (chosen is Int8Products) == (best is Int8Products and (HAS_VNNI or INT16_SUMS))
+    assert (chosen is Int8Products) == (best is Int8Products and BYTE_SPEED.get() > 1)
     assert chosen is PrunedProducts or best is not PrunedProducts
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "spread", "prunes"), [(100_000, 20, 20, False), (25_000, 20, 4, False), (10**6, 20, 4, True)]
+)
+def test_pruning_needs_boxes_that_exclude_and_rows_enough_to_repay_it(rows, columns, spread, prunes):
+    X = drawn(2000, columns)[0] * np.where(np.arange(columns) < spread, 1, 0.05)
+    metric = fit_metric("euclidean", X)
+    assert PrunedProducts.is_worthwhile(metric, metric.points(X), SearchSize(rows, rows, columns, 51, True)) == prunes
 
 
 @pytest.mark.parametrize("twist", slow_except(["plain", "grid"], "grid"))

@@ -25,6 +25,7 @@ from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import Backend, SearchSize, empty_shortlists
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import SAMPLED_QUERIES, SampledPairs, centred_rows, difference_bound
+from everyk.search.backends.int8 import Int8Products
 from everyk.search.backends.principal_axes import (
     BOX_AXES,
     BOX_MARGIN,
@@ -60,6 +61,11 @@ SAMPLE_ROWS = 2000
 """The number of rows to which the principal axes are fitted."""
 MIN_MULTIPLICATIONS = 1 << 32
 """With fewer multiplications in the whole search, finding the axes takes longer than it saves."""
+ORDERING_WORK, QUERY_WORK, NEIGHBOUR_WORK = 20_000, 600_000, 9_000
+"""What a row's place in the leaves, a query's nearest branch, and each neighbour cost beyond a search by products.
+
+Work is counted as in `SearchSize.product_work`. `benchmarks/choice.py` checks the choices that follow.
+"""
 QUERIES_PER_BATCH = 512
 """The most queries that go through the leaves together. Their coordinates stay in the L2 cache."""
 LEAVES_PER_REFINEMENT = 16
@@ -80,30 +86,16 @@ class PrunedProducts(Backend):
 
     @classmethod
     def is_worthwhile(cls, metric: FittedMetric, sample: Points, size: SearchSize) -> bool:
-        """Simulate the stages on sampled pairs. Return whether they and the rotation cost less than int8 products."""
+        """Return whether a query takes less work than with products: of bytes where those pay, or else of floats."""
         d, p = size.columns, min(size.columns, STAGES[-1])
-        int8_work = size.rows * (d + 8) / (2 if size.symmetric else 1) / 2  # What int8 products would take.
-        rotation_work = 2 * (p + 100) * d * (1 + size.rows / size.queries)
+        with_floats, with_bytes = size.product_work(d), Int8Products.product_work(size)
+        building = (2 * (p + 100) * d + ORDERING_WORK) * (1 + size.rows / size.queries)
+        work = building + QUERY_WORK + NEIGHBOUR_WORK * size.depth
         too_small = size.queries * size.rows * d < MIN_MULTIPLICATIONS or len(sample.values) < 4 * SAMPLED_QUERIES
-        if too_small or rotation_work > int8_work:
+        if too_small or work > with_floats:
             return False
-        pairs = SampledPairs.measure(metric, sample.take(slice(None, None, max(1, len(sample.values) // 1000))), size)
-        rotation = Rotation.fit(metric, pairs.rows[SAMPLED_QUERIES:])
-        projected, squares = pairs.rows @ rotation.axes, np.einsum("ij,ij->i", pairs.rows, pairs.rows, dtype=float)
-        queries, others = slice(SAMPLED_QUERIES), slice(SAMPLED_QUERIES, None)
-        work, fraction, done = 0.0, 1.0, 0
-        for stage in rotation.stages:
-            part, inflated = projected[:, :stage], squares * (1 + 2 * rotation.eps)
-            tail = np.sqrt((inflated - np.einsum("ij,ij->i", part, part)).clip(0))
-            products = part[queries] @ part[others].T + tail[queries, None] * tail[others]
-            shrunken = 2 * squares - inflated
-            lower_bounds = shrunken[queries, None] + shrunken[others] - 2 * products
-            passing = pairs.fraction_within_radius(lower_bounds, scaled=False)
-            # A leaf goes on while any of its rows does, and its box lets about twice as many leaves through.
-            work += min(1.0, 4 * fraction if done else 8 * passing) * (stage - done + 16)
-            fraction, done = passing, stage
-        refining_work = fraction * (4 * d + 1500) / pairs.oversampling**0.5
-        return bool(rotation_work + size.rows * (work + refining_work) < int8_work)
+        work += size.rows * _work_per_pair(metric, sample, size)
+        return work < with_floats and (work < with_bytes or not Int8Products.is_worthwhile(metric, sample, size))
 
     @classmethod
     def row_bytes(cls, columns: int) -> int:
@@ -156,6 +148,28 @@ class PrunedProducts(Backend):
     def after(self, attempts: int) -> Backend:
         """Try once more, as the guessed limit was probably too low. After that, the bounds are too loose: fall back."""
         return self if attempts == 1 else self.fallback
+
+
+def _work_per_pair(metric: FittedMetric, sample: Points, size: SearchSize) -> float:
+    """Simulate the boxes, the stages and the refining on sampled pairs, and return the work of the average pair."""
+    pairs = SampledPairs.measure(metric, sample.take(slice(None, None, max(1, len(sample.values) // 1000))), size)
+    rotation = Rotation.fit(metric, pairs.rows[SAMPLED_QUERIES:])
+    projected, squares = pairs.rows @ rotation.axes, np.einsum("ij,ij->i", pairs.rows, pairs.rows, dtype=float)
+    queries, others, inflated = slice(SAMPLED_QUERIES), slice(SAMPLED_QUERIES, None), squares * (1 + 2 * rotation.eps)
+    # A row of the sample stands for about a leaf of rows, so its box reaches a little past its nearest sampled row.
+    gaps = np.abs(projected[queries, None, :BOX_AXES] - projected[others, :BOX_AXES]).astype(float)
+    nearest = gaps[np.arange(SAMPLED_QUERIES), (gaps**2).sum(axis=2).argmin(axis=1)]
+    outside = (gaps - 1.5 * np.sqrt((nearest**2).mean(axis=0))).clip(0)
+    leaves = pairs.fraction_within_radius((outside**2).sum(axis=2), scaled=False)
+    work, rows, done, shrunken = 0.0, 1.0, 0, 2 * squares - inflated
+    for stage in rotation.stages:
+        work += leaves * (stage - done + 16)
+        part = projected[:, :stage]
+        tail = np.sqrt((inflated - np.einsum("ij,ij->i", part, part)).clip(0))
+        products = part[queries] @ part[others].T + tail[queries, None] * tail[others]
+        rows = pairs.fraction_within_radius(shrunken[queries, None] + shrunken[others] - 2 * products, scaled=False)
+        leaves, done = min(leaves, 4 * rows), stage  # A leaf goes on while any of its rows does.
+    return float(work + rows * (4 * size.columns + 1500) / pairs.oversampling**0.5)
 
 
 class _Workspace(NamedTuple):
