@@ -131,7 +131,7 @@ class NeighbourGraph:
             for block in range(work.blocks)
         }
 
-    @cached_property
+    @property
     def _size(self) -> SearchSize:
         """The size of each search."""
         data, depth, n = self.data, self.reduction.depth, len(self.data.train)
@@ -143,12 +143,12 @@ class NeighbourGraph:
 
     @property
     def _cpu_backend(self) -> type[Backend]:
-        return self._backend_at(BYTE_SPEED.get())
+        return self._backend_at(self._size, BYTE_SPEED.get())
 
     @cached_property
-    def _backend_at(self) -> Callable[[float], type[Backend]]:
+    def _backend_at(self) -> Callable[[SearchSize, float], type[Backend]]:
         """It is chosen once for each speed, since a cluster that is connected later may have other processors."""
-        return cache(lambda speed: backend_for(self.data, self._size))
+        return cache(lambda size, speed: backend_for(self.data, size))
 
     @property
     def _with_rest(self) -> bool:
