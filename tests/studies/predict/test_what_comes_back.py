@@ -78,6 +78,16 @@ def test_the_choice_is_made_again_if_the_features_changed(study, options, caplog
     pd.testing.assert_frame_equal(answers, everyk.predict((changed, y), new, from_=study(changed, y, **options)))
 
 
+def test_copies_that_came_after_the_sweep_do_not_choose_k():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(150, 3)), rng.integers(2, size=150)
+    twice = np.r_[X, X], np.r_[y, y]
+    answers = everyk.predict(twice, X[:20] + 0.1, from_=everyk.sweep(X, y))
+    pd.testing.assert_frame_equal(answers, everyk.predict(twice, X[:20] + 0.1))
+    voting = everyk.predict(twice, X[:20] + 0.1, from_=everyk.sweep(*twice, copies="vote"), novelty=True)
+    assert (voting.novelty == 1).all()
+
+
 def test_k_is_not_chosen_again_without_the_sweeps_groups():
     run = everyk.sweep(TRAIN, group=[0, 0, 1, 2, 2, 3])
     with pytest.raises(EverykError, match=r"run with `group`\. Give it here too"):

@@ -79,7 +79,7 @@ def inherit_options(run: xr.Dataset, X: Any, y: Any, options: dict[str, Any]) ->
         )
     stored = source_of_rows(run) | settings_of(run) | (blend_members(Run(run))[0] if kind_of(run) == "tune" else {})
     wanted = {*Prediction.model_fields, *Reading.model_fields} - {"k", "rule", "test_labels", "test_encoding", *options}
-    wanted -= {"copies"} if run.attrs["evaluation"] == "test" else set()  # It judged only the test rows' copies.
+    wanted -= set() if _chose_copies(run) else {"copies"}
     wanted -= {"labels"} if y is not None else set()
     wanted -= {"metric"} if "metric" in Prediction.parse(options).model_fields_set else set()  # `p` may imply it.
     inherited = {name: value for name, value in stored.items() if name in wanted}
@@ -192,6 +192,14 @@ def check_roles(run: xr.Dataset, train: Examples, why: str) -> None:
         )
 
 
+def _chose_copies(run: xr.Dataset) -> bool:
+    """Tell whether the run's `copies` was a choice about its training rows. Without copies, any run records `vote`."""
+    if run.attrs["evaluation"] == "test":  # It judged only the test rows' copies.
+        return False
+    has_copies = "first_copy" in run and bool((run.first_copy != run.example).any())
+    return settings_of(run)["copies"] != "vote" or (has_copies and "copy_of" not in run)
+
+
 def repeat_run(
     run: xr.Dataset, change: str, data: StudyData, settings: Sweep, asked: Prediction, running: Running
 ) -> Study:
@@ -216,5 +224,7 @@ def repeat_run(
         return measured(SweepStudy(training(sweep), sweep))
     log.info("The tuning was of other %s, so its search is run again. Its winner's options skip that.", change)
     lists = {f"{name}s": [given[name]] for name in ("scale", "metric") if name in given}
-    tuning = Tune.parse(stored | given | lists | grid | dict.fromkeys(("scale", "metric", "folds")))
+    tuning = Tune.parse(
+        stored | given | lists | grid | {"copies": settings.copies} | dict.fromkeys(("scale", "metric", "folds"))
+    )
     return TuneStudy(training(tuning), tuning, voting=settings)
