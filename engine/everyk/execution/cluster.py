@@ -140,7 +140,8 @@ class Cluster:
         finally:
             with suppress(OSError, RuntimeError, EverykError):
                 if self.client.status == "running":
-                    self.client.cancel(futures)
+                    for future in futures:  # `cancel` fails in the scheduler where one output feeds another's steps.
+                        future.release()
                     self._run_on_workers(clear_run_caches, runs, patience=5)
 
     def _raise_failure(self, future: Any) -> None:
