@@ -82,7 +82,7 @@ def compare(X: np.ndarray, contenders: dict[str, Callable[[np.ndarray], Runs]]) 
             print(f"| {len(X):,} | {name} | {setting} | {seconds:.2f} | {recall_of(found):.3f} |", flush=True)
 
 
-def large(rows: int = 5_000_000, window: int = 8) -> None:
+def large(rows: int = 5_000_000, window: int = 32) -> None:
     """Run the command on a file of the windows that begin at every second token, in 128 principal components."""
     _, ids, vectors = dictionary_tokens()
     vectors = vectors @ np.linalg.svd(vectors[ids[:50_000]], full_matrices=False).Vh[:128].T

@@ -335,7 +335,7 @@ def _probe(
                     left, stop = 0, min(at + TILES_AT_ONCE, start[cell + 1])
                     for i in which:
                         which[left] = i
-                        left += lists.limit[i] >= _resolution(queries, i)
+                        left += int(lists.limit[i] >= _resolution(queries, i))
                     which, pairs = which[:left], pairs + left * (stop - at) * WIDTH
                     _offer_tiles(queries, which, rows, at, stop, lists, buffers)
     return pairs
