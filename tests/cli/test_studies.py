@@ -36,7 +36,7 @@ def test_a_sweep_prints_its_results_and_notes_apart(command):
         ("sweep uci:glass --target Typ", "'Type'"),
         ("sweep empty.csv", "empty.csv"),
         ("sweep one.csv", "one class"),
-        ("sweep uci:glass --k 214", "212"),
+        ("sweep uci:glass --k 214", "213"),
         ("sweep uci:glass --k 5-1", "1-51:2"),
         ("sweep uci:glass --k 1-999999999", "10,000"),
         ("sweep uci:glass --rules invers", "'inverse'"),

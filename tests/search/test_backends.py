@@ -15,7 +15,7 @@ from everyk.search.backends.int8 import BYTE_SPEED, Int8Products
 from everyk.search.backends.pruned import PrunedProducts
 from everyk.search.neighbours import TieLabels
 from everyk.search.searcher import Searcher, search_both, search_itself
-from everyk.simd.threads import searching_on
+from everyk.search.threads import searching_on
 from search.brute import assert_found, assert_neighbours, distances, expected_neighbours
 from search.hard_data import METRIC_INPUTS, ROUNDING, TWISTS, drawn
 from slow_cases import slow_except

@@ -30,6 +30,7 @@ from everyk.search.cells import (
     K_MEANS_ROUNDS,
     NEAR_CELLS,
     QUERIES_AT_ONCE,
+    TILE_ROWS,
     RoundedRows,
     Tiles,
     candidates,
@@ -43,7 +44,6 @@ from everyk.search.index import Index
 from everyk.search.neighbours import Neighbours, count_pairs
 from everyk.search.recall import recall_of
 from everyk.search.shortlist import Shortlist, trim_all
-from everyk.simd.lanes import WIDTH
 
 SAMPLED_PER_CELL = 32
 """k-means sees so many rows for each cell."""
@@ -107,9 +107,9 @@ class Approximate(Plan):
         work, size, memory = self.work, self.work.size, self.work.budget.memory
         cells, sampled = cell_count(size), sample_size(size, self.recall)
         row_bytes = RoundedRows.row_bytes(size.columns)
-        shards = math.ceil((size.rows + cells * WIDTH) * row_bytes / (memory // 12))
+        shards = math.ceil((size.rows + cells * TILE_ROWS) * row_bytes / (memory // 12))
         parts = max(shards, min(2 * work.budget.threads, math.ceil(size.rows / 8192)))
-        part_bytes, shard_bytes = size.rows * row_bytes // parts, (size.rows + cells * WIDTH) * row_bytes // shards
+        part_bytes, shard_bytes = size.rows * row_bytes // parts, (size.rows + cells * TILE_ROWS) * row_bytes // shards
         tasks = _Tasks(search, size.depth, self.recall, self.seed, parts, shards, _keeps_points(work))
         steps: dict[str, Step] = {}
 
@@ -173,7 +173,7 @@ def _probing_cost(work: Workload, queries: int, shard_bytes: int, cells: int, ke
     exact, batch = work.search_cost(min(queries, work.block), work.size.rows, kept), min(queries, QUERIES_AT_ONCE)
     points = work.size.rows * _point_bytes(work.row_bytes, work.backend, work.size.columns)
     cached = (*exact.cached, ((kept, "points"), points)) if _keeps_points(work) else exact.cached
-    probing = 3 * shard_bytes + batch * (cells // 4 + 8 * WIDTH)
+    probing = 3 * shard_bytes + batch * (cells // 4 + 8 * TILE_ROWS)
     memory = queries * _query_bytes(work) + max(probing, exact.memory, min(points, work.budget.memory // 4) + 3 * PIECE)
     return Cost(memory, work.neighbour_bytes(queries), cached)
 
@@ -217,8 +217,8 @@ class _Tasks:
         """Return a shard's tiles, its cells, and the first tile of each. A cell may go on in the next shard."""
         row = np.array_split(order["row"], self.shards)[shard]
         cell, first_row, size = np.unique(order["cell"][row], return_index=True, return_counts=True)
-        start, rising = np.append(0, np.cumsum(-(-size // WIDTH))), np.argsort(row)
-        place = (np.arange(len(row)) + np.repeat(start[:-1] * WIDTH - first_row, size))[rising]
+        start, rising = np.append(0, np.cumsum(-(-size // TILE_ROWS))), np.argsort(row)
+        place = (np.arange(len(row)) + np.repeat(start[:-1] * TILE_ROWS - first_row, size))[rising]
         row, columns = row[rising].astype(np.int64), self.source.index(*needed).metric.width
         tiles = Tiles.empty(start[-1], columns)
         for first, rows, at in _among_parts(parts, row):

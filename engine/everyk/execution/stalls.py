@@ -83,7 +83,7 @@ class Watchdog:
                 f"{address} uses {format_bytes(each['metrics']['memory'])} of {format_bytes(each['memory_limit'])}"
                 for address, each in paused.items()
             )
-            remedy = f"Restart them with a higher --memory-limit, lower {option('memory')}"
+            remedy = f"Restart them with a higher `--memory-limit`, lower {option('memory')}"
             return _Stall(f"Dask has paused workers that are short of memory ({uses})", remedy, self.timeout)
         if busy and busy >= heard.keys() - paused.keys():
             return _Stall("the workers are busy with other tasks", "", float("inf"))

@@ -42,6 +42,8 @@ Some processors add eight products (u + OFFSET) s in 16 bits. Their sum is at mo
 NEAR_CELLS = 8
 """A query probes so many cells first. Its reach is a multiple of its estimate for the farthest of them."""
 K_MEANS_ROUNDS = 4
+TILE_ROWS = WIDTH
+"""The rows of a cell are padded to whole tiles of so many."""
 TILES_AT_ONCE = 16
 QUERIES_AT_ONCE = 1 << 14
 

@@ -11,8 +11,8 @@ from everyk.arrays import Array
 from everyk.metrics.distances import Pairs, Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.neighbours import Neighbours
+from everyk.search.threads import map_row_ranges
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.threads import map_row_ranges
 
 TILE_BYTES = 1 << 18
 """The bytes of reference rows that stay in the processor's cache while each query is measured against them."""

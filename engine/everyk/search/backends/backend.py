@@ -20,7 +20,7 @@ from everyk.arrays import Array
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.shortlist import Shortlist, trim_all
-from everyk.simd.threads import SEARCH_THREADS, run_on_threads
+from everyk.search.threads import SEARCH_THREADS, run_on_threads
 
 MIN_ROWS_TO_SAMPLE = 1536
 """With fewer reference rows, guessing limits from a sample costs more than it saves."""

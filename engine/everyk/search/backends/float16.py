@@ -34,9 +34,9 @@ from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import centre_row, centred_rows, difference_bound
 from everyk.search.gpu import ROW_MULTIPLE, HostRows, smallest_products
 from everyk.search.shortlist import Shortlist, offer
+from everyk.search.threads import map_row_ranges
 from everyk.simd.compiling import inlined, kernel
 from everyk.simd.lanes import WIDTH, broadcast, load, multiply_add, sum_lanes, widen
-from everyk.simd.threads import map_row_ranges
 
 TYPICAL_NORM = 4.0
 """Rows are scaled so that their median norm is about this."""

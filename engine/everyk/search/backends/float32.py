@@ -19,6 +19,7 @@ from everyk.metrics.distances import Points, row_factor
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import SearchSize, Side, even_spans
 from everyk.search.shortlist import offer
+from everyk.search.threads import map_row_ranges
 from everyk.simd.compiling import inlined, kernel
 from everyk.simd.interpreting import interpretable
 from everyk.simd.lanes import (
@@ -36,7 +37,6 @@ from everyk.simd.lanes import (
     sum_lanes,
     widen,
 )
-from everyk.simd.threads import map_row_ranges
 
 ROUNDOFF = 1.01 * 2.0**-24
 """The relative error of one float32 rounding, with room for the float64 steps before it."""

@@ -32,6 +32,7 @@ from everyk.search.backends.backend import Backend, Exhaustive, SearchSize, Side
 from everyk.search.backends.differences import StreamedDifferences
 from everyk.search.backends.float32 import ROUNDOFF, SampledPairs, centre_row, difference_bound
 from everyk.search.shortlist import Shortlist, offer
+from everyk.search.threads import map_row_ranges
 from everyk.simd.compiling import inlined, kernel
 from everyk.simd.integers import HAS_SDOT, HAS_VNNI, INT16_SUMS, RUN_COLUMNS, SIGNED_ROWS, byte_products
 from everyk.simd.lanes import (
@@ -49,7 +50,6 @@ from everyk.simd.lanes import (
     sum_lanes,
     widen,
 )
-from everyk.simd.threads import map_row_ranges
 
 OFFSET = 0 if HAS_SDOT else 64 if INT16_SUMS else 128
 """This is added to one side's integers, where the processor multiplies signed bytes only by unsigned ones."""

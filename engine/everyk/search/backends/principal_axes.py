@@ -39,6 +39,7 @@ from everyk.arrays import Array
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.float32 import ROUNDOFF, centre_row, summation_error
+from everyk.search.threads import map_row_ranges, run_on_threads
 from everyk.simd.compiling import inlined, kernel
 from everyk.simd.integers import CACHE_LINE, quickselect
 from everyk.simd.lanes import (
@@ -53,7 +54,6 @@ from everyk.simd.lanes import (
     store,
     sum_lanes,
 )
-from everyk.simd.threads import map_row_ranges, run_on_threads
 
 STAGES = (16, 32, 64, 128)
 """The numbers of axes after which a pair may be dropped."""

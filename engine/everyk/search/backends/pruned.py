@@ -40,6 +40,7 @@ from everyk.search.backends.principal_axes import (
     spatial_order,
 )
 from everyk.search.shortlist import Shortlist, offer
+from everyk.search.threads import map_row_ranges
 from everyk.simd.compiling import cpu_has, helper, inlined, kernel
 from everyk.simd.integers import byte_dot
 from everyk.simd.lanes import (
@@ -55,7 +56,6 @@ from everyk.simd.lanes import (
     prefetch,
     store,
 )
-from everyk.simd.threads import map_row_ranges
 
 SAMPLE_ROWS = 2000
 """The number of rows to which the principal axes are fitted."""

@@ -31,7 +31,7 @@ from everyk.options.running import Running
 from everyk.schema import Variable
 from everyk.search.index import Index
 from everyk.search.neighbours import MANY_LABELS, Neighbours
-from everyk.simd.threads import searching_on
+from everyk.search.threads import searching_on
 from everyk.studies.base.data import Origin, StudyData
 from everyk.studies.base.graph import NeighbourGraph
 from everyk.studies.base.input_warnings import device_note
