@@ -1,1 +1,1 @@
-"""What every compiled kernel builds on: compiling and caching, vector instructions, and threads."""
+"""What every compiled kernel builds on: compiling and caching, and vector instructions."""

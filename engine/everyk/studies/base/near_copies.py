@@ -91,10 +91,9 @@ def _sample_has_copies(data: StudyData, distinct: list[Array], share: float, run
         np.sort(rows[np.argsort(profile.hashes[rows])[: max(MAX_DEPTH, math.ceil(share * len(rows)))]])
         for rows, profile in zip(distinct, data.profiles, strict=True)
     ]
-    links = _search(data, sample, min(MAX_DEPTH, SAMPLE_DEPTH + int(share * MAX_DEPTH)), running)
-    examples = 0 if links is None else len(np.unique(outside_clusters(links, len(sample[0])).example))
-    signs = examples / (1 if data.test else 2)  # A pair shows twice.
-    return signs >= 1.5 + 2 * len(sample[-1]) / CHANCE
+    fewest = (1.5 + 2 * len(sample[-1]) / CHANCE) * (1 if data.test else 2)  # Among the same rows a pair shows twice.
+    links = _search(data, sample, min(MAX_DEPTH, SAMPLE_DEPTH + int(share * MAX_DEPTH)), running, fewest=fewest)
+    return links is not None and len(np.unique(outside_clusters(links, len(sample[0])).example)) >= fewest
 
 
 def listed_copies(lists: Run, train: Examples, examples: Examples) -> Links:
@@ -119,9 +118,9 @@ def are_many(links: Links, examples: int) -> bool:
 
 
 def _search(
-    data: StudyData, rows: list[Array], depth: int, running: Running, recall: float | None = None
+    data: StudyData, rows: list[Array], depth: int, running: Running, recall: float | None = None, fewest: float = 1
 ) -> Links | None:
-    """Search some training rows for themselves, or for some test rows. Return None if no neighbour stands out."""
+    """Search some training rows for themselves, or for some test rows. Return None unless `fewest` have a near row."""
     given = [each for each in (data.train, data.test) if each]
     sets = [replace(each, roles={}, notes=(), warnings=()).take(at) for each, at in zip(given, rows, strict=True)]
     options = {name: getattr(data.settings, name) for name in StudyOptions.model_fields}
@@ -129,7 +128,7 @@ def _search(
     links, metric = _links(sets, settings, depth, running), metric_named(settings.metric)
     if metric.takes != "distances" and not metric.unit_rows:  # The metric ignores what tells these rows apart.
         links = links.where(links.distance > 0)
-    if not len(links.example):
+    if len(np.unique(links.example)) < fewest:
         return None
     if len(columns := _finely_measured(data)):
         # The rows of a small cell stand out from all others, as copies do. But copies do so without the cells too.
