@@ -30,6 +30,7 @@ from everyk.metrics.sparse import SparseOptions
 from everyk.options.studies import Scored, StudyOptions
 from everyk.registry import study_named
 from everyk.schema import FORMAT_VERSION
+from everyk.search.backends.backend import Backend
 from everyk.search.duplicates import has_many_duplicates
 from everyk.store.layout import Layout, LazyAttributes
 from everyk.studies.base.features_hash import features_hash
@@ -271,6 +272,8 @@ class StudyData(StudyExamples):
         self._as_hashed = train, test
         """The sets before any copies have changed their groups."""
         self.resolved = {"scale": self.scale}
+        self.backends: dict[Any, type[Backend]] = {}
+        """The back ends that were chosen, by all that decides them. A study's draft shares them with the study."""
         self._device_noted = False
         self._describe()
 
@@ -314,9 +317,16 @@ class StudyData(StudyExamples):
         profile = profile if self.positions is None else profile.take(self.positions)
         if not len(profile.sample):
             return {"first_copy": row[profile.first_copy]}
-        with one_blas_thread():
-            projection = principal_components(self.metric, profile.sampled)
+        projection = self._projection if self.positions is None else self._project(profile)
         return {"first_copy": row[profile.first_copy], "sample": row[profile.sample], "projection": projection}
+
+    @cached_property
+    def _projection(self) -> Array:
+        return self._project(self.profiles[-1])
+
+    def _project(self, profile: Profile) -> Array:
+        with one_blas_thread():
+            return principal_components(self.metric, profile.sampled)
 
     def fewest_voters(self, fold: Array | None = None) -> int:
         """Return the least number of training rows that may be the neighbours of any one example."""

@@ -4,9 +4,8 @@ Most studies need no steps of their own: they write a `Reduction`, and hand it t
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -143,12 +142,11 @@ class NeighbourGraph:
 
     @property
     def _cpu_backend(self) -> type[Backend]:
-        return self._backend_at(self._size, BYTE_SPEED.get())
-
-    @cached_property
-    def _backend_at(self) -> Callable[[SearchSize, float], type[Backend]]:
         """It is chosen once for each speed, since a cluster that is connected later may have other processors."""
-        return cache(lambda size, speed: backend_for(self.data, size))
+        chosen, key = self.data.backends, (self._size, BYTE_SPEED.get())
+        if key not in chosen:
+            chosen[key] = backend_for(self.data, self._size)
+        return chosen[key]
 
     @property
     def _with_rest(self) -> bool:
