@@ -38,7 +38,8 @@ def test_a_file_larger_than_the_budget_is_never_held(tmp_path):
     np.save(tmp_path / "X.npy", X)
     options = {"test": (rng.random((300, 128), np.float32), y[:300]), "k": "1-9", "workers": 1}
     whole = everyk.sweep(X, y, **options)
-    everyk.sweep(X[:99], y[:99], out=tmp_path / "first.zarr")  # The modules that write stores would count otherwise.
+    # Modules and kernels are loaded at their first use, and would count otherwise.
+    everyk.sweep(tmp_path / "X.npy", y, **options, memory="32MB", out=tmp_path / "first.zarr")
     options |= {"memory": "32MB", "out": tmp_path / "s.zarr"}
     projected = everyk.sweep(tmp_path / "X.npy", y, dry_run=True, **options)
     assert not (tmp_path / "s.zarr").exists()

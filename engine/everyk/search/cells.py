@@ -335,9 +335,9 @@ def _probe(
                 for at in range(start[cell], start[cell + 1], TILES_AT_ONCE):
                     # A query that `candidates` will give up goes no further, or a cell of n duplicates would cost n^2.
                     left, stop = 0, min(at + TILES_AT_ONCE, start[cell + 1])
-                    for i in which:
-                        which[left] = i
-                        left += int(lists.limit[i] >= _resolution(queries, i))
+                    for query in which:
+                        which[left] = query
+                        left += int(lists.limit[query] >= _resolution(queries, query))
                     which, pairs = which[:left], pairs + left * (stop - at) * WIDTH
                     _offer_tiles(queries, which, rows, at, stop, lists, buffers)
     return pairs
