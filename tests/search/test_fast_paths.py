@@ -28,7 +28,7 @@ SHAPES = {
 
 
 def sweep(X, y, **options):
-    if isinstance(X, np.ndarray) and float(X.max()) == 1e30:  # These outliers would be read as codes for missing values.
+    if isinstance(X, np.ndarray) and float(X.max()) == 1e30:  # These would be read as codes for missing values.
         options["keep_values"] = [1e30, -1e30]
     return everyk.sweep(X, y, **{"k": [1, K], "rules": ["majority"], "copies": "vote", "workers": 1} | options)
 

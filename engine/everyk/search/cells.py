@@ -337,7 +337,7 @@ def _probe(
                     left, stop = 0, min(at + TILES_AT_ONCE, start[cell + 1])
                     for query in which:
                         which[left] = query
-                        left += int(lists.limit[query] >= _resolution(queries, query))
+                        left += int(lists.limit[query] >= _resolution(queries, int(query)))
                     which, pairs = which[:left], pairs + left * (stop - at) * WIDTH
                     _offer_tiles(queries, which, rows, at, stop, lists, buffers)
     return pairs
