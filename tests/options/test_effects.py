@@ -97,7 +97,8 @@ CASES = {
     "labels": case("labels.csv", id="name", data="unlabelled.csv"),
     "test_labels": case("labels.csv", id="name", data="named.csv", second="unlabelled.csv"),
     "relabel": case("sick=ill"),
-    **{role: case("c") for role in ("id", "drop", "nominal")},
+    "id": case("a"),
+    **{role: case("c") for role in ("drop", "nominal")},
     "group": case("b"),
     "time": case("b"),
     "fold_column": case("c", folds=None),
@@ -147,7 +148,7 @@ CASES |= {  # These are for one function alone.
 }
 IN_THE_SURROUNDINGS = {"device", "scheduler", "timeout", "scratch"}
 """These show that they are obeyed by asking for something that is not there."""
-OF_THE_WINNER = {"seed", "vote_ties", "positive"}
+OF_THE_WINNER = {"seed", "vote_ties", "positive", "threshold"}
 """`explain` takes these because `predict` does. They decide the winner, and seldom who votes."""
 REFUSED = {
     "tune": {"threshold", "test_labels", "test_encoding", "sample_weight"},
