@@ -31,7 +31,7 @@ from distributed.protocol.pickle import dumps
 from everyk.errors import EverykError, option
 from everyk.execution.memory import memory_limits, smallest_share, worker_memory
 from everyk.execution.process import cached_for_run, clear_run_caches, one_blas_thread, reference_counted
-from everyk.execution.schedulers import Probe, Progress, local_workers
+from everyk.execution.schedulers import Probe, Progress, is_inside_task, local_workers
 from everyk.execution.stalls import POLL_SECONDS, RECOVERY_SECONDS, Watchdog, lost_scheduler_error
 from everyk.execution.steps import Graph
 from everyk.options.running import Running
@@ -59,7 +59,7 @@ def connect(running: Running, active: Client | None) -> Iterator["Cluster"]:
             if find_spec("bokeh"):
                 log.info("Dashboard: %s", client.dashboard_link)
         elif running.scheduler:
-            if _is_inside_task():
+            if is_inside_task():
                 with suppress(KeyError):  # The task has given up its thread already.
                     secede()  # The tasks that this one waits for may need its thread.
                     stack.callback(rejoin)
@@ -274,14 +274,6 @@ def _remote_client(scheduler: str, timeout: float) -> Client:
             f"No Dask scheduler answers at {scheduler} ({error}). "
             f"Start one with `dask scheduler`, check the address, or raise {option('timeout')}."
         ) from None
-
-
-def _is_inside_task() -> bool:
-    try:
-        get_worker()
-    except ValueError:
-        return False
-    return True
 
 
 def _wait_until(ready: Callable[[], object], timeout: float) -> bool:

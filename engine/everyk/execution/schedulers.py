@@ -113,10 +113,15 @@ def local_workers(running: Running) -> tuple[int, int]:
 
 def _active_client(running: Running) -> Any:
     # A run inside a Dask task uses no Client: waiting there for other tasks could leave no thread to run them.
-    if running.workers or _current("get_worker"):
+    if running.workers or is_inside_task():
         return None
     client = _current("default_client")
     return None if client is _parents_client or (client and client.asynchronous) else client
+
+
+def is_inside_task() -> bool:
+    """Tell whether this code runs in a task on a cluster's worker."""
+    return _current("get_worker") is not None
 
 
 def _current(getter: str) -> Any:
