@@ -16,12 +16,12 @@ from unittest.mock import patch
 import faiss
 import numpy as np
 import torch
-import xxhash
 from race import CORES, gaussians, machine, timed
 from real_data import FASHION, fashion_mnist
 from threadpoolctl import threadpool_limits
 
 import everyk
+from everyk.search.duplicates import row_hashes
 from everyk.search.gpu import DEVICE_VARIABLE, gpu_fault
 from everyk.search.gpu.card import Card, float32_sums
 
@@ -147,7 +147,7 @@ def compared(case: Case, turns: int, rate: float) -> list[str]:
     ]
     ratios = [single / ours for ours, single, _ in times]
     searching, sent = on_the_card(lambda: case.study(device="cuda"))
-    hashing, _ = timed(lambda: xxhash.xxh3_128(case.train[0].data))
+    hashing, _ = timed(lambda: row_hashes(case.train[0]))
     return [
         f"{case.name}, {n:,}{f' + {m:,}' if case.test else ''} x {d}, {case.metric}, k={case.k}",
         *(f"{statistics.median(seconds):.2f}" for seconds in zip(*times, strict=True)),

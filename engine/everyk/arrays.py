@@ -193,6 +193,11 @@ def pieces(matrix: Matrix, rows: Array | None = None) -> Iterator[Any]:
     return _sparse_pieces(matrix, rows) if isinstance(matrix, SparseRows) else _dense_pieces(matrix, rows)
 
 
+def suits_kernels(matrix: Matrix) -> bool:
+    """Tell whether a matrix is an array that kernels can take as it is."""
+    return type(matrix) is np.ndarray and matrix.flags.c_contiguous and matrix.dtype in (np.float32, np.float64)
+
+
 def read_rows(matrix: Matrix, rows: Array) -> Matrix:
     """Copy the rows at some rising positions into memory."""
     parts = list(pieces(matrix, rows))

@@ -114,7 +114,10 @@ def test_the_estimators_read_codes_as_the_studies_do():
 def test_a_rare_code_is_found_wherever_its_rows_lie(form, tmp_path, monkeypatch):
     monkeypatch.setattr("everyk.data.features.SAMPLE_CELLS", 1)
     monkeypatch.setattr("everyk.data.missing.GATHERED_CELLS", 1)
+    monkeypatch.setattr("everyk.data.missing.MANY_CELLS", 1000)
+    monkeypatch.setattr("everyk.search.threads.VALUES_PER_READ", 50_000)
     X = np.random.default_rng(0).random((20_000, 3))
+    X[:5000, 2] = np.nan
     X[[1000, 19_000], 0], X[9000, 2] = -999, -9999
     frame = pd.DataFrame(X, columns=list("abc"))
     frame.to_parquet(tmp_path / "parquet")

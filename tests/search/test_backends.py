@@ -177,6 +177,20 @@ def test_threads_may_share_the_reference_rows(backend, metric, monkeypatch):
     assert_neighbours(found, exact_distances(metric, X[:40], X), y, group[:40, None] == group)
 
 
+def test_the_first_small_batches_need_no_quantised_copy_of_the_rows(monkeypatch):
+    X, y = drawn(ROWS, 20, "grid")
+    group, index = np.arange(ROWS), build_searcher(Int8Products, fit_metric("euclidean", X), X, y, np.arange(ROWS))
+    monkeypatch.setattr("everyk.search.backends.backend.VALUES_PER_THREAD", 1)
+    monkeypatch.setattr("everyk.search.backends.int8.SLAB_VALUES", 20 * 101)
+    kept = []
+    for threads in (1, 3, 2, 1, 3):
+        with searching_on(threads):
+            found = index.search(index.points.take(slice(40)), DEPTH)
+        assert_neighbours(found, distances(X[:40], X), y, group[:40, None] == group)
+        kept.append("unsigned" in vars(index.backend.reference))
+    assert (kept[0], kept[-1]) == (False, True)
+
+
 @for_each_backend(
     "euclidean",
     "manhattan",

@@ -4,7 +4,7 @@
 column statistics in the second half of the file depend neither on those pieces nor on the order of the rows.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -291,6 +291,14 @@ class Extent:
         for piece in pieces:
             _update_extent(piece, least, greatest, present)
         return cls(np.where(present, least, 0), np.where(present, greatest, 0), present)
+
+    @staticmethod
+    def joined(parts: Sequence["Extent"]) -> "Extent":
+        """Return the extent of all the parts' rows."""
+        present = np.array([part.present for part in parts])
+        least = np.min([part.least for part in parts], 0, where=present > 0, initial=np.inf)
+        greatest = np.max([part.greatest for part in parts], 0, where=present > 0, initial=-np.inf)
+        return Extent(np.where(present.any(0), least, 0), np.where(present.any(0), greatest, 0), present.sum(0))
 
 
 @interpretable(lambda values, *_: values.size)

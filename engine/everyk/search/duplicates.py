@@ -142,7 +142,8 @@ def _rows_equal(a: Any, b: Any) -> bool:
 
 @lru_cache(8)
 def _hash_keys(words: int) -> Array:
-    return np.random.default_rng(0).integers(1 << 32, size=(2, words), dtype=np.uint32)
+    """Stores keep a checksum of the hashes, so the keys come from a stream that NumPy promises never to change."""
+    return np.random.PCG64(0).random_raw(words).view(np.uint32).reshape(2, words)
 
 
 @interpretable(lambda values, _: values.size)

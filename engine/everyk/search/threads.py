@@ -11,6 +11,8 @@ from typing import TypeVar
 T = TypeVar("T")
 VALUES_PER_RANGE = 1 << 19
 """The number of values in a range of rows: enough to be worth a call, and few enough for the cache."""
+VALUES_PER_READ = 1 << 21
+"""The same for work that only reads each value, in which the threads would otherwise wait for the GIL."""
 ROW_ALIGNMENT = 64
 """Every range begins at a multiple of this many rows, so that no vector of rows is split."""
 SEARCH_THREADS = ContextVar("search threads", default=1)
@@ -27,11 +29,16 @@ def searching_on(threads: int) -> Iterator[None]:
         SEARCH_THREADS.reset(token)
 
 
-def map_row_ranges(work: Callable[[int, int], T], rows: int, columns: int, threads: int) -> list[T]:
+def map_row_ranges(work: Callable[[int, int], T], rows: int, columns: int, threads: int, values: int = 0) -> list[T]:
     """Return `work(start, stop)` for consecutive ranges of the rows, computed on up to `threads` threads."""
-    step = math.ceil(VALUES_PER_RANGE / max(columns, 16) / ROW_ALIGNMENT) * ROW_ALIGNMENT
+    step = math.ceil((values or VALUES_PER_RANGE) / max(columns, 16) / ROW_ALIGNMENT) * ROW_ALIGNMENT
     parts = [partial(work, start, min(start + step, rows)) for start in range(0, rows, step)]
     return run_on_threads(parts, threads if len(parts) > 2 else 1)
+
+
+def read_row_ranges(work: Callable[[int, int], T], rows: int, columns: int) -> list[T]:
+    """Do as `map_row_ranges` for a pass over an input, on the threads that `searching_on` allows."""
+    return map_row_ranges(work, rows, columns, SEARCH_THREADS.get(), VALUES_PER_READ)
 
 
 def run_on_threads(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:

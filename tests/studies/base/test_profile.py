@@ -31,7 +31,7 @@ def test_threads_and_ranges_of_rows_leave_the_profile_as_it_is(order, monkeypatc
     values[:200, :2], values[[70, 2000]], values[2400] = np.nan, np.nan, values[300]
     examples = replace(EXAMPLES, values=np.asarray(values, order=order), row=np.arange(2500), label=np.zeros(2500, int))
     whole = Profile.of(examples, refuses_empty=False)
-    monkeypatch.setattr(threads, "VALUES_PER_RANGE", 1)
+    monkeypatch.setattr(threads, "VALUES_PER_READ", 1)
     with threads.searching_on(3):
         profile = Profile.of(examples, refuses_empty=False)
     assert profile.checksum.result() == whole.checksum.result()

@@ -9,8 +9,9 @@ is proved exact. Otherwise the query is searched again with a higher limit.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
@@ -152,13 +153,14 @@ class Exhaustive(Backend):
     """
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
-        self.metric, self.n_rows = metric, len(reference.values)
-        self.reference, self.sample = self.prepare(reference, threads), None
-        if self.n_rows >= MIN_ROWS_TO_SAMPLE:
-            one_in = 12 if self.n_rows < 12_000 else 20
-            self.n_sampled = max(min(self.n_rows // one_in, 2080), self.n_rows // 64)
-            chosen = np.random.default_rng(0).choice(self.n_rows, self.n_sampled, replace=False)
-            self.sample = self.prepare(reference.take(chosen))
+        self.metric, self.points, self.n_rows = metric, reference, len(reference.values)
+        self.reference = self.prepare(reference, threads)
+
+    @cached_property
+    def sample(self) -> Any:
+        """A random sample of the reference rows, prepared."""
+        count = max(min(self.n_rows // (12 if self.n_rows < 12_000 else 20), 2080), self.n_rows // 64)
+        return self.prepare(self.points.take(np.random.default_rng(0).choice(self.n_rows, count, replace=False)))
 
     @abstractmethod
     def prepare(self, queries: Points, threads: int = 1) -> Any:
@@ -179,12 +181,25 @@ class Exhaustive(Backend):
             self.offer(Side(queries, lists, 0), Side(rows, lists, first), both=False)
             return lists
 
-        values = self.n_rows * self.metric.width * math.ceil(len(limit) / 8)
-        threads = min(SEARCH_THREADS.get(), values // VALUES_PER_THREAD)
-        if threads < 2:
-            return among(self.reference, 0)
-        parts = run_on_threads([partial(among, *part) for part in self.split_reference(threads)], threads)
-        return Shortlist.joined([part.packed() for part in parts], capacity)
+        threads = self._threads_for(len(limit))
+        return _joined(among, self.split_reference(threads) if threads > 1 else [(self.reference, 0)])
+
+    def shortlist_streamed(self, queries: Any, capacity: int, limit: Array | None, slab_values: int) -> Shortlist:
+        """Do as `shortlist`, but prepare the reference rows a slab at a time, and keep none. No limit is guessed."""
+        step = max(96, slab_values // self.metric.width)
+
+        def among(start: int, stop: int) -> Shortlist:
+            lists = empty_shortlists(len(queries.group), limit, capacity)
+            for first in range(start, stop, step):
+                slab = self.prepare(self.points.take(slice(first, min(first + step, stop))))
+                self.offer(Side(queries, lists, 0), Side(slab, lists, first), both=False)
+            return lists
+
+        return _joined(among, even_spans(self.n_rows, self._threads_for(len(queries.group))))
+
+    def _threads_for(self, queries: int) -> int:
+        values = self.n_rows * self.metric.width * math.ceil(queries / 8)
+        return max(1, min(SEARCH_THREADS.get(), values // VALUES_PER_THREAD))
 
     def split_reference(self, parts: int) -> list[tuple[Any, int]]:
         """Return the prepared reference rows in at most so many parts, each with the `first` of its `Side`."""
@@ -210,15 +225,21 @@ class Exhaustive(Backend):
         rows.
         """
         unlimited = np.full(len(queries.group), np.inf, np.float32)
-        if self.sample is None:
+        if self.n_rows < MIN_ROWS_TO_SAMPLE:
             return unlimited
         # The sample is expected to hold this many of the neighbours. Keep three standard deviations more.
-        expected = depth * self.n_sampled / self.n_rows
+        expected = depth * len(self.sample.group) / self.n_rows
         keep = int(expected + 3 * math.sqrt(expected) + 1.5)
         lists = Shortlist.empty(unlimited, 2 * keep + 16)
         self.offer(Side(queries, lists, 0), Side(self.sample, lists, 0), both=False)
         trim_all(lists, keep)
         return lists.limit[: len(unlimited)]
+
+
+def _joined(among: Callable[..., Shortlist], parts: Sequence[tuple[Any, ...]]) -> Shortlist:
+    """Shortlist each part of the reference rows on a thread of its own, and join the lists."""
+    found = run_on_threads([partial(among, *part) for part in parts], len(parts))
+    return found[0] if len(found) == 1 else Shortlist.joined([each.packed() for each in found], found[0].keys.shape[1])
 
 
 def even_spans(count: int, parts: int) -> list[tuple[int, int]]:

@@ -13,7 +13,7 @@ from numba.extending import overload
 from everyk.arrays import Array
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric, Minkowski
-from everyk.search.backends.backend import Exhaustive, SearchSize, Side, empty_shortlists
+from everyk.search.backends.backend import Exhaustive, SearchSize, Side
 from everyk.search.backends.float32 import (
     ROUNDOFF,
     ColumnTerms,
@@ -101,15 +101,10 @@ class StreamedDifferences(Differences):
     """
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
-        self.metric, self.points = metric, reference
+        self.metric, self.points, self.n_rows = metric, reference, len(reference.values)
 
     def shortlist(self, queries: Panel, depth: int, capacity: int, limit: Array | None) -> Shortlist:
-        lists = empty_shortlists(len(queries.group), limit, capacity)
-        step = max(96, SLAB_VALUES // self.metric.n_columns)
-        for start in range(0, len(self.points.values), step):
-            slab = self.prepare(self.points.take(slice(start, start + step)))
-            self.offer(Side(queries, lists, 0), Side(slab, lists, start), both=False)
-        return lists
+        return self.shortlist_streamed(queries, capacity, limit, SLAB_VALUES)
 
 
 class ChebyshevDifferences(Differences):

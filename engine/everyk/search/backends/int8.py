@@ -17,6 +17,7 @@ So the computed estimate is at most the squared distance of the float32 rows, wh
 """
 
 import math
+import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,6 +64,10 @@ MAX_RUN_NORM = 96.0
 """Under INT16_SUMS, the largest norm of the eight integers of an unsigned row that share a sum, without OFFSET."""
 MAX_COLUMNS = 1 << 15
 """With more columns, the integer sums would not fit 32 bits."""
+STREAMED_QUERIES, STREAMED_BATCHES = 256, 3
+"""So many batches of at most so many queries are served without keeping the quantised rows, which costs as much."""
+SLAB_VALUES = 1 << 21
+"""The values that are quantised at a time for such a batch. They stay in the cache."""
 # What is stored for each row: its shrunken squared norm, its step, its residual e, and its norm.
 SQUARE, STEP, RESIDUAL, NORM = range(4)
 
@@ -111,9 +116,18 @@ class Int8Products(Exhaustive):
 
     def __init__(self, metric: FittedMetric, reference: Points, threads: int = 1) -> None:
         super().__init__(metric, reference, threads)
-        terms = self.reference.unsigned.terms[:, : self.n_rows : max(1, self.n_rows // 1000)]
-        self.median_norm, self.median_residual = np.median(terms[NORM]), np.median(terms[RESIDUAL])
-        self.fallback = StreamedDifferences(metric, reference)
+        self.fallback, self._streams_left = StreamedDifferences(metric, reference), STREAMED_BATCHES
+        self._quantising = threading.Lock()
+
+    def shortlist(self, queries: "QuantisedRows", depth: int, capacity: int, limit: Array | None) -> Shortlist:
+        with self._quantising:
+            streams = len(queries.group) <= STREAMED_QUERIES and self._streams_left > 0
+            self._streams_left = self._streams_left - 1 if streams else 0
+            if not streams:
+                _ = self.reference.unsigned
+        if streams:
+            return self.shortlist_streamed(queries, capacity, limit, SLAB_VALUES)
+        return super().shortlist(queries, depth, capacity, limit)
 
     def prepare(self, queries: Points, threads: int = 1) -> "QuantisedRows":
         return QuantisedRows(self.metric, queries, threads)
@@ -128,9 +142,14 @@ class Int8Products(Exhaustive):
 
     def limits(self, queries: "QuantisedRows", depth: int) -> Array:
         """Raise the sampled limits by the residual terms, which is about how far an estimate is below its distance."""
-        terms = queries.signed.terms[:, : len(queries.group)]
-        slack = 2 * (terms[RESIDUAL] * self.median_norm + terms[NORM] * self.median_residual)
+        terms, usual = queries.signed.terms[:, : len(queries.group)], self._median_terms
+        slack = 2 * (terms[RESIDUAL] * usual[NORM] + terms[NORM] * usual[RESIDUAL])
         return np.asarray(super().limits(queries, depth) + slack)
+
+    @cached_property
+    def _median_terms(self) -> Array:
+        some = self.prepare(self.points.take(slice(None, None, self.n_rows // 256 + 1)))
+        return np.asarray(np.median(some.unsigned.terms[:, : len(some.group)], axis=1))
 
     def error_bound(self, queries: "QuantisedRows", radius: Array) -> Array:
         return difference_bound(self.metric, queries.length, radius)

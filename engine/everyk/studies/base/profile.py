@@ -5,16 +5,15 @@ A store keeps the checksum, by which a later run knows that it has the same data
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from everyk.arrays import Array, Matrix, SparseRows, frozen, in_memory, pieces
+from everyk.arrays import Array, Matrix, SparseRows, frozen, in_memory, pieces, suits_kernels
 from everyk.data import Examples
 from everyk.data.examples import NumberedColumns, as_dense
 from everyk.data.files import changed_error
@@ -25,7 +24,7 @@ from everyk.errors import EverykError, option
 from everyk.metrics.sparse import SparseExtent
 from everyk.metrics.transform import Extent
 from everyk.search.duplicates import first_copies, row_hashes
-from everyk.search.threads import SEARCH_THREADS, map_row_ranges
+from everyk.search.threads import read_row_ranges
 from everyk.store.legacy import class_names_to_hash
 
 SAMPLE_SIZE = 2000
@@ -34,7 +33,7 @@ LARGEST = 1e150
 MAX_DENSE_HASH_CELLS = 1 << 22
 """Sparse rows with at most this many cells are hashed as dense ones, so they get the checksum of the same array."""
 MAX_SHA_CELLS = 1 << 24
-"""More dense values are first condensed by the 128-bit XXH3, since SHA-256 would take longer than a small search."""
+"""For more dense values the checksum takes the rows' hashes, since SHA-256 would take longer than a small search."""
 
 
 @dataclass(frozen=True)
@@ -68,35 +67,32 @@ class Profile:
         values, n, d = examples.values, len(examples), len(examples.columns.names)
         sample, sampled_columns = random_sample(n), random_sample(d) if distances else slice(None)
         checksum, hashes = _start_checksum(examples), np.empty(n, np.uint64)
-        of_values = xxhash.xxh3_128() if is_condensed(examples) else checksum
         hash_of_zeros = row_hashes(np.zeros((1, d), np.promote_types(values.dtype, np.float32)))
 
-        def survey(piece: Array, offset: int, start: int, stop: int) -> tuple[Extent, Array, Array]:
-            """Hash a few rows of a piece. While they are in the cache, find their extent, sample and blank rows."""
-            rows, first, last = piece[start:stop], offset + start, offset + stop
-            hashes[first:last] = row_hashes(rows)
-            chosen = sample[slice(*np.searchsorted(sample, [first, last]))] - first
-            return Extent.of([rows], d), rows[chosen][:, sampled_columns], examples.row[first + blank_rows(rows)]
+        def survey(piece: Array, offset: int, start: int, stop: int) -> Extent:
+            """Hash a few rows of a piece, and find their extent while they are in the cache."""
+            hashes[offset + start : offset + stop] = row_hashes(piece[start:stop])
+            return Extent.of([piece[start:stop]], d)
 
         extent, sampled, blank = Extent.of([], d), list[Array](), list[Array]()
         hashing, offset, last_update = ThreadPoolExecutor(1, "everyk-hash"), 0, None
         try:
             for piece in _large_pieces(values):
-                parts = map_row_ranges(partial(survey, piece, offset), len(piece), d, SEARCH_THREADS.get())
-                extents, samples, blanks = zip(*parts, strict=True)
-                extent = _joined_extent([extent, *extents])
-                sampled += samples
-                blank += blanks
+                own = Extent.joined(read_row_ranges(partial(survey, piece, offset), len(piece), d))
+                extent, chosen = Extent.joined([extent, own]), np.searchsorted(sample, [offset, offset + len(piece)])
+                sampled.append(piece[sample[slice(*chosen)] - offset][:, sampled_columns])
+                blank.append(examples.row[offset + blank_rows(piece if own.present[0] < len(piece) else piece[:0])])
                 if last_update:
                     last_update.result()  # Pieces that were read or converted must not pile up.
-                offset, last_update = offset + len(piece), hashing.submit(of_values.update, piece.data)
+                last_update = None if is_condensed(examples) else hashing.submit(checksum.update, piece.data)
+                offset += len(piece)
             _check_extent(examples, extent)
             empty = examples.row[hashes == hash_of_zeros]
             if len(empty) and refuses_empty:
                 raise _zero_rows_error(examples, empty)
             first_copy = np.arange(n) if distances else first_copies(hashes)
-            if of_values is not checksum:
-                hashing.submit(lambda: checksum.update(of_values.digest()))
+            if is_condensed(examples):
+                hashing.submit(checksum.update, hashes.data)
             digest = hashing.submit(_finish_checksum, checksum, examples)
             rows = np.concatenate(sampled)
             return cls(digest, extent, first_copy, sample, rows, len(empty), np.concatenate(blank), hashes)
@@ -118,15 +114,7 @@ class Profile:
 
 def _large_pieces(matrix: Matrix) -> Iterable[Array]:
     """Do as `pieces`, but leave an array whole if kernels can take it as it is."""
-    is_ready = type(matrix) is np.ndarray and matrix.flags.c_contiguous and matrix.dtype in (np.float32, np.float64)
-    return [frozen(matrix[:])] if is_ready else pieces(matrix)
-
-
-def _joined_extent(parts: Sequence[Extent]) -> Extent:
-    present = np.array([part.present for part in parts])
-    least = np.min([part.least for part in parts], 0, where=present > 0, initial=np.inf)
-    greatest = np.max([part.greatest for part in parts], 0, where=present > 0, initial=-np.inf)
-    return Extent(np.where(present.any(0), least, 0), np.where(present.any(0), greatest, 0), present.sum(0))
+    return [frozen(matrix[:])] if suits_kernels(matrix) else pieces(matrix)
 
 
 def as_first_read(matrix: Matrix, name: str) -> Matrix:
@@ -210,7 +198,7 @@ def empty_rows_error(fault: str, rows: Array, total: int) -> EverykError:
 
 
 def is_condensed(examples: Examples) -> bool:
-    """Tell whether the checksum of these rows goes through XXH3, and so is not the one that 1.1.0 gave them."""
+    """Tell whether the checksum of these rows is made of their hashes, and so is not the one that 1.1.0 gave them."""
     return not isinstance(examples.values, SparseRows) and len(examples) * examples.values.shape[1] > MAX_SHA_CELLS
 
 
