@@ -63,6 +63,8 @@ def test_a_sample_reveals_near_copies_among_many_rows():
 @pytest.mark.parametrize(("copied", "searches"), [(0, 0), (1, 0), (200, 1)])
 def test_a_deep_sweep_judges_near_copies_by_its_own_lists(copied, searches, has_test, monkeypatch):
     (X, y), rows = twice(1e-3, 4000), np.r_[:4000, 4000 : 4000 + copied]
+    if has_test:  # A few identical training rows do not crowd a test row's list.
+        X[1990:2000] = X[:10]
     given = (X[:2000], y[:2000]) if has_test else (X[rows], y[rows])
     options = {"k": [1, 52], "test": (X[rows[2000:]], y[rows[2000:]]) if has_test else None}
     monkeypatch.setattr(near_copies, "SAMPLED_PAIRS", 300)

@@ -81,8 +81,7 @@ def search_near_copies(
     """
     if listed and not len(listed.example):
         return None
-    first = data.profiles[0].first_copy
-    distinct = [np.flatnonzero(first == np.arange(len(first))), *([np.arange(len(data.test))] if data.test else [])]
+    distinct = [np.flatnonzero(_is_first(data)), *([np.arange(len(data.test))] if data.test else [])]
     affordable = max(SAMPLED_SHARE, SMALL_SEARCH / (len(distinct[0]) * len(distinct[-1]) * data.width))
     share = math.sqrt(min(SAMPLED_PAIRS / len(distinct[-1]), affordable))
     # Small searches stay in this process, which may lack the GPU that the workers have.
@@ -102,8 +101,23 @@ def search_near_copies(
 
             # The rows may have to be staged, as the run's own are.
             running = running.model_copy(update={"scratch": stack.enter_context(scratch_within(StorePath.at(out)))})
-        links = _search(data, distinct, MAX_DEPTH, running, recall, listed=listed)
+        searched = [np.arange(len(data.train)), *distinct[1:]] if _searches_every_row(data) else distinct
+        links = _search(data, searched, MAX_DEPTH, running, recall, listed=listed)
+        links = links and links.where(_is_first(data)[links.row])
     return None if links and sample and not sample.is_borne_out(links) else links
+
+
+def _is_first(data: StudyData) -> Array:
+    """Say of each training row whether it is the first of those that are identical to it."""
+    return np.asarray(data.profiles[0].first_copy == np.arange(len(data.train)))
+
+
+def _searches_every_row(data: StudyData) -> bool:
+    """Say whether no training rows are identical, or too few to crowd a test row's list and hide a near copy."""
+    is_first = _is_first(data)
+    is_few = is_first.sum() > max(SAMPLED_PAIRS, (1 - FEW_SHARE) * len(is_first))
+    has_room = bool(data.test) and is_few and np.bincount(data.profiles[0].first_copy).max() <= MAX_DEPTH // 2
+    return bool(has_room or is_first.all())
 
 
 class _Sample:
@@ -132,10 +146,9 @@ class _Sample:
 
 def lists_all_rows(data: StudyData, layout: Layout) -> bool:
     """Say whether a sweep with this layout keeps the very lists that the search of all rows here would make."""
-    first, is_deep = data.profiles[0].first_copy, len(layout.known["nth"]) >= MAX_DEPTH
     bars_rows = data.grouped or data.timed or layout.attrs["evaluation"] == "folds"
     is_plain = data.train.weight is None and "checked" not in layout.known and not bars_rows
-    return is_deep and is_plain and np.array_equal(first, np.arange(len(first)))
+    return is_plain and len(layout.known["nth"]) >= MAX_DEPTH and _searches_every_row(data)
 
 
 def swept_copies(data: StudyData, sweep: xr.Dataset) -> Links:
@@ -192,8 +205,14 @@ def _search(
     return Links(rows[-1][links.example], rows[0][links.row], links.distance)
 
 
+class _UnhashedData(StudyData):
+    def features_hash(self) -> str:
+        """No prediction follows from these lists, so the hash would be time lost."""
+        return ""
+
+
 def _links(sets: list[Examples], settings: Nearest, depth: int, running: Running) -> Links:
-    data = StudyData(sets[0], sets[1] if len(sets) > 1 else None, settings, Origin(), quiet=True)
+    data = _UnhashedData(sets[0], sets[1] if len(sets) > 1 else None, settings, Origin(), quiet=True)
     study, store = ListStudy(data, min(depth, data.fewest_voters()), dict(settings)), None
     with ExitStack() as stack:
         if study.layout.nbytes > LISTS_SHARE * memory_limit():
@@ -207,10 +226,16 @@ def finely_measured(data: StudyData) -> Array:
     """Return the numeric columns with many values, if there are other columns too."""
     if data.sparse or metric_named(data.settings.metric).takes in ("bits", "places", "distances"):
         return np.empty(0, int)
-    ordered = np.sort(data.profiles[0].sampled[:, : data.metric_options.n_numeric], axis=0)
-    values = 1 + np.count_nonzero(ordered[1:] > ordered[:-1], axis=0)
+    sample = data.profiles[0].sampled[:, : data.metric_options.n_numeric]
+    values = _count_values(sample[: 8 * FEW_VALUES])
+    values[values <= FEW_VALUES] = _count_values(sample[:, values <= FEW_VALUES])
     columns = np.flatnonzero(values > FEW_VALUES)
     return columns if len(columns) + np.count_nonzero(values == 1) < data.d else columns[:0]
+
+
+def _count_values(rows: Array) -> Array:
+    ordered = np.sort(rows, axis=0)
+    return np.asarray(1 + np.count_nonzero(ordered[1:] > ordered[:-1], axis=0))
 
 
 def _only(examples: Examples, columns: Array) -> Examples:

@@ -42,11 +42,21 @@ def repeat_by_chance(examples: Examples, first_copy: Array) -> Array:
     # A few distinct rows with very many repeats are the categories of one column, however many columns describe them.
     is_natural = counts > 1
     if len(distinct) ** 2 > len(first_copy):
+        if _is_finely_measured(examples.values, distinct, counts):
+            return np.zeros(len(first_copy), bool)
         twins = _expected_twins(_merged_columns(examples.values, distinct), counts)
         # A fresh row has a twin with probability q = 1 - exp(-twins). Keeping twins apart falls short of that by q.
         # Letting them vote exceeds it by (1 - q) * copied. The smaller error decides.
         is_natural &= twins > np.log1p(_copied_fraction(SLACK * twins, counts))
     return np.isin(first_copy, distinct[is_natural], kind="table")
+
+
+def _is_finely_measured(matrix: Matrix, distinct: Array, counts: Array) -> bool:
+    """Say whether a few columns of wide rows rule out chance, as in an embedding. That spares merging the others."""
+    if isinstance(matrix, SparseRows) or matrix.shape[1] <= MAX_COLUMNS:
+        return False
+    columns = np.concatenate([piece[:, :MIN_COLUMNS].astype(float) for piece in pieces(matrix, distinct)]).T
+    return bool(_expected_twins(columns, counts).max() < MIN_REPEATED / 100)
 
 
 def _copied_fraction(twins: Array, counts: Array) -> float:
