@@ -66,7 +66,9 @@ def seconds(kind: type[Backend], metric: FittedMetric, points: Points, depth: in
     backend = searcher.backend
     runs = np.array_split(backend.order(points.take(slice(min(n // 4, 1 << 15)))), RUNS)
     queries, scale = points.take(np.concatenate([run[:RUN] for run in runs])), n / (RUNS * RUN)
-    searching = min(timed(searcher.search, queries, depth)[0] for _ in range(2))
+    first, *later = (timed(searcher.search, queries, depth)[0] for _ in range(3))
+    searching = min(first, *later)
+    building += first - searching  # A back end may put off some of its building until it is used.
     if not isinstance(backend, Exhaustive):
         return (building + scale * searching,) * 2
 
@@ -76,7 +78,9 @@ def seconds(kind: type[Backend], metric: FittedMetric, points: Points, depth: in
         return Side(rows, lists, first)
 
     prepared, reference = backend.prepare(queries), side(backend.reference, 0)
-    one_way, both_ways = (timed(backend.offer, side(prepared, n), reference, both)[0] for both in (False, True))
+    one_way, both_ways = (
+        min(timed(backend.offer, side(prepared, n), reference, both)[0] for _ in range(3)) for both in (False, True)
+    )
     return building + scale * searching, building + scale * (searching - one_way + both_ways / 2)
 
 

@@ -13,7 +13,7 @@ A query that the rounded rows cannot serve is searched exactly. So are all, if n
 import math
 import sys
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -179,6 +179,11 @@ class Approximate(Plan):
                 taking = Cost(3 * cost.result, work.neighbour_bytes(work.block))
                 steps[neighbours_key(name, block)] = Step(partial(tasks.take, first, block), taking, (found,))
         return steps
+
+
+def steps_before_pause(steps: Iterable[str]) -> tuple[str, ...]:
+    """Return the steps after which threads stand idle while the links are made, and so are free for other work."""
+    return tuple(key for key in steps if key.startswith("list-"))
 
 
 def _list_length(depth: int) -> int:

@@ -5,6 +5,7 @@ import logging
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ import everyk
 from everyk.errors import EverykError
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
+from everyk.search.backends.backend import Backend
+from everyk.search.budget import MINUTE
 from everyk.search.neighbours import Neighbours
 from everyk.search.recall import recall_of
-from everyk.studies.base import approximation
+from everyk.studies.base import approximation, planning
 from everyk.studies.base.graph import NeighbourGraph
 from everyk.tables.approximation import sample_interval
 
@@ -137,7 +140,10 @@ def test_a_recall_out_of_range_is_refused(recall):
 
 
 def test_a_long_exact_run_says_what_recall_would_save(lossy, monkeypatch, caplog):
-    monkeypatch.setattr(NeighbourGraph, "exact_minutes", 120)
+    monkeypatch.setattr(NeighbourGraph, "exact_minutes", 30)
+    monkeypatch.setattr(planning, "timeit", SimpleNamespace(repeat=lambda scan, **_: [scan() and 240]))
+    monkeypatch.setattr(planning, "BEYOND_ESTIMATES", 1)
+    monkeypatch.setattr(Backend, "operations", classmethod(lambda *_: MINUTE))  # So this core takes four times as long.
     monkeypatch.setattr(approximation, "CHECKED", 12)
     for options in ({"workers": 2}, {"workers": 13}, {"workers": 2, "recall": 0.9}):
         everyk.neighbours(X, dry_run=True, **options)

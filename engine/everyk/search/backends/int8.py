@@ -86,7 +86,7 @@ class Int8Products(Exhaustive):
         """Return whether the faster products save more time than the further exact distances cost."""
         least_values = 1 << 20 if size.queries >= 512 else 1 << 26  # Few queries repay only the quicker packing.
         values, saving = size.rows * size.columns, size.product_work(size.columns) - cls.product_work(size)
-        if (values < least_values and size.queries * values < 1 << 32) or saving < 3 * size.rows:
+        if (values < least_values and size.queries * values < 1 << 32) or saving < size.rows:
             return False
         pairs, rows = SampledPairs.measure(metric, sample, size), QuantisedRows(metric, sample.take(slice(256)))
         both_forms = rows.signed.terms[:, :256], rows.unsigned.terms[:, :256]

@@ -13,6 +13,7 @@ import numpy as np
 
 from everyk.arrays import Array
 from everyk.errors import option
+from everyk.execution.approximate import steps_before_pause
 from everyk.execution.inputs import TaskInputs
 from everyk.execution.schedulers import local_workers
 from everyk.execution.steps import Step, Study, with_prefix
@@ -29,6 +30,8 @@ CHECKED = 2000
 """So many examples are searched exactly too. The number is fixed, so that this cost grows only as the rows do."""
 USUAL_RECALL, LONG_MINUTES, WORTH_SAYING = 0.95, 10, 1.5
 """An exact search of so many minutes says what this recall would save, if that is faster by this factor."""
+SLOWEST = 4
+"""A core may be so many times as slow as a usual one, so the processor is timed for that much shorter a search too."""
 AS_FAST = f"At this size the exact search is as fast as one with {option('recall')}, so it is used."
 NOT_SERVED = (
     f"The search is exact: {option('recall')} serves only dense numbers under euclidean, cosine or correlation, and no "
@@ -76,7 +79,9 @@ def suggest_recall(study: GraphStudy, running: Running) -> None:
     if isinstance(graph, GivenGraph) or graph.recall or running.device != "cpu":
         return
     minutes = graph.exact_minutes / cores
-    if minutes > LONG_MINUTES and (speedup := measured_speedup(graph, USUAL_RECALL) or 0) >= WORTH_SAYING:
+    if minutes < LONG_MINUTES / SLOWEST or (speedup := measured_speedup(graph, USUAL_RECALL) or 0) < WORTH_SAYING:
+        return
+    if (minutes := minutes / graph.relative_speed()) > LONG_MINUTES:
         log.warning(
             "The exact search takes about %.0f minutes on %s. With %s, an approximate one takes about %.0f, and "
             "measures what it misses.",
@@ -117,4 +122,7 @@ class _MeasuredStudy:
     def steps(self, inputs: TaskInputs, layout: Layout) -> dict[str, Step]:
         steps = self.study.steps(inputs, replace(layout, computed=self.study.layout.computed))
         of_sample = replace(layout, computed=self.repeated, chunks={"example": layout.chunks["checked"]})
-        return steps | with_prefix(self.exact.steps(inputs, of_sample), EXACT)
+        exact, pause = with_prefix(self.exact.steps(inputs, of_sample), EXACT), steps_before_pause(steps)
+        return steps | {
+            key: step if step.needs else replace(step, after=step.after + pause) for key, step in exact.items()
+        }

@@ -28,6 +28,7 @@ from everyk.studies.base.planning import (
     block_size,
     exact_operations,
     fit_step,
+    relative_speed,
     tie_bytes,
     workload,
 )
@@ -75,9 +76,13 @@ class NeighbourGraph:
 
     @property
     def exact_minutes(self) -> float:
-        """Roughly how long the exact search takes one core."""
+        """Roughly how long the exact search takes one usual core."""
         searches = self.folds if self.folds and self.refit else 1
         return searches * exact_operations(self._cpu_backend, self._size) / MINUTE
+
+    def relative_speed(self) -> float:
+        """Time how many times as fast as a usual core this machine's are."""
+        return relative_speed(self.data, self._cpu_backend)
 
     def chunks(self, budget: Budget) -> dict[str, int]:
         size = replace(self._size, queries=len(self.data.evaluated))

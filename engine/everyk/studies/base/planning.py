@@ -1,6 +1,7 @@
 """Sizing a study's searches: the back end, the block size, the plan, and the step that fits a metric."""
 
 import math
+import timeit
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
@@ -19,7 +20,7 @@ from everyk.search.backends import choose_backend
 from everyk.search.backends.backend import Backend, Exhaustive, SearchSize
 from everyk.search.backends.float32 import SAMPLED_QUERIES, SampledPairs
 from everyk.search.backends.int8 import BYTE_SPEED, Int8Products
-from everyk.search.budget import Budget
+from everyk.search.budget import MINUTE, Budget
 from everyk.search.index import index_row_bytes
 from everyk.search.neighbours import TieLabels
 from everyk.search.sparse import searcher_class
@@ -27,6 +28,8 @@ from everyk.studies.base.data import StudyData
 
 TIE_BYTES = 40
 """The bytes for one tied row, whose count is copied several times as the counts are added up."""
+BEYOND_ESTIMATES = 1.5
+"""With rows that come from memory, and with all cores busy, a search takes about so many times as long as a sample."""
 MANY_ROWS = 1_000_000
 """A sample cannot see the fine structure of more rows, and to miss it would cost hours. So some is assumed."""
 
@@ -77,6 +80,19 @@ def _local_dimension(pairs: SampledPairs) -> float:
 
 def exact_operations(backend: type[Backend], size: SearchSize) -> float:
     return backend.operations(size) / (2 if size.symmetric and issubclass(backend, Exhaustive) else 1)
+
+
+def relative_speed(data: StudyData, backend: type[Backend]) -> float:
+    """Return how many times as fast as `MINUTE` says this processor searches, by timing the sample against itself.
+
+    A back end that prunes takes its time from the whole data, so it is not timed.
+    """
+    if not issubclass(backend, Exhaustive):
+        return 1.0
+    n = len(data.profiles[0].sample)
+    built = backend(data.metric, data.metric.points(data.profiles[0].sampled, np.arange(n)))
+    seconds = min(timeit.repeat(partial(built.shortlist, built.reference, 1, 2, np.zeros(n)), number=1, repeat=4))
+    return backend.operations(SearchSize(n, n, data.width, 1)) / MINUTE * 60 / (BEYOND_ESTIMATES * seconds)
 
 
 def block_size(
