@@ -15,7 +15,7 @@ import everyk
 from everyk.errors import EverykError
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
-from everyk.search.backends.backend import Backend
+from everyk.search.backends.differences import Differences
 from everyk.search.budget import MINUTE
 from everyk.search.neighbours import Neighbours
 from everyk.search.recall import recall_of
@@ -143,7 +143,7 @@ def test_a_long_exact_run_says_what_recall_would_save(lossy, monkeypatch, caplog
     monkeypatch.setattr(NeighbourGraph, "exact_minutes", 30)
     monkeypatch.setattr(planning, "timeit", SimpleNamespace(repeat=lambda scan, **_: [scan() and 240]))
     monkeypatch.setattr(planning, "BEYOND_ESTIMATES", 1)
-    monkeypatch.setattr(Backend, "operations", classmethod(lambda *_: MINUTE))  # So this core takes four times as long.
+    monkeypatch.setattr(Differences, "operations", classmethod(lambda *_: MINUTE))  # It takes four minutes.
     monkeypatch.setattr(approximation, "CHECKED", 12)
     for options in ({"workers": 2}, {"workers": 13}, {"workers": 2, "recall": 0.9}):
         everyk.neighbours(X, dry_run=True, **options)
