@@ -7,13 +7,17 @@ TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 # The tests start many processes, and without bytecode each would compile everyk's modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-cluster test-lowest test-scanpy test-processors lint bench bench-gpu
+.PHONY: run test test-integration test-slow test-cluster test-lowest test-scanpy test-processors lint bench bench-gpu
 
 run: .venv/installed
 	$(BIN)/everyk run jobs/quickstart.toml
 
 test: .venv/installed-test
-	$(BIN)/pytest -m "not slow" $(TESTS)
+	$(BIN)/pytest -m "not slow and not integration" $(TESTS)
+
+# Runs with worker processes, an object store, signals or a browser, and the manual's examples.
+test-integration: .venv/installed-test
+	$(BIN)/pytest -m "not slow and integration" $(TESTS)
 
 # The further cases of costly tests, and all random examples, of which `make test` tries two in five.
 test-slow: .venv/installed-test

@@ -19,7 +19,7 @@ def pytest_configure(config):
     gc.set_threshold(50_000)  # As the program does. At the default, much time goes into searching modules for garbage.
     interpreting.MAX_TURNS = 0  # Small inputs must test the compiled kernels, whatever the cache holds.
     os.fsync = lambda descriptor: None  # Only a power cut could tell, and a small store would wait for fifty of them.
-    if config.option.markexpr == "not slow":
+    if config.option.markexpr.startswith("not slow"):
         settings.register_profile("quick", max_examples=40)  # `seeded` takes it for a percentage.
         settings.load_profile("quick")
 

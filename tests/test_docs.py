@@ -19,6 +19,8 @@ import pytest
 from everyk.options import option_fields
 from everyk.registry import all_studies
 
+pytestmark = pytest.mark.integration
+
 ROOT = Path(__file__).parent.parent
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")

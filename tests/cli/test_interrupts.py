@@ -5,8 +5,12 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from everyk.api import jobs
 from studies_in_small import table
+
+pytestmark = pytest.mark.integration
 
 
 def test_a_cut_file_is_no_interrupt(command, monkeypatch):

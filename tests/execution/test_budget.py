@@ -23,6 +23,8 @@ from everyk.search.budget import Budget
 from everyk.studies.base.request import Request
 from studies_in_small import FUNCTIONS, assert_same
 
+pytestmark = pytest.mark.integration
+
 
 def peak_of(function):
     tracemalloc.start()

@@ -20,6 +20,8 @@ from everyk.execution.steps import Graph
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 
+pytestmark = pytest.mark.integration
+
 
 def test_no_scheduler(data, tmp_path):
     with socket.socket() as deaf:

@@ -14,6 +14,8 @@ from everyk.search.gpu import DEVICE_VARIABLE
 from search.hard_data import drawn
 from studies_in_small import assert_same
 
+pytestmark = pytest.mark.integration
+
 NO_GPU = "cuda:99"
 
 

@@ -21,6 +21,8 @@ from everyk.execution.schedulers import scheduler_for
 from everyk.options.running import Running
 from studies_in_small import assert_same, run
 
+pytestmark = pytest.mark.integration
+
 y = np.arange(90) % 3
 X = np.random.default_rng(0).normal(size=(90, 4)) + y[:, None]
 PATIENCE = 600

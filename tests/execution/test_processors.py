@@ -6,6 +6,8 @@ import pytest
 import everyk
 from everyk.search.backends.int8 import BYTE_SPEED
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.mark.parametrize(
     ("driver", "workers", "backend"), [(0.3, "+avx2", "int8"), pytest.param(3.0, "", "float32", marks=pytest.mark.slow)]

@@ -17,6 +17,8 @@ from everyk.studies.base.request import Request
 from slow_cases import slow_except
 from studies_in_small import FUNCTIONS, OPTIONS, assert_same, chunk_times, flags, run
 
+pytestmark = pytest.mark.integration
+
 each_study = pytest.mark.parametrize("kind", OPTIONS)
 a_sweep_then_each_study = pytest.mark.parametrize("kind", slow_except(OPTIONS, "sweep"))
 

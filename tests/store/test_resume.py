@@ -18,6 +18,8 @@ from everyk.store.writing import Writer
 from store.small_runs import interrupt_after
 from studies_in_small import OPTIONS, assert_same, chunk_times, flags, run, table
 
+pytestmark = pytest.mark.integration
+
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

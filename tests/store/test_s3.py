@@ -15,6 +15,8 @@ from spying import spy
 from store.small_runs import expected, interrupt_at, sweep
 from studies_in_small import assert_same, run, table
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def bucket(monkeypatch):

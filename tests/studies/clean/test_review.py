@@ -19,6 +19,8 @@ from everyk.errors import EverykError
 from everyk.studies.clean.review import page as review
 from everyk.studies.clean.review.thumbnails import thumbnail
 
+pytestmark = pytest.mark.integration
+
 CLASSES = np.array(["=cat", 'dog, "big"', "<b>שור</b>"])
 MARKUP = "</script><!--<script>document.title = 'run'</script><img src=x onerror=alert(1)> &amp; {{ 7 * 7 }}"
 TEXTS = {3: MARKUP, 4: "שלום עולם\nsecond \u202eline", 5: "long " * 20_000}
