@@ -53,7 +53,7 @@ def chunk_times(store):
     """When each finished piece of work in a store was written."""
     found = [
         path
-        for name in ("correct/c/**/*", "estimate/c/**/*", "tied/c/*", "_work/steps/*.npz")
+        for name in ("correct/c/**/*", "estimate/c/**/*", "tied/c/*", "_work/steps/*.arrays")
         for path in store.glob(name)
     ]
     return {path: path.stat().st_mtime_ns for path in found if path.is_file() and path.suffix != ".partial"}

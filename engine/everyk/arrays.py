@@ -182,6 +182,8 @@ def matrix_bytes(matrix: Matrix) -> int:
     return math.prod(matrix.shape) * matrix.dtype.itemsize
 
 
+CACHE_LINE = 64
+"""The bytes in a cache line."""
 PIECE = 1 << 23
 """The number of bytes that are read at a time."""
 SPARSE_PIECE = 1 << 18
@@ -227,6 +229,14 @@ def _dense_pieces(matrix: Matrix, rows: Array | None) -> Iterator[Array]:
         wanted = slice(None) if rows is None else rows[slice(*np.searchsorted(rows, [start, start + step]))] - start
         if isinstance(wanted, slice) or len(wanted):
             yield frozen(np.ascontiguousarray(matrix[start : min(start + step, n)][wanted], dtype))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+    """Return an uninitialised array that starts on a cache line, so that no register's load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return np.asarray(memory[start : start + size].view(dtype).reshape(shape))
 
 
 def frozen(values: Array) -> Array:

@@ -82,7 +82,7 @@ def test_links_go_both_ways_but_a_hub_links_back_only_to_rows_that_list_it_high(
     listings = np.bincount(best[best >= 0])
     expected = [(u, v) for u in range(n) for v in best[u] if v >= 0]
     expected += [(v, u) for u, v in expected if listings[v] * (list(best[u]).index(v) + 1) <= links.DEGREE**2]
-    shards = [links.Links.into(*span, np.array_split(best, 7), np.zeros(n)) for span in ((0, 111), (111, n))]
+    shards = [links.Links.into(*span, np.array_split(best, 7), np.zeros(n), listings) for span in ((0, 111), (111, n))]
     found = [(u, v + first[0]) for start, to, first, _ in shards for u in range(n) for v in to[start[u] : start[u + 1]]]
     assert sorted(found) == sorted(expected)
     assert links.DEGREE < sum(u == 0 for u, _ in found) < 3 * links.DEGREE
@@ -129,6 +129,7 @@ def test_the_graph_depends_on_the_seed_and_not_on_workers_blocks_or_memory(monke
     expected = everyk.neighbours(wide_rows(), workers=1, **options)
     assert min(followed) > 1
     assert (everyk.neighbours(wide_rows(), seed=1, **options).neighbour != expected.neighbour).any()
+    monkeypatch.setattr(approximate, "SHARDS_IN_MEMORY", 12)
     shards, linked = (spy(monkeypatch, approximate._Tasks, name) for name in ("pack", "link"))
     streamed = everyk.neighbours(wide_rows(), workers=2, block=150, memory="16MB", out=tmp_path / "g.zarr", **options)
     assert min(len(shards), len(linked)) > 2
@@ -188,7 +189,7 @@ def test_a_link_gives_a_row_the_estimate_that_a_probe_does(columns):
     probed, followed = (Shortlist.empty(np.full(n, np.inf), 2 * n) for _ in range(2))
     cell, best = np.zeros(n, np.uint16), np.tile(every.astype(np.int32), (n, 1))
     cells.probe(rows, cell, np.ones((n, 1), np.uint32), np.array([0, 1]), cells.Tiles.of(rows), probed)
-    linked, unprobed = links.Links.into(0, n, [best], cell), np.zeros((n, 1), np.uint32)
+    linked, unprobed = links.Links.into(0, n, [best], cell, np.full(n, n)), np.zeros((n, 1), np.uint32)
     links.follow(rows, best, best[:, :0].copy(), unprobed, linked, rows, followed)
     assert (followed.filled == n - 1).all()
     np.testing.assert_array_equal(np.sort(followed.keys[:, : n - 1]), np.sort(probed.keys[:, : n - 1]))

@@ -1,6 +1,5 @@
 """Whatever is empty, cut short or another build's in an unfinished store is done again."""
 
-import io
 import json
 import shutil
 from contextlib import contextmanager
@@ -9,6 +8,8 @@ import numpy as np
 import pytest
 
 from everyk.execution import run as running
+from everyk.store.paths import StorePath
+from everyk.store.saved_steps import write_step
 from everyk.store.writing import Writer
 from spying import spy
 from studies_in_small import assert_same, run, table
@@ -90,8 +91,7 @@ def test_another_builds_steps_and_input_are_not_trusted(resumed):
         record = json.loads((store / "_work/run.json").read_text())
         (store / "_work/run.json").write_text(json.dumps(record | {"build": "another"}))
         shutil.rmtree(store / "correct/c")
-        np.savez(other := io.BytesIO(), other=np.zeros(1))
         for step in store.glob("_work/steps/*"):
-            step.write_bytes(other.getvalue())
+            write_step(StorePath.at(step), {"other": np.zeros(1)})
         (staged,) = store.glob("_work/input/*")
         shutil.copy(staged / "train_row/c/0", staged / "train_label/c/0")

@@ -64,6 +64,8 @@ NARROW = 12
 from those that are new among them. Below it a greater width is cheaper, as each time loads every shard."""
 USUAL_DIMENSION = 26.0
 """The local dimension that a sample of text embeddings shows."""
+SHARDS_IN_MEMORY = 6
+"""So many shards would fill a thread's memory. A query pays for each that it visits, and making one takes three."""
 MOST_QUERIES = 1 << 18
 """A task of more queries would save little reading, and show little progress."""
 T = TypeVar("T", Points, RoundedRows, Tiles, Links)
@@ -122,12 +124,12 @@ class Approximate(Plan):
         assert isinstance(search, SplitSearch)
         work, size, memory = self.work, self.work.size, self.work.budget.memory
         cells, sampled = cell_count(size), sample_size(size, self.recall)
-        row_bytes = RoundedRows.row_bytes(size.columns)
-        shards = math.ceil((size.rows + cells * TILE_ROWS) * row_bytes / (memory // 12))
-        parts = max(shards, min(2 * work.budget.threads, math.ceil(size.rows / 8192)))
+        row_bytes, most_bytes = RoundedRows.row_bytes(size.columns), memory // SHARDS_IN_MEMORY
+        shards = math.ceil((size.rows + cells * TILE_ROWS) * row_bytes / most_bytes)
+        parts = max(2 * shards - 1, min(2 * work.budget.threads, math.ceil(size.rows / 8192)))
         part_bytes, shard_bytes = size.rows * row_bytes // parts, (size.rows + cells * TILE_ROWS) * row_bytes // shards
         linked_bytes = size.symmetric * size.rows * (row_bytes + 8 * DEGREE)
-        links = math.ceil(linked_bytes / min(memory // 12, 1 << 32))  # A shard numbers its links in 32 bits.
+        links = math.ceil(linked_bytes / min(most_bytes, 1 << 32))  # A shard numbers its links in 32 bits.
         tasks = _Tasks(search, size.depth, self.recall, self.seed, parts, shards, links, _keeps_points(work))
         steps: dict[str, Step] = {}
 
@@ -161,15 +163,17 @@ class Approximate(Plan):
         listed: dict[int, list[str]] = {first: [] for first in firsts}
         list_bytes = queries * (8 * _list_length(size.depth) + 4 * DEGREE + 8)
         if links:
-            cost = Cost(queries * _query_bytes(work) + 3 * shard_bytes, list_bytes, operations=each)
+            cost = Cost(queries * _query_bytes(work) + 2 * shard_bytes, list_bytes, operations=each)
             for first in firsts:
                 task = partial(tasks.list_blocks, first // together, together)
                 listed[first] = [add(f"list-{first}-{together}", task, cost, (centres, reaches), packed)]
             link_bytes, lists = linked_bytes // links + 4 * size.rows, [key for (key,) in listed.values()]
+            counted = add("listings", tasks.listings, Cost(4 * list_bytes + 16 * size.rows, 4 * size.rows), (), lists)
             cost = Cost(3 * link_bytes + 4 * list_bytes + 24 * size.rows + 4 * PIECE, link_bytes)
-            packed += [add(f"link-{a}-of-{links}", partial(tasks.link, a), cost, [order], lists) for a in range(links)]
+            for a in range(links):
+                packed.append(add(f"link-{a}-of-{links}", partial(tasks.link, a), cost, (order, counted), lists))
             shard_bytes = max(shard_bytes, link_bytes)
-        cost = Cost(3 * shard_bytes + sampled * (2 * _query_bytes(work) + 4 * cells) + FOLLOWING_BYTES)
+        cost = Cost(2 * shard_bytes + sampled * (2 * _query_bytes(work) + 4 * cells) + FOLLOWING_BYTES)
         effort = add("effort", tasks.effort, cost, (centres, reaches, sample), packed)
         cost = replace(_searching_cost(work, queries, shard_bytes, kept), operations=each)
         for first in firsts:
@@ -212,7 +216,7 @@ def _searching_cost(work: Workload, queries: int, shard_bytes: int, kept: str | 
     exact, batch = work.search_cost(min(queries, work.block), work.size.rows, kept), min(queries, QUERIES_AT_ONCE)
     points = work.size.rows * _point_bytes(work.row_bytes, work.backend, work.size.columns)
     cached = (*exact.cached, ((kept, "points"), points)) if _keeps_points(work) else exact.cached
-    probing = 3 * shard_bytes + max(batch * (cell_count(work.size) // 8 + 8 * TILE_ROWS), FOLLOWING_BYTES)
+    probing = 2 * shard_bytes + max(batch * (cell_count(work.size) // 8 + 8 * TILE_ROWS), FOLLOWING_BYTES)
     memory = queries * _query_bytes(work) + max(probing, exact.memory, min(points, work.budget.memory // 4) + 3 * PIECE)
     return Cost(memory, work.neighbour_bytes(queries), cached)
 
@@ -304,12 +308,22 @@ class _Tasks:
         self._probe(queries, routes.home, routes.masks[0], shards, lists)
         return lists.packed() | {"best": best_rows(queries, lists, DEGREE)}
 
-    def link(self, shard: int, lists: list[Loader], order: Saved, *needed: Any) -> Saved:
+    def listings(self, lists: list[Loader], *needed: Any) -> Saved:
+        """Return how often each row is among the best rows of others."""
+        n = len(self.source.split.rows)
+        counts = np.zeros(n + 1, np.int32)
+        for load in lists:
+            if not (listed := load()):
+                return {}
+            counts += np.bincount(listed["best"].ravel() + 1, minlength=n + 1)
+        return {"listings": counts[1:]}
+
+    def link(self, shard: int, lists: list[Loader], order: Saved, counted: Saved, *needed: Any) -> Saved:
         """Return some consecutive rows, and the links that lead to them."""
-        if not lists[0]():
+        if not counted:
             return {}
         start, stop = _span(len(order["cell"]), shard, self.links)
-        links = Links.into(start, stop, (load()["best"] for load in lists), order["cell"])
+        links = Links.into(start, stop, (load()["best"] for load in lists), order["cell"], counted["listings"])
         return links._asdict() | _rounded(self.source.index(*needed), start, stop)
 
     def effort(self, shards: list[Loader], centres: Saved, reaches: Saved, sample: Saved, *needed: Any) -> Saved:
@@ -411,12 +425,16 @@ class _Tasks:
         return Neighbours(row, distance, ties, exact=False)
 
     def _measure(self, index: Index, queries: Points, row: Array) -> Array:
-        """Return each query's exact distance to each of its rows. Rows that do not fit are read in slabs."""
+        """Return each query's exact distance to each of its rows. If not all rows fit, those are read in slabs."""
         n, distance, batch = len(index.rows), np.full(row.shape, np.inf), PIECE // (64 * index.metric.width) + 1
         row_bytes = _point_bytes(index.row_bytes, index.backend, index.metric.width)
-        slabs: Any = _pieces(index, 0, n, index.cache.budget.memory // 4 // row_bytes)
         if self.keeps_points:
-            slabs = index.cache.keep(("points", index.key), lambda: list(_pieces(index, 0, n, n)), n * row_bytes)
+            slabs: Any = index.cache.keep(("points", index.key), lambda: list(_pieces(index, 0, n, n)), n * row_bytes)
+        else:
+            is_listed = np.zeros(n + 1, bool)
+            is_listed[row] = True
+            listed, row = index.take(is_listed[:n]), np.where(row < 0, row, is_listed.cumsum(dtype=np.int32)[row] - 1)
+            slabs = _pieces(listed, 0, len(listed.rows), index.cache.budget.memory // 4 // row_bytes)
         for start, slab in slabs:
             for at in (slice(first, first + batch) for first in range(0, len(row), batch)):
                 inside = (row[at] >= start) & (row[at] < start + len(slab.values))

@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from everyk.arrays import Array
-from everyk.errors import EverykError, suggest
+from everyk.errors import EverykError, option, suggest
 from everyk.options.studies import Near, Nearness, Scored, k_list
 from everyk.registry import study_named
 from everyk.schema import APPROXIMATE_NOTE, kind_of, source_of_rows
@@ -254,6 +254,11 @@ class Run:
         return default if self.near is None else self.near
 
     def _variable(self, name: str, where: Mapping[str, Any]) -> xr.Variable:
+        if not self.has(name) and "applied" in self.result.attrs and not self.has("distance"):
+            raise EverykError(
+                f"This cleaning of {self.dataset} only applied decisions, so it has no neighbours. For its tables, "
+                f"clean without {option('decisions')}."
+            )
         if not self.has(name):
             raise EverykError(f"This result of {self.dataset} lacks the variable {name!r}. Pass the whole Dataset.")
         variable, key = self.result.variables[name].to_base_variable(), ("variable", name)

@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array, frozen
+from everyk.arrays import CACHE_LINE, Array, aligned_empty, frozen
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.float32 import centre_row
 from everyk.search.shortlist import Shortlist, key_estimate, key_row, offer
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.integers import CACHE_LINE, RUN_COLUMNS, SIGNED_ROWS, byte_products, quickselect
+from everyk.simd.integers import RUN_COLUMNS, SIGNED_ROWS, byte_products, quickselect
 from everyk.simd.lanes import (
     WIDTH,
-    aligned_empty,
     broadcast,
     count_bits,
     less_mask,

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import CACHE_LINE, Array
 from everyk.search.cells import OFFSET, RoundedRows, prefetch_row, resolution
 from everyk.search.shortlist import Shortlist, key_estimate, key_row, offer
 from everyk.simd.compiling import helper, inlined, kernel
-from everyk.simd.integers import CACHE_LINE, row_product
+from everyk.simd.integers import row_product
 from everyk.simd.lanes import WIDTH, prefetch
 
 DEGREE = 32
@@ -39,11 +39,14 @@ class Links(NamedTuple):
     """The cell of each row of the shard."""
 
     @classmethod
-    def into(cls, first: int, stop: int, best: Iterable[Array], cell: Array) -> "Links":
-        """Link to the rows from `first` to `stop`, given the `best_rows` of all rows, a part at a time."""
-        listings, counts, forward, own, at = np.zeros(len(cell), np.int32), [], [], [], 0
+    def into(cls, first: int, stop: int, best: Iterable[Array], cell: Array, listings: Array) -> "Links":
+        """Link to the rows from `first` to `stop`, given the `best_rows` of all rows, a part at a time.
+
+        `listings` says how often each row is among those.
+        """
+        counts, forward, own, at = [], [], [], 0
         for part in best:
-            count, target = _count_links(part, first, stop, listings)
+            count, target = _count_links(part, first, stop)
             counts.append(count)
             forward.append(target)
             own.append(part[max(first - at, 0) : max(stop - at, 0)].copy())
@@ -73,13 +76,12 @@ def best_rows(queries: RoundedRows, lists: Shortlist, count: int) -> Array:
 
 
 @kernel
-def _count_links(best: Array, first: int, stop: int, listings: Array) -> tuple[Array, Array]:
-    """Return how many of each row's best rows are in the shard, and which. Count how often each row is listed."""
+def _count_links(best: Array, first: int, stop: int) -> tuple[Array, Array]:
+    """Return how many of each row's best rows are in the shard, and which."""
     count, target, n = np.zeros(len(best), np.int32), np.empty(best.size + 1, np.int32), 0
     for i in range(len(best)):
         before = n
         for row in best[i]:
-            listings[row] += row >= 0
             target[n] = row - first
             n += (first <= row) & (row < stop)
         count[i] = n - before
@@ -148,7 +150,8 @@ def _follow(
             prefetch(links.start, source)
         ours = found[ends[i - top] :]
         ours = ours[: _unprobed_rows(spans[i % 2], links, masks[i], ours)]
-        count = ends[i + 1 - top] = ends[i - top] + _drop_seen(ours, lists.keys[i, : lists.filled[i]], first, seen)
+        listed = lists.keys[i, : lists.filled[i] if done.shape[1] else 0]  # At first, all lie in probed cells.
+        count = ends[i + 1 - top] = ends[i - top] + _drop_seen(ours, listed, first, seen)
         if count >= PAIRS_AT_ONCE or i + 1 in (m, top + len(ends) - 1):
             starts = _sort_pairs(found[:count], ends[: i + 2 - top], len(rows.step), work[1])
             _offer_pairs(queries, top, rows, first, work[1], starts, lists)

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from everyk.arrays import Array
+from everyk.arrays import CACHE_LINE, Array
 from everyk.simd.compiling import arm_assembly, cpu_has, helper, inlined
 from everyk.simd.lanes import WIDTH, Lanes, instruction, pointer_to
 
@@ -18,8 +18,6 @@ RUN_COLUMNS = 16
 """The number of columns, called a run, that `byte_products` takes at a time."""
 SIGNED_ROWS = 8
 """The number of signed rows that `byte_products` takes at a time."""
-CACHE_LINE = 64
-"""The bytes in a cache line, which is the number of columns that `byte_dot` takes at a time."""
 _SQUARED_BYTES = """
 declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
 define i32 @sum(<16 x i8> %bytes) {

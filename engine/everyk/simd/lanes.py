@@ -8,7 +8,6 @@ Only compiled code can call an `@instruction`. A call leaves out the first param
 definition receives their types.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any, cast
@@ -19,8 +18,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from everyk.arrays import Array
-
 WIDTH = 32
 """The number of lanes in a vector. The order of sums depends on it, so it is the same on every processor."""
 _I32 = ir.IntType(32)
@@ -30,14 +27,6 @@ MIN_EXPONENT, MAX_EXPONENT = -120, 100
 """The results of `approximate_power` are clamped between 2 to these powers."""
 NEGLIGIBLE_BASE = 2.0**-100
 """`approximate_power` gives 0 for a base up to this."""
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
-    """Return an uninitialised array that starts on a cache line, so that no register's load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return np.asarray(memory[start : start + size].view(dtype).reshape(shape))
 
 
 class Lanes(types.Type):  # type: ignore[misc]

@@ -3,6 +3,7 @@
 Writes are atomic, transient errors are retried, and no message shows the password or token in a URL.
 """
 
+import io
 import json
 import os
 import shutil
@@ -18,7 +19,9 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import fsspec
+import numpy as np
 
+from everyk.arrays import Array, aligned_empty
 from everyk.errors import EverykError, redact_url
 from everyk.remote import PERMANENT_ERRORS, filesystem_at, reason_of, retried
 from everyk.store.atomic import atomic_write
@@ -126,6 +129,14 @@ class StorePath:
             if last:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - last))
             return file.read()
+
+    @_retried
+    def read_array(self) -> Array:
+        """Read the whole file into writable bytes that start on a cache line."""
+        with Path(self.url).open("rb") if self.is_local else io.BytesIO(self.read()) as file:
+            content = aligned_empty((file.seek(0, os.SEEK_END),), np.uint8)
+            file.seek(0)
+            return content[: file.readinto(content.data)]
 
     def read_json(self) -> dict[str, Any]:
         """Read a JSON object. Return an empty one if the file is missing or holds anything else."""

@@ -9,12 +9,10 @@ it notes each chunk's checksum in a receipt. A chunk without a receipt of this r
 """
 
 import hashlib
-import io
 import json
 import logging
 import math
 import uuid
-import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -62,6 +60,7 @@ from everyk.store.layout import Chunk, Layout, chunk_positions, chunk_slices, st
 from everyk.store.legacy import is_same_input, upgrade_settings
 from everyk.store.locking import Lock, locked
 from everyk.store.paths import StorePath, map_concurrently
+from everyk.store.saved_steps import SUFFIX, read_step, write_step
 
 BUILD = hashlib.sha256(
     "".join(path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("[!.]*.py"))).encode()
@@ -141,7 +140,7 @@ class Writer:
         paths = {f"{name}/{chunk_key(position)}": (name, position) for name, position in layout.computed_chunks()}
         noted = {path for path, _ in receipts}
         chunks = {path: chunk for path, chunk in paths.items() if path in files and path in noted}
-        keys = [name.removeprefix(prefix).removesuffix(".npz") for name in files if name.startswith(prefix)]
+        keys = [name.removeprefix(prefix).removesuffix(SUFFIX) for name in files if name.startswith(prefix)]
 
         def is_intact(path: str) -> bool:
             chunk = (self.store / path).read()
@@ -159,15 +158,13 @@ class Writer:
 
     def save(self, key: str, arrays: dict[str, Array]) -> None:
         self.lock.require()
-        content = io.BytesIO()
-        np.savez(content, **arrays)  # type: ignore[arg-type]  # No step has an array called allow_pickle.
-        self._step_file(key).write(content.getvalue())
+        write_step(self._step_file(key), {name: np.asarray(array) for name, array in arrays.items()})
 
     def has(self, key: str) -> bool:
-        return _read_step(self._step_file(key)) is not None
+        return read_step(self._step_file(key)) is not None
 
     def load(self, key: str) -> dict[str, Array]:
-        if (arrays := _read_step(self._step_file(key))) is None:
+        if (arrays := read_step(self._step_file(key))) is None:
             raise lost_work_error(self._step_file(key))
         return arrays
 
@@ -245,7 +242,7 @@ class Writer:
         return f"{self.run}-{BUILD}"
 
     def _step_file(self, key: str) -> StorePath:
-        return self.store / STEPS / f"{self._scope}-{key}.npz"
+        return self.store / STEPS / f"{self._scope}-{key}{SUFFIX}"
 
     def _write_chunks(self, chunks: Mapping[Chunk, Array]) -> dict[str, str]:
         """Write some chunks of the result, and return their checksums by their paths."""
@@ -350,15 +347,6 @@ def _clear_work(store: StorePath, keep: Collection[str] = ()) -> None:
     """Empty the work folder, but for `keep` and the locks."""
     paths = [f"{WORK}/{name}" for name in (store / WORK).entries()]
     store.each(StorePath.remove, [store / path for path in paths if path not in (LOCKS, *keep)])
-
-
-def _read_step(file: StorePath) -> dict[str, Array] | None:
-    """Return the arrays of a saved step, or None if its file is missing, is cut short or fails its checksums."""
-    try:
-        with np.lib.npyio.NpzFile(io.BytesIO(file.read()), allow_pickle=False) as archive:
-            return dict(archive)
-    except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, NotImplementedError):
-        return None
 
 
 def _ensure_variable(store: StorePath, layout: Layout, name: str) -> bytes:

@@ -232,6 +232,8 @@ def test_proposals_do_not_pass_for_the_decisions_that_replaced_them(folder):
     result = everyk.clean(TRAIN, decisions=read("out/decisions.csv")[:0], out="new")
     with pytest.raises(EverykError, match="does not hold the decisions"):
         everyk.apply_decisions(TRAIN, decisions=result)
+    with pytest.raises(EverykError, match="only applied decisions"):
+        everyk.tables.faults(result)
 
 
 @pytest.mark.parametrize(

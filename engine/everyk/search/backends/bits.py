@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, aligned_empty
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import BitMetric, FittedMetric
 from everyk.search.backends.backend import SearchSize, Side
@@ -18,7 +18,7 @@ from everyk.search.backends.differences import Differences
 from everyk.search.backends.float32 import ROUNDOFF, Panel, allocate_tile, load_four_rows, scan_tile, tiles_to_compare
 from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.integers import MAX_COUNTED_WORDS, add_bytes, add_shared_bits, extract_byte, sum_counters
-from everyk.simd.lanes import WIDTH, aligned_empty, broadcast, load, lowest_bit, maximum, store
+from everyk.simd.lanes import WIDTH, broadcast, load, lowest_bit, maximum, store
 
 PACKED_TILE = 3 * WIDTH
 """The number of rows in a tile of `PackedBits`."""

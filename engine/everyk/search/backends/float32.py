@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, aligned_empty
 from everyk.metrics.distances import Points, row_factor
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import SearchSize, Side, even_spans
@@ -24,7 +24,6 @@ from everyk.simd.compiling import inlined, kernel
 from everyk.simd.interpreting import interpretable
 from everyk.simd.lanes import (
     WIDTH,
-    aligned_empty,
     broadcast,
     less_mask,
     load,

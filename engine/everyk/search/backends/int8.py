@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import CACHE_LINE, Array, aligned_empty
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import Backend, Exhaustive, SearchSize, Side, even_spans
@@ -35,10 +35,9 @@ from everyk.search.backends.float32 import ROUNDOFF, SampledPairs, centre_row, d
 from everyk.search.shortlist import Shortlist, offer
 from everyk.search.threads import map_row_ranges
 from everyk.simd.compiling import inlined, kernel
-from everyk.simd.integers import CACHE_LINE, HAS_SDOT, HAS_VNNI, INT16_SUMS, RUN_COLUMNS, SIGNED_ROWS, byte_products
+from everyk.simd.integers import HAS_SDOT, HAS_VNNI, INT16_SUMS, RUN_COLUMNS, SIGNED_ROWS, byte_products
 from everyk.simd.lanes import (
     WIDTH,
-    aligned_empty,
     broadcast,
     less_mask,
     load,

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array, SparseRows, position_in
+from everyk.arrays import Array, SparseRows, aligned_empty, position_in
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.sparse import SparseMetric, as_entries, sparse_values
@@ -28,7 +28,6 @@ from everyk.simd.compiling import helper, inlined, kernel
 from everyk.simd.integers import quickselect
 from everyk.simd.lanes import (
     WIDTH,
-    aligned_empty,
     broadcast,
     if_equal,
     less_mask,

@@ -35,25 +35,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import CACHE_LINE, Array, aligned_empty
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.float32 import ROUNDOFF, centre_row, summation_error
 from everyk.search.threads import map_row_ranges, run_on_threads
 from everyk.simd.compiling import inlined, kernel
-from everyk.simd.integers import CACHE_LINE, quickselect
-from everyk.simd.lanes import (
-    WIDTH,
-    aligned_empty,
-    broadcast,
-    load,
-    maximum,
-    minimum,
-    multiply_add,
-    round_lanes,
-    store,
-    sum_lanes,
-)
+from everyk.simd.integers import quickselect
+from everyk.simd.lanes import WIDTH, broadcast, load, maximum, minimum, multiply_add, round_lanes, store, sum_lanes
 
 STAGES = (16, 32, 64, 128)
 """The numbers of axes after which a pair may be dropped."""

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array
+from everyk.arrays import Array, aligned_empty
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.search.backends.backend import Backend, SearchSize, empty_shortlists
@@ -45,7 +45,6 @@ from everyk.simd.compiling import cpu_has, helper, inlined, kernel
 from everyk.simd.integers import byte_dot
 from everyk.simd.lanes import (
     WIDTH,
-    aligned_empty,
     broadcast,
     less_mask,
     load,
