@@ -187,7 +187,7 @@ def test_the_first_small_batches_need_no_quantised_copy_of_the_rows(monkeypatch)
         with searching_on(threads):
             found = index.search(index.points.take(slice(40)), DEPTH)
         assert_neighbours(found, distances(X[:40], X), y, group[:40, None] == group)
-        kept.append("unsigned" in vars(index.backend.reference))
+        kept.append(bool(index.backend.reference.forms))
     assert (kept[0], kept[-1]) == (False, True)
 
 

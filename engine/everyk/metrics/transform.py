@@ -287,10 +287,20 @@ class Extent:
 
     @classmethod
     def of(cls, pieces: Iterable[Array], columns: int) -> "Extent":
-        least, greatest, present = np.full(columns, np.inf), np.full(columns, -np.inf), np.zeros(columns, np.int64)
+        ends = cls.unseen(columns)
         for piece in pieces:
-            _update_extent(piece, least, greatest, present)
-        return cls(np.where(present, least, 0), np.where(present, greatest, 0), present)
+            update_extent(piece, *ends)
+        return cls.seen(*ends)
+
+    @staticmethod
+    def unseen(columns: int) -> tuple[Array, Array, Array]:
+        """Return the arrays that `update_extent` starts from."""
+        return np.full(columns, np.inf), np.full(columns, -np.inf), np.zeros(columns, np.int64)
+
+    @staticmethod
+    def seen(least: Array, greatest: Array, present: Array) -> "Extent":
+        """Return the extent, once `update_extent` has seen all rows."""
+        return Extent(np.where(present, least, 0), np.where(present, greatest, 0), present)
 
     @staticmethod
     def joined(parts: Sequence["Extent"]) -> "Extent":
@@ -298,11 +308,11 @@ class Extent:
         present = np.array([part.present for part in parts])
         least = np.min([part.least for part in parts], 0, where=present > 0, initial=np.inf)
         greatest = np.max([part.greatest for part in parts], 0, where=present > 0, initial=-np.inf)
-        return Extent(np.where(present.any(0), least, 0), np.where(present.any(0), greatest, 0), present.sum(0))
+        return Extent.seen(least, greatest, present.sum(0))
 
 
 @interpretable(lambda values, *_: values.size)
-def _update_extent(values: Array, least: Array, greatest: Array, present: Array) -> None:
+def update_extent(values: Array, least: Array, greatest: Array, present: Array) -> None:
     """The loop works in the values' own type, and with 32-bit counts, so that it fills its vectors."""
     low, high, count = least.astype(values.dtype), greatest.astype(values.dtype), np.zeros(len(least), np.int32)
     for i in range(len(values)):

@@ -137,7 +137,7 @@ def count_copies(run: Run, near: Near) -> Copies:
             count[rows] = np.count_nonzero(distance <= near, axis=1)
         at = np.flatnonzero(distance[:, 0] == 0)
         exact[rows.start + at] = np.count_nonzero(distance[at] == 0, axis=1)
-    if near == "auto" and run.target_kind == "classes":
+    if near == "auto" and run.target_kind == "classes" and count.any():
         count[covers_half_the_class(run, np.where(count > exact, count, 0), run.label, run.train_truth)] = 0
     return Copies(exact, np.maximum(exact, count), meaning)
 

@@ -14,6 +14,7 @@ from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.sparse import as_entries
 from everyk.metrics.sparse_distances import Entries
+from everyk.metrics.transform import Extent, update_extent
 from everyk.search.backends.backend import Backend
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.search.sparse import searcher_class
@@ -23,6 +24,8 @@ from everyk.simd.interpreting import interpretable
 
 MIN_ROWS_TO_COLLAPSE = 1536
 """Among fewer rows, duplicates cost too little to look for."""
+CACHED_VALUES = 1 << 15
+"""So many values stay in the L2 cache from one loop over them to the next."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,12 @@ def row_hashes(values: Array | SparseRows) -> Array:
     return _dense_hashes(values, _hash_keys(values.shape[1] * values.itemsize // 4))
 
 
+def hashes_and_extent(values: Array) -> tuple[Array, Extent]:
+    """Return the `row_hashes` and the extent of dense rows, from one pass through the memory."""
+    ends, keys = Extent.unseen(values.shape[1]), _hash_keys(values.shape[1] * values.itemsize // 4)
+    return _hash_and_extend(values, keys, *ends), Extent.seen(*ends)
+
+
 def first_copies(hashes: Array) -> Array:
     """Return, for each row, the first row with the same hash."""
     ordered = np.sort(hashes)
@@ -133,7 +142,8 @@ def has_many_duplicates(first_copy: Array) -> bool:
 
 def _collapsing_pays(first_copy: Array) -> bool:
     """Return whether the average row is one of more than four identical ones."""
-    return bool(np.bincount(first_copy)[first_copy].mean() > 4)
+    counts = np.bincount(first_copy)
+    return bool(counts @ counts > 4 * len(first_copy))
 
 
 def _rows_equal(a: Any, b: Any) -> bool:
@@ -159,6 +169,16 @@ def _dense_hashes(values: Array, keys: Array) -> Array:
         for c in range(len(words)):
             a, b = a + np.uint64(words[c]) * np.uint64(first[c]), b + np.uint64(words[c]) * np.uint64(second[c])
         hashes[i] = scramble(scramble(a) + b)
+    return hashes
+
+
+@interpretable(lambda values, *_: 2 * values.size)
+def _hash_and_extend(values: Array, keys: Array, least: Array, greatest: Array, present: Array) -> Array:
+    hashes, step = np.empty(len(values), np.uint64), max(8, CACHED_VALUES // values.shape[1])
+    for start in range(0, len(values), step):
+        for i, bits in enumerate(_dense_hashes(values[start : start + step], keys)):
+            hashes[start + i] = bits
+        update_extent(values[start : start + step], least, greatest, present)
     return hashes
 
 

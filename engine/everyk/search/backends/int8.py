@@ -19,7 +19,7 @@ So the computed estimate is at most the squared distance of the float32 rows, wh
 import math
 import threading
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -181,6 +181,8 @@ class QuantisedRows:
     threads: int = 1
     tiles: tuple[int, int] | None = None
     """The start and stop of the unsigned tiles that are to be compared, if not all of them are."""
+    forms: dict[int, QuantisedTiles] = field(default_factory=dict)
+    """By their height. Under Python 3.11, a `cached_property` would let only one thread quantise at a time."""
 
     @property
     def group(self) -> Array:
@@ -189,16 +191,15 @@ class QuantisedRows:
     @property
     def length(self) -> Array:
         """Each row's norm, taken from whichever form exists already."""
-        tiles: QuantisedTiles = vars(self).get("unsigned") or self.signed
-        return tiles.length
+        return (self.forms.get(WIDTH) or self.signed).length
 
-    @cached_property
+    @property
     def signed(self) -> QuantisedTiles:
-        return self._quantised(SIGNED_ROWS)
+        return self.forms.get(SIGNED_ROWS) or self.forms.setdefault(SIGNED_ROWS, self._quantised(SIGNED_ROWS))
 
-    @cached_property
+    @property
     def unsigned(self) -> QuantisedTiles:
-        return self._quantised(WIDTH)
+        return self.forms.get(WIDTH) or self.forms.setdefault(WIDTH, self._quantised(WIDTH))
 
     def _quantised(self, height: int) -> QuantisedTiles:
         (n, d), metric = self.points.values.shape, self.metric

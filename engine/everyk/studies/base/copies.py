@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from everyk.arrays import Array, SparseRows, pieces
 from everyk.data.examples import Examples
@@ -101,11 +102,13 @@ def exact_copies(data: StudyData, judge: bool = True) -> tuple[Links, Array]:
     """Link examples to the first identical training row. With `judge`, also mark those that repeat by chance."""
     rows, first_copy, start = data.train, data.profiles[0].first_copy, 0
     if data.test:
-        rows, start = _both_sets(data.train, data.test), len(data.train)
-        hashes = [profile.hashes for profile in data.profiles]
+        start, hashes = len(data.train), [profile.hashes for profile in data.profiles]
         if data.train.values.dtype != data.test.values.dtype:
-            hashes = [row_hashes(piece) for piece in pieces(rows.values)]
-        first_copy = np.arange(len(rows)) if not data.columns else first_copies(np.concatenate(hashes))
+            promoted = pieces(_both_sets(data.train, data.test).values)
+            hashes = np.split(np.concatenate([row_hashes(piece) for piece in promoted]), [start])
+        if not (data.columns and pd.Series(hashes[0], copy=False).isin(hashes[1]).any()):
+            return _NO_LINKS, np.zeros(len(data.test), bool)
+        rows, first_copy = _both_sets(data.train, data.test), first_copies(np.concatenate(hashes))
     first = first_copy[start:]
     at = np.flatnonzero(first < (start or np.arange(len(first))))
     by_chance = repeat_by_chance(rows, first_copy)[start:] if judge and len(at) else np.zeros(len(first), bool)

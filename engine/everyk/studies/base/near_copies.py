@@ -160,7 +160,7 @@ def swept_copies(data: StudyData, sweep: xr.Dataset) -> Links:
 def listed_copies(lists: Run, train: Examples, examples: Examples) -> Links:
     """Return the copies in some lists of neighbours, without tight classes."""
     count = count_copies(lists, "auto").all.copy()
-    if train.target_kind == "classes":
+    if train.target_kind == "classes" and count.any():
         count[covers_half_the_class(lists, count, examples.label, train.label)] = 0
     empty = (np.empty(0, int), np.empty(0, int), np.empty(0))
     at, row, distance = map(np.concatenate, zip(empty, *neighbour_pairs(lists, count), strict=True))

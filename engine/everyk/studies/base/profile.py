@@ -23,7 +23,7 @@ from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
 from everyk.metrics.sparse import SparseExtent
 from everyk.metrics.transform import Extent
-from everyk.search.duplicates import first_copies, row_hashes
+from everyk.search.duplicates import first_copies, hashes_and_extent, row_hashes
 from everyk.search.threads import read_row_ranges
 from everyk.store.legacy import class_names_to_hash
 
@@ -70,9 +70,8 @@ class Profile:
         hash_of_zeros = row_hashes(np.zeros((1, d), np.promote_types(values.dtype, np.float32)))
 
         def survey(piece: Array, offset: int, start: int, stop: int) -> Extent:
-            """Hash a few rows of a piece, and find their extent while they are in the cache."""
-            hashes[offset + start : offset + stop] = row_hashes(piece[start:stop])
-            return Extent.of([piece[start:stop]], d)
+            hashes[offset + start : offset + stop], extent = hashes_and_extent(piece[start:stop])
+            return extent
 
         extent, sampled, blank = Extent.of([], d), list[Array](), list[Array]()
         hashing, offset, last_update = ThreadPoolExecutor(1, "everyk-hash"), 0, None
