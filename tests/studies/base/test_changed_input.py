@@ -126,7 +126,7 @@ def test_a_lost_part_of_the_staged_input_ends_the_run_and_is_made_again(data, lo
 
 def test_a_lost_step_ends_the_run(monkeypatch):
     monkeypatch.setattr(Writer, "save", lambda *_: None)
-    with pytest.raises(EverykError, match=r"\.npz is missing or damaged"):
+    with pytest.raises(EverykError, match=r"\.arrays is missing or damaged"):
         run("local-k", table(60), "out.zarr")
 
 
