@@ -29,7 +29,6 @@ from everyk.metrics.distances import Pairs, Points
 from everyk.search.backends.backend import SearchSize
 from everyk.search.backends.int8 import Int8Products
 from everyk.search.cells import (
-    K_MEANS_ROUNDS,
     NEAR_CELLS,
     QUERIES_AT_ONCE,
     TILE_ROWS,
@@ -46,8 +45,8 @@ from everyk.search.links import DEGREE, FOLLOWING_BYTES, Links, best_rows, follo
 from everyk.search.neighbours import Neighbours, count_pairs
 from everyk.search.shortlist import Shortlist, trim_all
 
-SAMPLED_PER_CELL = 32
-"""k-means sees so many rows for each cell."""
+K_MEANS_ROUNDS, SAMPLED_PER_CELL = 8, 32
+"""Each round of k-means sees so many fresh rows for each cell, which makes better cells than one sample does."""
 VARIANCE_WEIGHT = 0.35
 """A wide cell holds fewer near rows, so this much of its variance is added to a query's estimate for it."""
 MARGIN = 3.0
@@ -143,7 +142,7 @@ class Approximate(Plan):
         cost = Cost(3 * part_bytes + 4 * PIECE, part_bytes, operations=work.building_operations(size.rows // parts))
         rounded = [add(f"round-{a}-of-{parts}", partial(tasks.round, a), cost) for a in range(parts)]
         centre_bytes = cells * row_bytes
-        cost = Cost(2 * part_bytes + (2 * SAMPLED_PER_CELL + 12) * centre_bytes, centre_bytes)
+        cost = Cost(2 * part_bytes + (2 * SAMPLED_PER_CELL + 28) * centre_bytes, centre_bytes)
         centres = add("centres", partial(tasks.centres, cells), cost, lazy=rounded)
         cost = Cost(3 * part_bytes + 3 * centre_bytes, 4 * size.rows // parts)
         assigned = [add(f"assign-{a}-of-{parts}", tasks.assign, cost, (rounded[a], centres)) for a in range(parts)]
@@ -241,10 +240,13 @@ class _Tasks:
 
     def centres(self, cells: int, parts: list[Loader], *needed: Any) -> Saved:
         n, rng = len(self.source.split.rows), np.random.default_rng([self.seed, 0])
-        chosen = np.sort(rng.choice(n, min(n, SAMPLED_PER_CELL * cells), replace=False))
-        taken = (rows.take(chosen[at] - first)._asdict() for first, rows, at in _among_parts(parts, chosen))
-        sample = RoundedRows(**concatenate_by_name(list(taken))).take(rng.permutation(len(chosen)))
-        centres, variance = k_means(sample, cells)
+
+        def draw(count: int) -> RoundedRows:
+            chosen = np.sort(rng.choice(n, min(n, count), replace=False))
+            taken = (rows.take(chosen[at] - first)._asdict() for first, rows, at in _among_parts(parts, chosen))
+            return RoundedRows(**concatenate_by_name(list(taken)))
+
+        centres, variance = k_means(draw(cells), (draw(SAMPLED_PER_CELL * cells) for _ in range(K_MEANS_ROUNDS)))
         return centres._asdict() | {"probed": centres.square + (VARIANCE_WEIGHT * variance).astype(np.float32)}
 
     @staticmethod

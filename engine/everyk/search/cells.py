@@ -5,7 +5,7 @@ the rows below its final limit, in whatever order they came. So the result depen
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +42,8 @@ Some processors add eight products (u + OFFSET) s in 16 bits. Their sum is at mo
 """
 NEAR_CELLS = 8
 """A query probes at least so many cells. Its reach is a multiple of its estimate for about the next nearest."""
-K_MEANS_ROUNDS = 4
+K_MEANS_MEMORY = 0.6
+"""In each round of k-means, the rows of earlier rounds keep this share of their weight."""
 TILE_ROWS = WIDTH
 """The rows of a cell are padded to whole tiles of so many."""
 TILES_AT_ONCE = 16
@@ -127,15 +128,18 @@ class Routes(NamedTuple):
         return _route(queries, Tiles.of(centres), np.array(reaches, np.float32))
 
 
-def k_means(sample: RoundedRows, cells: int) -> tuple[RoundedRows, Array]:
-    """Return the centres and variances of up to so many cells. The sample's first rows are the first centres."""
-    centres = sample.take(slice(cells))
-    for _ in range(K_MEANS_ROUNDS):
-        used, cell = np.unique(Routes.of(sample, centres).home, return_inverse=True)
-        mean, variance = _cell_moments(sample, cell, len(used))
+def k_means(centres: RoundedRows, samples: Iterable[RoundedRows]) -> tuple[RoundedRows, Array]:
+    """Move the centres by a round of mini-batch k-means for each sample. Return those in use, and their variances."""
+    moments = np.zeros((len(centres.step), centres.integers.shape[1] + 2))
+    for sample in samples:
+        moments *= K_MEANS_MEMORY
+        _add_moments(sample, Routes.of(sample, centres).home, moments)
+        del sample
+        moments = moments[used := moments[:, -1] > 0]
+        mean = moments[:, :-2] / moments[:, -1:]
         points = Points(frozen(mean), np.empty(0), centres.group[used])
         centres = _round(points, np.zeros(mean.shape[1]), np.ones(mean.shape[1]), RoundedRows.empty(*mean.shape))
-    return centres, variance
+    return centres, moments[:, -2] / moments[:, -1] - np.square(mean).sum(axis=1)
 
 
 def probe(queries: RoundedRows, home: Array, masks: Array, start: Array, rows: Tiles, lists: Shortlist) -> int:
@@ -220,19 +224,14 @@ def fill_tiles(tiles: Tiles, rows: RoundedRows, chosen: Array, places: Array, fi
 
 
 @kernel
-def _cell_moments(rows: RoundedRows, cell: Array, cells: int) -> tuple[Array, Array]:
-    """Return each cell's mean, and the mean squared distance of its rows from that."""
-    integers, size = rows.integers, np.bincount(cell)
-    mean, variance = np.zeros((cells, integers.shape[1])), np.zeros(cells)
+def _add_moments(rows: RoundedRows, cell: Array, moments: Array) -> None:
+    """Add each row to its cell's `moments`: the sums of the columns, then that of the squared norms, then the count."""
     for i in range(len(cell)):
-        summed, row, step = mean[cell[i]], integers[i], np.float64(rows.step[i]) / size[cell[i]]
+        summed, row, step = moments[cell[i]], rows.integers[i], np.float64(rows.step[i])
         for c in range(len(row)):
             summed[c] += step * row[c]
-        variance[cell[i]] += rows.square[i] / size[cell[i]]
-    for at in range(cells):
-        for value in mean[at]:
-            variance[at] -= value * value
-    return mean, variance
+        summed[-2] += rows.square[i]
+        summed[-1] += 1
 
 
 class _Buffers(NamedTuple):
