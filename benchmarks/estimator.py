@@ -87,6 +87,7 @@ def against_faiss(turns: int, rows: int = 1_000_000, columns: int = 128) -> None
     X, y = gaussians(rows, columns)
     (index := faiss.IndexFlatL2(columns)).add(X)
     model = EveryKClassifier(K, "majority", scale="none").fit(X, y)
+    model.predict(X[:1000])  # A few small batches would not build the index.
     peer = SimpleNamespace(predict=lambda new: [np.bincount(each).argmax() for each in y[index.search(new, K)[1]]])
     for size, calls in ((100, 1), (1, 20)):
         batches = np.split(gaussians(size * calls, columns, seed=1)[0], calls)

@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
+from race import CORES, gaussians, machine, timed
+
+# isort: split
 import faiss
 import numpy as np
 import torch
-from race import CORES, gaussians, machine, timed
 from real_data import FASHION, fashion_mnist
 from threadpoolctl import threadpool_limits
 

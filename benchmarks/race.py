@@ -15,7 +15,12 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from everyk.simd import interpreting
+from everyk.simd.compiling import cpu_has
 
+# The OpenBLAS in FAISS's wheel does not know recent processors, and would choose kernels that are several times slower.
+# It reads this variable once, so a benchmark imports this module before FAISS.
+if cpu_has("avx2"):
+    os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX" if cpu_has("avx512f") else "Haswell")
 interpreting.MAX_TURNS = 0  # Warming up on a few rows must compile the kernels.
 CORES = len(os.sched_getaffinity(0))
 Contender = Callable[[int], Any]

@@ -15,11 +15,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from race import CORES, Contender, gaussians, low_dimensional, machine, peak_memory, race, timed
+
+# isort: split
 import faiss
 import numpy as np
 import pandas as pd
 import torch
-from race import CORES, Contender, gaussians, low_dimensional, machine, peak_memory, race, timed
 from real_data import fashion_mnist, wordnet
 from scipy.spatial import cKDTree
 from sklearn.ensemble import BaggingClassifier
