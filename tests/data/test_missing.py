@@ -114,7 +114,7 @@ def test_the_estimators_read_codes_as_the_studies_do():
 def test_a_rare_code_is_found_wherever_its_rows_lie(form, tmp_path, monkeypatch):
     monkeypatch.setattr("everyk.data.features.SAMPLE_CELLS", 1)
     monkeypatch.setattr("everyk.data.missing.GATHERED_CELLS", 1)
-    monkeypatch.setattr("everyk.data.missing.MANY_CELLS", 1000)
+    monkeypatch.setattr("everyk.data.features.SURVEYED_CELLS", 1000)
     monkeypatch.setattr("everyk.search.threads.VALUES_PER_READ", 50_000)
     X = np.random.default_rng(0).random((20_000, 3))
     X[:5000, 2] = np.nan

@@ -11,6 +11,7 @@ from everyk.data.matrices import Streamed, map_rows, select_rows
 
 if TYPE_CHECKING:
     from everyk.data.inputs import InputFormat
+    from everyk.search.duplicates import Survey
 
 Kind = Literal["numeric", "date", "vector", "nominal"]
 
@@ -90,6 +91,12 @@ class Examples:
     """The roles that no option gave, since the data showed them."""
     format: "InputFormat | None" = None
     """How the rows were read, by which a later batch is. Only a training set has it."""
+    survey: "Survey | None" = None
+    """What a pass over `values` has found already. It is dropped if they are replaced."""
+
+    def __post_init__(self) -> None:
+        if self.survey and self.survey.rows is not self.values:
+            object.__setattr__(self, "survey", None)
 
     def __len__(self) -> int:
         return len(self.row)

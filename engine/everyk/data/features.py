@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 
-from everyk.arrays import Array, Matrix, SparseRows
+from everyk.arrays import Array, Matrix, SparseRows, suits_kernels
 from everyk.data import limits
 from everyk.data.cells import DetectedFormats, ParsedColumn, Parser
 from everyk.data.examples import Columns, Kind, NumberedColumns
@@ -30,9 +30,14 @@ from everyk.errors import EverykError, option
 from everyk.options.reading import Reading
 from everyk.text import TEXT
 
+if TYPE_CHECKING:
+    from everyk.search.duplicates import Survey
+
 BLOCK_ROWS, BLOCK_CELLS = 8192, 1 << 18
 SAMPLE_CELLS, SAMPLE_ROWS, SAMPLE_COLUMNS, SAMPLE_RANGES = 1 << 19, 4096, 500, 8
 """A sample of a large table is a few ranges of rows, which are cheap to read from a stream."""
+SURVEYED_CELLS = 1 << 25
+"""Smaller arrays are read without importing Numba."""
 FLOAT16_CODES, FLOAT32_CODES = 2**11, 2**24
 """The largest counts that these floats hold exactly."""
 
@@ -118,6 +123,16 @@ class Features:
         return [spellings_note(self._joined)] if self._joined else []
 
     @cached_property
+    def survey(self) -> "Survey | None":
+        """The survey of a large array that may hold missing codes. It shows those, and spares a study its own pass."""
+        array: Any = self.table.array
+        if not suits_kernels(array) or array.size < SURVEYED_CELLS or array.shape[1] > SAMPLE_COLUMNS:
+            return None
+        from everyk.search.duplicates import Survey
+
+        return Survey.of(array)
+
+    @cached_property
     def missing_codes(self) -> dict[str, tuple[float, ...]]:
         """The numbers, such as -999, that mean a missing value in each numeric feature of a training set.
 
@@ -141,7 +156,8 @@ class Features:
                 else:
                     yield table.array[start:stop][:, chosen]
 
-        return {names[at]: codes for at, codes in find_codes_by_column(blocks, len(table), self._kept).items()}
+        found = find_codes_by_column(blocks, len(table), self._kept, self.survey.extent if self.survey else None)
+        return {names[at]: codes for at, codes in found.items()}
 
     def sample(self) -> tuple[Array, Array]:
         """Return the numbers of some rows, and their values in some of the features. A small table is taken whole."""

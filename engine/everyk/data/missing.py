@@ -5,17 +5,20 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from everyk.arrays import Array, Matrix, SparseRows, frozen, suits_kernels
+from everyk.arrays import Array, Matrix, SparseRows
 from everyk.data.matrices import map_rows
 from everyk.data.table import quote_few
 from everyk.errors import option
 from everyk.options.reading import Reading
 from everyk.search.threads import read_row_ranges
+
+if TYPE_CHECKING:
+    from everyk.metrics.transform import Extent
 
 NINES = re.compile(r"-9|-?99+[78]?(\.(9+|25))?|-9\.9+|-32768|32767|65535|-?[\d.]+e\+[23]\d")
 """The customary codes: nines, the limits of 16-bit integers, and the huge fill values of scientific formats."""
@@ -33,8 +36,6 @@ COMPARED_ROWS = 8192
 """A column is read whole only if one of its ends lies far from the values of its first so many rows."""
 FEW_COLUMNS = 32
 """NumPy finds the ends of fewer columns several times as fast if each column lies in one piece."""
-MANY_CELLS = 1 << 25
-"""A kernel finds the ends twice as fast, but smaller tables can be read without importing Numba."""
 YES_OR_NO = {"yes", "no", "y", "n", "true", "false"}
 SALES_REGIONS = {"EU", "EMEA", "APAC", "LATAM"}
 
@@ -58,16 +59,20 @@ def find_missing_codes(values: Array, kept: Sequence[str]) -> tuple[float, ...]:
 
 
 def find_codes_by_column(
-    blocks: Callable[[Any], Iterator[Array]], rows: int, kept: Sequence[str]
+    blocks: Callable[[Any], Iterator[Array]], rows: int, kept: Sequence[str], extent: "Extent | None"
 ) -> dict[int, tuple[float, ...]]:
     """Return the missing codes of those columns that have any, by position.
 
-    `blocks` yields all rows of the columns that an index picks. Every row counts, so their order does not.
+    `blocks` yields all rows of the columns that an index picks. Every row counts, so their order does not. If the
+    columns' `extent` is known, only those that may hold a code are read.
     """
     first = next(passing := blocks(slice(None)))
     ends, some = first[:1], first[:COMPARED_ROWS]
-    for block in chain([first], passing):
-        ends = _ends(np.vstack([ends, *read_row_ranges(partial(_ends, block), *block.shape)]))
+    if extent:
+        ends = np.where(extent.present, [extent.least, extent.greatest], np.nan)
+    else:
+        for block in chain([first], passing):
+            ends = _ends(np.vstack([ends, *read_row_ranges(partial(_ends, block), *block.shape)]))
     suspects = [at for at, pair in enumerate(ends.T.tolist()) if any(_may_be_code(end, some[:, at]) for end in pair)]
     codes, step = dict[int, tuple[float, ...]](), max(1, GATHERED_CELLS // rows)
     for chosen in (suspects[start : start + step] for start in range(0, len(suspects), step)):
@@ -78,11 +83,6 @@ def find_codes_by_column(
 
 def _ends(block: Array, start: int = 0, stop: int | None = None) -> Array:
     """Return the least and the greatest value of each column, in a range of rows."""
-    if block.size >= MANY_CELLS and suits_kernels(block):
-        from everyk.metrics.transform import Extent
-
-        extent = Extent.of([frozen(block[start:stop])], block.shape[1])
-        return np.where(extent.present, [extent.least, extent.greatest], np.nan)
     rows = np.asfortranarray(block[start:stop]) if block.shape[1] < FEW_COLUMNS else block[start:stop]
     return np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
 

@@ -143,6 +143,7 @@ def encode(
             numbers=labels.numbers,
             role_columns={role: str(cells.name) for role, cells in source.roles.items()},
             found_roles=tuple(role for role, cells in source.roles.items() if cells.name in source.identifiers),
+            survey=source.features.survey if source is train else None,
         )
         parts.append(examples)
 

@@ -5,11 +5,11 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from everyk.arrays import Array, SparseRows
+from everyk.arrays import Array, SparseRows, frozen
 from everyk.metrics.distances import Points
 from everyk.metrics.fitted import FittedMetric
 from everyk.metrics.sparse import as_entries
@@ -18,6 +18,7 @@ from everyk.metrics.transform import Extent, update_extent
 from everyk.search.backends.backend import Backend
 from everyk.search.neighbours import Neighbours, TieLabels
 from everyk.search.sparse import searcher_class
+from everyk.search.threads import read_row_ranges
 from everyk.simd.compiling import kernel
 from everyk.simd.integers import scramble
 from everyk.simd.interpreting import interpretable
@@ -120,10 +121,23 @@ def row_hashes(values: Array | SparseRows) -> Array:
     return _dense_hashes(values, _hash_keys(values.shape[1] * values.itemsize // 4))
 
 
-def hashes_and_extent(values: Array) -> tuple[Array, Extent]:
-    """Return the `row_hashes` and the extent of dense rows, from one pass through the memory."""
-    ends, keys = Extent.unseen(values.shape[1]), _hash_keys(values.shape[1] * values.itemsize // 4)
-    return _hash_and_extend(values, keys, *ends), Extent.seen(*ends)
+class Survey(NamedTuple):
+    """Dense rows with their `row_hashes` and their extent, which one pass through the memory finds together."""
+
+    rows: Array
+    hashes: Array
+    extent: Extent
+
+    @classmethod
+    def of(cls, rows: Array) -> "Survey":
+        hashes, keys = np.empty(len(rows), np.uint64), _hash_keys(rows.shape[1] * rows.itemsize // 4)
+
+        def survey(start: int, stop: int) -> Extent:
+            ends = Extent.unseen(rows.shape[1])
+            hashes[start:stop] = _hash_and_extend(frozen(rows[start:stop]), keys, *ends)
+            return Extent.seen(*ends)
+
+        return cls(rows, hashes, Extent.joined(read_row_ranges(survey, *rows.shape)))
 
 
 def first_copies(hashes: Array) -> Array:

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import everyk
 from everyk.data import Examples
 from everyk.data.examples import Columns
-from everyk.search import threads
+from everyk.search import duplicates, threads
 from everyk.studies.base.profile import Profile
+from spying import spy
 
 CODES = np.array([0, 1, 1, 0], np.int32)
 EXAMPLES = Examples("rows", np.eye(4), Columns(list("abcd"), {}, False), np.arange(4), CODES, np.array([0, 1]), "y")
@@ -40,3 +42,16 @@ def test_threads_and_ranges_of_rows_leave_the_profile_as_it_is(order, monkeypatc
     assert profile.extent.present.tolist() == [2299, 2299, 2498, 0]
     assert (profile.blank.tolist(), profile.first_copy[[2000, 2400]].tolist()) == ([70, 2000], [70, 300])
     assert np.array_equal(profile.sampled, values[profile.sample], equal_nan=True)
+
+
+@pytest.mark.parametrize("change", ["none", "code", "unlabelled"])
+def test_the_pass_that_looks_for_missing_codes_serves_the_profile_only_of_the_same_rows(change, monkeypatch):
+    X, y = np.random.default_rng(0).random((300, 3)), np.arange(300.0) % 2
+    X[5, 0], y[7] = -999 if change == "code" else 0, np.nan if change == "unlabelled" else 1
+    expected = everyk.sweep(X, y, k=3, scale="minmax", copies="vote")
+    monkeypatch.setattr("everyk.data.features.SURVEYED_CELLS", 1)
+    passes = spy(monkeypatch, duplicates, "_hash_and_extend")
+    found = everyk.sweep(X, y, k=3, scale="minmax", copies="vote")
+    assert len(passes) == (1 if change == "none" else 2)
+    assert found.equals(expected)
+    assert found.input_hash == expected.input_hash

@@ -23,8 +23,7 @@ from everyk.data.table import quote_few
 from everyk.errors import EverykError, option
 from everyk.metrics.sparse import SparseExtent
 from everyk.metrics.transform import Extent
-from everyk.search.duplicates import first_copies, hashes_and_extent, row_hashes
-from everyk.search.threads import read_row_ranges
+from everyk.search.duplicates import Survey, first_copies, row_hashes
 from everyk.store.legacy import class_names_to_hash
 
 SAMPLE_SIZE = 2000
@@ -68,16 +67,11 @@ class Profile:
         sample, sampled_columns = random_sample(n), random_sample(d) if distances else slice(None)
         checksum, hashes = _start_checksum(examples), np.empty(n, np.uint64)
         hash_of_zeros = row_hashes(np.zeros((1, d), np.promote_types(values.dtype, np.float32)))
-
-        def survey(piece: Array, offset: int, start: int, stop: int) -> Extent:
-            hashes[offset + start : offset + stop], extent = hashes_and_extent(piece[start:stop])
-            return extent
-
         extent, sampled, blank = Extent.of([], d), list[Array](), list[Array]()
         hashing, offset, last_update = ThreadPoolExecutor(1, "everyk-hash"), 0, None
         try:
             for piece in _large_pieces(values):
-                own = Extent.joined(read_row_ranges(partial(survey, piece, offset), len(piece), d))
+                _, hashes[offset : offset + len(piece)], own = examples.survey or Survey.of(piece)
                 extent, chosen = Extent.joined([extent, own]), np.searchsorted(sample, [offset, offset + len(piece)])
                 sampled.append(piece[sample[slice(*chosen)] - offset][:, sampled_columns])
                 blank.append(examples.row[offset + blank_rows(piece if own.present[0] < len(piece) else piece[:0])])
