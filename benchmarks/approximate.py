@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from race import CORES, machine, peak_memory, timed
+from race import CORES, machine, peak_memory, race, timed
 from real_data import dictionary_lines, dictionary_tokens, fashion_mnist, unit_sums
 
 import everyk
@@ -23,12 +23,12 @@ Runs = Iterator[tuple[str, float, np.ndarray]]
 """Each run's setting, its seconds, and the neighbours of the first CHECKED rows, which may hold the row itself."""
 
 
-def ours(X: np.ndarray, recalls: tuple[float | None, ...] = (None, 0.8, 0.9, 0.95, 0.99)) -> Runs:
+def ours(X: np.ndarray) -> Runs:
     for recall in (None, 0.5):
         everyk.neighbours(X[: 10_000 if recall is None else 60_000], k=K, scale="none", recall=recall)
-    for recall in recalls:
+    for recall in (None, 0.8, 0.9, 0.95, 0.99):
         work = partial(everyk.neighbours, X, k=K, scale="none", recall=recall)
-        turns = [timed(work) for _ in range(3 if recall == 0.95 and len(X) < 500_000 else 1)]
+        turns = [timed(work) for _ in range(3 if recall == 0.95 else 1)]
         seconds, graph = sorted(turns, key=lambda turn: turn[0])[len(turns) // 2]
         exact = "" if "checked" in graph.sizes else " (exact)"
         yield f"recall={recall}{exact}", seconds, graph.neighbour.values[:CHECKED]
@@ -83,6 +83,23 @@ def compare(X: np.ndarray, contenders: dict[str, Callable[[np.ndarray], Runs]]) 
             print(f"| {len(X):,} | {name} | {setting} | {seconds:.2f} | {recall_of(found):.3f} |", flush=True)
 
 
+def growth(rows: int = 69_000, turns: int = 5) -> None:
+    """Time the graphs of some lines and of ten times as many, in alternating turns."""
+    few, many = dictionary_lines(rows), dictionary_lines(10 * rows)
+
+    def build(X: np.ndarray, threads: int) -> np.ndarray:
+        return everyk.neighbours(X, k=K, scale="none", recall=0.95, workers=threads).neighbour.values[:CHECKED]
+
+    def show_recalls(of_few: np.ndarray, of_many: np.ndarray) -> None:
+        print(f"The recalls are {judge(few)(of_few):.3f} and {judge(many)(of_many):.3f}.")
+
+    outcome = race(partial(build, few), partial(build, many), show_recalls, turns)
+    print(
+        f"{rows:,} rows take {outcome.ours:.2f} s, and ten times as many {outcome.theirs:.1f} s: "
+        f"{outcome.ratio:.1f} times as long ({min(outcome.ratios):.1f} to {max(outcome.ratios):.1f})."
+    )
+
+
 def large(rows: int = 5_000_000, megabytes: int = 1000, window: int = 32) -> None:
     """Run the command on a file of the windows that begin at every second token, in 128 principal components."""
     _, ids, vectors = dictionary_tokens()
@@ -111,11 +128,9 @@ if __name__ == "__main__":
     print(machine(), end="\n\n")
     if case == "large":
         large(*map(int, names))
-        sys.exit()
-    print("| rows | builder | setting | seconds | recall |\n" + "| --- " * 5 + "|")
-    if case == "growth":
-        for count in (20_000, 69_000, 690_000):
-            compare(dictionary_lines(count), {"everyk": partial(ours, recalls=(0.95,))})
+    elif case == "growth":
+        growth()
     else:
+        print("| rows | builder | setting | seconds | recall |\n" + "| --- " * 5 + "|")
         chosen = {name: CONTENDERS[name] for name in names or CONTENDERS}
         compare(dictionary_lines(200_000) if case == "lines" else fashion_mnist("train")[0], chosen)
