@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import everyk
+from everyk.search.duplicates import row_hashes
 from everyk.simd import compiling, interpreting
 from everyk.simd.interpreting import interpretable
 
@@ -30,7 +31,8 @@ def searches():
     cases += [(mixed, metric, {"missing": "max"}) for metric in ("euclidean", "manhattan")]
     cases += [(mixed, "gower", {}), (mixed, "gower", {"weights": {"b": 0.3, "kind": 5}})]
     graphs = (everyk.neighbours(X, k=5, metric=metric, **options) for X, metric, options in cases)
-    return [{name: graph[name].values.tolist() for name in graph.data_vars} for graph in graphs]
+    hashes = [row_hashes(rows).tolist() for rows in (mixed[[*"abc"]].to_numpy().copy(), grid.astype(np.uint64))]
+    return [hashes, *({name: graph[name].values.tolist() for name in graph.data_vars} for graph in graphs)]
 
 
 def test_interpreted_kernels_give_the_same_bits(tmp_path):

@@ -115,7 +115,7 @@ class CollapsedSearcher:
 
 
 def row_hashes(values: Array | SparseRows) -> Array:
-    """Return 64 bits for each row of float32 or float64, equal for equal rows."""
+    """Return 64 bits for each row of floats or of packed bits, equal for equal rows."""
     if isinstance(values, SparseRows):
         return _sparse_hashes(as_entries(values.astype(np.float64)))
     return _dense_hashes(values, _hash_keys(values.shape[1] * values.itemsize // 4))
@@ -174,7 +174,7 @@ def _hash_keys(words: int) -> Array:
 def _dense_hashes(values: Array, keys: Array) -> Array:
     """Hash by two sums of a row's 32-bit words times random keys. Different rows share each with a chance of 2^-32."""
     hashes = np.empty(len(values), np.uint64)
-    row, nan = np.empty(values.shape[1], values.dtype), values.dtype.type(np.nan)
+    row, nan = np.empty(values.shape[1], values.dtype), np.full(1, np.nan).astype(values.dtype)[0]
     words, zero, first, second = row.view(np.uint32), values.dtype.type(0), keys[0], keys[1]
     for i in range(len(values)):
         raw, a, b = values[i], np.uint64(0), np.uint64(0)
