@@ -178,14 +178,18 @@ def _least_factor(run: Run) -> float:
     return MIN_CLEANING_FACTORS.get(settings["metric"], MIN_FACTOR)
 
 
-def covers_half_the_class(run: Run, count: Array, label: Array, train_label: Array) -> Array:
+def covers_half_the_class(
+    run: Run, count: Array, label: Array, train_label: Array, counted: Array | None = None
+) -> Array:
     """Say whether each example's first `count` neighbours include at least half of its class.
 
     A small, tight class stands out from the other rows just as copies do, but its rows are no copies of each other.
     A test row goes by the class of its nearest row, since its own label must not decide whether it is scored.
+    `counted` marks one of each set of identical training rows, so that a repeated row does not pass for a tight class.
     """
     if run.evaluation == "test":
         label = train_label[train_positions(run, run.read("neighbour", nth=[0])[:, 0])]
+    train_label = train_label if counted is None else np.where(counted, train_label, label.max() + 1)
     classmates, sizes = np.zeros(run.examples, np.int32), np.bincount(train_label, minlength=label.max() + 1)
     for at, row, _ in neighbour_pairs(run, count):
         np.add.at(classmates, at[train_label[train_positions(run, row)] == label[at]], np.int32(1))

@@ -76,6 +76,16 @@ def test_a_deep_sweep_judges_near_copies_by_its_own_lists(copied, searches, has_
     assert len(made) > searches
 
 
+@pytest.mark.parametrize("k", [1, [1, 52]])
+def test_a_repeated_training_row_does_not_pass_for_a_tight_class(k):
+    rng = np.random.default_rng(0)
+    rows, copied = np.r_[:3000, :60:3], np.repeat(np.arange(0, 60, 3), 3)
+    X, y = rng.normal(size=(3000, 16)), np.arange(3000) // 3
+    test = np.r_[X[copied] + 1e-3 * rng.normal(size=(60, 16)), rng.normal(size=(240, 16))], np.r_[y[copied], y[:240]]
+    result = everyk.sweep(X[rows], y[rows], test=test, k=k, task="classification")
+    assert (result.copy_of >= 0).values.tolist() == [True] * 60 + [False] * 240
+
+
 def test_the_calibration_set_gets_no_votes_from_copies():
     X, y = twice()
     sizes = [everyk.predict((X, y), X[:20] + 0.5, k=1, coverage=0.9, copies=c).set.map(len) for c in ("auto", "vote")]
