@@ -21,12 +21,12 @@ import xarray as xr
 from everyk.errors import option
 from everyk.registry import all_studies, study_named
 from everyk.render.sheets import group_rows, named_warnings
-from everyk.render.summary import Summary
+from everyk.render.summary import MOST_IN_FULL, Summary
 from everyk.render.table import Table
 from everyk.schema import UNCHECKED_WARNING, is_checked
 from everyk.scoring.runs import Run, as_runs, group_runs
 from everyk.scoring.warnings import score_warnings
-from everyk.scoring.wording import Row
+from everyk.scoring.wording import Row, counted
 from everyk.studies.clean import tables as faults
 from everyk.tables.approximation import APPROXIMATION, describe_approximation
 from everyk.tables.published import PUBLISHED
@@ -64,7 +64,14 @@ def summary_of_all(results: Sequence[xr.Dataset], others: Mapping[str, Summary] 
                     parts[_name(ranked[0])] = _of_ranking(ranked, ranking)
                     unranked = [run for run in unranked if run not in ranked]
         parts |= {_name(run): _of_run(run) for run in unranked}
-    return Summary.joined({**parts, **(others or {})})
+    parts |= others or {}
+    joined = Summary.joined(parts)
+    if len(parts) > MOST_IN_FULL and (count := sum(run.has("checked") for run in runs)):
+        note = (
+            f"The neighbours are approximate in {counted(count, 'run')}. The table approximation says what that costs."
+        )
+        return joined._replace(notes=[note])
+    return joined
 
 
 def _name(run: Run) -> str:
@@ -79,7 +86,7 @@ def _of_run(run: Run) -> Summary:
     own: Summary = study_named(run.kind).part("tables").summary(run)
     is_stored = "source" in run.result.encoding or "STORE" not in own.more
     return own._replace(
-        notes=[*map(describe_approximation, APPROXIMATION.rows([run])), *own.notes],
+        answer=[*own.answer, *map(describe_approximation, APPROXIMATION.rows([run]))],
         warnings=[*own.warnings, *_warnings(run)],
         more=own.more if is_stored else f"With {option('out', 'STORE', bare=True)}, {own.more}",
     )

@@ -22,6 +22,7 @@ from everyk.search.recall import recall_of
 from everyk.studies.base import approximation, planning
 from everyk.studies.base.graph import NeighbourGraph
 from everyk.tables.approximation import sample_interval
+from everyk.tables.registry import summary_of_all
 
 ROWS, CHECKED = 600, 150
 rng = np.random.default_rng(0)
@@ -104,6 +105,7 @@ def test_a_store_says_that_it_is_approximate_and_stands_in_for_no_other(lossy, c
     assert "approximate" in command("table", "rough.zarr", "accuracy").err
     assert "finished already" in command(*words, "rough.zarr", "--recall", 0.9).err
     assert "approximate" not in "".join(command(*words, "exact.zarr"))
+    assert "approximate" in command("compare", "rough.zarr", "exact.zarr").err
     for others in (["rough.zarr"], ["rough.zarr", "--recall", 0.8], ["exact.zarr", "--recall", 0.9]):
         assert "other settings (recall)" in command(*words, *others, code=2).err
     assert "needs a run with recall" in command("table", "exact.zarr", "approximation", code=2).err
@@ -122,6 +124,12 @@ def test_a_job_and_its_report_state_the_recall(lossy, command):
     assert f"No: the recall is {recall}" in Path("job/report.html").read_text("utf-8")
     assert not np.array_equal(graph.checked, everyk.neighbours(X, k=5, recall=0.9).checked)
     assert np.isnan(everyk.tables.distances(graph).tied.iloc[-1])
+
+
+@pytest.mark.parametrize(("studies", "sentence"), [(2, "the recall of 5 neighbours is"), (5, "approximate in 5 runs")])
+def test_the_summary_of_several_studies_says_that_they_are_approximate(studies, sentence, lossy):
+    graphs = [everyk.neighbours(X[at:], k=5, recall=0.9, name=f"rows-{at}") for at in range(studies)]
+    assert sentence in " ".join(summary_of_all(graphs).text().split())
 
 
 def test_a_search_that_is_exact_after_all_says_so_and_is_the_exact_run(tmp_path):
