@@ -8,7 +8,6 @@ import pytest
 import everyk
 from everyk.execution import approximate
 from everyk.search import cells, links
-from everyk.search.index import Index
 from everyk.search.shortlist import Shortlist
 from everyk.studies.base import graph, planning
 from search.brute import distances, nearest
@@ -163,10 +162,10 @@ def test_it_resumes_without_searching_again(monkeypatch, tmp_path):
 @slow
 def test_only_the_queries_that_rounding_blurs_are_searched_exactly(monkeypatch):
     X, _ = drawn(ROWS, 20, "one small far cluster")
-    exactly = spy(monkeypatch, Index, "search", lambda index, queries, *_: queries.values[:, 0])
+    exactly = spy(monkeypatch, approximate._Tasks, "_rank", lambda *given: given[2].values[given[3][:, 0] < 0, 0])
     result = everyk.neighbours(X, k=K, scale="none", recall=0.8)
-    assert (np.concatenate(exactly) > 1e6).sum() >= ROWS // 20
-    assert recall_of(result, X) < 0.95
+    assert (np.concatenate(exactly) > 1e6).sum() == len(np.concatenate(exactly)) == ROWS // 20
+    assert 0.8 <= recall_of(result, X) < 1
 
 
 def test_no_sum_of_products_overflows_16_bits():

@@ -19,6 +19,7 @@ _HEAD = np.dtype([("checksum", "<u8"), ("index_bytes", "<u8")])
 def write_step(file: StorePath, arrays: dict[str, Array]) -> None:
     index, size = {}, 0
     for name, array in arrays.items():
+        assert not array.dtype.hasobject, name
         index[name] = array.shape, array.dtype.str, size, "F" if np.isfortran(array) else "C"
         size += _padded(array.nbytes)
     text = json.dumps(index).encode()
