@@ -305,7 +305,7 @@ _DATA = _Record(
         "rows_without_target": "unlabelled",
         "rows_without_role": "incomplete",
     },
-    elsewhere=("values", "row", "label", "numbers", "roles", "notes", "warnings", "found_roles"),
+    elsewhere=("values", "row", "label", "numbers", "roles", "notes", "warnings", "found_roles", "survey"),
 )
 _MODEL = _Record(Model, {"calibrates": "calibrates"}, elsewhere=("train", "members", "learnt", "derived"))
 _LEARNT = {
