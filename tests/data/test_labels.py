@@ -1,7 +1,6 @@
 """Classes that two files spell differently, `relabel`, and long names, which must not cost their length in each row."""
 
 import shlex
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from everyk.data import labels
 from everyk.options.reading import parse_relabel, relabel_text
 from everyk.report.recipe import command as recipe
 from everyk.scoring.runs import Run
+from peak_memory import peak_of
 
 X = np.array([[0.0], [1], [8], [9]])
 
@@ -165,10 +165,5 @@ def test_a_sweep_an_audit_and_a_prediction_pad_nothing():
         return everyk.audit(sweep), everyk.compare(sweep, sweep), answers
 
     run(ROWS)
-    tracemalloc.start()
-    try:
-        run(8000)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    _, peak = peak_of(lambda: run(8000))
     assert peak < 8000 * 4 * 900

@@ -1,7 +1,6 @@
 """Every source of sparse rows gives the examples that the same rows give when they are dense."""
 
 import bz2
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from everyk.arrays import SparseRows
 from everyk.data import loading, prepare
 from everyk.data.examples import as_dense
 from everyk.options.reading import Reading
+from peak_memory import peak_of
 from sparse_data import texts
 
 X, Y = texts(200, 120)
@@ -189,8 +189,5 @@ def test_sparse_arff_takes_room_for_its_entries_alone(tmp_path):
     attributes = "".join(f"@attribute w{at} {'{0, 1}' if at % 2 else 'real'}\n" for at in range(600))
     rows = "".join(f"{{{row % 600} 1}}\n" for row in range(12_000))
     (tmp_path / "rows.arff").write_text(f"@relation r\n{attributes}@data\n{rows}")
-    tracemalloc.start()
-    examples, _ = read(tmp_path / "rows.arff")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    (examples, _), peak = peak_of(lambda: read(tmp_path / "rows.arff"))
     assert examples.values.entries == 11_980 and peak < 2 * 12_000 * 600

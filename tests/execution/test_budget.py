@@ -3,7 +3,6 @@
 import pickle
 import threading
 import time
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -21,17 +20,10 @@ from everyk.execution.steps import Cost, Step
 from everyk.options.running import Running
 from everyk.search.budget import Budget
 from everyk.studies.base.request import Request
+from peak_memory import peak_of
 from studies_in_small import FUNCTIONS, assert_same
 
 pytestmark = pytest.mark.integration
-
-
-def peak_of(function):
-    tracemalloc.start()
-    try:
-        return function(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_a_file_larger_than_the_budget_is_never_held(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -15,6 +14,7 @@ import zarr
 
 from data.reading_checks import assert_same, read, read_both, refusal
 from everyk.data.readers import parquet
+from peak_memory import peak_of
 
 X = np.random.default_rng(0).random((300, 5), np.float32)
 Y = np.arange(300) % 3
@@ -77,14 +77,16 @@ def test_threads_get_the_labelled_rows_in_any_order(container, dtype, tmp_path, 
 def test_a_pass_over_a_stream_holds_a_small_part_of_it(container, tmp_path):
     values = np.random.default_rng(0).random((120_000, 64), np.float32)
     data, y = CONTAINERS[container](tmp_path, values), np.arange(len(values)) % 2
-    before, arrow = pa.total_allocated_bytes(), 0
-    tracemalloc.start()
-    stream = read(data, y).values
-    for start in range(0, len(values), 2000):
-        assert (stream[start : start + 2000] == values[start : start + 2000]).all()
-        arrow = max(arrow, pa.total_allocated_bytes() - before)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+
+    def one_pass():
+        before, arrow = pa.total_allocated_bytes(), 0
+        stream = read(data, y).values
+        for start in range(0, len(values), 2000):
+            assert (stream[start : start + 2000] == values[start : start + 2000]).all()
+            arrow = max(arrow, pa.total_allocated_bytes() - before)
+        return arrow
+
+    arrow, peak = peak_of(one_pass)
     assert peak + arrow < values.nbytes / 2
 
 

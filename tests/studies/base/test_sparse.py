@@ -1,7 +1,6 @@
 """Sparse rows give what the same rows give written out, and take room only for their entries."""
 
 import pickle
-import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -19,6 +18,7 @@ from everyk.search.budget import Budget
 from everyk.search.duplicates import CollapsedSearcher
 from everyk.search.neighbours import Neighbours
 from everyk.studies.base import profile
+from peak_memory import peak_of
 from sparse_data import texts
 from spying import spy
 
@@ -147,10 +147,7 @@ def test_millions_of_columns_take_what_the_dry_run_says(function, options):
     run = partial(function, X, y, workers=1, **options)
     projected = run(dry_run=True)
     run()  # Compiling takes memory too.
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    _, peak = peak_of(run)
     assert "inverted index" in projected.search
     objects = 2**18  # The projection is of arrays alone.
     assert peak - objects < projected.process_memory + projected.result_bytes < 400e6

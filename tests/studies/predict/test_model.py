@@ -1,7 +1,6 @@
 """One model behind the estimators and the commands: how it reads, where it answers, and what it keeps."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from everyk.execution.schedulers import local_budget
 from everyk.search.index import Index
 from everyk.search.searcher import Searcher
 from everyk.studies.predict import steps
+from peak_memory import peak_of
 from spying import spy
 
 RNG = np.random.default_rng(0)
@@ -191,7 +191,5 @@ def test_memory_follows_the_neighbours_and_not_the_classes():
     rows = RNG.normal(size=(2000, 4))[label] + RNG.normal(size=(4000, 4)) / 30
     how = {"k": 3, "top": 3, "coverage": 0.5, "task": "classification", "copies": "vote"}
     everyk.predict((rows, label), rows[:9], **how)
-    tracemalloc.start()
-    everyk.predict((rows, label), rows, **how)
-    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    _, peak = peak_of(lambda: everyk.predict((rows, label), rows, **how))
     assert peak < 8 * 4000 * 2000

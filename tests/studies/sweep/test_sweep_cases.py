@@ -1,13 +1,12 @@
 """Small inputs that trip other kNN tools, each with its right result."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import everyk
 from everyk.search.searcher import Searcher
+from peak_memory import peak_of
 from spying import spy
 from studies.awkward import CLASS_RULES
 
@@ -179,11 +178,6 @@ def test_many_levels_and_classes_take_little_memory():
     y = np.char.add("class", (np.arange(n) % 1000).astype(str))
     options = {"k": [1, 5], "workers": 1, "nominal": ["code"]}
     everyk.sweep(X[::100], y[::100], **options)  # Loading the kernels is not what is measured.
-    tracemalloc.start()
-    try:
-        result = everyk.sweep(X, y, **options)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    result, peak = peak_of(lambda: everyk.sweep(X, y, **options))
     assert result.distance.min() >= 1
     assert peak < n * 1000 * 4  # One float32 for each row and class; one for each row and level is ten times that.

@@ -1,6 +1,5 @@
 """Shapley values against all subsets, and removal against valuing each fold's rows by themselves."""
 
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import everyk
 from everyk import EverykError, tables
 from everyk.studies.value import rankings
 from everyk.studies.value import steps as study
+from peak_memory import peak_of
 from studies.value import reference as reference_value
 from studies_in_small import assert_same, table
 
@@ -156,10 +156,7 @@ def test_memory_does_not_grow_with_the_examples():
 
     def peak(examples):
         options = {"test": (X[:examples], y[:examples]), "folds": 0, "workers": 1, "copies": "vote"}
-        tracemalloc.start()
-        everyk.value(X, y, **options)
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        _, found = peak_of(lambda: everyk.value(X, y, **options))
         assert found < everyk.value(X, y, **options, dry_run=True).process_memory
         return found
 
