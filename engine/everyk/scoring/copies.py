@@ -137,7 +137,7 @@ def count_copies(run: Run, near: Near) -> Copies:
             count[rows] = np.count_nonzero(distance <= near, axis=1)
         at = np.flatnonzero(distance[:, 0] == 0)
         exact[rows.start + at] = np.count_nonzero(distance[at] == 0, axis=1)
-    if near == "auto" and run.target_kind == "classes" and count.any():
+    if near == "auto" and run.target_kind == "classes":
         count[covers_half_the_class(run, np.where(count > exact, count, 0), run.label, run.train_truth)] = 0
     return Copies(exact, np.maximum(exact, count), meaning)
 
@@ -178,22 +178,36 @@ def _least_factor(run: Run) -> float:
     return MIN_CLEANING_FACTORS.get(settings["metric"], MIN_FACTOR)
 
 
-def covers_half_the_class(
-    run: Run, count: Array, label: Array, train_label: Array, counted: Array | None = None
-) -> Array:
+def covers_half_the_class(run: Run, count: Array, label: Array, train_label: Array) -> Array:
     """Say whether each example's first `count` neighbours include at least half of its class.
 
     A small, tight class stands out from the other rows just as copies do, but its rows are no copies of each other.
     A test row goes by the class of its nearest row, since its own label must not decide whether it is scored.
-    `counted` marks one of each set of identical training rows, so that a repeated row does not pass for a tight class.
+    Identical training rows count once, so that a repeated row does not pass for a tight class.
     """
+    if not count.any():
+        return np.zeros(run.examples, bool)
     if run.evaluation == "test":
         label = train_label[train_positions(run, run.read("neighbour", nth=[0])[:, 0])]
-    train_label = train_label if counted is None else np.where(counted, train_label, label.max() + 1)
+    train_label = np.where(_repeats_earlier_row(run), label.max() + 1, train_label)
     classmates, sizes = np.zeros(run.examples, np.int32), np.bincount(train_label, minlength=label.max() + 1)
     for at, row, _ in neighbour_pairs(run, count):
         np.add.at(classmates, at[train_label[train_positions(run, row)] == label[at]], np.int32(1))
     return np.asarray(2 * classmates >= sizes.clip(1)[label])
+
+
+def _repeats_earlier_row(run: Run) -> Array:
+    """Say of each training row whether the result shows an earlier one that is identical to it."""
+    repeats = np.zeros(len(run.read("train_row")), bool)
+    if run.has("train_first_copy"):
+        repeats |= pd.Index(run.read("train_first_copy")).duplicated()
+    elif run.evaluation != "test":
+        repeats[train_positions(run, identical_pairs(run)[0])] = True
+    if run.evaluation != "test":  # Another program's graph has no features, so only its distances can tell.
+        row, distance = (run.read(name, nth=[0])[:, 0] for name in ("neighbour", "distance"))
+        example = run.read("example")
+        repeats[train_positions(run, example[(distance == 0) & (row < example)])] = True
+    return repeats
 
 
 def is_natural_cluster(near_rows: Array, rows: int) -> Array:

@@ -76,14 +76,39 @@ def test_a_deep_sweep_judges_near_copies_by_its_own_lists(copied, searches, has_
     assert len(made) > searches
 
 
-@pytest.mark.parametrize("k", [1, [1, 52]])
-def test_a_repeated_training_row_does_not_pass_for_a_tight_class(k):
+@pytest.fixture(scope="module")
+def repeated():
+    """Classes of three rows. In twenty, one row is entered twice, and has three of the first 60 test rows beside it."""
     rng = np.random.default_rng(0)
     rows, copied = np.r_[:3000, :60:3], np.repeat(np.arange(0, 60, 3), 3)
     X, y = rng.normal(size=(3000, 16)), np.arange(3000) // 3
     test = np.r_[X[copied] + 1e-3 * rng.normal(size=(60, 16)), rng.normal(size=(240, 16))], np.r_[y[copied], y[:240]]
-    result = everyk.sweep(X[rows], y[rows], test=test, k=k, task="classification")
+    return X[rows], y[rows], test
+
+
+@pytest.mark.parametrize(("k", "as_graph"), [(1, False), ([1, 52], False), (1, True)])
+def test_a_repeated_training_row_does_not_pass_for_a_tight_class(repeated, k, as_graph):
+    X, y, test = repeated
+    if as_graph:
+        X, test = everyk.neighbours(X, queries=test[0]), test[1]
+    result = everyk.sweep(X, y, test=test, k=k, task="classification")
     assert (result.copy_of >= 0).values.tolist() == [True] * 60 + [False] * 240
+
+
+@pytest.mark.parametrize(("study", "options"), [(everyk.clean, {}), (everyk.sweep, {"copies": "vote", "k": 20})])
+def test_a_repeated_training_row_hides_no_leak(repeated, study, options):
+    X, y, test = repeated
+    result = study(X, y, test=test, task="classification", metric="euclidean", scale="none", **options)
+    assert sorted(tables.leakage(result)["example"]) == list(range(60))
+
+
+def test_a_repeated_row_hides_no_near_duplicate():
+    rng = np.random.default_rng(0)
+    rows = np.r_[:500, 0, 0, 0, 0, 0]
+    X, y = rng.normal(size=(500, 16))[rows], rows // 5
+    X[-1] += 1e-3
+    found = tables.duplicates(everyk.sweep(X, y, copies="vote", task="classification"))
+    assert found["example"].tolist() == [0, *range(500, 505)]
 
 
 def test_the_calibration_set_gets_no_votes_from_copies():

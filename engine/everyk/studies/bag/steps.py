@@ -46,7 +46,7 @@ class BagStudy:
     def __init__(self, data: StudyData, settings: Bag) -> None:
         train, test = data.train, data.test
         self.data, self.settings = data, (settings := _resolve(data, settings))
-        self.arrays = data.arrays() | {"train_first_copy": data.profiles[0].first_copy.astype(np.int32)}
+        self.arrays = data.arrays() | {"train_first_copy": data.train_first_copy}
         pools = [len(train)]
         if settings.folds:
             self.arrays["train_fold"] = fold = folds_of(train, settings.folds, settings.seed)

@@ -132,8 +132,7 @@ def _graph_copies(data: GraphData) -> tuple[Links, Array, Links | None, bool]:
     lists, m = Run(data.graph), len(data.evaluated)
     row, distance = (lists.read(name, nth=0)[:, 0] for name in ("neighbour", "distance"))
     at = np.flatnonzero(distance == 0)
-    is_first = None if data.test else (distance > 0) | (row > np.arange(m))
-    exact, near = Links(at, row[at], distance[at]), listed_copies(lists, data.train, data.evaluated, is_first)
+    exact, near = Links(at, row[at], distance[at]), listed_copies(lists, data.train, data.evaluated)
     near = near.where(near.distance > 0)
     if lists.has("by_chance"):
         by_chance = lists.read("by_chance").copy()

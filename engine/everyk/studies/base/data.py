@@ -324,6 +324,11 @@ class StudyData(StudyExamples):
     def many_duplicates(self) -> bool:
         return has_many_duplicates(self.profiles[0].first_copy)
 
+    @property
+    def train_first_copy(self) -> Array:
+        """For each training row, the position of the first one whose features equal its own."""
+        return self.profiles[0].first_copy.astype(np.int32)
+
     def overview(self) -> dict[str, Array]:
         """Return the variables `first_copy`, `sample` and `projection` of the evaluated examples."""
         row, profile = self.evaluated.row, self.profiles[-1]

@@ -117,7 +117,11 @@ class GraphData(StudyExamples):
     def arrays(self) -> dict[str, Matrix]:
         """Return the arrays that tasks read, with the graph's lists in place of the features."""
         vectors = {name: array for name, array in super().arrays().items() if name not in ("train", "test")}
-        return vectors | self.lists | {"train_first_copy": self._read("train_first_copy")}
+        return vectors | self.lists | {"train_first_copy": self.train_first_copy}
+
+    @property
+    def train_first_copy(self) -> Array:
+        return self._read("train_first_copy")
 
     def overview(self) -> dict[str, Array]:
         """Return the variables `first_copy`, `sample` and `projection`, as far as the graph has them."""

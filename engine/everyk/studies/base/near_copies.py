@@ -154,14 +154,14 @@ def lists_all_rows(data: StudyData, layout: Layout) -> bool:
 def swept_copies(data: StudyData, sweep: xr.Dataset) -> Links:
     """Return what the search of all rows would list, given a sweep that `lists_all_rows`."""
     graph = sweep.isel(nth=slice(MAX_DEPTH)).assign_attrs(kind=Nearest.kind)
-    return listed_copies(Run(graph), data.train, data.evaluated, _is_first(data))
+    return listed_copies(Run(graph), data.train, data.evaluated)
 
 
-def listed_copies(lists: Run, train: Examples, examples: Examples, is_first: Array | None) -> Links:
-    """Return the copies in some lists of neighbours, without tight classes of rows that are not identical."""
+def listed_copies(lists: Run, train: Examples, examples: Examples) -> Links:
+    """Return the copies in some lists of neighbours, without tight classes."""
     count = count_copies(lists, "auto").all.copy()
-    if train.target_kind == "classes" and count.any():
-        count[covers_half_the_class(lists, count, examples.label, train.label, is_first)] = 0
+    if train.target_kind == "classes":
+        count[covers_half_the_class(lists, count, examples.label, train.label)] = 0
     empty = (np.empty(0, int), np.empty(0, int), np.empty(0))
     at, row, distance = map(np.concatenate, zip(empty, *neighbour_pairs(lists, count), strict=True))
     return Links(at, train_positions(lists, row), distance)
@@ -192,8 +192,7 @@ def _search(
     sets = [replace(each, roles={}, notes=(), warnings=()).take(at) for each, at in zip(given, rows, strict=True)]
     options = {name: getattr(data.settings, name) for name in StudyOptions.model_fields}
     settings = Nearest.model_construct(None, **options | {"scale": data.scale, "empty_rows": "keep", "recall": recall})
-    is_first, metric = _is_first(data)[rows[0]], metric_named(settings.metric)
-    links = listed or _links(sets, is_first, settings, depth, running)
+    links, metric = listed or _links(sets, settings, depth, running), metric_named(settings.metric)
     if metric.takes != "distances" and not metric.unit_rows:  # The metric ignores what tells these rows apart.
         links = links.where(links.distance > 0)
     if len(np.unique(links.example)) < fewest:
@@ -201,7 +200,7 @@ def _search(
     if len(columns := finely_measured(data)):
         # The rows of a small cell stand out from all others, as copies do. But copies do so without the cells too.
         settings = settings.model_copy(update={"metric": "euclidean", "weights": None})
-        fine, n = _links([_only(each, columns) for each in sets], is_first, settings, depth, running), len(sets[0])
+        fine, n = _links([_only(each, columns) for each in sets], settings, depth, running), len(sets[0])
         links = links.where(np.isin(links.example * n + links.row, fine.example * n + fine.row))
     return Links(rows[-1][links.example], rows[0][links.row], links.distance)
 
@@ -212,7 +211,7 @@ class _UnhashedData(StudyData):
         return ""
 
 
-def _links(sets: list[Examples], is_first: Array, settings: Nearest, depth: int, running: Running) -> Links:
+def _links(sets: list[Examples], settings: Nearest, depth: int, running: Running) -> Links:
     data = _UnhashedData(sets[0], sets[1] if len(sets) > 1 else None, settings, Origin(), quiet=True)
     study, store = ListStudy(data, min(depth, data.fewest_voters()), dict(settings)), None
     with ExitStack() as stack:
@@ -220,7 +219,7 @@ def _links(sets: list[Examples], is_first: Array, settings: Nearest, depth: int,
             from everyk.store.paths import temporary_store
 
             store = stack.enter_context(temporary_store(running.scratch)).url
-        return listed_copies(Run(execute([(study, store)], running)[0]), data.train, data.evaluated, is_first)
+        return listed_copies(Run(execute([(study, store)], running)[0]), data.train, data.evaluated)
 
 
 def finely_measured(data: StudyData) -> Array:
@@ -250,7 +249,7 @@ class ListStudy:
 
     def __init__(self, data: StudyData, depth: int, options: dict[str, Any]) -> None:
         settings = Nearest.model_construct(None, **options)
-        known = {"nth": np.arange(1, depth + 1), "train_row": data.train.row}
+        known = {"nth": np.arange(1, depth + 1), "train_row": data.train.row, "train_first_copy": data.train_first_copy}
         computed = {"neighbour": np.int32, "distance": np.float64}
         self.layout = data.layout(settings, "test" if data.test else "leave-one-out", known, computed)
         graph = NeighbourGraph(data, _KeepLists(depth))

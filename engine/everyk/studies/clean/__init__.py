@@ -103,7 +103,7 @@ TEST = "test_"
 _OF_SWEEP = (
     *("example", "id", "group", "class_name", "label", "target", "k", "rule", "nth", "neighbour", "distance"),
     *("train_row", "train_id", "train_label", "train_target", "correct", "predicted", "support", "estimate"),
-    *("first_copy", "copy_of", "copy_distance", "copy_cluster", "apart"),
+    *("first_copy", "train_first_copy", "copy_of", "copy_distance", "copy_cluster", "apart"),
 )
 _OF_BOTH_SETS = (
     *("example", "id", "group", "label", "target", "neighbour", "distance", "model_class", "model_score"),

@@ -162,6 +162,7 @@ class CleanStudy:
             of_test |= target_variable(test) if _has_test_labels(data) else {}
             of_test["first_copy"] = test.row[data.profiles[1].first_copy]
             known |= {TEST + name: values for name, values in of_test.items()}
+            known["train_first_copy"] = data.train_first_copy
             computed |= {TEST + name: dtype for name, dtype in self.test.layout.computed.items()}
         for prefix, variables in (copies or {}).items():
             known |= {prefix + name: values for name, values in variables.items()}

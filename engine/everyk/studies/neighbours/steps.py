@@ -23,9 +23,8 @@ DEFAULT_K = 51
 class NeighboursStudy:
     def __init__(self, data: StudyData, settings: Nearest) -> None:
         self.data, train, depth = data, data.train, _resolve_depth(data, settings.k)
-        first_copy = data.profiles[0].first_copy.astype(np.int32)
         self.arrays = {name: array for name, array in data.arrays().items() if not name.endswith("_label")}
-        self.arrays["train_first_copy"] = first_copy
+        self.arrays["train_first_copy"] = data.train_first_copy
         copies, by_chance = exact_copies(data)
         known = {
             "by_chance": by_chance if len(copies.example) else None,
@@ -33,7 +32,7 @@ class NeighboursStudy:
             "train_row": train.row,
             "train_id": train.id,
             "train_group": train.group,
-            "train_first_copy": first_copy,
+            "train_first_copy": data.train_first_copy,
             **data.overview(),
         }
         computed = {"neighbour": np.int32, "distance": np.float64, "tied": object}

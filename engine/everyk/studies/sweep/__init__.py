@@ -152,6 +152,9 @@ VARIABLES = {
     **prediction_variables("example", "k", "rule"),
     "support": Variable(("example", "k", "rule"), SUPPORT_MEANING),
     "train_label": Variable(("train_row",), "the training row's class, as a position in class_name"),
+    "train_first_copy": Variable(
+        ("train_row",), "with a test set: the position of the first training row that equals this one", optional=True
+    ),
     "fold": Variable(("example",), "the example's fold: its own under leave-one-out and by time, 0 in a test set"),
     "time": Variable(("example",), "where time decides who votes: the rank of the example's time", optional=True),
     "train_time": Variable(("train_row",), "with that: the rank of the training row's time", optional=True),

@@ -128,6 +128,7 @@ def _layout(data: StudyData | GraphData, settings: Sweep, reduction: "_SweepRedu
         "train_row": train.row,
         **target_variable(train, "train_"),
         "train_id": train.id,
+        "train_first_copy": data.train_first_copy if data.test else None,
         "sample_weight": data.evaluated.weight,
         "train_weight": train.weight,
         "fold": fold,
