@@ -324,7 +324,7 @@ class StudyData(StudyExamples):
     def many_duplicates(self) -> bool:
         return has_many_duplicates(self.profiles[0].first_copy)
 
-    @property
+    @cached_property
     def train_first_copy(self) -> Array:
         """For each training row, the position of the first one whose features equal its own."""
         return self.profiles[0].first_copy.astype(np.int32)

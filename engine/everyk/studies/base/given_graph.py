@@ -10,7 +10,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -119,7 +119,7 @@ class GraphData(StudyExamples):
         vectors = {name: array for name, array in super().arrays().items() if name not in ("train", "test")}
         return vectors | self.lists | {"train_first_copy": self.train_first_copy}
 
-    @property
+    @cached_property
     def train_first_copy(self) -> Array:
         return self._read("train_first_copy")
 
